@@ -1,0 +1,26 @@
+// Package text makes what users and peers wrote safe to show on a terminal.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// Plain returns s with a Go escape in place of everything that a terminal
+// would act on rather than show: control characters, line breaks, direction
+// overrides and bytes that are not UTF-8. Letters of any script stay.
+func Plain(s string) string {
+	var plain strings.Builder
+	for s != "" {
+		r, size := utf8.DecodeRuneInString(s)
+		if r != utf8.RuneError && strconv.IsGraphic(r) {
+			plain.WriteRune(r)
+		} else {
+			quoted := strconv.QuoteToGraphic(s[:size])
+			plain.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return plain.String()
+}

@@ -1,0 +1,156 @@
+package token
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxSize is the most bytes that a token or config file may have. A generated
+// token has about 550.
+const MaxSize = 64 << 10
+
+// ErrInvalid marks text that is neither a token nor a config file. No error
+// from Parse quotes the text, since that is a secret.
+var ErrInvalid = errors.New("cut off or garbled")
+
+const fix = "copy all of it again, or make a new token with `edgevpn -g -b`"
+
+var errorLine = regexp.MustCompile(`line \d+`)
+
+// Parse reads a token or a config file, as people paste and save them: with a
+// byte order mark, CRLF, quotes or spaces around it, or wrapped over lines.
+func Parse(text []byte) (Network, error) {
+	n, err := parse(text)
+	if err != nil {
+		return Network{}, fmt.Errorf("%w (%w): %s", ErrInvalid, err, fix)
+	}
+	return n, nil
+}
+
+func parse(text []byte) (Network, error) {
+	if len(text) > MaxSize {
+		return Network{}, fmt.Errorf("it is over %d bytes long", MaxSize)
+	}
+	s := unwrap(text)
+	switch {
+	case s == "":
+		return Network{}, errors.New("it is empty")
+	case strings.Contains(s, ":"): // which base64 never does
+		return parseYAML(s)
+	default:
+		return parseBase64(s)
+	}
+}
+
+// unwrap decodes text and takes off the spaces and quotes around it.
+func unwrap(text []byte) string {
+	// The decoder replaces what is not valid, and so does not fail.
+	text, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
+	s := strings.TrimSpace(string(text))
+	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
+		if inner, ok := strings.CutPrefix(s, quotes[0]); ok {
+			// YAML may itself start with a quoted key and end with a quoted value.
+			if inner, ok = strings.CutSuffix(inner, quotes[1]); ok && !strings.Contains(inner, quotes[1]) {
+				return strings.TrimSpace(inner)
+			}
+		}
+	}
+	return s
+}
+
+func parseBase64(s string) (Network, error) {
+	s = strings.TrimRight(strings.Join(strings.Fields(s), ""), "=")
+	document, err := base64.RawStdEncoding.DecodeString(s)
+	if err != nil {
+		return Network{}, errors.New("it is not whole base64")
+	}
+	n, err := parseYAML(unwrap(document))
+	if err != nil {
+		return Network{}, err
+	}
+	// A token that lost only its last few characters still has every key.
+	size := strconv.Itoa(n.MaxMessageSize)
+	if n.MaxMessageSize != maxMessageSize && strings.HasPrefix(strconv.Itoa(maxMessageSize), size) &&
+		strings.HasSuffix(string(document), size) {
+		return Network{}, errors.New("its end is missing")
+	}
+	return n, nil
+}
+
+func parseYAML(s string) (Network, error) {
+	var document yaml.Node
+	var n Network
+	err := yaml.Unmarshal([]byte(dedent(s)), &document)
+	if err == nil {
+		foldKeys(&document, false)
+		err = document.Decode(&n)
+	}
+	if err != nil {
+		// The library's own message can quote a value.
+		if line := errorLine.FindString(err.Error()); line != "" {
+			return Network{}, fmt.Errorf("its YAML is wrong at %s", line)
+		}
+		return Network{}, errors.New("it does not hold YAML")
+	}
+	return n, n.validate()
+}
+
+// dedent takes off the margin of a document that was pasted with one. The first
+// line has already lost its own.
+func dedent(s string) string {
+	lines := strings.Split(s, "\n")
+	margin := len(s)
+	for _, line := range lines[1:] {
+		if content := strings.TrimSpace(line); content != "" && content[0] != '#' {
+			margin = min(margin, len(line)-len(strings.TrimLeft(line, " \t")))
+		}
+	}
+	for i, line := range lines {
+		indent := len(line) - len(strings.TrimLeft(line, " \t"))
+		lines[i] = line[min(indent, margin):]
+	}
+	return strings.Join(lines, "\n")
+}
+
+// foldKeys puts the keys below node in lower case, except those that are the
+// user's own bucket names.
+func foldKeys(node *yaml.Node, userNames bool) {
+	var key string
+	for i, child := range node.Content {
+		if node.Kind != yaml.MappingNode || i%2 == 1 {
+			foldKeys(child, key == "buckets")
+		} else if !userNames {
+			child.Value = strings.ToLower(child.Value)
+			key = child.Value
+		}
+	}
+}
+
+// validate insists on what no network can work without. Since the message size
+// is printed last, it also notices a document that was cut short.
+func (n Network) validate() error {
+	for _, required := range []struct {
+		key     string
+		present bool
+	}{
+		{"otp.dht.key", n.OTP.DHT.Key != "" || n.Rendezvous != ""},
+		{"otp.dht.interval", n.OTP.DHT.Key == "" || n.OTP.DHT.Interval > 0},
+		{"otp.crypto.key", n.OTP.Crypto.Key != ""},
+		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
+		{"room", n.Room != ""},
+		{"max_message_size", n.MaxMessageSize > 0},
+	} {
+		if !required.present {
+			return fmt.Errorf("it has no %s", required.key)
+		}
+	}
+	return nil
+}

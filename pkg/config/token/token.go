@@ -1,0 +1,115 @@
+// Package token makes and reads the secret that all members of a network share.
+// It is a short YAML document, given to the program as a file or, in base64, as
+// a token. The format is that of EdgeVPN 0.35.
+package token
+
+import (
+	"bytes"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"math/big"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// DefaultInterval is how many seconds a one-time password lasts.
+	DefaultInterval = 360
+
+	secretLength   = 43 // 256 bits, from 62 characters
+	secretAlphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	maxMessageSize = 20 << 20
+)
+
+// Network is the content of a token. Fields are in the order they are printed.
+type Network struct {
+	OTP            OTPs   `yaml:"otp"`
+	Room           string `yaml:"room"`
+	Rendezvous     string `yaml:"rendezvous"` // the fixed rendezvous, if OTP.DHT has no key
+	MDNS           string `yaml:"mdns"`       // the mDNS service name, which the LAN sees
+	MaxMessageSize int    `yaml:"max_message_size"`
+
+	// Buckets are the network's own owned buckets, by name.
+	Buckets map[string]Bucket `yaml:"buckets,omitempty"`
+}
+
+// OTPs are a network's two one-time passwords.
+type OTPs struct {
+	DHT    OTP `yaml:"dht"`
+	Crypto OTP `yaml:"crypto"`
+}
+
+// OTP describes a password that changes every Interval seconds.
+type OTP struct {
+	Interval int    `yaml:"interval"`
+	Key      string `yaml:"key"`
+	Length   int    `yaml:"length"`
+}
+
+// Generate makes a new network whose passwords last for interval seconds.
+func Generate(interval int) Network {
+	otp := func() OTP { return OTP{Interval: interval, Key: newSecret(), Length: secretLength} }
+	return Network{
+		OTP:            OTPs{DHT: otp(), Crypto: otp()},
+		Room:           newSecret(),
+		Rendezvous:     newSecret(),
+		MDNS:           newSecret(),
+		MaxMessageSize: maxMessageSize,
+	}
+}
+
+func newSecret() string {
+	secret := make([]byte, secretLength)
+	for i := range secret {
+		n := must(rand.Int(rand.Reader, big.NewInt(int64(len(secretAlphabet)))))
+		secret[i] = secretAlphabet[n.Int64()]
+	}
+	return string(secret)
+}
+
+// YAML returns the network as a config file.
+func (n Network) YAML() string {
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(n); err != nil {
+		panic(err) // every field has a plain type
+	}
+	return out.String()
+}
+
+// Base64 returns the network as a token.
+func (n Network) Base64() string { return base64.StdEncoding.EncodeToString([]byte(n.YAML())) }
+
+// Key derives the secret for one purpose, which label names. Only the sealing
+// key and the room go into it: they are the two values that never leave a
+// member, and members may differ in the rest.
+func (n Network) Key(label string) [32]byte {
+	secret := binary.BigEndian.AppendUint64(nil, uint64(len(n.OTP.Crypto.Key)))
+	secret = append(secret, n.OTP.Crypto.Key+n.Room...)
+	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"), label, 32)))
+}
+
+// ID returns the network's public name.
+func (n Network) ID() protocol.NetworkID {
+	key := n.Key("network id")
+	return protocol.NetworkID(key[:len(protocol.NetworkID{})])
+}
+
+// Format prints only the network's ID, whatever the verb, so that a Network
+// that finds its way into a log or an error gives nothing away.
+func (n Network) Format(f fmt.State, _ rune) { _, _ = fmt.Fprintf(f, "network %s", n.ID()) }
+
+// must unwraps the result of a call that cannot fail on the arguments given.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

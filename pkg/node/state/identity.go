@@ -1,0 +1,99 @@
+package state
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	identityFile    = "identity.json"
+	identityVersion = 1
+)
+
+// storedIdentity holds the ID beside the seed it comes from, so that damage to
+// either is noticed rather than turning the node into somebody else.
+type storedIdentity struct {
+	ID   peer.ID `json:"id"`
+	Seed []byte  `json:"seed"`
+}
+
+// loadIdentity returns d's host key, making one on first use.
+func loadIdentity(d *Dir) (crypto.PrivKey, error) {
+	stored, found, err := Load[storedIdentity](d, identityFile, identityVersion)
+	if err == nil && !found {
+		return newIdentity(d)
+	}
+	if err == nil {
+		if key, id, err := keyFromSeed(stored.Seed); err == nil && id == stored.ID {
+			return key, nil
+		}
+	} else if !errors.Is(err, ErrDamaged) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%s is %w: restore it from a backup, or run `edgevpn identity reset` to join as a new member",
+		d.Path(identityFile), ErrDamaged)
+}
+
+func newIdentity(d *Dir) (crypto.PrivKey, error) {
+	seed := make([]byte, ed25519.SeedSize)
+	_, _ = rand.Read(seed) // never fails
+	key, id, err := keyFromSeed(seed)
+	if err != nil {
+		return nil, err
+	}
+	if err := Save(d, identityFile, identityVersion, storedIdentity{id, seed}); err != nil {
+		return nil, fmt.Errorf("cannot store the node's identity (%w): free some space, or choose a writable directory with --state-dir", err)
+	}
+	return key, nil
+}
+
+func keyFromSeed(seed []byte) (crypto.PrivKey, peer.ID, error) {
+	if len(seed) != ed25519.SeedSize {
+		return nil, "", ErrDamaged
+	}
+	key, err := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed))
+	if err != nil {
+		return nil, "", err
+	}
+	id, err := peer.IDFromPrivateKey(key)
+	return key, id, err
+}
+
+// Reset gives a slot that no process holds a new identity, and returns its ID.
+// Everything that the old identity stored is moved to the folder backup; copies
+// of the files named in keep are carried over.
+func (s Slot) Reset(now time.Time, keep ...string) (id peer.ID, backup string, err error) {
+	old, err := s.acquire(exitGrace)
+	if err != nil {
+		return "", "", err
+	}
+	defer func() { err = errors.Join(err, old.Close()) }()
+	backup = s.Folder + ".before-" + now.UTC().Format("20060102T150405.000")
+	if err := os.Rename(s.Folder, backup); err != nil {
+		return "", "", err
+	}
+	fresh, err := s.acquire(0)
+	if err != nil {
+		return "", backup, err
+	}
+	defer func() { err = errors.Join(err, fresh.Close()) }()
+	for _, name := range keep {
+		// Save replaces files rather than writing into them, so a link is a copy.
+		if err := os.Link(Slot{Folder: backup}.Path(name), s.Path(name)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return "", backup, err
+		}
+	}
+	key, err := newIdentity(fresh)
+	if err != nil {
+		return "", backup, err
+	}
+	id, err = peer.IDFromPrivateKey(key)
+	return id, backup, err
+}

@@ -1,0 +1,50 @@
+package protocol
+
+// The values below are stored as JSON. Those that EdgeVPN 0.35 also knows keep
+// its field names and order; fields of our own follow, and are left out when
+// empty.
+
+// Machine says who holds an overlay address.
+type Machine struct {
+	PeerID   string
+	Hostname string
+	OS       string
+	Arch     string
+	Address  string // repeats the key
+	Version  string
+}
+
+// Node says what a member is called and how to reach it. Every member
+// publishes one, under its peer ID.
+type Node struct {
+	Name  string
+	Addrs []string `json:",omitempty"` // underlay multiaddresses
+	Relay bool     `json:",omitempty"` // it relays for other members
+	VPN   bool     `json:",omitempty"` // it runs a tunnel
+}
+
+// Name says which member a host name stands for.
+type Name struct {
+	PeerID string
+}
+
+// Service says who offers a forwarded port.
+type Service struct {
+	PeerID  string
+	Name    string
+	Network string `json:",omitempty"` // "udp", or empty for TCP
+}
+
+// File says who offers a file, and what its content must be.
+type File struct {
+	PeerID string
+	Name   string
+	Size   int64  `json:",omitempty"`
+	SHA256 string `json:",omitempty"` // lower-case hex
+}
+
+// User marks a member that uses services, files or exits.
+type User struct {
+	PeerID    string
+	Timestamp string
+}
