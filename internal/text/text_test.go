@@ -1,0 +1,22 @@
+package text_test
+
+import (
+	"testing"
+
+	"github.com/mudler/edgevpn/internal/text"
+)
+
+func TestPlain(t *testing.T) {
+	for in, want := range map[string]string{
+		`it's "a/b" \ <é> 日本`: `it's "a/b" \ <é> 日本`,
+		"\x1b[2Jgone":         `\x1b[2Jgone`,
+		"two\r\nlines\t":      `two\r\nlines\t`,
+		"exe\u202etxt":        `exe\u202etxt`,
+		"\u009b\u2028":        `\u009b\u2028`,
+		"bad\xffbyte":         `bad\xffbyte`,
+	} {
+		if got := text.Plain(in); got != want {
+			t.Errorf("Plain(%q) = %q, want %q", in, got, want)
+		}
+	}
+}
