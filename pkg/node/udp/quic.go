@@ -1,0 +1,192 @@
+package udp
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/ipv4"
+)
+
+const (
+	// quicBacklog is how many packets may wait for QUIC; more are dropped.
+	quicBacklog   = 2048
+	maxQUICPacket = 1500
+)
+
+// ListenQUIC is for quicreuse.OverrideListenUDP. If laddr is on the shared
+// port (or any port) and a bound address, it returns QUIC's share of that
+// socket, whose Close leaves the port open. Otherwise, or if that share is in
+// use, it opens an ordinary socket.
+func (s *Socket) ListenQUIC(network string, laddr *net.UDPAddr) (net.PacketConn, error) {
+	want := laddr.AddrPort().Addr().Unmap()
+	for _, b := range s.bindings {
+		if b.addr.Is4() != (network == "udp4") || laddr.Port != 0 && laddr.Port != s.port {
+			continue
+		}
+		local := b.addr
+		if want.IsValid() && !want.IsUnspecified() {
+			local = want
+		}
+		if local != b.addr && !b.addr.IsUnspecified() {
+			continue
+		}
+		q := newQUICConn(b, netip.AddrPortFrom(local, uint16(s.port)))
+		if !b.quic.CompareAndSwap(nil, q) {
+			continue
+		}
+		if s.offload {
+			return offloadedQUICConn{q}, nil
+		}
+		return q, nil
+	}
+	return net.ListenUDP(network, laddr)
+}
+
+type quicPacket struct {
+	from             netip.AddrPort
+	size, controlLen int
+	data             [maxQUICPacket]byte
+	control          [controlSpace]byte
+}
+
+// quicConn reads what the socket's reader sorts out for QUIC, and writes to
+// the socket directly.
+type quicConn struct {
+	binding *binding
+	local   *net.UDPAddr
+	packets chan *quicPacket
+	spare   sync.Pool
+	closed  chan struct{}
+	once    sync.Once
+
+	mu       sync.Mutex
+	deadline time.Time
+	moved    chan struct{} // closed and replaced when deadline changes
+}
+
+func newQUICConn(b *binding, local netip.AddrPort) *quicConn {
+	return &quicConn{
+		binding: b,
+		local:   net.UDPAddrFromAddrPort(local),
+		packets: make(chan *quicPacket, quicBacklog),
+		spare:   sync.Pool{New: func() any { return new(quicPacket) }},
+		closed:  make(chan struct{}),
+		moved:   make(chan struct{}),
+	}
+}
+
+// deliver queues a copy of the packet, and reports whether there was room.
+func (q *quicConn) deliver(data, control []byte, from netip.AddrPort) bool {
+	p, _ := q.spare.Get().(*quicPacket)
+	p.from, p.size, p.controlLen = from, copy(p.data[:], data), copy(p.control[:], control)
+	select {
+	case q.packets <- p:
+		return true
+	default:
+		q.spare.Put(p)
+		return false
+	}
+}
+
+func (q *quicConn) next() (*quicPacket, error) {
+	for {
+		q.mu.Lock()
+		deadline, moved := q.deadline, q.moved
+		q.mu.Unlock()
+		var expired <-chan time.Time
+		if !deadline.IsZero() {
+			expired = time.After(time.Until(deadline))
+		}
+		select {
+		case p := <-q.packets:
+			return p, nil
+		case <-q.closed:
+			return nil, net.ErrClosed
+		case <-expired:
+			return nil, os.ErrDeadlineExceeded
+		case <-moved:
+		}
+	}
+}
+
+func (q *quicConn) read(b, control []byte) (n, controlLen int, from *net.UDPAddr, err error) {
+	p, err := q.next()
+	if err != nil {
+		return 0, 0, nil, err
+	}
+	defer q.spare.Put(p)
+	return copy(b, p.data[:p.size]), copy(control, p.control[:p.controlLen]), net.UDPAddrFromAddrPort(p.from), nil
+}
+
+func (q *quicConn) ReadFrom(b []byte) (int, net.Addr, error) {
+	n, _, from, err := q.read(b, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	return n, from, nil
+}
+
+func (q *quicConn) WriteTo(b []byte, to net.Addr) (int, error) { return q.binding.conn.WriteTo(b, to) }
+
+func (q *quicConn) LocalAddr() net.Addr { return q.local }
+
+func (q *quicConn) SetDeadline(t time.Time) error { return q.SetReadDeadline(t) }
+
+func (q *quicConn) SetReadDeadline(t time.Time) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	close(q.moved)
+	q.deadline, q.moved = t, make(chan struct{})
+	return nil
+}
+
+// SetWriteDeadline does nothing, since a deadline would hit the tunnel too.
+func (*quicConn) SetWriteDeadline(time.Time) error { return nil }
+
+// SetReadBuffer does nothing: Listen has sized the buffers.
+func (*quicConn) SetReadBuffer(int) error { return nil }
+
+// SetWriteBuffer does nothing: Listen has sized the buffers.
+func (*quicConn) SetWriteBuffer(int) error { return nil }
+
+func (q *quicConn) Close() error {
+	q.once.Do(func() {
+		q.binding.quic.CompareAndSwap(q, nil)
+		close(q.closed)
+	})
+	return nil
+}
+
+// offloadedQUICConn adds the methods from which quic-go concludes that it may
+// send trains, read ECN marks and probe the path's MTU.
+type offloadedQUICConn struct{ *quicConn }
+
+func (q offloadedQUICConn) SyscallConn() (syscall.RawConn, error) { return q.binding.raw, nil }
+
+func (q offloadedQUICConn) WriteMsgUDP(b, control []byte, to *net.UDPAddr) (n, controlLen int, err error) {
+	return q.binding.conn.WriteMsgUDP(b, control, to)
+}
+
+func (q offloadedQUICConn) ReadMsgUDP(b, control []byte) (n, controlLen, flags int, from *net.UDPAddr, err error) {
+	n, controlLen, from, err = q.read(b, control)
+	return n, controlLen, 0, from, err
+}
+
+// ReadBatch keeps quic-go from reading the descriptor itself.
+func (q offloadedQUICConn) ReadBatch(messages []ipv4.Message, _ int) (int, error) {
+	for i := range messages {
+		if i > 0 && len(q.packets) == 0 {
+			return i, nil
+		}
+		m := &messages[i]
+		var err error
+		if m.N, m.NN, m.Addr, err = q.read(m.Buffers[0], m.OOB); err != nil {
+			return i, err
+		}
+	}
+	return len(messages), nil
+}

@@ -1,0 +1,93 @@
+package udp
+
+import (
+	"golang.org/x/sys/unix"
+)
+
+const (
+	receiveBatch = 16
+	receiveSpace = 1 << 16
+	// firstQUICByte is the lowest value that starts a QUIC packet.
+	firstQUICByte = 0x40
+)
+
+// Receiver takes the tunnel's datagrams, on the goroutine that read them. It
+// may overwrite the trains' data, which is valid only until it returns.
+type Receiver func([]Train)
+
+// Serve delivers the tunnel's datagrams until stop is called. Each bound
+// address has a goroutine, and so a Receiver, of its own. No Receiver is
+// running once stop has returned.
+func (s *Socket) Serve(newReceiver func() Receiver) (stop func()) {
+	for _, b := range s.bindings {
+		b.setReceiver(newReceiver())
+	}
+	return func() {
+		for _, b := range s.bindings {
+			b.setReceiver(nil)
+		}
+	}
+}
+
+func (b *binding) setReceiver(r Receiver) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.receiver = r
+}
+
+// read runs until the socket is closed.
+func (s *Socket) read(b *binding) {
+	var (
+		space     = make([]byte, receiveBatch*receiveSpace)
+		headers   = make([]mmsghdr, receiveBatch)
+		envelopes = make([]envelope, receiveBatch)
+		trains    []Train
+		filled    = receiveBatch
+	)
+	receive := func(fd uintptr) bool {
+		for i := range filled {
+			envelopes[i].wrap(&headers[i], space[i*receiveSpace:][:receiveSpace], controlSpace)
+		}
+		var errno unix.Errno
+		filled, errno = mmsg(unix.SYS_RECVMMSG, fd, headers)
+		return errno != unix.EAGAIN
+	}
+	for b.raw.Read(receive) == nil {
+		trains = trains[:0]
+		for i, h := range headers[:filled] {
+			control := envelopes[i].control[:h.Controllen]
+			t := Train{Endpoint: envelopes[i].endpoint(), Data: space[i*receiveSpace:][:h.length], Stride: groStride(control)}
+			if t.Stride == 0 {
+				t.Stride = len(t.Data)
+			}
+			trains = s.sort(b, trains, &t, control)
+		}
+		b.mu.Lock()
+		if b.receiver != nil && len(trains) > 0 {
+			b.receiver(trains)
+		}
+		b.mu.Unlock()
+	}
+}
+
+// sort hands t's QUIC packets to libp2p and appends the rest to trains. The
+// kernel coalesces by endpoint and length alone, so a train can hold both.
+func (s *Socket) sort(b *binding, trains []Train, t *Train, control []byte) []Train {
+	start := 0
+	for at := 0; at < len(t.Data); at += t.Stride {
+		if t.Data[at] < firstQUICByte {
+			continue
+		}
+		if at > start {
+			trains = append(trains, Train{t.Endpoint, t.Data[start:at], t.Stride})
+		}
+		start = min(at+t.Stride, len(t.Data))
+		if q := b.quic.Load(); q != nil && !q.deliver(t.Data[at:start], control, t.Endpoint) {
+			s.quicDropped.Add(1)
+		}
+	}
+	if start < len(t.Data) {
+		trains = append(trains, Train{t.Endpoint, t.Data[start:], t.Stride})
+	}
+	return trains
+}
