@@ -2,8 +2,10 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -21,6 +23,23 @@ func Plain(s string) string {
 			plain.WriteString(quoted[1 : len(quoted)-1])
 		}
 		s = s[size:]
+	}
+	return plain.String()
+}
+
+// PlainJSON does the same for encoded JSON, with JSON's own escapes, so that
+// the text still decodes to the same values. An encoder has already escaped the
+// ASCII control characters inside strings.
+func PlainJSON(encoded string) string {
+	var plain strings.Builder
+	for _, r := range encoded {
+		if r <= '~' || strconv.IsGraphic(r) {
+			plain.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&plain, `\u%04x`, unit)
+		}
 	}
 	return plain.String()
 }

@@ -20,3 +20,10 @@ func TestPlain(t *testing.T) {
 		}
 	}
 }
+
+func TestPlainJSON(t *testing.T) {
+	got := text.PlainJSON("{\n\"é\": \"\u009b\u202e\U000e0001\x7f\"}")
+	if want := "{\n\"é\": " + `"\u009b\u202e\udb40\udc01\u007f"}`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

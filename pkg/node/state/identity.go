@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -64,36 +62,4 @@ func keyFromSeed(seed []byte) (crypto.PrivKey, peer.ID, error) {
 	}
 	id, err := peer.IDFromPrivateKey(key)
 	return key, id, err
-}
-
-// Reset gives a slot that no process holds a new identity, and returns its ID.
-// Everything that the old identity stored is moved to the folder backup; copies
-// of the files named in keep are carried over.
-func (s Slot) Reset(now time.Time, keep ...string) (id peer.ID, backup string, err error) {
-	old, err := s.acquire(exitGrace)
-	if err != nil {
-		return "", "", err
-	}
-	defer func() { err = errors.Join(err, old.Close()) }()
-	backup = s.Folder + ".before-" + now.UTC().Format("20060102T150405.000")
-	if err := os.Rename(s.Folder, backup); err != nil {
-		return "", "", err
-	}
-	fresh, err := s.acquire(0)
-	if err != nil {
-		return "", backup, err
-	}
-	defer func() { err = errors.Join(err, fresh.Close()) }()
-	for _, name := range keep {
-		// Save replaces files rather than writing into them, so a link is a copy.
-		if err := os.Link(Slot{Folder: backup}.Path(name), s.Path(name)); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return "", backup, err
-		}
-	}
-	key, err := newIdentity(fresh)
-	if err != nil {
-		return "", backup, err
-	}
-	id, err = peer.IDFromPrivateKey(key)
-	return id, backup, err
 }

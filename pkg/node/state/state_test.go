@@ -105,14 +105,15 @@ func TestResetKeepsABackupAndTheNamedFiles(t *testing.T) {
 	if err := errors.Join(state.Save(d, "peers", 1, "kept"), state.Save(d, "ledger", 1, "dropped")); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := d.Reset(time.Now()); !errors.Is(err, state.ErrInUse) {
+	if _, err := state.Reset([]state.Slot{d.Slot}, time.Now()); !errors.Is(err, state.ErrInUse) {
 		t.Fatalf("reset of a running node: %v", err)
 	}
 	_ = d.Close()
-	fresh, backup, err := d.Reset(time.Now(), "peers", "absent")
+	resets, err := state.Reset([]state.Slot{d.Slot}, time.Now(), "peers", "absent")
 	if err != nil {
 		t.Fatal(err)
 	}
+	fresh, backup := resets[0].ID, resets[0].Backup
 
 	d, id := open(t, root, 1, state.RoleVPN)
 	if id != fresh || id == old {
