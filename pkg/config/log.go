@@ -1,0 +1,58 @@
+package config
+
+import (
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// Log says what is logged, and how.
+type Log struct {
+	Level zapcore.Level
+	JSON  bool
+}
+
+// LogFlags are the flags of Log.
+func LogFlags() []cli.Flag {
+	const category = "Logs"
+	return []cli.Flag{
+		&cli.StringFlag{
+			Name: "log-level", Category: category, EnvVars: []string{"EDGEVPNLOGLEVEL"}, Value: "info",
+			Usage: "log from `LEVEL` up: debug, info, warn or error",
+		},
+		&cli.StringFlag{
+			Name: "log-format", Category: category, EnvVars: []string{"EDGEVPNLOGFORMAT"}, Value: "text",
+			Usage: "log in `FORMAT`: text or json",
+		},
+	}
+}
+
+// ReadLog reads LogFlags.
+func ReadLog(c *cli.Context) (Log, error) {
+	level, err := zapcore.ParseLevel(strings.TrimSpace(c.String("log-level")))
+	if err != nil {
+		return Log{}, invalid("log-level", c.String("log-level"), "debug, info, warn or error")
+	}
+	format := strings.ToLower(strings.TrimSpace(c.String("log-format")))
+	if format != "text" && format != "json" {
+		return Log{}, invalid("log-format", c.String("log-format"), "text or json")
+	}
+	return Log{Level: level, JSON: format == "json"}, nil
+}
+
+// Logger returns a logger that writes to out.
+func (l Log) Logger(out zapcore.WriteSyncer) *zap.Logger {
+	format := zapcore.EncoderConfig{
+		TimeKey: "time", LevelKey: "level", MessageKey: "message",
+		EncodeTime: zapcore.ISO8601TimeEncoder, EncodeDuration: zapcore.StringDurationEncoder,
+		EncodeLevel: zapcore.CapitalLevelEncoder,
+	}
+	encoder := zapcore.NewConsoleEncoder(format)
+	if l.JSON {
+		format.NameKey = "part"
+		encoder = zapcore.NewJSONEncoder(format)
+	}
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(out), l.Level))
+}

@@ -1,0 +1,87 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/config/token"
+)
+
+// ErrNoToken means that none of the three ways to give a token was used.
+var ErrNoToken = errors.New("no token: make one with `edgevpn -g -b`, and give it in EDGEVPNTOKEN, --token, --token-file or --config")
+
+const longestShownPath = 200
+
+// TokenFlags are the ways to give the network's token.
+func TokenFlags() []cli.Flag {
+	const category = "Network token"
+	return []cli.Flag{
+		&cli.StringFlag{
+			Name: "token", Category: category, EnvVars: []string{"EDGEVPNTOKEN"},
+			Usage: "the network's `TOKEN`; other users can read a command line, so prefer the variable or a file",
+		},
+		&cli.StringFlag{
+			Name: "token-file", Category: category, EnvVars: []string{"EDGEVPNTOKENFILE"}, TakesFile: true,
+			Usage: "read the token from `FILE`",
+		},
+		&cli.StringFlag{
+			Name: "config", Category: category, EnvVars: []string{"EDGEVPNCONFIG"}, TakesFile: true,
+			Usage: "read the token's YAML form from `FILE`",
+		},
+	}
+}
+
+// ReadToken reads TokenFlags. All that are given must parse; a file wins over
+// --token, and --config over --token-file.
+func ReadToken(c *cli.Context) (token.Network, error) {
+	network, err := token.Network{}, ErrNoToken
+	if text := c.String("token"); text != "" {
+		if network, err = token.Parse([]byte(text)); err != nil {
+			if _, statErr := os.Stat(text); statErr == nil {
+				return network, errors.New("the token is the name of a file: give that with --token-file")
+			}
+			return network, fmt.Errorf("the token is %w", err)
+		}
+	}
+	for _, flag := range []string{"token-file", "config"} {
+		if path := c.String(flag); path != "" {
+			if network, err = readTokenFile(flag, path); err != nil {
+				return network, err
+			}
+		}
+	}
+	return network, err
+}
+
+func readTokenFile(flag, path string) (token.Network, error) {
+	text, err := readStart(path, token.MaxSize+1)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		// A path this long is more likely the secret itself, whole or in part.
+		if len(path) > longestShownPath {
+			return token.Network{}, fmt.Errorf("--%s takes the name of a file (%w): give the token itself with --token", flag, pathErr.Err)
+		}
+		return token.Network{}, fmt.Errorf("cannot read --%s %q (%w): name a readable file that holds the token", flag, path, pathErr.Err)
+	} else if err != nil {
+		return token.Network{}, err
+	}
+	network, err := token.Parse(text)
+	if err != nil {
+		return network, fmt.Errorf("the token in %q is %w", path, err)
+	}
+	return network, nil
+}
+
+// readStart reads at most limit bytes, so that a wrong path cannot fill memory.
+func readStart(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.LimitReader(f, limit))
+}
