@@ -1,0 +1,237 @@
+// Package link turns libp2p connections into links: connections whose other
+// end has proved that it holds the token. It admits them, picks the best one
+// for each new stream, notices dead ones within seconds, and closes those that
+// nobody needs.
+package link
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/mudler/edgevpn/pkg/node/transport"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// Why a peer cannot be reached, other than a failed dial.
+var (
+	ErrForeign    = errors.New("the peer is not an EdgeVPN node")
+	ErrWrongToken = errors.New("the peer holds another token")
+	ErrDuplicate  = errors.New("the peer is connected to another node with this identity")
+	ErrSelf       = errors.New("the peer is this node")
+	ErrClosed     = errors.New("the node is closed")
+)
+
+// Config describes a mesh. Its functions must not call back into the mesh's
+// Close, and are never called under its lock.
+type Config struct {
+	Secret [32]byte // keys the token proof
+	Relay  bool     // tell peers that we are willing to relay
+	// Routes returns the ways to try to reach a peer.
+	Routes func(peer.ID) []transport.Route
+	// Welcome reports whether a connection that we made to a non-member is still of use.
+	Welcome func() bool
+	// Changed is called, and must return quickly, when Links has changed.
+	Changed func()
+	// Arrived is called for each new link.
+	Arrived func(Info)
+}
+
+// Mesh holds the links of one host.
+type Mesh struct {
+	config   Config
+	host     *transport.Host
+	instance uint64
+	serve    network.StreamHandler // the host's own dispatcher
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	mu        sync.Mutex
+	closed    bool
+	peers     map[peer.ID]*remote
+	links     map[network.Conn]*link
+	strangers map[network.Conn]*stranger // every connection that is not a link
+	movable   map[libp2pprotocol.ID]bool
+	changed   chan struct{} // closed and replaced at each change
+
+	counters struct {
+		admitted, refused, junk, streamsRefused, strangersClosed, dialsFailed, stalls, idleClosed, relayedBytes atomic.Uint64
+	}
+}
+
+// remote is all that the mesh holds on one peer. The mesh's lock guards it.
+type remote struct {
+	links    []*link // oldest first
+	attempts []*attempt
+	keeps    int
+	unused   int // ticks since it was last kept or had a stream open
+}
+
+// New takes over the streams of h, which must not have been started.
+func New(h *transport.Host, c Config) *Mesh {
+	m := &Mesh{
+		config: c, host: h, instance: rand.Uint64(), serve: h.StreamHandler(),
+		peers:     map[peer.ID]*remote{},
+		links:     map[network.Conn]*link{},
+		strangers: map[network.Conn]*stranger{},
+		movable:   map[libp2pprotocol.ID]bool{},
+		changed:   make(chan struct{}),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	h.SetStreamHandler(protocol.HelloProtocol, m.answerHello)
+	h.Network().SetStreamHandler(m.accept)
+	h.Network().Notify(&network.NotifyBundle{ConnectedF: m.connected, DisconnectedF: m.disconnected})
+	m.work.Go(m.watch)
+	return m
+}
+
+// Close closes the host, and waits for the mesh's goroutines.
+func (m *Mesh) Close() error {
+	m.mu.Lock()
+	m.closed = true
+	m.mu.Unlock()
+	m.cancel()
+	err := m.host.Close()
+	m.work.Wait()
+	return err
+}
+
+// Keep holds the connection to p open, however idle, until release is called.
+// It does not dial.
+func (m *Mesh) Keep(p peer.ID) (release func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.remoteLocked(p)
+	r.keeps++
+	return sync.OnceFunc(func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		r.keeps--
+	})
+}
+
+// Links describes the link that a new stream to each connected member would
+// take, ordered by peer ID.
+func (m *Mesh) Links() []Info {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var infos []Info
+	for _, r := range m.peers {
+		if l := r.best(); l != nil && l.health != lost {
+			infos = append(infos, l.infoLocked())
+		}
+	}
+	slices.SortFunc(infos, func(a, b Info) int { return comparePeers(a.Peer, b.Peer) })
+	return infos
+}
+
+// Link is Links for one member.
+func (m *Mesh) Link(p peer.ID) (Info, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if l := m.peers[p].best(); l != nil && l.health != lost {
+		return l.infoLocked(), true
+	}
+	return Info{}, false
+}
+
+// Superseded reports whether a new stream would take a better link than c.
+func (m *Mesh) Superseded(c network.Conn) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	best := m.peers[c.RemotePeer()].best()
+	return best != nil && best.conn != c
+}
+
+// Counters returns how often each notable thing has happened.
+func (m *Mesh) Counters() map[string]uint64 {
+	c := &m.counters
+	return map[string]uint64{
+		"links_admitted":          c.admitted.Load(),
+		"links_stalled":           c.stalls.Load(),
+		"links_closed_idle":       c.idleClosed.Load(),
+		"circuit_relayed_bytes":   c.relayedBytes.Load(),
+		"dials_failed":            c.dialsFailed.Load(),
+		"hello_wrong_token":       c.refused.Load(),
+		"hello_junk":              c.junk.Load(),
+		"stranger_streams_denied": c.streamsRefused.Load(),
+		"strangers_closed":        c.strangersClosed.Load(),
+	}
+}
+
+func (m *Mesh) remoteLocked(p peer.ID) *remote {
+	r := m.peers[p]
+	if r == nil {
+		r = &remote{}
+		m.peers[p] = r
+	}
+	return r
+}
+
+// changedLocked wakes whoever waits for a link.
+func (m *Mesh) changedLocked() {
+	close(m.changed)
+	m.changed = make(chan struct{})
+	m.goLocked(m.config.Changed)
+}
+
+// goLocked runs f in a goroutine that Close waits for, unless it has begun.
+func (m *Mesh) goLocked(f func()) bool {
+	if !m.closed {
+		m.work.Go(f)
+	}
+	return !m.closed
+}
+
+// closeLocked forgets c now and closes it in the background, since closing
+// can block and calls back into the mesh.
+func (m *Mesh) closeLocked(c network.Conn) {
+	m.forgetLocked(c)
+	m.goLocked(func() { _ = c.Close() })
+}
+
+func (m *Mesh) disconnected(_ network.Network, c network.Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.forgetLocked(c)
+}
+
+func (m *Mesh) forgetLocked(c network.Conn) {
+	if s := m.strangers[c]; s != nil {
+		delete(m.strangers, c)
+		close(s.settled)
+	}
+	l := m.links[c]
+	if l == nil {
+		return
+	}
+	delete(m.links, c)
+	close(l.gone)
+	r := m.peers[c.RemotePeer()]
+	r.links = slices.DeleteFunc(r.links, func(other *link) bool { return other == l })
+	m.changedLocked()
+	m.twinLeftLocked(r, l)
+}
+
+// best returns the link that new streams take, or nil. r may be nil.
+func (r *remote) best() *link {
+	if r == nil {
+		return nil
+	}
+	var best *link
+	for _, l := range r.links {
+		if l.carries() && (best == nil || l.beats(best)) {
+			best = l
+		}
+	}
+	return best
+}

@@ -1,0 +1,121 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/node/transport"
+)
+
+const (
+	maxReservations    = 4096
+	maxCircuitsPerPeer = 256
+	relayBuffer        = 16 << 10 // for each direction of each circuit
+	// A reservation lasts as long as the connection. libp2p wants a date, and
+	// compares it with the client's clock, so the date is beyond any skew.
+	reservationLife = 200 * 365 * 24 * time.Hour
+	// circuitSetupTimeout replaces the minute for which libp2p waits for a
+	// relay's answer, during which it tries no other relay for that peer.
+	circuitSetupTimeout = 4 * time.Second
+)
+
+// RelayClient returns the host that libp2p's circuit client should use. It
+// proves the token to a relay that is a member, and uses any other as it is.
+func (m *Mesh) RelayClient() host.Host { return clientHost{m.host, m} }
+
+type clientHost struct {
+	host.Host
+	mesh *Mesh
+}
+
+func (h clientHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {
+	s, err := h.mesh.open(ctx, p, ids[0], transport.WebSocket)
+	if errors.Is(err, ErrForeign) {
+		s, err = h.Host.NewStream(ctx, p, ids...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &impatient{Stream: s}, nil
+}
+
+// impatient shortens the first deadline set on a stream.
+type impatient struct {
+	network.Stream
+	shortened atomic.Bool
+}
+
+func (s *impatient) SetDeadline(t time.Time) error {
+	if !s.shortened.Swap(true) {
+		t = time.Now().Add(circuitSetupTimeout)
+	}
+	return s.Stream.SetDeadline(t)
+}
+
+// ServeRelay relays circuits between members, for no one else, and with no cap
+// on their time or bytes. All together they get bitsPerSecond, unless it is 0.
+func (m *Mesh) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
+	h := serverHost{Host: m.host, mesh: m, limit: rate.NewLimiter(rate.Inf, 0)}
+	if bitsPerSecond > 0 {
+		h.limit = rate.NewLimiter(rate.Limit(bitsPerSecond)/8, max(relayBuffer, int(min(bitsPerSecond/80, math.MaxInt32))))
+	}
+	return relay.New(h, relay.WithResources(relay.Resources{
+		ReservationTTL:        reservationLife,
+		MaxReservations:       maxReservations,
+		MaxReservationsPerIP:  maxReservations,
+		MaxReservationsPerASN: maxReservations,
+		MaxCircuits:           maxCircuitsPerPeer,
+		BufferSize:            relayBuffer,
+	}))
+}
+
+// serverHost shows libp2p's relay nothing but members.
+type serverHost struct {
+	host.Host
+	mesh  *Mesh
+	limit *rate.Limiter
+}
+
+func (h serverHost) SetStreamHandler(id libp2pprotocol.ID, handle network.StreamHandler) {
+	h.mesh.Handle(id, func(s network.Stream) { handle(relayed{s, h}) })
+}
+
+func (h serverHost) RemoveStreamHandler(id libp2pprotocol.ID) { h.mesh.Unhandle(id) }
+
+// NewStream never dials: the client that holds a reservation keeps the link.
+func (h serverHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {
+	l, _, err := h.mesh.usable(p, transport.WebSocket)
+	if l == nil {
+		return nil, errors.Join(network.ErrNoConn, err)
+	}
+	s, err := h.mesh.openOn(ctx, l, ids[0])
+	if err != nil {
+		return nil, err
+	}
+	return relayed{s, h}, nil
+}
+
+// relayed is one leg of a circuit.
+type relayed struct {
+	network.Stream
+	host serverHost
+}
+
+func (s relayed) Write(p []byte) (int, error) {
+	if err := s.host.limit.WaitN(s.host.mesh.ctx, len(p)); err != nil {
+		return 0, err
+	}
+	s.host.mesh.counters.relayedBytes.Add(uint64(len(p)))
+	return s.Stream.Write(p)
+}

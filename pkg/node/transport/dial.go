@@ -1,0 +1,138 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/transport"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	ma "github.com/multiformats/go-multiaddr"
+	madns "github.com/multiformats/go-multiaddr-dns"
+)
+
+const (
+	maxResolved     = 16 // addresses taken from one DNS name
+	maxDNSAddrDepth = 4
+)
+
+// ErrNoAddress means that there was nothing to dial.
+var ErrNoAddress = errors.New("no address is known")
+
+// Route is one way to try to reach a peer.
+type Route struct {
+	Addr ma.Multiaddr
+	// Delay is the head start that routes with a lower one get, unless they
+	// all fail sooner.
+	Delay time.Duration
+}
+
+// outcome is how a route ended: in a connection, in an error, or, for a DNS
+// name, in further routes.
+type outcome struct {
+	conn transport.CapableConn
+	more []Route
+	err  error
+}
+
+// Dial races routes and returns the first connection to p that comes up.
+//
+// It stands in for the swarm's dialler, which backs off from an address for
+// seconds to minutes, tries only eight at a time, and does not dial at all
+// while it holds a connection, however dead.
+func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Conn, error) {
+	race, endRace := context.WithCancel(ctx)
+	defer endRace()
+	outcomes := make(chan outcome)
+	waiting, running, start := slices.Clone(routes), 0, time.Now()
+	failure := ErrNoAddress
+	for running+len(waiting) > 0 {
+		var due <-chan time.Time
+		if len(waiting) > 0 {
+			slices.SortStableFunc(waiting, func(a, b Route) int { return cmp.Compare(a.Delay, b.Delay) })
+			if running == 0 {
+				start = time.Now().Add(-waiting[0].Delay)
+			}
+			due = time.After(time.Until(start.Add(waiting[0].Delay)))
+		}
+		select {
+		case <-due:
+			route := waiting[0]
+			waiting, running = waiting[1:], running+1
+			h.dials.Go(func() { report(race, outcomes, h.try(race, p, route)) })
+		case o := <-outcomes:
+			if o.conn != nil {
+				return h.adopt(ctx, o.conn)
+			}
+			waiting, running = append(waiting, o.more...), running-1
+			if o.err != nil && errors.Is(failure, ErrNoAddress) {
+				failure = o.err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return nil, failure
+}
+
+func report(race context.Context, outcomes chan<- outcome, o outcome) {
+	select {
+	case outcomes <- o:
+	case <-race.Done():
+		if o.conn != nil {
+			_ = o.conn.Close()
+		}
+	}
+}
+
+func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
+	addr := route.Addr
+	if KindOf(addr) != Circuit && madns.Matches(addr) {
+		more, err := h.resolve(ctx, p, route)
+		return outcome{more: more, err: err}
+	}
+	t := h.swarm.TransportForDialing(addr)
+	if t == nil || !h.forbidden.allows(addr) {
+		return outcome{}
+	}
+	conn, err := t.Dial(ctx, addr, p)
+	if err != nil {
+		return outcome{err: fmt.Errorf("%s: %w", addr, err)}
+	}
+	return outcome{conn: conn}
+}
+
+// resolve looks up the DNS name that a route starts with, afresh each time.
+func (h *Host) resolve(ctx context.Context, p peer.ID, route Route) ([]Route, error) {
+	dns := swarm.ResolverFromMaDNS{Resolver: madns.DefaultResolver}
+	names, err := dns.ResolveDNSAddr(ctx, p, route.Addr, maxDNSAddrDepth, maxResolved)
+	if err != nil {
+		return nil, err
+	}
+	var routes []Route
+	for _, name := range names {
+		name, _ = peer.SplitAddr(name)
+		// WebSocket over TLS needs to keep the name for its handshake.
+		if t, ok := h.swarm.TransportForDialing(name).(transport.Resolver); ok {
+			if kept, err := t.Resolve(ctx, name); err == nil && len(kept) > 0 {
+				name = kept[0]
+			}
+		}
+		var addrs []ma.Multiaddr
+		addrs, err = dns.ResolveDNSComponent(ctx, name, maxResolved)
+		for _, addr := range addrs {
+			if !madns.Matches(addr) && len(routes) < maxResolved {
+				routes = append(routes, Route{Addr: addr, Delay: route.Delay})
+			}
+		}
+	}
+	if len(routes) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("%s: the name has no address", route.Addr))
+	}
+	return routes, nil
+}

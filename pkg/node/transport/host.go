@@ -1,0 +1,176 @@
+// Package transport assembles the libp2p host from the few parts that a node
+// needs, and dials for it. It knows nothing of tokens or members.
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/metrics"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/sec"
+	"github.com/libp2p/go-libp2p/core/transport"
+	basichost "github.com/libp2p/go-libp2p/p2p/host/basic"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
+	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
+	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/net/upgrader"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	"github.com/libp2p/go-libp2p/p2p/security/noise"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcpreuse"
+	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	ma "github.com/multiformats/go-multiaddr"
+)
+
+// Config describes a host.
+type Config struct {
+	Key crypto.PrivKey
+	// QUIC holds the sockets to run QUIC on, at most one for each family.
+	QUIC []net.PacketConn
+	// Addrs returns the addresses that any peer, member or not, is told.
+	Addrs func() []ma.Multiaddr
+	// Forbidden reports the addresses that are never dialled or accepted.
+	Forbidden Forbidden
+	Bandwidth metrics.Reporter
+}
+
+// Host is a libp2p host with QUIC, TCP under Noise, WebSocket and identify.
+// It has no AutoNAT, ping or connection manager, so it is silent when idle.
+type Host struct {
+	*basichost.BasicHost
+
+	swarm     *swarm.Swarm
+	upgrader  transport.Upgrader
+	adopter   *adopter
+	forbidden Forbidden
+	quic      *quicStack
+	dials     sync.WaitGroup
+}
+
+// New builds a host that accepts nothing until Start and Listen are called.
+func New(c Config) (*Host, error) {
+	id, err := peer.IDFromPrivateKey(c.Key)
+	if err != nil {
+		return nil, err
+	}
+	store, err := pstoremem.NewPeerstore(pstoremem.WithMaxAddresses(maxStoredAddresses))
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(store.AddPrivKey(id, c.Key), store.AddPubKey(id, c.Key.GetPublic())); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	resources, err := newResourceManager()
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	bus := eventbus.NewBus()
+	sw, err := swarm.NewSwarm(id, store, bus,
+		swarm.WithResourceManager(resources), swarm.WithConnectionGater(c.Forbidden), swarm.WithMetrics(c.Bandwidth),
+		// These would keep refusing UDP or IPv6 long after either came back.
+		swarm.WithUDPBlackHoleSuccessCounter(nil), swarm.WithIPv6BlackHoleSuccessCounter(nil))
+	if err != nil {
+		return nil, errors.Join(err, resources.Close(), store.Close())
+	}
+	basic, err := basichost.NewHost(sw, &basichost.HostOpts{
+		EventBus:                bus,
+		UserAgent:               "edgevpn",
+		AddrsFactory:            func([]ma.Multiaddr) []ma.Multiaddr { return c.Addrs() },
+		DisableSignedPeerRecord: true, // they are ordered by the wall clock
+	})
+	if err != nil {
+		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
+	}
+	h := &Host{BasicHost: basic, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden}
+	if err := h.addTransports(c, resources); err != nil {
+		h.BasicHost.Start() // Close waits for loops that only Start begins
+		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
+	}
+	return h, nil
+}
+
+func (h *Host) addTransports(c Config, resources network.ResourceManager) error {
+	muxer := *yamux.DefaultTransport
+	muxer.EnableKeepAlive = false // TCP has its own, and a circuit rides connections that do
+	muxer.MaxIncomingStreams = maxStreams
+	muxers := []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: &muxer}}
+	security, err := noise.New(noise.ID, c.Key, muxers)
+	if err != nil {
+		return err
+	}
+	if h.upgrader, err = upgrader.New([]sec.SecureTransport{security}, muxers, nil, resources, c.Forbidden); err != nil {
+		return err
+	}
+	// Without SO_REUSEPORT, so that a port in use is an error and not shared.
+	sharedPort := tcpreuse.NewConnMgr(false, h.upgrader)
+	plain, err := tcp.NewTCPTransport(h.upgrader, resources, sharedPort, tcp.DisableReuseport())
+	if err != nil {
+		return err
+	}
+	web, err := websocket.New(h.upgrader, resources, sharedPort)
+	if err != nil {
+		return err
+	}
+	if h.quic, err = newQUICStack(c, resources); err != nil {
+		return err
+	}
+	for _, t := range []transport.Transport{plain, web, h.quic, h.adopter} {
+		if err := h.swarm.AddTransport(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Start begins to answer on the QUIC sockets and over circuits. Streams to
+// relays are opened through relays, which may wrap h.
+func (h *Host) Start(relays host.Host) error {
+	h.BasicHost.Start()
+	if err := client.AddTransport(relays, h.upgrader); err != nil {
+		return err
+	}
+	for _, addr := range append([]ma.Multiaddr{h.adopter.Multiaddr()}, h.quic.listen...) {
+		if err := h.swarm.AddListenAddr(addr); err != nil {
+			return fmt.Errorf("listen on %s: %w", addr, err)
+		}
+	}
+	return nil
+}
+
+// Listen accepts both plain and WebSocket connections on a TCP address, and
+// returns a function that stops doing so.
+func (h *Host) Listen(addr ma.Multiaddr) (stop func(), err error) {
+	web := addr.Encapsulate(ma.StringCast("/ws"))
+	stop = func() { h.swarm.ListenClose(addr, web) }
+	if err := h.swarm.AddListenAddr(addr); err != nil {
+		return nil, err
+	}
+	if err := h.swarm.AddListenAddr(web); err != nil {
+		stop()
+		return nil, err
+	}
+	return stop, nil
+}
+
+// ForgetFailures lets libp2p's own dialler, which the DHT uses, try p at once.
+func (h *Host) ForgetFailures(p peer.ID) { h.swarm.Backoff().Clear(p) }
+
+// Close ends every connection. The contexts of all dials must have ended.
+func (h *Host) Close() error {
+	err := h.BasicHost.Close()
+	if h.quic != nil {
+		err = errors.Join(err, h.quic.stop())
+	}
+	h.dials.Wait()
+	return err
+}
+
+// StreamHandler returns the function that inbound streams now go to.
+func (h *Host) StreamHandler() network.StreamHandler { return h.swarm.StreamHandler() }
