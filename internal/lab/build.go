@@ -87,7 +87,8 @@ func build(root string, packages []string) (string, error) {
 	}
 	for _, args := range builds {
 		// Without the commit stamped in, a new commit alone causes no link.
-		cmd := exec.CommandContext(context.Background(), "go", append([]string{"build", "-buildvcs=false"}, args...)...)
+		// Without debugging information, a link is quicker.
+		cmd := exec.CommandContext(context.Background(), "go", append([]string{"build", "-buildvcs=false", "-ldflags=-w"}, args...)...)
 		cmd.Dir = root
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("go build %s: %w\n%.4000s", args[len(args)-1], err, out)

@@ -75,6 +75,22 @@ func (l *Lab) StartAll(daemons ...*Daemon) {
 	}
 }
 
+// Mesh starts daemons on that many new hosts of the Internet: one first, and
+// then the rest at once, with it as their bootstrap peer.
+func (l *Lab) Mesh(count int, args ...string) []*Daemon {
+	l.t.Helper()
+	var daemons []*Daemon
+	for i := range count {
+		daemons = append(daemons, l.Host(fmt.Sprint("node", i), l.Internet()).Daemon(slices.Clone(args)...))
+	}
+	bootstrap := daemons[0].Start().Bootstrap()
+	for _, d := range daemons[1:] {
+		d.Args = append(d.Args, bootstrap)
+	}
+	l.StartAll(daemons[1:]...)
+	return daemons
+}
+
 // Start is Launch and WaitReady. It also starts a daemon that has stopped.
 func (d *Daemon) Start() *Daemon {
 	d.Host.lab.t.Helper()

@@ -13,9 +13,17 @@ import (
 // it does not do for the older documentation ranges.
 func (l *Lab) Internet() *Net {
 	l.t.Helper()
-	if l.internet != nil {
-		return l.internet
+	if l.internet == nil {
+		l.internet = l.Routed()
 	}
+	return l.internet
+}
+
+// Routed adds a network like Internet, with the same addresses and no link to
+// it. It holds 125 hosts. Use one where there are many: the kernel has a single
+// neighbour table for all namespaces, and a LAN of 32 hosts can fill it.
+func (l *Lab) Routed() *Net {
+	l.t.Helper()
 	n := l.addNet(&Net{
 		subnet4: netip.MustParsePrefix("192.0.0.128/25"),
 		subnet6: netip.MustParsePrefix("3fff::/32"),
@@ -38,6 +46,5 @@ func (l *Lab) Internet() *Net {
 	// The redirects would still use up its allowance for other ICMP messages.
 	router.Sysctl("net.ipv4.icmp_ratemask", "0")
 	router.Sysctl("net.ipv6.icmp.ratemask", "\n")
-	l.internet = n
 	return n
 }

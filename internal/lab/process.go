@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Command prepares a command that runs on the host, in Dir. If it is still
@@ -80,6 +82,7 @@ type Process struct {
 	name     string
 	cmd      *exec.Cmd
 	logPath  string
+	started  time.Time
 	exited   chan struct{}
 	expected atomic.Bool // the test has asked for its end, or has seen it
 }
@@ -112,9 +115,10 @@ func (h *Host) spawn(logPath string, env []string, name string, args ...string) 
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	started := time.Now()
 	h.lab.must("start "+name, cmd.Start())
 
-	p := &Process{host: h, name: filepath.Base(name), cmd: cmd, logPath: logPath, exited: make(chan struct{})}
+	p := &Process{host: h, name: filepath.Base(name), cmd: cmd, logPath: logPath, started: started, exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
 		_ = cmd.Wait() // ProcessState holds the outcome
@@ -125,6 +129,9 @@ func (h *Host) spawn(logPath string, env []string, name string, args ...string) 
 
 // PID returns the process ID, as the test process sees it.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Uptime returns the time since the process was started.
+func (p *Process) Uptime() time.Duration { return time.Since(p.started) }
 
 // Running reports whether the process has yet to exit.
 func (p *Process) Running() bool {
@@ -204,4 +211,13 @@ func (p *Process) Memory() (now, peak int64) {
 		return kB << 10
 	}
 	return bytesOf("VmRSS:"), bytesOf("VmHWM:")
+}
+
+// CPU returns the processor time that the process has used, user and system.
+func (p *Process) CPU() time.Duration {
+	p.host.lab.t.Helper()
+	const scheduledTime = 2 // clock_getcpuclockid(3) numbers a process's clock this way
+	var used unix.Timespec
+	p.host.lab.must("read the processor time of "+p.name, unix.ClockGettime(^int32(p.PID())<<3|scheduledTime, &used))
+	return time.Duration(used.Nano())
 }

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -33,6 +34,10 @@ const (
 
 	// exitNoSandbox tells the outer process that the kernel refused a mount.
 	exitNoSandbox = 77
+
+	// parallelTests is the default of go test -parallel. Lab tests mostly wait,
+	// so it does not follow the number of cores.
+	parallelTests = "4"
 )
 
 // Main is the body of TestMain in a package that uses the lab. It builds
@@ -48,6 +53,9 @@ func Main(m *testing.M, packages ...string) {
 		if err := furnishSandbox(); err != nil {
 			fmt.Fprintln(os.Stderr, "lab:", err)
 			os.Exit(exitNoSandbox)
+		}
+		if err := flag.Set("test.parallel", parallelTests); err != nil {
+			panic(err)
 		}
 		os.Exit(m.Run())
 	}

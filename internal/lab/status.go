@@ -2,13 +2,13 @@ package lab
 
 import (
 	"encoding/json"
-	"errors"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 )
 
-// Status is what edgevpn status --json prints. It is declared here and not
+// Status is what the API answers and edgevpn status --json prints. It is not
 // imported, so that a renamed field breaks the tests as it would a user's script.
 type Status struct {
 	Self      Self              `json:"self"`
@@ -31,8 +31,9 @@ type Self struct {
 
 // Ledger sums up the node's copy of the ledger.
 type Ledger struct {
-	Root    string `json:"root"`
-	Entries int    `json:"entries"`
+	Root     string            `json:"root"`
+	Entries  int               `json:"entries"`
+	Observed map[string]uint64 `json:"observed"`
 }
 
 // Peer is another member.
@@ -82,12 +83,13 @@ func find[T any](items []T, match func(T) bool) (found T) {
 
 // TryStatus asks the daemon for its status. It is safe on any goroutine.
 func (d *Daemon) TryStatus() (Status, error) {
-	r := d.Try("status", "--json")
-	if !r.OK() {
-		return Status{}, errors.New(r.String())
+	text, err := d.Request(http.MethodGet, "/api/status", "")
+	if err != nil {
+		return Status{}, err
 	}
-	s := Status{JSON: r.Stdout}
-	return s, json.Unmarshal([]byte(r.Stdout), &s)
+	s := Status{JSON: text}
+	err = json.Unmarshal([]byte(text), &s)
+	return s, err
 }
 
 // Status is TryStatus that must succeed.
