@@ -1,0 +1,71 @@
+# Needs Go and make; each target installs whatever else it uses.
+# docs/testing.md describes the targets and their variables.
+
+ARGS       ?=
+TOKEN_FILE ?= edgevpn.token
+TESTFLAGS  ?=
+BENCH      ?= .
+SEEDS      ?= 100000
+FUZZTIME   ?= 30s
+
+LINT_VERSION := v2.15.0
+LINT         := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# The programs that tests and benchmarks run, each with its Debian package.
+TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
+
+# The packages whose tests use the lab, and all the others.
+packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '$(1) {print $$1}')
+LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
+UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
+
+.PHONY: build run test test-unit test-lab tools lint vet bench sim fuzz clean
+.NOTPARALLEL:
+
+build:
+	go build -o bin/edgevpn ./cmd/edgevpn
+
+# Joins the network of EDGEVPNTOKEN, or else that of TOKEN_FILE.
+run: build $(if $(EDGEVPNTOKEN),,$(TOKEN_FILE))
+	$(SUDO) bin/edgevpn $(if $(EDGEVPNTOKEN),,--token-file $(TOKEN_FILE)) $(ARGS)
+
+$(TOKEN_FILE): | build
+	@umask 077 && token=$$(bin/edgevpn -g -b) && echo "$$token" > $@
+	@echo "A new network's token is in $@. Copy that file to each host that is to join."
+
+test: test-unit test-lab
+
+test-unit: tools
+	@go test -vet=off $(TESTFLAGS) $(UNIT_PACKAGES)
+
+# These tests have deadlines, so nothing is compiled or run beside them.
+test-lab: tools
+	@go test -vet=off -p 1 $(TESTFLAGS) $(LAB_PACKAGES)
+
+tools:
+	@scripts/install-tools $(TOOLS)
+
+vet:
+	go vet ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+$(LINT):
+	GOBIN=$(abspath $(@D)) go install -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# BENCH chooses benchmarks by name, and ARGS holds flags for those of test/bench.
+bench: tools
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./test/bench $(ARGS)
+	go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 1h -p 1 $(UNIT_PACKAGES)
+
+sim:
+	go test -timeout 0 ./internal/sim -seeds $(SEEDS)
+
+fuzz:
+	scripts/fuzz $(FUZZTIME)
+
+clean:
+	rm -rf bin
