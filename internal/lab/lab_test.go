@@ -123,6 +123,21 @@ func TestDropAndCount(t *testing.T) {
 	}
 }
 
+func TestCaptureSeesWhatTheFirewallDrops(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	a, b := l.Host("a", lan), l.Host("b", lan)
+	b.Firewall("input", "meta l4proto udp drop")
+	seen := b.Link().CaptureUDP()
+	from, to := netip.AddrPortFrom(a.IPv4(), 7), netip.AddrPortFrom(b.IPv4(), 9)
+	send(t, a.ListenPacket("udp4", from.String()), to)
+	l.Wait("the datagram", lab.Patience, func() bool { return len(seen()) > 0 })
+	if got := seen()[0]; got.From != from || got.To != to || string(got.Payload) != "x" {
+		t.Errorf("captured %+v", got)
+	}
+}
+
 func TestShapeCapsTheRate(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
