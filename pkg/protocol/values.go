@@ -12,6 +12,8 @@ type Machine struct {
 	Arch     string
 	Address  string // repeats the key
 	Version  string
+	Subnet   string `json:",omitempty"` // that the address is in
+	Withheld bool   `json:",omitempty"` // the address is held but unused: its host's LAN has it too
 }
 
 // Node says what a member is called and how to reach it. Every member
@@ -23,9 +25,10 @@ type Node struct {
 	VPN   bool     `json:",omitempty"` // it runs a tunnel
 }
 
-// Name says which member a host name stands for.
+// Name says which member owns a label below Domain, and all names below that.
 type Name struct {
-	PeerID string
+	PeerID    string
+	Published bool `json:",omitempty"` // it holds published names, and is not the member's host name
 }
 
 // Service says who offers a forwarded port.
