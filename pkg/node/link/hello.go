@@ -11,13 +11,20 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-const helloTimeout = 10 * time.Second
+const (
+	helloTimeout = 10 * time.Second
+	// notAdmitted resets the hello of a peer that has the token, but that Admit refuses.
+	notAdmitted network.StreamErrorCode = 0x45560001
+)
+
+var errBarred = errors.New("the peer is not admitted")
 
 // greet proves the token on a connection that we dialled, and admits it. The
 // connection is closed on failure, unless the peer is no EdgeVPN node at all.
@@ -70,12 +77,17 @@ func (m *Mesh) helloAsDialler(s network.Stream) (*link, error) {
 		return nil, err
 	}
 	answer, _, err := exchange(s, m.proof(t, protocol.HelloDialler, s.Conn()))
-	if gated := (*network.StreamError)(nil); errors.As(err, &gated) && gated.ErrorCode == network.StreamGated {
+	if reset, ok := errors.AsType[*network.StreamError](err); ok && reset.ErrorCode == network.StreamGated {
 		return nil, ErrWrongToken
+	} else if ok && reset.ErrorCode == notAdmitted {
+		return nil, ErrRefused
 	} else if err != nil {
 		return nil, err
 	}
 	if err := m.verify(t, protocol.HelloListener, answer); err != nil {
+		return nil, err
+	}
+	if err := m.admit(s.Conn().RemotePeer()); err != nil {
 		return nil, err
 	}
 	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
@@ -94,6 +106,9 @@ func (m *Mesh) answerHello(s network.Stream) {
 		// it on reading this, or else it times out as any stranger's does.
 		m.counters.refused.Add(1)
 		_ = s.ResetWithError(network.StreamGated)
+		return
+	} else if errors.Is(err, errBarred) {
+		_ = s.ResetWithError(notAdmitted)
 		return
 	}
 	_ = m.finishHello(s.Conn(), l, err)
@@ -118,6 +133,9 @@ func (m *Mesh) helloAsListener(s network.Stream) (*link, error) {
 	if err := m.verify(t, protocol.HelloDialler, answer); err != nil {
 		return nil, err
 	}
+	if err := m.admit(s.Conn().RemotePeer()); err != nil {
+		return nil, err
+	}
 	if err := protocol.WriteFrame(s, m.proof(t, protocol.HelloListener, s.Conn())); err != nil {
 		return nil, err
 	}
@@ -136,6 +154,17 @@ func (m *Mesh) verify(t protocol.HelloTranscript, role protocol.HelloRole, h pro
 	}
 	if !hmac.Equal(h.Proof, t.Proof(m.config.Secret, role)) {
 		return ErrWrongToken
+	}
+	return nil
+}
+
+func (m *Mesh) admit(p peer.ID) error {
+	if m.config.Admit == nil {
+		return nil
+	}
+	if err := m.config.Admit(p); err != nil {
+		m.counters.barred.Add(1)
+		return fmt.Errorf("%w: %w", errBarred, err)
 	}
 	return nil
 }
@@ -169,6 +198,10 @@ func linkID(t protocol.HelloTranscript) uint64 {
 
 // finishHello admits l, or counts the failure err and closes c.
 func (m *Mesh) finishHello(c network.Conn, l *link, err error) error {
+	if err == nil {
+		// A Readmit that ran since the last question has not seen this link.
+		defer m.readmit(c)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {

@@ -7,6 +7,7 @@ package link
 import (
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -24,6 +25,7 @@ import (
 var (
 	ErrForeign    = errors.New("the peer is not an EdgeVPN node")
 	ErrWrongToken = errors.New("the peer holds another token")
+	ErrRefused    = errors.New("the peer does not admit this node")
 	ErrDuplicate  = errors.New("the peer is connected to another node with this identity")
 	ErrSelf       = errors.New("the peer is this node")
 	ErrClosed     = errors.New("the node is closed")
@@ -34,6 +36,8 @@ var (
 type Config struct {
 	Secret [32]byte // keys the token proof
 	Relay  bool     // tell peers that we are willing to relay
+	// Admit, if set, is asked about each peer that has proved the token.
+	Admit func(peer.ID) error
 	// Routes returns the ways to try to reach a peer.
 	Routes func(peer.ID) []transport.Route
 	// Welcome reports whether a connection that we made to a non-member is still of use.
@@ -64,7 +68,7 @@ type Mesh struct {
 	changed   chan struct{} // closed and replaced at each change
 
 	counters struct {
-		admitted, refused, junk, streamsRefused, strangersClosed, dialsFailed, stalls, idleClosed, relayedBytes atomic.Uint64
+		admitted, refused, barred, junk, streamsRefused, strangersClosed, dialsFailed, stalls, idleClosed, relayedBytes atomic.Uint64
 	}
 }
 
@@ -106,7 +110,7 @@ func (m *Mesh) Close() error {
 }
 
 // Keep holds the connection to p open, however idle, until release is called.
-// It does not dial.
+// It does not dial. It also holds a connection to a non-member.
 func (m *Mesh) Keep(p peer.ID) (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -144,6 +148,25 @@ func (m *Mesh) Link(p peer.ID) (Info, bool) {
 	return Info{}, false
 }
 
+// Readmit asks Admit again about every connected member, and closes the links,
+// with all their streams and circuits, of those that it now refuses.
+func (m *Mesh) Readmit() {
+	m.mu.Lock()
+	conns := slices.Collect(maps.Keys(m.links))
+	m.mu.Unlock()
+	for _, c := range conns {
+		m.readmit(c)
+	}
+}
+
+func (m *Mesh) readmit(c network.Conn) {
+	if m.admit(c.RemotePeer()) != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.closeLocked(c)
+	}
+}
+
 // Superseded reports whether a new stream would take a better link than c.
 func (m *Mesh) Superseded(c network.Conn) bool {
 	m.mu.Lock()
@@ -162,6 +185,7 @@ func (m *Mesh) Counters() map[string]uint64 {
 		"circuit_relayed_bytes":   c.relayedBytes.Load(),
 		"dials_failed":            c.dialsFailed.Load(),
 		"hello_wrong_token":       c.refused.Load(),
+		"hello_not_admitted":      c.barred.Load(),
 		"hello_junk":              c.junk.Load(),
 		"stranger_streams_denied": c.streamsRefused.Load(),
 		"strangers_closed":        c.strangersClosed.Load(),

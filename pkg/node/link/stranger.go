@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -115,7 +116,9 @@ func (m *Mesh) admitted(c network.Conn) *link {
 
 func (m *Mesh) sweepStrangersLocked(welcome bool) {
 	for c, s := range m.strangers {
-		if s.ticks++; s.ticks < strangerTicks || !s.inbound && welcome {
+		r := m.peers[c.RemotePeer()]
+		kept := r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
+		if s.ticks++; s.ticks < strangerTicks || kept || !s.inbound && (welcome || carriesCircuit(c)) {
 			continue
 		}
 		if s.inbound {
@@ -123,6 +126,12 @@ func (m *Mesh) sweepStrangersLocked(welcome bool) {
 		}
 		m.closeLocked(c)
 	}
+}
+
+func carriesCircuit(c network.Conn) bool {
+	return slices.ContainsFunc(c.GetStreams(), func(s network.Stream) bool {
+		return s.Protocol() == circuit.ProtoIDv2Hop || s.Protocol() == circuit.ProtoIDv2Stop
+	})
 }
 
 // DropForeign closes the connections that we made to non-members. Unlike links

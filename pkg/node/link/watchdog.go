@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -62,15 +63,24 @@ func (l *link) probeLocked() {
 	l.send(protocol.LinkMessage{Ping: l.pings, Time: l.pingAt.UnixMilli()})
 }
 
-// Probe tests the links to p now.
+// Probe tests the links to p now, and those to the relays that they cross.
 func (m *Mesh) Probe(p peer.ID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if r := m.peers[p]; r != nil {
-		for _, l := range r.links {
-			if !l.waiting {
-				l.probeLocked()
-			}
+	m.probeLocked(p, true)
+}
+
+func (m *Mesh) probeLocked(p peer.ID, relaysToo bool) {
+	r := m.peers[p]
+	if r == nil {
+		return
+	}
+	for _, l := range r.links {
+		if !l.waiting {
+			l.probeLocked()
+		}
+		if relay, _ := transport.RelayOf(l.conn.RemoteMultiaddr()); relay != "" && relaysToo {
+			m.probeLocked(relay, false)
 		}
 	}
 }

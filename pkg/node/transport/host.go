@@ -144,19 +144,12 @@ func (h *Host) Start(relays host.Host) error {
 	return nil
 }
 
-// Listen accepts both plain and WebSocket connections on a TCP address, and
-// returns a function that stops doing so.
-func (h *Host) Listen(addr ma.Multiaddr) (stop func(), err error) {
-	web := addr.Encapsulate(ma.StringCast("/ws"))
-	stop = func() { h.swarm.ListenClose(addr, web) }
+// Listen accepts both plain and WebSocket connections on a TCP address.
+func (h *Host) Listen(addr ma.Multiaddr) error {
 	if err := h.swarm.AddListenAddr(addr); err != nil {
-		return nil, err
+		return err
 	}
-	if err := h.swarm.AddListenAddr(web); err != nil {
-		stop()
-		return nil, err
-	}
-	return stop, nil
+	return h.swarm.AddListenAddr(addr.Encapsulate(ma.StringCast("/ws")))
 }
 
 // ForgetFailures lets libp2p's own dialler, which the DHT uses, try p at once.

@@ -177,14 +177,3 @@ func tuned(c *quic.Config, keepAlive time.Duration) *quic.Config {
 	c.DisablePathMTUDiscovery = true
 	return c
 }
-
-// Knock sends one datagram that no receiver acts on from the QUIC port to an
-// endpoint, so that our NAT lets that endpoint's packets in.
-func (h *Host) Knock(to netip.AddrPort) {
-	for i, socket := range h.quic.sockets {
-		if (h.quic.listen[i][0].Code() == ma.P_IP4) == to.Addr().Is4() && !h.forbidden(to.Addr()) {
-			// A QUIC packet too short to parse. An error is as good as a lost packet.
-			_, _ = socket.WriteTo([]byte{0x40}, net.UDPAddrFromAddrPort(to))
-		}
-	}
-}

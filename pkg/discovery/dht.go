@@ -1,0 +1,124 @@
+package discovery
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
+	"github.com/libp2p/go-libp2p-kad-dht/records"
+	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/config/token"
+)
+
+const (
+	// maxProviders is how many members one lookup reports. One is enough to join.
+	maxProviders = 32
+
+	// A server keeps records for strangers, so their rate and life bound its memory.
+	recordLife  = 12 * time.Hour
+	recordEvery = 2 * time.Second
+	recordBurst = 2048
+)
+
+// DHT holds the settings of discovery by Kademlia.
+type DHT struct {
+	options []dht.Option
+}
+
+// NewDHT returns settings that apply options after the node's own.
+func NewDHT(options ...dht.Option) *DHT { return &DHT{options: options} }
+
+// PublicBootstrapPeers returns the entry points of the public IPFS DHT.
+func PublicBootstrapPeers() []ma.Multiaddr { return slices.Clone(dht.DefaultBootstrapPeers) }
+
+// Kademlia is a host's place in a DHT. It sends nothing unless asked to.
+type Kademlia struct {
+	host    host.Host
+	network token.Network
+	dht     *dht.IpfsDHT
+	role    event.Emitter
+	records *rate.Limiter
+}
+
+// Join prepares h as a client of whichever DHT its connected peers serve.
+func (d *DHT) Join(h host.Host, n token.Network) (_ *Kademlia, err error) {
+	k := &Kademlia{host: h, network: n, records: rate.NewLimiter(rate.Every(recordEvery), recordBurst)}
+	if k.role, err = h.EventBus().Emitter(new(event.EvtLocalReachabilityChanged)); err != nil {
+		return nil, err
+	}
+	k.dht, err = dht.New(h, slices.Concat([]dht.Option{
+		dht.Mode(dht.ModeAuto),
+		dht.DisableAutoRefresh(),
+		// The library leaves out the value store only under a prefix of our own.
+		dht.ProtocolPrefix("/edgevpn"), dht.V1ProtocolOverride(dht.ProtocolDHT), dht.DisableValues(),
+		dht.ProviderManagerOpts(records.ProvideValidity(recordLife), records.ProviderAddrTTL(recordLife)),
+		dht.OnRequestHook(k.screen),
+	}, d.options)...)
+	if err != nil {
+		return nil, errors.Join(err, k.role.Close())
+	}
+	return k, nil
+}
+
+// Serve says whether to answer other nodes' queries.
+func (k *Kademlia) Serve(on bool) error {
+	reachability := network.ReachabilityPrivate
+	if on {
+		reachability = network.ReachabilityPublic
+	}
+	return k.role.Emit(event.EvtLocalReachabilityChanged{Reachability: reachability})
+}
+
+// screen empties a request to store a record that is not for this network's
+// rendezvous, which makes the library refuse it.
+func (k *Kademlia) screen(_ context.Context, _ network.Stream, request *pb.Message) {
+	if request.GetType() != pb.Message_ADD_PROVIDER {
+		return
+	}
+	keys := append(Windows(k.network, time.Now()), LastingRendezvous(k.network))
+	ours := slices.ContainsFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
+	if !ours || !k.records.Allow() {
+		request.ProviderPeers = nil
+	}
+}
+
+// Enter starts from the connected peers that serve the DHT, and reports
+// whether there is any.
+func (k *Kademlia) Enter() (entered bool) {
+	for _, p := range k.host.Network().Peers() {
+		spoken, _ := k.host.Peerstore().SupportsProtocols(p, dht.ProtocolDHT)
+		if len(spoken) > 0 && k.host.Network().Connectedness(p) == network.Connected {
+			_, _ = k.dht.RoutingTable().TryAddPeer(p, true, true) // a full table has servers enough
+			entered = true
+		}
+	}
+	return entered
+}
+
+// Announce stores the host's addresses under key.
+func (k *Kademlia) Announce(ctx context.Context, key cid.Cid) error {
+	return k.dht.Provide(ctx, key, true)
+}
+
+// Find calls found for the peers that announced themselves under key.
+func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrInfo)) {
+	for p := range k.dht.FindProvidersAsync(ctx, key, maxProviders) {
+		if p.ID != k.host.ID() {
+			found(p)
+		}
+	}
+}
+
+// Close leaves the DHT.
+func (k *Kademlia) Close() error { return errors.Join(k.dht.Close(), k.role.Close()) }

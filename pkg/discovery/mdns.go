@@ -1,0 +1,124 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"net"
+	"strings"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/zeroconf/v2"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+)
+
+// The records are those of libp2p's mDNS. Its own service cannot be used, as it
+// asks every minute for ever and each member answers each other one.
+const (
+	defaultService = "_p2p._udp"
+	mdnsDomain     = "local"
+	addressPrefix  = "dnsaddr="
+	unusedPort     = 4001 // DNS-SD demands one; the addresses hold the real ones
+)
+
+// MDNS holds the settings of discovery on the LAN.
+type MDNS struct {
+	// Service is the DNS-SD service name. A node fills it in from its token.
+	Service string
+}
+
+func (m MDNS) service() string { return cmp.Or(m.Service, defaultService) }
+
+// Advertise answers queries on the interfaces, of which there must be at least
+// one, until stop is called.
+func (m MDNS) Advertise(self peer.AddrInfo, interfaces []net.Interface) (stop func(), err error) {
+	var texts []string
+	ips := map[int]string{} // one for each family: browsers ignore an answer with none
+	for _, addr := range self.Addrs {
+		if ip, err := manet.ToIP(addr); err == nil {
+			texts = append(texts, addressPrefix+addr.String()+"/p2p/"+self.ID.String())
+			ips[addr[0].Code()] = ip.String()
+		}
+	}
+	var hosts []string
+	for _, ip := range ips {
+		hosts = append(hosts, ip)
+	}
+	name := strings.ToLower(rand.Text())
+	server, err := zeroconf.RegisterProxy(name, m.service(), mdnsDomain, unusedPort, name, hosts, texts, interfaces)
+	if err != nil {
+		return nil, err
+	}
+	return server.Shutdown, nil
+}
+
+// Browse asks who is on the interfaces, again at growing intervals, and calls
+// found for each answer and announcement until ctx ends.
+func (m MDNS) Browse(ctx context.Context, interfaces []net.Interface, found func(peer.AddrInfo)) error {
+	// IPv6 is only for a LAN without IPv4, since both would bring the same answers.
+	families := map[zeroconf.IPType][]net.Interface{}
+	for _, i := range interfaces {
+		family := zeroconf.IPv6
+		if hasIPv4(i) {
+			family = zeroconf.IPv4
+		}
+		families[family] = append(families[family], i)
+	}
+	var browsers sync.WaitGroup
+	failures := make(chan error, len(families))
+	for family, interfaces := range families {
+		browsers.Go(func() {
+			if err := m.browse(ctx, found, zeroconf.SelectIPTraffic(family), zeroconf.SelectIfaces(interfaces)); err != nil {
+				failures <- err
+			}
+		})
+	}
+	browsers.Wait()
+	close(failures)
+	return <-failures
+}
+
+func (m MDNS) browse(ctx context.Context, found func(peer.AddrInfo), options ...zeroconf.ClientOption) error {
+	entries, ended := make(chan *zeroconf.ServiceEntry), make(chan error)
+	go func() { ended <- zeroconf.Browse(ctx, m.service(), mdnsDomain, entries, options...) }()
+	for pending := entries; ; {
+		select {
+		case entry, open := <-pending:
+			if !open {
+				pending = nil
+				continue
+			}
+			for _, p := range parseTexts(entry.Text) {
+				found(p)
+			}
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+func hasIPv4(i net.Interface) bool {
+	addrs, _ := i.Addrs()
+	for _, addr := range addrs {
+		if subnet, ok := addr.(*net.IPNet); ok && subnet.IP.To4() != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// parseTexts returns the peers that an answer's TXT strings name.
+func parseTexts(texts []string) []peer.AddrInfo {
+	var addrs []ma.Multiaddr
+	for _, text := range texts {
+		text, ok := strings.CutPrefix(text, addressPrefix)
+		addr, err := ma.NewMultiaddr(text)
+		if at, id := peer.SplitAddr(addr); ok && err == nil && id != "" && len(at) > 0 {
+			addrs = append(addrs, addr)
+		}
+	}
+	peers, _ := peer.AddrInfosFromP2pAddrs(addrs...) // each has an ID
+	return peers
+}

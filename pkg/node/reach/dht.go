@@ -1,0 +1,127 @@
+package reach
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/discovery"
+)
+
+// DefaultSearchInterval is the default of Config.SearchInterval.
+const DefaultSearchInterval = 720 * time.Second
+
+// A round in the public DHT opens dozens of connections, so a node with company
+// makes few: enough to stay findable, and to notice a second group that formed
+// at the same time.
+const (
+	roundTimeout = time.Minute
+	// A node that is alone waits firstRound, doubling.
+	firstRound = 500 * time.Millisecond
+	// One with company waits calmRound times calmFactor after each round, up to quietRound.
+	calmRound, calmFactor, quietRound = 2 * time.Second, 12, 4 * time.Hour
+	// busyRounds is the wait under which connections stay open for the next round.
+	busyRounds = 20 * time.Second
+	// Changes of address bring a round forward, but only so often.
+	earlyEvery, earlyBurst = 30 * time.Minute, 8
+)
+
+// search is the DHT loop's memory.
+type search struct {
+	*Reach
+	addrs     []ma.Multiaddr // what the records in announced hold
+	announced map[cid.Cid]time.Time
+	serving   bool
+}
+
+func (r *Reach) searchDHT() {
+	s := &search{Reach: r, announced: map[cid.Cid]time.Time{}}
+	early := rate.NewLimiter(rate.Every(earlyEvery), earlyBurst)
+	// A lone node must be there in each window in which 0.35 looks.
+	longest := cmp.Or(r.config.SearchInterval, DefaultSearchInterval)
+	if otp := r.config.Network.OTP.DHT; otp.Key != "" {
+		longest = min(longest, max(time.Duration(otp.Interval)*time.Second, time.Minute))
+	}
+	lonely, calm := firstRound, calmRound
+	for first := true; s.enter(); first = false {
+		s.round(first || r.alone())
+		alone, wait := r.alone(), calm
+		if alone {
+			wait, lonely, calm = lonely, min(2*lonely, longest), calmRound
+		} else {
+			lonely, calm = firstRound, min(calm*calmFactor, quietRound)
+		}
+		r.searching.Store(wait < busyRounds)
+		sleep(r.ctx, firstRound)
+		r.waitUntil(r.ctx, wait-firstRound, func() bool {
+			s.chooseRole()
+			return !alone && r.alone() || !sameAddrs(s.addrs, r.publicAddrs()) && (alone || early.Allow())
+		})
+	}
+}
+
+// enter waits for a connection to a DHT server, which the seeker makes.
+func (s *search) enter() bool {
+	s.searching.Store(true)
+	s.changed.Raise()
+	for s.ctx.Err() == nil {
+		if s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return s.kademlia.Enter() }) {
+			break
+		}
+	}
+	return s.ctx.Err() == nil
+}
+
+// chooseRole makes a reachable member a server, but never of the public DHT.
+func (s *search) chooseRole() {
+	if serve := !s.book.public && s.place.Load().reachable(); serve != s.serving && s.kademlia.Serve(serve) == nil {
+		s.serving = serve
+	}
+}
+
+// round announces the node where it is not yet, and looks for others.
+func (s *search) round(windowsToo bool) {
+	ctx, cancel := context.WithTimeout(s.ctx, roundTimeout)
+	defer cancel()
+	s.rounds.Add(1)
+	s.weighSightings()
+	if now := s.publicAddrs(); !sameAddrs(s.addrs, now) {
+		s.addrs = now
+		clear(s.announced)
+	}
+	keys := []cid.Cid{discovery.LastingRendezvous(s.config.Network)}
+	if windowsToo {
+		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
+	}
+	for _, p := range s.host.Peerstore().PeersWithAddrs() {
+		s.host.ForgetFailures(p) // the rounds have their own pace
+	}
+	var queries sync.WaitGroup
+	failures := make([]error, len(keys))
+	for i, key := range keys {
+		queries.Go(func() { s.kademlia.Find(ctx, key, s.heard) })
+		if time.Since(s.announced[key]) >= quietRound {
+			queries.Go(func() { failures[i] = s.kademlia.Announce(ctx, key) })
+		}
+	}
+	queries.Wait()
+	for key := range s.announced {
+		if !slices.Contains(keys, key) {
+			delete(s.announced, key)
+		}
+	}
+	for i, key := range keys {
+		if failures[i] != nil {
+			s.log.Debug("cannot announce in the DHT", zap.Error(failures[i]))
+		} else if time.Since(s.announced[key]) >= quietRound {
+			s.announced[key] = time.Now()
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package reach
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/node/transport"
+)
+
+const (
+	// browseTime is how long answers to one question are listened for.
+	browseTime = time.Second
+	// longestBrowse is when a node that is alone asks afresh, to hear again of
+	// peers that it has given up on.
+	longestBrowse = 5 * time.Minute
+	// A node with company asks only to join islands that have drifted apart.
+	// Every member hears every answer, so the wait grows with their square.
+	calmBrowse, calmBrowsePerPair = 10 * time.Minute, time.Minute
+)
+
+// searchLAN runs mDNS on the interfaces that the host has now.
+func (r *Reach) searchLAN() {
+	moved, stop := r.moved.Watch()
+	defer stop()
+	for r.ctx.Err() == nil {
+		ctx, cancel := context.WithCancel(r.ctx)
+		var search sync.WaitGroup
+		search.Go(func() { r.runMDNS(ctx, r.place.Load()) })
+		select {
+		case <-moved:
+		case <-r.ctx.Done():
+		}
+		cancel()
+		search.Wait()
+	}
+}
+
+func (r *Reach) runMDNS(ctx context.Context, p *place) {
+	addrs := slices.DeleteFunc(slices.Clone(p.local), func(addr ma.Multiaddr) bool {
+		at, _ := transport.Endpoint(addr)
+		return at.Addr().IsLoopback()
+	})
+	if len(p.host.LANs) == 0 || len(addrs) == 0 {
+		return
+	}
+	// Answering comes first, so that of two nodes that start at once, one finds the other.
+	stop, err := r.config.MDNS.Advertise(peer.AddrInfo{ID: r.id, Addrs: addrs}, p.host.LANs)
+	if err != nil {
+		r.log.Warn("mDNS cannot start, so peers on the LAN must be found another way; --mdns=false turns it off", zap.Error(err))
+		return
+	}
+	defer stop()
+	for patience := browseTime; ctx.Err() == nil; patience = min(2*patience, longestBrowse) {
+		r.browse(ctx, p.host.LANs, patience)
+		if !r.alone() {
+			members := time.Duration(len(r.book.all()) + 1)
+			r.waitUntil(ctx, max(calmBrowse, members*members*calmBrowsePerPair), r.alone)
+			patience = browseTime / 2
+		}
+	}
+}
+
+// browse listens for browseTime, and for up to patience while the node is alone.
+func (r *Reach) browse(ctx context.Context, lans []net.Interface, patience time.Duration) {
+	ctx, cancel := context.WithCancel(ctx)
+	var browser sync.WaitGroup
+	browser.Go(func() {
+		if err := r.config.MDNS.Browse(ctx, lans, r.heard); err != nil {
+			r.log.Debug("cannot ask by mDNS", zap.Error(err))
+		}
+	})
+	sleep(ctx, browseTime)
+	r.waitUntil(ctx, patience-browseTime, func() bool { return !r.alone() })
+	cancel()
+	browser.Wait()
+}
+
+// waitUntil waits for done to hold after a change, but no longer than limit.
+func (r *Reach) waitUntil(ctx context.Context, limit time.Duration, done func() bool) bool {
+	changed, stop := r.changed.Watch()
+	defer stop()
+	for deadline := time.After(limit); !done(); {
+		select {
+		case <-changed:
+		case <-deadline:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}

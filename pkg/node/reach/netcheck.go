@@ -1,0 +1,170 @@
+package reach
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/transport"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	checkTimeout = 2 * time.Second
+	maxChecked   = 4 // peers of each kind: connected, and not
+)
+
+// UDP is whether datagrams get to other nodes and back.
+type UDP string
+
+// The outcomes of the test for UDP.
+const (
+	UDPWorks   UDP = "works"
+	UDPBlocked UDP = "blocked" // peers answer, but only by TCP
+	UDPUnknown UDP = "unknown" // no peer answers at all
+)
+
+// Netcheck is what a node has just found out about its connectivity.
+type Netcheck struct {
+	UDP  UDP `json:"udp"`
+	Port int `json:"port"`
+	NAT  NAT `json:"nat"`
+	// Public is where peers see the UDP port. Behind a symmetric NAT only the addresses hold.
+	Public []netip.AddrPort `json:"public"`
+	// Mapping is "NAT-PMP" or "UPnP" if the router forwards Mapped to us.
+	Mapping string         `json:"mapping,omitempty"`
+	Mapped  netip.AddrPort `json:"mapped,omitzero"`
+	// Reachable is whether nodes elsewhere can likely dial this one.
+	Reachable bool    `json:"reachable"`
+	Relays    []Relay `json:"relays"` // the nearest first
+	// ClockOffsetMS is how far the clock is ahead of the members'; nil if none is connected.
+	ClockOffsetMS *int64           `json:"clock_offset_ms"`
+	Warnings      []health.Warning `json:"warnings"`
+}
+
+// Relay is a peer through which the node can be called.
+type Relay struct {
+	ID        peer.ID `json:"id"`
+	Name      string  `json:"name,omitempty"`
+	Member    bool    `json:"member"`
+	LatencyMS float64 `json:"latency_ms,omitempty"`
+}
+
+// Netcheck tests UDP afresh against a few peers, which takes up to checkTimeout.
+func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
+	r.ProbeAll() // the answers carry our address and the peers' clocks
+	works, answered := r.testUDP(ctx)
+	if err := cmp.Or(ctx.Err(), r.ctx.Err()); err != nil {
+		return Netcheck{}, err
+	}
+	r.weighSightings()
+	p, links := r.place.Load(), r.Links()
+	report := Netcheck{
+		UDP: UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, NATUnknown), Public: []netip.AddrPort{},
+		Mapping: p.mapping.Method, Mapped: p.mapping.UDP, Reachable: p.reachable(),
+		Relays: r.usableRelays(p, links), Warnings: append([]health.Warning{}, r.Warnings()...),
+	}
+	if works {
+		report.UDP = UDPWorks
+	} else if answered {
+		report.UDP = UDPBlocked
+	}
+	for _, at := range slices.Concat(p.seen.endpoints, endpointsOf(p.local)) {
+		if transport.IsPublic(at.Addr()) {
+			report.Public = append(report.Public, at)
+		}
+	}
+	if len(links) > 0 {
+		report.ClockOffsetMS = new(clockOffset(links).Milliseconds())
+	}
+	return report, nil
+}
+
+// testUDP reports whether any peer answers by UDP, and whether any does at all.
+func (r *Reach) testUDP(ctx context.Context) (works, answered bool) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var (
+		tests sync.WaitGroup
+		mu    sync.Mutex
+	)
+	for _, p := range r.peersToTest() {
+		tests.Go(func() {
+			kind := r.test(ctx, p)
+			mu.Lock()
+			defer mu.Unlock()
+			works, answered = works || kind == transport.QUIC, answered || kind > transport.Circuit
+		})
+	}
+	tests.Wait()
+	return works, answered
+}
+
+// peersToTest prefers peers outside our NAT, of which two show its kind.
+func (r *Reach) peersToTest() (peers []peer.ID) {
+	for p, c := range r.book.all() {
+		if len(peers) < maxChecked && (c.Relay && c.Live || len(c.given) > 0) {
+			peers = append(peers, p)
+		}
+	}
+	if len(peers) > 0 {
+		return peers
+	}
+	for _, l := range r.Links() {
+		if len(peers) < maxChecked && l.Kind != transport.Circuit {
+			peers = append(peers, l.Peer)
+		}
+	}
+	return peers
+}
+
+// test returns the best transport by which p answers now.
+func (r *Reach) test(ctx context.Context, p peer.ID) transport.Kind {
+	if l, ok := r.Link(p); ok && l.Kind == transport.QUIC {
+		// Opening a stream takes a round trip, and falls back on another link if that fails.
+		if s, err := r.OpenStream(ctx, p, protocol.PunchProtocol); err == nil {
+			_ = s.Reset()
+			return transport.KindOf(s.Conn().RemoteMultiaddr())
+		}
+		return transport.Unknown
+	}
+	routes := slices.DeleteFunc(r.routesToDial(p), func(route transport.Route) bool {
+		return transport.KindOf(route.Addr) == transport.Circuit
+	})
+	before := r.host.Network().ConnsToPeer(p)
+	_ = r.Dial(ctx, p, routes) // a non-member is an error, yet answers
+	best := transport.Unknown
+	for _, c := range r.host.Network().ConnsToPeer(p) {
+		if !slices.ContainsFunc(before, func(old network.Conn) bool { return old == c }) {
+			best = max(best, transport.KindOf(c.RemoteMultiaddr()))
+		}
+	}
+	return best
+}
+
+func (r *Reach) usableRelays(p *place, links []link.Info) []Relay {
+	relays, advertised := []Relay{}, []peer.ID{}
+	for _, circuit := range p.circuits {
+		id, at := transport.RelayOf(circuit)
+		if len(at) > 0 && !slices.Contains(advertised, id) {
+			relays = append(relays, Relay{ID: id})
+		}
+		advertised = append(advertised, id)
+	}
+	slices.SortFunc(links, func(a, b link.Info) int { return cmp.Compare(b.RTT, a.RTT) })
+	for _, l := range links {
+		c := r.book.get(l.Peer)
+		if l.Relay && l.Kind != transport.Circuit && !l.Stalled && meritOf(l, c)&meritReachable != 0 {
+			relays = slices.Insert(relays, 0, Relay{l.Peer, c.Name, true, float64(l.RTT.Microseconds()) / 1000})
+		}
+	}
+	return relays
+}

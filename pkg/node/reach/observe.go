@@ -1,0 +1,170 @@
+package reach
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/pkg/node/transport"
+)
+
+// maxOutsideIPs is how many observed addresses of each family are believed.
+// Two NAT layers give two.
+const maxOutsideIPs = 2
+
+// NAT is how the translation in front of a node treats its UDP port.
+type NAT string
+
+// The kinds of NAT.
+const (
+	NATUnknown   NAT = "unknown"   // too few observers to tell
+	NATNone      NAT = "none"      // peers see the host's own address
+	NATOrdinary  NAT = "ordinary"  // all peers see one port, so holes can be punched
+	NATSymmetric NAT = "symmetric" // each peer sees another port
+)
+
+// sighting is where one peer says that our packets come from. One is enough to
+// be believed, unlike in libp2p: a false one only adds an address that fails.
+type sighting struct {
+	at  netip.AddrPort
+	udp bool // or else only the address tells anything
+}
+
+// outside is what the sightings add up to.
+type outside struct {
+	endpoints []netip.AddrPort // other than the host's own
+	nat       NAT
+}
+
+// sightings holds the reports of non-members, for as long as they are connected.
+type sightings struct {
+	mu     sync.Mutex
+	byConn map[network.Conn]sighting
+}
+
+func (r *Reach) collectSightings(identified event.Subscription) {
+	defer identified.Close()
+	for {
+		select {
+		case e := <-identified.Out():
+			if e, ok := e.(event.EvtPeerIdentificationCompleted); ok && r.Foreign(e.Peer) {
+				r.sightings.add(e.Conn, e)
+			}
+			r.changed.Raise() // it may be a DHT server or a relay
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
+
+// add takes no report from a stranger that came to us.
+func (s *sightings) add(c network.Conn, e event.EvtPeerIdentificationCompleted) {
+	at, ok := transport.Endpoint(e.ObservedAddr)
+	kind := transport.KindOf(c.RemoteMultiaddr())
+	if !ok || kind == transport.Circuit || !transport.Outbound(c) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byConn == nil {
+		s.byConn = map[network.Conn]sighting{}
+	}
+	s.byConn[c] = sighting{at, kind == transport.QUIC}
+}
+
+func (s *sightings) current() []sighting {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.byConn, func(c network.Conn, _ sighting) bool { return c.IsClosed() })
+	return slices.Collect(maps.Values(s.byConn))
+}
+
+// observe keeps our outside address up to date, and notes when we are alone.
+func (r *Reach) observe() {
+	r.onChange(func() time.Duration {
+		r.weighSightings()
+		if now := time.Now(); r.alone() {
+			r.aloneSince.CompareAndSwap(nil, &now)
+		} else {
+			r.aloneSince.Store(nil)
+		}
+		return forever
+	})
+}
+
+func (r *Reach) weighSightings() {
+	all := r.sightings.current()
+	for _, l := range r.Links() {
+		if l.Observed.IsValid() && !l.Stalled {
+			all = append(all, sighting{l.Observed, l.Kind == transport.QUIC})
+		}
+	}
+	if len(all) > 0 { // or else the last address is the best guess
+		r.updatePlace(func(p *place) { p.seen = weigh(all, p.host, r.ports.udp[0].Port(), p.seen) })
+	}
+}
+
+// weigh picks the most reported addresses, and for each the port that its
+// observers agree on. Where they differ it keeps what it said before, so that a
+// symmetric NAT does not change our record with every new link.
+func weigh(all []sighting, host netwatch.Host, ownPort uint16, before outside) outside {
+	votes, ports := map[netip.Addr]int{}, map[netip.Addr][]uint16{}
+	result := outside{nat: NATUnknown}
+	for _, s := range all {
+		ip := s.at.Addr()
+		switch {
+		case host.Has(ip):
+			if transport.IsPublic(ip) && (ip.Is4() || !host.Route4.Source.IsValid()) {
+				result.nat = NATNone
+			}
+		case ip.IsGlobalUnicast():
+			if votes[ip]++; s.udp {
+				ports[ip] = append(ports[ip], s.at.Port())
+			}
+		}
+	}
+	taken := map[bool]int{}
+	for _, ip := range slices.SortedFunc(maps.Keys(votes), func(a, b netip.Addr) int { return cmp.Or(votes[b]-votes[a], a.Compare(b)) }) {
+		if taken[ip.Is4()]++; taken[ip.Is4()] > maxOutsideIPs {
+			continue
+		}
+		port, nat := agreedPort(ports[ip], ownPort)
+		i := slices.IndexFunc(before.endpoints, func(at netip.AddrPort) bool { return at.Addr() == ip })
+		if i >= 0 && nat == NATUnknown {
+			nat = before.nat
+		}
+		if nat == NATSymmetric {
+			port = ownPort
+		}
+		if result.nat == NATUnknown {
+			result.nat = nat
+		}
+		result.endpoints = append(result.endpoints, netip.AddrPortFrom(ip, port))
+	}
+	slices.SortFunc(result.endpoints, netip.AddrPort.Compare)
+	return result
+}
+
+// agreedPort returns the port that most observers see.
+func agreedPort(seen []uint16, ownPort uint16) (uint16, NAT) {
+	votes, best := map[uint16]int{}, ownPort
+	for _, port := range slices.Sorted(slices.Values(seen)) {
+		if votes[port]++; votes[port] > votes[best] {
+			best = port
+		}
+	}
+	switch {
+	case votes[best] > 1 || best == ownPort && votes[best] > 0: // a random port would not be our own
+		return best, NATOrdinary
+	case len(seen) > 1:
+		return best, NATSymmetric
+	}
+	return best, NATUnknown
+}

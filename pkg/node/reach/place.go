@@ -1,0 +1,208 @@
+package reach
+
+import (
+	"context"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/discovery/portmap"
+	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/pkg/node/transport"
+)
+
+const (
+	// maxLocalIPs is how many of the host's addresses are advertised.
+	maxLocalIPs = 8
+	// maxAddrs is how many addresses of one source are kept for a peer.
+	maxAddrs = 32
+)
+
+// place is where this node is to be found. It is replaced, never changed.
+type place struct {
+	host     netwatch.Host
+	moves    int // how often host has been replaced
+	seen     outside
+	mapping  portmap.Mapping
+	circuits []ma.Multiaddr // through the relays that hold a place for us
+	proved   bool           // a member reached us from outside, uninvited
+
+	// The rest follows from the above and the configuration.
+	local  []ma.Multiaddr // on the host's own addresses
+	open   []ma.Multiaddr // announced and mapped
+	direct []ma.Multiaddr // all but circuits, the surest first
+}
+
+// updatePlace applies change to a copy, and publishes that if it differs.
+func (r *Reach) updatePlace(change func(*place)) {
+	r.placing.Lock()
+	defer r.placing.Unlock()
+	before := r.place.Load()
+	p := *before
+	change(&p)
+	p.derive(r.ports, r.config.Announce)
+	if !reflect.DeepEqual(&p, before) {
+		r.place.Store(&p)
+		r.changed.Raise()
+	}
+}
+
+func (p *place) derive(listening ports, announced []ma.Multiaddr) {
+	ips := listening.named()
+	for _, subnet := range p.host.Subnets[:min(len(p.host.Subnets), maxLocalIPs)] {
+		ips = appendNew(ips, subnet.Addr())
+	}
+	if len(ips) == 0 {
+		ips = append(ips, netip.AddrFrom4([4]byte{127, 0, 0, 1})) // other processes here are all that we can meet
+	}
+	p.local, p.open = nil, slices.Clone(announced)
+	for _, ip := range ips {
+		p.local = append(p.local, listening.addrsOn(ip)...)
+	}
+	if p.mapping.UDP.IsValid() {
+		p.open = append(p.open, transport.Addr(transport.QUIC, p.mapping.UDP))
+	}
+	if p.mapping.TCP.IsValid() {
+		p.open = append(p.open, transport.Addr(transport.TCP, p.mapping.TCP))
+	}
+	var seen []ma.Multiaddr
+	for _, at := range p.seen.endpoints {
+		seen = append(seen, transport.Addr(transport.QUIC, at))
+		// A cloud host's NAT forwards every port, TCP included.
+		for _, addr := range listening.translated(p.host.Route4.Source, at.Addr()) {
+			if p.proved && transport.KindOf(addr) != transport.QUIC {
+				seen = append(seen, addr)
+			}
+		}
+	}
+	p.direct = union(p.open, seen, p.local)
+}
+
+// reachable reports whether a node anywhere can likely dial this one.
+func (p *place) reachable() bool {
+	return p.proved || slices.ContainsFunc(p.open, leadsOutside) || slices.ContainsFunc(p.local, func(addr ma.Multiaddr) bool {
+		// Most hosts with a public IPv6 address are behind a router's firewall.
+		return leadsOutside(addr) && (addr[0].Code() == ma.P_IP4 || !p.host.Route4.Source.IsValid())
+	})
+}
+
+// leadsOutside reports whether addr has a public IP address, or a DNS name.
+func leadsOutside(addr ma.Multiaddr) bool {
+	at, isIP := transport.Endpoint(addr)
+	return !isIP || transport.IsPublic(at.Addr())
+}
+
+// sharesNAT reports whether ip is this host's or its NAT's.
+func (p *place) sharesNAT(ip netip.Addr) bool {
+	return p.host.Has(ip) || p.mapping.UDP.Addr() == ip ||
+		slices.ContainsFunc(p.seen.endpoints, func(at netip.AddrPort) bool { return at.Addr() == ip })
+}
+
+// union joins lists without repeats, up to maxAddrs.
+func union(lists ...[]ma.Multiaddr) (all []ma.Multiaddr) {
+	for _, addr := range slices.Concat(lists...) {
+		if len(all) < maxAddrs && !ma.Contains(all, addr) {
+			all = append(all, addr)
+		}
+	}
+	return all
+}
+
+func sameAddrs(a, b []ma.Multiaddr) bool { return slices.EqualFunc(a, b, ma.Multiaddr.Equal) }
+
+// endpointsOf returns the UDP endpoints among addrs.
+func endpointsOf(addrs []ma.Multiaddr) (endpoints []netip.AddrPort) {
+	for _, addr := range addrs {
+		if at, ok := transport.Endpoint(addr); ok && transport.KindOf(addr) == transport.QUIC {
+			endpoints = appendNew(endpoints, at)
+		}
+	}
+	return endpoints
+}
+
+// Advert is what a node tells the other members about reaching it.
+type Advert struct {
+	Addrs []ma.Multiaddr
+	Relay bool // it is willing to relay, and likely reachable
+}
+
+// Advert returns this node's.
+func (r *Reach) Advert() Advert {
+	p := r.place.Load()
+	room := min(len(p.direct), maxAddrs-len(p.circuits))
+	return Advert{slices.Concat(p.direct[:room], p.circuits), r.config.Relay && p.reachable()}
+}
+
+// publicAddrs returns what the DHT, and so anybody, may know.
+func (r *Reach) publicAddrs() []ma.Multiaddr {
+	if r.config.DHT == nil {
+		return nil
+	}
+	p := r.place.Load()
+	addrs := slices.Clone(p.direct)
+	if len(r.config.Announce) > 0 {
+		addrs = slices.Clone(r.config.Announce)
+	}
+	for _, circuit := range p.circuits {
+		if _, at := transport.RelayOf(circuit); len(at) > 0 {
+			addrs = append(addrs, circuit)
+		}
+	}
+	return addrs
+}
+
+// ListenAddrs returns the addresses that another node can take as its
+// bootstrap peer: announced, mapped and local ones, with the peer ID.
+func (r *Reach) ListenAddrs() (addrs []string) {
+	p := r.place.Load()
+	for _, addr := range union(p.open, p.local) {
+		addrs = append(addrs, addr.String()+"/p2p/"+r.id.String())
+	}
+	return addrs
+}
+
+// UDPEndpoints returns where the UDP port may be reached: announced, mapped,
+// observed and local endpoints.
+func (r *Reach) UDPEndpoints() []netip.AddrPort { return endpointsOf(r.place.Load().direct) }
+
+// mapPorts keeps the ports forwarded by whichever gateway the host has now.
+func (r *Reach) mapPorts() {
+	var (
+		current portmap.Request
+		keeper  sync.WaitGroup
+		stop    = func() {}
+	)
+	defer keeper.Wait()
+	r.onChange(func() time.Duration {
+		route := r.place.Load().host.Route4
+		request := portmap.Request{
+			Gateway: route.Gateway, Local: route.Source, UDP: portOn(r.ports.udp, route.Source), TCP: portOn(r.ports.tcp, route.Source),
+		}
+		if request == current {
+			return forever
+		}
+		stop()
+		keeper.Wait()
+		r.updatePlace(func(p *place) { p.mapping = portmap.Mapping{} })
+		if current = request; route.Gateway.IsValid() && !transport.IsPublic(route.Source) && request.UDP|request.TCP != 0 {
+			var ctx context.Context
+			ctx, stop = context.WithCancel(r.ctx)
+			keeper.Go(func() { portmap.Keep(ctx, request, r.mapped) })
+		}
+		return forever
+	})
+}
+
+func (r *Reach) mapped(m portmap.Mapping, err error) {
+	if err != nil {
+		r.log.Debug("no port mapping", zap.Error(err))
+	} else if m != r.place.Load().mapping {
+		r.log.Info("the router forwards the port", zap.String("by", m.Method), zap.Stringer("udp", m.UDP), zap.Stringer("tcp", m.TCP))
+	}
+	r.updatePlace(func(p *place) { p.mapping = m })
+}

@@ -1,0 +1,285 @@
+// Package reach keeps a node within reach of its network. It owns the port and
+// the libp2p host, works out the node's own addresses, remembers those of
+// others, and runs the loops that find members, hold relays and turn relayed
+// links into direct ones. It knows of the ledger only what SetMembers tells it.
+package reach
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/metrics"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/discovery"
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/node/transport"
+	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// Config says how a node is reached, and how it finds others.
+type Config struct {
+	Network token.Network
+	Key     crypto.PrivKey
+	State   *state.Dir // nil remembers nothing
+	Logger  *zap.Logger
+
+	Port      int            // 0 picks one, and remembers it
+	Listen    []ma.Multiaddr // none means every address, by UDP and TCP
+	Announce  []ma.Multiaddr // addresses that the host cannot see itself
+	Bootstrap []ma.Multiaddr // with a peer ID each; none means the public DHT's
+	Offload   bool
+
+	DHT            *discovery.DHT  // nil turns it off
+	MDNS           *discovery.MDNS // likewise
+	SearchInterval time.Duration   // the longest wait between searches of a node that is alone
+	PortMapping    bool
+
+	Relay     bool
+	RelayRate int64 // in bits per second; 0 for no cap
+
+	// Admit, if set, is asked about each peer that has proved the token.
+	Admit func(peer.ID) error
+}
+
+// Reach is one node's presence on the underlay network.
+type Reach struct {
+	*link.Mesh
+
+	config    Config
+	id        peer.ID
+	log       *zap.Logger
+	bandwidth *metrics.BandwidthCounter
+	ports     ports
+	socket    *udp.Socket
+	host      *transport.Host
+	watcher   *netwatch.Watcher
+	kademlia  *discovery.Kademlia // nil without the DHT
+	forbidden transport.Forbidden
+	book      *book
+	upgrades  upgrades
+	sightings sightings
+
+	placing sync.Mutex // held while place is replaced
+	place   atomic.Pointer[place]
+	tunnel  atomic.Pointer[tunnel]
+	reading sync.Mutex // held from reading the host's network to storing it
+
+	changed Signal // links, our place, or what is known of members
+	moved   Signal // the host's network
+
+	searching   atomic.Bool               // the DHT's servers are needed
+	wantOutside atomic.Bool               // a relay that is no member is needed
+	aloneSince  atomic.Pointer[time.Time] // nil while there is a link
+
+	rounds atomic.Uint64 // in the DHT
+
+	arrived func(peer.ID)
+	started bool
+	ctx     context.Context
+	cancel  context.CancelFunc
+	work    sync.WaitGroup
+	parts   []io.Closer // closed before the host, last first
+}
+
+// tunnel is the node's own overlay, through which it must never connect.
+type tunnel struct {
+	name    string
+	overlay func(netip.Addr) bool
+}
+
+// Open takes the port. Nothing is answered or dialled until Start.
+func Open(c Config) (_ *Reach, err error) {
+	r := &Reach{config: c, log: c.Logger, bandwidth: metrics.NewBandwidthCounter()}
+	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
+		return nil, err
+	}
+	if r.book, err = openBook(c, r.id); err != nil {
+		return nil, err
+	}
+	if r.watcher, err = netwatch.New(); err != nil {
+		return nil, err
+	}
+	if r.ports, r.socket, err = takePorts(c); err != nil {
+		r.watcher.Close()
+		return nil, err
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.place.Store(&place{})
+	r.readHost(false)
+	derived := protocol.DerivedPrefix(c.Network.ID())
+	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: func(a netip.Addr) bool {
+		t := r.tunnel.Load()
+		return derived.Contains(a) || t != nil && t.overlay(a)
+	}}
+	r.forbidden = hostConfig.Forbidden
+	if hostConfig.QUIC, err = r.ports.shareWithQUIC(r.socket); err == nil {
+		r.host, err = transport.New(hostConfig)
+	}
+	if err != nil {
+		r.cancel()
+		r.watcher.Close()
+		return nil, errors.Join(err, r.socket.Close())
+	}
+	r.Mesh = link.New(r.host, link.Config{
+		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit,
+		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
+	})
+	return r, nil
+}
+
+// Start begins to answer and to dial. It calls arrived for each new link.
+func (r *Reach) Start(arrived func(peer.ID)) error {
+	r.arrived, r.started = arrived, true
+	r.work.Go(func() { r.watcher.Run(r.ctx, r.readHost) })
+	r.Handle(protocol.PunchProtocol, r.answerPunch)
+	if r.config.Relay {
+		relay, err := r.ServeRelay(r.config.RelayRate)
+		if err != nil {
+			return err
+		}
+		r.parts = append(r.parts, relay)
+	}
+	identified, err := r.host.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
+	if err != nil {
+		return err
+	}
+	r.work.Go(func() { r.collectSightings(identified) })
+	r.host.Network().Notify(&network.NotifyBundle{DisconnectedF: func(network.Network, network.Conn) { r.changed.Raise() }})
+	if err := errors.Join(r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
+		return err
+	}
+	if r.config.DHT != nil {
+		if r.kademlia, err = r.config.DHT.Join(r.host, r.config.Network); err != nil {
+			return err
+		}
+		r.parts = append(r.parts, r.kademlia)
+		r.work.Go(r.searchDHT)
+	}
+	if r.config.MDNS != nil {
+		r.work.Go(r.searchLAN)
+	}
+	if r.config.PortMapping {
+		r.work.Go(r.mapPorts)
+	}
+	for _, loop := range []func(){r.observe, r.seek, r.holdRelays, r.upgradeLinks, r.remember} {
+		r.work.Go(loop)
+	}
+	return nil
+}
+
+// Close ends every connection and frees the port. It must not run during Start.
+func (r *Reach) Close() (err error) {
+	r.cancel()
+	if !r.started {
+		r.watcher.Close()
+	}
+	for _, part := range slices.Backward(r.parts) {
+		err = errors.Join(err, part.Close())
+	}
+	err = errors.Join(err, r.Mesh.Close())
+	r.work.Wait()
+	return errors.Join(err, r.socket.Close())
+}
+
+// Host returns the libp2p host.
+func (r *Reach) Host() host.Host { return r.host }
+
+// Socket returns the UDP port that QUIC shares with the tunnel.
+func (r *Reach) Socket() *udp.Socket { return r.socket }
+
+// Bandwidth returns the byte counts of libp2p's streams.
+func (r *Reach) Bandwidth() *metrics.BandwidthCounter { return r.bandwidth }
+
+// SetTunnel names the node's own tunnel and its addresses, which are from then
+// on neither advertised, dialled nor accepted. overlay must not block.
+func (r *Reach) SetTunnel(name string, overlay func(netip.Addr) bool) {
+	r.tunnel.Store(&tunnel{name, overlay})
+	r.readHost(false)
+}
+
+// WatchNetwork signals when the host's addresses or default routes have
+// changed, and when it has woken from sleep.
+func (r *Reach) WatchNetwork() (changed <-chan struct{}, stop func()) { return r.moved.Watch() }
+
+// WatchLinks signals when Links, UDPEndpoints or PeerEndpoints may have changed.
+func (r *Reach) WatchLinks() (changed <-chan struct{}, stop func()) { return r.changed.Watch() }
+
+// readHost takes in the host's network, and starts afresh if it has changed.
+func (r *Reach) readHost(woke bool) {
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	derived, t := protocol.DerivedPrefix(r.config.Network.ID()), r.tunnel.Load()
+	// The prefix also finds the tunnel of another process in the same network.
+	now, err := netwatch.Read(func(name string, a netip.Addr) bool { return derived.Contains(a) || t != nil && name == t.name })
+	before := r.place.Load()
+	if err != nil {
+		r.log.Debug("cannot read the host's network", zap.Error(err)) // it was changing, so another notice follows
+		now = before.host
+	}
+	if before.moves > 0 && !woke && now.Equal(before.host) {
+		return
+	}
+	rerouted := woke || now.Route4 != before.host.Route4 || now.Route6 != before.host.Route6
+	r.updatePlace(func(p *place) {
+		p.host, p.moves = now, p.moves+1
+		if rerouted {
+			p.proved = false
+		}
+	})
+	if before.moves == 0 {
+		return
+	}
+	r.log.Debug("the host's network changed", zap.Bool("woke", woke), zap.Stringers("addresses", now.Subnets))
+	if rerouted {
+		r.DropForeign()
+	}
+	r.ProbeAll()
+	r.book.retryAll()
+	r.moved.Raise()
+	r.changed.Raise()
+}
+
+func (r *Reach) linkArrived(l link.Info) {
+	if unsolicited := r.book.linked(l); unsolicited && !l.Outbound && transport.IsPublic(l.Remote.Addr()) {
+		r.updatePlace(func(p *place) { p.proved = p.proved || !p.sharesNAT(l.Remote.Addr()) })
+	}
+	r.arrived(l.Peer)
+	r.changed.Raise()
+}
+
+// alone reports whether no member is connected.
+func (r *Reach) alone() bool { return len(r.Links()) == 0 }
+
+// onChange calls step now, after each change, and when the wait that it returns
+// is over, until the node closes.
+func (r *Reach) onChange(step func() (wait time.Duration)) {
+	changed, stop := r.changed.Watch()
+	defer stop()
+	for r.ctx.Err() == nil {
+		select {
+		case <-time.After(step()):
+		case <-changed:
+		case <-r.ctx.Done():
+		}
+	}
+}
+
+// forever is the wait of a step that only a change can give anything to do.
+const forever = 24 * time.Hour

@@ -1,0 +1,312 @@
+package reach
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
+	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/transport"
+)
+
+const (
+	// wantedRelays is how many relays a node stays connected to and advertises.
+	wantedRelays = 2
+	// relayChoice is how many it connects to, to learn which are the nearest.
+	relayChoice    = 3
+	reserveTimeout = 5 * time.Second
+	// A relay that refused, or could not be reached, is left alone for this, doubling.
+	relayRetry, lastRelayRetry = 2 * time.Second, time.Hour
+	// An outside relay's date is by its own clock, so renewal is kept within these.
+	soonestRenewal, latestRenewal = 30 * time.Second, 20 * time.Minute
+)
+
+// offer is a peer that could relay for us.
+type offer struct {
+	id      peer.ID
+	outside bool   // it is no member
+	session uint64 // changes when a reservation is lost with its connection
+	merit   int
+	rtt     time.Duration
+	via     []ma.Multiaddr
+}
+
+// The merits of a member as a relay. Others need to be able to reach it too.
+const (
+	meritDualStack = 1 << iota
+	meritReachable
+)
+
+// booking is our standing with one relay.
+type booking struct {
+	busy     bool
+	held     bool
+	session  uint64
+	next     time.Time // of the renewal or the next try
+	failures int
+	release  func() // set while it is advertised
+}
+
+// relays is the relay loop's memory.
+type relays struct {
+	*Reach
+	mu       sync.Mutex
+	bookings map[peer.ID]*booking
+	moves    int
+}
+
+func (r *Reach) holdRelays() {
+	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}}
+	r.onChange(s.step)
+}
+
+func (s *relays) step() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, contacts := s.place.Load(), s.book.all()
+	if p.moves != s.moves {
+		s.moves = p.moves
+		for _, b := range s.bookings {
+			b.failures, b.next = 0, time.Time{}
+		}
+	}
+	offers := s.memberOffers(contacts)
+	s.findMore(offers, contacts)
+	// Any member that is connected anyway may as well be able to put callers through.
+	held := s.reserveWith(offers, max(wantedRelays, countReachable(offers)))
+	chosen := slices.Clone(held[:min(len(held), wantedRelays)])
+
+	// A newcomer that has only the DHT needs an address that anyone can use.
+	needOutside := !p.proved && countReachable(chosen) == 0 && (s.config.DHT != nil || len(s.config.Bootstrap) > 0)
+	var outside []offer
+	if needOutside {
+		outside = s.outsideOffers()
+		chosen = append(chosen, s.reserveWith(outside, wantedRelays)...)
+	}
+	s.advertise(chosen)
+	// Only a node's own bootstrap peers are kept on hand as relays.
+	want := needOutside && !s.book.public && !slices.ContainsFunc(chosen, func(o offer) bool { return o.outside })
+	if s.wantOutside.Swap(want) != want {
+		s.changed.Raise()
+	}
+	return s.tidy(slices.Concat(offers, outside), contacts)
+}
+
+func countReachable(offers []offer) (n int) {
+	for _, o := range offers {
+		if o.merit&meritReachable != 0 {
+			n++
+		}
+	}
+	return n
+}
+
+// memberOffers lists the willing members with a direct link, the best first.
+func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
+	for _, l := range s.Links() {
+		if !l.Relay || l.Kind == transport.Circuit {
+			continue
+		}
+		o := offer{id: l.Peer, session: l.ID, merit: meritOf(l, contacts[l.Peer]), rtt: l.RTT, via: []ma.Multiaddr{transport.Via(l.Peer)}}
+		if b := s.bookings[o.id]; b != nil && b.release != nil {
+			o.rtt = o.rtt/2 - 5*time.Millisecond // changing relays changes our record, so it has to pay
+		}
+		offers = append(offers, o)
+	}
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Or(b.merit-a.merit, cmp.Compare(a.rtt, b.rtt)) })
+	return offers
+}
+
+func meritOf(l link.Info, c contact) (merit int) {
+	if c.Relay || len(c.given) > 0 && transport.IsPublic(l.Remote.Addr()) {
+		merit |= meritReachable
+	}
+	families := map[int]bool{}
+	for _, addr := range c.Addrs {
+		if transport.KindOf(addr) != transport.Circuit && leadsOutside(addr) {
+			families[addr[0].Code()] = true
+		}
+	}
+	if families[ma.P_IP4] && families[ma.P_IP6] {
+		merit |= meritDualStack
+	}
+	return merit
+}
+
+// outsideOffers lists the non-members that we have dialled and that relay,
+// those that already hold a place for us first.
+func (s *relays) outsideOffers() (offers []offer) {
+	for _, c := range s.host.Network().Conns() {
+		id := c.RemotePeer()
+		spoken, _ := s.host.Peerstore().SupportsProtocols(id, circuit.ProtoIDv2Hop)
+		if len(spoken) == 0 || !s.Foreign(id) || !transport.Outbound(c) || transport.KindOf(c.RemoteMultiaddr()) == transport.Circuit ||
+			slices.ContainsFunc(offers, func(o offer) bool { return o.id == id }) {
+			continue
+		}
+		o := offer{id: id, outside: true, session: s.sessionWith(id), via: s.viaOutside(c)}
+		if b := s.bookings[id]; b != nil && (b.held || b.busy) {
+			offers = slices.Insert(offers, 0, o)
+		} else {
+			offers = append(offers, o)
+		}
+	}
+	return offers
+}
+
+// sessionWith names the oldest connection to p.
+func (s *relays) sessionWith(p peer.ID) (session uint64) {
+	for _, c := range s.host.Network().ConnsToPeer(p) {
+		if opened := uint64(c.Stat().Opened.UnixNano()); session == 0 || opened < session {
+			session = opened
+		}
+	}
+	return session
+}
+
+// viaOutside returns our addresses through a relay: by the way that we reached
+// it, and by TCP for callers whose UDP is blocked.
+func (s *relays) viaOutside(c network.Conn) (via []ma.Multiaddr) {
+	at, _ := peer.SplitAddr(c.RemoteMultiaddr())
+	addrs := []ma.Multiaddr{at}
+	for _, addr := range slices.SortedFunc(slices.Values(s.host.Peerstore().Addrs(c.RemotePeer())), ma.Multiaddr.Compare) {
+		if len(addrs) == 1 && transport.KindOf(addr) == transport.TCP && addr[0].Equal(&at[0]) {
+			addrs = union(addrs, []ma.Multiaddr{addr})
+		}
+	}
+	for _, addr := range addrs {
+		via = append(via, addr.Encapsulate(transport.Via(c.RemotePeer())))
+	}
+	return via
+}
+
+// reserveWith reserves with the first offers that will have us, and returns those held.
+func (s *relays) reserveWith(offers []offer, want int) (held []offer) {
+	for _, o := range offers {
+		b := s.booking(o.id)
+		if b.held && b.session != o.session {
+			b.next = time.Time{} // renew now; it stays advertised meanwhile
+		}
+		if want > 0 && !b.busy && !time.Now().Before(b.next) {
+			s.try(o.id, b, func(ctx context.Context) (time.Duration, error) { return s.reserve(ctx, o, b) })
+		}
+		if b.held && want > 0 {
+			held = append(held, o)
+		}
+		if b.held || b.busy {
+			want--
+		}
+	}
+	return held
+}
+
+func (s *relays) booking(p peer.ID) *booking {
+	if s.bookings[p] == nil {
+		s.bookings[p] = &booking{}
+	}
+	return s.bookings[p]
+}
+
+// try runs work in the background. Its result is how long it is good for.
+func (s *relays) try(p peer.ID, b *booking, work func(context.Context) (time.Duration, error)) {
+	b.busy = true
+	s.work.Go(func() {
+		ctx, cancel := context.WithTimeout(s.ctx, reserveTimeout)
+		defer cancel()
+		wait, err := work(ctx)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if err != nil {
+			s.log.Debug("cannot use a relay", zap.Stringer("peer", p), zap.Error(err))
+			wait = min(relayRetry<<min(b.failures, 16), lastRelayRetry)
+			b.held, b.failures = false, b.failures+1
+		}
+		b.busy, b.next = false, time.Now().Add(wait)
+		s.changed.Raise()
+	})
+}
+
+func (s *relays) reserve(ctx context.Context, o offer, b *booking) (renewIn time.Duration, err error) {
+	reservation, err := client.Reserve(network.WithNoDial(ctx, "connected"), s.RelayClient(), peer.AddrInfo{ID: o.id})
+	if err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b.held, b.session, b.failures = true, o.session, 0
+	renewIn = time.Until(reservation.Expiration) / 2
+	if !o.outside && renewIn > forever {
+		return forever, nil
+	}
+	return min(max(renewIn, soonestRenewal), latestRenewal), nil
+}
+
+// findMore connects to reachable members while too few are connected.
+func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) {
+	have := countReachable(offers)
+	if have >= wantedRelays || s.alone() {
+		return
+	}
+	for p, c := range contacts { // in random order, which spreads the load
+		if !c.Relay || !c.Live || slices.ContainsFunc(offers, func(o offer) bool { return o.id == p }) {
+			continue
+		}
+		b := s.booking(p)
+		if !b.busy && have < relayChoice && !time.Now().Before(b.next) {
+			s.try(p, b, func(ctx context.Context) (time.Duration, error) {
+				err := s.ConnectDirect(ctx, p)
+				if l, _ := s.Link(p); err == nil && !l.Relay {
+					return lastRelayRetry, nil // its record is out of date
+				}
+				return 0, err
+			})
+		}
+		if b.busy {
+			have++
+		}
+	}
+}
+
+// advertise keeps the connections to the chosen relays, and publishes them.
+func (s *relays) advertise(chosen []offer) {
+	for p, b := range s.bookings {
+		isChosen := slices.ContainsFunc(chosen, func(o offer) bool { return o.id == p })
+		if isChosen && b.release == nil {
+			b.release = s.Keep(p)
+		} else if !isChosen && b.release != nil {
+			b.release()
+			b.release = nil
+		}
+	}
+	var circuits []ma.Multiaddr
+	slices.SortFunc(chosen, func(a, b offer) int { return cmp.Compare(a.id, b.id) })
+	for _, o := range chosen {
+		circuits = append(circuits, o.via...)
+	}
+	s.updatePlace(func(p *place) { p.circuits = circuits })
+}
+
+// tidy forgets the relays that are gone, and returns the time to the next step.
+func (s *relays) tidy(offers []offer, contacts map[peer.ID]contact) time.Duration {
+	wait := forever
+	maps.DeleteFunc(s.bookings, func(p peer.ID, b *booking) bool {
+		offered := slices.ContainsFunc(offers, func(o offer) bool { return o.id == p })
+		if !offered && b.held {
+			b.held, b.next = false, time.Time{}
+		}
+		if until := time.Until(b.next); until > 0 {
+			wait = min(wait, until)
+		}
+		return !offered && !b.busy && (!contacts[p].Live || !contacts[p].Relay)
+	})
+	return wait
+}
