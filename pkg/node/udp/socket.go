@@ -57,12 +57,27 @@ func (t *Train) Datagrams() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for rest := t.Data; len(rest) > 0; {
 			n := min(t.Stride, len(rest))
-			if !yield(rest[:n:n]) {
+			if !yield(rest[:n]) {
 				return
 			}
 			rest = rest[n:]
 		}
 	}
+}
+
+// Append adds a datagram to the last train if it can travel in it and follows
+// it in memory, or else starts another. Nothing is copied.
+func Append(trains []Train, to netip.AddrPort, datagram []byte) []Train {
+	if len(trains) > 0 {
+		t := &trains[len(trains)-1]
+		n := len(t.Data)
+		if size := n + len(datagram); size <= min(cap(t.Data), MaxTrainBytes, MaxTrainLength*t.Stride) &&
+			&t.Data[:size][n] == &datagram[0] && t.Endpoint == to && len(datagram) <= t.Stride && n%t.Stride == 0 {
+			t.Data = t.Data[:size]
+			return trains
+		}
+	}
+	return append(trains, Train{to, datagram, len(datagram)})
 }
 
 // Socket is the shared port, on every address that it is bound to.

@@ -1,0 +1,65 @@
+package packet
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// sum adds b to acc in the Internet checksum's one's-complement arithmetic.
+func sum(b []byte, acc uint64) uint16 {
+	var carry uint64
+	for ; len(b) >= 8; b = b[8:] {
+		acc, carry = bits.Add64(acc, binary.BigEndian.Uint64(b), carry)
+	}
+	var tail [8]byte
+	copy(tail[:], b)
+	acc, carry = bits.Add64(acc, binary.BigEndian.Uint64(tail[:]), carry)
+	acc = acc>>32 + acc&0xffffffff + carry
+	for acc > 0xffff {
+		acc = acc>>16 + acc&0xffff
+	}
+	return uint16(acc)
+}
+
+// ChecksumOffset is where the checksum lies in the TCP or UDP header.
+func (p *Packet) ChecksumOffset() int {
+	if p.Protocol == TCP {
+		return 16
+	}
+	return 6
+}
+
+// seed fills in the IPv4 header's checksum, and starts the transport's with
+// the pseudo-header of a packet of that size. The kernel takes a packet in
+// this state as sound, so its payload need never be summed.
+func (p *Packet) seed(size int) {
+	var addresses []byte
+	if p.Is4() {
+		addresses = p.Data[12:20]
+		clear(p.Data[10:12])
+		binary.BigEndian.PutUint16(p.Data[10:], ^sum(p.Data[:p.Transport], 0))
+	} else {
+		addresses = p.Data[8:40]
+	}
+	pseudo := sum(addresses, uint64(p.Protocol)+uint64(size-p.Transport))
+	binary.BigEndian.PutUint16(p.Data[p.Transport+p.ChecksumOffset():], pseudo)
+}
+
+// FillChecksums makes an Unsummed packet whole.
+func (p *Packet) FillChecksums() {
+	if p.Unsummed {
+		p.seed(len(p.Data))
+		FinishChecksum(p.Data[p.Transport:], p.ChecksumOffset())
+		p.Unsummed = false
+	}
+}
+
+// FinishChecksum sums b, whose checksum field at offset holds a seed, into
+// that field.
+func FinishChecksum(b []byte, offset int) {
+	checksum := ^sum(b, 0)
+	if checksum == 0 {
+		checksum = 0xffff // the same number; to UDP, 0 means none
+	}
+	binary.BigEndian.PutUint16(b[offset:], checksum)
+}

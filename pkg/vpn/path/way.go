@@ -1,0 +1,57 @@
+// Package path decides by which way datagrams go to one peer, and how large
+// they may be. It does no I/O and reads no clock: it is told what arrived and
+// when, and asks its Wire to send probes and signals.
+package path
+
+import (
+	"net/netip"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Kind is a sort of path.
+type Kind uint8
+
+const (
+	// Idle is no path at all.
+	Idle Kind = iota
+	// Direct is UDP from one member to the other.
+	Direct
+	// Relay is UDP through a member that passes on ciphertext.
+	Relay
+	// Stream is a libp2p stream, over whatever libp2p could connect by.
+	Stream
+)
+
+// String returns the name that status shows.
+func (k Kind) String() string { return [...]string{"idle", "direct", "relay", "stream"}[k] }
+
+// Way is one path to a peer.
+type Way struct {
+	Kind     Kind
+	Endpoint netip.AddrPort // if Direct
+	Via      peer.ID        // if Relay
+}
+
+// To returns the direct way to an endpoint.
+func To(endpoint netip.AddrPort) Way { return Way{Kind: Direct, Endpoint: endpoint} }
+
+// Through returns the way through a relay.
+func Through(relay peer.ID) Way { return Way{Kind: Relay, Via: relay} }
+
+// OverStream returns the way over the session's stream.
+func OverStream() Way { return Way{Kind: Stream} }
+
+// IsLAN reports whether the way leads straight to a private address.
+func (w Way) IsLAN() bool {
+	addr := w.Endpoint.Addr()
+	return w.Kind == Direct && (addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast())
+}
+
+// rank orders ways whatever their latency. Lower is better.
+func (w Way) rank() int {
+	if w.IsLAN() {
+		return 0
+	}
+	return int(w.Kind)
+}

@@ -1,0 +1,179 @@
+package tun
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
+)
+
+const (
+	// readBatch is the most packets read between two calls of Sink.Flush.
+	readBatch = 128
+
+	queueFlags  = unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_VNET_HDR | unix.IFF_MULTI_QUEUE
+	tcpOffloads = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
+	udpOffloads = unix.TUN_F_USO4 | unix.TUN_F_USO6 // Linux 6.2 and later
+)
+
+// openOffloaded creates a device with so many queues to read, and one
+// more to write. That one is detached: the kernel would otherwise move each
+// flow that we write to the queue that we wrote it on.
+func openOffloaded(name string, queues int) (_ *Device, err error) {
+	d := &Device{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, d.Close())
+		}
+	}()
+	var raw syscall.RawConn
+	flags := uint16(queueFlags | unix.IFF_TUN_EXCL)
+	for range queues {
+		if raw, err = d.openQueue(name, flags); err != nil {
+			return nil, err
+		}
+		d.Queues = append(d.Queues, offloadQueue{raw})
+		flags = queueFlags
+	}
+	if raw, err = d.openQueue(name, flags); err != nil {
+		return nil, err
+	}
+	var joinsUDP bool
+	var setupErr error
+	err = raw.Control(func(fd uintptr) {
+		if joinsUDP = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, tcpOffloads|udpOffloads) == nil; !joinsUDP {
+			setupErr = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, tcpOffloads)
+		}
+		setupErr = errors.Join(setupErr, ioctl(int(fd), unix.TUNSETQUEUE, name, unix.IFF_DETACH_QUEUE))
+	})
+	d.NewWriter = func() Writer { return newOffloadWriter(raw, joinsUDP) }
+	return d, errors.Join(err, setupErr)
+}
+
+func (d *Device) openQueue(name string, flags uint16) (syscall.RawConn, error) {
+	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	// The descriptor can be polled only once it is attached.
+	if err := ioctl(fd, unix.TUNSETIFF, name, flags); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	file := os.NewFile(uintptr(fd), clonePath)
+	d.closers = append(d.closers, file)
+	return file.SyscallConn()
+}
+
+func ioctl(fd int, request uint, name string, flags uint16) error {
+	ifr, err := unix.NewIfreq(name)
+	if err != nil {
+		return err
+	}
+	ifr.SetUint16(flags)
+	return unix.IoctlIfreq(fd, request, ifr)
+}
+
+type offloadQueue struct{ raw syscall.RawConn }
+
+// Serve, like the writer, makes raw system calls. The descriptor never blocks,
+// and an ordinary call would have the scheduler wake a thread to stand in.
+func (q offloadQueue) Serve(sink Sink) error {
+	var (
+		frame   = make([]byte, maxFrame)
+		p       packet.Packet
+		readErr error
+	)
+	drain := func(fd uintptr) (done bool) {
+		defer sink.Flush()
+		for range readBatch {
+			n, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&frame[0])), maxFrame) //nolint:gosec // a system call's argument
+			switch {
+			case errno == unix.EAGAIN:
+				return false
+			case errno != 0:
+				readErr = errno
+				return true
+			case parseFrame(&p, frame[:min(n, maxFrame)]):
+				sink.Packet(&p)
+			default:
+				sink.Unreadable()
+			}
+		}
+		return true
+	}
+	for readErr == nil {
+		if err := q.raw.Read(drain); err != nil {
+			return err
+		}
+	}
+	return readErr
+}
+
+// offloadWriter gathers each run of segments from where they were decrypted
+// into one write.
+type offloadWriter struct {
+	raw      syscall.RawConn
+	joinsUDP bool
+	run      packet.Run
+	header   [virtioSize]byte
+	vectors  []unix.Iovec
+	failed   int
+	writev   func(fd uintptr) // made once, so that calls do not allocate
+}
+
+func newOffloadWriter(raw syscall.RawConn, joinsUDP bool) *offloadWriter {
+	w := &offloadWriter{raw: raw, joinsUDP: joinsUDP, vectors: make([]unix.Iovec, 0, 1+packet.MaxRun)}
+	w.writev = func(fd uintptr) {
+		if _, _, errno := unix.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&w.vectors[0])), uintptr(len(w.vectors))); errno != 0 { //nolint:gosec // a system call's argument
+			w.failed++
+		}
+	}
+	return w
+}
+
+func (w *offloadWriter) Extend(p *packet.Packet) bool {
+	return (p.Protocol == packet.TCP || w.joinsUDP) && w.run.Extend(p)
+}
+
+func (w *offloadWriter) Write(p *packet.Packet) {
+	w.finishRun()
+	if p.Unsummed {
+		w.run.Start(p)
+	} else {
+		w.write(p, p.Data)
+	}
+}
+
+func (w *offloadWriter) Flush() (failed int) {
+	w.finishRun()
+	failed, w.failed = w.failed, 0
+	return failed
+}
+
+func (w *offloadWriter) finishRun() {
+	if !w.run.Empty() {
+		head, pieces := w.run.Finish()
+		w.write(head, pieces...)
+	}
+}
+
+func (w *offloadWriter) write(head *packet.Packet, pieces ...[]byte) {
+	w.header = virtioHeader(head)
+	w.vectors = append(w.vectors[:0], vector(w.header[:]))
+	for _, piece := range pieces {
+		w.vectors = append(w.vectors, vector(piece))
+	}
+	if w.raw.Control(w.writev) != nil {
+		w.failed++
+	}
+}
+
+func vector(b []byte) unix.Iovec {
+	v := unix.Iovec{Base: &b[0]}
+	v.SetLen(len(b))
+	return v
+}
