@@ -120,5 +120,11 @@ func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrIn
 	}
 }
 
+// Locate returns the addresses that the DHT has for a peer.
+func (k *Kademlia) Locate(ctx context.Context, p peer.ID) ([]ma.Multiaddr, error) {
+	found, err := k.dht.FindPeer(ctx, p)
+	return found.Addrs, err
+}
+
 // Close leaves the DHT.
 func (k *Kademlia) Close() error { return errors.Join(k.dht.Close(), k.role.Close()) }

@@ -64,6 +64,7 @@ type Mesh struct {
 	peers     map[peer.ID]*remote
 	links     map[network.Conn]*link
 	strangers map[network.Conn]*stranger // every connection that is not a link
+	guests    map[peer.ID]int
 	movable   map[libp2pprotocol.ID]bool
 	changed   chan struct{} // closed and replaced at each change
 
@@ -87,6 +88,7 @@ func New(h *transport.Host, c Config) *Mesh {
 		peers:     map[peer.ID]*remote{},
 		links:     map[network.Conn]*link{},
 		strangers: map[network.Conn]*stranger{},
+		guests:    map[peer.ID]int{},
 		movable:   map[libp2pprotocol.ID]bool{},
 		changed:   make(chan struct{}),
 	}
@@ -101,8 +103,12 @@ func New(h *transport.Host, c Config) *Mesh {
 // Close closes the host, and waits for the mesh's goroutines.
 func (m *Mesh) Close() error {
 	m.mu.Lock()
+	again := m.closed
 	m.closed = true
 	m.mu.Unlock()
+	if again {
+		return nil
+	}
 	m.cancel()
 	err := m.host.Close()
 	m.work.Wait()
@@ -110,7 +116,7 @@ func (m *Mesh) Close() error {
 }
 
 // Keep holds the connection to p open, however idle, until release is called.
-// It does not dial. It also holds a connection to a non-member.
+// It does not dial. It also holds a connection that we made to a non-member.
 func (m *Mesh) Keep(p peer.ID) (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

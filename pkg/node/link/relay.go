@@ -80,7 +80,7 @@ func (m *Mesh) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
 	}))
 }
 
-// serverHost shows libp2p's relay nothing but members.
+// serverHost shows libp2p's relay nothing but members and guests.
 type serverHost struct {
 	host.Host
 	mesh  *Mesh
@@ -88,7 +88,7 @@ type serverHost struct {
 }
 
 func (h serverHost) SetStreamHandler(id libp2pprotocol.ID, handle network.StreamHandler) {
-	h.mesh.Handle(id, func(s network.Stream) { handle(relayed{s, h}) })
+	h.mesh.handle(id, func(s network.Stream) { handle(relayed{s, h}) }, true)
 }
 
 func (h serverHost) RemoveStreamHandler(id libp2pprotocol.ID) { h.mesh.Unhandle(id) }
@@ -96,10 +96,15 @@ func (h serverHost) RemoveStreamHandler(id libp2pprotocol.ID) { h.mesh.Unhandle(
 // NewStream never dials: the client that holds a reservation keeps the link.
 func (h serverHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {
 	l, _, err := h.mesh.usable(p, transport.WebSocket)
-	if l == nil {
-		return nil, errors.Join(network.ErrNoConn, err)
+	var s network.Stream
+	switch {
+	case l != nil:
+		s, err = h.mesh.openOn(ctx, l, ids[0])
+	case h.mesh.isGuest(p):
+		s, err = h.Host.NewStream(network.WithNoDial(ctx, "relay"), p, ids...)
+	default:
+		err = errors.Join(network.ErrNoConn, err)
 	}
-	s, err := h.mesh.openOn(ctx, l, ids[0])
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (m *Mesh) strangerLocked(c network.Conn) *stranger {
 	var oldest network.Conn
 	inbound := 0
 	for other, s := range m.strangers {
-		if !s.inbound {
+		if !s.inbound || m.guests[other.RemotePeer()] > 0 {
 			continue
 		}
 		if inbound++; oldest == nil || s.opened.Before(m.strangers[oldest].opened) {
@@ -65,7 +65,11 @@ func (m *Mesh) strangerLocked(c network.Conn) *stranger {
 func (m *Mesh) accept(s network.Stream) {
 	m.mu.Lock()
 	from := m.strangerLocked(s.Conn())
-	full := from != nil && from.streams >= maxStrangerStreams
+	limit := maxStrangerStreams
+	if m.guests[s.Conn().RemotePeer()] > 0 {
+		limit = maxGuestStreams
+	}
+	full := from != nil && from.streams >= limit
 	if from != nil && !full {
 		from.streams++
 		defer func() {
@@ -117,7 +121,7 @@ func (m *Mesh) admitted(c network.Conn) *link {
 func (m *Mesh) sweepStrangersLocked(welcome bool) {
 	for c, s := range m.strangers {
 		r := m.peers[c.RemotePeer()]
-		kept := r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
+		kept := m.guests[c.RemotePeer()] > 0 || !s.inbound && r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
 		if s.ticks++; s.ticks < strangerTicks || kept || !s.inbound && (welcome || carriesCircuit(c)) {
 			continue
 		}
@@ -140,7 +144,7 @@ func (m *Mesh) DropForeign() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for c, s := range m.strangers {
-		if !s.inbound && m.isForeign(c.RemotePeer()) {
+		if !s.inbound && m.isForeign(c.RemotePeer()) && m.guests[c.RemotePeer()] == 0 {
 			m.closeLocked(c)
 		}
 	}

@@ -41,11 +41,18 @@ func (s *stream) Write(p []byte) (int, error) {
 
 // Handle serves a protocol to members. Anybody else's streams are reset.
 func (m *Mesh) Handle(id libp2pprotocol.ID, handle network.StreamHandler) {
+	m.handle(id, handle, false)
+}
+
+func (m *Mesh) handle(id libp2pprotocol.ID, handle network.StreamHandler, guestsToo bool) {
 	// Not through the host, which would push its new list of protocols to every peer.
 	m.host.Mux().AddHandler(id, func(_ libp2pprotocol.ID, opened io.ReadWriteCloser) error {
 		s, _ := opened.(network.Stream)
 		l := m.admitted(s.Conn())
-		if l == nil {
+		if l == nil && guestsToo && m.isGuest(s.Conn().RemotePeer()) {
+			handle(s)
+			return nil
+		} else if l == nil {
 			m.counters.streamsRefused.Add(1)
 			return s.ResetWithError(network.StreamGated)
 		}

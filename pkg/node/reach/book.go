@@ -40,10 +40,11 @@ type contact struct {
 	heard  []ma.Multiaddr // from mDNS or the DHT
 	worked []ma.Multiaddr // of the latest links
 
-	member  bool      // it has proved the token, or the ledger has listed it
-	foreign bool      // it is no EdgeVPN node
-	order   uint64    // higher for one linked or heard of more recently
-	touched time.Time // when we last sent it anything
+	member     bool      // it has proved the token, or the ledger has listed it
+	remembered bool      // it was read from the disk
+	foreign    bool      // it is no EdgeVPN node
+	order      uint64    // higher for one linked or heard of more recently
+	touched    time.Time // when we last sent it anything
 	dials
 }
 
@@ -180,6 +181,18 @@ func (b *book) all() map[peer.ID]contact {
 	return all
 }
 
+// leads reports whether no live member has a lower ID than ours.
+func (b *book) leads() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for p, c := range b.contacts {
+		if c.Live && p < b.self {
+			return false
+		}
+	}
+	return true
+}
+
 func (b *book) touch(p peer.ID) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -257,6 +270,12 @@ func (b *book) retryAll() {
 	for c := range maps.Values(b.contacts) {
 		c.failures = 0
 	}
+}
+
+// Trusted reports whether p is a bootstrap peer, or was known before this run.
+func (r *Reach) Trusted(p peer.ID) bool {
+	c := r.book.get(p)
+	return len(c.given) > 0 || c.remembered
 }
 
 // SetMembers tells of the other nodes that the ledger lists.

@@ -15,16 +15,13 @@ import (
 	"github.com/mudler/edgevpn/pkg/discovery"
 )
 
-// DefaultSearchInterval is the default of Config.SearchInterval.
-const DefaultSearchInterval = 720 * time.Second
-
 // A round in the public DHT opens dozens of connections, so a node with company
 // makes few: enough to stay findable, and to notice a second group that formed
 // at the same time.
 const (
 	roundTimeout = time.Minute
-	// A node that is alone waits firstRound, doubling.
-	firstRound = 500 * time.Millisecond
+	// A node that is alone waits firstRound, doubling up to lastRound.
+	firstRound, lastRound = 500 * time.Millisecond, 12 * time.Minute
 	// One with company waits calmRound times calmFactor after each round, up to quietRound.
 	calmRound, calmFactor, quietRound = 2 * time.Second, 12, 4 * time.Hour
 	// busyRounds is the wait under which connections stay open for the next round.
@@ -45,24 +42,28 @@ func (r *Reach) searchDHT() {
 	s := &search{Reach: r, announced: map[cid.Cid]time.Time{}}
 	early := rate.NewLimiter(rate.Every(earlyEvery), earlyBurst)
 	// A lone node must be there in each window in which 0.35 looks.
-	longest := cmp.Or(r.config.SearchInterval, DefaultSearchInterval)
+	longest := cmp.Or(r.config.SearchInterval, lastRound)
 	if otp := r.config.Network.OTP.DHT; otp.Key != "" {
 		longest = min(longest, max(time.Duration(otp.Interval)*time.Second, time.Minute))
 	}
 	lonely, calm := firstRound, calmRound
 	for first := true; s.enter(); first = false {
-		s.round(first || r.alone())
+		windows := s.keepsWindows()
+		s.round(first || windows || r.alone())
 		alone, wait := r.alone(), calm
 		if alone {
 			wait, lonely, calm = lonely, min(2*lonely, longest), calmRound
 		} else {
 			lonely, calm = firstRound, min(calm*calmFactor, quietRound)
 		}
+		if windows {
+			wait = min(wait, longest)
+		}
 		r.searching.Store(wait < busyRounds)
 		sleep(r.ctx, firstRound)
 		r.waitUntil(r.ctx, wait-firstRound, func() bool {
 			s.chooseRole()
-			return !alone && r.alone() || !sameAddrs(s.addrs, r.publicAddrs()) && (alone || early.Allow())
+			return !alone && r.alone() || !windows && s.keepsWindows() || !sameAddrs(s.addrs, r.publicAddrs()) && (alone || early.Allow())
 		})
 	}
 }
@@ -79,9 +80,18 @@ func (s *search) enter() bool {
 	return s.ctx.Err() == nil
 }
 
-// chooseRole makes a reachable member a server, but never of the public DHT.
+// keepsWindows reports whether to go on announcing in each window, which is
+// the only place where 0.35 looks. In a network's own DHT that is cheap, so the
+// first of the live members always does.
+func (s *search) keepsWindows() bool {
+	return s.config.SearchInterval > 0 || s.HasGuests() || !s.book.public && s.book.leads()
+}
+
+// chooseRole makes a reachable member a server of a network's own DHT. Guests
+// may have no other server, so they waive one of the two conditions.
 func (s *search) chooseRole() {
-	if serve := !s.book.public && s.place.Load().reachable(); serve != s.serving && s.kademlia.Serve(serve) == nil {
+	own, reachable := !s.book.public, s.place.Load().reachable()
+	if serve := own && reachable || (own || reachable) && s.HasGuests(); serve != s.serving && s.kademlia.Serve(serve) == nil {
 		s.serving = serve
 	}
 }

@@ -66,7 +66,7 @@ func (b *book) load(c Config) error {
 		}
 		entry := b.contactLocked(k.ID)
 		entry.Advert, entry.worked = Advert{ParseAddrs(k.Addrs), k.Relay}, ParseAddrs(k.Worked)
-		entry.member, entry.missed, entry.touched = true, k.Missed, time.Now()
+		entry.member, entry.remembered, entry.missed, entry.touched = true, true, k.Missed, time.Now()
 		entry.refresh()
 	}
 	return nil

@@ -48,7 +48,7 @@ type Config struct {
 
 	DHT            *discovery.DHT  // nil turns it off
 	MDNS           *discovery.MDNS // likewise
-	SearchInterval time.Duration   // the longest wait between searches of a node that is alone
+	SearchInterval time.Duration   // the longest wait between DHT searches; 0 goes quiet in company
 	PortMapping    bool
 
 	Relay     bool

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
@@ -19,7 +21,8 @@ import (
 // those that discovery found, and members that have gone missing. Links among
 // live members are made by whoever needs them.
 const (
-	maxSeeking = 8 // dials at once
+	maxSeeking   = 8 // dials at once
+	visitTimeout = 8 * time.Second
 	// fewLinks is the number below which a newly found peer is dialled at once.
 	// With more, another member has likely met it, and the ledger will say so.
 	fewLinks = 3
@@ -86,6 +89,35 @@ func (r *Reach) dial(p peer.ID) {
 	r.changed.Raise()
 }
 
+// Visit connects to a peer that is no member, such as a guest, by all that is
+// known of it and by extra. If that fails it asks the DHT where the peer is.
+func (r *Reach) Visit(ctx context.Context, p peer.ID, extra []ma.Multiaddr) error {
+	if r.host.Network().Connectedness(p) == network.Connected {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, cancel)()
+	err := r.visit(ctx, p, union(extra, r.host.Peerstore().Addrs(p)))
+	if err != nil && r.kademlia != nil {
+		if found, _ := r.kademlia.Locate(ctx, p); len(found) > 0 {
+			return r.visit(ctx, p, union(found))
+		}
+	}
+	return err
+}
+
+func (r *Reach) visit(ctx context.Context, p peer.ID, addrs []ma.Multiaddr) error {
+	ctx, cancel := context.WithTimeout(ctx, visitTimeout)
+	defer cancel()
+	c := r.book.get(p)
+	conn, err := r.host.Dial(ctx, p, r.place.Load().plan(p, c, slices.Concat(addrs, c.heard)))
+	if err == nil {
+		<-r.host.IDService().IdentifyWait(conn)
+	}
+	return err
+}
+
 // due marks the contacts to dial now, and says when the next will be due.
 func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.Duration) {
 	b.mu.Lock()
@@ -127,13 +159,11 @@ func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.
 func (c *contact) nextDial(s situation, contacts int) (at time.Time, wanted bool) {
 	bootstrap, limit := len(c.given) > 0, slowRetry
 	switch {
-	case c.foreign && (!bootstrap || !s.outside):
+	case c.foreign && !c.fresh && (!bootstrap || !s.outside):
 		return at, false
 	case c.fresh && (bootstrap || s.links < fewLinks):
 		return s.now, true
-	case c.Live && s.links > 0 && c.failures == 0:
-		return at, false
-	case c.Live && s.links > 0 && !bootstrap:
+	case c.Live && s.links > 0 && (!bootstrap || c.failures == 0):
 		return at, false
 	case c.fresh:
 		return c.since.Add(time.Duration((1 + s.jitter) * float64(newsGrace))), true
