@@ -1,0 +1,187 @@
+package udp
+
+import (
+	"bytes"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+	"golang.org/x/sys/unix"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const patience = 30 * time.Second
+
+type testSocket struct {
+	*Socket
+	endpoint netip.AddrPort
+	arrived  chan []byte
+}
+
+func listen(t *testing.T, c Config) testSocket {
+	t.Helper()
+	loopback := netip.MustParseAddr("127.0.0.1")
+	c.Addresses = []netip.Addr{loopback}
+	s, err := Listen(c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	arrived := make(chan []byte, 1000)
+	s.Serve(func() Receiver {
+		return func(trains []Train) {
+			for _, train := range trains {
+				for datagram := range train.Datagrams() {
+					arrived <- slices.Clone(datagram)
+				}
+			}
+		}
+	})
+	return testSocket{s, netip.AddrPortFrom(loopback, uint16(s.Port())), arrived}
+}
+
+func (s testSocket) expect(t *testing.T, datagrams ...[]byte) {
+	t.Helper()
+	for i, want := range datagrams {
+		select {
+		case got := <-s.arrived:
+			if !bytes.Equal(got, want) {
+				t.Fatalf("datagram %d is % x, want % x", i, got, want)
+			}
+		case <-time.After(patience):
+			t.Fatalf("datagram %d never came", i)
+		}
+	}
+}
+
+// layOut makes datagrams of these sizes, end to end, and puts them in trains.
+func layOut(to netip.AddrPort, sizes ...int) (datagrams [][]byte, trains []Train) {
+	space := make([]byte, 1<<20)
+	for i, size := range sizes {
+		copy(space, bytes.Repeat([]byte{byte(i % firstQUICByte)}, size))
+		datagrams, trains = append(datagrams, space[:size]), Append(trains, to, space[:size])
+		space = space[size:]
+	}
+	return datagrams, trains
+}
+
+func TestTrainsArriveAsTheirDatagrams(t *testing.T) {
+	sizes := slices.Concat(slices.Repeat([]int{1400}, 50), []int{700, 1400, 1401}, slices.Repeat([]int{40}, 70))
+	for _, offloads := range [][2]bool{{true, true}, {true, false}, {false, true}} {
+		a, b := listen(t, Config{Offload: offloads[0]}), listen(t, Config{Offload: offloads[1]})
+		datagrams, trains := layOut(b.endpoint, sizes...)
+		if len(trains) != 6 {
+			t.Errorf("%d trains, want 6: two of full size, one, a pair, and two of small ones", len(trains))
+		}
+		if failed := a.NewSender().Send(trains); failed != 0 {
+			t.Fatalf("%d datagrams failed", failed)
+		}
+		b.expect(t, datagrams...)
+	}
+}
+
+func TestAppendJoinsOnlyNeighboursForOneEndpoint(t *testing.T) {
+	space, a, b := make([]byte, 40), netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
+	if trains := Append(Append(nil, a, space[:10]), a, space[20:30]); len(trains) != 2 {
+		t.Error("joined datagrams across a gap")
+	}
+	if trains := Append(Append(nil, a, space[:10]), b, space[10:20]); len(trains) != 2 {
+		t.Error("joined datagrams for two endpoints")
+	}
+}
+
+func TestRefusedTrainsGoOneByOneWithOneWarning(t *testing.T) {
+	core, logs := observer.New(zap.InfoLevel)
+	a, b := listen(t, Config{Offload: true, Logger: zap.New(core)}), listen(t, Config{})
+	sender := a.NewSender()
+	kernel := sender.transmit
+	sender.transmit = func(fd uintptr, headers []mmsghdr) (int, unix.Errno) {
+		if headers[0].Controllen > 0 {
+			return 0, unix.EIO
+		}
+		return kernel(fd, headers[:1])
+	}
+	datagrams, trains := layOut(b.endpoint, 100, 100, 100, 200, 200)
+	for range 2 {
+		if failed := sender.Send(trains); failed != 0 {
+			t.Fatalf("%d datagrams failed", failed)
+		}
+		b.expect(t, datagrams...)
+	}
+	if logs.Len() != 1 {
+		t.Errorf("logged %v, want one line", logs.All())
+	}
+}
+
+func TestFailureCostsOnlyItsOwnTrain(t *testing.T) {
+	a, b := listen(t, Config{Offload: true}), listen(t, Config{})
+	datagrams, good := layOut(b.endpoint, 10, 10)
+	_, noPort := layOut(netip.AddrPortFrom(b.endpoint.Addr(), 0), 10, 10, 10)
+	_, noFamily := layOut(netip.MustParseAddrPort("[::1]:9"), 10)
+	if failed := a.NewSender().Send(slices.Concat(noPort, noFamily, good)); failed != 4 {
+		t.Errorf("%d datagrams failed, want 4", failed)
+	}
+	b.expect(t, datagrams...)
+}
+
+func TestQUICGetsItsShareOfATrain(t *testing.T) {
+	a, b := listen(t, Config{Offload: true}), listen(t, Config{Offload: true})
+	quic, err := b.ListenQUIC("udp4", net.UDPAddrFromAddrPort(b.endpoint))
+	if err != nil {
+		t.Fatal(err)
+	}
+	a.NewSender().Send([]Train{{b.endpoint, []byte("\x01a\x40b\x3fc\xc0"), 2}})
+	b.expect(t, []byte("\x01a"), []byte("\x3fc"))
+	buffer := make([]byte, 10)
+	for _, want := range []string{"\x40b", "\xc0"} {
+		if n, from, err := quic.ReadFrom(buffer); err != nil || string(buffer[:n]) != want || from.String() != a.endpoint.String() {
+			t.Fatalf("QUIC read %q from %v, %v; want %q from %v", buffer[:n], from, err, want, a.endpoint)
+		}
+	}
+	if err := quic.SetReadDeadline(time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	if _, _, err := quic.ReadFrom(buffer); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("a read past its deadline returned %v", err)
+	}
+
+	quic.Close()
+	a.NewSender().Send([]Train{{b.endpoint, []byte("\x01still open"), 11}})
+	b.expect(t, []byte("\x01still open"))
+}
+
+func TestPortInUseNamesTheFix(t *testing.T) {
+	taken := listen(t, Config{})
+	_, err := Listen(Config{Port: taken.Port(), Addresses: []netip.Addr{taken.endpoint.Addr()}})
+	if !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), "--port") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzSort(f *testing.F) {
+	f.Add([]byte("\x01a\x40b\x3fc\xc0"), uint8(1))
+	f.Fuzz(func(t *testing.T, data []byte, stride uint8) {
+		train := Train{Data: data, Stride: int(stride) + 1}
+		var want, got [][]byte
+		for datagram := range train.Datagrams() {
+			if datagram[0] < firstQUICByte {
+				want = append(want, datagram)
+			}
+		}
+		for _, ours := range new(Socket).sort(new(binding), nil, &train, nil) {
+			got = slices.AppendSeq(got, ours.Datagrams())
+		}
+		if !slices.EqualFunc(got, want, bytes.Equal) {
+			t.Errorf("kept %q, want %q", got, want)
+		}
+	})
+}
