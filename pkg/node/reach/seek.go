@@ -36,7 +36,7 @@ const (
 	eagerTries = 60
 
 	// strangerTries is when a peer that discovery found and nobody knows is
-	// forgotten, and missedTries, about a week, when a missing member is.
+	// forgotten (sooner in company), and missedTries, about a week, when a missing member is.
 	strangerTries = 8
 	missedTries   = 180
 
@@ -143,7 +143,7 @@ func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.
 		if room <= 0 && len(c.given) == 0 {
 			return true // the end of a dial brings us back
 		}
-		if routine := s.links > 0 && !c.fresh && len(c.given) == 0; routine && !budget.AllowN(s.now, 1) {
+		if routine := s.links > 0 && c.member && !c.fresh && len(c.given) == 0; routine && !budget.AllowN(s.now, 1) {
 			wait = min(wait, missingEvery)
 			return true
 		}
@@ -219,7 +219,8 @@ func (b *book) dialled(p peer.ID, err error, alone bool) {
 	if c.failures, c.err = c.failures+1, err; !alone {
 		c.missed++
 	}
-	if len(c.given) == 0 && (c.missed > missedTries && !c.Live || !c.member && c.failures >= strangerTries) {
+	hopeless := c.missed > missedTries && !c.Live || !c.member && c.failures+c.missed >= strangerTries
+	if hopeless && len(c.given) == 0 {
 		delete(b.contacts, p)
 	}
 }
