@@ -66,6 +66,9 @@ const (
 	TypeRelayed DatagramType = 11
 )
 
+// IsControl reports whether the type is about the tunnel itself.
+func (t DatagramType) IsControl() bool { return t >= TypeProbe && t <= TypeAnswer }
+
 // IsEnvelope reports whether the type wraps another datagram.
 func (t DatagramType) IsEnvelope() bool { return t == TypeForward || t == TypeRelayed }
 
