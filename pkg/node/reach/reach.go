@@ -44,6 +44,7 @@ type Config struct {
 	Listen    []ma.Multiaddr // none means every address, by UDP and TCP
 	Announce  []ma.Multiaddr // addresses that the host cannot see itself
 	Bootstrap []ma.Multiaddr // with a peer ID each; none means the public DHT's
+	Blocked   []netip.Prefix // underlay subnets to have nothing to do with
 	Offload   bool
 
 	DHT            *discovery.DHT  // nil turns it off
@@ -71,7 +72,7 @@ type Reach struct {
 	host      *transport.Host
 	watcher   *netwatch.Watcher
 	kademlia  *discovery.Kademlia // nil without the DHT
-	forbidden transport.Forbidden
+	derived   netip.Prefix        // of the overlay addresses that follow from keys
 	book      *book
 	upgrades  upgrades
 	sightings sightings
@@ -106,7 +107,7 @@ type tunnel struct {
 
 // Open takes the port. Nothing is answered or dialled until Start.
 func Open(c Config) (_ *Reach, err error) {
-	r := &Reach{config: c, log: c.Logger, bandwidth: metrics.NewBandwidthCounter()}
+	r := &Reach{config: c, log: c.Logger, bandwidth: metrics.NewBandwidthCounter(), derived: protocol.DerivedPrefix(c.Network.ID())}
 	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
 		return nil, err
 	}
@@ -123,12 +124,7 @@ func Open(c Config) (_ *Reach, err error) {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.place.Store(&place{})
 	r.readHost(false)
-	derived := protocol.DerivedPrefix(c.Network.ID())
-	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: func(a netip.Addr) bool {
-		t := r.tunnel.Load()
-		return derived.Contains(a) || t != nil && t.overlay(a)
-	}}
-	r.forbidden = hostConfig.Forbidden
+	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: r.Forbidden}
 	if hostConfig.QUIC, err = r.ports.shareWithQUIC(r.socket); err == nil {
 		r.host, err = transport.New(hostConfig)
 	}
@@ -214,6 +210,14 @@ func (r *Reach) SetTunnel(name string, overlay func(netip.Addr) bool) {
 	r.readHost(false)
 }
 
+// Forbidden reports whether an address is blocked or inside the tunnel, so
+// that nothing may be sent to it or taken from it on the underlay.
+func (r *Reach) Forbidden(a netip.Addr) bool {
+	t := r.tunnel.Load()
+	return r.derived.Contains(a) || t != nil && t.overlay(a) ||
+		slices.ContainsFunc(r.config.Blocked, func(p netip.Prefix) bool { return p.Contains(a) })
+}
+
 // WatchNetwork signals when the host's addresses or default routes have
 // changed, and when it has woken from sleep.
 func (r *Reach) WatchNetwork() (changed <-chan struct{}, stop func()) { return r.moved.Watch() }
@@ -225,9 +229,9 @@ func (r *Reach) WatchLinks() (changed <-chan struct{}, stop func()) { return r.c
 func (r *Reach) readHost(woke bool) {
 	r.reading.Lock()
 	defer r.reading.Unlock()
-	derived, t := protocol.DerivedPrefix(r.config.Network.ID()), r.tunnel.Load()
+	t := r.tunnel.Load()
 	// The prefix also finds the tunnel of another process in the same network.
-	now, err := netwatch.Read(func(name string, a netip.Addr) bool { return derived.Contains(a) || t != nil && name == t.name })
+	now, err := netwatch.Read(func(name string, a netip.Addr) bool { return r.derived.Contains(a) || t != nil && name == t.name })
 	before := r.place.Load()
 	if err != nil {
 		r.log.Debug("cannot read the host's network", zap.Error(err)) // it was changing, so another notice follows

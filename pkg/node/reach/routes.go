@@ -155,5 +155,5 @@ func (r *Reach) PeerEndpoints(p peer.ID) []netip.AddrPort {
 	for _, route := range routes {
 		addrs = append(addrs, route.Addr)
 	}
-	return slices.DeleteFunc(endpointsOf(addrs), func(at netip.AddrPort) bool { return r.forbidden(at.Addr()) })
+	return slices.DeleteFunc(endpointsOf(addrs), func(at netip.AddrPort) bool { return r.Forbidden(at.Addr()) })
 }

@@ -212,7 +212,7 @@ func (r *Reach) knock(routes []transport.Route, rtt time.Duration) {
 	var targets []netip.AddrPort
 	for _, route := range routes {
 		at, _ := transport.Endpoint(route.Addr)
-		if transport.KindOf(route.Addr) == transport.QUIC && at.IsValid() && route.Delay == delayFar && !r.forbidden(at.Addr()) {
+		if transport.KindOf(route.Addr) == transport.QUIC && at.IsValid() && route.Delay == delayFar && !r.Forbidden(at.Addr()) {
 			targets = append(targets, at)
 		}
 	}
