@@ -121,7 +121,7 @@ func (m *Mesh) admitted(c network.Conn) *link {
 func (m *Mesh) sweepStrangersLocked(welcome bool) {
 	for c, s := range m.strangers {
 		r := m.peers[c.RemotePeer()]
-		kept := m.guests[c.RemotePeer()] > 0 || !s.inbound && r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
+		kept := m.guests[c.RemotePeer()] > 0 || r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
 		if s.ticks++; s.ticks < strangerTicks || kept || !s.inbound && (welcome || carriesCircuit(c)) {
 			continue
 		}

@@ -158,7 +158,7 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 	}
 	r.work.Go(func() { r.collectSightings(identified) })
 	r.host.Network().Notify(&network.NotifyBundle{DisconnectedF: func(network.Network, network.Conn) { r.changed.Raise() }})
-	if err := errors.Join(r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
+	if err := errors.Join(r.startDCUtR(), r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
 		return err
 	}
 	if r.config.DHT != nil {
