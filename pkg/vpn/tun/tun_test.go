@@ -1,6 +1,7 @@
 package tun
 
 import (
+	"bytes"
 	"errors"
 	"net/netip"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
 )
 
+var flow = packettest.Flow{From: netip.MustParseAddr("10.1.0.1"), To: netip.MustParseAddr("10.1.0.2")}
+
 func TestErrorsNameTheFixOnOneLine(t *testing.T) {
 	for cause, fix := range map[error]string{
 		&os.PathError{Err: unix.ENOENT}:            "modprobe tun",
@@ -26,8 +29,66 @@ func TestErrorsNameTheFixOnOneLine(t *testing.T) {
 	}
 }
 
+// joiner writes each super-packet that it reads back as segments.
+type joiner struct {
+	writer   Writer
+	segments [packet.MaxRun][]byte
+	packet   packet.Packet
+}
+
+func (j *joiner) Packet(p *packet.Packet) {
+	i := 0
+	for segment := range p.Segments(p.SegmentSize) {
+		j.segments[i] = append(j.segments[i][:0], segment.Data...)
+		j.packet.Parse(j.segments[i])
+		if j.packet.Unsummed = true; !j.writer.Extend(&j.packet) {
+			j.writer.Write(&j.packet)
+		}
+		i++
+	}
+}
+func (*joiner) Unreadable() {}
+func (j *joiner) Flush()    { j.writer.Flush() }
+
+// A socket pair stands in for the kernel, since it too keeps frames apart.
+func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	kernel, device := os.NewFile(uintptr(fds[0]), "kernel"), os.NewFile(uintptr(fds[1]), "device")
+	defer kernel.Close()
+	raw, err := device.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	served := make(chan error)
+	go func() { served <- offloadQueue{raw}.Serve(&joiner{writer: newOffloadWriter(raw, true)}) }()
+
+	var p packet.Packet
+	p.Parse(flow.TCP(0, 0, packettest.ACK, nil, bytes.Repeat([]byte("payload"), 5000)))
+	p.Unsummed, p.SegmentSize = true, 1360
+	header := virtioHeader(&p)
+	frame, back := slices.Concat(header[:], p.Data), make([]byte, maxFrame)
+	allocations := testing.AllocsPerRun(100, func() {
+		_, err := kernel.Write(frame)
+		n, _ := kernel.Read(back)
+		var q packet.Packet
+		if err != nil || !parseFrame(&q, back[:n]) || q.SegmentSize != p.SegmentSize {
+			t.Fatalf("%d bytes came back as %d in segments of %d: %v", len(frame), n, q.SegmentSize, err)
+		}
+		if q.FillChecksums(); !bytes.Equal(q.Data, p.Data) {
+			t.Fatal("the packet came back changed")
+		}
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations for each super-packet", allocations)
+	}
+	device.Close()
+	<-served
+}
+
 func FuzzFrame(f *testing.F) {
-	flow := packettest.Flow{From: netip.MustParseAddr("10.1.0.1"), To: netip.MustParseAddr("10.1.0.2")}
 	for _, data := range [][]byte{flow.UDP(0, []byte("payload")), flow.TCP(0, 0, packettest.ACK, nil, []byte("payload"))} {
 		var p packet.Packet
 		p.Parse(data)
