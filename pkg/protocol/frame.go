@@ -30,12 +30,16 @@ func WriteFrame[T any](w io.Writer, v T) error {
 	if err != nil {
 		return fmt.Errorf("encode frame: %w", err)
 	}
+	return writeFrameBody(w, body)
+}
+
+func writeFrameBody(w io.Writer, body []byte) error {
 	if len(body) > MaxFrameSize {
 		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBadFrame, len(body), MaxFrameSize)
 	}
 	frame := make([]byte, frameHeaderSize, frameHeaderSize+len(body))
 	binary.BigEndian.PutUint32(frame, uint32(len(body)))
-	_, err = w.Write(append(frame, body...))
+	_, err := w.Write(append(frame, body...))
 	return err
 }
 
@@ -44,25 +48,33 @@ func WriteFrame[T any](w io.Writer, v T) error {
 // bytes that arrive, so declaring a large length costs the reader nothing.
 func ReadFrame[T any](r io.Reader, limit int) (T, error) {
 	var v T
-	var header [frameHeaderSize]byte
-	if _, err := io.ReadFull(r, header[:]); errors.Is(err, io.ErrUnexpectedEOF) {
-		return v, fmt.Errorf("%w: cut short in its length", ErrBadFrame)
-	} else if err != nil {
-		return v, err
-	}
-	size := int64(binary.BigEndian.Uint32(header[:]))
-	if limit = min(limit, MaxFrameSize); size > int64(limit) {
-		return v, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBadFrame, size, limit)
-	}
-	body, err := io.ReadAll(io.LimitReader(r, size))
+	body, err := readFrameBody(r, limit)
 	if err != nil {
 		return v, err
-	}
-	if int64(len(body)) < size {
-		return v, fmt.Errorf("%w: cut short after %d of %d bytes", ErrBadFrame, len(body), size)
 	}
 	if err := json.Unmarshal(body, &v); err != nil {
 		return v, fmt.Errorf("%w: %w", ErrBadFrame, err)
 	}
 	return v, nil
+}
+
+func readFrameBody(r io.Reader, limit int) ([]byte, error) {
+	var header [frameHeaderSize]byte
+	if _, err := io.ReadFull(r, header[:]); errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, fmt.Errorf("%w: cut short in its length", ErrBadFrame)
+	} else if err != nil {
+		return nil, err
+	}
+	size := int64(binary.BigEndian.Uint32(header[:]))
+	if limit = min(limit, MaxFrameSize); size > int64(limit) {
+		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrBadFrame, size, limit)
+	}
+	body, err := io.ReadAll(io.LimitReader(r, size))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(body)) < size {
+		return nil, fmt.Errorf("%w: cut short after %d of %d bytes", ErrBadFrame, len(body), size)
+	}
+	return body, nil
 }

@@ -1,0 +1,106 @@
+package blockchain
+
+import (
+	"maps"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+)
+
+const (
+	maxRecentRefusals = 256
+	// maxObservedAuthors bounds Summary.Observed. Further authors are counted together.
+	maxObservedAuthors = 256
+	otherAuthors       = "others"
+
+	refusalLogBurst    = 5
+	refusalLogInterval = 30 * time.Second
+)
+
+// Refusal is an entry that broke a rule.
+type Refusal struct {
+	Time   time.Time `json:"time"`
+	Reason string    `json:"reason"` // a stable name, such as "taken"
+	Detail string    `json:"detail"`
+	Author peer.ID   `json:"author"` // as the entry has it, which a forger chooses
+	From   peer.ID   `json:"from"`   // the neighbour that delivered it
+	// Accepted says that it was taken all the same, because the mode is observe.
+	Accepted bool `json:"accepted,omitempty"`
+
+	name entry.Name
+}
+
+// journal counts, logs and remembers what the merge objected to. The ledger's lock guards it.
+type journal struct {
+	log      *zap.Logger
+	limiter  *rate.Limiter
+	unlogged int
+
+	counters map[string]uint64
+	observed map[string]uint64
+	recent   []Refusal // oldest first
+}
+
+func newJournal(log *zap.Logger) journal {
+	return journal{
+		log: log, limiter: rate.NewLimiter(rate.Every(refusalLogInterval), refusalLogBurst),
+		counters: map[string]uint64{}, observed: map[string]uint64{},
+	}
+}
+
+func (j *journal) note(out replica.Output) {
+	j.counters["ledger_concurrent_writes"] += uint64(out.Concurrent)
+	for _, r := range out.Refusals {
+		switch {
+		case r.Accepted:
+			j.counters["ledger_observed_"+string(r.Reason)]++
+			j.countAuthor(r.Author.String())
+		case r.Reason.Routine():
+			j.counters["ledger_ignored_"+string(r.Reason)]++
+			continue
+		default:
+			j.counters["ledger_refused_"+string(r.Reason)]++
+		}
+		j.remember(r)
+	}
+}
+
+func (j *journal) countAuthor(author string) {
+	if j.observed[author] == 0 && len(j.observed) >= maxObservedAuthors {
+		author = otherAuthors
+	}
+	j.observed[author]++
+}
+
+func (j *journal) remember(r replica.Refusal) {
+	detail := r.Reason.Error()
+	if r.Detail != nil {
+		detail += ": " + r.Detail.Error()
+	}
+	j.recent = append(j.recent[max(len(j.recent)+1-maxRecentRefusals, 0):], Refusal{
+		Time: time.Now(), Reason: string(r.Reason), Detail: detail, Author: r.Author, From: r.From, Accepted: r.Accepted, name: r.Name,
+	})
+	if !j.limiter.Allow() {
+		j.unlogged++
+		return
+	}
+	message := "refused a ledger entry"
+	if r.Accepted {
+		message = "accepted a ledger entry that enforce would refuse"
+	}
+	j.log.Warn(message, zap.String("bucket", r.Name.Bucket), zap.String("key", r.Name.Key), zap.String("reason", detail),
+		zap.Stringer("author", r.Author), zap.Stringer("from", r.From), zap.Int("unlogged_before", j.unlogged))
+	j.unlogged = 0
+}
+
+// Counters returns how often each notable thing has happened.
+func (l *Ledger) Counters() map[string]uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return maps.Clone(l.journal.counters)
+}

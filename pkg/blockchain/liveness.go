@@ -1,0 +1,68 @@
+package blockchain
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+)
+
+// living lets the data path ask about owners, and vouch for them, without ever
+// waiting for the ledger's lock, which is held while the disk is written.
+type living struct {
+	live atomic.Pointer[[]peer.ID] // sorted
+
+	mu    sync.Mutex
+	heard map[peer.ID]bool // since the last tick
+}
+
+func (v *living) publish(live []peer.ID) {
+	slices.Sort(live)
+	v.live.Store(&live)
+}
+
+func (v *living) drain() map[peer.ID]bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	heard := v.heard
+	v.heard = nil
+	return heard
+}
+
+// IsOwnerLive reports whether there has been evidence of an owner within its
+// lease. The node itself is always live.
+func (l *Ledger) IsOwnerLive(owner peer.ID) bool {
+	_, live := slices.BinarySearch(*l.living.live.Load(), owner)
+	return live
+}
+
+// LiveOwners lists the live owners, the node itself included, by peer ID.
+func (l *Ledger) LiveOwners() []peer.ID { return slices.Clone(*l.living.live.Load()) }
+
+// NoteAlive records authenticated traffic from an owner. It is cheap, and counts from the next tick.
+func (l *Ledger) NoteAlive(owner peer.ID) {
+	v := &l.living
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.heard == nil {
+		v.heard = map[peer.ID]bool{}
+	}
+	if len(v.heard) < replica.DefaultLimits().Members {
+		v.heard[owner] = true
+	}
+}
+
+// Remaining returns what is left of another owner's lease, or zero if it is not live.
+func (l *Ledger) Remaining(owner peer.ID) time.Duration {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if m, known := l.core.Member(owner); known && m.Life == merge.Live {
+		return max(m.Lease-m.Silent, 0)
+	}
+	return 0
+}

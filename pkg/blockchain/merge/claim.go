@@ -1,0 +1,112 @@
+package merge
+
+import (
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// MaxRivals bounds the sides of one conflict, besides the holder.
+const MaxRivals = 8
+
+// claim judges an undeleted entry in an owned bucket.
+func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
+	record.Standing = arrival(in)
+	held, _ = held.Lapse(func(r *Record) bool { return r.Owner != in.Owner && j.vacant(r) })
+	holder := held.Holder()
+	switch {
+	case holder == nil:
+		return Verdict{Slot: held.With(record)}
+	case holder.Owner == in.Owner:
+		return Verdict{Slot: held.With(renewed(holder, record, in))}
+	}
+	if j.Enforces() {
+		return j.contest(held, holder, record, in)
+	}
+	if entry.Compare(record.Entry, holder.Entry) < 0 {
+		return Verdict{Refused: Outrun}
+	}
+	v := Verdict{Slot: held.Ranked(holder, Lapsed).With(record)}
+	if j.Mode == Observe && holder.Standing >= Hearsay {
+		v.Observed = Taken
+	}
+	return v
+}
+
+// contest decides between two owners that are both alive.
+func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdict {
+	displace := func(to Standing) Verdict { return Verdict{Slot: held.Ranked(holder, to).With(record)} }
+	prior := held.Of(in.Owner)
+	alreadyRival := prior != nil && prior.Standing == Rival
+	if alreadyRival {
+		record.Acked = prior.Acked
+	}
+	switch {
+	case holder.Standing <= Provisional:
+		if j.breaks(Outrun, !vouched(in) && entry.Compare(record.Entry, holder.Entry) > 0) {
+			return Verdict{Refused: Outrun}
+		}
+		return displace(Lapsed)
+	case holder.Standing == Hearsay && record.Standing == Established:
+		return displace(Rival)
+	case alreadyRival || vouched(in) && len(held.Rivals()) < MaxRivals:
+		record.Standing = Rival
+		return Verdict{Slot: held.With(record)}
+	case j.breaks(Taken, true):
+		return Verdict{Refused: Taken}
+	}
+	return displace(Lapsed)
+}
+
+// vouched reports whether the sender says that the claim is established somewhere.
+func vouched(in Offer) bool { return in.Word == protocol.WordSettled || in.Word == protocol.WordRival }
+
+// arrival returns the standing of a claim that takes a key.
+func arrival(in Offer) Standing {
+	switch {
+	case in.Local:
+		return Unacknowledged
+	case in.Trusted && in.Word == protocol.WordSettled:
+		return Established
+	case vouched(in):
+		return Hearsay
+	}
+	return Provisional
+}
+
+// renewed carries a holder's standing over to its update. The word of a peer can only raise it.
+func renewed(holder *Record, record Record, in Offer) Record {
+	if !vouched(in) || record.Standing <= holder.Standing {
+		record.Standing, record.Since = holder.Standing, holder.Since
+	}
+	record.Acked = holder.Acked
+	return record
+}
+
+// delete judges a tombstone in an owned bucket. It withdraws its signer's own
+// claim, and reaps the earlier claims of owners that are dead in our view.
+func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
+	earlier := func(r *Record) bool { return entry.Compare(r.Entry, tombstone.Entry) < 0 }
+	prior := held.Of(in.Owner)
+	withdraws := prior != nil && !prior.Deleted
+	tombstone.Reaps = in.Word == protocol.WordReaps && (prior == nil || prior.Reaps)
+
+	next, reaps := held.With(tombstone).Lapse(func(r *Record) bool { return earlier(r) && j.vacant(r) })
+	holder := next.Holder()
+	if withdraws || reaps || holder == nil || !earlier(holder) {
+		return Verdict{Slot: next}
+	}
+
+	// It can only be aimed at a holder that is not dead.
+	if tombstone.Reaps && j.Policy.Reaped() && j.Life(holder.Owner) == Doubted {
+		return Verdict{Refused: Undialled}
+	}
+	if j.breaks(NotOwner, j.Enforces()) {
+		return Verdict{Refused: NotOwner}
+	}
+	v := Verdict{}
+	v.Slot, _ = next.Lapse(earlier)
+	if j.Mode == Observe {
+		v.Observed = NotOwner
+	}
+	return v
+}

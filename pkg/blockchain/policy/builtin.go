@@ -1,0 +1,109 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// HealthcheckTTL is how long a healthcheck entry lasts, and so the lease of
+	// an owner that sends no other heartbeat. It is EdgeVPN 0.35's.
+	HealthcheckTTL = 480 * time.Second
+
+	// maxNodeSize leaves room for about a hundred addresses.
+	maxNodeSize = 8 << 10
+)
+
+// Builtin returns the rows that every member of a network has.
+func Builtin(network protocol.NetworkID) Registry {
+	return Registry{
+		protocol.MachinesBucket: leased(OwnerInValue, 256, checkMachine(protocol.DerivedPrefix(network))),
+		protocol.NodesBucket:    leased(OwnerIsKey, 1, checkNode),
+		protocol.NamesBucket:    leased(OwnerInValue, 4096, checkName),
+		protocol.DNSBucket:      leased(nil, 4096, checkDNS),
+		protocol.ServicesBucket: leased(OwnerInValue, 4096, checkOffer),
+		protocol.FilesBucket:    leased(OwnerInValue, 4096, checkOffer),
+		protocol.UsersBucket:    leased(OwnerIsKey, 1, checkUser),
+		protocol.EgressBucket:   leased(OwnerIsKey, 1, nil),
+
+		// The heartbeats of EdgeVPN 0.35. Ours are gossip, and never become entries.
+		protocol.HealthcheckBucket: {Owned: true, OwnerOf: OwnerIsKey, Expiry: Absolute, TTL: HealthcheckTTL, Reclaimable: true},
+
+		// EdgeVPN 0.35 leaves these open, and so must its peers.
+		"dhcp": {}, "trustzone": {}, "trustzoneAuth": {},
+	}
+}
+
+// leased is a bucket whose keys belong to their owner for as long as it lives.
+func leased(ownerOf func(string, entry.Data) string, maxEntries int, validate func(string, entry.Data) error) Bucket {
+	return Bucket{Owned: true, OwnerOf: ownerOf, Expiry: Liveness, Reclaimable: true, Validate: validate, MaxEntries: maxEntries}
+}
+
+// OwnerIsKey is OwnerOf for a bucket whose keys are peer IDs.
+func OwnerIsKey(key string, _ entry.Data) string { return key }
+
+// OwnerInValue is OwnerOf for a bucket whose values have a PeerID field.
+func OwnerInValue(_ string, value entry.Data) string {
+	var v struct{ PeerID string }
+	if value.Unmarshal(&v) != nil {
+		return ""
+	}
+	return v.PeerID
+}
+
+func checkMachine(derived netip.Prefix) func(string, entry.Data) error {
+	return func(key string, value entry.Data) error {
+		address, err := netip.ParseAddr(key)
+		if err != nil || address.Unmap().WithZone("").String() != key {
+			return errors.New("the key must be an IP address in its usual form, such as 10.1.0.1")
+		}
+		if address.IsUnspecified() || address.IsLoopback() || address.IsMulticast() {
+			return errors.New("the key must be an address that one host can have")
+		}
+		if derived.Contains(address) {
+			return fmt.Errorf("addresses in %s follow from members' keys and cannot be claimed", derived)
+		}
+		var machine protocol.Machine
+		if value.Unmarshal(&machine) != nil || machine.Address != key {
+			return errors.New("the value must be an object whose Address repeats the key")
+		}
+		return nil
+	}
+}
+
+func checkNode(_ string, value entry.Data) error {
+	if len(value) > maxNodeSize || value.Unmarshal(&protocol.Node{}) != nil {
+		return fmt.Errorf("the value must describe a node in at most %d bytes", maxNodeSize)
+	}
+	return nil
+}
+
+func checkName(key string, _ entry.Data) error { return protocol.CheckHostLabel(key) }
+
+func checkDNS(key string, value entry.Data) error {
+	if err := protocol.CheckDNSKey(key); err != nil {
+		return err
+	}
+	return protocol.CheckDNSValue(string(value))
+}
+
+// checkOffer stops a service or file from showing up in lists under another's name.
+func checkOffer(key string, value entry.Data) error {
+	var offer struct{ Name string }
+	if value.Unmarshal(&offer) != nil || offer.Name != key {
+		return errors.New("the value must be an object whose Name repeats the key")
+	}
+	return nil
+}
+
+func checkUser(key string, value entry.Data) error {
+	if OwnerInValue(key, value) != key {
+		return errors.New("the value must be an object whose PeerID repeats the key")
+	}
+	return nil
+}

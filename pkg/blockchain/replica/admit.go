@@ -1,0 +1,142 @@
+package replica
+
+import (
+	"errors"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/vclock"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+var errCrowded = errors.New("the network has as many members as it can hold")
+
+// Import merges an entry that has no event, such as a 0.35 peer's, and passes it on.
+func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
+	c := r.table.cell(e.Name())
+	before := c.slot
+	v := r.admit(c, merge.Offer{Event: entry.Event{Entry: e}}, from)
+	r.spread(c, before, e.Owner, nil)
+	return v
+}
+
+// take handles one offer from a neighbour, pushed or repaired alike. It returns
+// the key's cell, and what it held before.
+func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
+	in := merge.Offer{Event: entry.Event{Entry: entry.Entry(o.Entry), Stamp: o.Stamp}, Word: o.Word, Trusted: l.trusted}
+	c = r.table.cell(in.Name())
+	before = c.slot
+	if in.Stamp != nil && !r.checkStamp(c, &in) {
+		r.report(in.Entry, l.peer, merge.Verdict{Refused: merge.BadSignature})
+		return c, before
+	}
+	v := r.admit(c, in, l.peer)
+	if o.Correction {
+		return c, before
+	}
+	// The sender is behind: tell it what beat its offer.
+	switch v.Refused {
+	case merge.Stale, merge.Taken, merge.Outrun:
+		for _, record := range []*merge.Record{c.slot.Of(in.Owner), c.slot.Holder(), c.slot.Newest()} {
+			if record != nil && (record.Visible() || record.Deleted && !record.Reaps) {
+				l.enqueue(queued{cell: c, owner: record.Owner, version: record.Version, correction: true})
+				break
+			}
+		}
+	default:
+	}
+	return c, before
+}
+
+// checkStamp verifies an event's stamp and counts the event as seen, whatever
+// the merge will say. A repeat needs no check, and loses its stamp.
+func (r *Replica) checkStamp(c *cell, in *merge.Offer) bool {
+	seq := vclock.Range{First: in.Stamp.Seq, Last: in.Stamp.Seq}
+	held, n := c.slot.Of(in.Owner), r.log.runs[in.Origin()]
+	if n != nil && n.seen.Covers(seq) && held != nil && entry.Compare(in.Entry, held.Entry) == 0 {
+		in.Stamp = nil
+		return true
+	}
+	if !in.StampVerifies(r.config.Network, r.config.Verify) {
+		return false
+	}
+	r.log.see(r.log.run(in.Origin()), seq)
+	if in.Owner == r.self && in.Stamp.Epoch == r.meta.Epoch {
+		r.meta.Seq = max(r.meta.Seq, in.Stamp.Seq) // our store is an old copy
+	}
+	return true
+}
+
+// admit merges an entry that is not our own new write.
+func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
+	j := r.judge(in.Bucket)
+	before := c.slot
+	own := before.Of(r.self)
+	if r.wrote(own) && in.Owner == r.self && own.Version < in.Version && in.Version <= own.Recanted {
+		// We wrote it while our clock ran ahead. Once others would take it, we must outbid it.
+		if in.Version <= r.clock.ownCeiling() && in.Verifies(j.Verify) {
+			r.claims.outbid(c, in.Version)
+		}
+		return merge.Verdict{Refused: merge.Future}
+	}
+
+	v := r.apply(j, c, in)
+	r.report(in.Entry, from, v)
+	switch {
+	case !j.Policy.Owned && len(before) > 0 && (v.Slot != nil || v.Refused == merge.Stale):
+		if entry.Concurrent(before[0].Event, in.Event) {
+			r.step.out.Concurrent++
+		}
+	case in.Deleted && in.Owner != r.self && r.wrote(own) && own.Visible() && in.Version >= own.Version:
+		// We are taken for dead. Where that is believed, only a later version undoes it.
+		if v.Refused == merge.NotOwner || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
+			r.claims.outbid(c, in.Version)
+		}
+	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:
+		r.heardHealthcheck(in.Owner)
+	}
+	return v
+}
+
+// apply merges an offer and, if the limits allow, puts the result in the table.
+func (r *Replica) apply(j merge.Judge, c *cell, in merge.Offer) merge.Verdict {
+	v := j.Merge(c.slot, in)
+	if v.Slot == nil {
+		return v
+	}
+	record, prior := v.Slot.Of(in.Owner), c.slot.Of(in.Owner)
+	written := prior == nil || entry.Compare(prior.Entry, record.Entry) != 0
+	if written && r.quota.hasty(in.Owner, r.clock.now) {
+		return merge.Verdict{Refused: merge.TooFast}
+	}
+	if mortal(j.Policy) && in.Owner != r.self && r.member(in.Owner) == nil {
+		return merge.Verdict{Refused: merge.OverLimit, Detail: errCrowded}
+	}
+	if err := r.quota.check(record, c.slot, v.Slot, j.Policy); err != nil && j.Waived != merge.OverLimit {
+		return merge.Verdict{Refused: merge.OverLimit, Detail: err}
+	}
+	if prior != nil {
+		record.Recanted = prior.Recanted
+	}
+	r.set(c, v.Slot)
+	if written {
+		r.quota.charge(record, r.clock.now)
+	}
+	return v
+}
+
+func (r *Replica) report(e entry.Entry, from peer.ID, v merge.Verdict) {
+	if v.Refused == "" && v.Observed == "" {
+		return
+	}
+	refusal := Refusal{Name: e.Name(), Author: e.Owner, From: from, Reason: v.Refused, Detail: v.Detail}
+	if v.Refused == "" {
+		refusal.Reason, refusal.Accepted = v.Observed, true
+	}
+	if !e.Name().Fits() || !protocol.HasPublicKey(e.Owner) {
+		refusal.Name, refusal.Author = entry.Name{}, from // these could be megabytes long
+	}
+	r.step.out.Refusals = append(r.step.out.Refusals, refusal)
+}

@@ -1,0 +1,228 @@
+package replica
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// hearsayWindow is how long a trusted peer can overrule what a stranger told us first.
+	hearsayWindow = 10 * time.Second
+	// maxHoldBackoff slows two nodes down that keep undoing each other's writes.
+	maxHoldBackoff = time.Minute
+	// maxReminders bounds the claims that one root exchange sends or asks about.
+	maxReminders = 256
+)
+
+// claims holds the timers and the wishes that concern owned keys. Its lists
+// may hold cells that have since moved on.
+type claims struct {
+	unacked  []*cell // our own, which no peer is known to hold
+	settling []*cell // provisional or hearsay
+	renew    []*cell // our own, to sign again
+	above    map[*cell]uint64
+
+	holds map[entry.Name]*hold
+	order []*hold
+}
+
+// hold is a key that we keep announcing.
+type hold struct {
+	name    entry.Name
+	value   entry.Data
+	wrote   time.Duration // when we last had to
+	backoff time.Duration
+	failure error // of that write
+}
+
+func (k *claims) track(c *cell, record *merge.Record) {
+	switch record.Standing {
+	case merge.Unacknowledged:
+		k.unacked = append(k.unacked, c)
+	case merge.Provisional, merge.Hearsay:
+		k.settling = append(k.settling, c)
+	default:
+	}
+}
+
+// outbid has our entry signed again at the next tick, above a version.
+func (k *claims) outbid(c *cell, version uint64) {
+	if k.above == nil {
+		k.above = map[*cell]uint64{}
+	}
+	if k.above[c] == 0 {
+		k.renew = append(k.renew, c)
+	}
+	k.above[c] = max(k.above[c], version)
+}
+
+// Claim writes a key that is meant to be held. That another has it is no error.
+func (r *Replica) Claim(name entry.Name, value entry.Data) error {
+	err := r.Write(Write{Name: name, Value: value})
+	if errors.Is(err, merge.Taken) || errors.Is(err, merge.Outrun) {
+		return nil
+	}
+	return err
+}
+
+// Hold keeps a key announced with this value whenever nobody else has it.
+func (r *Replica) Hold(name entry.Name, value entry.Data) {
+	h := r.claims.holds[name]
+	if h == nil {
+		h = &hold{name: name}
+		r.claims.holds[name], r.claims.order = h, append(r.claims.order, h)
+	}
+	h.value, h.backoff, h.failure = value, 0, nil
+}
+
+// Unhold stops that. The entry stays.
+func (r *Replica) Unhold(name entry.Name) {
+	if h := r.claims.holds[name]; h != nil {
+		delete(r.claims.holds, name)
+		r.claims.order = slices.DeleteFunc(r.claims.order, func(other *hold) bool { return other == h })
+	}
+}
+
+// Young reports whether our claim is within one lease of its first acknowledgement.
+func (r *Replica) Young(name entry.Name) bool {
+	own := r.Slot(name).Of(r.self)
+	return own == nil || !own.Visible() || own.Standing == merge.Unacknowledged ||
+		own.Acked != 0 && r.clock.now-own.Acked < r.config.Lease
+}
+
+// acknowledge starts the settle window of our claim, or ends it if a peer has
+// long known the claim, as after we have lost our store.
+func (r *Replica) acknowledge(c *cell, settled bool) {
+	own := c.slot.Of(r.self)
+	if own == nil || own.Standing != merge.Unacknowledged {
+		return
+	}
+	acked := *own
+	acked.Standing, acked.Since, acked.Acked = merge.Provisional, r.clock.now, r.clock.now
+	if settled {
+		acked.Standing, acked.Acked = merge.Established, 0
+	}
+	r.set(c, c.slot.With(acked))
+}
+
+// remind sends a neighbour the claims that still wait for an acknowledgement.
+func (r *Replica) remind(l *link) {
+	r.claims.unacked = slices.DeleteFunc(r.claims.unacked, func(c *cell) bool {
+		own := c.slot.Of(r.self)
+		return own == nil || own.Standing != merge.Unacknowledged
+	})
+	for _, c := range r.claims.unacked[:min(len(r.claims.unacked), maxReminders)] {
+		l.enqueue(queued{cell: c, owner: r.self, version: c.slot.Of(r.self).Version})
+	}
+}
+
+// held returns what to tell a neighbour that has just pushed its own claim.
+func held(c *cell, before merge.Slot, claimant peer.ID) (protocol.Held, bool) {
+	holder, was := c.slot.Holder(), before.Holder()
+	settled := was != nil && was.Owner == claimant && was.Standing >= merge.Hearsay
+	return protocol.Held{Bucket: c.name.Bucket, Key: c.name.Key, Settled: settled}, holder != nil && holder.Owner == claimant
+}
+
+// settleClaims establishes the claims whose window has passed.
+func (r *Replica) settleClaims() {
+	waiting := r.claims.settling
+	r.claims.settling = nil
+	for _, c := range waiting {
+		holder := c.slot.Holder()
+		if holder == nil || holder.Standing != merge.Provisional && holder.Standing != merge.Hearsay {
+			continue
+		}
+		window := SettleWindow
+		if holder.Standing == merge.Hearsay {
+			window = hearsayWindow
+		}
+		if r.clock.now-holder.Since >= window {
+			r.set(c, c.slot.Ranked(holder, merge.Established))
+		} else {
+			r.claims.settling = append(r.claims.settling, c)
+		}
+	}
+}
+
+// doubtful lists the conflicts in which only a stranger has told us who the holder is.
+func (r *Replica) doubtful() (cells []*cell) {
+	for _, c := range r.claims.settling {
+		if holder := c.slot.Holder(); holder != nil && holder.Standing == merge.Hearsay && r.table.troubled[c] {
+			if cells = append(cells, c); len(cells) == maxReminders {
+				break
+			}
+		}
+	}
+	return cells
+}
+
+// reannounce writes what is ours again, wherever the ledger has lost it.
+func (r *Replica) reannounce() {
+	if r.unsaved.failure != nil && r.clock.now < r.unsaved.retry {
+		return
+	}
+	r.recant()
+	for _, c := range r.claims.renew {
+		// If this is refused the key is another's by now, which the warnings say.
+		_ = r.Renew(c.name, r.claims.above[c])
+	}
+	r.claims.renew, r.claims.above = nil, nil
+	for _, h := range r.claims.order {
+		r.keep(h)
+	}
+}
+
+func (r *Replica) keep(h *hold) {
+	now, slot := r.clock.now, r.Slot(h.name)
+	row, own := r.config.Policies[h.name.Bucket], slot.Of(r.self)
+	if own != nil && own.Visible() && own.Value == h.value {
+		if row.TTL != 0 && float64(r.clock.network().Unix()-own.UpdatedAt) >= row.TTL.Seconds()/3 {
+			h.failure = r.Renew(h.name, 0)
+		}
+		return
+	}
+	if holder := slot.Holder(); holder != nil && (own == nil || !own.Visible()) {
+		if row.Owned && !r.judge(h.name.Bucket).Vacant(holder.Entry) || !row.Owned && holder.Value == h.value {
+			return
+		}
+	}
+	if now < h.wrote+h.backoff {
+		return
+	}
+	if now > h.wrote+2*maxHoldBackoff {
+		h.backoff = 0
+	}
+	h.wrote, h.backoff = now, min(max(2*h.backoff, time.Second), maxHoldBackoff)
+	h.failure = r.Claim(h.name, h.value)
+}
+
+// recant writes again, at the present time, whatever we dated in the future
+// while our clock ran ahead. Nobody else would take those entries.
+func (r *Replica) recant() {
+	ceiling := r.clock.ownCeiling()
+	if r.chores.ownHighest <= ceiling {
+		return
+	}
+	r.chores.ownHighest = 0
+	for c := range r.table.all() {
+		own := c.slot.Of(r.self)
+		if !r.wrote(own) || own.Version <= ceiling {
+			continue
+		}
+		// A claim that has lost is withdrawn instead.
+		w := Write{Name: c.name, Delete: !own.Visible()}
+		if own.Visible() {
+			w.Value = own.Value
+		}
+		if r.write(c, w, r.versionUnder(c.name, ceiling), "") == nil {
+			c.slot.Of(r.self).Recanted = max(own.Recanted, own.Version) // the slot is new in this step
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package replica
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// earliestSetClock is 1999 in Unix seconds. A clock before it has never been set, and has no say.
+const earliestSetClock = 915148800
+
+// clock holds the two kinds of time. Leases and windows run on now, which
+// nobody else can influence. Versions and TTLs need the wall clock, checked
+// against the neighbours'.
+type clock struct {
+	base time.Duration
+	now  time.Duration // the ledger's age: the time that it has run, over all starts
+	wall time.Time
+	// unset says that our own wall clock has no say.
+	unset bool
+	// peers holds what each neighbour's wall clock read when now was zero, earliest first.
+	peers []time.Time
+}
+
+// Advance begins a step.
+func (r *Replica) Advance(now Time) {
+	c := &r.clock
+	c.now, c.wall, c.unset = c.base+now.Elapsed, now.Wall.Round(0), now.Wall.Unix() < earliestSetClock
+}
+
+// pollClocks gathers the neighbours' clocks anew.
+func (r *Replica) pollClocks() {
+	r.clock.peers = r.clock.peers[:0]
+	for _, l := range r.links {
+		if !l.clock.IsZero() {
+			r.clock.peers = append(r.clock.peers, l.clock)
+		}
+	}
+	slices.SortFunc(r.clock.peers, time.Time.Compare)
+}
+
+// origin returns what a neighbour's clock read when now was zero, or the zero
+// Time if it is not set or cannot be a version.
+func (c *clock) origin(unix int64) time.Time {
+	if unix < earliestSetClock || unix > math.MaxInt64/int64(time.Second)*9/10 {
+		return time.Time{}
+	}
+	return time.Unix(unix, 0).Add(-c.now)
+}
+
+func (c *clock) peer(i int) time.Time { return c.peers[i].Add(c.now) }
+
+// network returns the median of our clock and the neighbours'. Where there are
+// two in the middle, it takes the one nearer to ours.
+func (c *clock) network() time.Time {
+	n := len(c.peers)
+	switch {
+	case n == 0:
+		return c.wall
+	case c.unset:
+		return c.peer((n - 1) / 2)
+	case n == 1:
+		return c.wall
+	}
+	if low := c.peer(n/2 - 1); c.wall.Before(low) {
+		return low
+	}
+	if high := c.peer((n + 1) / 2); c.wall.After(high) {
+		return high
+	}
+	return c.wall
+}
+
+// ceiling returns the highest version that is not in the future: MaxSkew past
+// the later of our clock and the neighbours' median.
+func (c *clock) ceiling() uint64 {
+	if len(c.peers) == 0 && c.unset {
+		return math.MaxInt64
+	}
+	latest := version(c.wall)
+	if len(c.peers) > 0 {
+		latest = max(latest, version(c.peer((len(c.peers)-1)/2)))
+	}
+	return latest + uint64(MaxSkew)
+}
+
+// ownCeiling is ceiling for what we wrote ourselves. Two neighbours can outvote our clock here.
+func (c *clock) ownCeiling() uint64 {
+	switch len(c.peers) {
+	case 0:
+		return math.MaxUint64
+	case 1:
+		return c.ceiling()
+	}
+	return version(c.network().Add(MaxSkew))
+}
+
+func version(t time.Time) uint64 { return uint64(max(t.UnixNano(), 0)) }

@@ -1,0 +1,268 @@
+package replica
+
+import (
+	"hash/fnv"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// MaxDials bounds the dials that a driver has been asked for and has not answered.
+const MaxDials = 64
+
+// roster holds the other owners whose life we follow.
+type roster struct {
+	byID   map[peer.ID]*member
+	active []*member // not dead; in order of arrival
+	dead   []*member // in order of death
+	dials  int
+}
+
+// member is an owner's life, as far as we can tell. All its times are our own.
+//
+//	         evidence                lease over              dial failed
+//	(any) ------------> Live -------------------> Doubted ---------------> Dead
+type member struct {
+	id    peer.ID
+	life  merge.Life
+	lease time.Duration
+	heard time.Duration // the last evidence, or when we learned of it
+	died  time.Duration
+
+	dialling    bool
+	dialled     time.Duration
+	unreachable bool // a dial since the last evidence has failed
+
+	reapAt time.Duration // when it is our turn to reap it, or zero
+	buried bool          // it is dead and reaped, and the store says so
+
+	gossip
+}
+
+// Member describes another owner.
+type Member struct {
+	ID     peer.ID
+	Life   merge.Life
+	Lease  time.Duration
+	Silent time.Duration // since the last evidence
+	Mode   merge.Mode    // ours, if it has sent no heartbeat
+}
+
+// Life returns what we believe about an owner.
+func (r *Replica) Life(owner peer.ID) merge.Life {
+	if owner == r.self {
+		return merge.Live
+	}
+	if m := r.members.byID[owner]; m != nil {
+		return m.life
+	}
+	return merge.Doubted
+}
+
+// Member describes an owner, if we follow it.
+func (r *Replica) Member(owner peer.ID) (Member, bool) {
+	m := r.members.byID[owner]
+	if m == nil {
+		return Member{}, false
+	}
+	described := Member{ID: m.id, Life: m.life, Lease: m.lease, Silent: r.clock.now - m.heard, Mode: r.config.Mode}
+	if m.beat != nil {
+		described.Mode = merge.Mode(m.beat.Mode)
+	}
+	return described, true
+}
+
+// Live lists the live owners, ourselves first.
+func (r *Replica) Live() []peer.ID {
+	live := []peer.ID{r.self}
+	for _, m := range r.members.active {
+		if m.life == merge.Live {
+			live = append(live, m.id)
+		}
+	}
+	return live
+}
+
+// member returns an owner's member, making one if there is room. An owner of
+// which we have only entries is in doubt, and gets the shortest lease to show itself.
+func (r *Replica) member(id peer.ID) *member {
+	if m := r.members.byID[id]; m != nil {
+		return m
+	}
+	m := &member{id: id, lease: MinLease, heard: r.clock.now, gossip: gossip{pulledAt: r.clock.now}}
+	if id == r.self || !protocol.HasPublicKey(id) || !r.enlist(m) {
+		return nil
+	}
+	r.members.byID[id] = m
+	return m
+}
+
+func (r *Replica) enlist(m *member) bool {
+	if len(r.members.active) >= r.config.Limits.Members || !r.mayLive(m.id) {
+		return false
+	}
+	r.members.active = append(r.members.active, m)
+	r.quota.seat(m.id)
+	return true
+}
+
+// Heard is evidence that an owner runs: it has answered a dial, or sent us authenticated traffic.
+func (r *Replica) Heard(owner peer.ID) {
+	if m := r.member(owner); m != nil {
+		if m.beat == nil {
+			m.lease = max(m.lease, r.config.Lease)
+		}
+		r.revive(m)
+	}
+}
+
+func (r *Replica) heardHealthcheck(owner peer.ID) {
+	if m := r.member(owner); m != nil && m.beat == nil {
+		m.lease = policy.HealthcheckTTL
+	}
+	r.Heard(owner)
+}
+
+func (r *Replica) revive(m *member) {
+	if m.life == merge.Dead {
+		if !r.enlist(m) {
+			return
+		}
+		r.members.dead = slices.DeleteFunc(r.members.dead, func(other *member) bool { return other == m })
+		r.setBuried(m, false)
+		r.reconsider()
+	}
+	m.heard, m.unreachable, m.reapAt = r.clock.now, false, 0
+	r.setLife(m, merge.Live)
+}
+
+// Dialled answers a request in Output.Dial.
+func (r *Replica) Dialled(owner peer.ID, reached bool) {
+	r.members.dials--
+	if m := r.members.byID[owner]; m != nil {
+		m.dialling, m.unreachable = false, m.heard <= m.dialled
+	}
+	if reached {
+		r.Heard(owner)
+	}
+}
+
+func (r *Replica) setLife(m *member, life merge.Life) {
+	r.step.out.LifeChanged = r.step.out.LifeChanged || m.life != life
+	m.life = life
+}
+
+// judgeMembers dials the owners whose lease is running out, and gives up on those that stay silent.
+func (r *Replica) judgeMembers() {
+	now := r.clock.now
+	for _, m := range r.members.active {
+		silent := now - m.heard
+		switch {
+		case silent >= m.lease && m.unreachable:
+			r.die(m)
+			continue
+		case silent >= m.lease:
+			r.setLife(m, merge.Doubted)
+		}
+		if silent >= m.lease*8/10 && !m.dialling && !m.unreachable && r.members.dials < MaxDials {
+			m.dialling, m.dialled = true, now
+			r.members.dials++
+			r.step.out.Dial = append(r.step.out.Dial, m.id)
+		}
+		if now-max(m.beatAt, m.pulledAt) >= m.lease*6/10 {
+			r.pull(m)
+		}
+	}
+	r.members.active = slices.DeleteFunc(r.members.active, func(m *member) bool { return m.life == merge.Dead })
+}
+
+func (r *Replica) die(m *member) {
+	r.setLife(m, merge.Dead)
+	m.died, m.reapAt = r.clock.now, r.clock.now+r.reapDelay(m)
+	r.members.dead = append(r.members.dead, m)
+	r.chores.dying = append(r.chores.dying, m)
+	r.quota.unseat(m.id)
+	r.endConflicts()
+	r.reconsider()
+	if oldest := r.members.dead[0]; len(r.members.dead) > r.config.Limits.Graves {
+		r.forget(oldest)
+	}
+}
+
+// forget drops the oldest grave, and with it whatever that owner left.
+func (r *Replica) forget(m *member) {
+	if r.quota.of(m.id).used.Entries > 0 {
+		r.chores.forgotten = append(r.chores.forgotten, m.id)
+	}
+	r.setBuried(m, false)
+	r.members.dead = r.members.dead[1:]
+	delete(r.members.byID, m.id)
+}
+
+func (r *Replica) setBuried(m *member, buried bool) {
+	if m.buried != buried {
+		m.buried, r.unsaved.graves[m.id] = buried, true
+	}
+}
+
+// grave returns what the store should hold for m, which may be nil.
+func (m *member) grave() Grave {
+	if m == nil || !m.buried {
+		return Grave{}
+	}
+	return Grave{Died: m.died, Beat: m.beat}
+}
+
+// wake gives every owner a full lease, since their silence was our own.
+func (r *Replica) wake() {
+	for _, m := range r.members.active {
+		m.heard, m.beatAt, m.unreachable = r.clock.now, r.clock.now, false
+	}
+	r.beatSoon()
+	r.reconsider()
+}
+
+// loadMembers keeps the buried dead, and gives every other known owner a full lease.
+func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
+	for _, id := range slices.Sorted(maps.Keys(graves)) {
+		m := &member{id: id, life: merge.Dead, lease: r.config.Lease, died: graves[id].Died, buried: true}
+		m.heard, m.beat = m.died, graves[id].Beat
+		r.members.byID[id], r.members.dead = m, append(r.members.dead, m)
+	}
+	slices.SortStableFunc(r.members.dead, func(a, b *member) int { return int(a.died/time.Second - b.died/time.Second) })
+	for c := range r.table.all() {
+		for i := range c.slot {
+			switch owner := c.slot[i].Owner; {
+			case !mortal(r.config.Policies[c.name.Bucket]) || r.Life(owner) != merge.Doubted:
+			case c.slot[i].Visible():
+				r.Heard(owner)
+			default:
+				r.member(owner)
+			}
+		}
+	}
+}
+
+// electionScore is EdgeVPN 0.35's: the live peer with the highest one is the leader.
+func electionScore(id peer.ID) uint32 {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(id.String()))
+	return h.Sum32()
+}
+
+// rank returns how many live members come before us in the election.
+func (r *Replica) rank() (ahead int) {
+	own := electionScore(r.self)
+	for _, m := range r.members.active {
+		if m.life == merge.Live && electionScore(m.id) > own {
+			ahead++
+		}
+	}
+	return ahead
+}

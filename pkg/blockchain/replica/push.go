@@ -1,0 +1,169 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// pushWindow is how many pushes may await their acknowledgement on one link.
+	pushWindow = 4
+	ackTimeout = 10 * time.Second
+	// maxQueued bounds the changes that wait for one link. Repair finds any beyond it.
+	maxQueued = 1 << 14
+
+	// A message is closed once it has this many offers, or bytes of them.
+	maxOffers     = 2048
+	maxOfferBytes = 512 << 10
+	seenSize      = 128 // what an element of a version vector counts as
+)
+
+// pushes is a link's flow of changes, both ways.
+type pushes struct {
+	queue       []queued
+	overflowed  bool
+	sent, acked uint64
+	progress    time.Duration // when the last push went out or was acknowledged
+	owed        *protocol.Ack
+}
+
+// queued points at a record. If that has been superseded by the time that there
+// is room to send it, only its successor goes out.
+type queued struct {
+	cell       *cell
+	owner      peer.ID
+	version    uint64
+	correction bool
+}
+
+func (l *link) enqueue(q queued) {
+	if len(l.queue) < maxQueued {
+		l.queue = append(l.queue, q)
+	} else {
+		l.overflowed = true
+	}
+}
+
+// news returns an owner's record if it differs from before in a way that neighbours need to know.
+func news(c *cell, before merge.Slot, owner peer.ID) *merge.Record {
+	record, was := c.slot.Of(owner), before.Of(owner)
+	if record == nil || was != nil && entry.Compare(was.Entry, record.Entry) == 0 && (was.Visible() || !record.Visible()) {
+		return nil
+	}
+	return record
+}
+
+// spread queues an owner's record, if it is news, for every neighbour but the one that brought it.
+func (r *Replica) spread(c *cell, before merge.Slot, owner peer.ID, from *link) {
+	if record := news(c, before, owner); record != nil {
+		for _, l := range r.links {
+			if l != from {
+				l.enqueue(queued{cell: c, owner: owner, version: record.Version})
+			}
+		}
+	}
+}
+
+func (r *Replica) onPush(l *link, push *protocol.Push) {
+	l.owed = &protocol.Ack{ID: push.ID}
+	for _, o := range push.Offers {
+		c, before := r.take(l, o)
+		r.spread(c, before, o.Owner, l)
+		if o.Owner == l.peer && o.Word == "" && r.config.Policies[o.Bucket].Owned {
+			if claim, ok := held(c, before, l.peer); ok {
+				l.owed.Held = append(l.owed.Held, claim)
+			}
+		}
+	}
+}
+
+func (r *Replica) onAck(l *link, ack *protocol.Ack) {
+	if l.acked < ack.ID && ack.ID <= l.sent {
+		l.acked, l.progress = ack.ID, r.clock.now
+	}
+	for _, claim := range ack.Held {
+		r.acknowledge(r.table.cell(entry.Name{Bucket: claim.Bucket, Key: claim.Key}), claim.Settled)
+	}
+}
+
+// flushAck acknowledges only what is on the disk.
+func (r *Replica) flushAck(l *link) {
+	if l.owed != nil && r.unsaved.failure == nil {
+		r.send(l, protocol.Sync{Ack: l.owed})
+		l.owed = nil
+	}
+}
+
+func (r *Replica) flushPushes(l *link) {
+	for len(l.queue) > 0 && l.sent-l.acked < pushWindow {
+		p := parcel{policies: r.config.Policies}
+		for len(l.queue) > 0 && !p.full() {
+			q := l.queue[0]
+			l.queue = l.queue[1:]
+			if record := q.cell.slot.Of(q.owner); record != nil && record.Version == q.version {
+				p.addEvent(q.cell.slot, record, q.correction)
+			}
+		}
+		if len(p.offers) > 0 {
+			l.sent, l.progress = l.sent+1, r.clock.now
+			r.send(l, protocol.Sync{Push: &protocol.Push{ID: l.sent, Offers: p.offers}})
+		}
+	}
+	if len(l.queue) == 0 {
+		l.queue = nil
+	}
+}
+
+// tickPushes hands over to repair whatever pushing has failed to deliver.
+func (r *Replica) tickPushes(l *link) {
+	if l.acked < l.sent && r.clock.now-l.progress > ackTimeout {
+		l.acked, l.overflowed = l.sent, true
+	}
+	if l.overflowed && len(l.queue) == 0 && l.acked == l.sent {
+		l.overflowed = false
+		l.probeBy(r.clock.now)
+	}
+}
+
+// parcel gathers the offers of one message.
+type parcel struct {
+	policies policy.Registry
+	offers   []protocol.Offer
+	bytes    int
+}
+
+func (p *parcel) full() bool { return len(p.offers) >= maxOffers || p.bytes >= maxOfferBytes }
+
+// add offers a record with our word on it. An entry that has lapsed is never offered.
+func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction bool) {
+	o := protocol.Offer{Entry: protocol.Entry(record.Entry), Stamp: stamp, Correction: correction}
+	switch {
+	case !record.Deleted && !record.Visible():
+		return
+	case record.Reaps:
+		o.Word = protocol.WordReaps
+	case record.Standing == merge.Rival:
+		o.Word = protocol.WordRival
+	case p.policies[record.Bucket].Owned && record.Standing >= merge.Hearsay:
+		o.Word = protocol.WordSettled
+	}
+	p.offers = append(p.offers, o)
+	if p.bytes += record.Size(); stamp != nil {
+		p.bytes += seenSize * len(stamp.Vector)
+	}
+}
+
+// addEvent offers a record with its stamp. A rival follows the holder, so that
+// a node that knows neither gives the key to the same owner as we do.
+func (p *parcel) addEvent(slot merge.Slot, record *merge.Record, correction bool) {
+	if record.Standing == merge.Rival {
+		p.add(slot.Holder(), nil, true)
+	}
+	p.add(record, record.Stamp, correction)
+}

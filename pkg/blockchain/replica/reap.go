@@ -1,0 +1,168 @@
+package replica
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// chores says when the table next needs a sweep, and what for.
+type chores struct {
+	lastTick   time.Duration
+	dying      []*member // dead, and not yet buried
+	forgotten  []peer.ID // whose graves made room for others
+	nextExpiry int64     // the Unix second when an ephemeral record may be due
+	nextSweep  time.Duration
+	nextPurge  time.Duration
+	ownHighest uint64 // no record of ours has a higher version
+}
+
+// reapDelay is how long after an owner's death we reap it. The leader goes
+// first, once the others have had time to find it dead too. The rest follow in
+// ever larger groups, so a leader that does nothing only delays the reaping.
+func (r *Replica) reapDelay(m *member) time.Duration {
+	return m.lease / 4 * time.Duration(1+bits.Len(uint(r.rank())))
+}
+
+// reap signs tombstones for the entries of dead owners that nobody else has reaped in time.
+func (r *Replica) reap() {
+	var due []peer.ID
+	r.chores.dying = slices.DeleteFunc(r.chores.dying, func(m *member) bool {
+		switch {
+		case m.life != merge.Dead || r.members.byID[m.id] != m:
+			return true
+		case r.quota.of(m.id).leased > 0 && r.clock.now < m.reapAt:
+			return false
+		case r.quota.of(m.id).leased > 0:
+			due = append(due, m.id)
+		}
+		r.setBuried(m, true)
+		return true
+	})
+	if len(due) == 0 {
+		return
+	}
+	for c := range r.table.all() {
+		holder := c.slot.Holder()
+		if holder != nil && r.config.Policies[c.name.Bucket].Reaped() && slices.Contains(due, holder.Owner) {
+			// If this fails, another node's tombstone will do, or else collection.
+			_ = r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps)
+		}
+	}
+}
+
+// endConflicts takes dead owners out of the conflicts that they were in.
+func (r *Replica) endConflicts() {
+	for _, c := range r.troubled() {
+		if len(c.slot.Rivals()) == 0 {
+			continue
+		}
+		j := r.judge(c.name.Bucket)
+		if slot, changed := c.slot.Lapse(func(record *merge.Record) bool { return j.Vacant(record.Entry) }); changed {
+			r.set(c, slot)
+		}
+	}
+}
+
+// drop removes records from a cell, and leaves no trace of them.
+func (r *Replica) drop(c *cell, match func(*merge.Record) bool) {
+	if slot, changed := c.slot.Without(match); changed {
+		r.set(c, slot)
+	}
+}
+
+// expire removes the records whose TTL has passed. That needs no tombstone:
+// every node can read the time in them, and refuses them from then on.
+func (r *Replica) expire() {
+	now := r.clock.network().Unix()
+	if now < r.chores.nextExpiry {
+		return
+	}
+	r.chores.nextExpiry = math.MaxInt64
+	for c := range r.table.all() {
+		if row := r.config.Policies[c.name.Bucket]; row.Ephemeral() {
+			r.drop(c, func(record *merge.Record) bool { return row.ExpiresAt(record.Entry) <= now })
+			for i := range c.slot {
+				r.chores.nextExpiry = min(r.chores.nextExpiry, row.ExpiresAt(c.slot[i].Entry))
+			}
+		}
+	}
+}
+
+// collect removes the tombstones and lapsed entries that are no longer needed.
+func (r *Replica) collect() {
+	r.purgeFuture()
+	now, limits := r.clock.now, r.config.Limits
+	if now < r.chores.nextSweep && len(r.chores.forgotten) < maxReminders {
+		return
+	}
+	r.chores.nextSweep, r.unsaved.meta = now+limits.Retention/24, true
+	// A node that lacks old entries must not raise its floor above them.
+	inStep := r.repair.equalAt != 0 && now-r.repair.equalAt < 2*RootInterval
+
+	for c := range r.table.all() {
+		switch row := r.config.Policies[c.name.Bucket]; {
+		case row.Reaped():
+			r.drop(c, func(record *merge.Record) bool {
+				return r.longDead(record.Owner) || record.Reaps && now-record.Since >= limits.Retention
+			})
+		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
+			r.meta.Floor = max(r.meta.Floor, c.slot[0].Version)
+			r.set(c, nil)
+		}
+	}
+	r.chores.forgotten = nil
+	r.log.forgetSpent()
+}
+
+// longDead reports whether nothing that an owner left is needed any more.
+func (r *Replica) longDead(owner peer.ID) bool {
+	if m := r.members.byID[owner]; m != nil {
+		return m.life == merge.Dead && r.clock.now-m.died >= r.config.Limits.Retention
+	}
+	return slices.Contains(r.chores.forgotten, owner)
+}
+
+// heedFloor acts on the news that a neighbour has collected open tombstones
+// that we may never have seen. We cannot tell which of our older entries they
+// deleted, so we drop them all, and repair brings back those that still stand.
+// What we wrote meanwhile is signed again, above the floor.
+func (r *Replica) heedFloor(floor uint64) {
+	oldest := version(r.clock.network().Add(MaxSkew - r.config.Limits.Horizon))
+	if floor <= max(r.meta.SyncedAt, r.repair.floor) || floor > oldest {
+		return
+	}
+	r.repair.floor, r.meta.Floor = floor, 0
+	for c := range r.table.all() {
+		switch record := &c.slot[0]; {
+		case !r.config.Policies[c.name.Bucket].Forgetful() || record.Version > floor:
+		case r.wrote(record) && record.Stamp != nil && record.Stamp.Epoch == r.meta.Epoch && record.Stamp.Seq > r.meta.SyncedSeq:
+			r.claims.outbid(c, floor)
+		case r.meta.SyncedAt != 0:
+			r.set(c, nil)
+		}
+	}
+}
+
+// purgeFuture drops what we took while a wrong clock, ours or a lone
+// neighbour's, made it look current. It acts only when that keeps us from
+// agreeing with a neighbour, and every clock that we know of condemns it.
+func (r *Replica) purgeFuture() {
+	const margin = 24 * time.Hour // more than any mistake about time zones
+	peers := len(r.clock.peers)
+	stuck := func(l *link) bool { return l.backoff > minBackoff }
+	if peers < 2 || r.clock.now < r.chores.nextPurge || !slices.ContainsFunc(r.links, stuck) {
+		return
+	}
+	r.chores.nextPurge = r.clock.now + RootInterval
+	limit := max(version(r.clock.wall), version(r.clock.peer(peers/2))) + uint64(margin)
+	for c := range r.table.all() {
+		r.drop(c, func(record *merge.Record) bool { return record.Version > limit && record.Owner != r.self })
+	}
+}

@@ -1,0 +1,60 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// Review is for when Config.Permit has changed its mind. It forgets, with no
+// tombstone, what that now forbids in the buckets given, or in all. What it
+// forbade before is asked for again.
+func (r *Replica) Review(buckets ...string) {
+	if r.config.Permit == nil {
+		return
+	}
+	for c := range r.table.all() {
+		if len(buckets) == 0 || slices.Contains(buckets, c.name.Bucket) {
+			r.drop(c, func(record *merge.Record) bool { return !record.Deleted && r.config.Permit(record.Entry) != nil })
+		}
+	}
+	for _, m := range slices.Clone(r.members.active) {
+		if !r.mayLive(m.id) {
+			r.die(m)
+		}
+	}
+	r.members.active = slices.DeleteFunc(r.members.active, func(m *member) bool { return m.life == merge.Dead })
+	for _, h := range r.claims.order {
+		h.backoff = 0
+	}
+	for _, l := range r.links {
+		l.backoff = 0
+		l.probeBy(r.clock.now)
+	}
+}
+
+// mayLive asks Permit about an owner's heartbeats, as if they were its healthcheck entry.
+func (r *Replica) mayLive(owner peer.ID) bool {
+	return r.config.Permit == nil ||
+		r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: owner.String(), Owner: owner}) == nil
+}
+
+// SetLease changes the lease that we publish.
+func (r *Replica) SetLease(lease time.Duration) {
+	if lease != r.config.Lease {
+		r.config.Lease = lease
+		r.beatSoon()
+	}
+}
+
+// Forbids reports whether Permit refuses the value that we hold a key with.
+func (r *Replica) Forbids(name entry.Name) bool {
+	h := r.claims.holds[name]
+	return h != nil && r.config.Permit != nil &&
+		r.config.Permit(entry.Entry{Bucket: name.Bucket, Key: name.Key, Value: h.value, Owner: r.self}) != nil
+}

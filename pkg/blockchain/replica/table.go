@@ -1,0 +1,158 @@
+package replica
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"iter"
+	"slices"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/merkle"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// cell is a key's place in the table. It leaves the table when its slot is empty.
+type cell struct {
+	name entry.Name
+	hash protocol.Hash // of the name
+	slot merge.Slot
+
+	before  merge.Slot // the slot when this step began, if touched
+	touched bool
+	dirty   bool // it is in unsaved.cells
+}
+
+// table holds every key, by name and by hash.
+type table struct {
+	buckets map[string]map[string]*cell
+	tree    merkle.Tree[*cell]
+	// troubled holds the keys that have rivals, or a claim of ours that lost.
+	troubled map[*cell]bool
+}
+
+// cell returns the cell for a name. A new one joins the table when it is first given a slot.
+func (t *table) cell(name entry.Name) *cell {
+	if c := t.buckets[name.Bucket][name.Key]; c != nil {
+		return c
+	}
+	return &cell{name: name, hash: name.Hash()}
+}
+
+// all yields every cell, in an order that depends only on the names. The table may change meanwhile.
+func (t *table) all() iter.Seq[*cell] {
+	return slices.Values(slices.Collect(t.tree.Walk("", protocol.Hash{})))
+}
+
+func (t *table) place(c *cell, troubled bool) {
+	if troubled {
+		if t.troubled == nil {
+			t.troubled = map[*cell]bool{}
+		}
+		t.troubled[c] = true
+	} else {
+		delete(t.troubled, c)
+	}
+	bucket := t.buckets[c.name.Bucket]
+	if len(c.slot) == 0 {
+		t.tree.Remove(c.hash)
+		if delete(bucket, c.name.Key); len(bucket) == 0 {
+			delete(t.buckets, c.name.Bucket)
+		}
+		return
+	}
+	if bucket == nil {
+		bucket = map[string]*cell{}
+		t.buckets[c.name.Bucket] = bucket
+	}
+	bucket[c.name.Key] = c
+	t.tree.Set(c.hash, leafHash(c.slot), c)
+}
+
+// leafHash covers the holder and its rivals alike, so both sides of a conflict have one root.
+func leafHash(slot merge.Slot) protocol.Hash {
+	var digests [][]byte
+	for i := range slot {
+		if slot[i].Visible() {
+			digest := slot[i].Digest()
+			digests = append(digests, digest[:])
+		}
+	}
+	if len(digests) == 0 {
+		return protocol.Hash{}
+	}
+	slices.SortFunc(digests, bytes.Compare)
+	return sha256.Sum256(slices.Concat(digests...))
+}
+
+// set gives a cell a new slot, to be stored and reported.
+func (r *Replica) set(c *cell, slot merge.Slot) {
+	if !c.touched {
+		c.touched, c.before = true, c.slot
+		r.step.touched = append(r.step.touched, c)
+	}
+	if !c.dirty {
+		c.dirty = true
+		r.unsaved.cells = append(r.unsaved.cells, c)
+	}
+	r.index(c, slot)
+}
+
+// index is the one place where a cell's slot changes. It keeps all that is derived from slots true.
+func (r *Replica) index(c *cell, slot merge.Slot) {
+	old, row := c.slot, r.config.Policies[c.name.Bucket]
+	c.slot = slot
+	r.quota.move(old, slot, row)
+	own := slot.Of(r.self)
+	lost := own != nil && !own.Deleted && !own.Visible()
+	r.table.place(c, lost || len(slot.Rivals()) > 0)
+	for i := range slot {
+		record := &slot[i]
+		was := old.Of(record.Owner)
+		if record.Stamp != nil && (was == nil || was.Stamp != record.Stamp) {
+			r.log.add(c, record)
+		}
+		if was == nil || was.Standing != record.Standing || was.Since != record.Since {
+			r.claims.track(c, record)
+		}
+		if row.Ephemeral() {
+			r.chores.nextExpiry = min(r.chores.nextExpiry, row.ExpiresAt(record.Entry))
+		}
+	}
+	if own != nil {
+		r.chores.ownHighest = max(r.chores.ownHighest, own.Version)
+	}
+}
+
+// Slot returns all that is held for a key.
+func (r *Replica) Slot(name entry.Name) merge.Slot {
+	if c := r.table.buckets[name.Bucket][name.Key]; c != nil {
+		return c.slot
+	}
+	return nil
+}
+
+// Buckets yields, in no order, the buckets that have a record of any kind.
+func (r *Replica) Buckets() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for bucket := range r.table.buckets {
+			if !yield(bucket) {
+				return
+			}
+		}
+	}
+}
+
+// Slots yields a bucket's slots, in no order.
+func (r *Replica) Slots(bucket string) iter.Seq[merge.Slot] {
+	return func(yield func(merge.Slot) bool) {
+		for _, c := range r.table.buckets[bucket] {
+			if !yield(c.slot) {
+				return
+			}
+		}
+	}
+}
+
+// Root returns the Merkle root, and the number of keys that it covers.
+func (r *Replica) Root() (protocol.Hash, int) { return r.table.tree.Root(), r.table.tree.Count("") }

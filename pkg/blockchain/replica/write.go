@@ -1,0 +1,154 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/vclock"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// ErrNoClaim means that there is nothing of ours to release.
+var ErrNoClaim = errors.New("this node has no claim to it")
+
+// Write is one change to make.
+type Write struct {
+	Name   entry.Name
+	Value  entry.Data
+	Delete bool
+}
+
+// Write makes all of the changes, or none. A change that would leave its key
+// as it is costs nothing and sends nothing.
+func (r *Replica) Write(writes ...Write) error {
+	start := len(r.step.undo)
+	for _, w := range writes {
+		c := r.table.cell(w.Name)
+		if r.needless(c, w) {
+			continue
+		}
+		if err := r.write(c, w, r.NextVersion(c.name), ""); err != nil {
+			r.undoWrites(start)
+			return err
+		}
+	}
+	return nil
+}
+
+// Release withdraws our claim to a key, whether it holds the key, is a rival or has lost.
+func (r *Replica) Release(name entry.Name) error {
+	if own := r.Slot(name).Of(r.self); own == nil || own.Deleted {
+		return fmt.Errorf("cannot release %s: %w", name, ErrNoClaim)
+	}
+	c := r.table.cell(name)
+	return r.write(c, Write{Name: name, Delete: true}, r.NextVersion(c.name), "")
+}
+
+// Renew signs our entry for a key again, with a version above the one given.
+func (r *Replica) Renew(name entry.Name, above uint64) error {
+	c := r.table.cell(name)
+	own := c.slot.Of(r.self)
+	if !r.wrote(own) {
+		return fmt.Errorf("cannot renew %s: %w", name, ErrNoClaim)
+	}
+	next := r.NextVersion(c.name)
+	if above < r.clock.ceiling() {
+		next = max(next, above+1)
+	}
+	return r.rewrite(c, own, next)
+}
+
+func (r *Replica) rewrite(c *cell, own *merge.Record, version uint64) error {
+	var word protocol.Word
+	if own.Reaps {
+		word = protocol.WordReaps
+	}
+	return r.write(c, Write{Name: c.name, Value: own.Value, Delete: own.Deleted}, version, word)
+}
+
+func (r *Replica) needless(c *cell, w Write) bool {
+	holder, own := c.slot.Holder(), c.slot.Of(r.self)
+	if w.Delete {
+		return holder == nil
+	}
+	if own == nil || !own.Visible() || own.Value != w.Value {
+		return false
+	}
+	// Writing an entry that has a TTL renews it, once a twelfth of that has passed.
+	row := r.config.Policies[c.name.Bucket]
+	return row.TTL == 0 || float64(r.clock.network().Unix()-own.UpdatedAt) < row.TTL.Seconds()/12
+}
+
+// NextVersion is above all that the key has seen, and no lower than the clock.
+func (r *Replica) NextVersion(name entry.Name) uint64 { return r.versionUnder(name, math.MaxInt64) }
+
+// versionUnder is NextVersion as if no record lay above a ceiling.
+func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
+	next := max(version(r.clock.network()), r.meta.Floor+1)
+	for _, record := range r.Slot(name) {
+		if record.Version <= ceiling {
+			next = max(next, record.Version+1)
+		}
+	}
+	return next
+}
+
+// write signs an entry, makes it an event, and merges it like anybody else's.
+func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) error {
+	j := r.judge(c.name.Bucket)
+	j.Ceiling = max(j.Ceiling, version)
+	e := entry.Event{Entry: entry.Entry{
+		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
+		Owner: r.self, Version: version, UpdatedAt: j.Wall.Unix(),
+	}}
+	if j.Checks() {
+		e.Entry = e.SignedBy(r.config.Signer)
+	}
+	e.Stamp = &protocol.Stamp{Epoch: r.meta.Epoch, Seq: r.meta.Seq + 1}
+	if newest := c.slot.Newest(); newest != nil {
+		e.Stamp.Vector = newest.VectorAfter(r.self)
+	}
+	e.Stamp.Sig = r.config.Signer.Sign(e.StampBytes(r.config.Network))
+
+	before := c.slot
+	if own := before.Of(r.self); own != nil && own.Version > version {
+		j.Ceiling = own.Version - 1 // we are recanting it
+	}
+	v := r.apply(j, c, merge.Offer{Event: e, Word: word, Local: true})
+	if v.Slot == nil {
+		return refusal(c, w, v)
+	}
+	r.report(e.Entry, r.self, v)
+	r.step.undo = append(r.step.undo, undo{c, before})
+	r.meta.Seq++
+	r.log.see(r.log.run(e.Origin()), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
+
+	// Withdrawing a claim that lost is no news: whoever still offers it gets corrected.
+	if lost := before.Of(r.self); !w.Delete || lost == nil || lost.Visible() || lost.Deleted || word != "" {
+		r.spread(c, before, r.self, nil)
+	}
+	return nil
+}
+
+// refusal explains why a write of ours was refused.
+func refusal(c *cell, w Write, v merge.Verdict) error {
+	verb, name := "write", "that key"
+	if w.Delete {
+		verb = "delete"
+	}
+	if c.name.Fits() {
+		name = c.name.String()
+	}
+	switch holder := c.slot.Holder(); {
+	case v.Detail != nil:
+		return fmt.Errorf("cannot %s %s: %w: %w", verb, name, v.Refused, v.Detail)
+	case v.Refused == merge.TooFast:
+		return fmt.Errorf("cannot %s %s: %w: try again in a moment", verb, name, v.Refused)
+	case holder != nil && (v.Refused == merge.Taken || v.Refused == merge.Outrun || v.Refused == merge.NotOwner):
+		return fmt.Errorf("cannot %s %s: %w: it is %s's until that member releases it", verb, name, v.Refused, holder.Owner)
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, name, v.Refused)
+}

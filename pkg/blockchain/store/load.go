@@ -1,0 +1,80 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.etcd.io/bbolt"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/blockchain/vclock"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// Load reads all that is stored, and checks every checksum. It may run beside Save.
+func (s *Store) Load() (replica.State, error) {
+	state := replica.State{
+		Slots: map[protocol.Hash]merge.Slot{}, Clocks: map[protocol.Origin]vclock.Seen{}, Graves: map[peer.ID]replica.Grave{},
+	}
+	err := guarded(func() error {
+		return s.db.View(func(tx *bbolt.Tx) (err error) {
+			if first, _ := tx.Cursor().First(); first == nil {
+				return nil // nothing has been saved yet
+			}
+			if state.Meta, err = s.readMeta(tx); err != nil {
+				return err
+			}
+			return errors.Join(
+				each(tx, slotsBucket, func(key []byte, slot merge.Slot) { state.Slots[protocol.Hash(key)] = slot }),
+				each(tx, gravesBucket, func(key []byte, grave replica.Grave) { state.Graves[peer.ID(key)] = grave }),
+				each(tx, clocksBucket, func(key []byte, seen vclock.Seen) {
+					state.Clocks[protocol.Origin{Peer: peer.ID(key[8:]), Epoch: binary.BigEndian.Uint64(key)}] = seen
+				}),
+			)
+		})
+	})
+	return state, err
+}
+
+func (s *Store) readMeta(tx *bbolt.Tx) (replica.Meta, error) {
+	stored, err := get[int](tx, formatKey)
+	if err != nil {
+		return replica.Meta{}, err
+	}
+	if stored != format {
+		return replica.Meta{}, fmt.Errorf("a newer EdgeVPN wrote it, in format %d: upgrade, or use another state directory", stored)
+	}
+	network, err := get[string](tx, networkKey)
+	if err != nil {
+		return replica.Meta{}, err
+	}
+	if network != s.network.String() {
+		return replica.Meta{}, fmt.Errorf("it belongs to network %s: use that network's token, or another state directory", network)
+	}
+	return get[replica.Meta](tx, replicaKey)
+}
+
+func get[T any](tx *bbolt.Tx, key string) (T, error) {
+	var value []byte
+	if meta := tx.Bucket([]byte(metaBucket)); meta != nil {
+		value = meta.Get([]byte(key))
+	}
+	return decode[T]([]byte(key), value)
+}
+
+func each[T any](tx *bbolt.Tx, name string, use func(key []byte, v T)) error {
+	bucket := tx.Bucket([]byte(name))
+	if bucket == nil {
+		return fmt.Errorf("%w: its %s are missing", errDamaged, name)
+	}
+	return bucket.ForEach(func(key, value []byte) error {
+		v, err := decode[T](key, value)
+		if err == nil {
+			use(key, v)
+		}
+		return err
+	})
+}

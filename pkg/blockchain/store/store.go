@@ -1,0 +1,195 @@
+// Package store keeps a replica's state in a bbolt file.
+//
+// The file has four buckets. Every value is a CRC-32C of its key and its JSON,
+// then the JSON:
+//
+//	meta    "format" -> the number of this layout; "network"; "replica" -> replica.Meta
+//	slots   hash of bucket and key -> merge.Slot
+//	clocks  epoch (8, big-endian), then peer ID -> vclock.Seen
+//	graves  peer ID -> replica.Grave
+package store
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"maps"
+	"os"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	format = 1
+
+	metaBucket, slotsBucket, clocksBucket, gravesBucket = "meta", "slots", "clocks", "graves"
+	formatKey, networkKey, replicaKey                   = "format", "network", "replica"
+
+	// DamagedSuffix is added to the name of a file that is set aside.
+	DamagedSuffix = ".damaged"
+
+	lockTimeout = time.Second
+	// growth is how much of the disk the file takes at a time.
+	growth = 1 << 20
+)
+
+var errDamaged = errors.New("damaged")
+
+// Store is an open file.
+type Store struct {
+	db      *bbolt.DB
+	network protocol.NetworkID
+	// Damage says what was wrong with the file that Open set aside, or is nil.
+	Damage error
+}
+
+// Open reads the file at path, making it if need be. A damaged file is set
+// aside, and an empty one takes its place.
+func Open(path string, network protocol.NetworkID) (*Store, replica.State, error) {
+	s := &Store{network: network}
+	state, err := s.open(path)
+	if errors.Is(err, errDamaged) {
+		s.Damage = err
+		if err = os.Rename(path, path+DamagedSuffix); err == nil {
+			state, err = s.open(path)
+		}
+	}
+	if err != nil {
+		return nil, state, fmt.Errorf("cannot open the ledger in %s: %w", path, err)
+	}
+	return s, state, nil
+}
+
+func (s *Store) open(path string) (state replica.State, err error) {
+	var file *os.File
+	s.db = nil
+	err = guarded(func() error {
+		db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+			Timeout: lockTimeout, FreelistType: bbolt.FreelistMapType,
+			OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+				file, err = os.OpenFile(name, flag, mode)
+				return file, err
+			},
+		})
+		if err != nil {
+			return classify(err)
+		}
+		s.db, db.AllocSize = db, growth
+		state, err = s.Load()
+		return err
+	})
+	switch {
+	case err != nil && s.db != nil:
+		_ = s.db.Close()
+	case err != nil && file != nil:
+		_ = file.Close() // bbolt leaves it open if it panics
+	}
+	return state, err
+}
+
+// classify tells a file that bbolt cannot make sense of from a system that refuses.
+func classify(err error) error {
+	var refused *fs.PathError
+	var errno interface{ Temporary() bool }
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return errors.New("another process is using it")
+	case errors.As(err, &refused), errors.As(err, &errno):
+		return err
+	}
+	return fmt.Errorf("%w: %w", errDamaged, err)
+}
+
+// guarded turns a panic into an error. bbolt trusts the pages that it maps, so
+// that is how it meets a damaged one.
+func guarded(f func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errDamaged, cause)
+		}
+	}()
+	return f()
+}
+
+// Close closes the file.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Save stores a batch in one transaction. When it returns nil, the batch is on the disk.
+func (s *Store) Save(b replica.Batch) error {
+	return guarded(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error {
+			meta := map[string][]byte{}
+			put(meta, formatKey, format, false)
+			put(meta, networkKey, s.network.String(), false)
+			put(meta, replicaKey, b.Meta, false)
+			slots, clocks, graves := map[string][]byte{}, map[string][]byte{}, map[string][]byte{}
+			for hash, slot := range b.Slots {
+				put(slots, string(hash[:]), slot, len(slot) == 0)
+			}
+			for origin, seen := range b.Clocks {
+				put(clocks, string(binary.BigEndian.AppendUint64(nil, origin.Epoch))+string(origin.Peer), seen, len(seen) == 0)
+			}
+			for id, grave := range b.Graves {
+				put(graves, string(id), grave, grave == replica.Grave{})
+			}
+			return errors.Join(
+				write(tx, metaBucket, meta), write(tx, slotsBucket, slots),
+				write(tx, clocksBucket, clocks), write(tx, gravesBucket, graves),
+			)
+		})
+	})
+}
+
+// put encodes a value, or with remove notes that there is none.
+func put[T any](values map[string][]byte, key string, v T, remove bool) {
+	if values[key] = nil; remove {
+		return
+	}
+	text, err := json.Marshal(v)
+	if err != nil {
+		panic(err) // every stored type is plain data
+	}
+	values[key] = append(binary.BigEndian.AppendUint32(make([]byte, 0, crc32.Size+len(text)), checksum([]byte(key), text)), text...)
+}
+
+func write(tx *bbolt.Tx, name string, values map[string][]byte) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
+	// In any other order, a large transaction takes bbolt quadratic time.
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		switch {
+		case err != nil:
+			return err
+		case values[key] == nil:
+			err = bucket.Delete([]byte(key))
+		default:
+			err = bucket.Put([]byte(key), values[key])
+		}
+	}
+	return err
+}
+
+func checksum(key, text []byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	return crc32.Update(crc32.Checksum(key, table), table, text)
+}
+
+func decode[T any](key, value []byte) (v T, err error) {
+	if len(value) < crc32.Size || binary.BigEndian.Uint32(value) != checksum(key, value[crc32.Size:]) {
+		return v, fmt.Errorf("%w: a record fails its checksum", errDamaged)
+	}
+	if err := json.Unmarshal(value[crc32.Size:], &v); err != nil {
+		return v, fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return v, nil
+}

@@ -1,0 +1,102 @@
+package blockchain
+
+import (
+	"slices"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+)
+
+// SubscriptionBuffer is how many changes a subscriber may fall behind by.
+const SubscriptionBuffer = 4096
+
+// watcher has one of its two channels.
+type watcher struct {
+	buckets []string // none means all
+	signals chan struct{}
+	records chan Record
+}
+
+// Watch returns a channel that receives after an entry of these buckets (or of
+// any, if none is given) has changed, or after any owner's liveness has. Signals
+// coalesce, so read the ledger afresh on each. Call stop when done.
+func (l *Ledger) Watch(buckets ...string) (_ <-chan struct{}, stop func()) {
+	w := &watcher{buckets: buckets, signals: make(chan struct{}, 1)}
+	return w.signals, l.watch(w)
+}
+
+// Subscribe returns a channel that receives each change to these buckets (or to
+// any, if none is given) from now on. A key that goes, for whatever reason,
+// arrives as Deleted. The channel is closed by stop, when the ledger is, and if
+// the reader falls behind by SubscriptionBuffer changes.
+func (l *Ledger) Subscribe(buckets ...string) (_ <-chan Record, stop func()) {
+	w := &watcher{buckets: buckets, records: make(chan Record, SubscriptionBuffer)}
+	return w.records, l.watch(w)
+}
+
+func (l *Ledger) watch(w *watcher) (stop func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.watchers[w] = true; l.closed {
+		l.unwatchLocked(w)
+	}
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.unwatchLocked(w)
+	}
+}
+
+func (l *Ledger) unwatchLocked(w *watcher) {
+	if l.watchers[w] && w.records != nil {
+		close(w.records)
+	}
+	delete(l.watchers, w)
+}
+
+func (l *Ledger) notifyLocked(out replica.Output) {
+	for _, change := range out.Changes {
+		if claim := l.claims[change.Name]; claim != nil {
+			claim.updateLocked()
+		}
+		if e, changed := visibleChange(change); changed {
+			l.deliverLocked(e)
+		}
+	}
+	if out.LifeChanged {
+		for w := range l.watchers {
+			signal(w.signals)
+		}
+	}
+}
+
+func (l *Ledger) deliverLocked(e Entry) {
+	for w := range l.watchers {
+		switch {
+		case len(w.buckets) > 0 && !slices.Contains(w.buckets, e.Bucket):
+		case w.records == nil:
+			signal(w.signals)
+		case len(w.records) == cap(w.records):
+			l.unwatchLocked(w)
+		default:
+			w.records <- l.record(e)
+		}
+	}
+}
+
+// visibleChange returns what readers now get for a key, if that has changed.
+func visibleChange(c replica.Change) (Entry, bool) {
+	before, after := c.Before.Holder(), c.After.Holder()
+	switch {
+	case after != nil:
+		return after.Entry, before == nil || entry.Compare(before.Entry, after.Entry) != 0
+	case before == nil:
+		return Entry{}, false
+	}
+	if tombstone := c.After.Newest(); tombstone != nil && tombstone.Deleted {
+		return tombstone.Entry, true
+	}
+	gone := before.Entry
+	gone.Value, gone.Deleted = "", true
+	return gone, true
+}

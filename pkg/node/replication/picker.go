@@ -1,0 +1,218 @@
+package replication
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	// chords is how many members a node picks besides its successor. Others
+	// pick it as often, which makes about eight neighbours.
+	chords = 3
+	// maxGuests bounds our streams to connected peers that the ledger does not know to be live.
+	maxGuests = 8
+	// maxInbound bounds the streams that others have opened. The oldest makes way.
+	maxInbound = 32
+	// minTenure is how long a stream is kept at least, so that a first exchange can finish.
+	minTenure = 15 * time.Second
+
+	// A peer that cannot be reached is tried again after a pause that doubles
+	// up to shortPause and, once it has failed for shortPauses, up to longPause.
+	minPause    = 250 * time.Millisecond
+	shortPause  = 8 * time.Second
+	shortPauses = 10 * time.Minute
+	longPause   = 5 * time.Minute
+	// maxLost former neighbours are tried for up to lostFor after they have
+	// expired, so that the sides of a long partition find each other again.
+	maxLost = 8
+	lostFor = 7 * 24 * time.Hour
+)
+
+// Picker decides which streams a node opens. It does no I/O.
+//
+// The live members form a ring in the order of their peer IDs. Each keeps a
+// stream to the next one that it can reach, which keeps the graph connected,
+// and to a few that a hash of both IDs picks, which keeps its paths short. A
+// member that comes or goes changes only a few of these choices.
+type Picker struct {
+	self     peer.ID
+	failures map[peer.ID]*failure
+
+	// ring and ranked hold the others of live, as successors and as chords.
+	live, ring, ranked []peer.ID
+	connected          []peer.ID // at the last plan
+}
+
+// failure is a peer that we want and cannot reach.
+type failure struct {
+	since, retry time.Time
+	pause        time.Duration
+}
+
+// View is what a plan is made from.
+type View struct {
+	Now       time.Time
+	Live      []peer.ID // sorted
+	Connected []peer.ID
+	Streams   []Stream
+}
+
+// Stream describes the stream to a neighbour.
+type Stream struct {
+	Peer  peer.ID
+	Ours  bool // we opened it
+	Since time.Time
+}
+
+// NewPicker returns the picker for a node.
+func NewPicker(self peer.ID) *Picker { return &Picker{self: self, failures: map[peer.ID]*failure{}} }
+
+// Plan returns the peers to open a stream to, and those whose stream to close.
+func (k *Picker) Plan(v View) (open, drop []peer.ID) {
+	k.rank(v.Live)
+	streams := map[peer.ID]bool{}
+	for _, s := range v.Streams {
+		if streams[s.Peer] = true; v.Now.Sub(s.Since) >= minTenure {
+			delete(k.failures, s.Peer)
+		}
+	}
+	for _, p := range v.Connected {
+		if f := k.failures[p]; f != nil && !slices.Contains(k.connected, p) {
+			f.retry = v.Now // it has just come back
+		}
+	}
+	k.connected = v.Connected
+
+	reachable := func(p peer.ID) bool { return streams[p] || k.failures[p] == nil }
+	wanted := pick(nil, k.ring, 1, reachable)
+	wanted = pick(wanted, k.ranked, chords, reachable)
+	wanted = append(wanted, k.guests(v)...)
+	k.forgetFailures(v.Now, wanted)
+	for _, p := range slices.Sorted(maps.Keys(k.failures)) {
+		if !slices.Contains(wanted, p) && !streams[p] {
+			wanted = append(wanted, p)
+		}
+	}
+
+	for _, p := range wanted {
+		if f := k.failures[p]; !streams[p] && (f == nil || !v.Now.Before(f.retry)) {
+			open = append(open, p)
+		}
+	}
+	return open, surplus(v, wanted)
+}
+
+// pick adds candidates to wanted, in order, until it has added n reachable
+// ones. Those that it passes over stay wanted, for when they can be reached.
+func pick(wanted, candidates []peer.ID, n int, reachable func(peer.ID) bool) []peer.ID {
+	for _, p := range candidates {
+		if n == 0 {
+			break
+		}
+		if !slices.Contains(wanted, p) {
+			if wanted = append(wanted, p); reachable(p) {
+				n--
+			}
+		}
+	}
+	return wanted
+}
+
+// guests are connected but not live: newcomers, or members from across a partition.
+func (k *Picker) guests(v View) (guests []peer.ID) {
+	for _, p := range v.Connected {
+		if !k.isLive(p) && len(guests) < maxGuests {
+			guests = append(guests, p)
+		}
+	}
+	return guests
+}
+
+func (k *Picker) isLive(p peer.ID) bool {
+	_, live := slices.BinarySearch(k.live, p)
+	return live
+}
+
+// forgetFailures keeps those that are still wanted, and the latest few that have expired.
+func (k *Picker) forgetFailures(now time.Time, wanted []peer.ID) {
+	var lost []peer.ID
+	for p, f := range k.failures {
+		switch {
+		case slices.Contains(wanted, p):
+		case k.isLive(p) && now.Sub(f.since) > minTenure || now.Sub(f.since) > lostFor:
+			delete(k.failures, p)
+		default:
+			lost = append(lost, p)
+		}
+	}
+	slices.SortFunc(lost, func(a, b peer.ID) int {
+		return cmp.Or(k.failures[b].since.Compare(k.failures[a].since), cmp.Compare(a, b))
+	})
+	for _, p := range lost[min(len(lost), maxLost):] {
+		delete(k.failures, p)
+	}
+}
+
+// surplus lists our streams that are no longer wanted, and the others' beyond the limit.
+func surplus(v View, wanted []peer.ID) (drop []peer.ID) {
+	inbound := 0
+	newestFirst := func(a, b Stream) int { return cmp.Or(b.Since.Compare(a.Since), cmp.Compare(a.Peer, b.Peer)) }
+	for _, s := range slices.SortedFunc(slices.Values(v.Streams), newestFirst) {
+		switch {
+		case slices.Contains(wanted, s.Peer):
+		case s.Ours && v.Now.Sub(s.Since) >= minTenure:
+			drop = append(drop, s.Peer)
+		case !s.Ours:
+			if inbound++; inbound > maxInbound {
+				drop = append(drop, s.Peer)
+			}
+		}
+	}
+	return drop
+}
+
+func (k *Picker) rank(live []peer.ID) {
+	if slices.Equal(live, k.live) {
+		return
+	}
+	i, found := slices.BinarySearch(live, k.self)
+	after := live[i:]
+	if found {
+		after = after[1:]
+	}
+	k.live, k.ring = live, slices.Concat(after, live[:i])
+	scores := make(map[peer.ID]uint64, len(live))
+	for _, p := range k.ring {
+		sum := sha256.Sum256([]byte(k.self + p))
+		scores[p] = binary.BigEndian.Uint64(sum[:])
+	}
+	k.ranked = slices.SortedFunc(slices.Values(k.ring), func(a, b peer.ID) int { return cmp.Compare(scores[a], scores[b]) })
+}
+
+// Failed notes that a stream to a peer could not be opened.
+func (k *Picker) Failed(p peer.ID, now time.Time) {
+	f := k.failures[p]
+	if f == nil {
+		f = &failure{since: now}
+		k.failures[p] = f
+	}
+	limit := shortPause
+	if now.Sub(f.since) > shortPauses {
+		limit = longPause
+	}
+	f.pause = min(max(2*f.pause, minPause), limit)
+	f.retry = now.Add(f.pause)
+}
+
+// Ended notes that a stream has closed. One that did not last counts as a failure.
+func (k *Picker) Ended(p peer.ID, since, now time.Time) {
+	if now.Sub(since) < minTenure {
+		k.Failed(p, now)
+	}
+}
