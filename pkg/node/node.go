@@ -1,0 +1,186 @@
+// Package node is one member of an EdgeVPN network: a libp2p host that finds
+// the others and admits only those that hold the token, and a copy of the
+// ledger that it keeps in step with theirs. The tunnel and the services run on
+// top of it. Several nodes can share a process.
+package node
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/reach"
+	"github.com/mudler/edgevpn/pkg/node/replication"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// KnownPeersFile is the file in a state slot that holds members' addresses.
+const KnownPeersFile = reach.KnownPeersFile
+
+// Netcheck is what a node has just found out about its connectivity.
+type Netcheck = reach.Netcheck
+
+// Node is one member. Its streams, links and addresses are those of the
+// embedded Reach: see Handle, OpenStream, Keep, Links and UDPEndpoints.
+type Node struct {
+	*reach.Reach
+
+	config     Config
+	ledger     *blockchain.Ledger
+	vpn        atomic.Bool
+	replicator atomic.Pointer[replication.Replicator] // nil until started
+	record     reach.Signal                           // something other than Reach has changed our record
+
+	life     sync.Mutex // held while starting or closing
+	closed   bool
+	closeErr error
+	cancel   context.CancelFunc // nil until started
+	work     sync.WaitGroup
+}
+
+// New opens the ledger and takes the port. The node answers and dials nobody
+// until Start, and must be closed either way.
+func New(options ...Option) (*Node, error) {
+	c, err := newConfig(options)
+	if err != nil {
+		return nil, err
+	}
+	policies, err := blockchain.DeclaredPolicies(c.Network.Buckets)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(c.Policies, policies) // the network's word is final
+	ledger := blockchain.Config{Key: c.Key, Network: c.Network.ID(), Mode: c.Ownership, Lease: c.Lease, Policies: c.Policies, Logger: c.Logger}
+	n := &Node{config: c}
+	if c.State != nil {
+		ledger.Path = c.State.Path(blockchain.StoreFile)
+		// Known before the tunnel starts, so that a restart does not rewrite the record twice.
+		n.vpn.Store(c.State.Role == state.RoleVPN)
+	}
+	if n.Reach, err = reach.Open(c.Config); err != nil {
+		return nil, err
+	}
+	if n.ledger, err = blockchain.Open(ledger); err != nil {
+		return nil, errors.Join(err, n.Reach.Close())
+	}
+	return n, nil
+}
+
+// Start joins the network, and then runs the network services in order. So it
+// returns at once unless one of those blocks. The node closes when ctx ends.
+func (n *Node) Start(ctx context.Context) error {
+	running, err := n.start(ctx)
+	if err != nil {
+		return err
+	}
+	for _, service := range n.config.Services {
+		if err := service(running, n.config, n, n.ledger); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) start(ctx context.Context) (context.Context, error) {
+	n.life.Lock()
+	defer n.life.Unlock()
+	if n.closed {
+		return nil, link.ErrClosed
+	} else if n.cancel != nil {
+		return nil, errors.New("the node has already been started")
+	}
+	running, cancel := context.WithCancel(ctx)
+	detach := context.AfterFunc(ctx, func() { _ = n.Close() }) // a later Close returns the error
+	n.cancel = func() { detach(); cancel() }
+
+	roster := newRoster(n)
+	n.Movable(protocol.ReplicationProtocol)
+	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.Trusted, Logger: n.config.Logger}))
+	if err := n.Reach.Start(n.ledger.NoteAlive); err != nil {
+		return nil, err
+	}
+	n.config.Logger.Info("node started", zap.String("name", n.Name()), zap.Stringer("id", n.ID()), zap.Int("port", n.Socket().Port()))
+	n.work.Go(func() { roster.follow(running) })
+	n.work.Go(func() { n.publish(running) })
+	n.work.Go(func() { n.logWarnings(running) })
+	return running, nil
+}
+
+// Close leaves the network and closes the ledger. It may be called again.
+func (n *Node) Close() error {
+	n.life.Lock()
+	defer n.life.Unlock()
+	if n.closed {
+		return n.closeErr
+	}
+	n.closed = true
+	if n.cancel != nil {
+		n.cancel()
+		n.work.Wait()
+		n.replicator.Load().Close()
+	}
+	n.closeErr = errors.Join(n.Reach.Close(), n.ledger.Close())
+	return n.closeErr
+}
+
+// ID returns the node's peer ID.
+func (n *Node) ID() peer.ID { return n.Host().ID() }
+
+// Name returns the node's name.
+func (n *Node) Name() string { return n.config.Name }
+
+// Network returns the token.
+func (n *Node) Network() token.Network { return n.config.Network }
+
+// Ledger returns the node's copy of the ledger. The error is always nil.
+func (n *Node) Ledger() (*blockchain.Ledger, error) { return n.ledger, nil }
+
+// Logger returns the node's logger.
+func (n *Node) Logger() *zap.Logger { return n.config.Logger }
+
+// State returns the node's state directory, or nil.
+func (n *Node) State() *state.Dir { return n.config.State }
+
+// Relaying returns whether the node relays for members, and the cap on that, or 0.
+func (n *Node) Relaying() (on bool, bitsPerSecond int64) { return n.config.Relay, n.config.RelayRate }
+
+// Connected returns the members to which there is a link now.
+func (n *Node) Connected() (peers []peer.ID) {
+	for _, l := range n.Links() {
+		peers = append(peers, l.Peer)
+	}
+	return peers
+}
+
+// Recheck tests the links to a member that seems to have stopped answering, and
+// replaces those that are dead. It does not block.
+func (n *Node) Recheck(p peer.ID) { n.Probe(p) }
+
+// SetTunnel tells the members that this node runs a tunnel. From then on the
+// named interface is never advertised, and no connection goes to or comes from
+// an address for which overlay, which must not block, reports true.
+func (n *Node) SetTunnel(name string, overlay func(netip.Addr) bool) {
+	n.Reach.SetTunnel(name, overlay)
+	n.vpn.Store(true)
+	n.record.Raise()
+}
+
+// Counters returns how often each notable thing has happened, in the ledger too.
+func (n *Node) Counters() map[string]uint64 {
+	counters := n.Reach.Counters()
+	maps.Copy(counters, n.ledger.Counters())
+	if r := n.replicator.Load(); r != nil {
+		maps.Copy(counters, r.Counters())
+	}
+	return counters
+}

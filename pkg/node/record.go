@@ -1,0 +1,69 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node/reach"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// Every member stores each version of our record, so a host whose addresses
+	// flap gets a burst of writes and then a trickle.
+	recordEvery, recordBurst = 5 * time.Second, 12
+	// recordRetry follows a write that the ledger refused, as on a full disk.
+	recordRetry = 5 * time.Second
+)
+
+// publish keeps this node's entry in the nodes bucket true.
+func (n *Node) publish(ctx context.Context) {
+	moved, stopMoved := n.WatchLinks()
+	defer stopMoved()
+	changed, stopChanged := n.record.Watch()
+	defer stopChanged()
+	var (
+		claim     *blockchain.Claim
+		published blockchain.Data
+		failing   bool
+		writes    = rate.NewLimiter(rate.Every(recordEvery), recordBurst)
+	)
+	for {
+		var retry <-chan time.Time
+		if n.currentRecord() != published {
+			if writes.Wait(ctx) != nil {
+				return
+			}
+			if claim != nil {
+				claim.Stop()
+			}
+			var err error
+			published = n.currentRecord()
+			if claim, err = n.ledger.Hold(protocol.NodesBucket, n.ID().String(), published); err != nil {
+				if !failing {
+					n.config.Logger.Warn("cannot tell the members where this node is", zap.Error(err))
+				}
+				published, retry = "", time.After(recordRetry)
+			}
+			failing = err != nil
+		}
+		select {
+		case <-moved:
+		case <-changed:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (n *Node) currentRecord() blockchain.Data {
+	advert := n.Advert()
+	// Strings and booleans always encode.
+	record, _ := blockchain.Marshal(protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load()})
+	return record
+}

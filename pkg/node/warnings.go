@@ -1,0 +1,53 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/reach"
+)
+
+const (
+	warningCheck = 2 * time.Second
+	// warningPause is how long a kind of warning stays out of the log once it has been there.
+	warningPause = time.Hour
+)
+
+// Warnings returns what is wrong with the node and its ledger now.
+func (n *Node) Warnings() []health.Warning {
+	warnings := n.Reach.Warnings()
+	// The ledger notices a wrong clock too, by other means.
+	skewed := slices.ContainsFunc(warnings, func(w health.Warning) bool { return w.Code == reach.WarnClockSkew })
+	return append(warnings, slices.DeleteFunc(n.ledger.Warnings(), func(w health.Warning) bool {
+		return skewed && w.Code == reach.WarnClockSkew
+	})...)
+}
+
+// logWarnings logs each fault of connectivity when it appears. Being alone is
+// none, since some node has to be the first.
+func (n *Node) logWarnings(ctx context.Context) {
+	ticker := time.NewTicker(warningCheck)
+	defer ticker.Stop()
+	var before []health.Warning
+	logged := map[string]time.Time{}
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		now := n.Reach.Warnings()
+		for _, w := range now {
+			lasting := slices.ContainsFunc(before, func(old health.Warning) bool { return old.Code == w.Code })
+			if !lasting && w.Code != reach.WarnNoPeers && time.Since(logged[w.Code]) > warningPause {
+				logged[w.Code] = time.Now()
+				n.config.Logger.Warn("connectivity", zap.String("code", w.Code), zap.String("problem", w.Message))
+			}
+		}
+		before = now
+	}
+}
