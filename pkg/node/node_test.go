@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/network"
-	"go.uber.org/goleak"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
@@ -26,7 +25,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { nodetest.Main(m) }
 
 func hasWarning(n *node.Node, code string) func() bool {
 	return func() bool {

@@ -27,7 +27,6 @@ func (n *Node) publish(ctx context.Context) {
 	changed, stopChanged := n.record.Watch()
 	defer stopChanged()
 	var (
-		claim     *blockchain.Claim
 		published blockchain.Data
 		failing   bool
 		writes    = rate.NewLimiter(rate.Every(recordEvery), recordBurst)
@@ -38,12 +37,9 @@ func (n *Node) publish(ctx context.Context) {
 			if writes.Wait(ctx) != nil {
 				return
 			}
-			if claim != nil {
-				claim.Stop()
-			}
-			var err error
 			published = n.currentRecord()
-			if claim, err = n.ledger.Hold(protocol.NodesBucket, n.ID().String(), published); err != nil {
+			_, err := n.ledger.Hold(protocol.NodesBucket, n.ID().String(), published)
+			if err != nil {
 				if !failing {
 					n.config.Logger.Warn("cannot tell the members where this node is", zap.Error(err))
 				}

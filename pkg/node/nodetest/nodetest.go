@@ -16,6 +16,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
+	"go.uber.org/goleak"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
@@ -25,6 +26,12 @@ import (
 
 // Patience only decides how soon a broken test gives up.
 const Patience = 30 * time.Second
+
+// Main is the body of a TestMain that fails if the tests leave a goroutine behind.
+func Main(m *testing.M) {
+	// libp2p's byte counters share one for the life of the process.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/libp2p/go-flow-metrics.(*sweeper).run"))
+}
 
 // Network is the nodes of one token.
 type Network struct {
