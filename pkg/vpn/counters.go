@@ -1,0 +1,62 @@
+package vpn
+
+import (
+	"strings"
+	"sync/atomic"
+)
+
+type counter int
+
+// The counters, in the order of counterNames. docs/tunnel.md explains each.
+const (
+	dropNoRoute counter = iota
+	dropNoSession
+	dropTooLarge
+	dropStreamBacklog
+	dropSendFailed
+	dropMalformed
+	dropUnknownKey
+	dropForged
+	dropReplay
+	dropIncomplete
+	dropSource
+	dropDestination
+	dropWriteFailed
+	dropControlBacklog
+	dropHandshakeRate
+	dropRelayOff
+	dropRelayNoPath
+	dropRelayCap
+	relayedDatagrams
+	relayedBytes
+	handshakes
+	handshakeFailures
+	rekeys
+	pathChanges
+	counterCount
+)
+
+const counterNames = `
+	drop_no_route drop_no_session drop_too_large drop_stream_backlog drop_send_failed
+	drop_malformed drop_unknown_key drop_forged drop_replay drop_incomplete
+	drop_source drop_destination drop_write_failed drop_control_backlog drop_handshake_rate
+	drop_relay_off drop_relay_no_path drop_relay_cap relayed_datagrams relayed_bytes
+	handshakes handshake_failures rekeys path_changes`
+
+type counters [counterCount]atomic.Uint64
+
+func (c *counters) add(which counter, n int) {
+	if n > 0 {
+		c[which].Add(uint64(n))
+	}
+}
+
+// Counters returns the tunnel's totals by name. Those that start with
+// "tunnel_drop_" count what was dropped, by reason.
+func (v *VPN) Counters() map[string]uint64 {
+	totals := make(map[string]uint64, counterCount)
+	for i, name := range strings.Fields(counterNames) {
+		totals["tunnel_"+name] = v.counters[i].Load()
+	}
+	return totals
+}

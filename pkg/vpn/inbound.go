@@ -1,0 +1,264 @@
+package vpn
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
+	"github.com/mudler/edgevpn/pkg/vpn/path"
+	"github.com/mudler/edgevpn/pkg/vpn/session"
+	"github.com/mudler/edgevpn/pkg/vpn/tun"
+)
+
+// slot is a key, and the state of receiving with it.
+type slot struct {
+	key  *session.Key
+	from *remote
+
+	mu       sync.Mutex // held through a run of datagrams; guards key's opening too
+	lastWay  path.Way
+	assembly assembly
+}
+
+// keyTable finds the slot that a datagram's index names.
+type keyTable struct {
+	mu    sync.RWMutex
+	slots map[uint32]*slot
+}
+
+func (t *keyTable) find(index uint32) *slot {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.slots[index]
+}
+
+// add reports whether the key's index was free.
+func (t *keyTable) add(key *session.Key, from *remote) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.slots == nil {
+		t.slots = map[uint32]*slot{}
+	}
+	if t.slots[key.Index] != nil {
+		return false
+	}
+	t.slots[key.Index] = &slot{key: key, from: from}
+	return true
+}
+
+func (t *keyTable) remove(key *session.Key) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.slots, key.Index)
+}
+
+// inbound takes datagrams from the peers to the host. It belongs to one goroutine.
+type inbound struct {
+	v      *VPN
+	writer tun.Writer // nil without an interface
+	nonce  session.Nonce
+	packet packet.Packet
+	// enclosed holds what relays have brought, until their keys are let go.
+	enclosed  []enclosedDatagram
+	forwarder forwarder
+
+	// The present run: datagrams that came by one way under one key.
+	way     path.Way
+	slot    *slot // locked
+	bytes   int
+	marks   marks
+	joining bool // the writer's last packet was this run's, and was admitted
+}
+
+type enclosedDatagram struct {
+	data  []byte
+	relay *remote
+}
+
+func (v *VPN) newInbound() *inbound {
+	in := &inbound{v: v, forwarder: forwarder{v: v}}
+	if v.device != nil {
+		in.writer = v.device.NewWriter()
+	}
+	return in
+}
+
+// receive is a udp.Receiver.
+func (in *inbound) receive(trains []udp.Train) {
+	for i := range trains {
+		in.arriveBy(path.To(trains[i].Endpoint))
+		for datagram := range trains[i].Datagrams() {
+			in.open(datagram)
+		}
+	}
+	for _, e := range in.enclosed {
+		in.arriveBy(path.Through(e.relay.id))
+		in.open(e.data)
+	}
+	in.enclosed = in.enclosed[:0]
+	in.flush()
+}
+
+func (in *inbound) arriveBy(way path.Way) {
+	if way != in.way {
+		in.endRun()
+		in.way = way
+	}
+}
+
+// open authenticates a datagram and decrypts it in place. Its memory must
+// stay as it is until flush.
+func (in *inbound) open(datagram []byte) {
+	h, ok := protocol.ParseHeader(datagram)
+	if !ok || h.Type.IsEnvelope() && in.way.Kind != path.Direct {
+		in.v.counters.add(dropMalformed, 1)
+		return
+	}
+	if (in.slot == nil || in.slot.key.Index != h.Index) && !in.startRun(h.Index) {
+		in.v.counters.add(dropUnknownKey, 1)
+		return
+	}
+	if h.Type.IsEnvelope() {
+		in.openEnvelope(datagram, h)
+		return
+	}
+	plaintext, err := in.slot.key.Open(datagram, h, &in.nonce)
+	if !in.authentic(err) {
+		return
+	}
+	switch {
+	case h.Type.IsControl():
+		m := message{h.Type, slices.Clone(plaintext[:min(len(plaintext), maxMessage)]), in.slot.key, in.way, time.Now()}
+		in.v.tell(in.slot.from, func(c *controller) { c.handle(m) })
+	case h.Type == protocol.TypeFragment:
+		in.assemble(plaintext)
+	default:
+		in.deliver(plaintext, h.Type == protocol.TypeUnsummed)
+	}
+}
+
+func (in *inbound) authentic(err error) bool {
+	switch {
+	case err == nil:
+		in.marks |= markHeard
+		return true
+	case errors.Is(err, session.ErrReplayed):
+		in.v.counters.add(dropReplay, 1)
+	default:
+		in.v.counters.add(dropForged, 1)
+	}
+	return false
+}
+
+func (in *inbound) openEnvelope(envelope []byte, h protocol.Header) {
+	handle, err := in.slot.key.OpenEnvelope(envelope, h, &in.nonce)
+	if !in.authentic(err) {
+		return
+	}
+	in.marks |= markByCurrent
+	if h.Type == protocol.TypeForward {
+		in.forwarder.forward(envelope, handle)
+	} else {
+		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), in.slot.from})
+	}
+}
+
+func (in *inbound) assemble(plaintext []byte) {
+	fragment, ok := protocol.ParseFragment(plaintext)
+	if !ok {
+		in.v.counters.add(dropMalformed, 1)
+		return
+	}
+	whole, abandoned := in.slot.assembly.add(fragment)
+	if abandoned {
+		in.v.counters.add(dropIncomplete, 1)
+	}
+	if whole != nil {
+		in.deliver(whole, false)
+	}
+}
+
+// deliver gives a peer's packet to the host.
+func (in *inbound) deliver(data []byte, unsummed bool) {
+	p := &in.packet
+	if !p.Parse(data) || unsummed && p.Protocol == 0 {
+		in.v.counters.add(dropMalformed, 1)
+		return
+	}
+	p.Unsummed = unsummed
+	// A packet that joins the one before has its addresses and ports, and so
+	// its verdict.
+	if !in.joining || !in.writer.Extend(p) {
+		if in.joining = in.admit(p); !in.joining {
+			return
+		}
+		in.writer.Write(p)
+	}
+	in.bytes += len(data)
+	in.marks |= markReceived | markByCurrent
+}
+
+// admit decides whether a packet from the run's peer may enter the host.
+func (in *inbound) admit(p *packet.Packet) bool {
+	source, destination := p.Addresses()
+	switch t := in.v.routes.Load(); {
+	case !t.vouches(in.slot.from, source):
+		in.v.counters.add(dropSource, 1)
+	case !t.accepts(destination): // as always without an interface
+		in.v.counters.add(dropDestination, 1)
+	default:
+		return true
+	}
+	return false
+}
+
+func (in *inbound) startRun(index uint32) bool {
+	in.endRun()
+	if in.slot = in.v.keys.find(index); in.slot == nil {
+		return false
+	}
+	in.slot.mu.Lock()
+	return true
+}
+
+// endRun tells the peer's controller what came. Datagrams that did not open
+// leave no trace there.
+func (in *inbound) endRun() {
+	s, way := in.slot, in.way
+	if s == nil {
+		return
+	}
+	sighted := in.marks != 0 && s.lastWay != way
+	if sighted {
+		s.lastWay = way
+	}
+	s.mu.Unlock()
+	if sighted {
+		in.v.sighted(s, way)
+	}
+	if in.marks&markByCurrent != 0 {
+		if out := s.from.outlet.Load(); out == nil || out.way != way {
+			in.marks &^= markByCurrent
+		}
+		s.from.rx.Add(uint64(in.bytes))
+		in.v.mark(s.from, in.marks)
+	}
+	in.slot, in.bytes, in.marks, in.joining = nil, 0, 0, false
+}
+
+func (v *VPN) sighted(s *slot, way path.Way) {
+	v.tell(s.from, func(c *controller) { c.heard(s.key, way) })
+}
+
+// flush ends a batch.
+func (in *inbound) flush() {
+	if in.writer != nil {
+		in.v.counters.add(dropWriteFailed, in.writer.Flush())
+	}
+	in.forwarder.flush()
+	in.endRun()
+}

@@ -1,0 +1,182 @@
+package vpn
+
+import (
+	"net/netip"
+
+	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
+	"github.com/mudler/edgevpn/pkg/vpn/path"
+	"github.com/mudler/edgevpn/pkg/vpn/session"
+)
+
+// outboundBuffer holds two full trains, and stays in the processor's cache.
+const outboundBuffer = 128 << 10
+
+// outbound takes packets from the host to the peers. It belongs to one goroutine.
+type outbound struct {
+	v       *VPN
+	sender  *udp.Sender
+	nonce   session.Nonce
+	buffer  []byte // the sealed datagrams that trains point into
+	trains  []udp.Train
+	scratch []byte // a plaintext being put together
+
+	// Where datagrams go at present.
+	to          *remote
+	outlet      *outlet
+	endpoint    netip.AddrPort
+	envelopeKey *session.Key // the relay's, if there is one
+	destination netip.Addr   // the last that led to them; invalid if none did
+
+	// What has gone there since it was last accounted for.
+	bytes int
+	marks marks
+}
+
+func (v *VPN) newOutbound() *outbound {
+	return &outbound{
+		v: v, sender: v.socket.NewSender(),
+		buffer: make([]byte, 0, outboundBuffer), scratch: make([]byte, 0, protocol.MaxPacket),
+	}
+}
+
+// Packet implements tun.Sink.
+func (o *outbound) Packet(p *packet.Packet) {
+	if _, destination := p.Addresses(); destination != o.destination && !o.route(p, destination) {
+		return
+	}
+	o.send(p)
+	if len(o.buffer) >= outboundBuffer/4 {
+		o.transmit()
+	}
+}
+
+// route aims at the member that has the destination, and reports whether the
+// packet can go now.
+func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
+	r := o.v.routes.Load().lookup(destination)
+	if r == nil {
+		if !destination.IsMulticast() { // the host's own chatter
+			o.v.counters.add(dropNoRoute, 1)
+		}
+		return false
+	}
+	if out := r.outlet.Load(); out == nil || !o.aim(r, out) {
+		o.v.hold(r, p)
+		return false
+	}
+	o.destination = destination
+	return true
+}
+
+// aim has the next datagrams leave by an outlet, and reports whether they can.
+func (o *outbound) aim(r *remote, out *outlet) bool {
+	o.account()
+	o.to, o.outlet, o.endpoint, o.envelopeKey = r, out, out.way.Endpoint, nil
+	switch out.way.Kind {
+	case path.Relay:
+		o.v.mark(out.relay, markCarried)
+		first := out.relay.outlet.Load()
+		if first == nil || first.way.Kind != path.Direct {
+			return false
+		}
+		o.endpoint, o.envelopeKey = first.way.Endpoint, first.key
+	case path.Stream:
+		return out.stream != nil
+	default:
+	}
+	return true
+}
+
+// send turns a packet into datagrams that fit the path.
+func (o *outbound) send(p *packet.Packet) {
+	room := o.outlet.room
+	o.bytes += len(p.Data)
+	o.marks |= markSent
+	if len(p.Data)+protocol.Overhead > path.SafeSize {
+		o.marks |= markLarge
+	}
+	if o.outlet.narrow && p.IsSYN() {
+		p.ClampMSS(room)
+	}
+	size := p.SegmentSize
+	if len(p.Data) > room && p.CanResegment() && (size == 0 || p.Payload+size > room) {
+		size = room - p.Payload
+	}
+	if size == 0 {
+		o.sendWhole(p)
+		return
+	}
+	for segment := range p.Segments(size) {
+		o.sendWhole(&segment)
+	}
+}
+
+func (o *outbound) sendWhole(p *packet.Packet) {
+	switch {
+	case len(p.Data) > o.outlet.room:
+		o.sendFragments(p)
+	case p.Unsummed:
+		o.seal(protocol.TypeUnsummed, p.Data)
+	default:
+		o.seal(protocol.TypePacket, p.Data)
+	}
+}
+
+// seal encrypts straight into the buffer that the kernel will copy from.
+func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
+	key, size := o.outlet.key, len(plaintext)+protocol.Overhead
+	switch {
+	case o.envelopeKey != nil:
+		envelope := o.reserve(size + protocol.RelayOverhead)
+		key.Seal(session.Enclosed(envelope), t, plaintext, &o.nonce)
+		o.envelopeKey.SealEnvelope(envelope, protocol.TypeForward, o.to.handle, &o.nonce)
+		o.trains = udp.Append(o.trains, o.endpoint, envelope)
+	case o.outlet.way.Kind == path.Stream:
+		datagram := o.reserve(size)
+		key.Seal(datagram, t, plaintext, &o.nonce)
+		if !o.outlet.stream.enqueue(datagram) {
+			o.v.counters.add(dropStreamBacklog, 1)
+		}
+		o.buffer = o.buffer[:len(o.buffer)-size]
+	default:
+		datagram := o.reserve(size)
+		key.Seal(datagram, t, plaintext, &o.nonce)
+		o.trains = udp.Append(o.trains, o.endpoint, datagram)
+	}
+}
+
+func (o *outbound) reserve(size int) []byte {
+	if len(o.buffer)+size > cap(o.buffer) {
+		o.transmit()
+	}
+	at := len(o.buffer)
+	o.buffer = o.buffer[:at+size]
+	return o.buffer[at:]
+}
+
+func (o *outbound) transmit() { o.v.counters.add(dropSendFailed, o.transmitQuietly()) }
+
+func (o *outbound) transmitQuietly() (failed int) {
+	failed = o.sender.Send(o.trains)
+	o.buffer, o.trains = o.buffer[:0], o.trains[:0]
+	return failed
+}
+
+// Flush implements tun.Sink. The next packet reads the snapshots anew.
+func (o *outbound) Flush() {
+	o.transmit()
+	o.account()
+}
+
+func (o *outbound) account() {
+	if o.marks != 0 {
+		o.to.tx.Add(uint64(o.bytes))
+		o.v.mark(o.to, o.marks)
+	}
+	o.bytes, o.marks, o.destination = 0, 0, netip.Addr{}
+}
+
+// Unreadable implements tun.Sink.
+func (o *outbound) Unreadable() { o.v.counters.add(dropMalformed, 1) }

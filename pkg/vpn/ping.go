@@ -1,0 +1,81 @@
+package vpn
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// settleTime is how long a ping on a new session waits for a direct path.
+const settleTime = time.Second
+
+// PingResult says by which path a peer answered, and how quickly.
+type PingResult struct {
+	Path     Path
+	Endpoint netip.AddrPort // if the path is direct
+	Via      peer.ID        // if it is through a relay
+	RTT      time.Duration
+}
+
+type pingRequest struct {
+	ended  <-chan struct{}
+	result chan<- PingResult
+}
+
+// Ping probes the path that packets take to a member, opening a session if
+// there is none. It tries until the member answers or ctx ends.
+func (v *VPN) Ping(ctx context.Context, id peer.ID) (PingResult, error) {
+	if v.node == nil {
+		return PingResult{}, errors.New("the tunnel has not started")
+	}
+	if id == v.node.ID() {
+		return PingResult{}, errors.New("that is this node: name another member")
+	}
+	r, result := v.remotes.get(v.network, id), make(chan PingResult, 1)
+	posted := v.post(r, func(c *controller) {
+		c.pings = append(c.pings, pingRequest{ctx.Done(), result})
+		c.collectAt = c.now
+		c.finder.Check(c.now)
+	})
+	if !posted && v.ctx.Err() == nil {
+		return PingResult{}, errors.New("too many messages are waiting for that member: try again")
+	}
+	select {
+	case answer := <-result:
+		return answer, nil
+	case <-ctx.Done():
+		return PingResult{}, ctx.Err()
+	case <-v.ctx.Done():
+		return PingResult{}, net.ErrClosed
+	}
+}
+
+func (c *controller) awaitsPing() bool {
+	c.pings = slices.DeleteFunc(c.pings, func(p pingRequest) bool {
+		select {
+		case <-p.ended:
+			return true
+		default:
+			return false
+		}
+	})
+	return len(c.pings) > 0
+}
+
+// answerPings follows a reply by the current way.
+func (c *controller) answerPings() {
+	way, _ := c.finder.Current()
+	if len(c.pings) == 0 || way.Kind != PathDirect && c.now.Sub(c.connected) < settleTime {
+		return
+	}
+	c.publish()
+	for _, p := range c.pings {
+		p.result <- PingResult{way.Kind, way.Endpoint, way.Via, c.finder.Latency()}
+	}
+	c.pings = nil
+}

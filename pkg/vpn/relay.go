@@ -1,0 +1,85 @@
+package vpn
+
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/path"
+	"github.com/mudler/edgevpn/pkg/vpn/session"
+)
+
+// relayService holds the terms on which this node relays.
+type relayService struct {
+	on  bool
+	cap *rate.Limiter // in bytes, for all members together; nil for none
+}
+
+func newRelayService(on bool, bitsPerSecond int64) relayService {
+	if bitsPerSecond <= 0 {
+		return relayService{on: on}
+	}
+	// The burst lets TCP reach the cap: a tenth of a second, and some trains.
+	bytesPerSecond := float64(bitsPerSecond) / 8
+	return relayService{on, rate.NewLimiter(rate.Limit(bytesPerSecond), int(max(min(bytesPerSecond/10, 1<<30), 2*udp.MaxTrainBytes)))}
+}
+
+// forwarder passes members' envelopes on. It cannot open what they enclose,
+// and sends each from the memory that it arrived in.
+type forwarder struct {
+	v      *VPN
+	sender *udp.Sender // nil until needed
+	nonce  session.Nonce
+	trains []udp.Train
+
+	// The last destination in this batch, and its outlet if that is direct.
+	to     *remote
+	outlet *outlet
+
+	datagrams, bytes int
+}
+
+func (f *forwarder) forward(envelope []byte, to protocol.Handle) {
+	v := f.v
+	switch {
+	case !v.relay.on:
+		v.counters.add(dropRelayOff, 1)
+	case (f.to == nil || f.to.handle != to) && !f.aim(to), f.outlet == nil:
+		v.counters.add(dropRelayNoPath, 1)
+	case v.relay.cap != nil && !v.relay.cap.AllowN(time.Now(), len(envelope)):
+		v.counters.add(dropRelayCap, 1)
+	default:
+		f.outlet.key.SealEnvelope(envelope, protocol.TypeRelayed, to, &f.nonce)
+		f.trains = udp.Append(f.trains, f.outlet.way.Endpoint, envelope)
+		f.datagrams++
+		f.bytes += len(envelope)
+	}
+}
+
+// aim finds the member with this handle, and has a session opened if need be.
+func (f *forwarder) aim(handle protocol.Handle) bool {
+	if f.to = f.v.remotes.withHandle(handle); f.to == nil {
+		return false
+	}
+	f.v.mark(f.to, markCarried)
+	if f.outlet = f.to.outlet.Load(); f.outlet != nil && f.outlet.way.Kind != path.Direct {
+		f.outlet = nil
+	}
+	return true
+}
+
+func (f *forwarder) flush() {
+	f.to = nil
+	if len(f.trains) == 0 {
+		return
+	}
+	if f.sender == nil {
+		f.sender = f.v.socket.NewSender()
+	}
+	f.v.counters.add(dropSendFailed, f.sender.Send(f.trains))
+	f.v.counters.add(relayedDatagrams, f.datagrams)
+	f.v.counters.add(relayedBytes, f.bytes)
+	f.trains, f.datagrams, f.bytes = f.trains[:0], 0, 0
+}

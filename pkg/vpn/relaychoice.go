@@ -1,0 +1,98 @@
+package vpn
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/path"
+)
+
+const (
+	// relayDelay gives a direct path its chance before any relay is troubled.
+	relayDelay = 200 * time.Millisecond
+	// A relay that we have no direct path to after relayPatience goes to the
+	// back for relayPenalty.
+	relayPatience = 3 * time.Second
+	relayPenalty  = time.Minute
+)
+
+// relayChoice says when, and for which need, a session's relays were chosen.
+type relayChoice struct {
+	at    time.Time
+	count int
+}
+
+// chooseRelays tells the finder which relays to keep a way through: the best
+// few of each end while there is no direct path, and one of each behind a
+// path that a NAT or a move can break. Sessions that only carry envelopes need
+// none, and would otherwise keep each other alive.
+func (c *controller) chooseRelays() {
+	count := protocol.MaxSignalRelays
+	switch way, _ := c.finder.Current(); {
+	case c.now.Sub(c.lastOwnPacket) >= wantedFor || c.now.Sub(c.connected) < relayDelay:
+		count = 0
+	case c.finder.Failing():
+	case way.IsLAN():
+		count = 0
+	case way.Kind == path.Direct:
+		count = 1
+	}
+	if count == c.relays.count && (count == 0 || c.now.Sub(c.relays.at) < cacheLife) {
+		return
+	}
+	c.relays = relayChoice{c.now, count}
+	var chosen []peer.ID
+	if count > 0 {
+		ours, theirs := c.v.bestRelays(c.remote), c.finder.TheirRelays()
+		for _, r := range ours[:min(count, len(ours))] {
+			chosen = append(chosen, r.id)
+		}
+		for _, handle := range theirs[:min(count, len(theirs))] {
+			if r := c.v.remotes.withHandle(handle); r != nil && r != c.remote && !slices.Contains(chosen, r.id) {
+				chosen = append(chosen, r.id)
+			}
+		}
+	}
+	c.finder.SetRelays(chosen, c.now)
+}
+
+// bestRelays returns the few nearest members that relay, other than target.
+func (v *VPN) bestRelays(target *remote) []*remote {
+	w := &v.place
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if time.Since(w.relaysAt) > cacheLife || len(w.relays) == 0 {
+		w.relays, w.relaysAt = v.rankRelays(), time.Now()
+	}
+	best := slices.DeleteFunc(slices.Clone(w.relays), func(r *remote) bool { return r == target })
+	return best[:min(len(best), protocol.MaxSignalRelays)]
+}
+
+func (v *VPN) rankRelays() []*remote {
+	var relays []*remote
+	distance := map[*remote]time.Duration{}
+	for _, member := range v.node.Members() {
+		r := v.remotes.find(member.ID)
+		if r == nil || !member.Relay || !member.Live {
+			continue
+		}
+		relays = append(relays, r)
+		switch report := r.lastReport(); {
+		case time.Since(report.unfitAt) < relayPenalty:
+			distance[r] = time.Hour
+		case report.distance > 0:
+			distance[r] = report.distance
+		case !member.Connected:
+			distance[r] = time.Minute
+		default: // a neighbour comes first until it has been measured
+		}
+	}
+	slices.SortFunc(relays, func(a, b *remote) int {
+		return cmp.Or(cmp.Compare(distance[a], distance[b]), cmp.Compare(a.id, b.id))
+	})
+	return relays[:min(len(relays), protocol.MaxSignalRelays+1)]
+}

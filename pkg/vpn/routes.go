@@ -1,0 +1,94 @@
+package vpn
+
+import (
+	"net/netip"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// routes says which live member has each overlay address. A published table
+// is never changed, so packets never wait for the ledger.
+type routes struct {
+	owners map[netip.Addr]*remote
+	// own holds the claimed address and the derived one; either may be invalid.
+	own [2]netip.Prefix
+	// derived is the network's prefix of addresses that come from keys.
+	derived netip.Prefix
+	// router takes what is for other networks, unless this node is the router.
+	router  *remote
+	routing bool
+}
+
+func (t *routes) isOwn(addr netip.Addr) bool {
+	return addr == t.own[0].Addr() || addr == t.own[1].Addr()
+}
+
+// isOverlay reports whether the host sends packets for addr into the tunnel.
+// Claims have no say in it, or a member could cut a path by claiming its end.
+func (t *routes) isOverlay(addr netip.Addr) bool {
+	return t.own[0].Contains(addr) || t.derived.Contains(addr)
+}
+
+func (t *routes) isForeign(addr netip.Addr) bool {
+	return t.owners[addr] == nil && !t.isOverlay(addr) && addr.IsGlobalUnicast()
+}
+
+// lookup returns the member that packets for destination go to, or nil.
+func (t *routes) lookup(destination netip.Addr) *remote {
+	if r := t.owners[destination]; r != nil || t.router == nil || !t.isForeign(destination) {
+		return r
+	}
+	return t.router
+}
+
+// vouches reports whether sender may use this source address.
+func (t *routes) vouches(sender *remote, source netip.Addr) bool {
+	return source == sender.derived || t.lookup(source) == sender
+}
+
+// accepts reports whether packets for destination may enter this host. A host
+// that forwards, as any with containers does, would pass others on to its LAN.
+func (t *routes) accepts(destination netip.Addr) bool {
+	return t.isOwn(destination) || t.routing && t.isForeign(destination)
+}
+
+func (v *VPN) refreshRoutes() {
+	v.addressMu.Lock()
+	defer v.addressMu.Unlock()
+	v.publishRoutesLocked()
+}
+
+func (v *VPN) publishRoutesLocked() {
+	t := &routes{own: [2]netip.Prefix{v.address, v.derived}, owners: map[netip.Addr]*remote{}}
+	defer v.routes.Store(t)
+	if v.ledger == nil {
+		return
+	}
+	t.derived = protocol.DerivedPrefix(v.network)
+	live := map[peer.ID]bool{}
+	add := func(id peer.ID) *remote {
+		live[id] = true
+		r := v.remotes.get(v.network, id)
+		t.owners[r.derived] = r
+		return r
+	}
+	for _, id := range v.ledger.LiveOwners() {
+		if id != v.node.ID() {
+			add(id)
+		}
+	}
+	for _, record := range v.ledger.Live(protocol.MachinesBucket) {
+		var machine protocol.Machine
+		addr, err := netip.ParseAddr(record.Key)
+		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || record.Value.Unmarshal(&machine) != nil || machine.Withheld {
+			continue
+		}
+		if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() {
+			t.owners[addr] = add(id)
+		}
+	}
+	t.router, t.routing = t.owners[v.config.Router], v.config.Router.IsValid() && t.isOwn(v.config.Router)
+	v.remotes.prune(live)
+}

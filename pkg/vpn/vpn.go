@@ -1,0 +1,233 @@
+// Package vpn is the data plane: it carries IP packets between the host's
+// tunnel interface and the other members.
+//
+//	outbound.go  interface -> route -> cut to the path's size -> seal -> UDP
+//	inbound.go   UDP -> open -> source check -> join -> interface
+//	relay.go     UDP -> check the envelope -> UDP
+//
+// One goroutine takes a batch the whole way, without allocating. It reads
+// snapshots that others publish: the route table (routes.go), and each peer's
+// outlet, which that peer's controller (control.go) keeps current by running
+// handshakes (package session) and probing paths (package path).
+package vpn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/tun"
+)
+
+// VPN is one node's end of the tunnel.
+type VPN struct {
+	config Config
+	device *tun.Device // nil on a node that only relays
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// Start sets these.
+	node    *node.Node
+	ledger  *blockchain.Ledger
+	socket  *udp.Socket
+	network protocol.NetworkID
+	log     *zap.Logger
+	relay   relayService
+	undo    []func()
+
+	routes   atomic.Pointer[routes]
+	remotes  directory
+	keys     keyTable
+	place    whereabouts
+	counters counters
+	lost     atomic.Bool // the interface has failed
+
+	// The controllers share one outbound, and the streams a pool of inbounds.
+	controlMu  sync.Mutex
+	controlOut *outbound
+	inbounds   sync.Pool
+
+	addressMu sync.Mutex // guards the two addresses, and orders changes of routes
+	address   netip.Prefix
+	derived   netip.Prefix // invalid where the host has no IPv6
+
+	tasksMu sync.Mutex // orders tasks.Go before tasks.Wait
+	tasks   sync.WaitGroup
+	close   func() error
+}
+
+// Open creates the tunnel interface, or says why it cannot. No packet moves
+// until Start.
+func Open(opts ...Option) (*VPN, error) {
+	config, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	v := &VPN{config: config}
+	if v.device, err = config.openDevice(); err != nil {
+		return nil, err
+	}
+	v.ctx, v.cancel = context.WithCancel(context.Background())
+	v.close = sync.OnceValue(v.shutDown)
+	v.routes.Store(&routes{})
+	return v, nil
+}
+
+// Start joins the tunnel to a node that has started.
+func (v *VPN) Start(n *node.Node) error {
+	if v.node != nil || v.ctx.Err() != nil {
+		return errors.New("the tunnel can be started only once")
+	}
+	ledger, err := n.Ledger()
+	if err != nil {
+		return err
+	}
+	v.node, v.ledger, v.network, v.log = n, ledger, n.Network().ID(), cmp.Or(v.config.Logger, n.Logger())
+	v.socket, v.relay = n.Socket(), newRelayService(n.Relaying())
+	v.controlOut = v.newOutbound()
+	v.inbounds.New = func() any { return v.newInbound() }
+
+	changes, stopChanges := ledger.Watch(protocol.MachinesBucket)
+	moves, stopMoves := n.WatchNetwork()
+	if v.device != nil {
+		v.attach()
+	}
+	v.refreshRoutes()
+	stopReceiving := v.socket.Serve(func() udp.Receiver { return v.newInbound().receive })
+	n.Handle(protocol.TunnelProtocol, v.accept)
+	connections := &network.NotifyBundle{ConnectedF: v.connected}
+	n.Host().Network().Notify(connections)
+	v.undo = []func(){
+		stopChanges, stopMoves, stopReceiving,
+		func() { n.Unhandle(protocol.TunnelProtocol) },
+		func() { n.Host().Network().StopNotify(connections) },
+	}
+	v.spawn(func() { v.follow(changes, moves) })
+	return nil
+}
+
+// attach gives the interface the address that comes from the node's key, and
+// starts reading it.
+func (v *VPN) attach() {
+	if err := v.device.OffloadError; err != nil {
+		v.log.Warn("the interface has no offloads; packets pass one by one, which is slower", zap.Error(err))
+	}
+	derived := netip.PrefixFrom(protocol.DerivedAddress(v.network, []byte(v.node.ID())), protocol.DerivedPrefix(v.network).Bits())
+	if err := v.device.AddAddress(derived); err != nil {
+		v.log.Info("the tunnel carries IPv4 only, since IPv6 is off on this host or --mtu is below 1280", zap.NamedError("cause", err))
+	} else {
+		v.addressMu.Lock()
+		v.derived = derived
+		v.addressMu.Unlock()
+	}
+	v.node.SetTunnel(v.config.InterfaceName, func(addr netip.Addr) bool { return v.routes.Load().isOverlay(addr) })
+	for _, queue := range v.device.Queues {
+		v.spawn(func() {
+			err := queue.Serve(v.newOutbound())
+			if v.ctx.Err() == nil && !v.lost.Swap(true) {
+				v.log.Error("the tunnel interface is gone; restart edgevpn to make it again", zap.Error(err))
+			}
+		})
+	}
+}
+
+// follow reacts to changes in the ledger and in the host's network.
+func (v *VPN) follow(changes, moves <-chan struct{}) {
+	for {
+		select {
+		case <-changes:
+			v.refreshRoutes()
+		case <-moves:
+			v.moved()
+		case <-v.ctx.Done():
+			return
+		}
+	}
+}
+
+// SetAddress gives the interface this address in place of the last one. The
+// zero Prefix means none. Claiming it in the ledger is the caller's business.
+func (v *VPN) SetAddress(address netip.Prefix) error {
+	if v.device == nil {
+		return errors.New("a tunnel without an interface takes no address")
+	}
+	v.addressMu.Lock()
+	defer v.addressMu.Unlock()
+	if address == v.address {
+		return nil
+	}
+	defer v.publishRoutesLocked()
+	// Removing a subnet's first address would take a second one with it.
+	if v.address.IsValid() {
+		if err := v.device.RemoveAddress(v.address); err != nil {
+			return fmt.Errorf("take %s off %s: %w", v.address, v.config.InterfaceName, err)
+		}
+		v.address = netip.Prefix{}
+	}
+	if address.IsValid() {
+		if err := v.device.AddAddress(address); err != nil {
+			return fmt.Errorf("give %s the address %s: %w", v.config.InterfaceName, address, err)
+		}
+		v.address = address
+	}
+	return nil
+}
+
+// Interface returns the interface's name, or "" if there is none.
+func (v *VPN) Interface() string {
+	if v.device == nil {
+		return ""
+	}
+	return v.config.InterfaceName
+}
+
+// Addresses returns the node's overlay addresses, the claimed one first.
+func (v *VPN) Addresses() []netip.Addr {
+	var addrs []netip.Addr
+	for _, own := range v.routes.Load().own {
+		if own.IsValid() {
+			addrs = append(addrs, own.Addr())
+		}
+	}
+	return addrs
+}
+
+// spawn runs a task that Close waits for, unless Close has begun.
+func (v *VPN) spawn(task func()) (started bool) {
+	v.tasksMu.Lock()
+	defer v.tasksMu.Unlock()
+	if v.ctx.Err() != nil {
+		return false
+	}
+	v.tasks.Go(task)
+	return true
+}
+
+// Close tells the peers, removes the interface and waits for the tunnel's
+// goroutines. It comes before the node's Close, and may be called again.
+func (v *VPN) Close() error { return v.close() }
+
+func (v *VPN) shutDown() (err error) {
+	v.tasksMu.Lock()
+	v.cancel()
+	v.tasksMu.Unlock()
+	for _, undo := range v.undo {
+		undo()
+	}
+	if v.device != nil {
+		err = v.device.Close()
+	}
+	v.tasks.Wait()
+	return err
+}
