@@ -1,0 +1,227 @@
+package address
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"runtime"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/internal/choice"
+)
+
+const machines = protocol.MachinesBucket
+
+// firstChoice returns the address to claim before anything is known of the
+// members, or the zero Prefix.
+func (s *Service) firstChoice() netip.Prefix {
+	subnet, last := s.config.Subnet, cmp.Or(s.remembered, s.config.Inherited)
+	switch {
+	case s.config.Fixed.IsValid():
+		return s.config.Fixed
+	case !subnet.IsValid():
+		if last.Addr().Is4() && CheckAddress(last) == nil {
+			return last
+		}
+	case isHost(subnet.Masked(), last.Addr()):
+		return netip.PrefixFrom(last.Addr(), subnet.Bits())
+	}
+	return netip.Prefix{}
+}
+
+// reconcile brings the claim, the device and the warnings in line with the
+// ledger and the host's networks.
+func (s *Service) reconcile() error {
+	if s.lans == nil {
+		lans, err := s.config.LANs(s.device.Interface())
+		if err != nil {
+			return err
+		}
+		s.lans = append(LANs{}, lans...)
+	}
+	all := readMembers(s.ledger)
+	want, full := s.claimed, netip.Prefix{}
+	if !s.config.Fixed.IsValid() {
+		want, full = s.choose(all)
+	}
+	// A LAN comes first: it must not wait for a write, or depend on one.
+	if _, clash := s.lans.clash(s.Address()); clash {
+		if err := s.device.SetAddress(netip.Prefix{}); err != nil {
+			return err
+		}
+		s.publish(netip.Prefix{}, s.Warnings())
+	}
+	if err := s.hold(want); err != nil {
+		return err
+	}
+
+	var address netip.Prefix
+	if s.stands() && !s.withheld {
+		address = s.claimed
+	}
+	if address != s.Address() {
+		if err := s.device.SetAddress(address); err != nil {
+			return err
+		}
+	}
+	s.publish(address, s.diagnose(all, full))
+	return s.remember()
+}
+
+// stands reports whether the node may use the address that it claims.
+func (s *Service) stands() bool {
+	if s.claim == nil {
+		return false
+	}
+	state := s.claim.State()
+	return state != blockchain.ClaimRefused && state != blockchain.ClaimReleased
+}
+
+// choose returns the automatic address to claim now. If there is none because
+// a subnet is full, it returns that subnet too.
+func (s *Service) choose(all members) (want, full netip.Prefix) {
+	self := s.node.ID()
+	common, found := all.commonSubnet(self)
+	if s.listening && !(found && s.synced()) {
+		return want, full
+	}
+	s.listening = false
+
+	lost := s.claim == nil || s.judge.Lost(s.claim, self)
+	imposed := *s.imposed.Load()
+	if !lost && !s.claim.Young() && (!imposed.IsValid() || imposed == s.claimed.Masked()) {
+		return s.claimed, full
+	}
+	subnet := cmp.Or(imposed, s.config.Subnet.Masked())
+	switch {
+	case subnet.IsValid():
+	case found:
+		subnet = common
+	default:
+		subnet = s.ownSubnet()
+	}
+
+	// Inside a LAN every address is withheld, and one is as good as another.
+	var near LANs
+	if !s.lans.cover(subnet) {
+		near = s.lans.overlapping(subnet)
+	}
+	onLAN := func(a netip.Addr) bool { _, on := near.holding(a); return on }
+	if a := s.claimed.Addr(); !lost && isHost(subnet, a) && !onLAN(a) {
+		return netip.PrefixFrom(a, subnet.Bits()), full
+	}
+	if a := s.config.Subnet.Addr(); s.claim == nil && isHost(subnet, a) && !all[a].live && !onLAN(a) {
+		return netip.PrefixFrom(a, subnet.Bits()), full
+	}
+	a, ok := all.pick(subnet, self, func(a netip.Addr) bool { return onLAN(a) || a == s.claimed.Addr() })
+	if !ok {
+		return want, subnet
+	}
+	return netip.PrefixFrom(a, subnet.Bits()), full
+}
+
+func (s *Service) synced() bool {
+	select {
+	case <-s.ledger.Synced():
+		return true
+	default:
+		return false
+	}
+}
+
+// ownSubnet returns the subnet for a node that has nobody to follow.
+func (s *Service) ownSubnet() netip.Prefix {
+	if s.claimed.IsValid() && !s.lans.cover(s.claimed.Masked()) {
+		return s.claimed.Masked()
+	}
+	defaults := defaultSubnets()
+	free := slices.IndexFunc(defaults, func(p netip.Prefix) bool { return len(s.lans.overlapping(p)) == 0 })
+	return defaults[max(free, 0)]
+}
+
+// hold makes want the one address that the node claims.
+func (s *Service) hold(want netip.Prefix) error {
+	_, withheld := s.lans.clash(want)
+	if s.claim != nil {
+		if want == s.claimed && (withheld == s.withheld || s.claim.State() == blockchain.ClaimReleased) {
+			return nil
+		}
+		if want.Addr() != s.claimed.Addr() {
+			if err := s.claim.Release(); err != nil {
+				return fmt.Errorf("give up %s: %w", s.claimed.Addr(), err)
+			}
+			s.claim, s.claimed, s.judge = nil, netip.Prefix{}, choice.Judge{}
+		}
+	}
+	if !want.IsValid() {
+		return nil
+	}
+	key := want.Addr().String()
+	value, err := blockchain.Marshal(protocol.Machine{
+		PeerID: s.node.ID().String(), Hostname: s.node.Name(), OS: runtime.GOOS, Arch: runtime.GOARCH,
+		Address: key, Version: s.config.Version, Subnet: want.Masked().String(), Withheld: withheld,
+	})
+	if err != nil {
+		return err
+	}
+	claim, err := s.ledger.Hold(machines, key, value)
+	if err != nil {
+		return fmt.Errorf("claim %s: %w", key, err)
+	}
+	s.claim, s.claimed, s.withheld = claim, want, withheld
+	return nil
+}
+
+// releaseAllBut gives up the addresses that this identity held in earlier runs.
+func (s *Service) releaseAllBut(keep netip.Prefix) error {
+	var errs []error
+	for a, m := range readMembers(s.ledger) {
+		if m.owner == s.node.ID() && a != keep.Addr() {
+			errs = append(errs, choice.Release(s.ledger, machines, a.String()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Service) remember() error {
+	if !s.stands() || s.claimed == s.remembered {
+		return nil
+	}
+	if err := state.Save(s.node.State(), stateFile, stateVersion, s.claimed); err != nil {
+		return fmt.Errorf("remember the address: %w: %w", blockchain.ErrStorage, err)
+	}
+	s.remembered = s.claimed
+	return nil
+}
+
+// publish shows a new state to other goroutines, and logs what is new in it.
+func (s *Service) publish(address netip.Prefix, warnings []health.Warning) {
+	old := s.view.Swap(&view{address, s.claimed.Masked(), s.lans, warnings})
+	for _, w := range warnings {
+		if slices.ContainsFunc(old.warnings, func(o health.Warning) bool { return o.Code == w.Code }) {
+			continue
+		}
+		level := zap.WarnLevel
+		if w.Code == codeFull {
+			level = zap.ErrorLevel
+		}
+		s.log.Log(level, "address problem", zap.String("code", w.Code), zap.String("detail", w.Message))
+	}
+	if address != old.address || s.claimed.Masked() != old.subnet || !slices.Equal(s.lans, old.lans) {
+		signal(s.changed)
+	}
+	switch {
+	case address == old.address:
+	case address.IsValid():
+		s.log.Info("address set", zap.Stringer("address", address))
+	default:
+		s.log.Warn("address removed", zap.Stringer("address", old.address))
+	}
+}
