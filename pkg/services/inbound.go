@@ -1,0 +1,113 @@
+package services
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// A member needs one link. The rest is room for those that it retired or lost, which take a minute to time out.
+const (
+	maxLinksPerMember = 16
+	maxLinks          = 4096
+)
+
+// tally counts something by member. Local.mu guards it.
+type tally struct {
+	byMember map[peer.ID]int
+	total    int
+}
+
+// take adds one for p unless that would pass a limit.
+func (m *Local) take(t *tally, p peer.ID, perMember, total int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if t.byMember[p] >= perMember || t.total >= total {
+		return false
+	}
+	if t.byMember == nil {
+		t.byMember = map[peer.ID]int{}
+	}
+	t.byMember[p]++
+	t.total++
+	return true
+}
+
+// giveBack undoes take.
+func (m *Local) giveBack(t *tally, p peer.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t.total--
+	if t.byMember[p]--; t.byMember[p] == 0 {
+		delete(t.byMember, p)
+	}
+}
+
+// serveLink answers the connections that caller opens over conn.
+func (m *Local) serveLink(caller peer.ID, conn net.Conn) {
+	defer conn.Close()
+	if !m.take(&m.callers, caller, maxLinksPerMember, maxLinks) {
+		return
+	}
+	defer m.giveBack(&m.callers, caller)
+	// yamux resets streams past its own limit without a word, so that limit leaves room to explain ours.
+	session := newSession(conn, false, MaxPerMember+2*acceptBacklog, &m.growth)
+	acceptAll(m.ctx, session, func(ctx context.Context, c *Conn) {
+		if !m.take(&m.served, caller, MaxPerMember, MaxConnections) {
+			_ = WriteVerdict(c, Refuse(protocol.RefusedBusy,
+				"the owner serves at most %d connections to one member and %d in all: close some", MaxPerMember, MaxConnections))
+			return
+		}
+		defer m.giveBack(&m.served, caller)
+		m.serveConn(ctx, caller, c)
+	})
+}
+
+// serveConn hands c to the offer that it names.
+func (m *Local) serveConn(ctx context.Context, caller peer.ID, c *Conn) {
+	request, err := ReadRequest[protocol.Open](c)
+	if err != nil {
+		return
+	}
+	o, err := m.enter(entryKey{Kind(request.Bucket), request.Name})
+	if err != nil {
+		_ = WriteVerdict(c, err)
+		return
+	}
+	defer o.handlers.Done()
+	if WriteVerdict(c, nil) != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(o.ctx, func() { c.Abort(); cancel() })()
+	c.Ends = m.ends(caller, request.Target)
+	o.Handle(ctx, c)
+}
+
+// enter returns the offer under k, with one more handler counted.
+func (m *Local) enter(k entryKey) (*offer, error) {
+	if err := k.check(); err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	o := m.offers[k]
+	if o == nil || o.claim.State() == blockchain.ClaimRefused {
+		return nil, Refuse(protocol.RefusedMissing, "%s is no longer offered by its owner: offer it again", k)
+	}
+	o.handlers.Add(1)
+	return o, nil
+}
+
+// ReadRequest reads a frame that the caller owes at once.
+func ReadRequest[T any](c *Conn) (T, error) {
+	_ = c.SetReadDeadline(time.Now().Add(handshakeTimeout)) // a stream's deadlines cannot fail
+	defer func() { _ = c.SetReadDeadline(time.Time{}) }()
+	return protocol.ReadFrame[T](c, protocol.MaxStreamFrame)
+}
