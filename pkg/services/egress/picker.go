@@ -1,0 +1,154 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services"
+)
+
+const (
+	// maxTries is how many exits one connection is taken to.
+	maxTries = 4
+	// penalty is how long an exit that failed is tried only after all the others.
+	penalty = time.Minute
+)
+
+// picker takes connections to an exit, and moves to another when that one fails.
+type picker struct {
+	mesh   services.Mesh
+	chosen []string // names or peer IDs, best first; empty for any exit
+	log    *zap.Logger
+	seed   maphash.Seed // spreads proxies over the exits
+
+	mu      sync.Mutex
+	current peer.ID
+	failed  map[peer.ID]time.Time
+}
+
+// ThroughExits returns a DialFunc that uses only the chosen exits, each a member's name or peer ID and the best
+// first, or any exit if none is chosen.
+func ThroughExits(mesh services.Mesh, chosen []string, log *zap.Logger) DialFunc {
+	p := &picker{mesh: mesh, chosen: chosen, log: log, seed: maphash.MakeSeed(), failed: map[peer.ID]time.Time{}}
+	return p.dial
+}
+
+// dial connects to target through the best exit that works.
+func (p *picker) dial(ctx context.Context, target string) (services.Duplex, error) {
+	exits, err := p.candidates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var detour bool // the best exit works, only not for this target
+	for _, e := range exits[:min(len(exits), maxTries)] {
+		var c *services.Conn
+		if c, err = services.Reach(ctx, p.mesh, services.Exit, e.Name, target); err == nil {
+			if !detour {
+				p.settleOn(e)
+			}
+			return c, nil
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		switch services.CodeOf(err) {
+		case protocol.RefusedForbidden, protocol.RefusedClosedPort, protocol.RefusedTarget, protocol.RefusedInvalid:
+			return nil, err // an answer about the target
+		case protocol.RefusedNoRoute:
+			detour = true
+		default:
+			p.log.Warn("an exit failed", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner), zap.Error(err))
+			p.mu.Lock()
+			p.failed[e.Owner] = time.Now()
+			p.mu.Unlock()
+		}
+	}
+	return nil, err
+}
+
+func (p *picker) settleOn(e services.Entry) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.failed, e.Owner)
+	if p.current != e.Owner {
+		p.current = e.Owner
+		p.log.Info("using an exit", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner))
+	}
+}
+
+// candidates returns the live exits that may be used, best first.
+func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
+	exits, err := p.mesh.List(ctx, services.Exit)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.chosen) > 0 {
+		if exits, err = choose(exits, p.chosen); err != nil {
+			return nil, err
+		}
+	} else if len(exits) == 0 {
+		return nil, services.Refuse(protocol.RefusedMissing, "no live member is an exit: run one with --egress")
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, when := range p.failed {
+		if time.Since(when) > penalty {
+			delete(p.failed, id)
+		}
+	}
+	if len(p.chosen) == 0 {
+		// Staying with one exit keeps the address that sites see. Our own node is no way out of its own network.
+		slices.SortFunc(exits, func(a, b services.Entry) int {
+			return cmp.Or(falseFirst(a.Own, b.Own), falseFirst(a.Owner != p.current, b.Owner != p.current),
+				cmp.Compare(maphash.String(p.seed, a.Name), maphash.String(p.seed, b.Name)))
+		})
+	}
+	slices.SortStableFunc(exits, func(a, b services.Entry) int { return p.failed[a.Owner].Compare(p.failed[b.Owner]) })
+	return exits, nil
+}
+
+// choose returns the exits that the user named, in the user's order.
+func choose(exits []services.Entry, chosen []string) ([]services.Entry, error) {
+	var picked []services.Entry
+	refusal := services.Refuse(protocol.RefusedMissing, "no live exit is called %q: run that member with --egress, or change --exit",
+		strings.Join(chosen, ", "))
+	for _, want := range chosen {
+		// A member can give itself any name, even another's peer ID, so an ID is never read as a name.
+		id, notID := peer.Decode(want)
+		matches := slices.DeleteFunc(slices.Clone(exits), func(e services.Entry) bool {
+			if notID == nil {
+				return e.Owner != id
+			}
+			return !slices.Contains(e.OwnerLabels, strings.ToLower(want))
+		})
+		if len(matches) > 1 {
+			refusal = services.Refuse(protocol.RefusedMissing, "%d exits are called %q: give --exit a peer ID from `edgevpn status`", len(matches), want)
+			continue
+		}
+		picked = append(picked, matches...)
+	}
+	if len(picked) == 0 {
+		return nil, refusal
+	}
+	return picked, nil
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
