@@ -1,0 +1,139 @@
+package dns
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/internal/choice"
+)
+
+// slot is a place in the ledger.
+type slot struct{ bucket, key string }
+
+func labelSlot(label string) slot { return slot{protocol.NamesBucket, label} }
+func nameSlot(name string) slot   { return slot{protocol.DNSBucket, name} }
+
+// claim is one that the registry holds, and the value that it holds it with.
+type claim struct {
+	*blockchain.Claim
+	value blockchain.Data
+}
+
+// reconcileLocked holds every slot that the wishes need, and gives up the rest.
+func (r *Registry) reconcileLocked() error {
+	next := r.wishes
+	next.Published = maps.Clone(next.Published)
+	maps.DeleteFunc(next.Published, func(name string, _ protocol.DNSRecords) bool {
+		label, _ := topLabel(name, r.suffixes)
+		return r.isLocked(nameSlot(name), blockchain.ClaimReleased) ||
+			label != r.wishes.Label && r.isLocked(labelSlot(label), blockchain.ClaimReleased)
+	})
+	if r.tunnel != nil {
+		next.Name, next.Label = r.node.Name(), r.chooseLabelLocked()
+	}
+	var err error
+	if next.Label != r.wishes.Label || len(next.Published) != len(r.wishes.Published) {
+		// A name that cannot be remembered is still better than none.
+		err = state.Save(r.state, stateFile, stateVersion, next)
+		r.wishes = next
+	}
+
+	needed := map[slot]bool{}
+	hold := func(at slot, value any) {
+		needed[at] = true
+		err = errors.Join(err, r.holdLocked(at, value))
+	}
+	self := r.node.ID().String()
+	if r.wishes.Label != "" {
+		hold(labelSlot(r.wishes.Label), protocol.Name{PeerID: self})
+	}
+	for name, records := range r.wishes.Published {
+		label, inside := topLabel(name, r.suffixes)
+		if inside && !needed[labelSlot(label)] && protocol.CheckHostLabel(label) == nil {
+			hold(labelSlot(label), protocol.Name{PeerID: self, Published: true})
+		}
+		// Without the label, our entry would only be in its owner's way.
+		if !inside || needed[labelSlot(label)] && !r.isLocked(labelSlot(label), blockchain.ClaimRefused) {
+			hold(nameSlot(name), records)
+		}
+	}
+	for at, c := range r.claims {
+		if needed[at] {
+			continue
+		}
+		if failure := c.Release(); failure != nil {
+			err = errors.Join(err, fmt.Errorf("give up %s: %w", at.key, failure))
+		} else {
+			delete(r.claims, at)
+		}
+	}
+	return err
+}
+
+// isLocked reports whether the registry has a claim to that slot in that state.
+func (r *Registry) isLocked(at slot, state blockchain.ClaimState) bool {
+	c, ok := r.claims[at]
+	return ok && c.State() == state
+}
+
+func (r *Registry) holdLocked(at slot, value any) error {
+	data, err := blockchain.Marshal(value)
+	if err != nil || r.claims[at].value == data {
+		return err
+	}
+	held, err := r.ledger.Hold(at.bucket, at.key, data)
+	if err != nil {
+		return fmt.Errorf("claim %s: %w", at.key, err)
+	}
+	r.claims[at] = claim{held, data}
+	return nil
+}
+
+// chooseLabelLocked returns the host name to claim now. A node stays with the
+// one it has, even when the plain one falls free: a name that moved from one
+// host to another by itself would send people to the wrong one.
+func (r *Registry) chooseLabelLocked() string {
+	present := r.wishes.Label
+	if c, held := r.claims[labelSlot(present)]; present != "" && (!held || !r.judge.Lost(c, r.node.ID())) {
+		return present
+	}
+	r.judge = choice.Judge{}
+	taken := func(label string) bool { return label == present || r.rival(labelSlot(label)) != "" }
+	plain := plainLabel(r.node.Name())
+	if !taken(plain) {
+		return plain
+	}
+	return freeLabel(plain, r.node.ID(), taken)
+}
+
+// rival returns the other live member that has the slot, or "".
+func (r *Registry) rival(at slot) peer.ID {
+	if record, ok := r.ledger.Lookup(at.bucket, at.key); ok && record.Owner != r.node.ID() {
+		return record.Owner
+	}
+	return ""
+}
+
+// sweepLocked gives up what this identity held in earlier runs and wants no
+// more. A lasting node's entries in the dns bucket stay: the user may have put
+// them there directly.
+func (r *Registry) sweepLocked() (err error) {
+	buckets := []string{protocol.NamesBucket}
+	if r.transient() {
+		buckets = append(buckets, protocol.DNSBucket)
+	}
+	for _, bucket := range buckets {
+		for _, record := range r.ledger.Bucket(bucket) {
+			if _, wanted := r.claims[slot{bucket, record.Key}]; !wanted && record.Owner == r.node.ID() {
+				err = errors.Join(err, choice.Release(r.ledger, bucket, record.Key))
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,46 @@
+package dns
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Admits reports whether client may use the resolver: this host, a live member
+// and the ranges of Config.Clients may, wherever it listens.
+func (r *Resolver) Admits(client netip.Addr) bool {
+	return client.IsLoopback() || r.source.Directory().index().members[client] ||
+		slices.ContainsFunc(r.config.Clients, func(p netip.Prefix) bool { return p.Contains(client) }) ||
+		r.local.has(client)
+}
+
+// listensOn reports whether a question sent to server would come back to us.
+func (r *Resolver) listensOn(server netip.AddrPort) bool {
+	return slices.ContainsFunc(*r.listening.Load(), func(own netip.AddrPort) bool {
+		return own == server || own.Port() == server.Port() && own.Addr().IsUnspecified() &&
+			(server.Addr().IsLoopback() || r.local.has(server.Addr()))
+	})
+}
+
+// localAddresses knows the host's own addresses, as of a moment ago, so that a
+// flood of strangers' questions does not become a flood of system calls.
+type localAddresses struct {
+	mu        sync.Mutex
+	readAt    time.Time
+	addresses []net.Addr
+}
+
+func (l *localAddresses) has(a netip.Addr) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.readAt) > time.Second {
+		l.readAt = time.Now()
+		l.addresses, _ = net.InterfaceAddrs() // without them, only loopback is local
+	}
+	return slices.ContainsFunc(l.addresses, func(own net.Addr) bool {
+		n, ok := own.(*net.IPNet)
+		return ok && n.IP.Equal(a.AsSlice())
+	})
+}

@@ -1,0 +1,141 @@
+// Package dns gives members names, and resolves them.
+//
+// A Registry claims a node's names in the ledger and reads everyone's into a
+// Directory. A Resolver answers from a Directory, which may come from another
+// process, and forwards the rest.
+//
+// Below a suffix of the network, what is owned is the label next to the suffix:
+// whoever holds "apps" in the names bucket is alone in publishing
+// apps.edgevpn.internal and all below it. The ledger knows who came first to one
+// key, but not to two keys that overlap, so a wildcard and the names that it
+// could cover must hang on the same key.
+package dns
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Directory is what the live members are called and what they publish, at one
+// moment and as one node sees it. It never changes.
+type Directory struct {
+	// Suffixes are the network's own domains; protocol.Domain is the first.
+	Suffixes []string `json:"suffixes"`
+	// Subnets hold members' addresses and nothing else that this host reaches.
+	Subnets []netip.Prefix `json:"subnets"`
+	Hosts   []Host         `json:"hosts"` // by name
+	Names   []Name         `json:"names"` // by name
+
+	indexOnce sync.Once
+	indexed   *index
+}
+
+// Host is a member with a tunnel.
+type Host struct {
+	// Name is a label that no other member has.
+	Name      string       `json:"name"`
+	ID        peer.ID      `json:"id"`
+	Addresses []netip.Addr `json:"addresses"`
+}
+
+// Name is a published name or wildcard.
+type Name struct {
+	Name    string  `json:"name"`
+	Owner   peer.ID `json:"owner,omitempty"`
+	Records Records `json:"records"`
+}
+
+// HostName returns the label of that member, or "" if it is not a live host.
+func (d *Directory) HostName(id peer.ID) string { return d.index().labels[id] }
+
+// FindHost returns the member with that label or whole name, in any letter case.
+func (d *Directory) FindHost(name string) (peer.ID, bool) {
+	name = strings.TrimSuffix(strings.Map(lowerASCII, name), ".")
+	label, suffix, whole := strings.Cut(name, ".")
+	i, found := slices.BinarySearchFunc(d.Hosts, label, func(h Host, label string) int { return strings.Compare(h.Name, label) })
+	if !found || whole && !slices.Contains(d.Suffixes, suffix) {
+		return "", false
+	}
+	return d.Hosts[i].ID, true
+}
+
+// Resolves reports whether name is below a suffix of the network, so that every
+// member answers it.
+func (d *Directory) Resolves(name string) bool {
+	_, inside := topLabel(name, d.Suffixes)
+	return inside
+}
+
+func (d *Directory) equal(other *Directory) bool {
+	return slices.Equal(d.Suffixes, other.Suffixes) && slices.Equal(d.Subnets, other.Subnets) &&
+		reflect.DeepEqual(d.Hosts, other.Hosts) && reflect.DeepEqual(d.Names, other.Names)
+}
+
+func (d *Directory) index() *index {
+	d.indexOnce.Do(func() { d.indexed = newIndex(d) })
+	return d.indexed
+}
+
+// within reports whether name is domain or lies below it. Neither has escapes
+// or a final dot.
+func within(name, domain string) bool { return name == domain || strings.HasSuffix(name, "."+domain) }
+
+// topLabel returns the label of name that is next to the longest of the
+// suffixes that name is within. It is "" for the suffix itself.
+func topLabel(name string, suffixes []string) (label string, inside bool) {
+	longest := -1
+	for _, suffix := range suffixes {
+		if within(name, suffix) {
+			longest = max(longest, len(suffix))
+		}
+	}
+	if longest < 0 {
+		return "", false
+	}
+	below := strings.TrimSuffix(name[:len(name)-longest], ".")
+	return below[strings.LastIndexByte(below, '.')+1:], true
+}
+
+// Source is where a Resolver gets its Directory.
+type Source interface {
+	Directory() *Directory
+	// Changed is closed when Directory next changes, so call it first.
+	Changed() <-chan struct{}
+}
+
+// Feed is a Source that holds what it was last given.
+type Feed struct {
+	mu        sync.RWMutex
+	directory *Directory
+	changed   chan struct{}
+}
+
+// NewFeed returns a Feed that holds d.
+func NewFeed(d *Directory) *Feed { return &Feed{directory: d, changed: make(chan struct{})} }
+
+// Set replaces the directory.
+func (f *Feed) Set(d *Directory) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	close(f.changed)
+	f.directory, f.changed = d, make(chan struct{})
+}
+
+// Directory returns the present directory.
+func (f *Feed) Directory() *Directory {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.directory
+}
+
+// Changed is closed by the next Set.
+func (f *Feed) Changed() <-chan struct{} {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.changed
+}

@@ -1,0 +1,118 @@
+package dns
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// reader turns the entries of live owners into a Directory.
+type reader struct {
+	live     func(bucket string) []blockchain.Record
+	network  protocol.NetworkID
+	suffixes []string
+	tunnel   Tunnel // may be nil
+}
+
+func (r reader) directory() *Directory {
+	labels := r.live(protocol.NamesBucket)
+	owners := map[string]peer.ID{}
+	for _, record := range labels {
+		owners[record.Key] = record.Owner
+	}
+	d := &Directory{Suffixes: r.suffixes, Subnets: []netip.Prefix{protocol.DerivedPrefix(r.network)}}
+	if r.tunnel != nil {
+		if subnet := r.tunnel.Subnet(); subnet.IsValid() {
+			d.Subnets = append(d.Subnets, subnet)
+		}
+	}
+	d.Hosts = nameHosts(r.hosts(), labels, owners)
+	d.Names = r.published(owners)
+	return d
+}
+
+// hosts returns the members with a tunnel, under the names that they ask for.
+func (r reader) hosts() map[peer.ID]Host {
+	hosts := map[peer.ID]Host{}
+	for _, record := range r.live(protocol.MachinesBucket) {
+		var machine protocol.Machine
+		address, err := netip.ParseAddr(record.Key)
+		if err != nil || record.Value.Unmarshal(&machine) != nil {
+			continue
+		}
+		h := hosts[record.Owner]
+		h.Name = machine.Hostname
+		// Such an address would lead to a neighbour on the LAN, or nowhere.
+		if !machine.Withheld && (r.tunnel == nil || !r.tunnel.OnLAN(address)) {
+			h.Addresses = append(h.Addresses, address)
+		}
+		hosts[record.Owner] = h
+	}
+	for _, record := range r.live(protocol.NodesBucket) {
+		var member protocol.Node
+		if record.Value.Unmarshal(&member) == nil && member.VPN {
+			derived := protocol.DerivedAddress(r.network, []byte(record.Owner))
+			hosts[record.Owner] = Host{Name: member.Name, Addresses: append(hosts[record.Owner].Addresses, derived)}
+		}
+	}
+	return hosts
+}
+
+// nameHosts gives each host the label that it holds. One that holds none, such
+// as a member running EdgeVPN 0.35, gets one that nobody holds, which is added
+// to owners.
+func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[string]peer.ID) []Host {
+	held := map[peer.ID]blockchain.Record{}
+	for _, record := range labels {
+		var name protocol.Name
+		if record.Value.Unmarshal(&name) == nil && !name.Published && protocol.CheckHostLabel(record.Key) == nil &&
+			record.Version >= held[record.Owner].Version {
+			held[record.Owner] = record
+		}
+	}
+	namesakes := map[string]int{}
+	for id, h := range hosts {
+		if held[id].Key == "" {
+			namesakes[plainLabel(h.Name)]++
+		}
+	}
+	taken := func(label string) bool { _, ok := owners[label]; return ok }
+	named := make([]Host, 0, len(hosts))
+	for _, id := range slices.Sorted(maps.Keys(hosts)) {
+		label := held[id].Key
+		if label == "" {
+			if label = plainLabel(hosts[id].Name); taken(label) || namesakes[label] > 1 {
+				label = freeLabel(label, id, taken)
+			}
+			owners[label] = id
+		}
+		named = append(named, Host{Name: label, ID: id, Addresses: append([]netip.Addr{}, hosts[id].Addresses...)})
+	}
+	slices.SortFunc(named, func(a, b Host) int { return cmp.Compare(a.Name, b.Name) })
+	return named
+}
+
+// published returns the names that lie under no label of another member.
+func (r reader) published(owners map[string]peer.ID) []Name {
+	names := []Name{}
+	for _, record := range r.live(protocol.DNSBucket) {
+		// Unless it enforces, the ledger takes any key and value.
+		var records protocol.DNSRecords
+		if protocol.CheckDNSKey(record.Key) != nil || len(record.Value) > protocol.MaxDNSValueSize || record.Value.Unmarshal(&records) != nil {
+			continue
+		}
+		if label, inside := topLabel(record.Key, r.suffixes); inside {
+			if owner, held := owners[label]; protocol.CheckHostLabel(label) != nil || held && owner != record.Owner {
+				continue
+			}
+		}
+		names = append(names, Name{Name: record.Key, Owner: record.Owner, Records: decodeRecords(records)})
+	}
+	return names
+}

@@ -1,0 +1,143 @@
+package dns
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// ttl is short because a name ends with its owner's lease, wherever it is cached.
+const ttl = 5
+
+// publishable lists the record types that a member may publish. None of them
+// can hand other names over to a server, as NS and DNAME would.
+func publishable() []string {
+	return []string{"A", "AAAA", "CAA", "CNAME", "HTTPS", "MX", "NAPTR", "PTR", "SRV", "SSHFP", "SVCB", "TLSA", "TXT", "URI"}
+}
+
+// Records are the data of one name as people write it: zone-file text by the
+// name of its type, with a line for each record of that type.
+type Records map[string]string
+
+// IsType reports whether word names a record type, in any letter case.
+func IsType(word string) bool { return dns.StringToType[strings.ToUpper(word)] != dns.TypeNone }
+
+// ParseName returns the one spelling of a name or wildcard that is its key in
+// the ledger. A name without dots is one below protocol.Domain.
+//
+// It also takes the regular expressions of EdgeVPN 0.35 that stand for exactly
+// one name or wildcard, such as `^web\.example\.$` and `.*\.apps\.example`.
+func ParseName(text string) (string, error) {
+	name := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "^"), "$")
+	name = strings.ReplaceAll(name, `\.`, ".")
+	if strings.HasPrefix(name, ".*") || strings.HasPrefix(name, ".+") {
+		name = "*" + name[2:]
+	}
+	name = strings.Map(lowerASCII, name)
+	if name != "" && name != "*" && !strings.Contains(name, ".") {
+		name += "." + protocol.Domain
+	}
+	name = strings.TrimSuffix(name, ".")
+	if err := protocol.CheckDNSKey(name); err != nil {
+		return "", fmt.Errorf("%.80q is not a name or a wildcard: %w", text, err)
+	}
+	return name, nil
+}
+
+// lowerASCII leaves other letters alone: strings.ToLower makes "k" of a Kelvin sign.
+func lowerASCII(r rune) rune {
+	if r < utf8.RuneSelf {
+		return unicode.ToLower(r)
+	}
+	return r
+}
+
+// ParseDomain returns a domain in lower case and without outer dots.
+func ParseDomain(text string) (string, error) {
+	domain := strings.Map(lowerASCII, strings.Trim(strings.TrimSpace(text), "."))
+	return domain, protocol.CheckDNSKey("x." + domain)
+}
+
+// encode checks the records and returns them as the ledger holds them.
+func (r Records) encode() (protocol.DNSRecords, error) {
+	encoded := protocol.DNSRecords{}
+	for _, given := range slices.Sorted(maps.Keys(r)) {
+		name := strings.ToUpper(strings.TrimSpace(given))
+		if !slices.Contains(publishable(), name) {
+			return nil, fmt.Errorf("records of type %.20q cannot be published: use one of %s", given, strings.Join(publishable(), ", "))
+		}
+		kind := dns.StringToType[name]
+		for line := range strings.SplitSeq(strings.TrimSpace(r[given]), "\n") {
+			line = strings.TrimSpace(line)
+			if kind == dns.TypeTXT && line != "" && line[0] != '"' {
+				// Unquoted, a zone file would split it at spaces and drop all after a semicolon.
+				line = `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(line) + `"`
+			}
+			if _, err := parseRecord(kind, line); err != nil {
+				return nil, fmt.Errorf("%.80q is not the data of a record of type %s: %w", line, name, err)
+			}
+			encoded[kind] = strings.TrimPrefix(encoded[kind]+"\n"+line, "\n")
+		}
+	}
+	if len(encoded) == 0 {
+		return nil, errors.New("there are no records: give at least one, such as type A with an address")
+	}
+	if alias, ok := encoded[dns.TypeCNAME]; ok && (len(encoded) > 1 || strings.Contains(alias, "\n")) {
+		return nil, errors.New("a CNAME must be its name's only record")
+	}
+	return encoded, nil
+}
+
+// decodeRecords is the reverse of encode. It checks nothing.
+func decodeRecords(encoded protocol.DNSRecords) Records {
+	r := Records{}
+	for kind, data := range encoded {
+		r[dns.Type(kind).String()] = data
+	}
+	return r
+}
+
+// parse returns the records that are valid, by type and without names.
+func (r Records) parse() (rrs []dns.RR) {
+	for _, name := range publishable() {
+		for line := range strings.Lines(r[name]) {
+			if rr, err := parseRecord(dns.StringToType[name], strings.TrimSpace(line)); err == nil {
+				rrs = append(rrs, rr)
+			}
+		}
+	}
+	return rrs
+}
+
+func parseRecord(kind uint16, data string) (dns.RR, error) {
+	if !utf8.ValidString(data) || strings.ContainsFunc(data, unicode.IsControl) {
+		return nil, errors.New(`write control characters as \DDD`)
+	}
+	rr, err := dns.NewRR(fmt.Sprintf(". %d IN %s %s", ttl, dns.Type(kind), data))
+	if err != nil {
+		// The position that follows is in our line, and would mislead.
+		reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "dns: "), ": \"")
+		return nil, errors.New(reason)
+	}
+	// The parser takes missing data for a deletion, and leaves some faults to
+	// the packer. Such a record would spoil every answer that it is part of.
+	blank := dns.TypeToRR[kind]()
+	*blank.Header() = *rr.Header()
+	if dns.IsDuplicate(rr, blank) {
+		return nil, errors.New("it is empty")
+	}
+	wire := make([]byte, dns.Len(rr)+1)
+	end, err := dns.PackRR(rr, wire, 0, nil, false)
+	if err == nil {
+		_, _, err = dns.UnpackRR(wire[:end], 0)
+	}
+	return rr, err
+}
