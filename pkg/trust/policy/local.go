@@ -1,0 +1,30 @@
+package policy
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// ParseInbound reads one of a node's own restrictions: WHAT or WHAT@WHO, as in
+// "22/tcp", "icmp" or "service/web@tag:dev". "none" gives a rule that allows
+// nothing. The rule covers the node and all that it routes for.
+func ParseInbound(text string) (rule Rule, err error) {
+	what, who, narrowed := strings.Cut(strings.TrimSpace(text), "@")
+	if strings.EqualFold(what, "none") && !narrowed {
+		return Rule{}, nil
+	}
+	rule = Rule{
+		From: Group{Any: !narrowed}, To: Group{Any: true},
+		Networks: []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)},
+	}
+	if rule.Traffic, err = parseTraffic(what, TCP, UDP); err != nil || !narrowed {
+		return rule, err
+	}
+	names := newNamer(func(string) (peer.ID, error) {
+		return "", errors.New("members choose their own names: after @, give a peer ID or tag:NAME")
+	})
+	return rule, names.add(&rule.From, who)
+}

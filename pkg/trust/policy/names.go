@@ -1,0 +1,88 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// Resolver finds the member that has a name, given in lower case.
+type Resolver func(name string) (peer.ID, error)
+
+// namer reads the words that stand for members.
+type namer struct {
+	resolve  Resolver
+	resolved map[string]peer.ID
+	declared map[string]bool // the file's own tags, which need no "tag:"
+}
+
+func newNamer(resolve Resolver) *namer {
+	return &namer{resolve: resolve, resolved: map[string]peer.ID{}, declared: map[string]bool{}}
+}
+
+// ParseTag returns a tag in its one spelling: lower case, without "tag:".
+func ParseTag(word string) (string, error) {
+	tag := strings.TrimSpace(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(word)), "tag:"))
+	if protocol.CheckHostLabel(tag) != nil || isAny(tag) || tag == internet {
+		return "", fmt.Errorf("%q is no tag: use up to %d letters, digits, '-' and '_', and neither \"any\" nor %q", word, protocol.MaxLabelLength, internet)
+	}
+	return tag, nil
+}
+
+const internet = "internet"
+
+func (n *namer) isTag(word string) bool {
+	word = strings.ToLower(word)
+	return n.declared[word] || strings.HasPrefix(word, "tag:")
+}
+
+// add puts the members that word stands for in g.
+func (n *namer) add(g *Group, word string) error {
+	switch {
+	case isAny(word):
+		g.Any = true
+		return nil
+	case n.isTag(word):
+		tag, err := ParseTag(word)
+		g.Tags = append(g.Tags, tag)
+		return err
+	}
+	id, err := n.member(word)
+	g.IDs = append(g.IDs, id)
+	return err
+}
+
+// member reads a peer ID or a name.
+func (n *namer) member(word string) (peer.ID, error) {
+	if id, err := peer.Decode(word); err == nil {
+		return id, nil
+	}
+	if _, isAddress := parseNetwork(word); isAddress {
+		return "", fmt.Errorf("%s is an address, and members are known by their keys: use a name or a peer ID", word)
+	}
+	name := strings.TrimSuffix(canonicalDomain(word), "."+protocol.Domain)
+	if isAny(name) || n.isTag(name) {
+		return "", fmt.Errorf("%q is not one member: use a name or a peer ID", word)
+	}
+	if id, known := n.resolved[name]; known {
+		return id, nil
+	}
+	id, err := n.resolve(name)
+	if err == nil {
+		n.resolved[name] = id
+	}
+	return id, err
+}
+
+// parseNetwork reads a prefix, or an address as the prefix that holds it alone.
+func parseNetwork(word string) (netip.Prefix, bool) {
+	if a, err := netip.ParseAddr(strings.Trim(word, "[]")); err == nil {
+		return netip.PrefixFrom(a.Unmap(), a.Unmap().BitLen()), true
+	}
+	p, err := netip.ParsePrefix(word)
+	return p, err == nil
+}

@@ -1,0 +1,155 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.yaml.in/yaml/v3"
+)
+
+type parser struct {
+	reader
+	*namer
+	policy Policy
+}
+
+// Parse reads a policy. A mistake in it is an error that names its line. Parse
+// does not run the file's tests.
+func Parse(text string, resolve Resolver) (*Policy, error) {
+	root, err := document(text)
+	if err != nil {
+		return nil, err
+	}
+	p := &parser{namer: newNamer(resolve)}
+	file := p.fields(root, "tags", "rules", "grants", "settings", "tests")
+	p.tags(file["tags"])
+	p.settings(file["settings"])
+	p.list(file["rules"], p.rule)
+	if rules := file["rules"]; rules != nil && isEmpty(rules) {
+		p.fail(rules, "no rules follow: to let every member reach every other, write `rules: []`")
+	}
+	p.grants(file["grants"])
+	p.list(file["tests"], p.test)
+	if p.err != nil {
+		return nil, p.err
+	}
+	p.policy.Names, p.policy.declared = p.resolved, p.declared
+	return &p.policy, nil
+}
+
+func (p *parser) tags(n *yaml.Node) {
+	p.policy.Tags = map[peer.ID][]string{}
+	p.pairs(n, func(key string, at, _ *yaml.Node) {
+		tag, err := ParseTag(key)
+		if p.check(at, err); p.declared[tag] {
+			p.fail(at, "the tag %q is given twice: merge the two", tag)
+		}
+		p.declared[tag] = true
+	})
+	// Here a bare word is a member's name even if a tag has the same, as in `db: [db]`.
+	members := &namer{resolve: p.resolve, resolved: p.resolved}
+	p.pairs(n, func(key string, _, value *yaml.Node) {
+		tag, _ := ParseTag(key)
+		p.words(value, func(word string) error {
+			id, err := members.member(word)
+			p.policy.Tags[id] = append(p.policy.Tags[id], tag)
+			return err
+		})
+	})
+}
+
+func (p *parser) group(n *yaml.Node) (g Group) {
+	p.words(n, func(word string) error { return p.add(&g, word) })
+	return g
+}
+
+func (p *parser) rule(n *yaml.Node) {
+	f := p.fields(n, "from", "to", "protocol", "ports", "services", "files", "egress", "name")
+	if f["from"] == nil || f["to"] == nil {
+		p.fail(n, "a rule needs both `from` and `to`: use `any` for every member")
+	}
+	rule := Rule{Line: n.Line}
+	p.someWords(f["from"], func(word string) error { return p.add(&rule.From, word) })
+	p.someWords(f["to"], func(word string) error { return p.destination(&rule, word) })
+	p.packets(&rule.Traffic, f["protocol"], f["ports"])
+	p.someWords(f["services"], appendName(&rule.Services))
+	p.someWords(f["files"], appendName(&rule.Files))
+	p.word(f["egress"], func(word string) error {
+		rule.Egress = true
+		if !slices.Contains([]string{"true", "yes", "on"}, strings.ToLower(word)) {
+			return errors.New("rules only allow: write `egress: true`, or list the rule's ports and services instead")
+		}
+		return nil
+	})
+	if !rule.Packets && rule.Ports == nil && rule.Services == nil && rule.Files == nil && !rule.Egress {
+		rule.Traffic = Everything()
+	}
+	p.policy.Rules = append(p.policy.Rules, rule)
+}
+
+func appendName(names *[]string) func(string) error {
+	return func(word string) error {
+		if isAny(word) {
+			word = "*"
+		}
+		*names = append(*names, word)
+		return nil
+	}
+}
+
+func (p *parser) destination(rule *Rule, word string) error {
+	network, isAddress := parseNetwork(word)
+	switch subnet := p.policy.Settings.Subnet; {
+	case strings.EqualFold(word, internet):
+		rule.Internet = true
+	case !isAddress:
+		return p.add(&rule.To, word)
+	case subnet.Contains(network.Addr()) && subnet.Bits() <= network.Bits():
+		return fmt.Errorf("%s is in the members' own subnet, and members are known by their keys: use a name or a tag", word)
+	default:
+		rule.Networks = append(rule.Networks, network)
+		return checkNetwork(network)
+	}
+	return nil
+}
+
+func checkNetwork(network netip.Prefix) error {
+	if network != network.Masked() {
+		return fmt.Errorf("%s could mean one host or its network: write %s or %s", network, network.Addr(), network.Masked())
+	}
+	return nil
+}
+
+func (p *parser) packets(t *Traffic, protocolList, portList *yaml.Node) {
+	var protocols []Protocol
+	p.someWords(protocolList, func(word string) error {
+		if isAny(word) {
+			t.Packets = portList == nil
+			protocols = append(protocols, TCP, UDP, SCTP)
+			return nil
+		}
+		protocol, err := parseProtocol(word)
+		if portList == nil || !protocol.HasPorts() {
+			t.Ports = append(t.Ports, everyPort(protocol))
+		}
+		protocols = append(protocols, protocol)
+		return err
+	})
+	if protocolList == nil {
+		protocols = []Protocol{TCP, UDP}
+	}
+	slices.Sort(protocols)
+	protocols = slices.Compact(protocols)
+	p.someWords(portList, func(word string) error {
+		ports, err := parsePorts(word, protocols)
+		if err == nil && protocolList != nil && !slices.Contains(protocols, ports[0].Protocol) {
+			err = fmt.Errorf("%q is not of the rule's protocol: remove `protocol`, or add this one to it", word)
+		}
+		t.Ports = append(t.Ports, ports...)
+		return err
+	})
+}
