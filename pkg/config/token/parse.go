@@ -146,6 +146,7 @@ func (n Network) validate() error {
 		{"otp.crypto.key", n.OTP.Crypto.Key != ""},
 		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
 		{"room", n.Room != ""},
+		{"admin key", !n.Managed() && n.Invite == nil || isKey(n.Admin)},
 		{"max_message_size", n.MaxMessageSize > 0},
 	} {
 		if !required.present {

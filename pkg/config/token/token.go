@@ -29,11 +29,17 @@ const (
 
 // Network is the content of a token. Fields are in the order they are printed.
 type Network struct {
-	OTP            OTPs   `yaml:"otp"`
-	Room           string `yaml:"room"`
-	Rendezvous     string `yaml:"rendezvous"` // the fixed rendezvous, if OTP.DHT has no key
-	MDNS           string `yaml:"mdns"`       // the mDNS service name, which the LAN sees
-	MaxMessageSize int    `yaml:"max_message_size"`
+	OTP        OTPs   `yaml:"otp"`
+	Room       string `yaml:"room"`
+	Rendezvous string `yaml:"rendezvous"` // the fixed rendezvous, if OTP.DHT has no key
+	MDNS       string `yaml:"mdns"`       // the mDNS service name, which the LAN sees
+
+	// Admin is the public half of a managed network's first admin key, written
+	// as a peer ID. It is empty in an open network.
+	Admin  string  `yaml:"admin,omitempty"`
+	Invite *Invite `yaml:"invite,omitempty"`
+
+	MaxMessageSize int `yaml:"max_message_size"`
 
 	// Buckets are the network's own owned buckets, by name.
 	Buckets map[string]Bucket `yaml:"buckets,omitempty"`
@@ -89,11 +95,12 @@ func (n Network) Base64() string { return base64.StdEncoding.EncodeToString([]by
 
 // Key derives the secret for one purpose, which label names. Only the sealing
 // key and the room go into it: they are the two values that never leave a
-// member, and members may differ in the rest.
+// member, and members may differ in the rest. The admin key goes into the
+// salt, so a token with that line changed or removed is another network's.
 func (n Network) Key(label string) [32]byte {
 	secret := binary.BigEndian.AppendUint64(nil, uint64(len(n.OTP.Crypto.Key)))
 	secret = append(secret, n.OTP.Crypto.Key+n.Room...)
-	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"), label, 32)))
+	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"+n.Admin), label, 32)))
 }
 
 // ID returns the network's public name.

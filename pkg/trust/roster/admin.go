@@ -1,0 +1,204 @@
+package roster
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// MaxUses is the most members that one invite can admit.
+const MaxUses = 10_000
+
+// Why a key may not make a statement.
+var (
+	ErrNotAdmin = errors.New("this node is no admin")
+	ErrNotRoot  = errors.New("only the network's first admin key appoints, dismisses and revokes admins")
+)
+
+// Admin makes an admin's statements, from what one roster knows.
+type Admin struct {
+	roster *Roster
+	key    crypto.PrivKey
+	under  *Statement // nil for the first admin key
+	now    time.Time
+}
+
+// Admin acts with key, which must be the first admin key or an appointed one.
+func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
+	id, err := peer.IDFromPrivateKey(key)
+	if err != nil {
+		return Admin{}, err
+	}
+	a := Admin{r, key, r.Appointment(id), now}
+	if a.under == nil && id != r.network.Root {
+		return Admin{}, ErrNotAdmin
+	}
+	return a, nil
+}
+
+func (a Admin) sign(body Body) (*Statement, error) {
+	return a.roster.network.Sign(a.key, a.under, a.now, body)
+}
+
+func (a Admin) terms(tags []string) Terms {
+	return Terms{Tags: tags, Serial: max(a.roster.Serial(), a.roster.floor)}
+}
+
+// Pin admits a key, or sets the name and tags of a member.
+func (a Admin) Pin(id peer.ID, name string, tags []string) (*Statement, error) {
+	if a.roster.revoked[id] != nil {
+		return nil, errors.New("that key is revoked for good: run `edgevpn identity reset` on its host, and invite it again")
+	}
+	if m := a.roster.members[id]; m.basis != nil && m.basis.Pin != nil && m.Since >= a.now.UnixMilli() {
+		a.now = time.UnixMilli(m.Since + 1) // the latest pin counts, whatever its signer's clock said
+	}
+	return a.sign(Body{Pin: &Pin{id, name, a.terms(tags)}})
+}
+
+// Invite certifies key to admit uses members, until expires.
+func (a Admin) Invite(key peer.ID, tags []string, expires time.Time, uses int) (*Statement, error) {
+	if uses < 1 || uses > MaxUses {
+		return nil, fmt.Errorf("an invite has from 1 to %d uses", MaxUses)
+	}
+	return a.sign(Body{Invite: &Invite{key, expires.UnixMilli(), uses, a.terms(tags)}})
+}
+
+// Confirm makes the seats that this node has accepted stand on every node. It
+// returns nil if all do already.
+func (a Admin) Confirm() (*Statement, error) {
+	seats := a.roster.seatsToKeep(Revoke{})
+	if seats == nil {
+		return nil, nil
+	}
+	return a.sign(Body{Confirm: seats})
+}
+
+// Withdraw closes an invite. Those who have joined on it stay.
+func (a Admin) Withdraw(invite ID) (*Statement, error) {
+	return a.revoke(Revoke{Invites: []ID{invite}})
+}
+
+// Revoke removes a key for good, and closes the invites whose secret it knows.
+func (a Admin) Revoke(id peer.ID, name string) (*Statement, error) {
+	v := Revoke{Peer: id, Name: name}
+	if a.roster.admins[id] != nil {
+		a.roster.dismiss(&v, a.roster.admins[id])
+	}
+	for invite, uses := range a.roster.uses {
+		if slices.ContainsFunc(uses, func(u Use) bool { return u.Peer == id }) {
+			v.Invites = append(v.Invites, invite)
+		}
+	}
+	return a.revoke(v)
+}
+
+// Appoint makes a member an admin.
+func (a Admin) Appoint(id peer.ID) (*Statement, error) {
+	if a.under != nil {
+		return nil, ErrNotRoot
+	}
+	return a.sign(Body{Appoint: &Appoint{id}})
+}
+
+// Dismiss ends a key's rights as an admin and closes its invites. What it has
+// done so far, as far as this node knows, stands.
+func (a Admin) Dismiss(id peer.ID) (*Statement, error) {
+	if a.roster.admins[id] == nil {
+		return nil, errors.New("that member is no admin")
+	}
+	var v Revoke
+	a.roster.dismiss(&v, a.roster.admins[id])
+	return a.revoke(v)
+}
+
+// Disown voids all that a key ever did as an admin. If that includes the policy
+// in force, members accept no traffic until there is a new one.
+func (a Admin) Disown(id peer.ID) (*Statement, error) {
+	var v Revoke
+	for _, s := range a.roster.kept {
+		if s.Appoint != nil && s.Appoint.Peer == id {
+			v.Admins = append(v.Admins, s.id)
+		}
+	}
+	if v.Admins == nil {
+		return nil, errors.New("that member never was an admin")
+	}
+	if p := a.roster.Policy(); p != nil && p.Signer == id {
+		v.Serial = 1
+		if i := slices.IndexFunc(a.roster.policies, func(s *Statement) bool { return s.Signer != id }); i >= 0 {
+			v.Serial += a.roster.policies[i].Policy.Serial
+		}
+	}
+	return a.signRevocation(v)
+}
+
+func (r *Roster) dismiss(v *Revoke, appointments []*Statement) {
+	v.Serial = r.Serial()
+	for _, appointment := range appointments {
+		v.Admins = append(v.Admins, appointment.id)
+	}
+	byAdmin := func(s *Statement) bool { return s.Under != nil && slices.Contains(v.Admins, s.Under.id) }
+	for _, s := range r.kept {
+		if s.Invite == nil && byAdmin(s) {
+			v.Keep = append(v.Keep, s.id)
+		}
+	}
+	for _, s := range slices.SortedFunc(maps.Values(r.invites), (*Statement).compare) {
+		if byAdmin(s) && r.uses[s.id] != nil { // the others are void
+			v.Keep, v.Invites = append(v.Keep, s.id), append(v.Invites, s.id)
+		}
+	}
+}
+
+func (a Admin) revoke(v Revoke) (*Statement, error) {
+	slices.SortFunc(v.Invites, ID.compare)
+	v.Seats = a.roster.seatsToKeep(v)
+	return a.signRevocation(v)
+}
+
+func (a Admin) signRevocation(v Revoke) (*Statement, error) {
+	if v.Admins != nil && a.under != nil {
+		return nil, ErrNotRoot
+	}
+	return a.sign(Body{Revoke: &v})
+}
+
+// seatsToKeep lists the accepted seats that v could otherwise void: those on
+// the invites that it closes, and those that rest on a witness alone.
+func (r *Roster) seatsToKeep(v Revoke) (seats []ID) {
+	closed := setOf(v.Invites)
+	for invite, uses := range r.uses {
+		for _, use := range uses {
+			if !use.Held && (closed[invite] || r.confirmed[use.seat] == nil) {
+				seats = append(seats, use.seat)
+			}
+		}
+	}
+	slices.SortFunc(seats, ID.compare)
+	return seats
+}
+
+// Apply puts a policy in force, in place of the one that this roster knows.
+func (a Admin) Apply(author peer.ID, text string, names map[string]peer.ID) (*Statement, error) {
+	r := a.roster
+	p := &Policy{Serial: max(r.Serial(), r.floor), Author: author, Text: text, Names: names}
+	for _, m := range r.members {
+		p.Serial = max(p.Serial, m.Serial)
+	}
+	if p.Serial == math.MaxUint64 {
+		return nil, errors.New("an admin has used up the policy's serial numbers: remove that admin with --undo")
+	}
+	p.Serial++
+	for i, earlier := range r.policies {
+		if i == 0 || slices.Contains(r.Policy().Policy.Includes, earlier.id) {
+			p.Includes = append(p.Includes, earlier.id)
+		}
+	}
+	return a.sign(Body{Policy: p})
+}

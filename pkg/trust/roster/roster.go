@@ -1,0 +1,274 @@
+package roster
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Memory is one node's own judgement of the uses of invites. Their times are
+// the word of members, who can lie, so what a node saw first counts for more.
+type Memory struct {
+	// Seats maps each seat that the node has accepted to its invite.
+	Seats map[ID]ID `json:"seats,omitempty"`
+	// Horizon is a time, in Unix milliseconds, before which the node has heard
+	// of every use. A new use of an invite that expired before it is held.
+	Horizon int64 `json:"horizon,omitempty"`
+}
+
+// Member is a key that is in the network.
+type Member struct {
+	ID   peer.ID
+	Name string // that it had when it joined; empty if it was pinned without one
+	Terms
+	Since  int64 // Unix milliseconds
+	Invite ID    // zero if it is pinned
+
+	basis *Statement // its Pin or Witness
+}
+
+// Roster is the state of a managed network, as one node sees it. It is immutable.
+type Roster struct {
+	network Network
+	memory  Memory
+	kept    []*Statement // all that matter, in order of time
+	byID    map[ID]*Statement
+	digest  ID
+
+	dismissals map[ID][]idSet // for each appointment, what each of its dismissals keeps
+	closures   map[ID][]idSet // for each invite, the seats that each of its closures keeps
+	confirmed  map[ID]*Statement
+	revoked    map[peer.ID]*Statement
+	admins     map[peer.ID][]*Statement
+	members    map[peer.ID]Member
+	invites    map[ID]*Statement
+	uses       map[ID][]Use // by invite
+	policies   []*Statement // the one in force first
+	floor      uint64       // the serial below which no policy may be in force
+}
+
+type idSet map[ID]bool
+
+func setOf(ids []ID) idSet {
+	set := make(idSet, len(ids))
+	for _, id := range ids {
+		set[id] = true
+	}
+	return set
+}
+
+func inAll(sets []idSet, id ID) bool {
+	return !slices.ContainsFunc(sets, func(set idSet) bool { return !set[id] })
+}
+
+// New evaluates statements, in any order, as a node with that memory.
+func New(n Network, memory Memory, statements ...*Statement) *Roster {
+	r := &Roster{
+		network: n, memory: Memory{Seats: map[ID]ID{}, Horizon: memory.Horizon}, byID: map[ID]*Statement{},
+		dismissals: map[ID][]idSet{}, closures: map[ID][]idSet{}, confirmed: map[ID]*Statement{},
+		revoked: map[peer.ID]*Statement{}, admins: map[peer.ID][]*Statement{}, members: map[peer.ID]Member{},
+		invites: map[ID]*Statement{}, uses: map[ID][]Use{},
+	}
+	maps.Copy(r.memory.Seats, memory.Seats)
+	statements = slices.SortedFunc(slices.Values(statements), (*Statement).compare)
+	statements = slices.CompactFunc(statements, func(a, b *Statement) bool { return a.id == b.id })
+
+	for _, s := range statements {
+		if s.Revoke != nil && s.Revoke.Admins != nil {
+			keep := setOf(s.Revoke.Keep)
+			for _, appointment := range s.Revoke.Admins {
+				r.dismissals[appointment] = append(r.dismissals[appointment], keep)
+			}
+		}
+	}
+	var witnessed []*Statement
+	for _, s := range statements {
+		if s.Witness {
+			witnessed = append(witnessed, s)
+		} else if r.counts(s) {
+			r.apply(s)
+		}
+	}
+	maps.DeleteFunc(r.members, func(id peer.ID, _ Member) bool { return r.revoked[id] != nil })
+	r.seat(witnessed)
+	r.choosePolicy()
+
+	sum := sha256.New()
+	for _, s := range statements {
+		if r.byID[s.id] != nil {
+			r.kept = append(r.kept, s)
+			sum.Write(s.id[:])
+		}
+	}
+	r.digest = ID(sum.Sum(nil))
+	return r
+}
+
+// counts reports whether an admin's statement survives that admin's dismissal.
+func (r *Roster) counts(s *Statement) bool {
+	return s.Under == nil || inAll(r.dismissals[s.Under.id], s.id)
+}
+
+// apply takes in an admin's statement.
+func (r *Roster) apply(s *Statement) {
+	switch {
+	case s.Appoint != nil:
+		if r.dismissals[s.id] == nil {
+			r.admins[s.Appoint.Peer] = append(r.admins[s.Appoint.Peer], s)
+		}
+	case s.Pin != nil:
+		r.members[s.Pin.Peer] = Member{ID: s.Pin.Peer, Name: s.Pin.Name, Terms: s.Pin.Terms, Since: s.Time, basis: s}
+	case s.Invite != nil:
+		r.invites[s.id] = s
+	case s.Confirm != nil:
+		r.confirm(s, s.Confirm)
+	case s.Revoke != nil:
+		if s.Revoke.Peer != "" {
+			r.revoked[s.Revoke.Peer] = s
+		}
+		seats := setOf(s.Revoke.Seats)
+		for _, invite := range s.Revoke.Invites {
+			r.closures[invite] = append(r.closures[invite], seats)
+		}
+		r.confirm(s, s.Revoke.Seats)
+		r.floor = max(r.floor, s.Revoke.Serial)
+	case s.Policy != nil:
+		r.policies = append(r.policies, s)
+		return
+	default:
+		return // a Spend or a Join says nothing without a witness
+	}
+	r.byID[s.id] = s
+}
+
+func (r *Roster) confirm(s *Statement, seats []ID) {
+	for _, seat := range seats {
+		r.confirmed[seat] = cmp.Or(r.confirmed[seat], s)
+	}
+}
+
+// choosePolicy keeps each author's latest version, so that one who lost can tell.
+func (r *Roster) choosePolicy() {
+	slices.SortFunc(r.policies, func(a, b *Statement) int {
+		return cmp.Or(cmp.Compare(b.Policy.Serial, a.Policy.Serial), b.compare(a))
+	})
+	// An admin that is dismissed later may have named any author, so the signer is part of the key.
+	seen := map[[2]peer.ID]bool{}
+	r.policies = slices.DeleteFunc(r.policies, func(s *Statement) bool {
+		by := [2]peer.ID{s.Signer, s.Policy.Author}
+		if seen[by] {
+			return true
+		}
+		seen[by], r.byID[s.id] = true, s
+		return false
+	})
+}
+
+// With returns the roster that follows from more statements.
+func (r *Roster) With(statements ...*Statement) *Roster {
+	if !slices.ContainsFunc(statements, func(s *Statement) bool { return !r.Has(s.id) }) {
+		return r
+	}
+	return New(r.network, r.memory, slices.Concat(r.kept, statements)...)
+}
+
+// HeardUntil returns the roster with its Memory.Horizon moved forward to at.
+func (r *Roster) HeardUntil(at int64) *Roster {
+	next := *r
+	next.memory.Horizon = max(at, r.memory.Horizon)
+	return &next
+}
+
+// Network returns the network that the roster is of.
+func (r *Roster) Network() Network { return r.network }
+
+// Memory returns what to pass to New after a restart. Do not change it.
+func (r *Roster) Memory() Memory { return r.memory }
+
+// Statements returns all that matter, in order of time. Do not change the slice.
+func (r *Roster) Statements() []*Statement { return r.kept }
+
+// Has reports whether a statement is among Statements.
+func (r *Roster) Has(id ID) bool { return r.byID[id] != nil }
+
+// Digest is equal for rosters with equal Statements.
+func (r *Roster) Digest() ID { return r.digest }
+
+// Member returns what is known of a member.
+func (r *Roster) Member(id peer.ID) (Member, bool) {
+	m, ok := r.members[id]
+	return m, ok
+}
+
+// Members lists the members in order of joining.
+func (r *Roster) Members() []Member {
+	return slices.SortedFunc(maps.Values(r.members), func(a, b Member) int { return a.basis.compare(b.basis) })
+}
+
+// Revocation returns the statement that revoked a key, or nil.
+func (r *Roster) Revocation(id peer.ID) *Statement { return r.revoked[id] }
+
+// Revocations lists those statements, one for each key.
+func (r *Roster) Revocations() []*Statement {
+	return slices.SortedFunc(maps.Values(r.revoked), (*Statement).compare)
+}
+
+// Appointment returns the statement under which a key is an admin, or nil.
+func (r *Roster) Appointment(id peer.ID) *Statement {
+	if len(r.admins[id]) == 0 {
+		return nil
+	}
+	return r.admins[id][0]
+}
+
+// Policy returns the policy in force, or nil if none has been applied.
+func (r *Roster) Policy() *Statement {
+	if len(r.policies) == 0 {
+		return nil
+	}
+	return r.policies[0]
+}
+
+// Serial returns that of the policy in force, or 0.
+func (r *Roster) Serial() uint64 {
+	if p := r.Policy(); p != nil {
+		return p.Policy.Serial
+	}
+	return 0
+}
+
+// Behind reports whether a member knows that there is a newer policy than Policy.
+func (r *Roster) Behind(id peer.ID) bool { return r.Serial() < max(r.floor, r.members[id].Serial) }
+
+// Lost returns the last policy applied on a node, if a concurrent one replaced it unseen.
+func (r *Roster) Lost(author peer.ID) *Statement {
+	i := slices.IndexFunc(r.policies, func(s *Statement) bool { return s.Policy.Author == author })
+	if i <= 0 || slices.Contains(r.Policy().Policy.Includes, r.policies[i].id) {
+		return nil
+	}
+	return r.policies[i]
+}
+
+// Proof returns the statements that show a key to be a member to a node that
+// has never heard of it, or that heard it revoked by an admin since disowned.
+func (r *Roster) Proof(id peer.ID) (proof []*Statement) {
+	for m, ok := r.members[id]; ok; m, ok = r.members[m.basis.Signer] {
+		proof = append(proof, m.basis)
+		if m.basis.Pin != nil {
+			break
+		}
+		if confirmation := r.confirmed[seat(m.basis.Under)]; confirmation != nil {
+			proof = append(proof, confirmation)
+			break
+		}
+	}
+	for _, s := range r.kept {
+		if s.Revoke != nil && s.Revoke.Admins != nil && s.Revoke.Keep == nil {
+			proof = append(proof, s)
+		}
+	}
+	return proof
+}

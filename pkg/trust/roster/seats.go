@@ -1,0 +1,168 @@
+package roster
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// maxHeld bounds the surplus uses of one invite that are kept for the admin to see.
+const maxHeld = 16
+
+// Why an invite admits nobody.
+var (
+	ErrExpired   = errors.New("the invite has expired")
+	ErrWithdrawn = errors.New("the invite was withdrawn")
+	ErrUsedUp    = errors.New("the invite is used up")
+)
+
+// Use is one key's use of an invite.
+type Use struct {
+	Peer peer.ID
+	Name string
+	Time int64 // Unix milliseconds
+	// Held means that the use admits nobody here until an admin says so: the
+	// invite was already used up or long expired when this node heard of it.
+	Held bool
+
+	seat ID
+}
+
+// seating is the state of Roster.seat.
+type seating struct {
+	*Roster
+	done    idSet                    // seats
+	taken   map[ID]int               // by invite
+	held    map[ID]int               // by invite
+	waiting map[peer.ID][]*Statement // for their witness to turn out a member
+}
+
+// seat decides the uses of invites, which are in order of time. A use counts if
+// an admin confirmed it; or if a member witnessed it, and either this node has
+// accepted it before or the invite has room. So a later use evicts none, and
+// one that is backdated gains nothing with a node that knew the invite as full.
+func (r *Roster) seat(witnessed []*Statement) {
+	s := seating{r, idSet{}, map[ID]int{}, map[ID]int{}, map[peer.ID][]*Statement{}}
+	witnessed = slices.DeleteFunc(witnessed, func(w *Statement) bool {
+		invite := w.invite()
+		return !r.counts(invite) || !inAll(r.closures[invite.id], seat(w.Under))
+	})
+	for _, w := range witnessed {
+		if id := seat(w.Under); r.confirmed[id] != nil {
+			r.memory.Seats[id] = w.invite().id
+		}
+	}
+	for _, invite := range r.memory.Seats {
+		s.taken[invite]++
+	}
+	for _, w := range witnessed {
+		s.consider(w)
+	}
+}
+
+func (s seating) consider(w *Statement) {
+	join, invite := w.Under, w.invite()
+	use := Use{Peer: join.Signer, Name: join.Join.Name, Time: w.Time, seat: seat(join)}
+	if s.done[use.seat] {
+		return
+	}
+	if _, isMember := s.members[w.Signer]; !isMember && s.confirmed[use.seat] == nil {
+		s.waiting[w.Signer] = append(s.waiting[w.Signer], w)
+		return
+	}
+	s.done[use.seat] = true
+	if _, accepted := s.memory.Seats[use.seat]; !accepted {
+		if use.Held = s.taken[invite.id] >= invite.Invite.Uses || invite.Invite.Expires < s.memory.Horizon; !use.Held {
+			s.memory.Seats[use.seat] = invite.id
+			s.taken[invite.id]++
+		} else if s.held[invite.id]++; s.held[invite.id] > maxHeld {
+			return
+		}
+	}
+	s.byID[w.id], s.invites[invite.id] = w, invite
+	s.uses[invite.id] = append(s.uses[invite.id], use)
+	if _, already := s.members[use.Peer]; already || use.Held || s.revoked[use.Peer] != nil {
+		return
+	}
+	s.members[use.Peer] = Member{ID: use.Peer, Name: use.Name, Terms: invite.Invite.Terms, Since: w.Time, Invite: invite.id, basis: w}
+	for _, next := range s.waiting[use.Peer] {
+		s.consider(next)
+	}
+}
+
+// Standing is an invite and what has become of it.
+type Standing struct {
+	ID ID
+	Invite
+	Withdrawn bool
+	Taken     int
+	Used      []Use
+	// Contested lists the uses that wait for an admin to pin or revoke them.
+	Contested []Use
+}
+
+// Invites lists the invites, oldest first.
+func (r *Roster) Invites() []Standing {
+	var all []Standing
+	for _, s := range slices.SortedFunc(maps.Values(r.invites), (*Statement).compare) {
+		standing := Standing{ID: s.id, Invite: *s.Invite, Withdrawn: r.closures[s.id] != nil, Used: r.uses[s.id]}
+		var undecided []Use
+		for _, use := range standing.Used {
+			if !use.Held {
+				standing.Taken++
+			}
+			if m, isMember := r.members[use.Peer]; r.revoked[use.Peer] == nil && (!isMember || m.Invite == s.id) {
+				undecided = append(undecided, use)
+			}
+		}
+		if len(undecided) > s.Invite.Uses || slices.ContainsFunc(undecided, func(u Use) bool { return u.Held }) {
+			standing.Contested = undecided
+		}
+		all = append(all, standing)
+	}
+	return all
+}
+
+// Join makes the statement with which host asks for a seat. It holds nothing
+// that another key could use.
+func (n Network) Join(invite *Statement, secret, host crypto.PrivKey, name string) (*Statement, error) {
+	id, err := peer.IDFromPrivateKey(host)
+	if err != nil {
+		return nil, err
+	}
+	at := time.UnixMilli(invite.Time) // the witness says when
+	spend, err := n.Sign(secret, invite, at, Body{Spend: &Spend{id}})
+	if err != nil {
+		return nil, err
+	}
+	return n.Sign(host, spend, at, Body{Join: &Join{strings.ToValidUTF8(name[:min(len(name), MaxNameLength)], "")}})
+}
+
+// Witness admits the signer of a Join on behalf of the member with key host,
+// or says why the invite does not allow that.
+func (r *Roster) Witness(host crypto.PrivKey, join *Statement, now time.Time) (*Statement, error) {
+	if join.Join == nil {
+		return nil, errors.New("not a request to join")
+	}
+	invite, taken := join.invite(), 0
+	for other, of := range r.memory.Seats {
+		if of == invite.id && other != seat(join) {
+			taken++
+		}
+	}
+	switch {
+	case !r.counts(invite) || r.closures[invite.id] != nil,
+		slices.ContainsFunc(r.uses[invite.id], func(u Use) bool { return r.revoked[u.Peer] != nil }):
+		return nil, ErrWithdrawn
+	case taken >= invite.Invite.Uses:
+		return nil, ErrUsedUp
+	case max(now.UnixMilli(), r.memory.Horizon) > invite.Invite.Expires:
+		return nil, ErrExpired
+	}
+	return r.network.Sign(host, join, now, Body{Witness: true})
+}

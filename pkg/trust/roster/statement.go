@@ -1,0 +1,279 @@
+// Package roster decides who is in a managed network.
+//
+// All that admins and newcomers do is a signed Statement, which holds the chain
+// of signatures that leads to it from the first admin key:
+//
+//	first admin key
+//	  └ Appoint                      makes a member's host key an admin
+//	      ├ Pin, Confirm, Revoke, Policy     (or signed by the first key itself)
+//	      └ Invite                   certifies a new key
+//	          └ Spend                by that key: names the newcomer
+//	              └ Join             by the newcomer: consents, and gives its name
+//	                  └ Witness      by a member: saw it before the invite expired
+//
+// Statements are only ever added. A Roster is a pure function of a set of them
+// and of what one node remembers; nothing here does I/O or reads a clock.
+package roster
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// MaxSize is the most bytes that a statement may take.
+	MaxSize = 1 << 20
+	// MaxNameLength is the most bytes in a member's name.
+	MaxNameLength = 255
+
+	maxDepth = 5 // from Witness up to Appoint
+)
+
+// ID is the SHA-256 that names a statement or a seat.
+type ID [sha256.Size]byte
+
+func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *ID) UnmarshalText(text []byte) error {
+	raw, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if err != nil || len(raw) != len(id) {
+		return errors.New("not a statement's ID")
+	}
+	*id = ID(raw)
+	return nil
+}
+
+func (id ID) compare(other ID) int { return bytes.Compare(id[:], other[:]) }
+
+// Network is what statements are bound to.
+type Network struct {
+	ID   protocol.NetworkID
+	Root peer.ID // the first admin key
+}
+
+// Statement is a signed Body. Every key in it is written as a peer ID. Only
+// Network.Decode and signing make one, and nothing changes it afterwards.
+type Statement struct {
+	Body
+	Signer peer.ID
+	Time   int64      // Unix milliseconds, by the signer's own account
+	Under  *Statement `json:",omitempty"` // what gives the signer the right
+	Sig    []byte     `json:",omitempty"`
+
+	id   ID
+	text []byte
+}
+
+// Body is what a statement says. Exactly one field is set.
+type Body struct {
+	Appoint *Appoint `json:",omitempty"`
+	Pin     *Pin     `json:",omitempty"`
+	Invite  *Invite  `json:",omitempty"`
+	Spend   *Spend   `json:",omitempty"`
+	Join    *Join    `json:",omitempty"`
+	Witness bool     `json:",omitempty"`
+	Confirm []ID     `json:",omitempty"` // seats that stand whatever a node saw first
+	Revoke  *Revoke  `json:",omitempty"`
+	Policy  *Policy  `json:",omitempty"`
+}
+
+// Appoint makes a member an admin.
+type Appoint struct{ Peer peer.ID }
+
+// Terms are what a member gets on joining.
+type Terms struct {
+	Tags []string `json:",omitempty"`
+	// Serial is that of the policy at the time. The member accepts no traffic
+	// under an older one, so withholding the policy from it opens nothing.
+	Serial uint64 `json:",omitempty"`
+}
+
+// Pin admits a key. The latest pin of a member sets its terms.
+type Pin struct {
+	Peer peer.ID
+	Name string `json:",omitempty"`
+	Terms
+}
+
+// Invite lets the holder of Key admit Uses members until Expires.
+type Invite struct {
+	Key     peer.ID
+	Expires int64 // Unix milliseconds
+	Uses    int
+	Terms
+}
+
+// Spend asks for a seat on an invite.
+type Spend struct{ Peer peer.ID }
+
+// Join is the consent without which an invite's holder could put its tags on another member.
+type Join struct{ Name string }
+
+// Revoke takes rights away. Whoever loses a key's rights can still backdate
+// what the key signs, so the statement lists what stands, and the rest is void.
+type Revoke struct {
+	Peer    peer.ID `json:",omitempty"`
+	Name    string  `json:",omitempty"`
+	Invites []ID    `json:",omitempty"` // closed to all seats but Seats
+	Seats   []ID    `json:",omitempty"` // also confirmed
+
+	// Only the first admin key may set these.
+	Admins []ID   `json:",omitempty"` // appointments under which only Keep stands
+	Keep   []ID   `json:",omitempty"`
+	Serial uint64 `json:",omitempty"` // as in Terms, for every member
+}
+
+// Policy is one version of the policy file. The highest Serial is in force.
+type Policy struct {
+	Serial uint64
+	Author peer.ID // the node on which it was applied
+	// Includes lists the earlier versions, of those still kept, that led to this one.
+	Includes []ID `json:",omitempty"`
+	Text     string
+	Names    map[string]peer.ID `json:",omitempty"`
+}
+
+// ID returns the hash of the statement's text.
+func (s *Statement) ID() ID { return s.id }
+
+// Text returns the statement's one encoding, which is JSON. Do not change it.
+func (s *Statement) Text() []byte { return s.text }
+
+// IDOf returns the ID that text has if it is a statement.
+func IDOf(text []byte) ID { return sha256.Sum256(text) }
+
+func (s *Statement) compare(other *Statement) int {
+	return cmp.Or(cmp.Compare(s.Time, other.Time), s.id.compare(other.id))
+}
+
+func (s *Statement) encode() {
+	s.text, _ = json.Marshal(s) // every field has a plain type
+	s.id = IDOf(s.text)
+}
+
+func (n Network) signedBytes(s Statement) []byte {
+	s.Sig = nil
+	s.encode()
+	return slices.Concat([]byte("edgevpn statement v1\x00"), n.ID[:], s.text)
+}
+
+// Sign makes a statement. It is an error if key has no right to say that.
+func (n Network) Sign(key crypto.PrivKey, under *Statement, now time.Time, body Body) (*Statement, error) {
+	signer, err := peer.IDFromPrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	s := &Statement{Body: body, Signer: signer, Time: now.UnixMilli(), Under: under}
+	if s.Sig, err = key.Sign(n.signedBytes(*s)); err != nil {
+		return nil, err
+	}
+	s.encode()
+	return s, n.checkShape(s)
+}
+
+// Decode reads a statement and checks its whole chain. Whether it still counts
+// is for a Roster to say.
+func (n Network) Decode(text []byte) (*Statement, error) {
+	s := new(Statement)
+	if len(text) > MaxSize || json.Unmarshal(text, s) != nil {
+		return nil, errors.New("not a statement")
+	}
+	var chain []*Statement
+	for link := s; link != nil; link = link.Under {
+		if chain = append(chain, link); len(chain) > maxDepth {
+			return nil, errors.New("the chain of signatures is too long")
+		}
+		link.encode()
+	}
+	if !bytes.Equal(s.text, text) {
+		return nil, errors.New("not in canonical form")
+	}
+	for _, link := range slices.Backward(chain) {
+		if err := errors.Join(n.checkShape(link), n.checkSignature(link)); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (n Network) checkSignature(s *Statement) error {
+	key, err := s.Signer.ExtractPublicKey()
+	if err != nil {
+		return err
+	}
+	if ok, _ := key.Verify(n.signedBytes(*s), s.Sig); !ok {
+		return errors.New("the signature is wrong")
+	}
+	return nil
+}
+
+// checkShape checks s against the statement above it, which has been checked.
+func (n Network) checkShape(s *Statement) error {
+	kinds := 0
+	for _, set := range []bool{
+		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
+		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil,
+	} {
+		if set {
+			kinds++
+		}
+	}
+	switch {
+	case len(s.text) > MaxSize:
+		return fmt.Errorf("a statement may take at most %d bytes", MaxSize)
+	case kinds != 1:
+		return errors.New("a statement says exactly one thing")
+	case s.Join != nil && len(s.Join.Name) > MaxNameLength:
+		return fmt.Errorf("a name may take at most %d bytes", MaxNameLength)
+	case !n.entitled(s):
+		return errors.New("the signer has no right to say that")
+	}
+	return nil
+}
+
+func (n Network) entitled(s *Statement) bool {
+	under := s.Under
+	switch {
+	case under == nil:
+		return s.Signer == n.Root && s.Spend == nil && s.Join == nil && !s.Witness
+	case s.Spend != nil:
+		return under.Invite != nil && under.Invite.Key == s.Signer
+	case s.Join != nil:
+		return under.Spend != nil && under.Spend.Peer == s.Signer
+	case s.Witness:
+		return under.Join != nil && s.Time <= s.invite().Invite.Expires
+	case s.Appoint != nil, s.Revoke != nil && (s.Revoke.Admins != nil || s.Revoke.Serial != 0):
+		return false
+	}
+	return under.Appoint != nil && under.Appoint.Peer == s.Signer
+}
+
+// invite returns the Invite that a Spend, Join or Witness rests on.
+func (s *Statement) invite() *Statement {
+	for s.Invite == nil {
+		s = s.Under
+	}
+	return s
+}
+
+// seat names one member's use of one invite, however many members witnessed it.
+func seat(join *Statement) ID {
+	invite := join.invite().id
+	return sha256.Sum256(slices.Concat([]byte("seat"), invite[:], []byte(join.Signer)))
+}
