@@ -2,6 +2,7 @@ package vpn
 
 import (
 	"math/rand/v2"
+	"slices"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
@@ -24,11 +25,11 @@ func (o *outbound) sendFragments(p *packet.Packet) {
 	}
 }
 
-// assembly puts the fragments of a few packets of one peer back together.
-type assembly struct {
-	parts [4]partialPacket
-	next  int // the part to give up for a new packet
-}
+// maxPartial is how many packets under one key may lack fragments at a time.
+const maxPartial = 4
+
+// assembly puts packets back together. It holds the latest to begin first.
+type assembly [maxPartial]partialPacket
 
 type partialPacket struct {
 	id      uint32
@@ -40,22 +41,14 @@ type partialPacket struct {
 // whether an unfinished one was given up. The replay window has already seen
 // to it that no fragment comes twice.
 func (a *assembly) add(f protocol.Fragment) (whole []byte, abandoned bool) {
-	var part, free *partialPacket
-	for i := range a.parts {
-		switch p := &a.parts[i]; {
-		case p.missing <= 0:
-			free = p
-		case p.id == f.ID && len(p.data) == int(f.Total):
-			part = p
-		}
+	i := slices.IndexFunc(a[:], func(p partialPacket) bool { return p.missing > 0 && p.id == f.ID && len(p.data) == int(f.Total) })
+	if i < 0 {
+		oldest := a[maxPartial-1]
+		copy(a[1:], a[:])
+		a[0] = partialPacket{f.ID, int(f.Total), slices.Grow(oldest.data[:0], int(f.Total))[:f.Total]}
+		i, abandoned = 0, oldest.missing > 0
 	}
-	if part == nil {
-		if abandoned = free == nil; abandoned {
-			free, a.next = &a.parts[a.next], (a.next+1)%len(a.parts)
-		}
-		part = free
-		*part = partialPacket{f.ID, int(f.Total), append(part.data[:0], make([]byte, f.Total)...)}
-	}
+	part := &a[i]
 	if part.missing -= copy(part.data[f.Offset:], f.Data); part.missing != 0 {
 		return nil, abandoned
 	}

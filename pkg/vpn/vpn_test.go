@@ -1,0 +1,313 @@
+package vpn
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
+)
+
+func TestMain(m *testing.M) { nodetest.Main(m) }
+
+// pipe is a device whose host is the test.
+type pipe struct {
+	toTunnel, toHost chan []byte
+	closed           chan struct{}
+}
+
+func newPipe() *pipe {
+	return &pipe{make(chan []byte, 64), make(chan []byte, 1024), make(chan struct{})}
+}
+
+func (p *pipe) Read(b []byte) (int, error) {
+	select {
+	case data := <-p.toTunnel:
+		return copy(b, data), nil
+	case <-p.closed:
+		return 0, net.ErrClosed
+	}
+}
+
+func (p *pipe) Write(b []byte) (int, error) {
+	p.toHost <- slices.Clone(b)
+	return len(b), nil
+}
+
+func (p *pipe) Close() error {
+	close(p.closed)
+	return nil
+}
+
+func (p *pipe) expect(t *testing.T, want []byte) {
+	t.Helper()
+	select {
+	case got := <-p.toHost:
+		if !bytes.Equal(got, want) {
+			t.Fatalf("the host got\n% x, want\n% x", got, want)
+		}
+	case <-time.After(nodetest.Patience):
+		t.Fatalf("the host never got % x", want)
+	}
+}
+
+// member is a node with a tunnel, at 10.1.0.n.
+type member struct {
+	*VPN
+	pipe *pipe
+	addr netip.Addr
+	stop func()
+}
+
+func startMember(t *testing.T, n *node.Node, host int, opts ...Option) *member {
+	t.Helper()
+	address := netip.MustParsePrefix(fmt.Sprintf("10.1.0.%d/24", host))
+	m := &member{pipe: newPipe(), addr: address.Addr()}
+	m.VPN = must(Open(append(opts, WithInterface(m.pipe))...))
+	if err := m.Start(n); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	held := make(chan error)
+	go func() { held <- m.holdAddress(ctx, address) }()
+	m.stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-held; err != nil {
+			t.Error(err)
+		}
+		m.Close()
+	})
+	t.Cleanup(m.stop)
+	return m
+}
+
+func startMembers(t *testing.T, count int, opts ...Option) (members []*member) {
+	t.Helper()
+	for i, n := range nodetest.Nodes(t, count) {
+		members = append(members, startMember(t, n, i+1, opts...))
+	}
+	waitRoutes(t, members...)
+	return members
+}
+
+func waitRoutes(t *testing.T, members ...*member) {
+	t.Helper()
+	for _, m := range members {
+		for _, other := range members {
+			nodetest.Wait(t, "a route", func() bool { return m.routes.Load().lookup(other.addr) != nil || m.routes.Load().isOwn(other.addr) })
+		}
+	}
+}
+
+func (m *member) send(from, to netip.Addr, text string) []byte {
+	data := packettest.Flow{From: from, To: to}.UDP(0, []byte(text))
+	m.pipe.toTunnel <- data
+	return data
+}
+
+func (m *member) reaches(t *testing.T, other *member) {
+	t.Helper()
+	other.pipe.expect(t, m.send(m.addr, other.addr, "hello"))
+}
+
+func (m *member) waitCounter(t *testing.T, which counter, least uint64) {
+	t.Helper()
+	nodetest.Wait(t, strings.Fields(counterNames)[which], func() bool { return m.counters[which].Load() >= least })
+}
+
+func (m *member) waitDirect(t *testing.T, other *member) {
+	t.Helper()
+	nodetest.Wait(t, "a direct path", func() bool {
+		return must(m.Ping(t.Context(), other.node.ID())).Path == PathDirect
+	})
+}
+
+func TestFirstPacketOpensASessionAndArrives(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 2)
+	a, b := m[0], m[1]
+	if got := a.Peers(); len(got) != 1 || got[0].Path != PathIdle {
+		t.Errorf("before any packet the peers are %+v", got)
+	}
+	a.reaches(t, b)
+	a.pipe.expect(t, b.send(b.Addresses()[1], a.Addresses()[1], "over IPv6"))
+
+	a.waitDirect(t, b)
+	nodetest.Wait(t, "the traffic to show", func() bool {
+		got := a.Peers()[0]
+		return int(got.Endpoint.Port()) == b.socket.Port() && got.TxBytes == 33 && got.RxBytes == 57 && got.MTU == DefaultMTU
+	})
+}
+
+func TestBothEndsOpenAtOnce(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 2)
+	toB, toA := m[0].send(m[0].addr, m[1].addr, "to b"), m[1].send(m[1].addr, m[0].addr, "to a")
+	m[1].pipe.expect(t, toB)
+	m[0].pipe.expect(t, toA)
+}
+
+func TestPacketsOutOfPlaceAreDroppedAndCounted(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 3)
+	a, b, c := m[0], m[1], m[2]
+	a.waitDirect(t, b)
+	outside := netip.MustParseAddr("192.0.2.1")
+	for _, source := range []netip.Addr{c.addr, b.addr, outside, netip.MustParseAddr("10.1.0.99")} {
+		a.send(source, b.addr, "forged")
+	}
+	a.send(c.Addresses()[1], b.Addresses()[1], "forged")
+	b.waitCounter(t, dropSource, 5)
+
+	a.send(a.addr, outside, "no member has it")
+	a.waitCounter(t, dropNoRoute, 1)
+
+	pushy := *a.routes.Load()
+	pushy.router = pushy.lookup(b.addr)
+	nodetest.Wait(t, "a packet for b's LAN to be refused", func() bool {
+		a.routes.Store(&pushy)
+		a.send(a.addr, outside, "b is no router")
+		return b.counters[dropDestination].Load() > 0
+	})
+	a.reaches(t, b)
+}
+
+func TestRouterCarriesOtherNetworksOnly(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 3, WithRouterAddress("10.1.0.2"))
+	a, router, c := m[0], m[1], m[2]
+	outside := netip.MustParseAddr("192.0.2.1")
+	router.pipe.expect(t, a.send(a.addr, outside, "out"))
+	router.send(c.addr, a.addr, "forged")
+	router.send(netip.MustParseAddr("10.1.0.99"), a.addr, "forged")
+	a.pipe.expect(t, router.send(outside, a.addr, "back"))
+	a.waitCounter(t, dropSource, 2)
+}
+
+func TestNoPacketIsLostToAChangeOfKeys(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 2, WithRekeyInterval(MinRekeyInterval))
+	a, b := m[0], m[1]
+	a.waitDirect(t, b)
+	b.waitDirect(t, a)
+	first := a.remotes.find(b.node.ID()).outlet.Load().key
+	nodetest.Wait(t, "several changes of keys", func() bool {
+		for range 10 {
+			a.reaches(t, b)
+			b.reaches(t, a)
+		}
+		return a.counters[rekeys].Load()+b.counters[rekeys].Load() >= 5
+	})
+	if a.keys.find(first.Index) != nil {
+		t.Error("the first key still opens datagrams")
+	}
+}
+
+func TestSessionIsMendedAfterARestart(t *testing.T) {
+	t.Parallel()
+	for name, silent := range map[string]bool{"with a farewell": false, "without": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := startMembers(t, 2)
+			a, b := m[0], m[1]
+			a.waitDirect(t, b)
+			if silent {
+				forgotten := make(chan struct{})
+				b.post(b.remotes.find(a.node.ID()), func(c *controller) {
+					c.forget()
+					c.lastUse = time.Time{}
+					close(forgotten)
+				})
+				<-forgotten
+			} else {
+				b.stop()
+				b = startMember(t, b.node, 2)
+				waitRoutes(t, a, b)
+			}
+			nodetest.Wait(t, "a packet to arrive", func() bool {
+				a.send(a.addr, b.addr, "are you there")
+				return len(b.pipe.toHost) > 0
+			})
+			a.waitDirect(t, b)
+		})
+	}
+}
+
+func TestEvictDropsOnlyThatPeersKeys(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 3)
+	a, b, c := m[0], m[1], m[2]
+	indexOf := func(other *member) uint32 {
+		a.waitDirect(t, other)
+		return a.remotes.find(other.node.ID()).outlet.Load().key.Index
+	}
+	evicted, kept := indexOf(b), indexOf(c)
+	a.Evict(func(id peer.ID) bool { return id != b.node.ID() })
+	nodetest.Wait(t, "the key to go", func() bool { return a.keys.find(evicted) == nil })
+	if a.keys.find(kept) == nil {
+		t.Error("another peer's key went too")
+	}
+}
+
+func TestNodeWithoutAnInterfaceAnswersPings(t *testing.T) {
+	t.Parallel()
+	nodes := nodetest.Nodes(t, 2)
+	a, bare := startMember(t, nodes[0], 1), must(Open(WithoutInterface()))
+	defer bare.Close()
+	if err := bare.Start(nodes[1]); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := a.Ping(t.Context(), nodes[1].ID()); err != nil || got.RTT <= 0 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	a.send(a.Addresses()[len(a.Addresses())-1], a.remotes.find(nodes[1].ID()).derived, "nobody home")
+	(&member{VPN: bare}).waitCounter(t, dropDestination, 1)
+}
+
+func TestRegisterRunsATunnelUntilTheNodeCloses(t *testing.T) {
+	t.Parallel()
+	network := nodetest.NewNetwork(t)
+	a, device := startMember(t, network.Start("a"), 1), newPipe()
+	options := must(Register(WithInterface(device), WithInterfaceAddress("10.1.0.2/24"), WithPacketMTU(1420)))
+	b := network.New("b", append(options, nodetest.Bootstrap(a.node))...)
+	ended := make(chan error)
+	go func() { ended <- b.Start(t.Context()) }()
+	nodetest.Wait(t, "a packet to arrive", func() bool {
+		a.send(a.addr, netip.MustParseAddr("10.1.0.2"), "hello")
+		return len(device.toHost) > 0
+	})
+	b.Close()
+	if err := <-ended; err != nil {
+		t.Error(err)
+	}
+	<-device.closed
+}
+
+func TestBadOptionsAreRefused(t *testing.T) {
+	for i, option := range []Option{
+		WithInterfaceName(""), WithInterfaceName("sixteen-letters!"), WithInterfaceName("tun%d"),
+		WithInterfaceMTU(MinMTU - 1), WithInterfaceMTU(MaxMTU + 1), WithInterfaceAddress("10.1.0.1"),
+		WithRouterAddress("router"), WithTimeout("15"), WithConcurrency(0), WithRekeyInterval(0),
+	} {
+		if _, err := Register(option); err == nil {
+			t.Errorf("option %d was taken", i)
+		}
+	}
+}
+
+func TestEveryCounterHasAName(t *testing.T) {
+	if got := len(new(VPN).Counters()); got != int(counterCount) {
+		t.Errorf("%d names for %d counters", got, counterCount)
+	}
+}
