@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/blockchain"
+)
+
+// Get returns the JSON text stored under a key, or "" if there is none.
+func (c *Client) Get(ctx context.Context, bucket, key string) (blockchain.Data, error) {
+	return call[blockchain.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket, key), nil)
+}
+
+// Bucket returns a bucket's values by key, or nil if it has none.
+func (c *Client) Bucket(ctx context.Context, bucket string) (map[string]blockchain.Data, error) {
+	return call[map[string]blockchain.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket), nil)
+}
+
+// Set stores JSON text under a key. When it returns, the write is on the node's disk.
+func (c *Client) Set(ctx context.Context, bucket, key string, value blockchain.Data) error {
+	return c.write(ctx, http.MethodPut, route("/api/ledger", bucket, key), json.RawMessage(value))
+}
+
+// Remove deletes a key.
+func (c *Client) Remove(ctx context.Context, bucket, key string) error {
+	return c.write(ctx, http.MethodDelete, route("/api/ledger", bucket, key), nil)
+}
+
+// Release gives up the node's claim on a key, also one that is in conflict.
+func (c *Client) Release(ctx context.Context, bucket, key string) error {
+	return c.write(ctx, http.MethodPost, route("/api/release", bucket, key), nil)
+}
+
+func (c *Client) write(ctx context.Context, method, path string, body any) error {
+	_, err := call[api.Accepted](ctx, c, method, path, body)
+	return err
+}
+
+// Why says who owns a key, and which writes to it were refused.
+func (c *Client) Why(ctx context.Context, bucket, key string) (blockchain.Explanation, error) {
+	return call[blockchain.Explanation](ctx, c, http.MethodGet, route("/api/why", bucket, key), nil)
+}
+
+// Verify has the node check every stored signature.
+func (c *Client) Verify(ctx context.Context) (blockchain.Verification, error) {
+	return call[blockchain.Verification](ctx, c, http.MethodPost, "/api/verify", nil)
+}
+
+// Entries lists the entries of the buckets, or of all if none is named.
+func (c *Client) Entries(ctx context.Context, buckets ...string) ([]api.Entry, error) {
+	return call[[]api.Entry](ctx, c, http.MethodGet, "/api/entries?"+url.Values{"bucket": buckets}.Encode(), nil)
+}
+
+// Changes is a stream of changes to the ledger.
+type Changes struct {
+	io.Closer
+	lines *json.Decoder
+}
+
+// Watch streams every change to the buckets, or to all if none is named, that
+// happens after it returns.
+func (c *Client) Watch(ctx context.Context, buckets ...string) (*Changes, error) {
+	body, err := c.open(ctx, http.MethodGet, "/api/changes?"+url.Values{"bucket": buckets}.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Changes{Closer: body, lines: json.NewDecoder(body)}, nil
+}
+
+// Next waits for a change.
+func (c *Changes) Next() (api.Entry, error) {
+	var entry api.Entry
+	err := c.lines.Decode(&entry)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the daemon stopped, or changes came faster than they were read: list the entries, and watch again")
+	}
+	return entry, err
+}
+
+// Put stores v in the form that clients of EdgeVPN 0.35 share: its JSON, in
+// base64, as a string. GetBucketKey reads it.
+func (c *Client) Put(bucket, key string, v any) error {
+	text, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	value, err := blockchain.Marshal(base64.URLEncoding.EncodeToString(text))
+	if err != nil {
+		return err
+	}
+	return c.Set(context.Background(), bucket, key, value)
+}
+
+// GetBucketKey returns the JSON text that Put stored, or "" if there is none.
+func (c *Client) GetBucketKey(bucket, key string) (blockchain.Data, error) {
+	value, err := c.Get(context.Background(), bucket, key)
+	if err != nil || value == "" {
+		return "", err
+	}
+	var encoded string
+	err = value.Unmarshal(&encoded)
+	text, decodeErr := base64.URLEncoding.DecodeString(encoded)
+	if err != nil || decodeErr != nil {
+		return "", fmt.Errorf("%q in %q was not written by Put: read it with Get", key, bucket)
+	}
+	return blockchain.Data(text), nil
+}

@@ -1,0 +1,25 @@
+// Command edgevpn runs a full-mesh VPN from one shared token.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/mudler/edgevpn/internal/text"
+)
+
+func main() {
+	// quic-go would print this advice past our logger, and the socket is not its own.
+	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
+		fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(err.Error(), "\n", "; ")))
+		os.Exit(1)
+	}
+}

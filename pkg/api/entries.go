@@ -1,0 +1,61 @@
+package api
+
+import (
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+)
+
+// Entry is a ledger entry, with the state of its owner.
+type Entry struct {
+	blockchain.Record
+	Live bool `json:"live"`
+}
+
+func (s *Server) entryRoutes() []route {
+	return []route{
+		{pattern: "GET /api/entries", handle: s.listEntries},
+		{pattern: "GET /api/changes", handle: s.streamChanges},
+	}
+}
+
+func (s *Server) entry(record blockchain.Record) Entry {
+	return Entry{Record: record, Live: s.ledger.IsOwnerLive(record.Owner)}
+}
+
+func (s *Server) listEntries(w http.ResponseWriter, r *http.Request) error {
+	buckets := r.URL.Query()["bucket"]
+	if len(buckets) == 0 {
+		buckets = s.ledger.Buckets()
+	}
+	entries := []Entry{}
+	for _, bucket := range buckets {
+		for _, record := range s.ledger.Bucket(bucket) {
+			entries = append(entries, s.entry(record))
+		}
+	}
+	return reply(w, entries)
+}
+
+// streamChanges sends a line of JSON for each change after its header. It ends
+// rather than skip one, so a client that is too slow knows what it has missed.
+func (s *Server) streamChanges(w http.ResponseWriter, r *http.Request) error {
+	changes, stop := s.ledger.Subscribe(r.URL.Query()["bucket"]...)
+	defer stop()
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	response, lines := http.NewResponseController(w), json.NewEncoder(w)
+	for len(changes) > 0 || response.Flush() == nil {
+		select {
+		case record, open := <-changes:
+			_ = response.SetWriteDeadline(time.Now().Add(idleTimeout))
+			if !open || lines.Encode(s.entry(record)) != nil {
+				return nil
+			}
+		case <-r.Context().Done():
+			return nil
+		}
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/internal/unixsock"
+)
+
+// forwardedHeader marks a request that reached the control socket from another
+// listener, and so may not use the routes that are kept to that socket.
+const forwardedHeader = "Edgevpn-Forwarded"
+
+// Forward serves on l the API of a daemon in another process, whose control
+// socket it is given. It owns l, and stops when the result is closed.
+func Forward(l *Listener, socket string, log *zap.Logger) *Listeners {
+	proxy := &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", "localhost"
+			r.Out.Header.Set(forwardedHeader, "true")
+		},
+		Transport: &http.Transport{
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return unixsock.Dial(ctx, socket) },
+			DisableKeepAlives: true,
+		},
+		ModifyResponse: func(response *http.Response) error {
+			for name := range safetyHeaders() { // l's guard has set them already
+				response.Header.Del(name)
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			writeProblem(w, fail(http.StatusBadGateway, fmt.Errorf("the daemon does not answer (%w): start it again", err)))
+		},
+		ErrorLog: zap.NewStdLog(log),
+	}
+	listeners := newListeners(log)
+	listeners.serve(l, proxy)
+	return listeners
+}

@@ -1,0 +1,71 @@
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+// safetyHeaders keep a browser from storing an answer, or running it as a page.
+func safetyHeaders() http.Header {
+	return http.Header{
+		"Cache-Control":           {"no-store"},
+		"X-Content-Type-Options":  {"nosniff"},
+		"Content-Security-Policy": {"default-src 'self'; frame-ancestors 'none'"},
+	}
+}
+
+// guard puts the listener's checks in front of next.
+func (l *Listener) guard(next http.Handler) http.Handler {
+	return handler(func(w http.ResponseWriter, r *http.Request) error {
+		header := w.Header()
+		maps.Copy(header, safetyHeaders())
+		limitBodyTime(w, r)
+
+		switch {
+		case fromAnotherSite(r):
+			return fail(http.StatusForbidden, errors.New("web pages from other origins may not use this API"))
+		case l.bearer != "" && !hasBearer(r, l.bearer):
+			header.Set("WWW-Authenticate", "Bearer")
+			return fail(http.StatusUnauthorized, errors.New("send the API token in the header `Authorization: Bearer TOKEN`"))
+		case l.bearer == "" && l.Addr().Network() == "tcp" && !isLoopbackHost(r.Host):
+			// A page can point a name of its own at 127.0.0.1, and is then of
+			// the same origin. Only the Host header gives that away.
+			return fail(http.StatusForbidden, errors.New("call this API by its loopback address or as localhost, or give it a token with --api-token"))
+		}
+		next.ServeHTTP(w, r)
+		return nil
+	})
+}
+
+// fromAnotherSite reports whether a browser sent r on behalf of a page that
+// the API did not serve. Other clients send neither header.
+func fromAnotherSite(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "same-origin" && site != "none" {
+		return true
+	}
+	if r.Header.Get("Origin") == "" {
+		return false
+	}
+	origin, err := url.Parse(r.Header.Get("Origin"))
+	return err != nil || origin.Host == "" || !strings.EqualFold(origin.Host, r.Host)
+}
+
+func hasBearer(r *http.Request, bearer string) bool {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(bearer))
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+}
+
+func isLoopbackHost(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.IsLoopback()
+	}
+	return strings.EqualFold(host, "localhost")
+}

@@ -1,0 +1,95 @@
+package api
+
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// The routes here list what the network holds, in the forms of EdgeVPN 0.35.
+
+// Summary counts what the node knows.
+type Summary struct {
+	Files, Machines, Users, Services int
+	BlockChain                       int // the block index
+	OnChainNodes                     int // connected members
+	Peers                            int // known peers, members or not
+	NodeID                           peer.ID
+}
+
+// Machine is an overlay address, with the state of its owner.
+type Machine struct {
+	protocol.Machine
+	Connected bool // there is a connection to it
+	OnChain   bool // it is another member, and live
+	Online    bool // it is live
+}
+
+// Presence says whether a peer is live.
+type Presence struct {
+	ID     peer.ID
+	Online bool
+}
+
+func (s *Server) inventoryRoutes() []route {
+	return []route{
+		{pattern: "GET /api/summary", handle: answer(s.summary)},
+		{pattern: "GET /api/machines", handle: answer(s.machines)},
+		{pattern: "GET /api/nodes", handle: answer(func() []Presence { return presence(s.ledger.LiveOwners(), true) })},
+		{pattern: "GET /api/peerstore", handle: answer(func() []Presence { return presence(s.node.Host().Peerstore().Peers(), false) })},
+		{pattern: "GET /api/users", handle: listValues[protocol.User](s.ledger, protocol.UsersBucket)},
+		{pattern: "GET /api/services", handle: listValues[protocol.Service](s.ledger, protocol.ServicesBucket)},
+		{pattern: "GET /api/files", handle: listValues[protocol.File](s.ledger, protocol.FilesBucket)},
+	}
+}
+
+func (s *Server) summary() Summary {
+	return Summary{
+		Files:        len(s.ledger.Live(protocol.FilesBucket)),
+		Machines:     len(s.ledger.Bucket(protocol.MachinesBucket)),
+		Users:        len(s.ledger.Live(protocol.UsersBucket)),
+		Services:     len(s.ledger.Live(protocol.ServicesBucket)),
+		BlockChain:   s.ledger.LastBlock().Index,
+		OnChainNodes: len(s.node.Connected()),
+		Peers:        len(s.node.Host().Peerstore().Peers()),
+		NodeID:       s.node.ID(),
+	}
+}
+
+func (s *Server) machines() []Machine {
+	connected := s.node.Connected()
+	machines := []Machine{}
+	for _, record := range s.ledger.Bucket(protocol.MachinesBucket) {
+		m := Machine{Connected: slices.Contains(connected, record.Owner), Online: s.ledger.IsOwnerLive(record.Owner)}
+		m.OnChain = m.Online && record.Owner != s.node.ID()
+		if record.Value.Unmarshal(&m.Machine) == nil {
+			machines = append(machines, m)
+		}
+	}
+	return machines
+}
+
+func presence(ids []peer.ID, online bool) []Presence {
+	list := make([]Presence, len(ids))
+	for i, id := range ids {
+		list[i] = Presence{ID: id, Online: online}
+	}
+	return list
+}
+
+// listValues answers with the values that live owners have in a bucket.
+func listValues[T any](ledger *blockchain.Ledger, bucket string) handler {
+	return answer(func() []T {
+		values := []T{}
+		for _, record := range ledger.Live(bucket) {
+			var value T
+			if record.Value.Unmarshal(&value) == nil {
+				values = append(values, value)
+			}
+		}
+		return values
+	})
+}

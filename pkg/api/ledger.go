@@ -1,0 +1,122 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+)
+
+// Accepted answers a write. The word is 0.35's; by the time it is sent, the
+// write is on this node's disk.
+type Accepted struct {
+	State string
+}
+
+func accept(w http.ResponseWriter, err error) error {
+	if err != nil {
+		return refused(err)
+	}
+	return reply(w, Accepted{State: "Announcing"})
+}
+
+func (s *Server) ledgerRoutes() []route {
+	return []route{
+		{pattern: "GET /api/blockchain", handle: answer(s.ledger.LastBlock)},
+		{pattern: "GET /api/ledger", handle: answer(s.ledger.CurrentData)},
+		{pattern: "GET /api/ledger/{bucket}", handle: s.getBucket},
+		{pattern: "GET /api/ledger/{bucket}/{key}", handle: s.getKey},
+		{pattern: "PUT /api/ledger/{bucket}/{key}", handle: s.putJSON},
+		{pattern: "PUT /api/ledger/{bucket}/{key}/{value...}", handle: s.putString},
+		{pattern: "DELETE /api/ledger/{bucket}", handle: s.deleteBucket},
+		{pattern: "DELETE /api/ledger/{bucket}/{key}", handle: onKey(s.ledger.Delete)},
+		{pattern: "POST /api/release/{bucket}/{key}", handle: onKey(s.ledger.Release)},
+		{pattern: "GET /api/why/{bucket}/{key}", handle: s.why},
+		{pattern: "POST /api/verify", handle: s.verify},
+	}
+}
+
+// getBucket answers null for a bucket with no entries.
+func (s *Server) getBucket(w http.ResponseWriter, r *http.Request) error {
+	var values map[string]blockchain.Data
+	if records := s.ledger.Bucket(r.PathValue("bucket")); len(records) > 0 {
+		values = make(map[string]blockchain.Data, len(records))
+		for _, record := range records {
+			values[record.Key] = record.Value
+		}
+	}
+	return reply(w, values)
+}
+
+// getKey answers "" for a key with no entry.
+func (s *Server) getKey(w http.ResponseWriter, r *http.Request) error {
+	value, _ := s.ledger.GetKey(r.PathValue("bucket"), r.PathValue("key"))
+	return reply(w, value)
+}
+
+var errNotUTF8 = errors.New("the value is not UTF-8 text: put binary data in base64")
+
+// putJSON stores the request's body.
+func (s *Server) putJSON(w http.ResponseWriter, r *http.Request) error {
+	value, err := decode[json.RawMessage](r)
+	if err != nil {
+		return err
+	}
+	if !utf8.Valid(value) {
+		return fail(http.StatusBadRequest, errNotUTF8)
+	}
+	return accept(w, s.ledger.Put(r.PathValue("bucket"), r.PathValue("key"), blockchain.Data(value)))
+}
+
+// putString stores the rest of the path as a JSON string.
+func (s *Server) putString(w http.ResponseWriter, r *http.Request) error {
+	text := r.PathValue("value")
+	if !utf8.ValidString(text) {
+		return fail(http.StatusBadRequest, errNotUTF8)
+	}
+	value, err := blockchain.Marshal(text)
+	if err != nil {
+		return err
+	}
+	return accept(w, s.ledger.Put(r.PathValue("bucket"), r.PathValue("key"), value))
+}
+
+// keepValueWhole escapes the value in the path of a putString request. The
+// router would otherwise tidy "http://a/../b" into something else.
+func keepValueWhole(r *http.Request) {
+	rest, ok := strings.CutPrefix(r.URL.EscapedPath(), "/api/ledger/")
+	if parts := strings.SplitN(rest, "/", 3); ok && r.Method == http.MethodPut && len(parts) == 3 {
+		if value, err := url.PathUnescape(parts[2]); err == nil {
+			r.URL.RawPath = "/api/ledger/" + parts[0] + "/" + parts[1] + "/" + EscapeSegment(value)
+		}
+	}
+}
+
+// EscapeSegment makes any text one segment of a path, "." and ".." included.
+func EscapeSegment(s string) string { return strings.ReplaceAll(url.PathEscape(s), ".", "%2E") }
+
+func (s *Server) deleteBucket(w http.ResponseWriter, r *http.Request) error {
+	return accept(w, s.ledger.DeleteBucket(r.PathValue("bucket")))
+}
+
+func onKey(write func(bucket, key string) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		return accept(w, write(r.PathValue("bucket"), r.PathValue("key")))
+	}
+}
+
+func (s *Server) why(w http.ResponseWriter, r *http.Request) error {
+	return reply(w, s.ledger.Why(r.PathValue("bucket"), r.PathValue("key")))
+}
+
+func (s *Server) verify(w http.ResponseWriter, _ *http.Request) error {
+	verification, err := s.ledger.Verify()
+	if err != nil {
+		return err
+	}
+	return reply(w, verification)
+}

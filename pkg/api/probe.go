@@ -1,0 +1,77 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// pingTimeout leaves time to find a peer and open a session with it.
+const pingTimeout = 5 * time.Second
+
+// Pong is a peer's answer to a ping inside the tunnel.
+type Pong struct {
+	ID   peer.ID `json:"id"`
+	Name string  `json:"name"`
+	Route
+	ViaName string `json:"via_name,omitempty"`
+}
+
+func (s *Server) probeRoutes() []route {
+	return []route{
+		{pattern: "POST /api/ping/{peer}", handle: s.ping},
+		{pattern: "POST /api/netcheck", handle: func(w http.ResponseWriter, r *http.Request) error {
+			report, err := s.node.Netcheck(r.Context())
+			if err != nil {
+				return err
+			}
+			return reply(w, report)
+		}},
+	}
+}
+
+func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
+	if s.tunnel == nil {
+		return fail(http.StatusConflict, errors.New("this node has no tunnel: ping from one that runs the VPN"))
+	}
+	peers := s.peers()
+	target, err := s.findPeer(peers, r.PathValue("peer"))
+	if err != nil {
+		return fail(http.StatusNotFound, err)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), pingTimeout)
+	defer cancel()
+	result, err := s.tunnel.Ping(ctx, target.ID)
+	if err != nil {
+		return fail(http.StatusGatewayTimeout, fmt.Errorf("no answer from %q (%w): see `edgevpn netcheck` on both hosts", target.Name, err))
+	}
+	pong := Pong{
+		ID: target.ID, Name: target.Name,
+		Route: Route{result.Path.String(), result.Endpoint, result.Via, milliseconds(result.RTT)},
+	}
+	if i := slices.IndexFunc(peers, func(p Peer) bool { return p.ID == result.Via }); i >= 0 {
+		pong.ViaName = peers[i].Name
+	}
+	return reply(w, pong)
+}
+
+// findPeer returns the live member that has that name, address or peer ID.
+func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
+	address, _ := netip.ParseAddr(wanted)
+	if self := s.status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
+		return Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
+	}
+	for _, p := range peers {
+		if p.Live && (p.ID.String() == wanted || slices.Contains(p.Addresses, address) || strings.EqualFold(p.Name, wanted)) {
+			return p, nil
+		}
+	}
+	return Peer{}, fmt.Errorf("no live member has the name or address %q: `edgevpn status` lists them", wanted)
+}

@@ -1,0 +1,67 @@
+// Package api serves a node's local HTTP API: on the control socket, for the
+// edgevpn command, and on request on a TCP address. openapi.yaml describes it.
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/vpn"
+)
+
+// Part is a component of the daemon whose warnings belong in its status.
+type Part interface {
+	Warnings() []health.Warning
+}
+
+// Config says what a Server speaks for.
+type Config struct {
+	Node    *node.Node // already started
+	Tunnel  *vpn.VPN   // nil for a node without one
+	Mesh    *services.Local
+	Parts   []Part
+	Version string
+	Debug   bool // also serve Go's profiles
+}
+
+// Server is the API of one node, on any number of listeners.
+type Server struct {
+	*Listeners
+	node    *node.Node
+	ledger  *blockchain.Ledger
+	tunnel  *vpn.VPN
+	mesh    *services.Local
+	parts   []Part
+	version string
+	debug   bool
+	meter   tunnelMeter
+}
+
+// New returns a server that listens nowhere yet.
+func New(c Config) (*Server, error) {
+	ledger, err := c.Node.Ledger()
+	if err != nil {
+		return nil, err
+	}
+	return &Server{
+		Listeners: newListeners(c.Node.Logger()),
+		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, mesh: c.Mesh, parts: c.Parts,
+		version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+	}, nil
+}
+
+// Serve answers on l in the background. The server owns l from here on.
+func (s *Server) Serve(l *Listener) {
+	public, control := s.router(false), s.router(true)
+	s.serve(l, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if l.control && r.Header.Get(forwardedHeader) == "" {
+			control.ServeHTTP(w, r)
+		} else {
+			public.ServeHTTP(w, r)
+		}
+	}))
+}

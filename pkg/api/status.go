@@ -1,0 +1,152 @@
+package api
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn"
+)
+
+// Status is all that `edgevpn status` shows.
+type Status struct {
+	Self      Self              `json:"self"`
+	Ownership string            `json:"ownership"`
+	Ledger    LedgerStatus      `json:"ledger"`
+	Peers     []Peer            `json:"peers"`
+	Warnings  []health.Warning  `json:"warnings"`
+	Counters  map[string]uint64 `json:"counters"`
+}
+
+// Self is the node that answers.
+type Self struct {
+	ID        peer.ID      `json:"id"`
+	Name      string       `json:"name"`
+	Addresses []netip.Addr `json:"addresses"`
+	Listen    []string     `json:"listen"`
+	Interface string       `json:"interface,omitempty"`
+	Network   string       `json:"network"`
+	Version   string       `json:"version"`
+}
+
+// LedgerStatus sums the ledger up. Settled nodes show the same root.
+type LedgerStatus struct {
+	Root    string `json:"root"`
+	Entries int    `json:"entries"`
+	// Observed counts, by author, the writes that were accepted under observe
+	// and that enforce would have refused.
+	Observed map[string]uint64 `json:"observed,omitempty"`
+}
+
+// Peer is another member, and how packets reach it.
+type Peer struct {
+	ID        peer.ID      `json:"id"`
+	Name      string       `json:"name"`
+	Addresses []netip.Addr `json:"addresses"`
+	Live      bool         `json:"live"`
+	Connected bool         `json:"connected"` // whether there is a libp2p connection
+	Route
+	RxBytes uint64 `json:"rx_bytes"`
+	TxBytes uint64 `json:"tx_bytes"`
+}
+
+// Route is the way that packets take to a peer.
+type Route struct {
+	Path      string         `json:"path"`               // direct, relay, stream or idle
+	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`  // where datagrams are sent
+	Via       peer.ID        `json:"via,omitempty"`      // the relay
+	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+
+func (s *Server) statusRoutes() []route {
+	return []route{
+		{pattern: "GET /api/status", handle: answer(s.status)},
+		{pattern: "GET /api/peers", handle: answer(s.peers)},
+	}
+}
+
+// answer makes a route of a function that cannot fail.
+func answer[T any](read func() T) handler {
+	return func(w http.ResponseWriter, _ *http.Request) error { return reply(w, read()) }
+}
+
+func (s *Server) status() Status {
+	summary := s.ledger.Summary()
+	status := Status{
+		Self: Self{
+			ID: s.node.ID(), Name: s.node.Name(), Addresses: []netip.Addr{}, Listen: orEmpty(s.node.ListenAddrs()),
+			Network: s.node.Network().ID().String(), Version: s.version,
+		},
+		Ownership: summary.Mode.String(),
+		Ledger:    LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
+		Peers:     s.peers(),
+		Warnings:  orEmpty(s.node.Warnings()),
+		Counters:  map[string]uint64{},
+	}
+	maps.Copy(status.Counters, s.node.Counters())
+	if s.tunnel != nil {
+		status.Self.Interface = s.tunnel.Interface()
+		status.Self.Addresses = orEmpty(s.tunnel.Addresses())
+	}
+	for _, part := range s.parts {
+		status.Warnings = append(status.Warnings, part.Warnings()...)
+		if counting, ok := part.(interface{ Counters() map[string]uint64 }); ok {
+			maps.Copy(status.Counters, counting.Counters())
+		}
+	}
+	return status
+}
+
+// peers lists the other members by name.
+func (s *Server) peers() []Peer {
+	sessions := map[peer.ID]vpn.PeerStatus{}
+	if s.tunnel != nil {
+		for _, session := range s.tunnel.Peers() {
+			sessions[session.ID] = session
+		}
+	}
+	claimed := claimedAddresses(s.ledger)
+	network := s.node.Network().ID()
+
+	peers := []Peer{}
+	for _, member := range s.node.Members() {
+		p := Peer{
+			ID: member.ID, Name: member.Name, Addresses: orEmpty(claimed[member.ID]),
+			Live: member.Live, Connected: member.Connected, Route: Route{Path: vpn.PathIdle.String()},
+		}
+		if member.VPN {
+			p.Addresses = append(p.Addresses, protocol.DerivedAddress(network, []byte(member.ID)))
+		}
+		if session, ok := sessions[member.ID]; ok {
+			p.Route = Route{session.Path.String(), session.Endpoint, session.Via, milliseconds(session.Latency)}
+			p.RxBytes, p.TxBytes = session.RxBytes, session.TxBytes
+		}
+		peers = append(peers, p)
+	}
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return peers
+}
+
+// claimedAddresses returns each owner's addresses in the ledger, IPv4 first.
+func claimedAddresses(ledger *blockchain.Ledger) map[peer.ID][]netip.Addr {
+	claimed := map[peer.ID][]netip.Addr{}
+	for _, record := range ledger.Bucket(protocol.MachinesBucket) {
+		if address, err := netip.ParseAddr(record.Key); err == nil {
+			claimed[record.Owner] = append(claimed[record.Owner], address)
+		}
+	}
+	for _, addresses := range claimed {
+		slices.SortFunc(addresses, netip.Addr.Compare)
+	}
+	return claimed
+}

@@ -1,0 +1,80 @@
+package config
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/api"
+)
+
+const (
+	categoryAPI       = "HTTP API"
+	defaultSocketMode = 0o660
+	shortestAPIToken  = 16
+)
+
+// API says where the HTTP API is served besides the control socket.
+type API struct {
+	Endpoint *api.Endpoint // nil for nowhere
+	Debug    bool
+}
+
+// APIFlags are the flags of a command that serves the API on request, at
+// address by default.
+func APIFlags(address string) []cli.Flag {
+	return append(apiFlags(&cli.StringFlag{Name: "api-listen", Value: address}), &cli.BoolFlag{
+		Name: "api", Category: categoryAPI, EnvVars: []string{"API"},
+		Usage: "serve the HTTP API on --api-listen too",
+	})
+}
+
+// APICommandFlags are the flags of the command that always serves it.
+func APICommandFlags(address string) []cli.Flag {
+	return apiFlags(&cli.StringFlag{Name: "listen", Aliases: []string{"api-listen"}, Value: address})
+}
+
+func apiFlags(listen *cli.StringFlag) []cli.Flag {
+	listen.Category, listen.EnvVars = categoryAPI, []string{"APILISTEN"}
+	listen.Usage = "the API's `ADDRESS`: HOST:PORT or unix://PATH"
+	return []cli.Flag{
+		listen,
+		&cli.StringFlag{
+			Name: "api-token", Category: categoryAPI, EnvVars: []string{"EDGEVPNAPITOKEN"},
+			Usage: "the bearer `SECRET` that clients of that address must send; needed beyond loopback",
+		},
+		&cli.BoolFlag{Name: "debug", Category: categoryAPI, Usage: "also serve Go's profiles under /debug/pprof"},
+	}
+}
+
+// ReadAPI reads APIFlags.
+func ReadAPI(c *cli.Context) (API, error) {
+	if !c.Bool("api") {
+		return API{Debug: c.Bool("debug")}, nil
+	}
+	return ReadAPICommand(c)
+}
+
+// ReadAPICommand reads APICommandFlags.
+func ReadAPICommand(c *cli.Context) (API, error) {
+	e := api.Endpoint{
+		Address:    strings.TrimSpace(c.String("api-listen")),
+		Bearer:     strings.TrimSpace(c.String("api-token")),
+		SocketMode: defaultSocketMode,
+	}
+	if e.Bearer != "" && len(e.Bearer) < shortestAPIToken {
+		return API{}, fmt.Errorf("--api-token is easy to guess: give at least %d characters, such as those of `openssl rand -hex 16`", shortestAPIToken)
+	}
+	if text := strings.TrimSpace(os.Getenv("APILISTENUNIXMODE")); text != "" {
+		mode, err := strconv.ParseUint(text, 8, 9)
+		if err != nil {
+			return API{}, fmt.Errorf("APILISTENUNIXMODE %q is not valid: give an octal mode such as 0660", text)
+		}
+		e.SocketMode = fs.FileMode(mode)
+	}
+	return API{Endpoint: &e, Debug: c.Bool("debug")}, nil
+}
