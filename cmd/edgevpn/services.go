@@ -1,0 +1,35 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/services/address"
+)
+
+// serviceFlags are the flags of what runs on top of the VPN's tunnel.
+func serviceFlags() []cli.Flag {
+	return slices.Concat(
+		config.AddressFlags(),
+	)
+}
+
+// readServices reads serviceFlags, and returns what starts those services.
+func readServices(c *cli.Context) (start func(*daemon) error, err error) {
+	addressing, err := config.ReadAddress(c)
+	if err != nil {
+		return nil, err
+	}
+	addressing.Version = buildVersion()
+
+	return func(d *daemon) error {
+		held, err := address.Start(d.node, d.tunnel, addressing)
+		if err != nil {
+			return err
+		}
+		d.own(held)
+		return nil
+	}, nil
+}

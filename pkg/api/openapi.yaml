@@ -1,0 +1,334 @@
+openapi: 3.1.0
+info:
+  title: EdgeVPN
+  version: "1"
+  summary: The local API of one node.
+  description: |
+    Served on the control socket, and with `--api` or `edgevpn api` on an address of your choice.
+    Any route may answer 401 (bearer token missing), 403 (called from a web page, or by a foreign host name),
+    404 (no such route) or 413 (body over 1 MiB), each with a Problem.
+    Fields in upper camel case are those of EdgeVPN 0.35.
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+servers:
+  - url: http://127.0.0.1:8080
+security: [{}, {bearer: []}]
+
+paths:
+  /api/status:
+    get:
+      summary: The node, its peers, warnings and counters
+      responses:
+        "200": {description: The status, content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+  /api/peers:
+    get:
+      summary: The other members, and the path to each
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Peer"}}}}}
+  /api/ping/{peer}:
+    parameters:
+      - {name: peer, in: path, required: true, description: "A name, address or peer ID", schema: {type: string}}
+    post:
+      summary: Ping a member inside the tunnel
+      responses:
+        "200": {description: It answered, content: {application/json: {schema: {$ref: "#/components/schemas/Pong"}}}}
+        "404": {$ref: "#/components/responses/Problem", description: No such live member}
+        "409": {$ref: "#/components/responses/Problem", description: This node has no tunnel}
+        "504": {$ref: "#/components/responses/Problem", description: No answer within 5 s}
+  /api/netcheck:
+    post:
+      summary: Examine this node's connectivity
+      responses:
+        "200": {description: The findings, content: {application/json: {schema: {$ref: "#/components/schemas/Netcheck"}}}}
+
+  /api/entries:
+    get:
+      summary: Entries with their owners
+      parameters: [{$ref: "#/components/parameters/Buckets"}]
+      responses:
+        "200": {description: By bucket and key, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Entry"}}}}}
+  /api/changes:
+    get:
+      summary: A stream of changes to the ledger
+      description: Every change after the answer's header is sent. The stream ends if the client falls behind.
+      parameters: [{$ref: "#/components/parameters/Buckets"}]
+      responses:
+        "200": {description: An Entry on each line, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Entry"}}}}
+  /api/blockchain:
+    get:
+      summary: The whole ledger as one block, tombstones included
+      responses:
+        "200": {description: The block, content: {application/json: {schema: {$ref: "#/components/schemas/Block"}}}}
+  /api/ledger:
+    get:
+      summary: Every value, by bucket and key
+      responses:
+        "200": {description: The values, content: {application/json: {schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Bucket"}}}}}
+  /api/ledger/{bucket}:
+    parameters: [{$ref: "#/components/parameters/Bucket"}]
+    get:
+      summary: A bucket's values
+      responses:
+        "200": {description: Null if it has none, content: {application/json: {schema: {$ref: "#/components/schemas/Bucket"}}}}
+    delete:
+      summary: Delete a bucket's entries
+      responses: &write
+        "200": {description: The write is on this node's disk, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: The request is malformed}
+        "409": {$ref: "#/components/responses/Problem", description: "The ledger refused: another owner, a bad key or value, or a limit"}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/ledger/{bucket}/{key}:
+    parameters: &key [{$ref: "#/components/parameters/Bucket"}, {$ref: "#/components/parameters/Key"}]
+    get:
+      summary: One value
+      responses:
+        "200": {description: Empty if there is none, content: {application/json: {schema: {$ref: "#/components/schemas/Value"}}}}
+    put:
+      summary: Store the body
+      requestBody: {required: true, content: {application/json: {schema: {}}}}
+      responses: *write
+    delete:
+      summary: Delete one entry
+      responses: *write
+  /api/ledger/{bucket}/{key}/{value}:
+    parameters:
+      - {$ref: "#/components/parameters/Bucket"}
+      - {$ref: "#/components/parameters/Key"}
+      - {name: value, in: path, required: true, description: The rest of the path, schema: {type: string}, example: "hello"}
+    put:
+      summary: Store a string
+      responses: *write
+  /api/release/{bucket}/{key}:
+    parameters: *key
+    post:
+      summary: Give up this node's claim on a key
+      responses: *write
+  /api/why/{bucket}/{key}:
+    parameters: *key
+    get:
+      summary: A key's owner, version, liveness and recent refusals
+      responses:
+        "200": {description: The explanation, content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}}
+  /api/verify:
+    post:
+      summary: Check every stored signature
+      responses:
+        "200": {description: The result, content: {application/json: {schema: {$ref: "#/components/schemas/Verification"}}}}
+
+  /api/summary:
+    get:
+      summary: Counts of entries and peers
+      responses:
+        "200": {description: The counts, content: {application/json: {schema: {$ref: "#/components/schemas/Summary"}}}}
+  /api/machines:
+    get:
+      summary: Overlay addresses and their owners
+      responses:
+        "200": {description: The list, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Machine"}}}}}
+  /api/nodes:
+    get:
+      summary: Live members
+      responses: &presence
+        "200": {description: The list, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Presence"}}}}}
+  /api/peerstore:
+    get:
+      summary: Every peer that libp2p knows, members or not
+      responses: *presence
+  /api/users:
+    get:
+      summary: Live members that use services, files or exits
+      responses:
+        "200": {description: The list, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/User"}}}}}
+  /api/services:
+    get:
+      summary: Forwarded ports of live members
+      responses:
+        "200": {description: The list, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Service"}}}}}
+  /api/files:
+    get:
+      summary: Files that live members offer
+      responses:
+        "200": {description: The list, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/File"}}}}}
+
+  /api/metrics:
+    get:
+      summary: All traffic
+      responses: &traffic
+        "200": {description: The traffic, content: {application/json: {schema: {$ref: "#/components/schemas/Traffic"}}}}
+  /api/metrics/peer:
+    get:
+      summary: Traffic by peer ID
+      responses: &trafficMap
+        "200": {description: The traffic, content: {application/json: {schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Traffic"}}}}}
+  /api/metrics/peer/{id}:
+    parameters: [{name: id, in: path, required: true, schema: {$ref: "#/components/schemas/PeerID"}}]
+    get:
+      summary: Traffic with one peer
+      responses:
+        <<: *traffic
+        "400": {$ref: "#/components/responses/Problem", description: Not a peer ID}
+  /api/metrics/protocol:
+    get:
+      summary: Traffic by protocol; the tunnel's is under /edgevpn/0.1
+      responses: *trafficMap
+  /api/metrics/protocol/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}, example: /edgevpn/0.1}]
+    get:
+      summary: Traffic of one protocol
+      responses: *traffic
+
+  /api/openapi.yaml:
+    get:
+      summary: This description
+      responses:
+        "200": {description: The file, content: {application/yaml: {}}}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer, description: "The secret given in --api-token, which any address but loopback needs"}
+  parameters:
+    Bucket: {name: bucket, in: path, required: true, schema: {type: string}, example: notes}
+    Key: {name: key, in: path, required: true, schema: {type: string}, example: greeting}
+    Buckets: {name: bucket, in: query, description: All of them if none is named, schema: {type: array, items: {type: string}}}
+  responses:
+    Problem:
+      description: The cause, and the fix
+      content: {application/json: {schema: {$ref: "#/components/schemas/Problem"}}}
+  schemas:
+    Problem: {type: object, required: [message], properties: {message: {type: string}}}
+    Accepted: {type: object, required: [State], properties: {State: {const: Announcing}}}
+    PeerID: {type: string, examples: [12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA]}
+    Strings: {type: array, items: {type: string}}
+    Counts: {type: object, additionalProperties: {type: integer}}
+    Path: {enum: [direct, relay, stream, idle]}
+    Value: {type: string, description: The value's JSON text}
+    Bucket: {type: [object, "null"], additionalProperties: {$ref: "#/components/schemas/Value"}}
+    Status:
+      type: object
+      required: [self, ownership, ledger, peers, warnings, counters]
+      properties:
+        self:
+          type: object
+          required: [id, name, addresses, listen, network, version]
+          properties:
+            id: {$ref: "#/components/schemas/PeerID"}
+            name: {type: string}
+            addresses: {$ref: "#/components/schemas/Strings"}
+            listen: {$ref: "#/components/schemas/Strings"}
+            interface: {type: string}
+            network: {type: string, description: "The network's ID, which is no secret"}
+            version: {type: string}
+        ownership: {enum: [enforce, observe, "off"]}
+        ledger:
+          type: object
+          required: [root, entries]
+          properties:
+            root: {type: string, description: The Merkle root in hex; settled nodes show the same}
+            entries: {type: integer}
+            observed: {$ref: "#/components/schemas/Counts", description: "Writes that enforce would have refused, by author"}
+        peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
+        warnings:
+          type: array
+          items: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}
+        counters: {$ref: "#/components/schemas/Counts"}
+    Peer:
+      type: object
+      required: [id, name, addresses, live, connected, path, rx_bytes, tx_bytes]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string}
+        addresses: {$ref: "#/components/schemas/Strings"}
+        live: {type: boolean}
+        connected: {type: boolean, description: Whether there is a libp2p connection}
+        path: {$ref: "#/components/schemas/Path"}
+        endpoint: {type: string, description: Where datagrams are sent}
+        via: {$ref: "#/components/schemas/PeerID", description: The relay}
+        latency_ms: {type: number}
+        rx_bytes: {type: integer}
+        tx_bytes: {type: integer}
+    Pong:
+      type: object
+      required: [id, name, path]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string}
+        path: {$ref: "#/components/schemas/Path"}
+        endpoint: {type: string}
+        via: {$ref: "#/components/schemas/PeerID"}
+        via_name: {type: string}
+        latency_ms: {type: number}
+    Netcheck: {type: object}
+    Entry: {type: object}
+    Explanation: {type: object}
+    Verification: {type: object}
+    Block:
+      type: object
+      required: [Index, Timestamp, Storage, Hash, PrevHash]
+      properties:
+        Index: {type: integer}
+        Timestamp: {type: string}
+        Hash: {type: string}
+        PrevHash: {type: string}
+        Storage:
+          type: object
+          additionalProperties:
+            type: object
+            additionalProperties: {oneOf: [{$ref: "#/components/schemas/Value"}, {$ref: "#/components/schemas/SignedData"}]}
+    SignedData:
+      type: object
+      required: [Value, Owner, Version, UpdatedAt, Deleted, Sig]
+      properties:
+        Value: {$ref: "#/components/schemas/Value"}
+        Owner: {$ref: "#/components/schemas/PeerID"}
+        Version: {type: integer}
+        UpdatedAt: {type: integer}
+        Deleted: {type: boolean}
+        Sig: {type: [string, "null"], contentEncoding: base64}
+    Summary:
+      type: object
+      required: [Files, Machines, Users, Services, BlockChain, OnChainNodes, Peers, NodeID]
+      properties:
+        Files: {type: integer}
+        Machines: {type: integer}
+        Users: {type: integer}
+        Services: {type: integer}
+        BlockChain: {type: integer, description: The block index}
+        OnChainNodes: {type: integer, description: Connected members}
+        Peers: {type: integer, description: "Known peers, members or not"}
+        NodeID: {$ref: "#/components/schemas/PeerID"}
+    Machine:
+      type: object
+      required: [PeerID, Hostname, OS, Arch, Address, Version, Connected, OnChain, Online]
+      properties:
+        PeerID: {$ref: "#/components/schemas/PeerID"}
+        Hostname: {type: string}
+        OS: {type: string}
+        Arch: {type: string}
+        Address: {type: string}
+        Version: {type: string}
+        Connected: {type: boolean, description: There is a connection to it}
+        OnChain: {type: boolean, description: "It is another member, and live"}
+        Online: {type: boolean, description: It is live}
+    Presence:
+      type: object
+      required: [ID, Online]
+      properties: {ID: {$ref: "#/components/schemas/PeerID"}, Online: {type: boolean}}
+    User:
+      type: object
+      required: [PeerID, Timestamp]
+      properties: {PeerID: {$ref: "#/components/schemas/PeerID"}, Timestamp: {type: string}}
+    Service:
+      type: object
+      required: [PeerID, Name]
+      properties: {PeerID: {$ref: "#/components/schemas/PeerID"}, Name: {type: string}, Network: {const: udp}}
+    File:
+      type: object
+      required: [PeerID, Name]
+      properties: {PeerID: {$ref: "#/components/schemas/PeerID"}, Name: {type: string}, Size: {type: integer}, SHA256: {type: string}}
+    Traffic:
+      type: object
+      required: [TotalIn, TotalOut, RateIn, RateOut]
+      properties:
+        TotalIn: {type: integer, description: Bytes}
+        TotalOut: {type: integer}
+        RateIn: {type: number, description: Bytes per second}
+        RateOut: {type: number}
