@@ -108,6 +108,7 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 		return err
 	}
 
+	node.RouteLibraryLogs(d.log, settings.Network.LibraryLogLevel)
 	d.node, err = node.New(slices.Concat(settings.Options(), p.options,
 		[]node.Option{node.WithState(dir), node.WithLogger(d.log)})...)
 	if err != nil {

@@ -226,9 +226,7 @@ components:
             entries: {type: integer}
             observed: {$ref: "#/components/schemas/Counts", description: "Writes that enforce would have refused, by author"}
         peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
-        warnings:
-          type: array
-          items: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}
+        warnings: {$ref: "#/components/schemas/Warnings"}
         counters: {$ref: "#/components/schemas/Counts"}
     Peer:
       type: object
@@ -256,7 +254,28 @@ components:
         via: {$ref: "#/components/schemas/PeerID"}
         via_name: {type: string}
         latency_ms: {type: number}
-    Netcheck: {type: object}
+    Warnings:
+      type: array
+      items: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}
+    Netcheck:
+      type: object
+      required: [udp, port, nat, public, reachable, relays, clock_offset_ms, warnings]
+      properties:
+        udp: {enum: [works, blocked, unknown]}
+        port: {type: integer}
+        nat: {enum: [none, ordinary, symmetric, unknown]}
+        public: {$ref: "#/components/schemas/Strings", description: Where peers see the UDP port}
+        mapping: {enum: [NAT-PMP, UPnP]}
+        mapped: {type: string}
+        reachable: {type: boolean}
+        relays:
+          type: array
+          items:
+            type: object
+            required: [id, member]
+            properties: {id: {$ref: "#/components/schemas/PeerID"}, name: {type: string}, member: {type: boolean}, latency_ms: {type: number}}
+        clock_offset_ms: {type: [integer, "null"], description: How far the clock is ahead of the members'}
+        warnings: {$ref: "#/components/schemas/Warnings"}
     Entry: {type: object}
     Explanation: {type: object}
     Verification: {type: object}

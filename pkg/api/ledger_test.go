@@ -1,0 +1,105 @@
+package api
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap/zaptest"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// claimAddress has n claim an address, and waits until the fixture's node knows.
+func (f *fixture) claimAddress(n *node.Node, address string) {
+	value := must(blockchain.Marshal(protocol.Machine{PeerID: n.ID().String(), Hostname: n.Name(), Address: address}))(f.t)
+	if err := nodetest.Ledger(n).Put(protocol.MachinesBucket, address, value); err != nil {
+		f.t.Fatal(err)
+	}
+	nodetest.Wait(f.t, "the claim", func() bool {
+		_, found := f.server.ledger.Lookup(protocol.MachinesBucket, address)
+		return found
+	})
+}
+
+func TestLedgerRoutesAnswerAs035Does(t *testing.T) {
+	f := newFixture(t)
+	for _, step := range [][2]string{
+		{"GET /api/ledger/notes", `null`},
+		{"GET /api/ledger/notes/a", `""`},
+		{"GET /api/services", `[]`},
+		{"PUT /api/ledger/notes/a/abc", `{"State":"Announcing"}`},
+		{"GET /api/ledger/notes/a", `"\"abc\""`},
+		{"PUT /api/ledger/notes/b/http://x/../y/", `{"State":"Announcing"}`},
+		{"GET /api/ledger/notes", `{"a":"\"abc\"","b":"\"http://x/../y/\""}`},
+		{"DELETE /api/ledger/notes/a", `{"State":"Announcing"}`},
+		{"GET /api/ledger/notes/a", `""`},
+		{"DELETE /api/ledger/notes", `{"State":"Announcing"}`},
+		{"GET /api/ledger/notes", `null`},
+	} {
+		if status, answer := f.call(step[0], ""); status != http.StatusOK || answer != step[1]+"\n" {
+			t.Errorf("%s: got %d %q, want %s", step[0], status, answer, step[1])
+		}
+	}
+	f.want("GET /api/blockchain", "", http.StatusOK, `"Deleted":true`)
+}
+
+func TestRefusedWritesSayWhy(t *testing.T) {
+	f := newFixture(t)
+	f.claimAddress(f.other, "10.1.0.2")
+	const key = " /api/ledger/machines/10.1.0.2"
+	mine := `{"PeerID":"` + f.self.ID().String() + `","Address":"10.1.0.2"}`
+
+	f.want("PUT"+key, mine, http.StatusConflict, f.other.ID().String())
+	f.want("DELETE"+key, "", http.StatusConflict, f.other.ID().String())
+	f.want("DELETE /api/ledger/machines", "", http.StatusConflict, f.other.ID().String())
+	f.want("PUT /api/ledger/notes/a", "{", http.StatusBadRequest, "JSON")
+	f.want("PUT /api/ledger/notes/a", "\"\xff\"", http.StatusBadRequest, "UTF-8")
+	f.want("PUT /api/ledger/notes/a/%ff", "", http.StatusBadRequest, "UTF-8")
+	f.want("PUT /api/ledger/notes/a", `"`+strings.Repeat("x", MaxBodySize)+`"`, http.StatusRequestEntityTooLarge, "limit")
+	f.want("GET"+key, "", http.StatusOK, f.other.ID().String())
+	f.want("GET /api/ledger/notes", "", http.StatusOK, "null")
+}
+
+func TestChangesStreamDirectlyAndForwarded(t *testing.T) {
+	f := newFixture(t)
+	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
+	defer Forward(l, f.socket, zaptest.NewLogger(t)).Close()
+
+	for _, f.url = range []string{f.url, "http://" + l.Addr().String()} {
+		stream := f.open("GET /api/changes?bucket=notes", "")
+		defer stream.Body.Close()
+		lines, writer := json.NewDecoder(stream.Body), nodetest.Ledger(f.other)
+		next := func(err error) (change Entry) {
+			if err != nil || lines.Decode(&change) != nil {
+				t.Fatalf("no change: %v", err)
+			}
+			return change
+		}
+		f.want("PUT /api/ledger/elsewhere/a/1", "", http.StatusOK, "")
+		if got := next(writer.Put("notes", "a", `1`)); got.Key != "a" || got.Value != `1` || got.Owner != f.other.ID() || !got.Live {
+			t.Errorf("after a put: %+v", got)
+		}
+		if got := next(writer.Delete("notes", "a")); got.Key != "a" || !got.Deleted {
+			t.Errorf("after a delete: %+v", got)
+		}
+	}
+}
+
+func TestNoAnswerHoldsTheToken(t *testing.T) {
+	f := newFixture(t)
+	network := f.self.Network()
+	for _, path := range []string{"status", "blockchain", "entries", "summary", "peerstore", "metrics/protocol"} {
+		_, answer := f.call("GET /api/"+path, "")
+		for _, secret := range []string{network.Room, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
+			if strings.Contains(answer, secret) {
+				t.Errorf("/api/%s shows a part of the token", path)
+			}
+		}
+	}
+	f.want("GET /debug/pprof/", "", http.StatusNotFound, "no such route")
+}
