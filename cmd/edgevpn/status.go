@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -53,6 +54,9 @@ func memberNames(ctx context.Context, daemon *client.Client) (names, error) {
 
 // of returns a member's name, or else its ID.
 func (n names) of(id peer.ID) string { return orDash(cmp.Or(n[id], id.String())) }
+
+// withID returns a member's ID, after its name if it has one.
+func (n names) withID(id peer.ID) string { return strings.TrimSpace(n[id] + " " + id.String()) }
 
 func describeStatus(t *table, s api.Status) {
 	names := namesIn(s)

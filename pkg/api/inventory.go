@@ -52,7 +52,7 @@ func (s *Server) summary() Summary {
 		Machines:     len(s.ledger.Bucket(protocol.MachinesBucket)),
 		Users:        len(s.ledger.Live(protocol.UsersBucket)),
 		Services:     len(s.ledger.Live(protocol.ServicesBucket)),
-		BlockChain:   s.ledger.LastBlock().Index,
+		BlockChain:   s.ledger.Index(),
 		OnChainNodes: len(s.node.Connected()),
 		Peers:        len(s.node.Host().Peerstore().Peers()),
 		NodeID:       s.node.ID(),

@@ -276,9 +276,56 @@ components:
             properties: {id: {$ref: "#/components/schemas/PeerID"}, name: {type: string}, member: {type: boolean}, latency_ms: {type: number}}
         clock_offset_ms: {type: [integer, "null"], description: How far the clock is ahead of the members'}
         warnings: {$ref: "#/components/schemas/Warnings"}
-    Entry: {type: object}
-    Explanation: {type: object}
-    Verification: {type: object}
+    Entry:
+      type: object
+      required: [bucket, key, value, owner, version, updated_at, live]
+      properties:
+        <<: &record
+          bucket: {type: string}
+          key: {type: string}
+          value: {$ref: "#/components/schemas/Value"}
+          owner: {$ref: "#/components/schemas/PeerID", description: "In an open bucket, the last writer"}
+          version: {type: integer, description: "64 bits, so more than a double holds"}
+          updated_at: {type: string, format: date-time, description: By the writer's clock}
+          deleted: {type: boolean}
+        live: {type: boolean, description: Whether the owner is}
+    Explanation:
+      type: object
+      required: [bucket, key, owned, expiry, records, refusals]
+      properties:
+        bucket: {type: string}
+        key: {type: string}
+        owned: {type: boolean}
+        expiry: {enum: [none, liveness, absolute]}
+        records:
+          type: array
+          description: The entry that holds the key, and then any others that are kept
+          items:
+            type: object
+            properties:
+              <<: *record
+              standing: {enum: [established, provisional, rival, lapsed, deleted]}
+              life: {enum: [live, doubted, dead]}
+              silent_seconds: {type: integer}
+              lease_seconds: {type: integer}
+        refusals:
+          type: array
+          items:
+            type: object
+            properties:
+              time: {type: string, format: date-time}
+              reason: {type: string}
+              detail: {type: string}
+              author: {$ref: "#/components/schemas/PeerID", description: "As the entry has it, which a forger chooses"}
+              from: {$ref: "#/components/schemas/PeerID", description: The neighbour that delivered it}
+              accepted: {type: boolean, description: "Taken all the same, under observe"}
+    Verification:
+      type: object
+      required: [checked, unsigned, bad]
+      properties:
+        checked: {type: integer}
+        unsigned: {type: integer}
+        bad: {type: array, items: {type: object, properties: *record}}
     Block:
       type: object
       required: [Index, Timestamp, Storage, Hash, PrevHash]
