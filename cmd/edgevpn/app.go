@@ -42,18 +42,18 @@ const description = `With no command, runs the VPN until it is stopped. Every ho
 // run carries out one command line.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	app := &cli.App{
-		Name:            "edgevpn",
-		Usage:           "a full-mesh VPN from one shared token, with no server",
-		UsageText:       "edgevpn [COMMAND] [FLAGS]",
-		Description:     description,
-		Version:         buildVersion(),
-		Flags:           vpnFlags(),
-		Action:          runVPN,
-		Commands:        commands(),
-		Writer:          stdout,
-		ErrWriter:       stderr,
-		OnUsageError:    usageError,
-		ExitErrHandler:  func(*cli.Context, error) {}, // main prints the error and exits
+		Name:           "edgevpn",
+		Usage:          "a full-mesh VPN from one shared token, with no server",
+		UsageText:      "edgevpn [COMMAND] [FLAGS]",
+		Description:    description,
+		Version:        buildVersion(),
+		Flags:          vpnFlags(),
+		Action:         runVPN,
+		Commands:       commands(),
+		Writer:         stdout,
+		ErrWriter:      stderr,
+		OnUsageError:   usageError,
+		ExitErrHandler: func(*cli.Context, error) {}, // main prints the error and exits
 	}
 	nameMistakes(app.Commands)
 	root := &cli.Command{Flags: app.Flags, Subcommands: app.Commands}

@@ -30,10 +30,10 @@ type daemon struct {
 	started []io.Closer // in the order they started
 
 	// The rest is set only for a node in this process.
-	node    *node.Node
-	tunnel  *vpn.VPN // nil unless the node has one
-	server  *api.Server
-	parts   []api.Part
+	node   *node.Node
+	tunnel *vpn.VPN // nil unless the node has one
+	server *api.Server
+	parts  []api.Part
 }
 
 // plan says what a node in this process is to run.

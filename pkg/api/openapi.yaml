@@ -176,6 +176,14 @@ paths:
       summary: Traffic of one protocol
       responses: *traffic
 
+  /api/mesh:
+    get:
+      summary: Lend the node's services, files and exits to another edgevpn process
+      description: On the control socket only. What follows the upgrade is private to one version of edgevpn.
+      x-control-only: true
+      responses:
+        "101": {description: Switching protocols}
+        "426": {$ref: "#/components/responses/Problem", description: Another version}
   /api/openapi.yaml:
     get:
       summary: This description

@@ -60,9 +60,9 @@ type Peer struct {
 
 // Route is the way that packets take to a peer.
 type Route struct {
-	Path      string         `json:"path"`               // direct, relay, stream or idle
-	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`  // where datagrams are sent
-	Via       peer.ID        `json:"via,omitempty"`      // the relay
+	Path      string         `json:"path"`                // direct, relay, stream or idle
+	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`   // where datagrams are sent
+	Via       peer.ID        `json:"via,omitempty"`       // the relay
 	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
 }
 
