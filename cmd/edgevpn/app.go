@@ -26,6 +26,7 @@ func commands() []*cli.Command {
 		statusCommand(),
 		pingCommand(),
 		netcheckCommand(),
+		dnsCommand(),
 		ledgerCommand(),
 		identityCommand(),
 		startCommand(),

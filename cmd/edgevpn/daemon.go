@@ -16,6 +16,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -30,10 +31,12 @@ type daemon struct {
 	started []io.Closer // in the order they started
 
 	// The rest is set only for a node in this process.
-	node   *node.Node
-	tunnel *vpn.VPN // nil unless the node has one
-	server *api.Server
-	parts  []api.Part
+	node     *node.Node
+	tunnel   *vpn.VPN // nil unless the node has one
+	names    *dns.Registry
+	resolver *dns.Resolver // nil unless the node runs one
+	server   *api.Server
+	parts    []api.Part
 }
 
 // plan says what a node in this process is to run.
@@ -135,9 +138,14 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 			return err
 		}
 	}
+	if d.names == nil {
+		if err := d.startNames(nil, dns.Config{}); err != nil {
+			return err
+		}
+	}
 
 	d.server, err = api.New(api.Config{
-		Node: d.node, Tunnel: d.tunnel, Mesh: mesh, Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
+		Node: d.node, Names: d.names, Tunnel: d.tunnel, Mesh: mesh, Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
 	})
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 func serviceFlags() []cli.Flag {
 	return slices.Concat(
 		config.AddressFlags(),
+		config.DNSFlags(),
 	)
 }
 
@@ -23,6 +24,10 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 		return nil, err
 	}
 	addressing.Version = buildVersion()
+	resolving, err := config.ReadDNS(c)
+	if err != nil {
+		return nil, err
+	}
 
 	return func(d *daemon) error {
 		held, err := address.Start(d.node, d.tunnel, addressing)
@@ -30,6 +35,9 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 			return err
 		}
 		d.own(held)
+		if err := d.startNames(held, resolving); err != nil {
+			return err
+		}
 		return nil
 	}, nil
 }

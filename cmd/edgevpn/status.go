@@ -40,11 +40,19 @@ func statusCommand() *cli.Command {
 type names map[peer.ID]string
 
 func namesIn(s api.Status) names {
-	n := names{s.Self.ID: s.Self.Name}
+	n := names{s.Self.ID: distinct(s.Self.Name, s.Self.DNSName)}
 	for _, p := range s.Peers {
-		n[p.ID] = p.Name
+		n[p.ID] = distinct(p.Name, p.DNSName)
 	}
 	return n
+}
+
+// distinct adds the label under which a member resolves, if that is not its name.
+func distinct(name, dnsName string) string {
+	if label, _, _ := strings.Cut(dnsName, "."); label != "" && !strings.EqualFold(label, name) {
+		return name + " (" + label + ")"
+	}
+	return name
 }
 
 func memberNames(ctx context.Context, daemon *client.Client) (names, error) {
@@ -60,7 +68,7 @@ func (n names) withID(id peer.ID) string { return strings.TrimSpace(n[id] + " " 
 
 func describeStatus(t *table, s api.Status) {
 	names := namesIn(s)
-	t.row("name", s.Self.Name)
+	t.row("name", names[s.Self.ID])
 	t.row("id", s.Self.ID.String())
 	t.row("addresses", join(s.Self.Addresses))
 	t.row("interface", orDash(s.Self.Interface))
@@ -85,7 +93,7 @@ func describeStatus(t *table, s api.Status) {
 		if !p.Live {
 			path = "offline"
 		}
-		t.row(p.Name, join(p.Addresses[:min(len(p.Addresses), 1)]), path, endpoint(p.Route, names[p.Via]),
+		t.row(names[p.ID], join(p.Addresses[:min(len(p.Addresses), 1)]), path, endpoint(p.Route, names[p.Via]),
 			latency(p.LatencyMS), size(p.RxBytes), size(p.TxBytes))
 	}
 

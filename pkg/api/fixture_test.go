@@ -9,6 +9,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
@@ -24,7 +25,9 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	nodes := nodetest.Nodes(t, 2)
 	f := &fixture{t: t, self: nodes[0], other: nodes[1], socket: filepath.Join(t.TempDir(), ControlSocket)}
-	f.server = must(New(Config{Node: f.self, Version: "test"}))(t)
+	names := must(dns.Join(f.self, nil))(t)
+	t.Cleanup(func() { names.Close() })
+	f.server = must(New(Config{Node: f.self, Names: names, Version: "test"}))(t)
 	t.Cleanup(func() { f.server.Close() })
 	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
 	f.url = "http://" + l.Addr().String()

@@ -184,6 +184,39 @@ paths:
       responses:
         "101": {description: Switching protocols}
         "426": {$ref: "#/components/responses/Problem", description: Another version}
+  /api/dns:
+    get:
+      summary: The names that live members publish
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/DNSName"}}}}}
+    post:
+      summary: Publish a name or wildcard, replacing all its records
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/DNSName"}}}}
+      responses:
+        "200": {description: Published, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: A bad name or record}
+        "409": {$ref: "#/components/responses/Problem", description: It is or overlaps another member's name}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/dns/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}, example: wiki.edgevpn.internal}
+    delete:
+      summary: Withdraw a name that this node published
+      responses:
+        "200": {description: Withdrawn, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "404": {$ref: "#/components/responses/Problem", description: Nobody publishes it}
+        "409": {$ref: "#/components/responses/Problem", description: Another member does}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/directory:
+    get:
+      summary: The live members' host names and published names
+      responses:
+        "200": {description: The directory, content: {application/json: {schema: {$ref: "#/components/schemas/Directory"}}}}
+  /api/directory/changes:
+    get:
+      summary: The directory, now and after each change
+      responses:
+        "200": {description: A Directory on each line, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Directory"}}}}
   /api/openapi.yaml:
     get:
       summary: This description
@@ -220,6 +253,7 @@ components:
           properties:
             id: {$ref: "#/components/schemas/PeerID"}
             name: {type: string}
+            dns_name: {type: string, description: The name under which it resolves}
             addresses: {$ref: "#/components/schemas/Strings"}
             listen: {$ref: "#/components/schemas/Strings"}
             interface: {type: string}
@@ -242,6 +276,7 @@ components:
       properties:
         id: {$ref: "#/components/schemas/PeerID"}
         name: {type: string}
+        dns_name: {type: string, description: "The name under which it resolves, which no other member has"}
         addresses: {$ref: "#/components/schemas/Strings"}
         live: {type: boolean}
         connected: {type: boolean, description: Whether there is a libp2p connection}
@@ -262,6 +297,42 @@ components:
         via: {$ref: "#/components/schemas/PeerID"}
         via_name: {type: string}
         latency_ms: {type: number}
+    Records:
+      type: object
+      description: Zone-file data by record type, with a line for each record
+      additionalProperties: {type: string}
+      examples: [{A: 10.1.0.7}]
+    DNSName:
+      type: object
+      required: [Regex, Records]
+      properties:
+        Regex: {type: string, description: "A name or a wildcard, or a regular expression that spells exactly one"}
+        Records: {$ref: "#/components/schemas/Records"}
+        PeerID: {$ref: "#/components/schemas/PeerID", description: The owner, readOnly: true}
+    Directory:
+      type: object
+      required: [suffixes, subnets, hosts, names]
+      properties:
+        suffixes: {$ref: "#/components/schemas/Strings"}
+        subnets: {$ref: "#/components/schemas/Strings"}
+        hosts:
+          type: array
+          items:
+            type: object
+            required: [name, id, addresses]
+            properties:
+              name: {type: string, description: A label below each suffix}
+              id: {$ref: "#/components/schemas/PeerID"}
+              addresses: {$ref: "#/components/schemas/Strings"}
+        names:
+          type: array
+          items:
+            type: object
+            required: [name, records]
+            properties:
+              name: {type: string}
+              owner: {$ref: "#/components/schemas/PeerID"}
+              records: {$ref: "#/components/schemas/Records"}
     Warnings:
       type: array
       items: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}

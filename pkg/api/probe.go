@@ -65,6 +65,12 @@ func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
 // findPeer returns the live member that has that name, address or peer ID.
 func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
 	address, _ := netip.ParseAddr(wanted)
+	// Several members may ask for one name, and only one of them has it.
+	if id, found := s.directory().FindHost(wanted); found && id != s.node.ID() {
+		wanted = id.String()
+	} else if found {
+		wanted = s.node.Name()
+	}
 	if self := s.status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
 		return Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -20,8 +21,9 @@ type Part interface {
 
 // Config says what a Server speaks for.
 type Config struct {
-	Node    *node.Node // already started
-	Tunnel  *vpn.VPN   // nil for a node without one
+	Node    *node.Node    // already started
+	Tunnel  *vpn.VPN      // nil for a node without one
+	Names   *dns.Registry // nil for a node without one
 	Mesh    *services.Local
 	Parts   []Part
 	Version string
@@ -34,6 +36,7 @@ type Server struct {
 	node    *node.Node
 	ledger  *blockchain.Ledger
 	tunnel  *vpn.VPN
+	names   *dns.Registry
 	mesh    *services.Local
 	parts   []Part
 	version string
@@ -49,7 +52,7 @@ func New(c Config) (*Server, error) {
 	}
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
-		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, mesh: c.Mesh, parts: c.Parts,
+		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, names: c.Names, mesh: c.Mesh, parts: c.Parts,
 		version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}, nil
 }

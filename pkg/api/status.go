@@ -30,6 +30,7 @@ type Status struct {
 type Self struct {
 	ID        peer.ID      `json:"id"`
 	Name      string       `json:"name"`
+	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
 	Addresses []netip.Addr `json:"addresses"`
 	Listen    []string     `json:"listen"`
 	Interface string       `json:"interface,omitempty"`
@@ -50,6 +51,7 @@ type LedgerStatus struct {
 type Peer struct {
 	ID        peer.ID      `json:"id"`
 	Name      string       `json:"name"`
+	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
 	Addresses []netip.Addr `json:"addresses"`
 	Live      bool         `json:"live"`
 	Connected bool         `json:"connected"` // whether there is a libp2p connection
@@ -84,7 +86,8 @@ func (s *Server) status() Status {
 	summary := s.ledger.Summary()
 	status := Status{
 		Self: Self{
-			ID: s.node.ID(), Name: s.node.Name(), Addresses: []netip.Addr{}, Listen: orEmpty(s.node.ListenAddrs()),
+			ID: s.node.ID(), Name: s.node.Name(), DNSName: s.dnsName(s.node.ID()),
+			Addresses: []netip.Addr{}, Listen: orEmpty(s.node.ListenAddrs()),
 			Network: s.node.Network().ID().String(), Version: s.version,
 		},
 		Ownership: summary.Mode.String(),
@@ -121,7 +124,7 @@ func (s *Server) peers() []Peer {
 	peers := []Peer{}
 	for _, member := range s.node.Members() {
 		p := Peer{
-			ID: member.ID, Name: member.Name, Addresses: orEmpty(claimed[member.ID]),
+			ID: member.ID, Name: member.Name, DNSName: s.dnsName(member.ID), Addresses: orEmpty(claimed[member.ID]),
 			Live: member.Live, Connected: member.Connected, Route: Route{Path: vpn.PathIdle.String()},
 		}
 		if member.VPN {

@@ -1,0 +1,94 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+)
+
+// DNSName is a published name or wildcard.
+type DNSName struct {
+	// Regex is the name. The field is 0.35's, which took any regular expression.
+	Regex   string
+	Records dns.Records
+	PeerID  peer.ID `json:",omitempty"` // the owner; ignored in a request
+}
+
+func (s *Server) dnsRoutes() []route {
+	if s.names == nil {
+		return nil
+	}
+	return []route{
+		{pattern: "GET /api/dns", handle: answer(s.publishedNames)},
+		{pattern: "POST /api/dns", handle: s.publishName},
+		{pattern: "DELETE /api/dns/{name}", handle: func(w http.ResponseWriter, r *http.Request) error {
+			return acceptName(w, s.names.Withdraw(r.PathValue("name")))
+		}},
+		{pattern: "GET /api/directory", handle: answer(s.names.Directory)},
+		{pattern: "GET /api/directory/changes", handle: s.followDirectory},
+	}
+}
+
+func (s *Server) directory() *dns.Directory {
+	if s.names == nil {
+		return &dns.Directory{}
+	}
+	return s.names.Directory()
+}
+
+// dnsName returns the whole name of a live member with a tunnel, or "".
+func (s *Server) dnsName(id peer.ID) string {
+	if label := s.directory().HostName(id); label != "" {
+		return label + "." + protocol.Domain
+	}
+	return ""
+}
+
+func (s *Server) publishedNames() []DNSName {
+	names := []DNSName{}
+	for _, n := range s.names.Directory().Names {
+		names = append(names, DNSName{Regex: n.Name, Records: n.Records, PeerID: n.Owner})
+	}
+	return names
+}
+
+func (s *Server) publishName(w http.ResponseWriter, r *http.Request) error {
+	name, err := decode[DNSName](r)
+	if err != nil {
+		return err
+	}
+	return acceptName(w, s.names.Publish(name.Regex, name.Records))
+}
+
+func acceptName(w http.ResponseWriter, err error) error {
+	switch {
+	case errors.Is(err, dns.ErrInvalid):
+		return fail(http.StatusBadRequest, err)
+	case errors.Is(err, dns.ErrNotPublished):
+		return fail(http.StatusNotFound, err)
+	}
+	return accept(w, err)
+}
+
+// followDirectory sends the directory now and after each change. A client that
+// is slow misses all but the latest.
+func (s *Server) followDirectory(w http.ResponseWriter, r *http.Request) error {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	lines, control := json.NewEncoder(w), http.NewResponseController(w)
+	for r.Context().Err() == nil {
+		changed := s.names.Changed()
+		if lines.Encode(s.names.Directory()) != nil || control.Flush() != nil {
+			break // the client has left
+		}
+		select {
+		case <-changed:
+		case <-r.Context().Done():
+		}
+	}
+	return nil
+}
