@@ -14,12 +14,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-const (
-	// maxListed bounds the warnings of one kind, and the peers named in one.
-	maxListed = 8
-	// tolerableSkew is how far a clock may be off without a warning.
-	tolerableSkew = 2 * time.Minute
-)
+// maxListed bounds the warnings of one kind, and the peers named in one.
+const maxListed = 8
 
 type warnings []health.Warning
 
@@ -42,7 +38,7 @@ func (l *Ledger) Warnings() []health.Warning {
 		w.add("ledger-diverged", "the ledger differs from that of %s and repair cannot resolve it: "+
 			"check that both have the same ownership mode, bucket rules and time%s", d.Peer, example(d.Name))
 	}
-	if t.Skew.Abs() > tolerableSkew {
+	if t.Skew.Abs() > replica.TolerableSkew {
 		side := "ahead of"
 		if t.Skew < 0 {
 			side = "behind"

@@ -204,10 +204,10 @@ func (r *Replica) keep(h *hold) {
 }
 
 // recant writes again, at the present time, whatever we dated in the future
-// while our clock ran ahead. Nobody else would take those entries.
+// while our clock ran ahead, once it is clear that a neighbour will not take it.
 func (r *Replica) recant() {
 	ceiling := r.clock.ownCeiling()
-	if r.chores.ownHighest <= ceiling {
+	if r.chores.ownHighest <= ceiling || !r.stuck() {
 		return
 	}
 	r.chores.ownHighest = 0

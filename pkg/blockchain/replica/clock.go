@@ -20,6 +20,8 @@ type clock struct {
 	unset bool
 	// peers holds what each neighbour's wall clock read when now was zero, earliest first.
 	peers []time.Time
+	// confirmed is the last of those that agreed with our own clock.
+	confirmed time.Time
 }
 
 // Advance begins a step.
@@ -34,6 +36,9 @@ func (r *Replica) pollClocks() {
 	for _, l := range r.links {
 		if !l.clock.IsZero() {
 			r.clock.peers = append(r.clock.peers, l.clock)
+		}
+		if near(l.clock, r.clock.wall.Add(-r.clock.now)) {
+			r.clock.confirmed = l.clock
 		}
 	}
 	slices.SortFunc(r.clock.peers, time.Time.Compare)
@@ -50,16 +55,18 @@ func (c *clock) origin(unix int64) time.Time {
 
 func (c *clock) peer(i int) time.Time { return c.peers[i].Add(c.now) }
 
-// network returns the median of our clock and the neighbours'. Where there are
-// two in the middle, it takes the one nearer to ours.
+// median returns the neighbours' median time, the earlier if there are two. There must be one.
+func (c *clock) median() time.Time { return c.peer((len(c.peers) - 1) / 2) }
+
+// network returns the time to write and to expire by. That is our own, unless
+// no neighbour has ever agreed with it and most of them, counting us, say otherwise.
+// So one honest neighbour is enough to keep any number of liars from moving it.
 func (c *clock) network() time.Time {
 	n := len(c.peers)
 	switch {
-	case n == 0:
-		return c.wall
-	case c.unset:
-		return c.peer((n - 1) / 2)
-	case n == 1:
+	case n > 0 && c.unset:
+		return c.median()
+	case n < 2 || near(c.wall.Add(-c.now), c.confirmed):
 		return c.wall
 	}
 	if low := c.peer(n/2 - 1); c.wall.Before(low) {
@@ -71,6 +78,18 @@ func (c *clock) network() time.Time {
 	return c.wall
 }
 
+func near(a, b time.Time) bool { return a.Sub(b).Abs() <= TolerableSkew }
+
+// skew returns how far our clock is ahead of most neighbours'.
+func (c *clock) skew() time.Duration {
+	n := len(c.peers)
+	if n == 0 {
+		return 0
+	}
+	early, late := c.wall.Sub(c.peer((n-1)/2)), c.wall.Sub(c.peer(n/2))
+	return max(late, min(early, 0))
+}
+
 // ceiling returns the highest version that is not in the future: MaxSkew past
 // the later of our clock and the neighbours' median.
 func (c *clock) ceiling() uint64 {
@@ -79,7 +98,7 @@ func (c *clock) ceiling() uint64 {
 	}
 	latest := version(c.wall)
 	if len(c.peers) > 0 {
-		latest = max(latest, version(c.peer((len(c.peers)-1)/2)))
+		latest = max(latest, version(c.median()))
 	}
 	return latest + uint64(MaxSkew)
 }

@@ -12,6 +12,8 @@ const (
 	RootInterval = 30 * time.Second
 	// MaxSkew is how far in the future a version or a time may lie.
 	MaxSkew = time.Hour
+	// TolerableSkew is how far apart two clocks may be and still agree.
+	TolerableSkew = 2 * time.Minute
 
 	// MinLease and MaxLease bound the lease that an owner can publish.
 	MinLease = 10 * time.Second

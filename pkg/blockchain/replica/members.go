@@ -39,7 +39,7 @@ type member struct {
 	dialled     time.Duration
 	unreachable bool // a dial since the last evidence has failed
 
-	reapAt time.Duration // when it is our turn to reap it, or zero
+	reapAt time.Duration // when it is our turn to reap it
 	buried bool          // it is dead and reaped, and the store says so
 
 	gossip
@@ -138,7 +138,7 @@ func (r *Replica) revive(m *member) {
 		r.setBuried(m, false)
 		r.reconsider()
 	}
-	m.heard, m.unreachable, m.reapAt = r.clock.now, false, 0
+	m.heard, m.unreachable = r.clock.now, false
 	r.setLife(m, merge.Live)
 }
 

@@ -25,7 +25,7 @@ type account struct {
 	seated bool
 	// capped holds the undeleted entries in each bucket that has limits of its own.
 	capped map[string]Size
-	// leased counts the visible entries that last as long as their owner.
+	// leased counts the visible entries that are to be reaped when their owner dies.
 	leased int
 	// paidUntil is when the owner's writes so far would be over, at the rate limit.
 	paidUntil time.Duration
@@ -92,7 +92,7 @@ func (q *quota) count(r *merge.Record, row policy.Bucket, sign int) {
 	q.update(r.Owner, func(a *account) {
 		size := Size{1, r.Size()}
 		a.used = a.used.plus(size, sign)
-		if r.Visible() && row.Expiry == policy.Liveness {
+		if r.Visible() && row.Reaped() {
 			a.leased += sign
 		}
 		if r.Visible() && (row.MaxEntries > 0 || row.MaxBytes > 0) {

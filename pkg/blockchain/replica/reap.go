@@ -37,13 +37,13 @@ func (r *Replica) reap() {
 		switch {
 		case m.life != merge.Dead || r.members.byID[m.id] != m:
 			return true
-		case r.quota.of(m.id).leased > 0 && r.clock.now < m.reapAt:
-			return false
-		case r.quota.of(m.id).leased > 0:
-			due = append(due, m.id)
+		case r.quota.of(m.id).leased == 0:
+			r.setBuried(m, true)
+			return true
+		case r.clock.now >= m.reapAt:
+			due, m.reapAt = append(due, m.id), r.clock.now+m.lease
 		}
-		r.setBuried(m, true)
-		return true
+		return false
 	})
 	if len(due) == 0 {
 		return
@@ -51,7 +51,7 @@ func (r *Replica) reap() {
 	for c := range r.table.all() {
 		holder := c.slot.Holder()
 		if holder != nil && r.config.Policies[c.name.Bucket].Reaped() && slices.Contains(due, holder.Owner) {
-			// If this fails, another node's tombstone will do, or else collection.
+			// If this fails, we try again a lease later.
 			_ = r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps)
 		}
 	}
@@ -156,8 +156,7 @@ func (r *Replica) heedFloor(floor uint64) {
 func (r *Replica) purgeFuture() {
 	const margin = 24 * time.Hour // more than any mistake about time zones
 	peers := len(r.clock.peers)
-	stuck := func(l *link) bool { return l.backoff > minBackoff }
-	if peers < 2 || r.clock.now < r.chores.nextPurge || !slices.ContainsFunc(r.links, stuck) {
+	if peers < 2 || r.clock.now < r.chores.nextPurge || !r.stuck() {
 		return
 	}
 	r.chores.nextPurge = r.clock.now + RootInterval

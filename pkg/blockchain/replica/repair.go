@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -43,6 +44,11 @@ type repairs struct {
 
 // Exchanged reports whether a first exchange with some neighbour has finished.
 func (r *Replica) Exchanged() bool { return r.repair.exchanged }
+
+// stuck reports whether repair has got nowhere with some neighbour, twice running.
+func (r *Replica) stuck() bool {
+	return slices.ContainsFunc(r.links, func(l *link) bool { return l.backoff > minBackoff })
+}
 
 func (l *link) probeBy(when time.Duration) { l.nextProbe = min(l.nextProbe, when) }
 

@@ -82,8 +82,6 @@ func (r *Replica) Troubles() (t Troubles) {
 			t.Diverged = append(t.Diverged, Divergence{l.peer, l.stuck.name})
 		}
 	}
-	if t.Skew = r.clock.wall.Sub(r.clock.network()); len(r.clock.peers) == 1 {
-		t.Skew = r.clock.wall.Sub(r.clock.peer(0))
-	}
+	t.Skew = r.clock.skew()
 	return t
 }
