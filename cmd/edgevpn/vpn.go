@@ -49,11 +49,9 @@ func runVPN(c *cli.Context) error {
 
 // untilStopped is the work of a command that only keeps its node running.
 func untilStopped(ctx context.Context, d *daemon) error {
-	fields := []zap.Field{zap.String("name", d.node.Name()), zap.Stringer("id", d.node.ID())}
 	if d.tunnel != nil && d.tunnel.Interface() != "" {
-		fields = append(fields, zap.String("interface", d.tunnel.Interface()), zap.Stringers("addresses", d.tunnel.Addresses()))
+		d.log.Info("tunnel up", zap.String("interface", d.tunnel.Interface()), zap.Stringers("addresses", d.tunnel.Addresses()))
 	}
-	d.log.Info("started", append(fields, zap.Int("port", d.node.Socket().Port()))...)
 	<-ctx.Done()
 	d.log.Info("stopping")
 	return nil

@@ -56,7 +56,7 @@ func TestRefusedWritesSayWhy(t *testing.T) {
 
 	f.want("PUT"+key, mine, http.StatusConflict, f.other.ID().String())
 	f.want("DELETE"+key, "", http.StatusConflict, f.other.ID().String())
-	f.want("DELETE /api/ledger/machines", "", http.StatusConflict, f.other.ID().String())
+	f.want("DELETE /api/ledger/machines", "", http.StatusConflict, "left 1 of other members")
 	f.want("PUT /api/ledger/notes/a", "{", http.StatusBadRequest, "JSON")
 	f.want("PUT /api/ledger/notes/a", "\"\xff\"", http.StatusBadRequest, "UTF-8")
 	f.want("PUT /api/ledger/notes/a/%ff", "", http.StatusBadRequest, "UTF-8")
