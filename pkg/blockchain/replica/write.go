@@ -118,10 +118,9 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 		j.Ceiling = own.Version - 1 // we are recanting it
 	}
 	v := r.apply(j, c, merge.Offer{Event: e, Word: word, Local: true})
-	if v.Slot == nil {
+	if r.report(e.Entry, r.self, v); v.Slot == nil {
 		return refusal(c, w, v)
 	}
-	r.report(e.Entry, r.self, v)
 	r.step.undo = append(r.step.undo, undo{c, before})
 	r.meta.Seq++
 	r.log.see(r.log.run(e.Origin()), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
