@@ -48,6 +48,7 @@ const (
 	RefusedForbidden   RefusalCode = "forbidden"     // an exit's guard does not allow the target
 	RefusedClosedPort  RefusalCode = "closed-port"   // the target refused the connection
 	RefusedNoRoute     RefusalCode = "no-route"      // the owner has no way to the target's network, or no DNS
+	RefusedNoAnswer    RefusalCode = "no-answer"     // the target, or the way to it, is silent
 	RefusedTarget      RefusalCode = "target-failed" // the target failed in another way
 	RefusedChanged     RefusalCode = "changed"       // the file is no longer what the caller asked for
 )

@@ -91,10 +91,10 @@ func TestDialRefusalNamesTheCauseAndNoAddress(t *testing.T) {
 	}{
 		{os.NewSyscallError("connect", syscall.ECONNREFUSED), protocol.RefusedClosedPort, "it: connection refused"},
 		{os.NewSyscallError("connect", syscall.ENETUNREACH), protocol.RefusedNoRoute, "it: network is unreachable"},
-		{os.NewSyscallError("connect", syscall.EHOSTUNREACH), protocol.RefusedTarget, "it: no route to host"},
+		{os.NewSyscallError("connect", syscall.EHOSTUNREACH), protocol.RefusedNoAnswer, "it: no route to host"},
 		{&net.DNSError{Server: "192.168.7.1:53", IsNotFound: true}, protocol.RefusedTarget, "it: no such host"},
 		{&net.DNSError{Server: "192.168.7.1:53", IsTimeout: true}, protocol.RefusedNoRoute, "it: the name could not be resolved"},
-		{errors.New("i/o timeout"), protocol.RefusedTarget, "it: no answer"},
+		{errors.New("i/o timeout"), protocol.RefusedNoAnswer, "it: no answer"},
 		{Refuse(protocol.RefusedForbidden, "no"), protocol.RefusedForbidden, "it: no"},
 	} {
 		err := DialRefusal("it", &net.OpError{Op: "dial", Addr: &net.TCPAddr{IP: net.IPv4(192, 168, 7, 2)}, Err: c.cause})

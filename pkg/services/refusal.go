@@ -84,11 +84,13 @@ func DialRefusal(subject string, err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	switch {
 	case !ok:
-		return Refuse(protocol.RefusedTarget, "%s: no answer", subject)
+		return Refuse(protocol.RefusedNoAnswer, "%s: no answer", subject)
 	case errno == syscall.ECONNREFUSED:
 		return Refuse(protocol.RefusedClosedPort, "%s: %v", subject, errno)
 	case errno == syscall.ENETUNREACH:
 		return Refuse(protocol.RefusedNoRoute, "%s: %v", subject, errno)
+	case errno == syscall.EHOSTUNREACH, errno == syscall.ETIMEDOUT:
+		return Refuse(protocol.RefusedNoAnswer, "%s: %v", subject, errno)
 	default:
 		return Refuse(protocol.RefusedTarget, "%s: %v", subject, errno)
 	}

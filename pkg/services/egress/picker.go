@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"context"
+	"errors"
 	"hash/maphash"
 	"slices"
 	"strings"
@@ -49,9 +50,13 @@ func (p *picker) dial(ctx context.Context, target string) (services.Duplex, erro
 		return nil, err
 	}
 	var detour bool // the best exit works, only not for this target
+	var unanswered []services.Entry
 	for _, e := range exits[:min(len(exits), maxTries)] {
 		var c *services.Conn
 		if c, err = services.Reach(ctx, p.mesh, services.Exit, e.Name, target); err == nil {
+			for _, cutOff := range unanswered {
+				p.penalize(cutOff, errors.New("it cannot reach a target that another exit can"))
+			}
 			if !detour {
 				p.settleOn(e)
 			}
@@ -65,14 +70,20 @@ func (p *picker) dial(ctx context.Context, target string) (services.Duplex, erro
 			return nil, err // an answer about the target
 		case protocol.RefusedNoRoute:
 			detour = true
+		case protocol.RefusedNoAnswer:
+			unanswered = append(unanswered, e) // the target may be down, or the exit's uplink
 		default:
-			p.log.Warn("an exit failed", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner), zap.Error(err))
-			p.mu.Lock()
-			p.failed[e.Owner] = time.Now()
-			p.mu.Unlock()
+			p.penalize(e, err)
 		}
 	}
 	return nil, err
+}
+
+func (p *picker) penalize(e services.Entry, cause error) {
+	p.log.Warn("an exit failed", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner), zap.Error(cause))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failed[e.Owner] = time.Now()
 }
 
 func (p *picker) settleOn(e services.Entry) {

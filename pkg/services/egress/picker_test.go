@@ -111,6 +111,22 @@ func TestOnlyChosenExitsAreUsedAndInOrder(t *testing.T) {
 	wantTaken(t, ThroughExits(mesh, []string{"absent"}, zap.NewNop()), "missing")
 }
 
+func TestAnExitIsBlamedForSilenceOnlyIfAnotherGetsThrough(t *testing.T) {
+	mesh, exits := startExits(t, "a", "b")
+	dial := ThroughExits(mesh, []string{"a", "b"}, zap.NewNop())
+	exits["a"].refusal.Store(new(protocol.RefusedNoAnswer))
+	exits["b"].refusal.Store(new(protocol.RefusedClosedPort))
+	wantTaken(t, dial, "closed-port")
+	exits["a"].refusal.Store(nil)
+	exits["b"].refusal.Store(nil)
+	wantTaken(t, dial, "a")
+
+	exits["a"].refusal.Store(new(protocol.RefusedNoAnswer))
+	wantTaken(t, dial, "b")
+	exits["a"].refusal.Store(nil)
+	wantTaken(t, dial, "b")
+}
+
 func TestANameCannotStandInForAnotherExit(t *testing.T) {
 	const id = "12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
 	exits := []services.Entry{

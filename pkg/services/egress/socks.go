@@ -52,7 +52,7 @@ func socksReplyTo(err error) socksReply {
 		return replyForbidden
 	case protocol.RefusedMissing, protocol.RefusedUnreachable, protocol.RefusedNoRoute:
 		return replyNoNetwork
-	case protocol.RefusedTarget:
+	case protocol.RefusedTarget, protocol.RefusedNoAnswer:
 		return replyNoHost
 	case protocol.RefusedClosedPort:
 		return replyRefused
