@@ -233,7 +233,7 @@ func (c *controller) publish() {
 	way, limit := c.finder.Current()
 	out, old := c.outletBy(way), r.outlet.Load()
 	if out != nil {
-		out.room, out.narrow = limit-protocol.Overhead, c.finder.Narrow()
+		out.room, out.narrow, out.singly = limit-protocol.Overhead, c.finder.Narrow(), c.finder.LosesTrains()
 		if old == nil || old.way != way {
 			c.pathChanged(way)
 		}
@@ -285,7 +285,7 @@ func (c *controller) over() bool {
 // hangUp tells the peer that the session is over, and forgets it.
 func (c *controller) hangUp() {
 	way, _ := c.finder.Current()
-	c.send(way, protocol.TypeClose, nil)
+	c.send(way, protocol.TypeClose, []byte{})
 	c.forget()
 	c.v.counters.add(dropNoSession, len(c.remote.takeHeld()))
 }
@@ -297,6 +297,7 @@ func (c *controller) forget() {
 	}
 	c.ring.Clear()
 	c.key, c.stream = nil, nil
+	c.dialling.next, c.dialling.pause = time.Time{}, 0
 	c.resetFinder()
 	c.publish()
 }

@@ -111,18 +111,24 @@ func (c *controller) withOutbound(out *outlet, use func(*outbound)) {
 	}
 }
 
-// send sends a control datagram. One that the host refuses is not counted,
+// send sends control datagrams. One that the host refuses is not counted,
 // since probing is how we learn which ways and sizes it refuses.
-func (c *controller) send(way path.Way, t protocol.DatagramType, body []byte) {
+func (c *controller) send(way path.Way, t protocol.DatagramType, bodies ...[]byte) {
 	c.withOutbound(c.outletBy(way), func(o *outbound) {
-		o.seal(t, body)
+		for _, body := range bodies {
+			o.seal(t, body)
+		}
 		o.transmitQuietly()
 	})
 }
 
 // Probe implements path.Wire.
-func (c *controller) Probe(way path.Way, probe protocol.Probe) {
-	c.send(way, protocol.TypeProbe, probe.Append(nil))
+func (c *controller) Probe(way path.Way, probes ...protocol.Probe) {
+	var bodies [][]byte
+	for _, probe := range probes {
+		bodies = append(bodies, probe.Append(nil))
+	}
+	c.send(way, protocol.TypeProbe, bodies...)
 }
 
 // Signal implements path.Wire.

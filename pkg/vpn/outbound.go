@@ -94,7 +94,7 @@ func (o *outbound) send(p *packet.Packet) {
 	room := o.outlet.room
 	o.bytes += len(p.Data)
 	o.marks |= markSent
-	if len(p.Data)+protocol.Overhead > path.SafeSize {
+	if o.bytes+protocol.Overhead > path.SafeSize {
 		o.marks |= markLarge
 	}
 	if o.outlet.narrow && p.IsSYN() {
@@ -132,7 +132,7 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 		envelope := o.reserve(size + protocol.RelayOverhead)
 		key.Seal(session.Enclosed(envelope), t, plaintext, &o.nonce)
 		o.envelopeKey.SealEnvelope(envelope, protocol.TypeForward, o.to.handle, &o.nonce)
-		o.trains = udp.Append(o.trains, o.endpoint, envelope)
+		o.queue(envelope)
 	case o.outlet.way.Kind == path.Stream:
 		datagram := o.reserve(size)
 		key.Seal(datagram, t, plaintext, &o.nonce)
@@ -143,6 +143,14 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 	default:
 		datagram := o.reserve(size)
 		key.Seal(datagram, t, plaintext, &o.nonce)
+		o.queue(datagram)
+	}
+}
+
+func (o *outbound) queue(datagram []byte) {
+	if o.outlet.singly {
+		o.trains = append(o.trains, udp.Train{Endpoint: o.endpoint, Data: datagram, Stride: len(datagram)})
+	} else {
 		o.trains = udp.Append(o.trains, o.endpoint, datagram)
 	}
 }

@@ -33,7 +33,7 @@ const (
 	markCarried                     // an envelope was sent to it
 	markHeard                       // any authentic datagram
 	markByCurrent                   // a packet or envelope came by the way that we send by
-	markLarge                       // a datagram that not every path carries was sent
+	markLarge                       // more was sent at once than every path carries
 )
 
 // outlet is all that sending to a peer takes. It is never changed.
@@ -46,6 +46,7 @@ type outlet struct {
 	// says that this is known to be less than the MTU.
 	room   int
 	narrow bool
+	singly bool // trains do not get through
 }
 
 // remote is another member. It has a controller only while there is a session.

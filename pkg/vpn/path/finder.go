@@ -43,7 +43,8 @@ const (
 
 // Wire sends what a Finder asks for.
 type Wire interface {
-	Probe(Way, protocol.Probe)
+	// Probe sends several probes as one train.
+	Probe(Way, ...protocol.Probe)
 	// Opener sends a datagram that routers discard after so many hops.
 	Opener(to netip.AddrPort, hops uint8)
 	Signal(Way, protocol.Signal)
@@ -72,6 +73,7 @@ type candidate struct {
 	// that the queue behind our own traffic does not drive us off a good one.
 	quickest time.Duration
 	size     sizer
+	trains   trainCheck
 }
 
 func (c *candidate) timeout() time.Duration {
@@ -82,6 +84,8 @@ type sentProbe struct {
 	to   *candidate
 	at   time.Time
 	size int
+	// inTrain says that it did not travel alone.
+	inTrain bool
 }
 
 // Finder keeps the best working way to one peer. A way is taken only once it
@@ -122,6 +126,9 @@ func (f *Finder) Current() (way Way, limit int) {
 
 // Narrow reports whether the current way has proved too small for the MTU.
 func (f *Finder) Narrow() bool { return f.current != nil && f.current.size.narrow() }
+
+// LosesTrains reports whether datagrams must go by the current way one by one.
+func (f *Finder) LosesTrains() bool { return f.current != nil && f.current.trains.broken() }
 
 // Latency returns the current way's last round-trip time.
 func (f *Finder) Latency() time.Duration {
@@ -183,6 +190,11 @@ func (f *Finder) SetRelays(relays []peer.ID, now time.Time) {
 			f.Try(Through(id), now)
 		}
 	}
+	for _, id := range f.relays {
+		if !slices.Contains(relays, id) {
+			f.candidate(Through(id)).tries = 0
+		}
+	}
 	f.relays = relays
 }
 
@@ -222,6 +234,9 @@ func (f *Finder) Replied(id uint64, now time.Time) (way Way, ok bool) {
 	c.quickest += (c.latest - c.quickest) / 64
 	c.replied, c.asked, c.tries = now, time.Time{}, 0
 	c.size.passed(probe.size)
+	if probe.inTrain {
+		c.trains.passed(now)
+	}
 	switch {
 	case c == f.current:
 		if f.Down() {
@@ -279,11 +294,8 @@ func (f *Finder) Tick(now time.Time, traffic Traffic, wanted bool) (next time.Ti
 			next = earlier(next, f.watchOther(c))
 		}
 	}
-	if c := f.current; c.way.Kind != Stream && f.strikes < doubtStrikes {
-		for _, size := range c.size.due(now, c.timeout(), traffic.SentLarge) {
-			f.probe(c, size)
-		}
-		next = earlier(next, c.size.deadline)
+	if f.current.way.Kind != Stream && f.strikes < doubtStrikes {
+		next = earlier(next, f.measureCurrent(traffic.SentLarge))
 	}
 	if wanted && (f.current.way.Kind != Direct || f.Failing()) {
 		next = earlier(next, f.searchIfDue())
@@ -317,6 +329,20 @@ func (f *Finder) watchCurrent(traffic Traffic, wanted bool) (next time.Time) {
 		c.due = f.now.Add(sendingInterval)
 	}
 	return c.due
+}
+
+func (f *Finder) measureCurrent(sendingLarge bool) (next time.Time) {
+	c := f.current
+	for _, size := range c.size.due(f.now, c.timeout(), sendingLarge) {
+		f.probe(c, size)
+	}
+	if c.trains.due(f.now, c.timeout(), sendingLarge) {
+		f.probe(c, c.size.limit, c.size.limit)
+	}
+	if c.trains.undecided() {
+		next = c.trains.next
+	}
+	return earlier(next, c.size.deadline)
 }
 
 func (f *Finder) strike() {
@@ -363,10 +389,13 @@ func (f *Finder) watchOther(c *candidate) (next time.Time) {
 	return c.due
 }
 
-func (f *Finder) probe(c *candidate, size int) {
-	id := f.random.Uint64()
-	f.probes[id] = sentProbe{c, f.now, size}
-	f.wire.Probe(c.way, protocol.Probe{ID: id, Size: size})
+func (f *Finder) probe(c *candidate, sizes ...int) {
+	probes := make([]protocol.Probe, len(sizes))
+	for i, size := range sizes {
+		probes[i] = protocol.Probe{ID: f.random.Uint64(), Size: size}
+		f.probes[probes[i].ID] = sentProbe{c, f.now, size, len(sizes) > 1}
+	}
+	f.wire.Probe(c.way, probes...)
 }
 
 // earlier returns the earlier time, where zero stands for never.

@@ -26,8 +26,9 @@ var (
 
 // link is how a way behaves. A way without one loses everything.
 type link struct {
-	rtt  time.Duration
-	size int // the largest datagram, or 0 for any
+	rtt         time.Duration
+	size        int // the largest datagram, or 0 for any
+	losesTrains bool
 }
 
 // world is a Finder's surroundings, on a clock of its own.
@@ -58,10 +59,12 @@ func newWorld(t *testing.T, links map[Way]link) *world {
 	return w
 }
 
-func (w *world) Probe(way Way, p protocol.Probe) {
-	w.probed[way]++
-	if l, ok := w.links[way]; ok && (l.size == 0 || p.Size <= l.size) {
-		w.replies[p.ID] = w.clock.Add(l.rtt)
+func (w *world) Probe(way Way, probes ...protocol.Probe) {
+	for _, p := range probes {
+		w.probed[way]++
+		if l, ok := w.links[way]; ok && (l.size == 0 || p.Size <= l.size) && (len(probes) == 1 || !l.losesTrains) {
+			w.replies[p.ID] = w.clock.Add(l.rtt)
+		}
 	}
 }
 func (w *world) Opener(_ netip.AddrPort, hops uint8) { w.opened = append(w.opened, hops) }
@@ -165,6 +168,17 @@ func TestLimitFollowsThePath(t *testing.T) {
 		}
 		if narrow := step.size < largest; w.Narrow() != narrow {
 			t.Errorf("Narrow is %v on a path of %d", !narrow, step.size)
+		}
+	}
+}
+
+func TestTrainsStopWhileTheyVanish(t *testing.T) {
+	w := newWorld(t, map[Way]link{public: {rtt: ms}})
+	for _, lost := range []bool{false, true, false} {
+		w.links[public] = link{rtt: ms, losesTrains: lost}
+		w.expect(2*time.Second, public)
+		if _, limit := w.Current(); w.LosesTrains() != lost || limit != largest {
+			t.Errorf("where trains are lost (%v): LosesTrains is %v and the limit %d", lost, w.LosesTrains(), limit)
 		}
 	}
 }

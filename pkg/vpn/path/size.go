@@ -105,3 +105,33 @@ func (s *sizer) seek() bool {
 	}
 	return true
 }
+
+// trainCheck finds out whether a way carries datagrams that were handed to the
+// kernel as one train. Some network cards lose trains without a word, and a
+// firewall on the same machine may judge one by its whole length.
+type trainCheck struct {
+	misses int
+	next   time.Time
+}
+
+// lostTrains is how many trains must vanish in a row before we stop sending them.
+const lostTrains = 3
+
+func (t *trainCheck) broken() bool { return t.misses > lostTrains }
+
+// due reports whether to send a train of probes now.
+func (t *trainCheck) due(now time.Time, timeout time.Duration, sendingLarge bool) bool {
+	if now.Before(t.next) || !sendingLarge && !t.undecided() {
+		return false
+	}
+	t.misses++ // until the reply
+	t.next = now.Add(timeout)
+	if t.broken() {
+		t.next = now.Add(confirmInterval)
+	}
+	return true
+}
+
+func (t *trainCheck) undecided() bool { return t.misses > 0 && !t.broken() }
+
+func (t *trainCheck) passed(now time.Time) { t.misses, t.next = 0, now.Add(confirmInterval) }
