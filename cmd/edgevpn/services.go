@@ -14,6 +14,7 @@ func serviceFlags() []cli.Flag {
 	return slices.Concat(
 		config.AddressFlags(),
 		config.DNSFlags(),
+		config.EgressFlags(),
 	)
 }
 
@@ -28,6 +29,10 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 	if err != nil {
 		return nil, err
 	}
+	exit, err := config.ReadEgress(c)
+	if err != nil {
+		return nil, err
+	}
 
 	return func(d *daemon) error {
 		held, err := address.Start(d.node, d.tunnel, addressing)
@@ -38,6 +43,6 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 		if err := d.startNames(held, resolving); err != nil {
 			return err
 		}
-		return nil
+		return d.startEgress(exit)
 	}, nil
 }

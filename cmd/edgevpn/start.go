@@ -14,7 +14,7 @@ import (
 func startCommand() *cli.Command {
 	return &cli.Command{
 		Name: "start", Usage: "join with no interface and no root, as a relay and a meeting point",
-		Flags: slices.Concat(nodeFlags(), config.NameFlags(), config.APIFlags(defaultAPIAddress)),
+		Flags: slices.Concat(nodeFlags(), config.NameFlags(), config.EgressFlags(), config.APIFlags(defaultAPIAddress)),
 		Action: func(c *cli.Context) (err error) {
 			if _, err := operands(c, 0, 0); err != nil {
 				return err
@@ -23,6 +23,11 @@ func startCommand() *cli.Command {
 			if p.api, err = config.ReadAPI(c); err != nil {
 				return err
 			}
+			exit, err := config.ReadEgress(c)
+			if err != nil {
+				return err
+			}
+			p.services = func(d *daemon) error { return d.startEgress(exit) }
 			return runNode(c, p, untilStopped)
 		},
 	}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/services"
+)
+
+// entryFlags are the flags of a command about one named entry.
+func entryFlags(own ...cli.Flag) []cli.Flag {
+	return slices.Concat([]cli.Flag{&cli.StringFlag{Name: "name", Usage: "the `NAME`, in place of the first argument"}}, own, nodeFlags())
+}
+
+// entryOperands returns an entry's name and the value that the flag called second can also give. A flag wins over an
+// argument, and a lone argument stands for whichever of the two has no flag.
+func entryOperands(c *cli.Context, second string) (name, value string, err error) {
+	name, value = c.String("name"), c.String(second)
+	least := 2
+	if name != "" {
+		least--
+	}
+	if value != "" {
+		least--
+	}
+	given, err := operands(c, least, 2)
+	if err != nil {
+		return "", "", err
+	}
+	if name == "" {
+		name = given[0]
+	}
+	if value == "" {
+		value = given[len(given)-1]
+	}
+	if value == "" {
+		return "", "", fmt.Errorf("the %s is empty: use `%s %s`", second, c.Command.HelpName, c.Command.ArgsUsage)
+	}
+	return name, value, services.CheckName(name)
+}
+
+// hostPort checks a HOST:PORT that the user typed. A port alone is one on loopback.
+func hostPort(given string) (string, error) {
+	address := strings.TrimSpace(given)
+	if !strings.Contains(address, ":") {
+		address = "127.0.0.1:" + address
+	}
+	host, port, err := net.SplitHostPort(address)
+	number, badPort := strconv.ParseUint(port, 10, 16)
+	if err != nil || badPort != nil || number == 0 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }) {
+		return "", fmt.Errorf("%+q is not an address: use HOST:PORT with a port from 1 to 65535, such as 127.0.0.1:8080", clip(given, 80))
+	}
+	return address, nil
+}
+
+// listenTCP opens a port for local programs. Commands do so before they join the network, so that a port in use is
+// reported at once, and early clients wait instead of being refused.
+func listenTCP(address string) (*net.TCPListener, error) {
+	at, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, listenError(address, err)
+	}
+	l, err := net.ListenTCP("tcp", at)
+	return l, listenError(address, err)
+}
+
+func listenUDP(address string) (*net.UDPConn, error) {
+	at, err := net.ResolveUDPAddr("udp", address)
+	if err != nil {
+		return nil, listenError(address, err)
+	}
+	socket, err := net.ListenUDP("udp", at)
+	return socket, listenError(address, err)
+}
+
+func listenError(address string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		err = op.Err
+	}
+	return fmt.Errorf("cannot listen on %s (%w): choose another address or port", address, err)
+}
+
+// logListening says where a command takes its clients, and whether other hosts can be among them.
+func logListening(log *zap.Logger, at net.Addr) {
+	host, _, _ := net.SplitHostPort(at.String())
+	if net.ParseIP(host).IsLoopback() {
+		log.Info("listening", zap.Stringer("address", at))
+		return
+	}
+	log.Warn("listening, with no password, for every host that can reach this address: use 127.0.0.1 to serve this host alone",
+		zap.Stringer("address", at))
+}
