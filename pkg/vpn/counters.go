@@ -3,6 +3,8 @@ package vpn
 import (
 	"strings"
 	"sync/atomic"
+
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
 type counter int
@@ -60,3 +62,25 @@ func (v *VPN) Counters() map[string]uint64 {
 	}
 	return totals
 }
+
+// Volume is an amount of IP packets, each segment of a super-packet being one.
+type Volume struct{ Packets, Bytes uint64 }
+
+func (v *Volume) count(p *packet.Packet) {
+	v.Packets++
+	v.Bytes += uint64(len(p.Data))
+}
+
+// total is a Volume that several goroutines add to.
+type total struct{ packets, bytes atomic.Uint64 }
+
+func (t *total) add(v Volume) {
+	t.packets.Add(v.Packets)
+	t.bytes.Add(v.Bytes)
+}
+
+func (t *total) load() Volume { return Volume{t.packets.Load(), t.bytes.Load()} }
+
+// Traffic returns all that this host has received and sent through the tunnel.
+// The totals never fall, and leave out what was relayed for others.
+func (v *VPN) Traffic() (received, sent Volume) { return v.received.load(), v.sent.load() }

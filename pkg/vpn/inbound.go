@@ -69,7 +69,7 @@ type inbound struct {
 	// The present run: datagrams that came by one way under one key.
 	way     path.Way
 	slot    *slot // locked
-	bytes   int
+	volume  Volume
 	marks   marks
 	joining bool // the writer's last packet was this run's, and was admitted
 }
@@ -198,7 +198,7 @@ func (in *inbound) deliver(data []byte, unsummed bool) {
 		}
 		in.writer.Write(p)
 	}
-	in.bytes += len(data)
+	in.volume.count(p)
 	in.marks |= markReceived | markByCurrent
 }
 
@@ -244,10 +244,11 @@ func (in *inbound) endRun() {
 		if out := s.from.outlet.Load(); out == nil || out.way != way {
 			in.marks &^= markByCurrent
 		}
-		s.from.rx.Add(uint64(in.bytes))
+		s.from.rx.Add(in.volume.Bytes)
+		in.v.received.add(in.volume)
 		in.v.mark(s.from, in.marks)
 	}
-	in.slot, in.bytes, in.marks, in.joining = nil, 0, 0, false
+	in.slot, in.volume, in.marks, in.joining = nil, Volume{}, 0, false
 }
 
 func (v *VPN) sighted(s *slot, way path.Way) {

@@ -30,8 +30,8 @@ type outbound struct {
 	destination netip.Addr   // the last that led to them; invalid if none did
 
 	// What has gone there since it was last accounted for.
-	bytes int
-	marks marks
+	volume Volume
+	marks  marks
 }
 
 func (v *VPN) newOutbound() *outbound {
@@ -92,11 +92,7 @@ func (o *outbound) aim(r *remote, out *outlet) bool {
 // send turns a packet into datagrams that fit the path.
 func (o *outbound) send(p *packet.Packet) {
 	room := o.outlet.room
-	o.bytes += len(p.Data)
 	o.marks |= markSent
-	if o.bytes+protocol.Overhead > path.SafeSize {
-		o.marks |= markLarge
-	}
 	if o.outlet.narrow && p.IsSYN() {
 		p.ClampMSS(room)
 	}
@@ -114,6 +110,7 @@ func (o *outbound) send(p *packet.Packet) {
 }
 
 func (o *outbound) sendWhole(p *packet.Packet) {
+	o.volume.count(p)
 	switch {
 	case len(p.Data) > o.outlet.room:
 		o.sendFragments(p)
@@ -180,10 +177,14 @@ func (o *outbound) Flush() {
 
 func (o *outbound) account() {
 	if o.marks != 0 {
-		o.to.tx.Add(uint64(o.bytes))
+		if o.volume.Bytes+protocol.Overhead > path.SafeSize {
+			o.marks |= markLarge
+		}
+		o.to.tx.Add(o.volume.Bytes)
+		o.v.sent.add(o.volume)
 		o.v.mark(o.to, o.marks)
 	}
-	o.bytes, o.marks, o.destination = 0, 0, netip.Addr{}
+	o.volume, o.marks, o.destination = Volume{}, 0, netip.Addr{}
 }
 
 // Unreadable implements tun.Sink.

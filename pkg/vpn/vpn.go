@@ -51,6 +51,8 @@ type VPN struct {
 	keys     keyTable
 	place    whereabouts
 	counters counters
+	sent     total
+	received total
 	lost     atomic.Bool // the interface has failed
 
 	// The controllers share one outbound, and the streams a pool of inbounds.
