@@ -15,6 +15,8 @@ type Summary struct {
 	Mode    Mode   `json:"mode"`
 	Root    string `json:"root"` // of the Merkle tree, in hex; settled nodes have the same
 	Entries int    `json:"entries"`
+	// Neighbours counts the peers that the ledger replicates with.
+	Neighbours int `json:"neighbours"`
 	// Observed counts, by author, the writes that observe accepted and enforce would have refused.
 	Observed map[string]uint64 `json:"observed,omitempty"`
 }
@@ -24,7 +26,7 @@ func (l *Ledger) Summary() Summary {
 	l.mu.Lock() // the tree caches its hashes
 	defer l.mu.Unlock()
 	root, entries := l.core.Root()
-	return Summary{l.config.Mode, hex.EncodeToString(root[:]), entries, maps.Clone(l.journal.observed)}
+	return Summary{l.config.Mode, hex.EncodeToString(root[:]), entries, len(l.neighbours), maps.Clone(l.journal.observed)}
 }
 
 // Explanation is all that a node knows about one key.
@@ -70,7 +72,7 @@ func (l *Ledger) Why(bucket, key string) Explanation {
 		x.Records = append(x.Records, e)
 	}
 	for _, refusal := range l.journal.recent {
-		if refusal.name == name {
+		if refusal.Bucket == bucket && refusal.Key == key {
 			x.Refusals = append(x.Refusals, refusal)
 		}
 	}

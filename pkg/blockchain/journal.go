@@ -2,13 +2,13 @@ package blockchain
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 )
 
@@ -25,14 +25,14 @@ const (
 // Refusal is an entry that broke a rule.
 type Refusal struct {
 	Time   time.Time `json:"time"`
+	Bucket string    `json:"bucket"`
+	Key    string    `json:"key"`
 	Reason string    `json:"reason"` // a stable name, such as "taken"
 	Detail string    `json:"detail"`
 	Author peer.ID   `json:"author"` // as the entry has it, which a forger chooses
 	From   peer.ID   `json:"from"`   // the neighbour that delivered it
 	// Accepted says that it was taken all the same, because the mode is observe.
 	Accepted bool `json:"accepted,omitempty"`
-
-	name entry.Name
 }
 
 // journal counts, logs and remembers what the merge objected to. The ledger's lock guards it.
@@ -54,7 +54,12 @@ func newJournal(log *zap.Logger) journal {
 }
 
 func (j *journal) note(out replica.Output) {
-	j.counters["ledger_concurrent_writes"] += uint64(out.Concurrent)
+	j.counters["ledger_sync_rounds"] += out.Comparisons
+	j.counters["ledger_sync_repairs"] += out.Repairs
+	j.counters["ledger_entries_merged"] += out.Merged
+	j.counters["ledger_concurrent_writes"] += out.Concurrent
+	j.counters["ledger_reaped"] += out.Reaped
+	j.counters["ledger_collected"] += out.Collected
 	for _, r := range out.Refusals {
 		switch {
 		case r.Accepted:
@@ -83,7 +88,8 @@ func (j *journal) remember(r replica.Refusal) {
 		detail += ": " + r.Detail.Error()
 	}
 	j.recent = append(j.recent[max(len(j.recent)+1-maxRecentRefusals, 0):], Refusal{
-		Time: time.Now(), Reason: string(r.Reason), Detail: detail, Author: r.Author, From: r.From, Accepted: r.Accepted, name: r.Name,
+		Time: time.Now(), Bucket: r.Name.Bucket, Key: r.Name.Key,
+		Reason: string(r.Reason), Detail: detail, Author: r.Author, From: r.From, Accepted: r.Accepted,
 	})
 	if !j.limiter.Allow() {
 		j.unlogged++
@@ -96,6 +102,13 @@ func (j *journal) remember(r replica.Refusal) {
 	j.log.Warn(message, zap.String("bucket", r.Name.Bucket), zap.String("key", r.Name.Key), zap.String("reason", detail),
 		zap.Stringer("author", r.Author), zap.Stringer("from", r.From), zap.Int("unlogged_before", j.unlogged))
 	j.unlogged = 0
+}
+
+// Refusals returns the recent refusals of all keys, oldest first.
+func (l *Ledger) Refusals() []Refusal {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return slices.Clone(l.journal.recent)
 }
 
 // Counters returns how often each notable thing has happened.

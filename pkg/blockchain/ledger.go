@@ -82,6 +82,7 @@ type Ledger struct {
 	claims     map[entry.Name]*Claim
 	watchers   map[*watcher]bool
 	journal    journal
+	delivered  chan struct{} // nil unless Flush waits
 }
 
 // Open starts a ledger from what its store holds.
@@ -113,6 +114,7 @@ func Open(c Config) (*Ledger, error) {
 		}
 	}
 	l.journal = newJournal(l.log)
+	l.journal.note(replica.Output{}) // the counters show from the start
 	l.core = replica.New(replica.Config{
 		Signer: signer, Verify: entry.Verify, Network: c.Network, Mode: c.Mode, Lease: c.Lease,
 		Policies: l.policies, Permit: c.Permit, Epoch: rand.Uint64(),
@@ -206,6 +208,10 @@ func (l *Ledger) stepLocked(input func() error) error {
 	l.notifyLocked(out)
 	if l.core.Exchanged() && !isClosed(l.synced) {
 		close(l.synced)
+	}
+	if l.delivered != nil && l.core.Delivered() {
+		close(l.delivered)
+		l.delivered = nil
 	}
 
 	if refused == nil && err != nil {

@@ -29,7 +29,8 @@ func (l *Ledger) Put(bucket, key string, v Data) error {
 	return l.Apply(Change{Bucket: bucket, Key: key, Value: v})
 }
 
-// Delete writes a tombstone, unless the key is absent. It ends any Claim of ours to the key.
+// Delete writes a tombstone, unless the key is absent. It ends any Claim of
+// ours to the key. Where ownership is enforced, another's key is an error.
 func (l *Ledger) Delete(bucket, key string) error {
 	return l.Apply(Change{Bucket: bucket, Key: key, Delete: true})
 }
@@ -96,6 +97,29 @@ func (l *Ledger) releaseLocked(name entry.Name) error {
 		return nil
 	}
 	return err
+}
+
+// Flush waits until a neighbour has stored every write made so far. It returns at
+// once if there is no neighbour.
+func (l *Ledger) Flush(ctx context.Context) error {
+	l.mu.Lock()
+	if l.closed || l.core.Delivered() {
+		l.mu.Unlock()
+		return nil
+	}
+	if l.delivered == nil {
+		l.delivered = make(chan struct{})
+	}
+	delivered := l.delivered
+	l.mu.Unlock()
+	select {
+	case <-delivered:
+		return nil
+	case <-l.ctx.Done():
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Renew signs our entry for a key again, with a later version.

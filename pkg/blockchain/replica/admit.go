@@ -84,6 +84,9 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 
 	v := r.apply(j, c, in)
 	r.report(in.Entry, from, v)
+	if news(c, before, in.Owner) != nil {
+		r.step.out.Merged++
+	}
 	switch {
 	case !j.Policy.Owned && len(before) > 0 && (v.Slot != nil || v.Refused == merge.Stale):
 		if entry.Concurrent(before[0].Event, in.Event) {

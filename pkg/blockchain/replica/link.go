@@ -37,6 +37,7 @@ func (r *Replica) Connect(p peer.ID, trusted bool) bool {
 		taken |= l.bit
 	}
 	l := &link{peer: p, bit: 1 << bits.TrailingZeros64(^uint64(taken)), trusted: trusted}
+	l.current = r.meta.SyncedSeq == r.meta.Seq
 	r.links = append(r.links, l)
 	r.Heard(p)
 	r.greet(l)

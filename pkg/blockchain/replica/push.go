@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -28,6 +29,7 @@ const (
 type pushes struct {
 	queue       []queued
 	overflowed  bool
+	current     bool // it has every write of ours, but for those queued or unacknowledged
 	sent, acked uint64
 	progress    time.Duration // when the last push went out or was acknowledged
 	owed        *protocol.Ack
@@ -46,8 +48,15 @@ func (l *link) enqueue(q queued) {
 	if len(l.queue) < maxQueued {
 		l.queue = append(l.queue, q)
 	} else {
-		l.overflowed = true
+		l.overflowed, l.current = true, false
 	}
+}
+
+// Delivered reports whether some neighbour has stored all of our writes, or there is none to wait for.
+func (r *Replica) Delivered() bool {
+	return len(r.links) == 0 || slices.ContainsFunc(r.links, func(l *link) bool {
+		return l.current && len(l.queue) == 0 && l.acked == l.sent
+	})
 }
 
 // news returns an owner's record if it differs from before in a way that neighbours need to know.
@@ -123,7 +132,7 @@ func (r *Replica) flushPushes(l *link) {
 // tickPushes hands over to repair whatever pushing has failed to deliver.
 func (r *Replica) tickPushes(l *link) {
 	if l.acked < l.sent && r.clock.now-l.progress > ackTimeout {
-		l.acked, l.overflowed = l.sent, true
+		l.acked, l.overflowed, l.current = l.sent, true, false
 	}
 	if l.overflowed && len(l.queue) == 0 && l.acked == l.sent {
 		l.overflowed = false

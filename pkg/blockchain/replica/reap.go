@@ -52,7 +52,9 @@ func (r *Replica) reap() {
 		holder := c.slot.Holder()
 		if holder != nil && r.config.Policies[c.name.Bucket].Reaped() && slices.Contains(due, holder.Owner) {
 			// If this fails, we try again a lease later.
-			_ = r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps)
+			if r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps) == nil {
+				r.step.out.Reaped++
+			}
 		}
 	}
 }
@@ -107,6 +109,7 @@ func (r *Replica) collect() {
 	inStep := r.repair.equalAt != 0 && now-r.repair.equalAt < 2*RootInterval
 
 	for c := range r.table.all() {
+		records := len(c.slot)
 		switch row := r.config.Policies[c.name.Bucket]; {
 		case row.Reaped():
 			r.drop(c, func(record *merge.Record) bool {
@@ -115,6 +118,9 @@ func (r *Replica) collect() {
 		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
 			r.meta.Floor = max(r.meta.Floor, c.slot[0].Version)
 			r.set(c, nil)
+		}
+		if len(c.slot) < records {
+			r.step.out.Collected++
 		}
 	}
 	r.chores.forgotten = nil

@@ -74,6 +74,7 @@ func (r *Replica) onRoot(l *link, root *protocol.Root) {
 	l.clock = r.clock.origin(root.Time)
 	r.pollClocks()
 	r.heedFloor(root.Floor)
+	r.step.out.Comparisons++
 	if root.Probe {
 		r.sendRoot(l, false)
 	}
@@ -85,6 +86,7 @@ func (r *Replica) onRoot(l *link, root *protocol.Root) {
 // agree notes that a neighbour holds exactly what we do.
 func (r *Replica) agree(l *link) {
 	l.backoff, l.stuck, l.stuckSince = 0, difference{}, 0
+	l.current = true
 	r.repair.exchanged, r.repair.equalAt = true, r.clock.now
 	r.log.closeGaps()
 	for _, c := range r.claims.unacked {
@@ -128,6 +130,7 @@ func (r *Replica) startRound() {
 	}
 	if next != nil {
 		next.differs = false
+		r.step.out.Repairs++
 		r.beginRound(next)
 	}
 }

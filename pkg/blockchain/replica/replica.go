@@ -52,7 +52,17 @@ type Output struct {
 	Changes     []Change
 	LifeChanged bool // some owner has become live, or stopped being so
 	Refusals    []Refusal
-	Concurrent  int // writes to open keys that were made without sight of each other
+	Tally
+}
+
+// Tally counts what happened in a step.
+type Tally struct {
+	Comparisons uint64 // of our root with a neighbour's
+	Repairs     uint64 // rounds begun because the two differed
+	Merged      uint64 // entries taken from others
+	Concurrent  uint64 // writes to open keys that were made without sight of each other
+	Reaped      uint64 // tombstones that we signed for dead owners
+	Collected   uint64 // keys that lost records which nobody needs any more
 }
 
 // Envelope is a message for a neighbour.

@@ -80,6 +80,7 @@ func (r *Replica) save(save func(Batch) error) error {
 	if u.failure = save(r.batch()); u.failure != nil {
 		u.retry = r.clock.now + saveRetry
 		r.undoWrites(0)
+		r.step.out.Reaped = 0
 		return u.failure
 	}
 	for _, c := range u.cells {

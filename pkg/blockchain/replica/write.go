@@ -30,12 +30,28 @@ func (r *Replica) Write(writes ...Write) error {
 		if r.needless(c, w) {
 			continue
 		}
-		if err := r.write(c, w, r.NextVersion(c.name), ""); err != nil {
+		err := r.checkDelete(c, w)
+		if err == nil {
+			err = r.write(c, w, r.NextVersion(c.name), "")
+		}
+		if err != nil {
 			r.undoWrites(start)
 			return err
 		}
 	}
 	return nil
+}
+
+// checkDelete refuses a deletion that would leave the key with another owner.
+// The merge would take it as the withdrawal of our own claim, which is what Release is for.
+func (r *Replica) checkDelete(c *cell, w Write) error {
+	j, holder := r.judge(c.name.Bucket), c.slot.Holder()
+	if !w.Delete || !j.Policy.Owned || !j.Enforces() || holder.Owner == r.self || j.Vacant(holder.Entry) {
+		return nil
+	}
+	v := merge.Verdict{Refused: merge.NotOwner}
+	r.report(entry.Entry{Bucket: c.name.Bucket, Key: c.name.Key, Owner: r.self}, r.self, v)
+	return refusal(c, w, v)
 }
 
 // Release withdraws our claim to a key, whether it holds the key, is a rival or has lost.

@@ -6,6 +6,7 @@ package replication
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -24,6 +25,8 @@ import (
 const (
 	dialTimeout  = 8 * time.Second
 	planInterval = time.Second
+	// flushTimeout is how long Close waits for a neighbour to store our last write.
+	flushTimeout = time.Second
 )
 
 // Mesh is the way to other members. An open stream must hold its connection open.
@@ -77,8 +80,14 @@ func Start(c Config) *Replicator {
 	return r
 }
 
-// Close ends every stream, and waits for the replicator's goroutines.
+// Close gives the last writes a moment to reach a neighbour, ends every stream,
+// and waits for the replicator's goroutines.
 func (r *Replicator) Close() {
+	flushing, cancel := context.WithTimeout(r.ctx, flushTimeout)
+	defer cancel()
+	if err := r.config.Ledger.Flush(flushing); errors.Is(err, context.DeadlineExceeded) {
+		r.log.Debug("no neighbour has acknowledged the last writes")
+	}
 	r.config.Mesh.Unhandle(protocol.ReplicationProtocol)
 	r.config.Mesh.Unhandle(protocol.AliveProtocol)
 	r.mu.Lock()
