@@ -61,6 +61,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		OnUsageError:   usageError,
 		ExitErrHandler: func(*cli.Context, error) {}, // main prints the error and exits
 	}
+	acceptLegacyFlags(app)
 	nameMistakes(app.Commands)
 	root := &cli.Command{Flags: app.Flags, Subcommands: app.Commands}
 	return app.RunContext(ctx, append([]string{app.Name}, arrange(root, args)...))

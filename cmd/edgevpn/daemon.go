@@ -69,6 +69,7 @@ func withDaemon(c *cli.Context, work func(context.Context, *daemon) error) (err 
 	found.mesh = remote
 	found.own(remote)
 	defer func() { err = errors.Join(err, found.close()) }()
+	noteIgnoredFlags(c, found.log)
 	return work(c.Context, found)
 }
 
@@ -89,6 +90,7 @@ func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) 
 	if err := d.start(context.WithoutCancel(c.Context), settings, p); err != nil {
 		return err
 	}
+	noteIgnoredFlags(c, d.log)
 	return work(c.Context, d)
 }
 
@@ -96,7 +98,7 @@ func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) 
 // neither logs anything nor shows itself to the network.
 func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err error) {
 	if p.tunnel != nil {
-		if d.tunnel, err = vpn.Open(p.tunnel...); err != nil {
+		if d.tunnel, err = vpn.Open(slices.Concat(p.tunnel, settings.Legacy.Tunnel)...); err != nil {
 			return err
 		}
 		d.own(d.tunnel)
@@ -106,6 +108,9 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 		return err
 	}
 	d.own(dir)
+	if err := d.adoptCachedKey(dir, settings.Legacy.KeyCache); err != nil {
+		return err
+	}
 	listeners, err := d.listen(ctx, dir, p.api)
 	if err != nil {
 		return err

@@ -76,6 +76,7 @@ func describeStatus(t *table, s api.Status) {
 	for _, author := range slices.Sorted(maps.Keys(s.Ledger.Observed)) {
 		t.row("observed", strconv.FormatUint(s.Ledger.Observed[author], 10)+" writes that enforce would refuse, from "+author)
 	}
+	describeRollout(t, s)
 	label := "listen"
 	for _, address := range s.Self.Listen {
 		t.row(label, address)

@@ -268,6 +268,30 @@ components:
             entries: {type: integer}
             observed: {$ref: "#/components/schemas/Counts", description: "Writes that enforce would have refused, by author"}
         peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
+        rollout:
+          type: object
+          description: Absent once this node enforces, nobody is in the way and no peer runs EdgeVPN 0.35
+          required: [safe_to_enforce, in_the_way, legacy_peers]
+          properties:
+            safe_to_enforce: {type: boolean}
+            in_the_way:
+              type: array
+              items:
+                type: object
+                required: [id, name, reason]
+                properties:
+                  id: {$ref: "#/components/schemas/PeerID"}
+                  name: {type: string}
+                  reason: {type: string}
+            legacy_peers:
+              type: array
+              items:
+                type: object
+                required: [id, name, connected]
+                properties:
+                  id: {$ref: "#/components/schemas/PeerID"}
+                  name: {type: string}
+                  connected: {type: boolean}
         warnings: {$ref: "#/components/schemas/Warnings"}
         counters: {$ref: "#/components/schemas/Counts"}
     Peer:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
@@ -22,6 +23,7 @@ type Status struct {
 	Ownership string            `json:"ownership"`
 	Ledger    LedgerStatus      `json:"ledger"`
 	Peers     []Peer            `json:"peers"`
+	Rollout   *legacy.Rollout   `json:"rollout,omitempty"`
 	Warnings  []health.Warning  `json:"warnings"`
 	Counters  map[string]uint64 `json:"counters"`
 }
@@ -93,6 +95,7 @@ func (s *Server) status() Status {
 		Ownership: summary.Mode.String(),
 		Ledger:    LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
 		Peers:     s.peers(),
+		Rollout:   s.node.Legacy().Rollout(),
 		Warnings:  orEmpty(s.node.Warnings()),
 		Counters:  map[string]uint64{},
 	}

@@ -16,6 +16,7 @@ type Node struct {
 	Log      Log
 	Ledger   Ledger
 	Network  Network
+	Legacy   Legacy
 }
 
 // NodeFlags are the flags of every command that may run a node.
@@ -37,13 +38,16 @@ func ReadNode(c *cli.Context) (n Node, err error) {
 	if n.Ledger, err = ReadLedger(c); err != nil {
 		return n, err
 	}
+	if n.Legacy, err = ReadLegacy(c); err != nil {
+		return n, err
+	}
 	n.Network, err = ReadNetwork(c)
 	return n, err
 }
 
 // Options returns the settings as options for node.New.
 func (n Node) Options() []node.Option {
-	return slices.Concat([]node.Option{node.WithNetwork(n.Token)}, n.Ledger.Options(), n.Network.Options())
+	return slices.Concat([]node.Option{node.WithNetwork(n.Token), node.WithLegacy(n.Legacy.Wire)}, n.Ledger.Options(), n.Network.Options())
 }
 
 // NameFlags name the node. Commands whose --name is a service's do not take them.

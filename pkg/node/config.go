@@ -19,6 +19,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
+	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/state"
 )
@@ -35,6 +36,7 @@ type Config struct {
 	Lease     time.Duration // 0 for the ledger's default
 	Policies  blockchain.Registry
 	Services  []NetworkService
+	Legacy    legacy.Settings
 }
 
 // Option changes a Config. A nil one is skipped.

@@ -5,6 +5,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/replication"
@@ -39,6 +41,7 @@ type Node struct {
 	ledger     *blockchain.Ledger
 	vpn        atomic.Bool
 	replicator atomic.Pointer[replication.Replicator] // nil until started
+	legacy     atomic.Pointer[legacy.Wire]            // likewise, and always in a managed network
 	record     reach.Signal                           // something other than Reach has changed our record
 
 	life     sync.Mutex // held while starting or closing
@@ -61,6 +64,8 @@ func New(options ...Option) (*Node, error) {
 	}
 	maps.Copy(c.Policies, policies) // the network's word is final
 	ledger := blockchain.Config{Key: c.Key, Network: c.Network.ID(), Mode: c.Ownership, Lease: c.Lease, Policies: c.Policies, Logger: c.Logger}
+	c.Legacy.Lease = cmp.Or(c.Lease, c.Legacy.Lease)
+	ledger.LegacyLease = c.Legacy.Lease
 	n := &Node{config: c}
 	if c.State != nil {
 		ledger.Path = c.State.Path(blockchain.StoreFile)
@@ -106,6 +111,7 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	roster := newRoster(n)
 	n.Movable(protocol.ReplicationProtocol)
 	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.Trusted, Logger: n.config.Logger}))
+	n.startLegacy()
 	if err := n.Reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err
 	}
@@ -127,6 +133,7 @@ func (n *Node) Close() error {
 	if n.cancel != nil {
 		n.cancel()
 		n.work.Wait()
+		n.Legacy().Close()
 		n.replicator.Load().Close()
 	}
 	n.closeErr = errors.Join(n.Reach.Close(), n.ledger.Close())
@@ -179,6 +186,7 @@ func (n *Node) SetTunnel(name string, overlay func(netip.Addr) bool) {
 func (n *Node) Counters() map[string]uint64 {
 	counters := n.Reach.Counters()
 	maps.Copy(counters, n.ledger.Counters())
+	maps.Copy(counters, n.Legacy().Counters())
 	if r := n.replicator.Load(); r != nil {
 		maps.Copy(counters, r.Counters())
 	}

@@ -41,7 +41,7 @@ type Entry struct {
 
 	UDP    bool   `json:",omitempty"` // services
 	Size   int64  `json:",omitempty"` // files
-	SHA256 string `json:",omitempty"` // files, in hex
+	SHA256 string `json:",omitempty"` // files, in hex; empty from EdgeVPN 0.35
 
 	// Lookup and List fill in the rest.
 	Owner     peer.ID `json:",omitempty"`
@@ -111,7 +111,7 @@ func decodeEntry(k entryKey, value blockchain.Data) (Entry, bool) {
 		owner, e.UDP = v.PeerID, v.Network == "udp"
 	case File:
 		var v protocol.File
-		valid = valid && value.Unmarshal(&v) == nil && v.Size >= 0 && isDigest(v.SHA256)
+		valid = valid && value.Unmarshal(&v) == nil && v.Size >= 0 && (v.SHA256 == "" || isDigest(v.SHA256))
 		owner, e.Size, e.SHA256 = v.PeerID, v.Size, v.SHA256
 	case Exit:
 	}

@@ -121,6 +121,9 @@ func (m *Local) connect(owner peer.ID) (net.Conn, error) {
 		}
 		return near, nil
 	}
+	if m.node.Legacy().Carries(owner) {
+		return m.connectLegacy(owner)
+	}
 	ctx, cancel := context.WithTimeout(m.ctx, linkTimeout)
 	defer cancel()
 	s, err := m.node.OpenStream(ctx, owner, protocol.StreamsID)

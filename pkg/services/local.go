@@ -51,6 +51,7 @@ func Start(n *node.Node) (*Local, error) {
 			_ = s.Reset()
 		}
 	})
+	m.serveLegacy()
 	m.spawn(m.releaseLeftovers)
 	return m, nil
 }

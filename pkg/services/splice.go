@@ -22,7 +22,7 @@ type Duplex interface {
 // Abort closes d so that its other end sees a failure, not an orderly end.
 func Abort(d io.Closer) {
 	switch d := d.(type) {
-	case *Conn:
+	case interface{ Abort() }:
 		d.Abort()
 		return
 	case interface{ SetLinger(sec int) error }:

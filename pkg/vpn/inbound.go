@@ -193,7 +193,7 @@ func (in *inbound) deliver(data []byte, unsummed bool) {
 	// A packet that joins the one before has its addresses and ports, and so
 	// its verdict.
 	if !in.joining || !in.writer.Extend(p) {
-		if in.joining = in.admit(p); !in.joining {
+		if in.joining = in.v.admit(in.slot.from, p); !in.joining {
 			return
 		}
 		in.writer.Write(p)
@@ -202,14 +202,14 @@ func (in *inbound) deliver(data []byte, unsummed bool) {
 	in.marks |= markReceived | markByCurrent
 }
 
-// admit decides whether a packet from the run's peer may enter the host.
-func (in *inbound) admit(p *packet.Packet) bool {
+// admit decides whether a packet from a peer may enter the host.
+func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 	source, destination := p.Addresses()
-	switch t := in.v.routes.Load(); {
-	case !t.vouches(in.slot.from, source):
-		in.v.counters.add(dropSource, 1)
+	switch t := v.routes.Load(); {
+	case !t.vouches(from, source):
+		v.counters.add(dropSource, 1)
 	case !t.accepts(destination): // as always without an interface
-		in.v.counters.add(dropDestination, 1)
+		v.counters.add(dropDestination, 1)
 	default:
 		return true
 	}

@@ -10,7 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/mudler/edgevpn/pkg/node"
+
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/tun"
@@ -41,6 +43,8 @@ type Config struct {
 	Address netip.Prefix
 	// Router, if valid, is the member that takes packets for other networks.
 	Router netip.Addr
+	// StaticPeers, if not empty, takes the place of the ledger's addresses.
+	StaticPeers map[netip.Addr]peer.ID
 
 	NetLinkBootstrap bool
 	Offload          bool

@@ -62,6 +62,10 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 		}
 		return false
 	}
+	if o.v.legacy.Carries(r.id) {
+		o.v.sendLegacy(r, p)
+		return false
+	}
 	if out := r.outlet.Load(); out == nil || !o.aim(r, out) {
 		o.v.hold(r, p)
 		return false

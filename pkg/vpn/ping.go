@@ -36,6 +36,9 @@ func (v *VPN) Ping(ctx context.Context, id peer.ID) (PingResult, error) {
 	if id == v.node.ID() {
 		return PingResult{}, errors.New("that is this node: name another member")
 	}
+	if v.legacy.Carries(id) {
+		return PingResult{}, errors.New("that peer runs EdgeVPN 0.35, which answers no probe: use ping on its address")
+	}
 	r, result := v.remotes.get(v.network, id), make(chan PingResult, 1)
 	posted := v.post(r, func(c *controller) {
 		c.pings = append(c.pings, pingRequest{ctx.Done(), result})

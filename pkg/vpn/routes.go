@@ -19,6 +19,7 @@ type routes struct {
 	// router takes what is for other networks, unless this node is the router.
 	router  *remote
 	routing bool
+	static  bool // only those in owners may send
 }
 
 func (t *routes) isOwn(addr netip.Addr) bool {
@@ -45,7 +46,7 @@ func (t *routes) lookup(destination netip.Addr) *remote {
 
 // vouches reports whether sender may use this source address.
 func (t *routes) vouches(sender *remote, source netip.Addr) bool {
-	return source == sender.derived || t.lookup(source) == sender
+	return source == sender.derived && !t.static || t.lookup(source) == sender
 }
 
 // accepts reports whether packets for destination may enter this host. A host
@@ -74,12 +75,21 @@ func (v *VPN) publishRoutesLocked() {
 		t.owners[r.derived] = r
 		return r
 	}
-	for _, id := range v.ledger.LiveOwners() {
+	owners, machines := v.ledger.LiveOwners(), v.ledger.Live(protocol.MachinesBucket)
+	if t.static = len(v.config.StaticPeers) > 0; t.static {
+		owners, machines = nil, nil
+	}
+	for _, id := range owners {
 		if id != v.node.ID() {
 			add(id)
 		}
 	}
-	for _, record := range v.ledger.Live(protocol.MachinesBucket) {
+	for addr, id := range v.config.StaticPeers {
+		if id != v.node.ID() {
+			t.owners[addr] = add(id)
+		}
+	}
+	for _, record := range machines {
 		var machine protocol.Machine
 		addr, err := netip.ParseAddr(record.Key)
 		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || record.Value.Unmarshal(&machine) != nil || machine.Withheld {

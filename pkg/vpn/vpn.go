@@ -24,6 +24,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -41,6 +42,7 @@ type VPN struct {
 	node    *node.Node
 	ledger  *blockchain.Ledger
 	socket  *udp.Socket
+	legacy  *legacy.Wire
 	network protocol.NetworkID
 	log     *zap.Logger
 	relay   relayService
@@ -97,6 +99,7 @@ func (v *VPN) Start(n *node.Node) error {
 	}
 	v.node, v.ledger, v.network, v.log = n, ledger, n.Network().ID(), cmp.Or(v.config.Logger, n.Logger())
 	v.socket, v.relay = n.Socket(), newRelayService(n.Relaying())
+	v.legacy = n.Legacy()
 	v.controlOut = v.newOutbound()
 	v.inbounds.New = func() any { return v.newInbound() }
 
@@ -111,7 +114,7 @@ func (v *VPN) Start(n *node.Node) error {
 	connections := &network.NotifyBundle{ConnectedF: v.connected}
 	n.Host().Network().Notify(connections)
 	v.undo = []func(){
-		stopChanges, stopMoves, stopReceiving,
+		stopChanges, stopMoves, stopReceiving, v.legacy.Receive(v.receiveLegacy),
 		func() { n.Unhandle(protocol.TunnelProtocol) },
 		func() { n.Host().Network().StopNotify(connections) },
 	}

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"hash/fnv"
 	"maps"
 	"slices"
@@ -124,7 +125,7 @@ func (r *Replica) Heard(owner peer.ID) {
 
 func (r *Replica) heardHealthcheck(owner peer.ID) {
 	if m := r.member(owner); m != nil && m.beat == nil {
-		m.lease = policy.HealthcheckTTL
+		m.lease = max(cmp.Or(r.config.LegacyLease, policy.HealthcheckTTL), MinLease)
 	}
 	r.Heard(owner)
 }

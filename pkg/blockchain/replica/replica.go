@@ -24,14 +24,16 @@ import (
 
 // Config describes a replica.
 type Config struct {
-	Signer   entry.Signer
-	Verify   entry.Verifier
-	Network  protocol.NetworkID
-	Mode     merge.Mode
-	Lease    time.Duration
-	Policies policy.Registry
-	Permit   func(entry.Entry) error // see merge.Judge
-	Limits   Limits                  // the zero value stands for DefaultLimits
+	Signer  entry.Signer
+	Verify  entry.Verifier
+	Network protocol.NetworkID
+	Mode    merge.Mode
+	Lease   time.Duration
+	// LegacyLease is that of an owner with only 0.35's heartbeats. Zero stands for policy.HealthcheckTTL.
+	LegacyLease time.Duration
+	Policies    policy.Registry
+	Permit      func(entry.Entry) error // see merge.Judge
+	Limits      Limits                  // the zero value stands for DefaultLimits
 	// Epoch is a random number. It names our run of sequence numbers if the store is new.
 	Epoch  uint64
 	Waived merge.Reason // see merge.Judge

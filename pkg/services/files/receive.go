@@ -125,6 +125,9 @@ func (r *receiver) attempt(ctx context.Context) (progressed bool, err error) {
 	if err != nil {
 		return false, interruption{err}
 	}
+	if e.SHA256 == "" {
+		return false, r.fetchUnverified(ctx)
+	}
 	if r.part == nil || r.part.digest != e.SHA256 || r.part.size != e.Size {
 		r.part.close()
 		if r.part, err = openPartial(ctx, r.target, e.SHA256, e.Size); err != nil {

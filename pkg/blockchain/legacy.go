@@ -1,0 +1,124 @@
+package blockchain
+
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+)
+
+// What package legacy needs in order to trade entries with EdgeVPN 0.35.
+
+// Held is the last word on a key: its holder, or else its latest tombstone.
+type Held struct {
+	Entry
+	// Reaps marks a tombstone for a dead owner, which is nobody's wish.
+	Reaps bool
+}
+
+// Keyed returns the entry as a Block has it. One that is not signed is bare.
+func (h Held) Keyed() Keyed {
+	k := Keyed{h.Bucket, h.Key, SignedData{Value: h.Value, Deleted: h.Deleted}}
+	if len(h.Sig) > 0 {
+		k.Owner, k.Version, k.UpdatedAt, k.Sig = h.Owner.String(), h.Version, h.UpdatedAt, h.Sig
+	}
+	return k
+}
+
+func lastWord(slot merge.Slot) (Held, bool) {
+	r := slot.Holder()
+	if r == nil {
+		if r = slot.Newest(); r == nil || !r.Deleted {
+			return Held{}, false
+		}
+	}
+	return Held{r.Entry, r.Reaps}, true
+}
+
+// Held returns the last word on one key.
+func (l *Ledger) Held(bucket, key string) (Held, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return lastWord(l.core.Slot(entry.Name{Bucket: bucket, Key: key}))
+}
+
+// AllHeld returns the last word on every key, in no order.
+func (l *Ledger) AllHeld() (all []Held) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for bucket := range l.core.Buckets() {
+		for slot := range l.core.Slots(bucket) {
+			if h, found := lastWord(slot); found {
+				all = append(all, h)
+			}
+		}
+	}
+	return all
+}
+
+// Witnessed records that a 0.35 peer has sent its whole ledger, with these
+// claims of ours in it. That is evidence of the peer, acknowledges the claims,
+// and counts as a first exchange.
+func (l *Ledger) Witnessed(author peer.ID, claims []entry.Name) {
+	l.do(func() { l.core.Witnessed(author, claims) })
+}
+
+// Flawed is an entry that holds an owned key, and that Enforce would drop.
+type Flawed struct {
+	Record
+	Reason merge.Reason
+}
+
+// Flawed lists those entries, for live owners.
+func (l *Ledger) Flawed() (flawed []Flawed) {
+	if l.config.Mode == Enforce {
+		return nil
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for bucket, row := range l.policies {
+		for slot := range l.core.Slots(bucket) {
+			if holder := slot.Holder(); row.Owned && holder != nil && l.IsOwnerLive(holder.Owner) {
+				if reason := l.core.Flaw(holder); reason != "" {
+					flawed = append(flawed, Flawed{l.record(holder.Entry), reason})
+				}
+			}
+		}
+	}
+	return flawed
+}
+
+// ModeOf returns the mode that an owner's heartbeats tell, or ours if it sends none.
+func (l *Ledger) ModeOf(owner peer.ID) Mode {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if m, known := l.core.Member(owner); known {
+		return m.Mode
+	}
+	return l.config.Mode
+}
+
+// Predecessor returns a live owner that had a key before we claimed it, or that
+// has it still.
+func (l *Ledger) Predecessor(bucket, key string) (peer.ID, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, r := range l.core.Slot(entry.Name{Bucket: bucket, Key: key}) {
+		if r.Owner != l.self && !r.Deleted && l.IsOwnerLive(r.Owner) {
+			return r.Owner, true
+		}
+	}
+	return "", false
+}
+
+// Claimed lists the keys of a bucket that this node keeps announcing.
+func (l *Ledger) Claimed(bucket string) (keys []string) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for name := range l.claims {
+		if name.Bucket == bucket {
+			keys = append(keys, name.Key)
+		}
+	}
+	return keys
+}

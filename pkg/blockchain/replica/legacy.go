@@ -1,0 +1,32 @@
+package replica
+
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+)
+
+// Witnessed stands in for the exchange that a 0.35 peer cannot have with us.
+// The peer has sent its whole ledger, and that holds these claims of ours.
+func (r *Replica) Witnessed(author peer.ID, claims []entry.Name) {
+	r.Heard(author)
+	r.repair.exchanged = true
+	for _, name := range claims {
+		if r.Slot(name) != nil {
+			r.acknowledge(r.table.cell(name), false)
+		}
+	}
+}
+
+// Flaw says why Enforce would not keep a record, or returns "".
+func (r *Replica) Flaw(record *merge.Record) merge.Reason {
+	switch {
+	case len(record.Sig) == 0:
+		return merge.Unsigned
+	case record.Unproven && r.config.Mode != merge.Off:
+		return merge.BadSignature
+	}
+	misfit, _ := r.judge(record.Bucket).Misfit(record.Entry)
+	return misfit
+}

@@ -1,0 +1,169 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/legacy"
+	"github.com/mudler/edgevpn/pkg/vpn"
+)
+
+// Legacy holds what only the flags of EdgeVPN 0.35 can say.
+type Legacy struct {
+	Wire     legacy.Settings
+	KeyCache string // the directory of the cached identity, or empty
+	Tunnel   []vpn.Option
+}
+
+// inert marks, as its usage, a flag that is accepted and changes nothing.
+const inert = "has no effect"
+
+// WithLegacyFlags adds to a command's flags, hidden, those of 0.35 that it lacks.
+func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
+	text := func(name, variable string) cli.Flag {
+		return &cli.StringFlag{Name: name, EnvVars: []string{variable}, Hidden: true}
+	}
+	old := []cli.Flag{
+		&cli.BoolFlag{Name: "privkey-cache", EnvVars: []string{"EDGEVPNPRIVKEYCACHE"}, Hidden: true},
+		text("privkey-cache-dir", "EDGEVPNPRIVKEYCACHEDIR"),
+		text("ledger-state", "EDGEVPNLEDGERSTATE"),
+		text("ledger-synchronization-interval", "EDGEVPNLEDGERSYNCINTERVAL"),
+		text("aliveness-healthcheck-interval", "HEALTHCHECKINTERVAL"),
+		text("timeout", "EDGEVPNTIMEOUT"),
+		&cli.IntFlag{Name: "concurrency", Hidden: true},
+		&cli.StringSliceFlag{Name: "static-peertable", EnvVars: []string{"EDGEVPNSTATICPEERTABLE"}, Hidden: true},
+	}
+	for line := range strings.Lines(strings.TrimSpace(inertSwitches)) {
+		words := strings.Fields(line)
+		old = append(old, &cli.BoolFlag{Name: words[0], EnvVars: words[1:], Usage: inert, Hidden: true})
+	}
+	for line := range strings.Lines(strings.TrimSpace(inertSettings)) {
+		words := strings.Fields(line)
+		old = append(old, &cli.StringFlag{Name: words[0], EnvVars: words[1:], Usage: inert, Hidden: true})
+	}
+	return append(slices.Clip(flags), slices.DeleteFunc(old, func(o cli.Flag) bool {
+		return slices.ContainsFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), o.Names()[0]) })
+	})...)
+}
+
+// IgnoredFlags lists the flags that were given, and tune what is not here.
+func IgnoredFlags(c *cli.Context) (names []string) {
+	for _, flag := range c.Command.Flags {
+		if f, ok := flag.(cli.DocGenerationFlag); ok && f.GetUsage() == inert && c.IsSet(f.Names()[0]) {
+			names = append(names, "--"+f.Names()[0])
+		}
+	}
+	return names
+}
+
+// ReadLegacy reads the flags of WithLegacyFlags that keep a meaning.
+func ReadLegacy(c *cli.Context) (l Legacy, err error) {
+	var heartbeat, timeout time.Duration
+	for flag, into := range map[string]*time.Duration{
+		"ledger-synchronization-interval": &l.Wire.Broadcast, "aliveness-healthcheck-interval": &heartbeat, "timeout": &timeout,
+	} {
+		if text := strings.TrimSpace(c.String(flag)); text != "" && text != "0" {
+			if *into = parseInterval(text); *into < time.Second {
+				return l, invalid(flag, text, "a number of seconds, or a time such as 15s")
+			}
+		}
+	}
+	l.Wire.Lease = 4 * heartbeat
+	if timeout > 0 {
+		l.Tunnel = append(l.Tunnel, vpn.WithTimeout(timeout.String()))
+	}
+	if readers := c.Int("concurrency"); readers < 0 {
+		return l, invalid("concurrency", strconv.Itoa(readers), "a positive number")
+	} else if readers > 0 {
+		l.Tunnel = append(l.Tunnel, vpn.WithConcurrency(readers))
+	}
+	table, err := parsePeerTable(c.StringSlice("static-peertable"))
+	if err != nil {
+		return l, err
+	}
+	l.Tunnel = append(l.Tunnel, vpn.WithStaticPeers(table))
+
+	if c.Bool("privkey-cache") {
+		home, _ := os.UserHomeDir() // without one, 0.35 uses the working directory too
+		l.KeyCache = cmp.Or(c.String("privkey-cache-dir"), filepath.Join(home, ".edgevpn"))
+	}
+	if dir := c.String("ledger-state"); dir != "" {
+		if l.Wire.Stored, err = legacy.ReadStored(dir); err != nil {
+			return l, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
+		}
+	}
+	return l, nil
+}
+
+func parsePeerTable(pairs []string) (map[netip.Addr]peer.ID, error) {
+	table := map[netip.Addr]peer.ID{}
+	for _, pair := range strings.Fields(strings.Join(pairs, " ")) {
+		address, id, _ := strings.Cut(pair, ":")
+		addr, badAddress := netip.ParseAddr(address)
+		owner, badID := peer.Decode(id)
+		if badAddress != nil || badID != nil {
+			return nil, invalid("static-peertable", pair, "an IPv4 address, a colon and a peer ID")
+		}
+		table[addr] = owner
+	}
+	return table, nil
+}
+
+// The flags that tune machinery which this program does not have, each with its variable.
+const (
+	inertSwitches = `
+autorelay                    EDGEVPNAUTORELAY
+autorelay-static-only        EDGEVPNAUTORELAYSTATICONLY
+bootstrap-iface              EDGEVPNBOOTSTRAPIFACE
+enable-healthchecks          ENABLE_HEALTHCHECKS
+holepunch                    EDGEVPNHOLEPUNCH
+limit-enable                 LIMITENABLE
+low-profile                  EDGEVPNLOWPROFILE
+nat-ratelimit                EDGEVPNNATRATELIMIT
+natservice                   EDGEVPNNATSERVICE
+relay-service-network-only   EDGEVPN_RELAY_SERVICE_NETWORK_ONLY
+transient-conn               TRANSIENTCONN
+`
+	inertSettings = `
+aliveness-healthcheck-max-interval    HEALTHCHECKMAXINTERVAL
+aliveness-healthcheck-scrub-interval  HEALTHCHECKSCRUBINTERVAL
+autorelay-discovery-interval          EDGEVPNAUTORELAYDISCOVERYINTERVAL
+autorelay-static-peer                 EDGEVPNAUTORELAYPEERS
+channel-buffer-size                   EDGEVPNCHANNELBUFFERSIZE
+connection-high-water                 EDGEVPN_CONNECTION_HIGH_WATER
+connection-low-water                  EDGEVPN_CONNECTION_LOW_WATER
+ledger-announce-interval              EDGEVPNLEDGERINTERVAL
+limit-config-conn                     LIMITCONFIGCONNS
+limit-config-conn-inbound             LIMITCONFIGCONNSINBOUND
+limit-config-conn-outbound            LIMITCONFIGCONNSOUTBOUND
+limit-config-fd                       LIMITCONFIGFD
+limit-config-streams                  LIMITCONFIGSTREAMS
+limit-config-streams-inbound          LIMITCONFIGSTREAMSINBOUND
+limit-config-streams-outbound         LIMITCONFIGSTREAMSOUTBOUND
+limit-file                            LIMITFILE
+limit-scope                           LIMITSCOPE
+max-connections                       EDGEVPNMAXCONNS
+mtu                                   EDGEVPNMTU
+nat-ratelimit-global                  EDGEVPNNATRATELIMITGLOBAL
+nat-ratelimit-interval                EDGEVPNNATRATELIMITINTERVAL
+nat-ratelimit-peer                    EDGEVPNNATRATELIMITPEER
+packet-mtu                            EDGEVPNPACKETMTU
+relay-service-acl-refresh             EDGEVPN_RELAY_SERVICE_ACL_REFRESH
+relay-service-buffer-size             EDGEVPN_RELAY_BUFFER_SIZE
+relay-service-max-circuits            EDGEVPN_RELAY_MAX_CIRCUITS
+relay-service-max-data                EDGEVPN_RELAY_MAX_DATA
+relay-service-max-duration            EDGEVPN_RELAY_MAX_DURATION
+relay-service-reservation-ttl         EDGEVPN_RELAY_RESERVATION_TTL
+whitelist                             EDGEVPNWHITELIST
+`
+)

@@ -1,0 +1,127 @@
+package legacy
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/legacy/seal"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// A block may have so much JSON, and so many entries and buckets. A node
+	// takes about 1 KB, and 0.35 sends its whole ledger every 10 s.
+	maxBlockSize    = 8 << 20
+	maxBlockEntries = 50_000
+	// maxIndex leaves room to outbid any block.
+	maxIndex = 1 << 62
+
+	// nativeMark is the gzip comment of our own messages, where 0.35 does not
+	// look. It tells them from a 0.35 peer's when one passes them on.
+	nativeMark = "native"
+)
+
+var errBlockTooLarge = fmt.Errorf("the block has more than %d bytes or %d entries", maxBlockSize, maxBlockEntries)
+
+type storage = map[string]map[string]blockchain.SignedData
+
+// pack returns the text of a ledger message.
+func pack(b blockchain.Block) []byte {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	packer.Comment = nativeMark
+	text, _ := json.Marshal(b) // plain types, into memory
+	_, _ = packer.Write(text)
+	_ = packer.Close()
+	return packed.Bytes()
+}
+
+// unpack reads the text of a ledger message, and says whether this program wrote it.
+func unpack(packed []byte) (b blockchain.Block, native bool, err error) {
+	unpacker, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return b, false, err
+	}
+	b, err = readBlock(unpacker)
+	return b, unpacker.Comment == nativeMark, err
+}
+
+// readBlock reads a block's JSON, within bounds.
+func readBlock(r io.Reader) (b blockchain.Block, err error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxBlockSize+1))
+	if err != nil {
+		return b, err
+	} else if len(text) > maxBlockSize {
+		return b, errBlockTooLarge
+	}
+	if err := json.Unmarshal(text, &b); err != nil {
+		return b, err
+	}
+	size := len(b.Storage)
+	for _, bucket := range b.Storage {
+		size += len(bucket)
+	}
+	if size > maxBlockEntries {
+		return b, errBlockTooLarge
+	} else if b.Index < 0 || b.Index > maxIndex {
+		return b, errors.New("the block's index is out of range")
+	}
+	return b, nil
+}
+
+// newBlock leaves PrevHash empty, so that no block of ours looks like a peer's write.
+func newBlock(index int, s storage) blockchain.Block {
+	b := blockchain.Block{Index: index, Timestamp: time.Now().UTC().String(), Storage: s}
+	b.Hash = b.Checksum()
+	return b
+}
+
+// shared reports whether a bucket means the same to both programs. To 0.35 the
+// others are open buckets, which its users may have put to any use.
+func shared(bucket string) bool {
+	return bucket != protocol.NodesBucket && bucket != protocol.NamesBucket
+}
+
+// entries yields what a block holds in the shared buckets.
+func entries(b blockchain.Block) iter.Seq[blockchain.Keyed] {
+	return func(yield func(blockchain.Keyed) bool) {
+		for bucket, keys := range b.Storage {
+			for key, d := range keys {
+				if shared(bucket) && !yield(blockchain.Keyed{Bucket: bucket, Key: key, SignedData: d}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func put(s storage, k blockchain.Keyed) {
+	if s[k.Bucket] == nil {
+		s[k.Bucket] = map[string]blockchain.SignedData{}
+	}
+	s[k.Bucket][k.Key] = k.SignedData
+}
+
+// nonces remembers the latest messages. Most come by several neighbours, and
+// a stranger could send another's as its own.
+type nonces struct{ newer, older map[seal.Nonce]bool }
+
+// add reports whether n is new.
+func (s *nonces) add(n seal.Nonce) bool {
+	const generation = 1 << 15 // a hundred peers send that many in nine default windows
+	if s.newer[n] || s.older[n] {
+		return false
+	}
+	if s.newer == nil || len(s.newer) == generation {
+		s.older, s.newer = s.newer, map[seal.Nonce]bool{}
+	}
+	s.newer[n] = true
+	return true
+}

@@ -1,0 +1,91 @@
+package legacy
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// MTU is that of a 0.35 node's interface, and the most that one should be sent.
+	MTU = 1200
+
+	maxPacket = 1<<16 - 1
+	// So many packets wait for one peer, and so many are on their way. libp2p
+	// lets a connection have 256 streams.
+	packetQueue, packetsInFlight = 256, 128
+	packetTimeout                = 5 * time.Second
+)
+
+// Send queues a copy of one IP packet for a peer that the wire Carries. It
+// never blocks, and reports whether there was room.
+func (w *Wire) Send(p peer.ID, packet []byte) bool {
+	g := w.admittedGuest(p)
+	if g == nil {
+		return false
+	}
+	select {
+	case g.packets <- slices.Clone(packet):
+		return true
+	default:
+		return false
+	}
+}
+
+// sendPackets writes a guest's packets in order. Only the wait for each
+// stream's end, which takes a round trip, is concurrent.
+func (w *Wire) sendPackets(g *guest) {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	inFlight := make(chan struct{}, packetsInFlight)
+	for {
+		var packet []byte
+		select {
+		case packet = <-g.packets:
+		case <-g.ctx.Done():
+			return
+		}
+		inFlight <- struct{}{}
+		ctx, cancel := context.WithTimeout(g.ctx, packetTimeout)
+		s, err := w.open(ctx, g, protocol.LegacyVPN)
+		if err != nil {
+			cancel()
+			<-inFlight
+			w.counters.add(packetsLost, 1)
+			continue
+		}
+		context.AfterFunc(ctx, func() { _ = s.Reset() })
+		// The peer hands each read to its host as a packet, so this is one write.
+		if _, err := s.Write(packet); err != nil || s.CloseWrite() != nil {
+			w.counters.add(packetsLost, 1)
+		}
+		closing.Go(func() {
+			// To close sooner would fail the peer's half of the negotiation, and the packet with it.
+			_, _ = s.Read(make([]byte, 1))
+			cancel()
+			<-inFlight
+		})
+	}
+}
+
+// Receive has deliver called, on many goroutines, with each packet that a 0.35
+// peer sends. Whether the peer may send it is for deliver to check.
+func (w *Wire) Receive(deliver func(from peer.ID, packet []byte)) (stop func()) {
+	return w.Handle(protocol.LegacyVPN, func(s network.Stream) {
+		_ = s.SetDeadline(time.Now().Add(packetTimeout)) // if the stream has ended, the read says so
+		packet, err := io.ReadAll(io.LimitReader(s, maxPacket+1))
+		if err != nil || len(packet) > maxPacket {
+			_ = s.Reset()
+			return
+		}
+		deliver(s.Conn().RemotePeer(), packet)
+		_ = s.Close()
+	})
+}

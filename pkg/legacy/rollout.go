@@ -1,0 +1,186 @@
+package legacy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const maxNamed = 8 // peers in one warning
+
+// Peer is a live peer that runs EdgeVPN 0.35.
+type Peer struct {
+	ID        peer.ID `json:"id"`
+	Name      string  `json:"name"` // its host's, if it has an address
+	Connected bool    `json:"connected"`
+}
+
+// Rollout says how far an upgrade has come.
+type Rollout struct {
+	// SafeToEnforce is whether enforce would keep all that the live peers own.
+	SafeToEnforce bool      `json:"safe_to_enforce"`
+	InTheWay      []Blocker `json:"in_the_way"`
+	Peers         []Peer    `json:"legacy_peers"`
+}
+
+// Blocker is a peer that enforce would cut off, in whole or in part.
+type Blocker struct {
+	ID     peer.ID `json:"id"`
+	Name   string  `json:"name"`
+	Reason string  `json:"reason"` // and what to do about it
+}
+
+const (
+	reasonUnsigned = "it runs EdgeVPN 0.35 and sends unsigned entries: upgrade it"
+	reasonOff      = "it runs with ownership off: restart it with EDGEVPNOWNERSHIP=observe"
+)
+
+// Peers lists the 0.35 peers by ID.
+func (w *Wire) Peers() (peers []Peer) {
+	if w == nil {
+		return nil
+	}
+	ids := slices.Collect(maps.Keys(*w.admitted.Load()))
+	for _, p := range w.ledger.LiveOwners() {
+		if _, beats := w.ledger.Held(protocol.HealthcheckBucket, p.String()); beats && !w.Carries(p) && !w.isNative(p) {
+			ids = append(ids, p)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	slices.Sort(ids)
+	names := w.names()
+	for _, p := range ids {
+		g := w.admittedGuest(p)
+		peers = append(peers, Peer{ID: p, Name: names[p], Connected: g != nil && w.connection(g) != nil})
+	}
+	return peers
+}
+
+// names returns what peers call themselves, which is for display only.
+func (w *Wire) names() map[peer.ID]string {
+	names := map[peer.ID]string{}
+	for _, r := range slices.Concat(w.ledger.Bucket(protocol.MachinesBucket), w.ledger.Bucket(protocol.NodesBucket)) {
+		var v struct{ Hostname, Name string }
+		if r.Value.Unmarshal(&v) == nil {
+			names[r.Owner] = fmt.Sprintf("%.*s", protocol.MaxLabelLength, cmp.Or(v.Name, v.Hostname))
+		}
+	}
+	return names
+}
+
+// Rollout returns nil for a network that has finished one, or never had any.
+func (w *Wire) Rollout() *Rollout {
+	if w == nil {
+		return nil
+	}
+	r := &Rollout{InTheWay: []Blocker{}, Peers: append([]Peer{}, w.Peers()...)}
+	if reasons := w.blockers(); len(reasons) > 0 {
+		names := w.names()
+		for _, p := range slices.Sorted(maps.Keys(reasons)) {
+			r.InTheWay = append(r.InTheWay, Blocker{p, names[p], reasons[p]})
+		}
+	}
+	if r.SafeToEnforce = len(r.InTheWay) == 0; r.SafeToEnforce && len(r.Peers) == 0 && w.ledger.Mode() == blockchain.Enforce {
+		return nil
+	}
+	return r
+}
+
+func (w *Wire) blockers() map[peer.ID]string {
+	reasons := map[peer.ID]string{}
+	for _, f := range w.ledger.Flawed() {
+		switch {
+		case f.Reason != merge.Unsigned:
+			reasons[f.Owner] = fmt.Sprintf("its entry %q would be dropped, because %v: delete or correct that", f.Bucket+"/"+f.Key, f.Reason)
+		// A node that has been replaced leaves these two behind for a lease.
+		case f.Bucket != protocol.HealthcheckBucket && f.Bucket != protocol.UsersBucket && !w.isNative(f.Owner):
+			reasons[f.Owner] = reasonUnsigned
+		}
+	}
+	for _, p := range w.ledger.LiveOwners() {
+		if w.ledger.ModeOf(p) == blockchain.Off && w.isNative(p) {
+			reasons[p] = reasonOff
+		}
+	}
+	for _, p := range w.unsigned() {
+		reasons[p] = reasonUnsigned
+	}
+	return reasons
+}
+
+// unsigned lists the guests that write bare values, and are still there.
+func (w *Wire) unsigned() (peers []peer.ID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for p, g := range *w.admitted.Load() {
+		// One that we have heard only through others has no connection to lose.
+		if g.said.unsigned && (w.connection(g) != nil || g.conn.Load() == nil && time.Since(g.heard) < recently) {
+			peers = append(peers, p)
+		}
+	}
+	slices.Sort(peers)
+	return peers
+}
+
+// Warnings returns what goes wrong between this node and the 0.35 peers.
+func (w *Wire) Warnings() (warnings []health.Warning) {
+	if w == nil {
+		return nil
+	}
+	warn := func(code, format string, args ...any) {
+		warnings = append(warnings, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
+	}
+	if peers := w.unsigned(); len(peers) > 0 && w.ledger.Mode() == blockchain.Enforce {
+		warn("legacy-unsigned", "this node enforces ownership, so it ignores the unsigned entries of %s, and no traffic passes: "+
+			"restart it with EDGEVPNOWNERSHIP=observe until they are upgraded", some(peers))
+	}
+	for _, address := range w.ledger.Claimed(protocol.MachinesBucket) {
+		if wait, waiting := w.addressWait(address); waiting {
+			warn("address-waiting", "peers that enforce ownership give %s to another identity. If that was this host's before the upgrade, "+
+				"they will accept this node in about %s; --privkey-cache avoids the wait", address, wait.Round(time.Second))
+		}
+	}
+	if w.truncated.Load() && len(*w.admitted.Load()) > 0 {
+		warn("legacy-truncated", "the ledger is too large for the 0.35 wire, so those peers get only its latest entries: upgrade them")
+	}
+	return warnings
+}
+
+// addressWait returns how long enforcing peers will keep an address of ours for a 0.35 peer.
+func (w *Wire) addressWait(address string) (wait time.Duration, waiting bool) {
+	if former, found := w.ledger.Predecessor(protocol.MachinesBucket, address); found && !w.isNative(former) &&
+		slices.ContainsFunc(w.ledger.LiveOwners(), func(p peer.ID) bool { return w.isNative(p) && w.ledger.ModeOf(p) == blockchain.Enforce }) {
+		wait, waiting = w.ledger.Remaining(former), true
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, g := range *w.admitted.Load() {
+		if until := time.Until(g.said.withheld[address]); until > 0 && w.connection(g) != nil {
+			wait, waiting = max(wait, until), true
+		}
+	}
+	return wait, waiting
+}
+
+func some(peers []peer.ID) string {
+	var names []string
+	for _, p := range peers[:min(len(peers), maxNamed)] {
+		names = append(names, p.String())
+	}
+	if more := len(peers) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("%d more", more))
+	}
+	return strings.Join(names, ", ")
+}

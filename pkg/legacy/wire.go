@@ -1,0 +1,198 @@
+// Package legacy is the wire of EdgeVPN 0.35, which lets a network be upgraded
+// one node at a time. It sleeps until such a peer names the network's topic.
+//
+//	guests.go    which peers are 0.35's, and which of them have shown the token
+//	locate.go    finding those that only other members have met
+//	hear.go      their blocks -> the ledger, through its ordinary merge
+//	speak.go     the ledger -> blocks, in the forms that were heard
+//	chain.go     the race for the highest block, among peers with ownership off
+//	packets.go   a stream for each packet
+//	streams.go   services, files and exits
+//	stored.go    the ledger that 0.35 left on the disk
+//	rollout.go   whether it is safe to enforce
+//
+// docs/upgrading.md describes what users see.
+package legacy
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/legacy/gossip"
+	"github.com/mudler/edgevpn/pkg/legacy/seal"
+	"github.com/mudler/edgevpn/pkg/node/reach"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// heartbeatInterval is a third of the window of releases 0.35.0 to 0.35.3.
+	heartbeatInterval = 40 * time.Second
+	defaultBroadcast  = 10 * time.Second
+	// maxMessage bounds the token's limit on a message.
+	maxMessage = 32 << 20
+)
+
+// Settings repeat what the 0.35 peers were configured with. Zero is their default.
+type Settings struct {
+	Lease     time.Duration // for which a heartbeat keeps its sender live
+	Broadcast time.Duration // between two sendings of an unchanged ledger
+	// Stored is the last block of the node's predecessor, for a new ledger to start from.
+	Stored *blockchain.Block
+}
+
+// Config describes a wire.
+type Config struct {
+	Settings
+	Network token.Network
+	Reach   *reach.Reach // not started yet
+	Ledger  *blockchain.Ledger
+	Logger  *zap.Logger
+	// Admit, if set, has the last word on each peer. It must be quick.
+	Admit func(peer.ID) error
+}
+
+// Wire is one node's end of it. The nil Wire, which a managed network has,
+// carries nobody.
+type Wire struct {
+	config   Config
+	self     peer.ID
+	reach    *reach.Reach
+	ledger   *blockchain.Ledger
+	log      *zap.Logger
+	leaf     *gossip.Leaf
+	handlers map[libp2pprotocol.ID]*atomic.Pointer[network.StreamHandler]
+	counters counters
+	started  time.Time
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+	// A send wakes the loop of that name.
+	tending, speaking chan struct{}
+
+	admitted  atomic.Pointer[map[peer.ID]*guest] // never changed once stored
+	truncated atomic.Bool                        // the last block left entries out
+
+	// exchange is held while a block is taken in or made, and comes before mu.
+	exchange sync.Mutex
+	nonces   nonces
+	chain    chain
+
+	mu     sync.Mutex
+	guests map[peer.ID]*guest
+	owed   bool // some peer has just subscribed, or is behind
+}
+
+// Start lets 0.35 peers find the node.
+func Start(c Config) *Wire {
+	c.Lease, c.Broadcast = cmp.Or(c.Lease, policy.HealthcheckTTL), cmp.Or(c.Broadcast, defaultBroadcast)
+	host := c.Reach.Host()
+	w := &Wire{
+		config: c, self: host.ID(), reach: c.Reach, ledger: c.Ledger, log: c.Logger,
+		handlers: map[libp2pprotocol.ID]*atomic.Pointer[network.StreamHandler]{},
+		tending:  make(chan struct{}, 1), speaking: make(chan struct{}, 1), guests: map[peer.ID]*guest{},
+	}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	w.admitted.Store(new(map[peer.ID]*guest))
+	if c.Stored != nil && c.Ledger.Index() == 0 {
+		w.restore(*c.Stored)
+	}
+	w.started = time.Now()
+	for _, id := range streamProtocols() {
+		w.handlers[id] = new(atomic.Pointer[network.StreamHandler])
+	}
+	for id := range w.handlers {
+		host.SetStreamHandler(id, w.accept)
+	}
+	w.leaf = gossip.Start(gossip.Config{
+		Host: host, MaxSize: min(cmp.Or(c.Network.MaxMessageSize, maxMessage), maxMessage),
+		Wanted: func(topic string) bool { _, ours := w.windowOf(topic); return ours },
+		Joined: w.joined, Deliver: w.deliver,
+	})
+	w.reach.Handle(protocol.LocateProtocol, w.answerLocate)
+	w.work.Go(w.tend)
+	w.work.Go(w.speak)
+	return w
+}
+
+// Close comes before that of the node's Reach and ledger.
+func (w *Wire) Close() {
+	if w == nil {
+		return
+	}
+	w.reach.Unhandle(protocol.LocateProtocol)
+	w.mu.Lock()
+	w.cancel()
+	w.mu.Unlock()
+	w.leaf.Close()
+	w.work.Wait()
+}
+
+// windowOf returns the present window, or its neighbour, that has a topic.
+func (w *Wire) windowOf(topic string) (seal.Window, bool) {
+	for _, window := range seal.Around(w.config.Network, time.Now()) {
+		if topic == window.LedgerTopic {
+			return window, true
+		}
+	}
+	return seal.Window{}, false
+}
+
+func wake(loop chan<- struct{}) {
+	select {
+	case loop <- struct{}{}:
+	default:
+	}
+}
+
+// sleep waits for d, and reports whether ctx is still running.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+type counter int
+
+// The counters, in the order of counterNames. docs/upgrading.md explains each.
+const (
+	blocksHeard counter = iota
+	blocksSent
+	messagesRefused
+	unsignedAccepted
+	unsignedRefused
+	streamsRefused
+	packetsLost
+	counterCount
+)
+
+const counterNames = "blocks_heard blocks_sent messages_refused unsigned_accepted unsigned_refused streams_refused packets_lost"
+
+type counters [counterCount]atomic.Uint64
+
+func (c *counters) add(which counter, n int) { c[which].Add(uint64(n)) }
+
+// Counters returns how often each notable thing has happened, if it ever has.
+func (w *Wire) Counters() map[string]uint64 {
+	totals := map[string]uint64{}
+	for i, name := range strings.Fields(counterNames) {
+		if w != nil && w.counters[i].Load() > 0 {
+			totals["legacy_"+name] = w.counters[i].Load()
+		}
+	}
+	return totals
+}
