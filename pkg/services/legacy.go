@@ -185,4 +185,3 @@ func readHTTPRequest(r io.Reader) (*http.Request, error) {
 	}
 	return request, nil
 }
-
