@@ -12,4 +12,9 @@ const (
 	UsersBucket       = "users"       // peer ID -> User
 	EgressBucket      = "egress"      // peer ID -> "ok"
 	DNSBucket         = "dns"         // name or wildcard -> record type -> data
+
+	RosterBucket     = "roster"         // in a managed network: a statement's ID -> the statement
+	TrustZoneBucket  = "trustzone"      // peer ID -> ""
+	TrustKeysBucket  = "trustzoneAuth"  // label -> a public key that PeerGuard accepts
+	TrustProofBucket = "trustzoneProof" // peer ID -> its key, and that key's signature on the ID
 )

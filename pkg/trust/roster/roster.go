@@ -175,10 +175,10 @@ func (r *Roster) With(statements ...*Statement) *Roster {
 	return New(r.network, r.memory, slices.Concat(r.kept, statements)...)
 }
 
-// HeardUntil returns the roster with its Memory.Horizon moved forward to at.
+// HeardUntil returns the roster with at as its Memory.Horizon.
 func (r *Roster) HeardUntil(at int64) *Roster {
 	next := *r
-	next.memory.Horizon = max(at, r.memory.Horizon)
+	next.memory.Horizon = at
 	return &next
 }
 

@@ -1,0 +1,73 @@
+package protocol
+
+import (
+	"encoding/json"
+	"io"
+)
+
+// Parley is one step of what follows the token proof on the hello stream, if
+// either Greeting says Guarded. In each step the dialler sends one, and then
+// the listener. A Refusal ends it.
+//
+// In a managed network:
+//
+//  1. Known, Digest       the end, if both know each other and the digests match
+//  2. Statements, Join    to a peer that does not know us: why we are a member
+//  3. Statements          the same, to a peer that we have only now come to know
+//  4. Have
+//  5. Statements          those that the other lacks
+//
+// Steps 2 and 3 are skipped if both know each other. Only a Join, and the news
+// of its own revocation, is ever sent to a peer that is not known as a member.
+//
+// In an open network, for PeerGuard:
+//
+//  1. Nonce
+//  2. Key, Signature      if the sender has a key
+//  3. nothing, or a Refusal
+type Parley struct {
+	Known      bool              `json:",omitempty"` // the receiver is a member, as far as the sender knows
+	Digest     string            `json:",omitempty"` // of all the sender's statements
+	Statements []json.RawMessage `json:",omitempty"`
+	Join       json.RawMessage   `json:",omitempty"`
+	Have       []string          `json:",omitempty"` // statement IDs
+
+	Nonce     []byte `json:",omitempty"`
+	Key       []byte `json:",omitempty"` // PKIX
+	Signature []byte `json:",omitempty"`
+
+	Refusal ParleyRefusal `json:",omitempty"`
+}
+
+// ParleyRefusal says why a peer that holds the token is not admitted.
+type ParleyRefusal string
+
+// The reasons for a refusal.
+const (
+	ParleyStranger  ParleyRefusal = "not-a-member"
+	ParleyRevoked   ParleyRefusal = "revoked"
+	ParleyExpired   ParleyRefusal = "invite-expired"
+	ParleyWithdrawn ParleyRefusal = "invite-withdrawn"
+	ParleyUsedUp    ParleyRefusal = "invite-used-up"
+	ParleyUngated   ParleyRefusal = "not-in-trust-zone"
+)
+
+// Talk is one end of a parley.
+type Talk struct {
+	Stream  io.ReadWriter
+	Dialler bool
+}
+
+// Swap makes one step. It reads a frame of at most limit bytes.
+func (t Talk) Swap(ours Parley, limit int) (theirs Parley, err error) {
+	if t.Dialler {
+		err = WriteFrame(t.Stream, ours)
+	}
+	if err == nil {
+		theirs, err = ReadFrame[Parley](t.Stream, limit)
+	}
+	if err == nil && !t.Dialler {
+		err = WriteFrame(t.Stream, ours)
+	}
+	return theirs, err
+}

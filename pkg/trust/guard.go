@@ -1,0 +1,228 @@
+// Package trust decides, for one node, whom to deal with beyond the token: the
+// members of a managed network, or the trust zone of an open one, and what
+// each may reach. The node asks it about every link and every ledger entry;
+// the tunnel and the services ask it about traffic.
+package trust
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/peerguard"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
+)
+
+// Options are a node's own choices.
+type Options struct {
+	// Inbound, unless it is empty, is all that members may reach on this node.
+	Inbound []policy.Rule
+	// PeerGuard turns the trust zone on. It is for open networks.
+	PeerGuard *peerguard.Config
+}
+
+// Config describes the node that a Guard is for.
+type Config struct {
+	Options
+	Network token.Network
+	Key     crypto.PrivKey
+	Name    string
+	State   *state.Dir // nil remembers nothing
+	Logger  *zap.Logger
+}
+
+// Mesh is the node's links.
+type Mesh interface {
+	Links() []link.Info
+	// Readmit closes the links of peers that Guard.Admit now refuses.
+	Readmit()
+}
+
+// Guard is one node's judgement of its peers. It is safe for concurrent use.
+type Guard struct {
+	config Config
+	self   peer.ID
+	open   *policy.Access // in an open network
+
+	// At most one of these is set.
+	managed *managed
+	zone    *peerguard.Zone
+
+	overruled bool // the ledger was to run in a weaker mode
+	mesh      Mesh
+	watchers  sync.Map // of chan struct{}
+	stop      context.CancelFunc
+	work      sync.WaitGroup
+}
+
+// New returns a guard that knows what the state directory does.
+func New(c Config) (g *Guard, err error) {
+	g = &Guard{config: c, stop: func() {}}
+	if g.self, err = peer.IDFromPrivateKey(c.Key); err != nil {
+		return nil, err
+	}
+	g.open = &policy.Access{Self: policy.Member{ID: g.self}, Local: c.Inbound}
+	switch {
+	case c.Network.Managed() && c.PeerGuard != nil:
+		return nil, errors.New("PeerGuard is for open networks, and this one is managed: drop --peerguard, and use `edgevpn invite`")
+	case c.Network.Managed():
+		g.managed, err = openManaged(g)
+	case c.PeerGuard != nil:
+		g.zone = peerguard.New(*c.PeerGuard, c.Network.ID(), g.self, c.Logger)
+	}
+	return g, err
+}
+
+// Govern has the guard rule over the ledger that c is to open. That makes the
+// ledger enforce ownership, because the other modes take an entry's word for who wrote it.
+func (g *Guard) Govern(c *blockchain.Config) {
+	switch {
+	case g.managed != nil:
+		g.managed.govern(c)
+	case g.zone != nil:
+		c.Permit = g.zone.Permit
+	default:
+		return
+	}
+	g.overruled, c.Mode = c.Mode != blockchain.Enforce, blockchain.Enforce
+}
+
+// Start comes after Govern, and before the node has any link.
+func (g *Guard) Start(ledger *blockchain.Ledger, mesh Mesh) {
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	g.mesh = mesh
+	if g.managed != nil {
+		g.work.Go(func() { g.managed.run(ctx, ledger) })
+	} else if g.zone != nil {
+		g.zone.Refresh(ledger)
+		g.work.Go(func() { g.zone.Run(ctx, ledger, g.changed) })
+	}
+}
+
+// Close stops the guard, and stores what it knows.
+func (g *Guard) Close() error {
+	g.stop()
+	g.work.Wait()
+	if g.managed == nil {
+		return nil
+	}
+	return g.managed.save()
+}
+
+// changed cuts off the peers that have lost their place, and tells the watchers.
+func (g *Guard) changed() {
+	g.mesh.Readmit()
+	for key := range g.watchers.Range {
+		watcher, _ := key.(chan struct{})
+		signal(watcher)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Watch signals when the guard's answers may have changed.
+func (g *Guard) Watch() (changed <-chan struct{}, stop func()) {
+	watcher := make(chan struct{}, 1)
+	g.watchers.Store(watcher, nil)
+	return watcher, func() { g.watchers.Delete(watcher) }
+}
+
+// Guarded reports whether the token is not enough for a link with this node.
+func (g *Guard) Guarded() bool { return g.managed != nil || g.zone != nil }
+
+// Vet holds a parley with a peer that has proved the token.
+func (g *Guard) Vet(talk protocol.Talk, p peer.ID) error {
+	switch {
+	case g.managed != nil:
+		return g.managed.vet(talk, p)
+	case g.zone != nil:
+		return g.zone.Vet(talk, p)
+	}
+	return peerguard.Decline(talk, p)
+}
+
+// Admit returns why a peer may not have a link now, or nil.
+func (g *Guard) Admit(p peer.ID) error {
+	switch {
+	case g.managed != nil:
+		return g.managed.view.Load().admit(p)
+	case g.zone != nil:
+		return g.zone.Admit(p)
+	}
+	return nil
+}
+
+// Restricts reports whether Access can ever deny anything.
+func (g *Guard) Restricts() bool { return g.managed != nil || len(g.config.Inbound) > 0 }
+
+// Access returns the rules for traffic. The pointer changes when they do.
+func (g *Guard) Access() *policy.Access {
+	if g.managed == nil {
+		return g.open
+	}
+	return g.managed.view.Load().access
+}
+
+// Policy returns the policy in force. In an open network it is empty.
+func (g *Guard) Policy() *policy.Policy {
+	if g.managed == nil {
+		return new(policy.Policy)
+	}
+	return g.managed.view.Load().policy
+}
+
+// MayRoute reports whether a member may offer a route. In an open network all may.
+func (g *Guard) MayRoute(p peer.ID, network netip.Prefix) bool {
+	return g.may(p, func(grants policy.Grants, m policy.Member) bool { return grants.MayRoute(m, network) })
+}
+
+// MayExit reports whether a member may offer an exit. In an open network all may.
+func (g *Guard) MayExit(p peer.ID) bool { return g.may(p, policy.Grants.MayExit) }
+
+// MayOwnZone reports whether a member may own a DNS zone. In an open network all may.
+func (g *Guard) MayOwnZone(p peer.ID, zone string) bool {
+	return g.may(p, func(grants policy.Grants, m policy.Member) bool { return grants.MayOwnZone(m, zone) })
+}
+
+func (g *Guard) may(p peer.ID, granted func(policy.Grants, policy.Member) bool) bool {
+	if g.managed == nil {
+		return true
+	}
+	v := g.managed.view.Load()
+	m, isMember := v.access.Member(p)
+	return isMember && granted(v.policy.Grants, m)
+}
+
+// Zone returns the trust zone, or nil without PeerGuard.
+func (g *Guard) Zone() *peerguard.Zone { return g.zone }
+
+// Warnings lists what keeps this node out, and what an admin must decide.
+func (g *Guard) Warnings() (warnings []health.Warning) {
+	if g.managed != nil {
+		warnings = g.managed.warnings()
+	} else if g.zone != nil {
+		warnings = g.zone.Warnings()
+	}
+	if g.overruled {
+		warnings = append(warnings, health.Warning{Code: "ownership-enforced",
+			Message: "a managed network and PeerGuard always enforce ownership, so --ownership has no effect: remove it"})
+	}
+	return warnings
+}

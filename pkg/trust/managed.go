@@ -1,0 +1,287 @@
+package trust
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+const (
+	// republishAfter is the least time for which a statement that a peer showed
+	// us may be missing from the ledger before we put it there.
+	republishAfter = 2 * time.Second
+	upkeepInterval = time.Minute
+	// hearingTicks is how many upkeep intervals in company it takes to be sure
+	// of having heard of every use of an invite from before them.
+	hearingTicks = 10
+)
+
+// ErrOpenNetwork is the answer of an open network to what only a managed one has.
+var ErrOpenNetwork = errors.New("this network is open to whoever holds its token: make a managed one with `edgevpn network create`")
+
+// managed is the guard of a managed network.
+//
+// Statements travel as entries of the ledger's roster bucket. Two nodes also
+// compare theirs before they link, and each keeps a copy beside the ledger, so
+// that a node never deals with a peer on less than either of them knows.
+type managed struct {
+	*Guard
+	network  roster.Network
+	join     *roster.Statement // nil without an invite
+	inviters []peer.AddrInfo
+	view     atomic.Pointer[view]
+	wake     chan struct{} // the view has changed
+	rejected chan error
+
+	// mu orders changes of view, and guards this group. The ledger calls in
+	// under its own lock, so it is never called under this one.
+	mu       sync.Mutex
+	outbox   []*roster.Statement // made here, and not yet in the ledger
+	names    map[peer.ID]string  // the last that each member went by
+	refusals map[peer.ID]refusal // the latest from each peer
+	unsaved  error
+
+	saving sync.Mutex
+}
+
+func (m *managed) govern(c *blockchain.Config) {
+	c.Policies[protocol.RosterBucket] = blockchain.BucketPolicy{Strict: true, MaxValue: roster.MaxSize}
+	builtin, declared := ledgerpolicy.Builtin(c.Network), c.Policies
+	c.Permit = func(e blockchain.Entry) error {
+		if e.Bucket == protocol.RosterBucket {
+			return m.permitStatement(e)
+		}
+		return m.view.Load().permit(e, builtin[e.Bucket].Owned || declared[e.Bucket].Owned)
+	}
+}
+
+// permitStatement learns from the entry at once. So a revocation takes effect
+// even where the member that it is aimed at has filled the ledger.
+func (m *managed) permitStatement(e blockchain.Entry) error {
+	id := roster.IDOf([]byte(e.Value))
+	if e.Deleted || e.Key != id.String() {
+		return errors.New("only the admin commands change this bucket")
+	}
+	v := m.view.Load()
+	if !v.roster.Has(id) {
+		s, err := m.network.Decode([]byte(e.Value))
+		if err != nil {
+			return err
+		}
+		if v = m.learn(s); !v.roster.Has(id) {
+			return errors.New("the statement is void or superseded")
+		}
+	}
+	if err := v.admit(e.Owner); errors.Is(err, errStranger) && e.Owner != m.self {
+		return err
+	}
+	return nil
+}
+
+// update replaces the roster by what change makes of it.
+func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := m.view.Load()
+	next := change(before.roster)
+	if next.Digest() == before.roster.Digest() {
+		return before
+	}
+	v := newView(next, m.self, m.config.Inbound, before)
+	m.view.Store(v)
+	signal(m.wake)
+	return v
+}
+
+func (m *managed) learn(statements ...*roster.Statement) *view {
+	return m.update(func(r *roster.Roster) *roster.Roster { return r.With(statements...) })
+}
+
+// declare learns and stores the statement that sign returns, if any, and has it published.
+func (m *managed) declare(sign func(*roster.Roster) (*roster.Statement, error)) (err error) {
+	var s *roster.Statement
+	v := m.update(func(r *roster.Roster) *roster.Roster {
+		if s, err = sign(r); err != nil || s == nil {
+			return r
+		}
+		m.outbox = append(m.outbox, s)
+		return r.With(s)
+	})
+	switch {
+	case err != nil || s == nil:
+		return err
+	case !v.roster.Has(s.ID()):
+		return errors.New("the network has changed meanwhile, and this no longer counts: try again")
+	}
+	return m.save()
+}
+
+// Submit puts an admin's statement into effect. When it returns nil, the
+// statement is on this node's disk; it waits for no peer.
+func (g *Guard) Submit(statement []byte) error {
+	if g.managed == nil {
+		return ErrOpenNetwork
+	}
+	return g.managed.declare(func(*roster.Roster) (*roster.Statement, error) { return g.managed.network.Decode(statement) })
+}
+
+func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
+	nodes, stop := ledger.Watch(protocol.NodesBucket)
+	defer stop()
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+	var republish <-chan time.Time
+	var hearing hearing
+	logged := m.view.Load()
+	for signal(m.wake); ; {
+		select {
+		case <-m.wake:
+			v := m.view.Load()
+			m.enforce(ledger, v)
+			m.logChanges(logged, v)
+			if logged = v; republish == nil {
+				republish = time.After(republishAfter + rand.N(republishAfter))
+			}
+		case <-republish:
+			republish = nil
+			m.republish(ledger)
+		case <-nodes:
+			m.noteNames(ledger)
+		case <-upkeep.C:
+			m.republish(ledger)
+			m.moveHorizon(hearing.tick(time.Now(), len(m.mesh.Links()) > 0))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// enforce brings the node in line with a new view, the most urgent first.
+func (m *managed) enforce(ledger *blockchain.Ledger, v *view) {
+	m.changed()
+	ledger.Review()
+	m.mu.Lock()
+	outbox := m.outbox
+	m.outbox = nil
+	m.mu.Unlock()
+	m.publish(ledger, outbox)
+	if err := errors.Join(ledger.SetLease(v.policy.Settings.Lease), m.save(), m.declare(m.confirm)); err != nil {
+		m.config.Logger.Error("cannot keep up with the network's admins", zap.Error(err))
+	}
+}
+
+// confirm lets an admin's node settle who has joined, for nodes that were not there to see it.
+func (m *managed) confirm(r *roster.Roster) (*roster.Statement, error) {
+	if r.Appointment(m.self) == nil {
+		return nil, nil
+	}
+	admin, err := r.Admin(m.config.Key, m.now())
+	if err != nil {
+		return nil, err
+	}
+	return admin.Confirm()
+}
+
+// republish puts in the ledger what this node alone was shown.
+func (m *managed) republish(ledger *blockchain.Ledger) {
+	select {
+	case <-ledger.Synced():
+	default:
+		if len(m.mesh.Links()) > 0 {
+			return // it may well be on its way
+		}
+	}
+	m.publish(ledger, m.view.Load().roster.Statements())
+}
+
+func (m *managed) publish(ledger *blockchain.Ledger, statements []*roster.Statement) {
+	for _, s := range statements {
+		if _, held := ledger.GetKey(protocol.RosterBucket, s.ID().String()); held || !m.view.Load().roster.Has(s.ID()) {
+			continue
+		}
+		if err := ledger.Put(protocol.RosterBucket, s.ID().String(), blockchain.Data(s.Text())); err != nil {
+			m.config.Logger.Warn("cannot publish a change to the network's members, and will try again", zap.Error(err))
+		}
+	}
+}
+
+// now is the median of this node's clock and its peers', so that one wrong
+// clock neither revives an invite nor ends it.
+func (m *managed) now() time.Time {
+	ahead := []time.Duration{0}
+	if links := m.mesh.Links(); len(links) > 1 {
+		for _, l := range links {
+			ahead = append(ahead, l.ClockOffset)
+		}
+	}
+	slices.Sort(ahead)
+	return time.Now().Add(-ahead[len(ahead)/2])
+}
+
+// hearing counts the upkeep intervals for which the node has been awake and in company.
+type hearing struct {
+	last  time.Time // by the wall clock, which also runs while the host sleeps
+	ticks int
+}
+
+func (h *hearing) tick(now time.Time, linked bool) (sure bool) {
+	now = now.Round(0)
+	if h.ticks++; !linked || now.Sub(h.last).Abs() > 2*upkeepInterval {
+		h.ticks = 0
+	}
+	h.last = now
+	return h.ticks >= hearingTicks
+}
+
+func (m *managed) moveHorizon(sure bool) {
+	now := m.now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := *m.view.Load()
+	horizon := min(v.roster.Memory().Horizon, now.UnixMilli()) // a clock that ran ahead has been put right
+	if sure {
+		horizon = now.Add(-hearingTicks * upkeepInterval).UnixMilli()
+	}
+	v.roster = v.roster.HeardUntil(horizon)
+	m.view.Store(&v)
+}
+
+// noteNames remembers what members call themselves, so that one can be revoked
+// by that name long after its entries have expired.
+func (m *managed) noteNames(ledger *blockchain.Ledger) {
+	for _, record := range ledger.Bucket(protocol.NodesBucket) {
+		var node protocol.Node
+		if record.Value.Unmarshal(&node) == nil && len(node.Name) <= roster.MaxNameLength {
+			m.mu.Lock()
+			m.names[record.Owner] = node.Name
+			m.mu.Unlock()
+		}
+	}
+}
+
+func (m *managed) logChanges(before, now *view) {
+	log := m.config.Logger
+	if before.admit(m.self) != nil && now.admit(m.self) == nil {
+		log.Info("admitted to the managed network", zap.Strings("tags", now.access.Self.Tags))
+	}
+	for id := range before.access.Members {
+		if err := now.admit(id); err != nil {
+			log.Info("a member was removed", zap.Stringer("id", id), zap.Error(err))
+		}
+	}
+	if now.policy != before.policy && now.roster.Policy() != nil {
+		log.Info("a new policy is in force", zap.Uint64("version", now.roster.Serial()), zap.Int("rules", len(now.policy.Rules)))
+	}
+}

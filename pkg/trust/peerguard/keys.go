@@ -1,0 +1,89 @@
+package peerguard
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha512"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"strings"
+)
+
+// GenerateKey returns a new ECDSA P-521 pair in the form of EdgeVPN 0.35: PEM, in URL-safe base64.
+func GenerateKey() (private, public string, err error) {
+	key, err := ecdsa.GenerateKey(elliptic.P521(), rand.Reader)
+	if err != nil {
+		return "", "", err
+	}
+	der, err := x509.MarshalECPrivateKey(key)
+	return armour("EC PRIVATE KEY", der), armour("EC PUBLIC KEY", []byte(publicKeyOf(key))), err
+}
+
+func armour(kind string, der []byte) string {
+	return base64.URLEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+}
+
+// unarmour returns nil for text that is no key.
+func unarmour(text string) []byte {
+	document, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(text), ""), "="))
+	if block, _ := pem.Decode(document); block != nil {
+		return block.Bytes
+	}
+	// The API client of EdgeVPN 0.35 stores a value as the base64 of its JSON.
+	var inner string
+	if json.Unmarshal(document, &inner) == nil && inner != "" {
+		return unarmour(inner)
+	}
+	return nil
+}
+
+// ParseAuth reads {"ecdsa":{"private_key":"KEY"}}, also with single quotes.
+// Its errors do not quote the text.
+func ParseAuth(text string) (*ecdsa.PrivateKey, error) {
+	var providers map[string]struct {
+		PrivateKey string `json:"private_key"`
+	}
+	if json.Unmarshal([]byte(strings.ReplaceAll(text, "'", `"`)), &providers) != nil || len(providers) != 1 {
+		return nil, errors.New("it is not JSON that names one provider")
+	}
+	for name, provider := range providers {
+		if strings.EqualFold(name, "ecdsa") {
+			if key, err := x509.ParseECPrivateKey(unarmour(provider.PrivateKey)); err == nil {
+				return key, nil
+			}
+			return nil, errors.New("its private_key is missing, cut off or garbled")
+		}
+	}
+	return nil, errors.New("the only provider is ecdsa")
+}
+
+// publicKey is a key in PKIX form.
+type publicKey string
+
+func publicKeyOf(key *ecdsa.PrivateKey) publicKey {
+	if key == nil {
+		return ""
+	}
+	der, _ := x509.MarshalPKIXPublicKey(&key.PublicKey) // fails only on a curve that could not have been parsed
+	return publicKey(der)
+}
+
+func (k publicKey) verifies(digest, signature []byte) bool {
+	parsed, _ := x509.ParsePKIXPublicKey([]byte(k))
+	key, ok := parsed.(*ecdsa.PublicKey)
+	return ok && ecdsa.VerifyASN1(key, digest, signature)
+}
+
+// digest hashes fields so that no two lists of them give the same bytes.
+func digest(fields ...string) []byte {
+	sum := sha512.New()
+	for _, field := range fields {
+		sum.Write(append(binary.BigEndian.AppendUint64(nil, uint64(len(field))), field...))
+	}
+	return sum.Sum(nil)
+}
