@@ -91,7 +91,7 @@ func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) 
 		return err
 	}
 	noteIgnoredFlags(c, d.log)
-	return work(c.Context, d)
+	return d.untilRejected(c.Context, work)
 }
 
 // start first takes what the host may refuse, so that a node that cannot run

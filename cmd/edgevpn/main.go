@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -12,6 +13,9 @@ import (
 	"github.com/mudler/edgevpn/internal/text"
 )
 
+// errSilent is from a command that has printed its answer, which was no.
+var errSilent = errors.New("the answer is no")
+
 func main() {
 	// quic-go would print this advice past our logger, and the socket is not its own.
 	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
@@ -19,7 +23,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
-		fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(err.Error(), "\n", "; ")))
+		if !errors.Is(err, errSilent) {
+			fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(err.Error(), "\n", "; ")))
+		}
 		os.Exit(1)
 	}
 }

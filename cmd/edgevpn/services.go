@@ -43,6 +43,7 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 		if err := d.startNames(held, resolving); err != nil {
 			return err
 		}
+		d.followPolicy(held)
 		return d.startEgress(exit)
 	}, nil
 }

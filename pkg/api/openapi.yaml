@@ -40,6 +40,46 @@ paths:
       responses:
         "200": {description: The findings, content: {application/json: {schema: {$ref: "#/components/schemas/Netcheck"}}}}
 
+  /api/members:
+    get:
+      summary: The keys that a managed network has heard of
+      responses:
+        "200": {description: "Members, then held and revoked keys", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Member"}}}}}
+        "409": {$ref: "#/components/responses/Problem", description: The network is open}
+  /api/entrances:
+    get:
+      summary: Addresses at which a newcomer is likely to find a member
+      responses:
+        "200": {description: Multiaddresses with their peer IDs, content: {application/json: {schema: {type: array, items: {type: string}}}}}
+  /api/roster:
+    get:
+      summary: All the signed statements of a managed network, and this node's judgement of them
+      x-control-only: true
+      responses:
+        "200": {description: What the admin commands start from, content: {application/json: {schema: {type: object}}}}
+        "409": {$ref: "#/components/responses/Problem", description: The network is open}
+    post:
+      summary: Put an admin's signed statement into effect
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {type: object}}}}
+      responses:
+        "200": {description: It is stored on this node, content: {application/json: {schema: {type: object}}}}
+        "409": {$ref: "#/components/responses/Problem", description: It does not count}
+  /api/peergate:
+    get:
+      summary: Whether links are kept to the trust zone
+      responses:
+        "200": {description: The gate's state, content: {application/json: {schema: {type: boolean}}}}
+        "404": {$ref: "#/components/responses/Problem", description: The node runs without --peerguard}
+  /api/peergate/{state}:
+    parameters:
+      - {name: state, in: path, required: true, description: "enable or disable; another word changes nothing", schema: {type: string}}
+    put:
+      summary: Turn the gate on or off, until the next start
+      responses:
+        "200": {description: The gate's state, content: {application/json: {schema: {type: boolean}}}}
+        "404": {$ref: "#/components/responses/Problem", description: The node runs without --peerguard}
+
   /api/entries:
     get:
       summary: Entries with their owners
@@ -477,6 +517,20 @@ components:
         Connected: {type: boolean, description: There is a connection to it}
         OnChain: {type: boolean, description: "It is another member, and live"}
         Online: {type: boolean, description: It is live}
+    Member:
+      type: object
+      required: [id, name, standing, admin, tags, since, live, addresses]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string}
+        joined_as: {type: string, description: "Its name on joining, if that was another"}
+        standing: {enum: [member, held, revoked]}
+        admin: {type: boolean}
+        tags: {type: array, items: {type: string}}
+        invite: {type: string, description: The ID of the invite that it used}
+        since: {type: string, format: date-time}
+        live: {type: boolean}
+        addresses: {type: array, items: {type: string}}
     Presence:
       type: object
       required: [ID, Online]

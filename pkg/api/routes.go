@@ -28,6 +28,7 @@ func (s *Server) routes() []route {
 		s.entryRoutes(),
 		s.inventoryRoutes(),
 		s.trafficRoutes(),
+		s.trustRoutes(),
 		s.dnsRoutes(),
 		s.meshRoutes(),
 		[]route{{pattern: "GET /api/openapi.yaml", handle: serveOpenAPI}},

@@ -17,11 +17,12 @@ type Node struct {
 	Ledger   Ledger
 	Network  Network
 	Legacy   Legacy
+	Trust    Trust
 }
 
 // NodeFlags are the flags of every command that may run a node.
 func NodeFlags() []cli.Flag {
-	return slices.Concat(TokenFlags(), StateFlags(), LogFlags(), LedgerFlags(), NetworkFlags())
+	return slices.Concat(TokenFlags(), StateFlags(), LogFlags(), LedgerFlags(), NetworkFlags(), TrustFlags())
 }
 
 // ReadNode reads NodeFlags.
@@ -33,6 +34,9 @@ func ReadNode(c *cli.Context) (n Node, err error) {
 		return n, err
 	}
 	if n.Log, err = ReadLog(c); err != nil {
+		return n, err
+	}
+	if n.Trust, err = ReadTrust(c); err != nil {
 		return n, err
 	}
 	if n.Ledger, err = ReadLedger(c); err != nil {
@@ -47,7 +51,7 @@ func ReadNode(c *cli.Context) (n Node, err error) {
 
 // Options returns the settings as options for node.New.
 func (n Node) Options() []node.Option {
-	return slices.Concat([]node.Option{node.WithNetwork(n.Token), node.WithLegacy(n.Legacy.Wire)}, n.Ledger.Options(), n.Network.Options())
+	return slices.Concat([]node.Option{node.WithNetwork(n.Token), node.WithLegacy(n.Legacy.Wire)}, n.Ledger.Options(), n.Network.Options(), n.Trust.Options())
 }
 
 // NameFlags name the node. Commands whose --name is a service's do not take them.

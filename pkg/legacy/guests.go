@@ -129,7 +129,7 @@ func (w *Wire) isNative(p peer.ID) bool { return p == w.self || !w.Carries(p) &&
 // hello never gets this wire.
 func (w *Wire) mayUse(p peer.ID) bool {
 	_, linked := w.reach.Link(p)
-	return !linked && (w.config.Admit == nil || w.config.Admit(p) == nil)
+	return !linked && w.config.Admits(p)
 }
 
 // reviewLocked admits a guest, stops admitting it, or drops it.

@@ -59,8 +59,8 @@ type Config struct {
 	Reach   *reach.Reach // not started yet
 	Ledger  *blockchain.Ledger
 	Logger  *zap.Logger
-	// Admit, if set, has the last word on each peer. It must be quick.
-	Admit func(peer.ID) error
+	// Admits has the last word on each peer. It must be quick.
+	Admits func(peer.ID) bool
 }
 
 // Wire is one node's end of it. The nil Wire, which a managed network has,

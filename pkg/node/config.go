@@ -22,6 +22,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // MaxNameLength is the most bytes that a node's name may have.
@@ -37,6 +38,7 @@ type Config struct {
 	Policies  blockchain.Registry
 	Services  []NetworkService
 	Legacy    legacy.Settings
+	Trust     trust.Options
 }
 
 // Option changes a Config. A nil one is skipped.
@@ -194,6 +196,9 @@ func WithPortMapping(on bool) Option { return set(func(c *Config) { c.PortMappin
 func WithRelay(on bool, bitsPerSecond int64) Option {
 	return set(func(c *Config) { c.Relay, c.RelayRate = on, bitsPerSecond })
 }
+
+// WithTrust restricts inbound traffic, or turns PeerGuard on.
+func WithTrust(options trust.Options) Option { return set(func(c *Config) { c.Trust = options }) }
 
 // WithAdmission has admit decide on each peer that has proved the token. It is
 // asked several times, so it must be quick. Call Readmit when its answers change.

@@ -16,6 +16,6 @@ func (n *Node) startLegacy() {
 		return
 	}
 	n.legacy.Store(legacy.Start(legacy.Config{
-		Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admit: c.Admit,
+		Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits,
 	}))
 }

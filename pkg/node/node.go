@@ -24,6 +24,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/replication"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // KnownPeersFile is the file in a state slot that holds members' addresses.
@@ -39,6 +40,7 @@ type Node struct {
 
 	config     Config
 	ledger     *blockchain.Ledger
+	guard      *trust.Guard
 	vpn        atomic.Bool
 	replicator atomic.Pointer[replication.Replicator] // nil until started
 	legacy     atomic.Pointer[legacy.Wire]            // likewise, and always in a managed network
@@ -72,6 +74,11 @@ func New(options ...Option) (*Node, error) {
 		// Known before the tunnel starts, so that a restart does not rewrite the record twice.
 		n.vpn.Store(c.State.Role == state.RoleVPN)
 	}
+	if n.guard, err = trust.New(trust.Config{Options: c.Trust, Network: c.Network, Key: c.Key, Name: c.Name, State: c.State, Logger: c.Logger}); err != nil {
+		return nil, err
+	}
+	n.guard.Govern(&ledger)
+	c.Guard, c.Inviters = n.guard, n.guard.Inviters()
 	if n.Reach, err = reach.Open(c.Config); err != nil {
 		return nil, err
 	}
@@ -108,6 +115,7 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	detach := context.AfterFunc(ctx, func() { _ = n.Close() }) // a later Close returns the error
 	n.cancel = func() { detach(); cancel() }
 
+	n.guard.Start(n.ledger, n)
 	roster := newRoster(n)
 	n.Movable(protocol.ReplicationProtocol)
 	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.Trusted, Logger: n.config.Logger}))
@@ -136,7 +144,7 @@ func (n *Node) Close() error {
 		n.Legacy().Close()
 		n.replicator.Load().Close()
 	}
-	n.closeErr = errors.Join(n.Reach.Close(), n.ledger.Close())
+	n.closeErr = errors.Join(n.Reach.Close(), n.guard.Close(), n.ledger.Close())
 	return n.closeErr
 }
 
@@ -151,6 +159,9 @@ func (n *Node) Network() token.Network { return n.config.Network }
 
 // Ledger returns the node's copy of the ledger. The error is always nil.
 func (n *Node) Ledger() (*blockchain.Ledger, error) { return n.ledger, nil }
+
+// Trust returns the guard that says who is a member, and what each may reach.
+func (n *Node) Trust() *trust.Guard { return n.guard }
 
 // Logger returns the node's logger.
 func (n *Node) Logger() *zap.Logger { return n.config.Logger }

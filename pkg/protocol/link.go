@@ -45,6 +45,7 @@ type Greeting struct {
 	Time     int64          // the sender's clock, in Unix milliseconds
 	Observed netip.AddrPort `json:",omitzero"`  // the receiver's address, as the sender sees it
 	Relay    bool           `json:",omitempty"` // the sender is willing to relay
+	Guarded  bool           `json:",omitempty"` // the sender asks for a Parley
 }
 
 // HelloRole says which end of a connection made a proof.

@@ -3,6 +3,7 @@ package services
 import (
 	"context"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -74,7 +75,17 @@ func (m *Local) serveConn(ctx context.Context, caller peer.ID, c *Conn) {
 	if err != nil {
 		return
 	}
-	o, err := m.enter(entryKey{Kind(request.Bucket), request.Name})
+	k := entryKey{Kind(request.Bucket), request.Name}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	abort := func() { c.Abort(); cancel() }
+	leave, err := m.admit(&visit{caller, k, abort})
+	if err != nil {
+		_ = WriteVerdict(c, err)
+		return
+	}
+	defer leave()
+	o, err := m.enter(k)
 	if err != nil {
 		_ = WriteVerdict(c, err)
 		return
@@ -83,10 +94,10 @@ func (m *Local) serveConn(ctx context.Context, caller peer.ID, c *Conn) {
 	if WriteVerdict(c, nil) != nil {
 		return
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(o.ctx, func() { c.Abort(); cancel() })()
-	c.Ends = m.ends(caller, request.Target)
+	defer context.AfterFunc(o.ctx, abort)()
+	if c.Ends = m.ends(caller, request.Target); !m.laneOpen(caller) {
+		c.Here, c.There = netip.Addr{}, netip.Addr{}
+	}
 	o.Handle(ctx, c)
 }
 

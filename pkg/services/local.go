@@ -22,6 +22,7 @@ type Local struct {
 	log     *zap.Logger
 	started time.Time
 	growth  windowBudget
+	visits  sync.Map // of *visit
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
@@ -53,6 +54,8 @@ func Start(n *node.Node) (*Local, error) {
 	})
 	m.serveLegacy()
 	m.spawn(m.releaseLeftovers)
+	rules, stop := n.Trust().Watch()
+	m.spawn(func() { defer stop(); m.followRules(rules) })
 	return m, nil
 }
 
@@ -90,6 +93,9 @@ func (m *Local) spawnLocked(f func()) bool {
 func (m *Local) Dial(ctx context.Context, kind Kind, name, target string) (*Conn, error) {
 	e, err := m.Lookup(ctx, kind, name)
 	if err != nil {
+		return nil, err
+	}
+	if err := m.checkOwner(entryKey{kind, name}, e); err != nil {
 		return nil, err
 	}
 	m.announceUser()

@@ -132,10 +132,17 @@ func (d *Directory) Resolver() policy.Resolver {
 	}
 }
 
-// JoinedTags returns the tags that a member has apart from the policy.
+// JoinedTags returns the tags that a member has apart from the policy, or that a held key would have.
 func (d *Directory) JoinedTags(id peer.ID) []string {
-	m, _ := d.roster.Member(id)
-	return m.Tags
+	if m, isMember := d.roster.Member(id); isMember {
+		return m.Tags
+	}
+	for _, invite := range d.roster.Invites() {
+		if slices.ContainsFunc(invite.Contested, func(use roster.Use) bool { return use.Peer == id }) {
+			return invite.Tags
+		}
+	}
+	return nil
 }
 
 // Policy returns the policy in force, which is empty if none has been applied.

@@ -66,16 +66,15 @@ func (m *managed) readInvite(invite token.Invite) error {
 	return err
 }
 
-// Inviters returns the addresses of members that the node's invite carries.
+// Inviters returns the addresses of members that the node's invite carries,
+// unless it has joined already and so knows better.
 func (g *Guard) Inviters() (addrs []ma.Multiaddr) {
-	if g.managed == nil {
+	if g.managed == nil || g.Admit(g.self) == nil {
 		return nil
 	}
 	for _, inviter := range g.managed.inviters {
-		if g.managed.view.Load().roster.Revocation(inviter.ID) == nil {
-			with, _ := peer.AddrInfoToP2pAddrs(&inviter) // it has an ID
-			addrs = append(addrs, with...)
-		}
+		with, _ := peer.AddrInfoToP2pAddrs(&inviter) // it has an ID
+		addrs = append(addrs, with...)
 	}
 	return addrs
 }

@@ -65,7 +65,7 @@ func (p parley) swap(ours protocol.Parley, limit int) (protocol.Parley, error) {
 	switch {
 	case err != nil:
 	case ours.Refusal != "":
-		err = fmt.Errorf("%w: %s", errStranger, ours.Refusal)
+		err = fmt.Errorf("%w, nor this node it: %s", link.ErrRefused, ours.Refusal)
 	case theirs.Refusal != "":
 		err = link.ErrRefused
 	}

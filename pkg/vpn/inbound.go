@@ -210,6 +210,8 @@ func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 		v.counters.add(dropSource, 1)
 	case !t.accepts(destination): // as always without an interface
 		v.counters.add(dropDestination, 1)
+	case v.filter != nil && !v.filter.Inbound(from.id, p.Data, !t.isOwn(destination)):
+		v.counters.add(dropFiltered, 1)
 	default:
 		return true
 	}

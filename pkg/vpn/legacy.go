@@ -21,6 +21,7 @@ func WithStaticPeers(owners map[netip.Addr]peer.ID) Option {
 
 // sendLegacy sends a packet of any size to a 0.35 peer.
 func (v *VPN) sendLegacy(r *remote, p *packet.Packet) {
+	v.noteFlow(r, p)
 	mtu := legacy.MTU
 	if !p.Is4() {
 		mtu = packet.MinIPv6MTU

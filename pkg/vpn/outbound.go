@@ -95,6 +95,7 @@ func (o *outbound) aim(r *remote, out *outlet) bool {
 
 // send turns a packet into datagrams that fit the path.
 func (o *outbound) send(p *packet.Packet) {
+	o.v.noteFlow(o.to, p)
 	room := o.outlet.room
 	o.marks |= markSent
 	if o.outlet.narrow && p.IsSYN() {

@@ -28,6 +28,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/filter"
 	"github.com/mudler/edgevpn/pkg/vpn/tun"
 )
 
@@ -46,6 +47,7 @@ type VPN struct {
 	network protocol.NetworkID
 	log     *zap.Logger
 	relay   relayService
+	filter  *filter.Filter // nil where there can be no rules
 	undo    []func()
 
 	routes   atomic.Pointer[routes]
@@ -100,6 +102,7 @@ func (v *VPN) Start(n *node.Node) error {
 	v.node, v.ledger, v.network, v.log = n, ledger, n.Network().ID(), cmp.Or(v.config.Logger, n.Logger())
 	v.socket, v.relay = n.Socket(), newRelayService(n.Relaying())
 	v.legacy = n.Legacy()
+	v.startGuard()
 	v.controlOut = v.newOutbound()
 	v.inbounds.New = func() any { return v.newInbound() }
 

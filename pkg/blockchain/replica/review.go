@@ -20,7 +20,7 @@ func (r *Replica) Review(buckets ...string) {
 	}
 	for c := range r.table.all() {
 		if len(buckets) == 0 || slices.Contains(buckets, c.name.Bucket) {
-			r.drop(c, func(record *merge.Record) bool { return !record.Deleted && r.config.Permit(record.Entry) != nil })
+			r.drop(c, func(record *merge.Record) bool { return r.config.Permit(record.Entry) != nil })
 		}
 	}
 	for _, m := range slices.Clone(r.members.active) {

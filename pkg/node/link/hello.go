@@ -90,6 +90,9 @@ func (m *Mesh) helloAsDialler(s network.Stream) (*link, error) {
 	if err := m.admit(s.Conn().RemotePeer()); err != nil {
 		return nil, err
 	}
+	if err := m.vet(s, true, answer.Greeting); err != nil {
+		return nil, err
+	}
 	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
 }
 
@@ -109,6 +112,9 @@ func (m *Mesh) answerHello(s network.Stream) {
 		return
 	} else if errors.Is(err, errBarred) {
 		_ = s.ResetWithError(notAdmitted)
+		return
+	} else if errors.Is(err, errVetted) {
+		_ = s.Close() // and not the connection, for the same reason
 		return
 	}
 	_ = m.finishHello(s.Conn(), l, err)
@@ -139,12 +145,15 @@ func (m *Mesh) helloAsListener(s network.Stream) (*link, error) {
 	if err := protocol.WriteFrame(s, m.proof(t, protocol.HelloListener, s.Conn())); err != nil {
 		return nil, err
 	}
+	if err := m.vet(s, false, answer.Greeting); err != nil {
+		return nil, err
+	}
 	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
 }
 
 func (m *Mesh) proof(t protocol.HelloTranscript, role protocol.HelloRole, c network.Conn) protocol.Hello {
 	return protocol.Hello{Proof: t.Proof(m.config.Secret, role), Greeting: &protocol.Greeting{
-		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay,
+		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay, Guarded: m.guarded(),
 	}}
 }
 

@@ -38,6 +38,8 @@ type Config struct {
 	Relay  bool     // tell peers that we are willing to relay
 	// Admit, if set, is asked about each peer that has proved the token.
 	Admit func(peer.ID) error
+	// Guard, if set, has the last word on each peer that Admit accepts.
+	Guard Guard
 	// Routes returns the ways to try to reach a peer.
 	Routes func(peer.ID) []transport.Route
 	// Welcome reports whether a connection that we made to a non-member is still of use.
@@ -154,7 +156,7 @@ func (m *Mesh) Link(p peer.ID) (Info, bool) {
 	return Info{}, false
 }
 
-// Readmit asks Admit again about every connected member, and closes the links,
+// Readmit asks Admits again about every connected member, and closes the links,
 // with all their streams and circuits, of those that it now refuses.
 func (m *Mesh) Readmit() {
 	m.mu.Lock()
@@ -166,7 +168,7 @@ func (m *Mesh) Readmit() {
 }
 
 func (m *Mesh) readmit(c network.Conn) {
-	if m.admit(c.RemotePeer()) != nil {
+	if !m.Admits(c.RemotePeer()) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.closeLocked(c)

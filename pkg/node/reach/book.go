@@ -104,14 +104,14 @@ func openBook(c Config, self peer.ID) (*book, error) {
 	if err := b.load(c); err != nil {
 		return nil, err
 	}
-	for _, addr := range bootstrap {
+	for i, addr := range slices.Concat(bootstrap, c.Inviters) {
 		if err := CheckBootstrap(addr); err != nil {
 			return nil, fmt.Errorf("bootstrap peer: %w", err)
 		}
 		// Every member may be given the same list, the bootstrap peers included.
 		if at, id := peer.SplitAddr(addr); id != self {
 			entry := b.contactLocked(id)
-			entry.given, entry.foreign = append(entry.given, at), b.public
+			entry.given, entry.foreign = append(entry.given, at), b.public && i < len(bootstrap)
 			entry.refresh()
 		}
 	}

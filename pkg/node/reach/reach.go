@@ -57,6 +57,10 @@ type Config struct {
 
 	// Admit, if set, is asked about each peer that has proved the token.
 	Admit func(peer.ID) error
+	// The node sets these from its guard. Inviters are dialled as Bootstrap
+	// peers are, but do not take the place of the public DHT's.
+	Guard    link.Guard
+	Inviters []ma.Multiaddr
 }
 
 // Reach is one node's presence on the underlay network.
@@ -134,7 +138,7 @@ func Open(c Config) (_ *Reach, err error) {
 		return nil, errors.Join(err, r.socket.Close())
 	}
 	r.Mesh = link.New(r.host, link.Config{
-		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit,
+		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
 		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
 	})
 	return r, nil

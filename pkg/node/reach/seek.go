@@ -167,7 +167,7 @@ func (c *contact) nextDial(s situation, contacts int) (at time.Time, wanted bool
 		return at, false
 	case c.fresh:
 		return c.since.Add(time.Duration((1 + s.jitter) * float64(newsGrace))), true
-	case errors.Is(c.err, link.ErrWrongToken), errors.Is(c.err, link.ErrRefused), errors.Is(c.err, link.ErrDuplicate):
+	case errors.Is(c.err, link.ErrWrongToken), errors.Is(c.err, link.ErrRefused) && s.links > 0, errors.Is(c.err, link.ErrDuplicate):
 		return c.failedAt.Add(min(backoff(c.failures+6), calmRetry)), true // it answered, and will say the same again
 	case c.Live && s.links > 0: // a bootstrap peer that only we cannot reach
 	case (bootstrap || s.links == 0) && c.failures > eagerTries:

@@ -96,10 +96,14 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 
 	lost := s.claim == nil || s.judge.Lost(s.claim, self)
 	imposed := *s.imposed.Load()
+	subnet := cmp.Or(imposed, s.config.Subnet.Masked(), common, s.claimed.Masked())
+	if a := s.granted(subnet); a.IsValid() {
+		return netip.PrefixFrom(a, subnet.Bits()), full
+	}
 	if !lost && !s.claim.Young() && (!imposed.IsValid() || imposed == s.claimed.Masked()) {
 		return s.claimed, full
 	}
-	subnet := cmp.Or(imposed, s.config.Subnet.Masked())
+	subnet = cmp.Or(imposed, s.config.Subnet.Masked())
 	switch {
 	case subnet.IsValid():
 	case found:
@@ -120,7 +124,7 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 	if a := s.config.Subnet.Addr(); s.claim == nil && isHost(subnet, a) && !all[a].live && !onLAN(a) {
 		return netip.PrefixFrom(a, subnet.Bits()), full
 	}
-	a, ok := all.pick(subnet, self, func(a netip.Addr) bool { return onLAN(a) || a == s.claimed.Addr() })
+	a, ok := all.pick(subnet, self, func(a netip.Addr) bool { return onLAN(a) || s.reserved(a) || a == s.claimed.Addr() })
 	if !ok {
 		return want, subnet
 	}

@@ -1,6 +1,10 @@
 package policy
 
-import "github.com/libp2p/go-libp2p/core/peer"
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
 
 // Access is all that one node needs to decide on traffic. Nothing changes it
 // once it is in use.
@@ -33,4 +37,15 @@ func (a *Access) Accepts(from peer.ID, target Target) bool {
 func (a *Access) Reaches(to peer.ID, target Target) bool {
 	m, isMember := a.Member(to)
 	return to == a.Self.ID || isMember && Decide(a.Rules, Request{From: a.Self, To: m, Target: target}).Allowed
+}
+
+// AcceptsEveryPort reports whether one rule lets a peer reach any TCP port of this node.
+func (a *Access) AcceptsEveryPort(from peer.ID) bool {
+	m, isMember := a.Member(from)
+	open := func(rules []Rule) bool {
+		return len(rules) == 0 || slices.ContainsFunc(rules, func(r Rule) bool {
+			return r.From.Has(m) && r.To.Has(a.Self) && (r.Packets || slices.Contains(r.Ports, everyPort(TCP)))
+		})
+	}
+	return isMember && open(a.Rules) && open(a.Local)
 }

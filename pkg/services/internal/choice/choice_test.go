@@ -16,7 +16,7 @@ type claim struct {
 
 func (c claim) State() blockchain.ClaimState { return c.state }
 func (c claim) Young() bool                  { return c.young }
-func (claim) Holder() peer.ID                 { return "m" }
+func (claim) Holder() peer.ID                { return "m" }
 
 func TestWhoMoves(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+func membersCommand() *cli.Command {
+	return &cli.Command{
+		Name: "members", Usage: "list the members of a managed network",
+		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked too"}),
+		Action: viaDaemon(0, 0, listMembers),
+		Subcommands: []*cli.Command{{
+			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags",
+			Flags:  adminFlags(tagFlag(), &cli.StringFlag{Name: "name", Usage: "know it as `NAME`"}),
+			Action: atDesk(1, 1, pin),
+		}},
+	}
+}
+
+func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
+	members, err := daemon.Members(c.Context)
+	if err != nil {
+		return err
+	}
+	members = slices.DeleteFunc(members, func(m api.Member) bool { return m.Standing == trust.Revoked && !c.Bool("all") })
+	return show(c, members, func(t *table, members []api.Member) {
+		t.row("NAME", "ID", "ADDRESS", "TAGS", "STATE")
+		for _, m := range members {
+			name, state := orDash(m.Name), string(m.Standing)
+			if m.JoinedAs != "" {
+				name += " (joined as " + m.JoinedAs + ")"
+			}
+			if m.Standing == trust.Admitted {
+				state = map[bool]string{true: "live", false: "offline"}[m.Live]
+			}
+			if m.Admin {
+				state += ", admin"
+			}
+			t.row(name, m.ID.String(), join(m.Addresses), orDash(strings.Join(m.Tags, ",")), state)
+		}
+	})
+}
+
+func pin(d *desk, args []string) error {
+	who, err := d.Find(args[0])
+	if err != nil {
+		return err
+	} else if !protocol.HasPublicKey(who.ID) {
+		return fmt.Errorf("%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", who.ID)
+	}
+	tags, err := readTags(d.cli)
+	if err != nil {
+		return err
+	}
+	if !d.cli.IsSet("tag") {
+		tags = d.JoinedTags(who.ID)
+	}
+	who.Name = cmp.Or(d.cli.String("name"), who.Name)
+	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Pin(who.ID, who.Name, tags) }); err == nil {
+		d.say("%s is a member; tags: %s", describeKey(who), orDash(strings.Join(tags, ", ")))
+	}
+	return err
+}
+
+func revokeCommand() *cli.Command {
+	return &cli.Command{
+		Name: "revoke", ArgsUsage: "NAME|ID", Usage: "remove a member from a managed network, for good",
+		Flags: adminFlags(), Action: atDesk(1, 1, revoke),
+	}
+}
+
+func revoke(d *desk, args []string) error {
+	who, err := d.Find(args[0])
+	switch {
+	case err != nil:
+		return err
+	case who.Standing == trust.Revoked:
+		d.say("%s is revoked already", describeKey(who))
+		return nil
+	case who.ID == d.Self():
+		return errors.New("that is this node, which could then tell nobody: revoke it from another")
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Revoke(who.ID, who.Name) })
+	if err == nil {
+		d.say("revoked %s", describeKey(who))
+		d.reportChanges(s, who)
+	}
+	return err
+}
+
+func adminCommand() *cli.Command {
+	return &cli.Command{
+		Name: "admin", Usage: "appoint and dismiss a managed network's admins, with its first admin key",
+		Subcommands: []*cli.Command{{
+			Name: "add", ArgsUsage: "NAME|ID", Usage: "let a member invite, revoke and apply policies",
+			Flags: adminFlags(), Action: atDesk(1, 1, appoint),
+		}, {
+			Name: "remove", ArgsUsage: "NAME|ID", Usage: "make an admin a plain member, and close its invites",
+			Flags:  adminFlags(&cli.BoolFlag{Name: "undo", Usage: "also void all that it ever did as an admin, as after a theft"}),
+			Action: atDesk(1, 1, dismiss),
+		}},
+	}
+}
+
+func appoint(d *desk, args []string) error {
+	who, err := d.Find(args[0])
+	if err == nil && who.Standing != trust.Admitted {
+		err = fmt.Errorf("%s is no member: invite it first", describeKey(who))
+	}
+	if err == nil && !who.Admin {
+		_, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Appoint(who.ID) })
+	}
+	if err == nil {
+		d.say("%s is an admin", describeKey(who))
+	}
+	return err
+}
+
+func dismiss(d *desk, args []string) error {
+	who, err := d.Find(args[0])
+	if err != nil {
+		return err
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) {
+		if d.cli.Bool("undo") {
+			return admin.Disown(who.ID)
+		}
+		return admin.Dismiss(who.ID)
+	})
+	if err == nil {
+		d.say("%s is no admin any more", describeKey(who))
+		d.reportChanges(s, trust.Listing{ID: who.ID})
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/netip"
+
+	"github.com/mudler/edgevpn/pkg/trust"
+)
+
+// Member is a key that a managed network has heard of.
+type Member struct {
+	trust.Listing
+	Live      bool         `json:"live"`
+	Addresses []netip.Addr `json:"addresses"`
+}
+
+// No route signs anything: the admin commands do, and hand in the result.
+func (s *Server) trustRoutes() []route {
+	return []route{
+		{pattern: "GET /api/members", handle: s.members},
+		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.Entrances()) })},
+		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
+		{pattern: "POST /api/roster", handle: s.submit, controlOnly: true},
+		{pattern: "GET /api/peergate", handle: s.peergate},
+		{pattern: "PUT /api/peergate/{state}", handle: s.peergate},
+	}
+}
+
+func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
+	directory, err := s.node.Trust().Directory()
+	if err != nil {
+		return fail(http.StatusConflict, err)
+	}
+	claimed, members := claimedAddresses(s.ledger), []Member{}
+	for _, l := range directory.List() {
+		live := l.Standing == trust.Admitted && (l.ID == s.node.ID() || s.ledger.IsOwnerLive(l.ID))
+		members = append(members, Member{l, live, orEmpty(claimed[l.ID])})
+	}
+	return reply(w, members)
+}
+
+func (s *Server) roster(w http.ResponseWriter, _ *http.Request) error {
+	snapshot, err := s.node.Trust().Snapshot()
+	if err != nil {
+		return fail(http.StatusConflict, err)
+	}
+	return reply(w, snapshot)
+}
+
+func (s *Server) submit(w http.ResponseWriter, r *http.Request) error {
+	statement, err := decode[json.RawMessage](r)
+	if err != nil {
+		return err
+	}
+	if err := s.node.Trust().Submit(statement); err != nil {
+		return fail(http.StatusConflict, err)
+	}
+	return reply(w, struct{}{})
+}
+
+func (s *Server) peergate(w http.ResponseWriter, r *http.Request) error {
+	zone := s.node.Trust().Zone()
+	if zone == nil {
+		return fail(http.StatusNotFound, errors.New("this node keeps no trust zone: start it with --peerguard"))
+	}
+	if state := r.PathValue("state"); state == "enable" || state == "disable" {
+		zone.SetGating(state == "enable")
+	}
+	return reply(w, zone.Gating())
+}

@@ -1,0 +1,63 @@
+package node
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/mudler/edgevpn/pkg/node/reach"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// These keep an invite short enough to paste into a terminal.
+const (
+	maxEntranceMembers = 4
+	maxEntranceAddrs   = 4 // of each
+)
+
+// Entrances returns addresses at which a newcomer is likely to find a member:
+// this node's, and those of a few others, so that it need not stay on line.
+func (n *Node) Entrances() []string {
+	own := make([]string, 0, len(n.ListenAddrs()))
+	for _, text := range n.ListenAddrs() {
+		at, _ := peer.SplitAddr(ma.StringCast(text))
+		own = append(own, at.String())
+	}
+	entrances := entrancesOf(n.ID(), own)
+
+	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live })
+	slices.SortStableFunc(others, func(a, b Member) int { return cmp.Or(first(a.Relay, b.Relay), first(a.Connected, b.Connected)) })
+	for _, m := range others[:min(len(others), maxEntranceMembers-1)] {
+		if entry, found := n.ledger.Lookup(protocol.NodesBucket, m.ID.String()); found {
+			_, record, _ := n.decode(entry)
+			entrances = append(entrances, entrancesOf(m.ID, record.Addrs)...)
+		}
+	}
+	return entrances
+}
+
+// entrancesOf picks among a member's addresses: public ones first, then IPv4.
+// A circuit is of no use, since members relay only for members.
+func entrancesOf(id peer.ID, texts []string) (entrances []string) {
+	const longest = 100
+	has := func(addr ma.Multiaddr, code int) bool { _, err := addr.ValueForProtocol(code); return err == nil }
+	addrs := slices.DeleteFunc(reach.ParseAddrs(texts), func(addr ma.Multiaddr) bool {
+		return has(addr, ma.P_CIRCUIT) || has(addr, ma.P_P2P) || reach.CheckDialable(addr) != nil || len(addr.String()) > longest
+	})
+	slices.SortStableFunc(addrs, func(a, b ma.Multiaddr) int {
+		return cmp.Or(first(manet.IsPublicAddr(a), manet.IsPublicAddr(b)), first(has(a, ma.P_IP4), has(b, ma.P_IP4)))
+	})
+	for _, addr := range addrs[:min(len(addrs), maxEntranceAddrs)] {
+		entrances = append(entrances, addr.String()+"/p2p/"+id.String())
+	}
+	return entrances
+}
+
+// first sorts true before false.
+func first(a, b bool) int {
+	rank := map[bool]int{true: 0, false: 1}
+	return rank[a] - rank[b]
+}
