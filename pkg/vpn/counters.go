@@ -82,6 +82,16 @@ func (t *total) add(v Volume) {
 
 func (t *total) load() Volume { return Volume{t.packets.Load(), t.bytes.Load()} }
 
+func (v *VPN) noteSent(to *remote, volume Volume) {
+	v.sent.add(volume)
+	to.tx.Add(volume.Bytes)
+}
+
+func (v *VPN) noteReceived(from *remote, volume Volume) {
+	v.received.add(volume)
+	from.rx.Add(volume.Bytes)
+}
+
 // Traffic returns all that this host has received and sent through the tunnel.
 // The totals never fall, and leave out what was relayed for others.
 func (v *VPN) Traffic() (received, sent Volume) { return v.received.load(), v.sent.load() }

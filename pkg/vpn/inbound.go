@@ -246,8 +246,7 @@ func (in *inbound) endRun() {
 		if out := s.from.outlet.Load(); out == nil || out.way != way {
 			in.marks &^= markByCurrent
 		}
-		s.from.rx.Add(in.volume.Bytes)
-		in.v.received.add(in.volume)
+		in.v.noteReceived(s.from, in.volume)
 		in.v.mark(s.from, in.marks)
 	}
 	in.slot, in.volume, in.marks, in.joining = nil, Volume{}, 0, false

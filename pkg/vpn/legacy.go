@@ -44,7 +44,8 @@ func (v *VPN) sendLegacy(r *remote, p *packet.Packet) {
 
 func (v *VPN) fitLegacy(r *remote, p *packet.Packet, mtu int) {
 	send := func(data []byte) {
-		if r.tx.Add(uint64(len(data))); !v.legacy.Send(r.id, data) {
+		v.noteSent(r, Volume{1, uint64(len(data))})
+		if !v.legacy.Send(r.id, data) {
 			v.counters.add(dropStreamBacklog, 1)
 		}
 	}
@@ -75,7 +76,7 @@ func (v *VPN) receiveLegacy(from peer.ID, data []byte) {
 		case r == nil:
 			v.counters.add(dropSource, 1)
 		case v.admit(r, p):
-			r.rx.Add(uint64(len(data)))
+			v.noteReceived(r, Volume{1, uint64(len(data))})
 			in.writer.Write(p)
 		}
 	})

@@ -185,8 +185,7 @@ func (o *outbound) account() {
 		if o.volume.Bytes+protocol.Overhead > path.SafeSize {
 			o.marks |= markLarge
 		}
-		o.to.tx.Add(o.volume.Bytes)
-		o.v.sent.add(o.volume)
+		o.v.noteSent(o.to, o.volume)
 		o.v.mark(o.to, o.marks)
 	}
 	o.volume, o.marks, o.destination = Volume{}, 0, netip.Addr{}

@@ -148,6 +148,9 @@ func TestFirstPacketOpensASessionAndArrives(t *testing.T) {
 		got := a.Peers()[0]
 		return int(got.Endpoint.Port()) == b.socket.Port() && got.TxBytes == 33 && got.RxBytes == 57 && got.MTU == DefaultMTU
 	})
+	if received, sent := a.Traffic(); received != (Volume{1, 57}) || sent != (Volume{1, 33}) {
+		t.Errorf("the totals are %+v received and %+v sent", received, sent)
+	}
 }
 
 func TestBothEndsOpenAtOnce(t *testing.T) {
