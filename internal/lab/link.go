@@ -35,8 +35,10 @@ func (h *Host) attach(n *Net, nth int) *Link {
 	n.bridge.must("add a port", k.addPort)
 	h.must("raise "+k.Name, func() error {
 		// Duplicate address detection would hold IPv6 back for a second.
-		if err := sysctl("net.ipv6.conf."+k.Name+".accept_dad", "0"); err != nil {
-			return err
+		if n.carriesIPv6() {
+			if err := sysctl("net.ipv6.conf."+k.Name+".accept_dad", "0"); err != nil {
+				return err
+			}
 		}
 		return withLink(k.Name, netlink.LinkSetUp)
 	})
@@ -47,6 +49,9 @@ func (h *Host) attach(n *Net, nth int) *Link {
 	h.links = append(h.links, k)
 	return k
 }
+
+// carriesIPv6 is false for small frames: the kernel then gives a link no IPv6 at all.
+func (n *Net) carriesIPv6() bool { return n.mtu >= 1280 }
 
 func (k *Link) addPort() error {
 	bridge, err := netlink.LinkByName(bridgeName)
@@ -79,7 +84,7 @@ func (k *Link) configure(nth int) {
 	if k.host.noIPv4 {
 		k.IPv4 = netip.Addr{}
 	}
-	if k.host.noIPv6 || k.net.mtu < 1280 { // IPv6 does not run on smaller links
+	if k.host.noIPv6 || !k.net.carriesIPv6() {
 		k.IPv6 = netip.Addr{}
 	}
 	k.host.must("address "+k.Name, func() error {
