@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -23,7 +24,9 @@ const (
 	// wantedRelays is how many relays a node stays connected to and advertises.
 	wantedRelays = 2
 	// relayChoice is how many it connects to, to learn which are the nearest.
-	relayChoice    = 3
+	relayChoice = 3
+	// Changing relays changes our record, so a new one must be twice as near, and by this much.
+	switchGain     = 20 * time.Millisecond
 	reserveTimeout = 5 * time.Second
 	// A relay that refused, or could not be reached, is left alone for this, doubling.
 	relayRetry, lastRelayRetry = 2 * time.Second, time.Hour
@@ -43,7 +46,8 @@ type offer struct {
 
 // The merits of a member as a relay. Others need to be able to reach it too.
 const (
-	meritDualStack = 1 << iota
+	meritBridge = 1 << iota // it has a foot in two networks, or in both families
+	meritGiven              // it is a bootstrap peer, and so likely the others' too
 	meritReachable
 )
 
@@ -83,7 +87,7 @@ func (s *relays) step() time.Duration {
 	offers := s.memberOffers(contacts)
 	s.findMore(offers, contacts)
 	// Any member that is connected anyway may as well be able to put callers through.
-	held := s.reserveWith(offers, max(wantedRelays, countReachable(offers)))
+	held := s.reserveWith(offers, cmp.Or(countReachable(offers), wantedRelays))
 	chosen := slices.Clone(held[:min(len(held), wantedRelays)])
 
 	// A newcomer that has only the DHT needs an address that anyone can use.
@@ -118,10 +122,12 @@ func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
 			continue
 		}
 		o := offer{id: l.Peer, session: l.ID, merit: meritOf(l, contacts[l.Peer]), rtt: l.RTT, via: []ma.Multiaddr{transport.Via(l.Peer)}}
-		if b := s.bookings[o.id]; b != nil && b.release != nil {
-			o.rtt = o.rtt/2 - 5*time.Millisecond // changing relays changes our record, so it has to pay
+		if b := s.bookings[o.id]; b != nil && (b.release != nil || b.busy) {
+			o.rtt = o.rtt/2 - switchGain
 		}
-		offers = append(offers, o)
+		if o.merit > 0 {
+			offers = append(offers, o)
+		}
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Or(b.merit-a.merit, cmp.Compare(a.rtt, b.rtt)) })
 	return offers
@@ -131,14 +137,18 @@ func meritOf(l link.Info, c contact) (merit int) {
 	if c.Relay || len(c.given) > 0 && transport.IsPublic(l.Remote.Addr()) {
 		merit |= meritReachable
 	}
-	families := map[int]bool{}
-	for _, addr := range c.Addrs {
-		if transport.KindOf(addr) != transport.Circuit && leadsOutside(addr) {
-			families[addr[0].Code()] = true
+	if len(c.given) > 0 && merit == 0 {
+		merit |= meritGiven
+	}
+	// For a reachable member only its public addresses count, and otherwise only its own.
+	ips := map[netip.Addr]bool{}
+	for _, at := range endpointsOf(c.Addrs) {
+		if transport.IsPublic(at.Addr()) == c.Relay {
+			ips[at.Addr()] = true
 		}
 	}
-	if families[ma.P_IP4] && families[ma.P_IP6] {
-		merit |= meritDualStack
+	if len(ips) > 1 {
+		merit |= meritBridge
 	}
 	return merit
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
-	"strings"
+	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/sec"
 
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -168,9 +170,23 @@ func (r *Reach) describeBootstrap(contacts map[peer.ID]contact) (unreachable, fo
 			"check this host's Internet access and DNS, or name a member with --discovery-bootstrap-peers", foreign
 	}
 	c := contacts[failing[0]]
-	cause, _, _ := strings.Cut(c.err.Error(), "\n")
-	return fmt.Sprintf("no bootstrap peer answers (%s: %.200q): check that it runs and that its port is open, "+
-		"or correct --discovery-bootstrap-peers; the node keeps trying", c.given[0], cause), foreign
+	return fmt.Sprintf("no bootstrap peer answers (%s: %s); the node keeps trying", c.given[0], describeFailure(c.err)), foreign
+}
+
+// describeFailure gives the cause of a failed dial, and the cure.
+func describeFailure(err error) string {
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return "the name does not resolve, so check it and this host's DNS"
+	}
+	switch {
+	case errors.Is(err, link.ErrRefused):
+		return "it does not admit this node, so ask its operator"
+	case errors.As(err, new(sec.ErrPeerIDMismatch)):
+		return "the node there has another ID, so copy its address from `edgevpn status` again"
+	case errors.Is(err, syscall.ENETUNREACH):
+		return "this host has no route to it, so check its network"
+	}
+	return "check that it runs, that its port is open, and that --discovery-bootstrap-peers is right"
 }
 
 func (r *Reach) describeLoneliness(contacts map[peer.ID]contact) string {

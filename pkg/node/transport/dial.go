@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -70,7 +71,8 @@ func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Con
 				return h.adopt(ctx, o.conn)
 			}
 			waiting, running = append(waiting, o.more...), running-1
-			if o.err != nil && errors.Is(failure, ErrNoAddress) {
+			// That a family has no route says less than any other failure.
+			if o.err != nil && (errors.Is(failure, ErrNoAddress) || errors.Is(failure, syscall.ENETUNREACH)) {
 				failure = o.err
 			}
 		case <-ctx.Done():
