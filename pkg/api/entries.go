@@ -1,8 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
+	"math"
 	"net/http"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
@@ -17,6 +22,8 @@ type Entry struct {
 func (s *Server) entryRoutes() []route {
 	return []route{
 		{pattern: "GET /api/entries", handle: s.listEntries},
+		{pattern: "GET /api/buckets", handle: answer(func() []string { return orEmpty(s.ledger.Buckets()) })},
+		{pattern: "GET /api/refusals", handle: answer(func() []blockchain.Refusal { return orEmpty(s.ledger.Refusals()) })},
 		{pattern: "GET /api/changes", handle: s.streamChanges},
 	}
 }
@@ -26,14 +33,21 @@ func (s *Server) entry(record blockchain.Record) Entry {
 }
 
 func (s *Server) listEntries(w http.ResponseWriter, r *http.Request) error {
-	buckets := r.URL.Query()["bucket"]
+	query := r.URL.Query()
+	buckets, contains := query["bucket"], strings.ToLower(query.Get("contains"))
 	if len(buckets) == 0 {
 		buckets = s.ledger.Buckets()
+	}
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(math.MaxInt)))
+	if err != nil || limit < 0 {
+		return fail(http.StatusBadRequest, errors.New("the limit is not valid: give a number of entries"))
 	}
 	entries := []Entry{}
 	for _, bucket := range buckets {
 		for _, record := range s.ledger.Bucket(bucket) {
-			entries = append(entries, s.entry(record))
+			if len(entries) < limit && strings.Contains(strings.ToLower(record.Key), contains) {
+				entries = append(entries, s.entry(record))
+			}
 		}
 	}
 	return reply(w, entries)

@@ -30,7 +30,10 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 		switch {
 		case fromAnotherSite(r):
 			return fail(http.StatusForbidden, errors.New("web pages from other origins may not use this API"))
-		case l.bearer != "" && !hasBearer(r, l.bearer):
+		case isProbe(r):
+		case l.probesOnly:
+			return fail(http.StatusNotFound, errors.New("this address serves only "+livePath+" and "+readyPath))
+		case l.bearer != "" && !hasBearer(r, l.bearer) && !isDashboardFile(r):
 			header.Set("WWW-Authenticate", "Bearer")
 			return fail(http.StatusUnauthorized, errors.New("send the API token in the header `Authorization: Bearer TOKEN`"))
 		case l.bearer == "" && l.Addr().Network() == "tcp" && !isLoopbackHost(r.Host):

@@ -26,8 +26,9 @@ const (
 // Listener is a place where the API is served, with the rules that hold there.
 type Listener struct {
 	net.Listener
-	control bool
-	bearer  string // if set, every request must carry it
+	control    bool
+	probesOnly bool
+	bearer     string // if set, every request must carry it
 }
 
 // Close stops listening. It may be called again.
@@ -43,6 +44,7 @@ type Endpoint struct {
 	Address    string      // HOST:PORT, or unix://PATH
 	Bearer     string      // needed on any TCP address but loopback
 	SocketMode fs.FileMode // of a Unix socket
+	ProbesOnly bool        // serve /healthz and /readyz, to anybody, and nothing else
 }
 
 // ListenControl opens the control socket, which only this user can reach.
@@ -60,11 +62,11 @@ func Listen(ctx context.Context, e Endpoint) (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve the API on %q (%w): give a free HOST:PORT or unix://PATH", e.Address, err)
 	}
-	if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && e.Bearer == "" {
+	if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && e.Bearer == "" && !e.ProbesOnly {
 		_ = l.Close()
 		return nil, fmt.Errorf("the API on %q would be open to other hosts: listen on 127.0.0.1, or set a secret in --api-token (EDGEVPNAPITOKEN)", e.Address)
 	}
-	return &Listener{Listener: netutil.LimitListener(l, maxConnections), bearer: e.Bearer}, nil
+	return &Listener{Listener: netutil.LimitListener(l, maxConnections), bearer: e.Bearer, probesOnly: e.ProbesOnly}, nil
 }
 
 func listen(ctx context.Context, e Endpoint) (net.Listener, error) {

@@ -83,9 +83,23 @@ paths:
   /api/entries:
     get:
       summary: Entries with their owners
-      parameters: [{$ref: "#/components/parameters/Buckets"}]
+      parameters:
+        - {$ref: "#/components/parameters/Buckets"}
+        - {name: contains, in: query, description: "Only keys with this text, in any letter case", schema: {type: string}}
+        - {name: limit, in: query, description: At most this many, schema: {type: integer, minimum: 0}}
       responses:
         "200": {description: By bucket and key, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Entry"}}}}}
+        "400": {$ref: "#/components/responses/Problem", description: The limit is no number}
+  /api/buckets:
+    get:
+      summary: The buckets that hold an entry
+      responses:
+        "200": {description: Their names, content: {application/json: {schema: {$ref: "#/components/schemas/Strings"}}}}
+  /api/refusals:
+    get:
+      summary: The last 256 entries that broke a rule
+      responses:
+        "200": {description: Oldest first, content: {application/json: {schema: {$ref: "#/components/schemas/Refusals"}}}}
   /api/changes:
     get:
       summary: A stream of changes to the ledger
@@ -257,6 +271,50 @@ paths:
       summary: The directory, now and after each change
       responses:
         "200": {description: A Directory on each line, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Directory"}}}}
+  /healthz:
+    get:
+      summary: Whether the node works, or needs a restart
+      security: []
+      responses: &probe
+        "200":
+          description: It does
+          content: {application/json: {schema: {type: object, properties: {status: {const: ok}}}}}
+        "503": {$ref: "#/components/responses/Problem"}
+  /readyz:
+    get:
+      summary: Whether the node works and has its address
+      security: []
+      responses: *probe
+  /metrics:
+    get:
+      summary: Metrics for Prometheus
+      responses:
+        "200": {description: Prometheus's text format, content: {text/plain: {}}}
+
+  /:
+    get:
+      summary: Leads to the dashboard
+      security: []
+      responses: {"301": {description: To /app}}
+  /app:
+    get: &page
+      summary: The dashboard
+      security: []
+      responses: {"200": {description: The page, content: {text/html: {}}}}
+  /app/{view}:
+    parameters: [{name: view, in: path, required: true, schema: {enum: [members, services, ledger]}}]
+    get: *page
+  /assets/{file}:
+    parameters: [{name: file, in: path, required: true, schema: {type: string}}]
+    get:
+      summary: The dashboard's scripts and styles
+      security: []
+      responses: {"200": {description: The file}, "404": {$ref: "#/components/responses/Problem"}}
+  /favicon.svg:
+    get:
+      summary: The dashboard's icon
+      security: []
+      responses: {"200": {description: The icon, content: {image/svg+xml: {}}}}
   /api/openapi.yaml:
     get:
       summary: This description
@@ -451,17 +509,20 @@ components:
               life: {enum: [live, doubted, dead]}
               silent_seconds: {type: integer}
               lease_seconds: {type: integer}
-        refusals:
-          type: array
-          items:
-            type: object
-            properties:
-              time: {type: string, format: date-time}
-              reason: {type: string}
-              detail: {type: string}
-              author: {$ref: "#/components/schemas/PeerID", description: "As the entry has it, which a forger chooses"}
-              from: {$ref: "#/components/schemas/PeerID", description: The neighbour that delivered it}
-              accepted: {type: boolean, description: "Taken all the same, under observe"}
+        refusals: {$ref: "#/components/schemas/Refusals"}
+    Refusals:
+      type: array
+      items:
+        type: object
+        properties:
+          bucket: {type: string}
+          key: {type: string}
+          time: {type: string, format: date-time}
+          reason: {type: string}
+          detail: {type: string}
+          author: {$ref: "#/components/schemas/PeerID", description: "As the entry has it, which a forger chooses"}
+          from: {$ref: "#/components/schemas/PeerID", description: The neighbour that delivered it}
+          accepted: {type: boolean, description: "Taken all the same, under observe"}
     Verification:
       type: object
       required: [checked, unsigned, bad]

@@ -23,12 +23,15 @@ type route struct {
 func (s *Server) routes() []route {
 	return slices.Concat(
 		s.statusRoutes(),
+		s.healthRoutes(),
 		s.probeRoutes(),
 		s.ledgerRoutes(),
 		s.entryRoutes(),
 		s.inventoryRoutes(),
 		s.trafficRoutes(),
 		s.trustRoutes(),
+		s.prometheusRoutes(),
+		s.dashboardRoutes(),
 		s.dnsRoutes(),
 		s.meshRoutes(),
 		[]route{{pattern: "GET /api/openapi.yaml", handle: serveOpenAPI}},

@@ -19,6 +19,11 @@ type Part interface {
 	Warnings() []health.Warning
 }
 
+// Counting is a Part that adds counters to the status too.
+type Counting interface {
+	Counters() map[string]uint64
+}
+
 // Config says what a Server speaks for.
 type Config struct {
 	Node    *node.Node    // already started

@@ -106,7 +106,7 @@ func (s *Server) status() Status {
 	}
 	for _, part := range s.parts {
 		status.Warnings = append(status.Warnings, part.Warnings()...)
-		if counting, ok := part.(interface{ Counters() map[string]uint64 }); ok {
+		if counting, ok := part.(Counting); ok {
 			maps.Copy(status.Counters, counting.Counters())
 		}
 	}

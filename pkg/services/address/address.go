@@ -185,6 +185,14 @@ func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 // Address returns the address that is on the device, or the zero Prefix.
 func (s *Service) Address() netip.Prefix { return s.view.Load().address }
 
+// Ready returns an error while no address is on the device.
+func (s *Service) Ready() error {
+	if !s.Address().IsValid() {
+		return errors.New("the node has no address yet: if that lasts, `edgevpn status` says why")
+	}
+	return nil
+}
+
 // Subnet returns the subnet that is on the device, if no network of the host's
 // shares it, or else the zero Prefix.
 func (s *Service) Subnet() netip.Prefix {

@@ -1,0 +1,30 @@
+// Turns figures and members into text.
+
+function scaled(value, units) {
+  let i = 0;
+  for (; value >= 999.5 && i < units.length - 1; i++) value /= 1000;
+  return `${Number(value.toFixed(value < 10 && i > 0 ? 1 : 0))} ${units[i]}`;
+}
+
+export const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
+
+export const rate = (bytesPerSecond) => scaled(8 * bytesPerSecond, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
+
+export const latency = (ms) => (ms ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : "");
+
+export const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+
+export const time = (text) => new Date(text).toLocaleString();
+
+export function clip(text, length) {
+  const characters = [...text];
+  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : text;
+}
+
+// plain shows the characters that would reorder or hide the text around them.
+export const plain = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+export const nameOf = (member) => plain(member.name) || `…${member.id.slice(-8)}`;
+
+// stateOf is a peer's path, or "offline".
+export const stateOf = (peer) => (peer.live ? peer.path : "offline");

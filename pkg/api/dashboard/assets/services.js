@@ -1,0 +1,30 @@
+// What live members offer: names, forwarded ports, files and exits.
+
+import { card, code, h, show, table } from "./dom.js";
+import { plain, size } from "./format.js";
+import { get, memberLink } from "./node.js";
+
+const name = (text) => h("strong", {}, plain(text));
+const owner = (entry) => memberLink(entry.PeerID);
+const hint = (what, command) => [`No ${what}. Add one with `, code(command), "."];
+
+export function services(root) {
+  return async () => {
+    const [names, ports, files, exits] = await Promise.all([get("dns"), get("services"), get("files"), get("entries", { bucket: "egress" })]);
+    show(root,
+      card("Names", table({
+        Name: (n) => name(n.Regex),
+        Records: (n) => Object.entries(n.Records).map(([type, data]) => h("div", {}, code(plain(`${type} ${data}`)))),
+        Owner: owner,
+      }, names, hint("published names", "edgevpn dns add"))),
+      card("Forwarded ports", table({
+        Name: (s) => name(s.Name), Protocol: (s) => (s.Network === "udp" ? "UDP" : "TCP"), Owner: owner,
+      }, ports, hint("forwarded ports", "edgevpn service-add"))),
+      card("Files", table({
+        Name: (f) => name(f.Name), Size: (f) => f.SHA256 && size(f.Size ?? 0), "SHA-256": (f) => code(plain(f.SHA256 ?? "")), Owner: owner,
+      }, files, hint("files", "edgevpn file-send"))),
+      card("Proxy exits", table({
+        Member: (e) => memberLink(e.owner),
+      }, exits.filter((e) => e.live), hint("exits", "edgevpn --egress"))));
+  };
+}

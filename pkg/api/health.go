@@ -1,0 +1,58 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/mudler/edgevpn/pkg/health"
+)
+
+// The probes say little more than yes or no, so they need no token.
+const (
+	livePath  = "/healthz"
+	readyPath = "/readyz"
+)
+
+// Health is the answer of a probe that passes.
+type Health struct {
+	Status string `json:"status"` // "ok"
+}
+
+func (s *Server) healthRoutes() []route {
+	probe := func(check func() error) handler {
+		return func(w http.ResponseWriter, _ *http.Request) error {
+			if err := check(); err != nil {
+				return fail(http.StatusServiceUnavailable, err)
+			}
+			return reply(w, Health{"ok"})
+		}
+	}
+	return []route{
+		{pattern: "GET " + livePath, handle: probe(s.checkLive)},
+		{pattern: "GET " + readyPath, handle: probe(s.checkReady)},
+	}
+}
+
+func isProbe(r *http.Request) bool { return r.URL.Path == livePath || r.URL.Path == readyPath }
+
+// checkLive fails for what only a restart cures. Gathering the status takes
+// every part's lock, so a node that is stuck gives no answer.
+func (s *Server) checkLive() error {
+	if slices.ContainsFunc(s.status().Warnings, func(w health.Warning) bool { return w.Code == "interface-lost" }) {
+		return errors.New("the tunnel's interface was removed: restart the daemon")
+	}
+	return nil
+}
+
+// checkReady asks for no peer, because the first node of a network has none.
+func (s *Server) checkReady() error {
+	for _, part := range s.parts {
+		if starting, ok := part.(interface{ Ready() error }); ok {
+			if err := starting.Ready(); err != nil {
+				return err
+			}
+		}
+	}
+	return s.checkLive()
+}
