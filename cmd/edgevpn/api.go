@@ -11,7 +11,7 @@ import (
 
 func apiCommand() *cli.Command {
 	return &cli.Command{
-		Name: "api", Usage: "serve the HTTP API on a TCP address",
+		Name: "api", Usage: "serve the HTTP API and the dashboard on a TCP address",
 		Flags: slices.Concat(config.APICommandFlags(defaultAPIAddress), nodeFlags()),
 		Action: func(c *cli.Context) error {
 			if _, err := operands(c, 0, 0); err != nil {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/config"
 )
 
 // version is set by the linker in a release build.
@@ -22,46 +24,74 @@ func buildVersion() string {
 }
 
 func commands() []*cli.Command {
-	return []*cli.Command{
-		statusCommand(),
-		pingCommand(),
-		netcheckCommand(),
-		dnsCommand(),
-		serviceAddCommand(),
-		serviceConnectCommand(),
-		fileSendCommand(),
-		fileReceiveCommand(),
-		proxyCommand(),
-		ledgerCommand(),
-		networkCommand(),
-		inviteCommand(),
-		membersCommand(),
-		revokeCommand(),
-		policyCommand(),
-		adminCommand(),
-		peergaterCommand(),
-		identityCommand(),
-		startCommand(),
-		apiCommand(),
+	return slices.Concat(
+		topic("Looking at the network",
+			statusCommand(),
+			pingCommand(),
+			netcheckCommand(),
+			ledgerCommand(),
+			apiCommand(),
+			bugreportCommand(),
+		),
+		topic("Names, ports, files and exits",
+			dnsCommand(),
+			serviceAddCommand(),
+			serviceConnectCommand(),
+			fileSendCommand(),
+			fileReceiveCommand(),
+			proxyCommand(),
+		),
+		topic("Who may join, and reach what",
+			networkCommand(),
+			inviteCommand(),
+			membersCommand(),
+			revokeCommand(),
+			policyCommand(),
+			adminCommand(),
+			peergaterCommand(),
+		),
+		topic("Running a node",
+			installCommand(),
+			uninstallCommand(),
+			startCommand(),
+			healthCommand(),
+			identityCommand(),
+			completionCommand(),
+			manualCommand(),
+		),
+	)
+}
+
+// topic puts commands under a heading of the help.
+func topic(heading string, commands ...*cli.Command) []*cli.Command {
+	for _, command := range commands {
+		command.Category = heading
 	}
+	return commands
 }
 
 const description = `With no command, runs the VPN until it is stopped. Every host with the token joins the same network:
 
-   edgevpn -g -b > token              make a token, once
-   sudo edgevpn --token-file token    on each host
-   sudo edgevpn status                see who is there`
+   (umask 077; edgevpn -g -b > token)        make a token, once
+   sudo edgevpn --token-file token           on each host, until Ctrl-C
+   sudo edgevpn install --token-file token   or there, at every boot
+   sudo edgevpn status                       see who is there`
 
 // run carries out one command line.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	app := newApp(stdout, stderr)
+	app.Action = func(c *cli.Context) error { return runVPN(c, &commandLine{args: args}) }
+	return runApp(ctx, app, args)
+}
+
+func newApp(stdout, stderr io.Writer) *cli.App {
 	app := &cli.App{
 		Name:           "edgevpn",
 		Usage:          "a full-mesh VPN from one shared token, with no server",
 		UsageText:      "edgevpn [COMMAND] [FLAGS]",
 		Description:    description,
 		Version:        buildVersion(),
-		Flags:          vpnFlags(),
-		Action:         runVPN,
+		Flags:          slices.Concat(generateFlags(), config.EnvFileFlags(), vpnFlags()),
 		Commands:       commands(),
 		Writer:         stdout,
 		ErrWriter:      stderr,
@@ -70,6 +100,10 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	acceptLegacyFlags(app)
 	nameMistakes(app.Commands)
+	return app
+}
+
+func runApp(ctx context.Context, app *cli.App, args []string) error {
 	root := &cli.Command{Flags: app.Flags, Subcommands: app.Commands}
 	return app.RunContext(ctx, append([]string{app.Name}, arrange(root, args)...))
 }

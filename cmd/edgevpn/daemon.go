@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
@@ -34,7 +35,8 @@ type daemon struct {
 	node     *node.Node
 	tunnel   *vpn.VPN // nil unless the node has one
 	names    *dns.Registry
-	resolver *dns.Resolver // nil unless the node runs one
+	resolver atomic.Pointer[dns.Resolver] // nil unless the node runs one
+	reloader *reloader                    // nil for a command's own node
 	server   *api.Server
 	parts    []api.Part
 }
@@ -79,11 +81,15 @@ func ownNode(c *cli.Context, role state.Role, work func(context.Context, *daemon
 }
 
 // runNode starts a node, runs work, and stops the node.
-func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) (err error) {
+func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) error {
 	settings, err := config.ReadNode(c)
 	if err != nil {
 		return err
 	}
+	return runNodeWith(c, settings, p, work)
+}
+
+func runNodeWith(c *cli.Context, settings config.Node, p plan, work func(context.Context, *daemon) error) (err error) {
 	d := &daemon{log: settings.Log.Logger(zapcore.AddSync(c.App.ErrWriter))}
 	defer func() { err = errors.Join(err, d.close()) }()
 	// A signal must not stop the parts itself: they close above, in order.
@@ -144,7 +150,7 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 		}
 	}
 	if d.names == nil {
-		if err := d.startNames(nil, dns.Config{}); err != nil {
+		if err := d.startNames(nil); err != nil {
 			return err
 		}
 	}
@@ -171,32 +177,32 @@ func (d *daemon) listen(ctx context.Context, dir *state.Dir, settings config.API
 		return nil, err
 	}
 	d.own(control)
-	if settings.Endpoint == nil {
-		return []*api.Listener{control}, nil
+	listeners := []*api.Listener{control}
+	for _, endpoint := range settings.Endpoints {
+		l, err := api.Listen(ctx, endpoint)
+		if err != nil {
+			return nil, err
+		}
+		d.own(l)
+		listeners = append(listeners, l)
 	}
-	extra, err := api.Listen(ctx, *settings.Endpoint)
-	if err != nil {
-		return nil, err
-	}
-	d.own(extra)
-	return []*api.Listener{control, extra}, nil
+	return listeners, nil
 }
 
-// serveAPI serves the node's API on one more address, until the command ends.
+// serveAPI serves the node's API on further addresses, until the command ends.
 func (d *daemon) serveAPI(ctx context.Context, settings config.API) error {
-	if settings.Endpoint == nil {
-		return nil
+	for _, endpoint := range settings.Endpoints {
+		l, err := api.Listen(ctx, endpoint)
+		if err != nil {
+			return err
+		}
+		if d.server != nil {
+			d.server.Serve(l)
+		} else {
+			d.own(api.Forward(l, d.socket, d.log))
+		}
+		d.log.Info("serving the API", zap.Stringer("address", l.Addr()))
 	}
-	l, err := api.Listen(ctx, *settings.Endpoint)
-	if err != nil {
-		return err
-	}
-	if d.server != nil {
-		d.server.Serve(l)
-	} else {
-		d.own(api.Forward(l, d.socket, d.log))
-	}
-	d.log.Info("serving the API", zap.Stringer("address", l.Addr()))
 	return nil
 }
 

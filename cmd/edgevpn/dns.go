@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"net/netip"
@@ -46,21 +47,32 @@ edgevpn dns add mail A 10.1.0.9 MX '10 mail.edgevpn.internal'`,
 	}
 }
 
-// startNames starts the node's registry, and its resolver if settings give that
-// an address. tunnel is nil for a node without one.
-func (d *daemon) startNames(tunnel dns.Tunnel, settings dns.Config) (err error) {
-	if d.names, err = dns.Join(d.node, tunnel); err != nil {
-		return err
+// startNames starts the node's registry.
+func (d *daemon) startNames(tunnel dns.Tunnel) (err error) {
+	if d.names, err = dns.Join(d.node, tunnel); err == nil {
+		d.own(d.names)
 	}
-	if d.own(d.names); !settings.Listen.IsValid() {
-		return nil
-	}
-	settings.Link = d.tunnel.Interface()
-	if d.resolver, err = dns.Serve(d.names, settings, d.log); err != nil {
-		return err
-	}
-	d.own(d.resolver)
-	return nil
+	return err
+}
+
+func readResolver(c *cli.Context) (starter, error) {
+	settings, err := config.ReadDNS(c)
+	return func(d *daemon) (io.Closer, error) {
+		d.resolver.Store(nil)
+		if !settings.Listen.IsValid() {
+			return nil, nil
+		}
+		settings.Link = d.tunnel.Interface()
+		resolver, err := dns.Serve(d.names, settings, d.log)
+		if err != nil {
+			return nil, err
+		}
+		d.resolver.Store(resolver)
+		if d.node.Network().Managed() { // followPolicy passes on later changes
+			resolver.SetUpstreams(d.node.Trust().Policy().Settings.Upstreams)
+		}
+		return resolver, nil
+	}, err
 }
 
 func serveDNS(c *cli.Context) error {

@@ -79,8 +79,8 @@ func (d *daemon) followPolicy(held *address.Service) {
 		defer stopWatching()
 		for {
 			settings := d.node.Trust().Policy().Settings
-			if d.resolver != nil {
-				d.resolver.SetUpstreams(settings.Upstreams)
+			if resolver := d.resolver.Load(); resolver != nil {
+				resolver.SetUpstreams(settings.Upstreams)
 			}
 			if err := errors.Join(held.SetSubnet(settings.Subnet), d.names.SetSuffixes(settings.Suffixes)); err != nil {
 				d.log.Warn("cannot follow the policy's settings", zap.Error(err))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strings"
 
@@ -63,18 +64,14 @@ func runProxy(c *cli.Context) error {
 	})
 }
 
-// startEgress offers the daemon's node as an exit, if the settings say so.
-func (d *daemon) startEgress(settings config.Egress) error {
-	if !settings.Enabled {
-		return nil
-	}
-	if d.tunnel != nil {
+// readExit returns what offers the daemon's node as an exit, if the flags say so.
+func readExit(c *cli.Context) (starter, error) {
+	settings, err := config.ReadEgress(c)
+	return func(d *daemon) (io.Closer, error) {
+		if !settings.Enabled {
+			return nil, nil
+		}
 		settings.Interface = d.tunnel.Interface()
-	}
-	exit, err := egress.Start(d.node, d.mesh, settings.Config)
-	if err != nil {
-		return err
-	}
-	d.own(exit)
-	return nil
+		return egress.Start(d.node, d.mesh, settings.Config)
+	}, err
 }

@@ -18,21 +18,21 @@ func serviceFlags() []cli.Flag {
 	)
 }
 
-// readServices reads serviceFlags, and returns what starts those services.
-func readServices(c *cli.Context) (start func(*daemon) error, err error) {
+// replaceables are those services that SIGHUP restarts with new settings.
+func replaceables() []replaceable {
+	return []replaceable{
+		{config.DNSFlags(), readResolver},
+		{config.EgressFlags(), readExit},
+	}
+}
+
+// readServices reads the rest of serviceFlags, and returns what starts all the services.
+func readServices(c *cli.Context, setups []setup) (start func(*daemon) error, err error) {
 	addressing, err := config.ReadAddress(c)
 	if err != nil {
 		return nil, err
 	}
 	addressing.Version = buildVersion()
-	resolving, err := config.ReadDNS(c)
-	if err != nil {
-		return nil, err
-	}
-	exit, err := config.ReadEgress(c)
-	if err != nil {
-		return nil, err
-	}
 
 	return func(d *daemon) error {
 		held, err := address.Start(d.node, d.tunnel, addressing)
@@ -40,10 +40,10 @@ func readServices(c *cli.Context) (start func(*daemon) error, err error) {
 			return err
 		}
 		d.own(held)
-		if err := d.startNames(held, resolving); err != nil {
+		if err := d.startNames(held); err != nil {
 			return err
 		}
 		d.followPolicy(held)
-		return d.startEgress(exit)
+		return d.startReloader(setups)
 	}, nil
 }

@@ -23,11 +23,11 @@ func startCommand() *cli.Command {
 			if p.api, err = config.ReadAPI(c); err != nil {
 				return err
 			}
-			exit, err := config.ReadEgress(c)
+			exit, err := readExit(c)
 			if err != nil {
 				return err
 			}
-			p.services = func(d *daemon) error { return d.startEgress(exit) }
+			p.services = func(d *daemon) error { return d.startReloader([]setup{{flagTexts(c, config.EgressFlags()), exit}}) }
 			return runNode(c, p, untilStopped)
 		},
 	}

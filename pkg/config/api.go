@@ -20,8 +20,8 @@ const (
 
 // API says where the HTTP API is served besides the control socket.
 type API struct {
-	Endpoint *api.Endpoint // nil for nowhere
-	Debug    bool
+	Endpoints []api.Endpoint
+	Debug     bool
 }
 
 // APIFlags are the flags of a command that serves the API on request, at
@@ -29,7 +29,10 @@ type API struct {
 func APIFlags(address string) []cli.Flag {
 	return append(apiFlags(&cli.StringFlag{Name: "api-listen", Value: address}), &cli.BoolFlag{
 		Name: "api", Category: categoryAPI, EnvVars: []string{"API"},
-		Usage: "serve the HTTP API on --api-listen too",
+		Usage: "serve the HTTP API, the dashboard and metrics on --api-listen",
+	}, &cli.StringFlag{
+		Name: "health-listen", Category: categoryAPI, EnvVars: []string{"EDGEVPNHEALTHLISTEN"},
+		Usage: "serve /healthz and /readyz alone on `ADDRESS`, such as :8081",
 	})
 }
 
@@ -52,11 +55,14 @@ func apiFlags(listen *cli.StringFlag) []cli.Flag {
 }
 
 // ReadAPI reads APIFlags.
-func ReadAPI(c *cli.Context) (API, error) {
-	if !c.Bool("api") {
-		return API{Debug: c.Bool("debug")}, nil
+func ReadAPI(c *cli.Context) (a API, err error) {
+	if a.Debug = c.Bool("debug"); c.Bool("api") {
+		a, err = ReadAPICommand(c)
 	}
-	return ReadAPICommand(c)
+	if address := strings.TrimSpace(c.String("health-listen")); address != "" {
+		a.Endpoints = append(a.Endpoints, api.Endpoint{Address: address, SocketMode: defaultSocketMode, ProbesOnly: true})
+	}
+	return a, err
 }
 
 // ReadAPICommand reads APICommandFlags.
@@ -76,5 +82,5 @@ func ReadAPICommand(c *cli.Context) (API, error) {
 		}
 		e.SocketMode = fs.FileMode(mode)
 	}
-	return API{Endpoint: &e, Debug: c.Bool("debug")}, nil
+	return API{Endpoints: []api.Endpoint{e}, Debug: c.Bool("debug")}, nil
 }

@@ -10,7 +10,7 @@ import (
 
 // Log says what is logged, and how.
 type Log struct {
-	Level zapcore.Level
+	Level zap.AtomicLevel // a logger follows its changes
 	JSON  bool
 }
 
@@ -39,7 +39,7 @@ func ReadLog(c *cli.Context) (Log, error) {
 	if format != "text" && format != "json" {
 		return Log{}, invalid("log-format", c.String("log-format"), "text or json")
 	}
-	return Log{Level: level, JSON: format == "json"}, nil
+	return Log{Level: zap.NewAtomicLevelAt(level), JSON: format == "json"}, nil
 }
 
 // Logger returns a logger that writes to out.

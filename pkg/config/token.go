@@ -58,6 +58,9 @@ func ReadToken(c *cli.Context) (token.Network, error) {
 	return network, err
 }
 
+// ReadTokenFile reads the token in a file.
+func ReadTokenFile(path string) (token.Network, error) { return readTokenFile("token-file", path) }
+
 func readTokenFile(flag, path string) (token.Network, error) {
 	text, err := readStart(path, token.MaxSize+1)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {

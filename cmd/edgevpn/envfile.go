@@ -1,0 +1,40 @@
+package main
+
+import (
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/config"
+)
+
+// commandLine is the daemon's own, which it can parse anew with the variables
+// that its --env-file has by then.
+type commandLine struct {
+	args     []string
+	fromFile map[string]string // the variables that the file set last time
+}
+
+// reread returns c as it would be now.
+func (l *commandLine) reread(c *cli.Context) (fresh *cli.Context, err error) {
+	if path := c.String("env-file"); path != "" {
+		file, err := config.ReadEnvFile(path, c.App.Flags, false)
+		if err != nil {
+			return nil, err
+		}
+		for name := range l.fromFile {
+			_ = os.Unsetenv(name)
+		}
+		l.fromFile = file.Values
+		for name, value := range file.Values {
+			_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
+		}
+	}
+	app := newApp(c.App.Writer, c.App.ErrWriter)
+	app.Action = func(parsed *cli.Context) error {
+		fresh = parsed
+		return nil
+	}
+	err = runApp(c.Context, app, l.args)
+	return fresh, err
+}

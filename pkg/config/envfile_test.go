@@ -1,0 +1,53 @@
+package config
+
+import (
+	"maps"
+	"strings"
+	"testing"
+)
+
+func TestEnvFileReadsAsPeopleSaveIt(t *testing.T) {
+	want := map[string]string{"EDGEVPNLOGLEVEL": "debug", "https_proxy": `a "b" \c`}
+	for _, content := range []string{
+		"EDGEVPNLOGLEVEL=debug\nhttps_proxy=a \"b\" \\c\n",
+		"\ufeff# settings\r\n\r\n edgevpnLogLevel = 'debug' \r\n; more\r\nexport https_proxy=\"a \\\"b\\\" \\\\c\"",
+		"EDGEVPNLOGLEVEL=info\rEDGEVPNLOGLEVEL=debug\rhttps_proxy='a \"b\" \\c'\r",
+	} {
+		file, err := parseEnv(content, LogFlags())
+		if err != nil || !maps.Equal(file.Values, want) {
+			t.Errorf("%q: got %q, %v", content, file.Values, err)
+		}
+	}
+}
+
+func TestEnvFileErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
+	for content, want := range map[string]string{
+		"\nsecret":                 "line 2: not a setting",
+		"A=1\nB=\"secret":          "line 2: a quote is not closed",
+		"EDGEVPNLOGLEVL=secret":    "line 1: there is no setting EDGEVPNLOGLEVL",
+		"A\x00=\x00s\x00e\x00cret": "line 1: not a setting",
+	} {
+		_, err := parseEnv(content, LogFlags())
+		if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: got %v, want %s", content, err, want)
+		}
+	}
+}
+
+func FuzzEnvFileKeepsWhatIsSet(f *testing.F) {
+	f.Add("# note\nA=1\nedgevpnloglevel='x'\n", `a "b" \ $c`)
+	f.Fuzz(func(t *testing.T, content, value string) {
+		file, err := parseEnv(content, LogFlags())
+		if err != nil || strings.Contains(value, "\ufeff") {
+			return
+		}
+		text, err := file.With(map[string]string{"EDGEVPNLOGLEVEL": value})
+		if err != nil {
+			return
+		}
+		file.Values["EDGEVPNLOGLEVEL"] = value
+		if again, err := parseEnv(string(text), LogFlags()); err != nil || !maps.Equal(again.Values, file.Values) {
+			t.Fatalf("%q reads as %q, %v; want %q", text, again.Values, err, file.Values)
+		}
+	})
+}
