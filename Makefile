@@ -7,12 +7,16 @@ TESTFLAGS  ?=
 BENCH      ?= .
 SEEDS      ?= 100000
 FUZZTIME   ?= 30s
+ARCHES     ?= amd64 arm64 armv7
 
 LINT_VERSION := v2.15.0
 LINT         := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.49.1
+NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # The programs that tests and benchmarks run, each with its Debian package.
-TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl
+TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
+	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
 
@@ -21,7 +25,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run test test-unit test-lab tools lint vet bench sim fuzz clean
+.PHONY: build run test test-unit test-lab tools lint vet bench sim fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -68,5 +72,17 @@ sim:
 fuzz:
 	scripts/fuzz $(FUZZTIME)
 
+dist: $(NFPM)
+	rm -rf dist
+	scripts/dist $(NFPM) dist $(ARCHES)
+
+$(NFPM):
+	GOBIN=$(abspath $(@D)) go install -ldflags=-s github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+# Runs what dist made, the image, and a build from a fresh clone.
+test-dist: tools dist
+	@scripts/install-tools buildah:buildah crun:crun rpm:rpm man:man-db git:git
+	go test -tags dist -count 1 -timeout 30m $(TESTFLAGS) -run Dist ./test/deploy
+
 clean:
-	rm -rf bin
+	rm -rf bin dist
