@@ -50,6 +50,8 @@ type Entry struct {
 	// OwnerLabels, from List alone, are the lower-case names to choose the owner by. Unlike OwnerName, which a member
 	// picks freely, they hold none that the ledger gives to another live member.
 	OwnerLabels []string `json:",omitempty"`
+	// Denied, from List alone, means that the network's access rules keep this node from it.
+	Denied bool `json:",omitempty"`
 }
 
 // MaxName is the length of the longest name of a service or file.

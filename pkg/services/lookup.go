@@ -62,7 +62,7 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 		if !ok {
 			continue
 		}
-		e.OwnerLabels = labels[e.Owner]
+		e.OwnerLabels, e.Denied = labels[e.Owner], m.checkOwner(entryKey{kind, r.Key}, e) != nil
 		label := strings.ToLower(e.OwnerName)
 		if holder, held := m.ledger.Lookup(protocol.NamesBucket, label); !held || holder.Owner == "" {
 			e.OwnerLabels = append(slices.Clip(e.OwnerLabels), label)

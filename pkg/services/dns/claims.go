@@ -99,13 +99,15 @@ func (r *Registry) holdLocked(at slot, value any) error {
 // one it has, even when the plain one falls free: a name that moved from one
 // host to another by itself would send people to the wrong one.
 func (r *Registry) chooseLabelLocked() string {
-	present := r.wishes.Label
+	present, plain := r.wishes.Label, plainLabel(r.node.Name())
+	if r.grantee(labelSlot(plain)) == r.node.ID() {
+		return plain
+	}
 	if c, held := r.claims[labelSlot(present)]; present != "" && (!held || !r.judge.Lost(c, r.node.ID())) {
 		return present
 	}
 	r.judge = choice.Judge{}
 	taken := func(label string) bool { return label == present || r.rival(labelSlot(label)) != "" }
-	plain := plainLabel(r.node.Name())
 	if !taken(plain) {
 		return plain
 	}
@@ -114,6 +116,9 @@ func (r *Registry) chooseLabelLocked() string {
 
 // rival returns the other live member that has the slot, or "".
 func (r *Registry) rival(at slot) peer.ID {
+	if owner := r.grantee(at); owner != "" && owner != r.node.ID() {
+		return owner
+	}
 	if record, ok := r.ledger.Lookup(at.bucket, at.key); ok && record.Owner != r.node.ID() {
 		return record.Owner
 	}

@@ -17,7 +17,8 @@ type reader struct {
 	live     func(bucket string) []blockchain.Record
 	network  protocol.NetworkID
 	suffixes []string
-	tunnel   Tunnel // may be nil
+	tunnel   Tunnel             // may be nil
+	granted  map[string]peer.ID // the labels that a managed network's policy gives to members
 }
 
 func (r reader) directory() *Directory {
@@ -26,6 +27,7 @@ func (r reader) directory() *Directory {
 	for _, record := range labels {
 		owners[record.Key] = record.Owner
 	}
+	maps.Copy(owners, r.granted)
 	d := &Directory{Suffixes: r.suffixes, Subnets: []netip.Prefix{protocol.DerivedPrefix(r.network)}}
 	if r.tunnel != nil {
 		if subnet := r.tunnel.Subnet(); subnet.IsValid() {
@@ -33,7 +35,7 @@ func (r reader) directory() *Directory {
 		}
 	}
 	d.Hosts = nameHosts(r.hosts(), labels, owners)
-	d.Names = r.published(owners)
+	d.Names = r.withAliases(r.published(owners), d.Hosts)
 	return d
 }
 

@@ -151,7 +151,7 @@ func (r *Registry) refreshLocked(sweep bool) error {
 	if sweep {
 		err = errors.Join(err, r.sweepLocked())
 	}
-	d := reader{r.ledger.Live, r.node.Network().ID(), r.suffixes, r.tunnel}.directory()
+	d := reader{r.ledger.Live, r.node.Network().ID(), r.suffixes, r.tunnel, r.granted()}.directory()
 	if !d.equal(r.Directory()) {
 		r.feed.Set(d)
 	}

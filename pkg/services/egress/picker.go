@@ -124,7 +124,9 @@ func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
 				cmp.Compare(maphash.String(p.seed, a.Name), maphash.String(p.seed, b.Name)))
 		})
 	}
-	slices.SortStableFunc(exits, func(a, b services.Entry) int { return p.failed[a.Owner].Compare(p.failed[b.Owner]) })
+	slices.SortStableFunc(exits, func(a, b services.Entry) int {
+		return cmp.Or(falseFirst(a.Denied, b.Denied), p.failed[a.Owner].Compare(p.failed[b.Owner]))
+	})
 	return exits, nil
 }
 

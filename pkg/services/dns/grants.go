@@ -1,0 +1,50 @@
+package dns
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
+)
+
+// grantee returns the member to which a managed network's policy gives the slot, or "".
+func (r *Registry) grantee(at slot) peer.ID {
+	return r.node.Trust().Policy().Grants.Owners[policy.Slot{Bucket: at.bucket, Key: at.key}]
+}
+
+// granted returns the labels that the policy gives to members.
+func (r *Registry) granted() map[string]peer.ID {
+	labels := map[string]peer.ID{}
+	for at, owner := range r.node.Trust().Policy().Grants.Owners {
+		if at.Bucket == protocol.NamesBucket {
+			labels[at.Key] = owner
+		}
+	}
+	return labels
+}
+
+// withAliases has each granted label lead to its owner, unless that uses the name itself.
+func (r reader) withAliases(names []Name, hosts []Host) []Name {
+	if len(r.granted) == 0 {
+		return names
+	}
+	byName := func(a, b Name) int { return cmp.Compare(a.Name, b.Name) }
+	published := slices.SortedFunc(slices.Values(names), byName)
+	for label, owner := range r.granted {
+		i := slices.IndexFunc(hosts, func(h Host) bool { return h.ID == owner && h.Name != label })
+		if i < 0 {
+			continue
+		}
+		for _, suffix := range r.suffixes {
+			alias := Name{Name: label + "." + suffix, Owner: owner, Records: Records{"CNAME": hosts[i].Name + "." + suffix + "."}}
+			if _, used := slices.BinarySearchFunc(published, alias, byName); !used {
+				names = append(names, alias)
+			}
+		}
+	}
+	slices.SortFunc(names, byName)
+	return names
+}
