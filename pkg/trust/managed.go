@@ -31,6 +31,15 @@ const (
 // ErrOpenNetwork is the answer of an open network to what only a managed one has.
 var ErrOpenNetwork = errors.New("this network is open to whoever holds its token: make a managed one with `edgevpn network create`")
 
+// book is the part of the ledger that the guard writes to.
+type book interface {
+	GetKey(bucket, key string) (blockchain.Data, bool)
+	Put(bucket, key string, value blockchain.Data) error
+	Review(buckets ...string)
+	SetLease(time.Duration) error
+	Synced() <-chan struct{}
+}
+
 // managed is the guard of a managed network.
 //
 // Statements travel as entries of the ledger's roster bucket. Two nodes also
@@ -39,6 +48,7 @@ var ErrOpenNetwork = errors.New("this network is open to whoever holds its token
 type managed struct {
 	*Guard
 	network  roster.Network
+	clock    func() time.Time
 	join     *roster.Statement // nil without an invite
 	inviters []peer.AddrInfo
 	view     atomic.Pointer[view]
@@ -161,7 +171,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 			m.noteNames(ledger)
 		case <-upkeep.C:
 			m.republish(ledger)
-			m.moveHorizon(hearing.tick(time.Now(), len(m.mesh.Links()) > 0))
+			m.moveHorizon(hearing.tick(m.clock(), len(m.mesh.Links()) > 0))
 		case <-ctx.Done():
 			return
 		}
@@ -169,7 +179,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 }
 
 // enforce brings the node in line with a new view, the most urgent first.
-func (m *managed) enforce(ledger *blockchain.Ledger, v *view) {
+func (m *managed) enforce(ledger book, v *view) {
 	m.changed()
 	ledger.Review()
 	m.mu.Lock()
@@ -195,7 +205,7 @@ func (m *managed) confirm(r *roster.Roster) (*roster.Statement, error) {
 }
 
 // republish puts in the ledger what this node alone was shown.
-func (m *managed) republish(ledger *blockchain.Ledger) {
+func (m *managed) republish(ledger book) {
 	select {
 	case <-ledger.Synced():
 	default:
@@ -206,7 +216,7 @@ func (m *managed) republish(ledger *blockchain.Ledger) {
 	m.publish(ledger, m.view.Load().roster.Statements())
 }
 
-func (m *managed) publish(ledger *blockchain.Ledger, statements []*roster.Statement) {
+func (m *managed) publish(ledger book, statements []*roster.Statement) {
 	for _, s := range statements {
 		if _, held := ledger.GetKey(protocol.RosterBucket, s.ID().String()); held || !m.view.Load().roster.Has(s.ID()) {
 			continue
@@ -227,7 +237,7 @@ func (m *managed) now() time.Time {
 		}
 	}
 	slices.Sort(ahead)
-	return time.Now().Add(-ahead[len(ahead)/2])
+	return m.clock().Add(-ahead[len(ahead)/2])
 }
 
 // hearing counts the upkeep intervals for which the node has been awake and in company.

@@ -129,7 +129,7 @@ func enrol(r *roster.Roster, root crypto.PrivKey, id peer.ID, appoint bool) ([]*
 func openManaged(g *Guard) (m *managed, err error) {
 	c := g.config
 	m = &managed{
-		Guard: g, network: rosterNetwork(c.Network), wake: make(chan struct{}, 1), rejected: make(chan error, 1),
+		Guard: g, network: rosterNetwork(c.Network), clock: time.Now, wake: make(chan struct{}, 1), rejected: make(chan error, 1),
 		names: map[peer.ID]string{}, refusals: map[peer.ID]refusal{},
 	}
 	if c.Network.Invite != nil {
