@@ -1,23 +1,31 @@
 // Command edgevpn035 runs a stand-in for an EdgeVPN 0.35 node on a lab host.
-// It finds its peers by libp2p's mDNS, or through a relay, and prints its
-// peer ID once it runs.
+// It finds its peers by libp2p's mDNS, or else in the DHT of a bootstrap peer,
+// and prints its own address once it runs.
 package main
 
 import (
 	"context"
+	"crypto/md5"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/connmgr"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
+	"github.com/libp2p/go-libp2p/p2p/discovery/routing"
+	"github.com/libp2p/go-libp2p/p2p/discovery/util"
+	"github.com/libp2p/go-libp2p/p2p/net/conngater"
+	ma "github.com/multiformats/go-multiaddr"
 	"github.com/songgao/water"
 	"github.com/vishvananda/netlink"
 
@@ -37,6 +45,8 @@ func run() (err error) {
 	flag.DurationVar(&c.Window, "ownership-ttl", 0, "the window of liveness")
 	flag.StringVar(&c.Address, "address", "", "the address in the VPN, which is a /24")
 	keyFile := flag.String("key", "", "a cached identity")
+	useDHT := flag.Bool("dht", false, "use a DHT, and not mDNS")
+	bootstrap := flag.String("bootstrap", "", "the DHT's first peer")
 	flag.Parse()
 	if c.Network, err = token.Parse([]byte(os.Getenv("EDGEVPNTOKEN"))); err != nil {
 		return err
@@ -52,18 +62,70 @@ func run() (err error) {
 	if c.Device, err = openDevice(c.Address + "/24"); err != nil {
 		return err
 	}
+	c.Host = append(c.Host, libp2p.ConnectionGater(outside(c.Address+"/24")))
 	n, err := standin.Start(c)
 	if err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	if err := mdns.NewMdnsService(n.Host, c.Network.MDNS, dialler(func(p peer.AddrInfo) { _ = n.Host.Connect(ctx, p) })).Start(); err != nil {
+	dial := dialler(func(p peer.AddrInfo) { _ = n.Host.Connect(ctx, p) })
+	if *useDHT {
+		err = searchDHT(ctx, n, c.Network, *bootstrap, dial)
+	} else {
+		err = mdns.NewMdnsService(n.Host, c.Network.MDNS, dial).Start()
+	}
+	if err != nil {
 		return err
 	}
-	fmt.Println("running as", n.ID())
+	port, err := tcpPort(n)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("running at /tcp/%s/p2p/%s\n", port, n.ID())
 	<-ctx.Done()
 	return n.Close()
+}
+
+func tcpPort(n *standin.Node) (string, error) {
+	for _, addr := range n.Host.Network().ListenAddresses() {
+		if len(addr) == 2 && addr[0].Code() == ma.P_IP4 && addr[1].Code() == ma.P_TCP {
+			return addr[1].Value(), nil
+		}
+	}
+	return "", errors.New("no TCP port is open")
+}
+
+// outside refuses connections through the VPN itself.
+func outside(address string) connmgr.ConnectionGater {
+	gater, _ := conngater.NewBasicConnectionGater(nil) // without a store it cannot fail
+	if _, subnet, err := net.ParseCIDR(address); err == nil {
+		_ = gater.BlockSubnet(subnet)
+	}
+	return gater
+}
+
+// searchDHT keeps providing and looking up the network's rendezvous.
+func searchDHT(ctx context.Context, n *standin.Node, network token.Network, bootstrap string, dial dialler) error {
+	table, err := dht.New(n.Host, dht.Mode(dht.ModeServer), dht.BootstrapPeers())
+	if err != nil {
+		return err
+	}
+	search := routing.NewRoutingDiscovery(table)
+	go func() {
+		for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
+			if first, err := peer.AddrInfoFromString(bootstrap); err == nil {
+				dial(*first)
+			}
+			rendezvous := fmt.Sprintf("%x", md5.Sum([]byte(network.OTP.DHT.Password(time.Now()))))
+			_, _ = search.Advertise(ctx, rendezvous) // the next tick tries again
+			found, _ := util.FindPeers(ctx, search, rendezvous)
+			for _, p := range found {
+				dial(p)
+			}
+		}
+	}()
+	return nil
 }
 
 type dialler func(peer.AddrInfo)

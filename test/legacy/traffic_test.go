@@ -1,0 +1,86 @@
+package legacy
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/mudler/edgevpn/internal/lab"
+)
+
+// mixedPair returns two machines that reach each other.
+func mixedPair(t *testing.T, args ...string) (l *lab.Lab, old, upgraded *machine) {
+	t.Parallel()
+	l = lab.New(t)
+	lan := l.LAN()
+	old, upgraded = newMachine(t, l, lan, 1).runOld("enforce"), newMachine(t, l, lan, 2).runNew("enforce", args...)
+	waitMesh(old, upgraded)
+	return l, old, upgraded
+}
+
+func TestPacketsFitTheOldMTU(t *testing.T) {
+	l, old, upgraded := mixedPair(t)
+	l.Require("ping")
+	oversized := old.Count("prerouting", `iifname "edgevpn0" meta length > 1200`)
+	upgraded.Copy(old.Host, old.address, 256<<10)
+	old.Copy(upgraded.Host, upgraded.address, 256<<10)
+	upgraded.Run("ping", "-c1", "-w10", "-Mdont", "-s3000", old.address.String())
+	wantWords(t, upgraded.Try("ping", "-c1", "-w10", "-Mdo", "-s1300", old.address.String()).String(), "1200")
+	if count := oversized(); count > 0 {
+		t.Errorf("%d packets were larger than the peer's MTU", count)
+	}
+	if path := upgraded.running.Status().Peer(old.id()).Path; path != "stream" {
+		t.Errorf("the path is %q", path)
+	}
+}
+
+func TestOldPeerCannotUseAnothersAddress(t *testing.T) {
+	l, old, upgraded := mixedPair(t)
+	l.Require("ping")
+	forged := netip.MustParseAddr("10.1.0.77").String()
+	arrived := upgraded.Count("prerouting", "ip saddr "+forged)
+	old.Run("ip", "address", "add", forged+"/32", "dev", "edgevpn0")
+	old.Spawn("ping", "-i0.1", "-I", forged, upgraded.address.String())
+	upgraded.running.WaitFor("a drop", lab.Patience, func(s lab.Status) bool { return s.Counters["tunnel_drop_source"] > 2 })
+	if count := arrived(); count > 0 {
+		t.Errorf("%d forged packets reached the host", count)
+	}
+}
+
+// The DHT's server belongs to another network, so only the rendezvous can bring the two together.
+func TestMeetingInTheDHT(t *testing.T) {
+	for name, oldFirst := range map[string]bool{"0.35 first": true, "0.35 last": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			server := newMachine(t, l, l.Internet(), 9)
+			server.running = server.Daemon("-dht", "-address", server.address.String())
+			server.running.Binary, server.running.Token = "edgevpn035", l.NewToken()
+			server.running.Launch().WaitLog("running at", lab.Patience)
+
+			old, upgraded := newMachine(t, l, l.Internet(), 1), newMachine(t, l, l.Internet(), 2)
+			if oldFirst {
+				old.runOld("enforce", "-dht", "-bootstrap", server.multiaddr())
+			}
+			upgraded.runNew("enforce", "--mdns=false", "--discovery-bootstrap-peers", server.multiaddr())
+			if !oldFirst {
+				old.runOld("enforce", "-dht", "-bootstrap", server.multiaddr())
+			}
+			waitMesh(old, upgraded)
+		})
+	}
+}
+
+// The upgraded machine is the only one that the two old ones, and a new one behind a NAT, are told of.
+func TestUpgradedBootstrapPeer(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	hub := newMachine(t, l, l.Internet(), 1)
+	hub.running = hub.Daemon("--address", hub.address.String(), "--mdns=false", "--dht=true", "--discovery-bootstrap-peers", unreachablePeer).Start()
+	a := newMachine(t, l, l.Internet(), 2).runOld("enforce", "-dht", "-bootstrap", hub.running.Listen()[0])
+	b := newMachine(t, l, l.Internet(), 3).runOld("enforce", "-dht", "-bootstrap", hub.running.Listen()[0])
+	home := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 4).runNew("enforce", hub.running.Bootstrap())
+	waitMesh(hub, a, b, home)
+}
+
+// unreachablePeer takes the place of the public bootstrap peers.
+const unreachablePeer = "/ip4/127.0.0.1/tcp/9/p2p/12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
