@@ -71,7 +71,7 @@ func readResolver(c *cli.Context) (starter, error) {
 		if d.node.Network().Managed() { // followPolicy passes on later changes
 			resolver.SetUpstreams(d.node.Trust().Policy().Settings.Upstreams)
 		}
-		return resolver, nil
+		return namesWarner{resolver, d, settings}, nil
 	}, err
 }
 

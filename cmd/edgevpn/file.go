@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/files"
 )
 
@@ -41,7 +42,7 @@ func sendFile(c *cli.Context) error {
 	if err := files.CheckSource(path); err != nil {
 		return err
 	}
-	return withDaemon(c, func(ctx context.Context, d *daemon) error {
+	return withOffer(c, services.File, func(ctx context.Context, d *daemon) error {
 		return files.Send(ctx, d.mesh, name, path, d.log)
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
@@ -11,7 +13,10 @@ import (
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
 // acceptLegacyFlags lets every command that may run a node take the flags of EdgeVPN 0.35.
@@ -44,6 +49,31 @@ func (d *daemon) adoptCachedKey(dir *state.Dir, folder string) error {
 		d.own(held)
 	}
 	return err
+}
+
+// namesWarner is a resolver that tells a host which served DNS under 0.35, where
+// any name could be published, of the names that it no longer answers.
+type namesWarner struct {
+	*dns.Resolver
+	d        *daemon
+	settings dns.Config
+}
+
+func (w namesWarner) Warnings() []health.Warning {
+	warnings := w.Resolver.Warnings()
+	if w.settings.Listen == dns.DefaultListen() || w.d.node.Legacy().Peers() == nil {
+		return warnings
+	}
+	directory := w.d.names.Directory()
+	domains := slices.Concat(w.settings.Allow, directory.Suffixes)
+	for _, n := range directory.Names {
+		if !slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix("."+n.Name, "."+domain) }) {
+			return append(warnings, health.Warning{Code: "legacy-dns", Message: fmt.Sprintf(
+				"%s is published, but a name outside %s resolves only in a domain that this node allows: if it is yours, add --dns-allow %s",
+				n.Name, protocol.Domain, strings.TrimPrefix(n.Name, "*."))})
+		}
+	}
+	return warnings
 }
 
 // describeRollout answers whether it is safe to enforce, and lists who is in the way.

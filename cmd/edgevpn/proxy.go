@@ -24,8 +24,8 @@ func proxyCommand() *cli.Command {
 				Usage: "use only this `MEMBER`, by name or peer ID; repeat it for fallbacks, in order (default: any exit)",
 			},
 			// Leases decide which exits are alive, so there are no timers to set.
-			&cli.IntFlag{Name: "interval", EnvVars: []string{"PROXYINTERVAL"}, Hidden: true},
-			&cli.IntFlag{Name: "dead-interval", EnvVars: []string{"PROXYDEADINTERVAL"}, Hidden: true},
+			config.InertFlag("interval", "PROXYINTERVAL"),
+			config.InertFlag("dead-interval", "PROXYDEADINTERVAL"),
 		}, config.APIFlags("127.0.0.1:8081"), nodeFlags()),
 		Action: runProxy,
 	}

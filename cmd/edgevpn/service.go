@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/forward"
 )
 
@@ -50,7 +51,7 @@ func addService(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return withDaemon(c, func(ctx context.Context, d *daemon) error {
+	return withOffer(c, services.Service, func(ctx context.Context, d *daemon) error {
 		return forward.Expose(ctx, d.mesh, forward.Service{Name: name, Target: target, UDP: c.Bool("udp")}, d.log)
 	})
 }

@@ -60,7 +60,7 @@ func runVPN(c *cli.Context, line *commandLine) error {
 		return generate(c)
 	case c.Args().Present():
 		return unknownCommand(c)
-	case c.Bool("b"):
+	case c.Bool("b") && !hasToken(c): // with one it does nothing, as in 0.35
 		return fmt.Errorf("-b goes with -g: run `%s -g -b` to make a token", c.App.Name)
 	}
 	hangups := make(chan os.Signal, 1)

@@ -53,14 +53,24 @@ func (s *Server) summary() Summary {
 		Users:        len(s.ledger.Live(protocol.UsersBucket)),
 		Services:     len(s.ledger.Live(protocol.ServicesBucket)),
 		BlockChain:   s.ledger.Index(),
-		OnChainNodes: len(s.node.Connected()),
+		OnChainNodes: len(s.connected()),
 		Peers:        len(s.node.Host().Peerstore().Peers()),
 		NodeID:       s.node.ID(),
 	}
 }
 
+// connected includes the peers that run EdgeVPN 0.35.
+func (s *Server) connected() (ids []peer.ID) {
+	for _, member := range s.node.Members() {
+		if member.Connected {
+			ids = append(ids, member.ID)
+		}
+	}
+	return ids
+}
+
 func (s *Server) machines() []Machine {
-	connected := s.node.Connected()
+	connected := s.connected()
 	machines := []Machine{}
 	for _, record := range s.ledger.Bucket(protocol.MachinesBucket) {
 		m := Machine{Connected: slices.Contains(connected, record.Owner), Online: s.ledger.IsOwnerLive(record.Owner)}

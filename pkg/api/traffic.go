@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -80,7 +81,8 @@ func (s *Server) tunnelByPeer() map[peer.ID]Traffic {
 	if s.tunnel == nil {
 		return nil
 	}
-	return s.meter.read(time.Now(), s.tunnel.Peers())
+	// The packets of 0.35 peers ride streams of tunnelProtocol, which libp2p has counted.
+	return s.meter.read(time.Now(), slices.DeleteFunc(s.tunnel.Peers(), func(p vpn.PeerStatus) bool { return s.node.Legacy().Carries(p.ID) }))
 }
 
 func (s *Server) tunnelTotal() (total Traffic) {

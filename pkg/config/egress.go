@@ -29,7 +29,7 @@ func EgressFlags() []cli.Flag {
 			Usage: "also let them reach this private or local `RANGE`, such as 192.168.1.0/24",
 		},
 		// The entry stays for as long as the node lives, so there is no timer to set.
-		&cli.IntFlag{Name: "egress-announce-time", EnvVars: []string{"EGRESSANNOUNCE"}, Hidden: true},
+		InertFlag("egress-announce-time", "EGRESSANNOUNCE"),
 	}
 }
 

@@ -15,18 +15,25 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/pkg/legacy"
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
 // Legacy holds what only the flags of EdgeVPN 0.35 can say.
 type Legacy struct {
-	Wire     legacy.Settings
-	KeyCache string // the directory of the cached identity, or empty
-	Tunnel   []vpn.Option
+	Wire      legacy.Settings
+	Heartbeat time.Duration
+	KeyCache  string // the directory of the cached identity, or empty
+	Tunnel    []vpn.Option
 }
 
 // inert marks, as its usage, a flag that is accepted and changes nothing.
 const inert = "has no effect"
+
+// InertFlag is a hidden flag of 0.35 that takes a value, and that IgnoredFlags lists.
+func InertFlag(name, variable string) cli.Flag {
+	return &cli.StringFlag{Name: name, EnvVars: []string{variable}, Usage: inert, Hidden: true}
+}
 
 // WithLegacyFlags adds to a command's flags, hidden, those of 0.35 that it lacks.
 func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
@@ -35,6 +42,7 @@ func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
 	}
 	old := []cli.Flag{
 		&cli.BoolFlag{Name: "privkey-cache", EnvVars: []string{"EDGEVPNPRIVKEYCACHE"}, Hidden: true},
+		&cli.BoolFlag{Name: "enable-healthchecks", EnvVars: []string{"ENABLE_HEALTHCHECKS"}, Hidden: true},
 		text("privkey-cache-dir", "EDGEVPNPRIVKEYCACHEDIR"),
 		text("ledger-state", "EDGEVPNLEDGERSTATE"),
 		text("ledger-synchronization-interval", "EDGEVPNLEDGERSYNCINTERVAL"),
@@ -49,7 +57,7 @@ func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
 	}
 	for line := range strings.Lines(strings.TrimSpace(inertSettings)) {
 		words := strings.Fields(line)
-		old = append(old, &cli.StringFlag{Name: words[0], EnvVars: words[1:], Usage: inert, Hidden: true})
+		old = append(old, InertFlag(words[0], words[1]))
 	}
 	return append(slices.Clip(flags), slices.DeleteFunc(old, func(o cli.Flag) bool {
 		return slices.ContainsFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), o.Names()[0]) })
@@ -68,9 +76,9 @@ func IgnoredFlags(c *cli.Context) (names []string) {
 
 // ReadLegacy reads the flags of WithLegacyFlags that keep a meaning.
 func ReadLegacy(c *cli.Context) (l Legacy, err error) {
-	var heartbeat, timeout time.Duration
+	var timeout time.Duration
 	for flag, into := range map[string]*time.Duration{
-		"ledger-synchronization-interval": &l.Wire.Broadcast, "aliveness-healthcheck-interval": &heartbeat, "timeout": &timeout,
+		"ledger-synchronization-interval": &l.Wire.Broadcast, "aliveness-healthcheck-interval": &l.Heartbeat, "timeout": &timeout,
 	} {
 		if text := strings.TrimSpace(c.String(flag)); text != "" && text != "0" {
 			if *into = parseInterval(text); *into < time.Second {
@@ -78,7 +86,7 @@ func ReadLegacy(c *cli.Context) (l Legacy, err error) {
 			}
 		}
 	}
-	l.Wire.Lease = 4 * heartbeat
+	l.Wire.Present = c.Bool("enable-healthchecks")
 	if timeout > 0 {
 		l.Tunnel = append(l.Tunnel, vpn.WithTimeout(timeout.String()))
 	}
@@ -93,16 +101,27 @@ func ReadLegacy(c *cli.Context) (l Legacy, err error) {
 	}
 	l.Tunnel = append(l.Tunnel, vpn.WithStaticPeers(table))
 
-	if c.Bool("privkey-cache") {
-		home, _ := os.UserHomeDir() // without one, 0.35 uses the working directory too
-		l.KeyCache = cmp.Or(c.String("privkey-cache-dir"), filepath.Join(home, ".edgevpn"))
-	}
+	l.KeyCache = KeyCache(c)
 	if dir := c.String("ledger-state"); dir != "" {
 		if l.Wire.Stored, err = legacy.ReadStored(dir); err != nil {
 			return l, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
 		}
 	}
 	return l, nil
+}
+
+// KeyCache returns the directory that --privkey-cache names, or "" without that flag.
+func KeyCache(c *cli.Context) string {
+	if !c.Bool("privkey-cache") {
+		return ""
+	}
+	home, _ := os.UserHomeDir() // without one, 0.35 uses the working directory too
+	return cmp.Or(c.String("privkey-cache-dir"), filepath.Join(home, ".edgevpn"))
+}
+
+// Options returns the settings as options for a node. They come after the ledger's.
+func (l Legacy) Options() []node.Option {
+	return []node.Option{node.WithLegacy(l.Wire), node.WithHeartbeat(l.Heartbeat)}
 }
 
 func parsePeerTable(pairs []string) (map[netip.Addr]peer.ID, error) {
@@ -125,7 +144,6 @@ const (
 autorelay                    EDGEVPNAUTORELAY
 autorelay-static-only        EDGEVPNAUTORELAYSTATICONLY
 bootstrap-iface              EDGEVPNBOOTSTRAPIFACE
-enable-healthchecks          ENABLE_HEALTHCHECKS
 holepunch                    EDGEVPNHOLEPUNCH
 limit-enable                 LIMITENABLE
 low-profile                  EDGEVPNLOWPROFILE
@@ -164,6 +182,7 @@ relay-service-max-circuits            EDGEVPN_RELAY_MAX_CIRCUITS
 relay-service-max-data                EDGEVPN_RELAY_MAX_DATA
 relay-service-max-duration            EDGEVPN_RELAY_MAX_DURATION
 relay-service-reservation-ttl         EDGEVPN_RELAY_RESERVATION_TTL
+router                                ROUTER
 whitelist                             EDGEVPNWHITELIST
 `
 )

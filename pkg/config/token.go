@@ -13,7 +13,7 @@ import (
 )
 
 // ErrNoToken means that none of the three ways to give a token was used.
-var ErrNoToken = errors.New("no token: make one with `edgevpn -g -b`, and give it in EDGEVPNTOKEN, --token, --token-file or --config")
+var ErrNoToken = errors.New("no token (EDGEVPNCONFIG or EDGEVPNTOKEN not supplied): make one with `edgevpn -g -b`, and give it in EDGEVPNTOKEN, --token, --token-file or --config")
 
 const longestShownPath = 200
 

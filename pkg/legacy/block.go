@@ -61,19 +61,54 @@ func readBlock(r io.Reader) (b blockchain.Block, err error) {
 	} else if len(text) > maxBlockSize {
 		return b, errBlockTooLarge
 	}
-	if err := json.Unmarshal(text, &b); err != nil {
+	var read struct {
+		blockchain.Block
+		Storage countedStorage
+	}
+	if err := json.Unmarshal(text, &read); err != nil {
 		return b, err
-	}
-	size := len(b.Storage)
-	for _, bucket := range b.Storage {
-		size += len(bucket)
-	}
-	if size > maxBlockEntries {
-		return b, errBlockTooLarge
-	} else if b.Index < 0 || b.Index > maxIndex {
+	} else if read.Index < 0 || read.Index > maxIndex {
 		return b, errors.New("the block's index is out of range")
 	}
-	return b, nil
+	read.Block.Storage = read.Storage
+	return read.Block, nil
+}
+
+// countedStorage stops at maxBlockEntries. A tiny entry takes twenty times its
+// text once decoded, so it would be too late to count afterwards.
+type countedStorage storage
+
+func (s *countedStorage) UnmarshalJSON(text []byte) error {
+	in, count := json.NewDecoder(bytes.NewReader(text)), 0
+	// members reads an object or null, and leaves each value to read.
+	members := func(read func(name string) error) error {
+		if start, err := in.Token(); err != nil || start == nil {
+			return err
+		} else if start != json.Delim('{') {
+			return errors.New("the block's storage is not an object of objects")
+		}
+		for in.More() {
+			token, _ := in.Token() // the text is valid JSON, so this is a name
+			name, _ := token.(string)
+			if count++; count > maxBlockEntries {
+				return errBlockTooLarge
+			} else if err := read(name); err != nil {
+				return err
+			}
+		}
+		_, err := in.Token()
+		return err
+	}
+	*s = countedStorage{}
+	return members(func(bucket string) error {
+		(*s)[bucket] = map[string]blockchain.SignedData{}
+		return members(func(key string) error {
+			var d blockchain.SignedData
+			err := in.Decode(&d)
+			(*s)[bucket][key] = d
+			return err
+		})
+	})
 }
 
 // newBlock leaves PrevHash empty, so that no block of ours looks like a peer's write.

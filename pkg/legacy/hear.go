@@ -71,9 +71,7 @@ func (w *Wire) take(m gossip.Message) error {
 	if bare, _ := w.forms(); bare {
 		writes, behind := w.chain.hear(block)
 		w.apply(m.Author, writes)
-		w.mu.Lock()
-		w.owed = w.owed || behind
-		w.mu.Unlock()
+		w.owe(behind)
 	}
 	wake(w.speaking)
 	return nil
@@ -135,34 +133,49 @@ func beatTime(value blockchain.Data) (at time.Time) {
 // their owner. Heartbeats go first, since they decide whose entries count.
 func (w *Wire) merge(author peer.ID, b blockchain.Block) {
 	var beats, others []blockchain.Keyed
-	var witnessed []entry.Name
 	for k := range entries(b) {
-		held, _ := w.ledger.Held(k.Bucket, k.Key)
-		if w.ledger.Policy(k.Bucket).Owned && held.Owner == w.self && !held.Deleted {
-			if w.ownerOf(k) == w.self && !k.Deleted {
-				witnessed = append(witnessed, held.Name())
-			} else if k.Version >= held.Version {
-				// The peer takes nothing of ours below a rival's or a reaper's version.
-				_ = w.ledger.Renew(k.Bucket, k.Key) // it is tried again at the next block
-			}
-		}
-		switch {
+		switch held, _ := w.ledger.Held(k.Bucket, k.Key); {
 		case k.Value == held.Value && bytes.Equal(k.Sig, held.Sig):
-		case k.Bucket == protocol.HealthcheckBucket:
-			beats = append(beats, k)
-		default:
+		case k.Bucket != protocol.HealthcheckBucket:
 			others = append(others, k)
+		// Clocks are compared here, but a peer whose clock is far off cannot seal a message.
+		case beatTime(k.Value).After(beatTime(held.Value)) && time.Since(beatTime(k.Value)) <= w.config.Lease:
+			beats = append(beats, k)
 		}
 	}
-	// Clocks are compared here, but a peer whose clock is far off cannot seal a message.
-	beats = slices.DeleteFunc(beats, func(k blockchain.Keyed) bool {
-		held, _ := w.ledger.Held(k.Bucket, k.Key)
-		at := beatTime(k.Value)
-		return !at.After(beatTime(held.Value)) || time.Since(at) > w.config.Lease
-	})
 	w.offer(author, beats)
+	witnessed := w.defend(author, b)
 	w.offer(author, others)
 	w.ledger.Witnessed(author, witnessed)
+}
+
+// defend answers what a block has in place of our own entries, and returns those that it does have.
+func (w *Wire) defend(author peer.ID, b blockchain.Block) (witnessed []entry.Name) {
+	for k := range entries(b) {
+		held, _ := w.ledger.Held(k.Bucket, k.Key)
+		if !w.ledger.Policy(k.Bucket).Owned || held.Owner != w.self || held.Deleted {
+			continue
+		}
+		owner := w.ownerOf(k)
+		if owner == w.self && !k.Deleted {
+			witnessed = append(witnessed, held.Name())
+			continue
+		}
+		// The peer takes nothing below a reaper's or a dead rival's version. A live rival is for the merge to judge.
+		if k.Version >= held.Version && (k.Deleted || owner != author && !w.ledger.IsOwnerLive(owner)) {
+			_ = w.ledger.Renew(k.Bucket, k.Key) // it is tried again at the next block
+		}
+		// Under observe the peer keeps whatever it heard last, even from a neighbour that is behind.
+		w.owe(owner != "")
+	}
+	return witnessed
+}
+
+// owe has a block sent soon, if need be.
+func (w *Wire) owe(need bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.owed = w.owed || need
 }
 
 // offer passes on the entries that are news.
@@ -190,10 +203,12 @@ func (w *Wire) countUnsigned(n int) {
 // ever heard, and outside enforce the merge would take the stale with the rest.
 func (w *Wire) isNews(author peer.ID, k blockchain.Keyed) bool {
 	row, owner := w.ledger.Policy(k.Bucket), w.ownerOf(k)
-	held, _ := w.ledger.Held(k.Bucket, k.Key)
+	held, found := w.ledger.Held(k.Bucket, k.Key)
 	free := held.Value == "" || !w.ledger.IsOwnerLive(held.Owner)
 	switch {
-	case k.Bare() && (owner == "" || owner == w.self || held.Value == k.Value):
+	case k.Bare() && owner == w.self:
+		return !found && k.Bucket == protocol.MachinesBucket // our predecessor's address
+	case k.Bare() && (owner == "" || held.Value == k.Value):
 		return false // those that name nobody are the chain's
 	case row.Owned && k.Deleted:
 		return owner == held.Owner // we reap for ourselves, after a dial

@@ -109,7 +109,7 @@ func (s *speaker) step(beat time.Duration) bool {
 	v := s.view()
 	// A peer ignores the entries of an owner that has no heartbeat. One without
 	// entries sends none, or it could win the peers' election for DHCP for ever.
-	if v.claims && time.Since(s.beaten) >= beat*9/10 {
+	if (v.claims || s.config.Present) && time.Since(s.beaten) >= beat*9/10 {
 		value, _ := blockchain.Marshal(time.Now().UTC().Format(time.RFC3339)) // a string
 		if s.ledger.Put(protocol.HealthcheckBucket, s.self.String(), value) == nil {
 			s.beaten, v = time.Now(), s.view()

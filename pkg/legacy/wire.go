@@ -48,6 +48,8 @@ const (
 type Settings struct {
 	Lease     time.Duration // for which a heartbeat keeps its sender live
 	Broadcast time.Duration // between two sendings of an unchanged ledger
+	// Present has heartbeats sent to them even while the node owns no entry.
+	Present bool
 	// Stored is the last block of the node's predecessor, for a new ledger to start from.
 	Stored *blockchain.Block
 }

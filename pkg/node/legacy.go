@@ -1,10 +1,25 @@
 package node
 
-import "github.com/mudler/edgevpn/pkg/legacy"
+import (
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/legacy"
+)
 
 // WithLegacy repeats the settings of the network's EdgeVPN 0.35 peers, where
 // they are not that release's defaults. WithOwnershipTTL replaces the lease.
 func WithLegacy(settings legacy.Settings) Option { return set(func(c *Config) { c.Legacy = settings }) }
+
+// WithHeartbeat states the lease as EdgeVPN 0.35 does, by the time between two
+// heartbeats. It yields to WithOwnershipTTL. Zero changes nothing.
+func WithHeartbeat(interval time.Duration) Option {
+	return set(func(c *Config) {
+		if c.Lease == 0 && interval > 0 {
+			c.Lease = min(max(4*interval, replica.MinLease), replica.MaxLease)
+		}
+	})
+}
 
 // Legacy returns the wire to EdgeVPN 0.35 peers, which is nil until the node has
 // started, and in a managed network.

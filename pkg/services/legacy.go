@@ -65,7 +65,7 @@ func (m *Local) Warnings() (warnings []health.Warning) {
 	for _, kind := range []Kind{Service, File} {
 		if names := m.offered(kind); len(names) > 1 && len(m.node.Legacy().Peers()) > 0 {
 			warnings = append(warnings, health.Warning{Code: "legacy-ambiguous", Message: fmt.Sprintf(
-				"this node offers the %ss %q, and a 0.35 peer cannot say which it wants, so it gets none: run each with a --state-dir of its own",
+				"this node offers the %ss %q, and a 0.35 peer cannot say which it wants, so it gets none: give each command the token, and it runs a node of its own",
 				kind.noun(), names)})
 		}
 	}

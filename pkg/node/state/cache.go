@@ -83,3 +83,13 @@ func (d *Dir) adopt(f *os.File) error {
 	d.identity = key
 	return Save(d, identityFile, identityVersion, storedIdentity{id, seed})
 }
+
+// CachedKeyIdle reports whether folder has a cached key that no process is running with.
+func CachedKeyIdle(folder string) bool {
+	f, err := os.Open(filepath.Join(folder, cachedKeyFile))
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return tryLock(f) == nil
+}

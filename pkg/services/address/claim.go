@@ -17,7 +17,10 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
 )
 
-const machines = protocol.MachinesBucket
+const (
+	machines      = protocol.MachinesBucket
+	formerDefault = "10.1.0.1/24"
+)
 
 // firstChoice returns the address to claim before anything is known of the
 // members, or the zero Prefix.
@@ -94,6 +97,11 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 	}
 	s.listening = false
 
+	// EdgeVPN 0.35 had a default address. If it ran there with our identity, peers know us by it.
+	if former := netip.MustParsePrefix(formerDefault); all[former.Addr()].owner == self && !s.config.Subnet.IsValid() &&
+		former.Addr() != s.claimed.Addr() && (s.claim == nil || s.claim.Young()) && s.node.Legacy().Peers() != nil {
+		return former, full
+	}
 	lost := s.claim == nil || s.judge.Lost(s.claim, self)
 	imposed := *s.imposed.Load()
 	subnet := cmp.Or(imposed, s.config.Subnet.Masked(), common, s.claimed.Masked())

@@ -103,10 +103,10 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 // published returns the names that lie under no label of another member.
 func (r reader) published(owners map[string]peer.ID) []Name {
 	names := []Name{}
-	for _, record := range r.live(protocol.DNSBucket) {
+	for _, record := range respelled(r.live(protocol.DNSBucket)) {
 		// Unless it enforces, the ledger takes any key and value.
 		var records protocol.DNSRecords
-		if protocol.CheckDNSKey(record.Key) != nil || len(record.Value) > protocol.MaxDNSValueSize || record.Value.Unmarshal(&records) != nil {
+		if len(record.Value) > protocol.MaxDNSValueSize || record.Value.Unmarshal(&records) != nil {
 			continue
 		}
 		if label, inside := topLabel(record.Key, r.suffixes); inside {

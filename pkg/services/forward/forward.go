@@ -6,7 +6,6 @@ package forward
 
 import (
 	"context"
-	"fmt"
 	"net"
 
 	"go.uber.org/zap"
@@ -33,17 +32,11 @@ func Expose(ctx context.Context, mesh services.Mesh, s Service, log *zap.Logger)
 }
 
 func (s Service) serve(ctx context.Context, c *services.Conn, log *zap.Logger) {
-	dialer := net.Dialer{Timeout: services.TargetTimeout}
-	target, err := dialer.DialContext(ctx, network(s.UDP), s.Target)
-	if err != nil {
-		log.Warn("cannot connect to the target", zap.Stringer("caller", c.Peer), zap.Error(err))
-		_ = services.WriteVerdict(c, services.DialRefusal(fmt.Sprintf("the target behind service %q", s.Name), err))
+	target := services.DialTarget(ctx, c, s.Name, network(s.UDP), s.Target, log)
+	if target == nil {
 		return
 	}
 	defer target.Close()
-	if services.WriteVerdict(c, nil) != nil {
-		return
-	}
 	switch target := target.(type) {
 	case *net.TCPConn:
 		services.Splice(ctx, c, target)
