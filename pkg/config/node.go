@@ -51,7 +51,7 @@ func ReadNode(c *cli.Context) (n Node, err error) {
 
 // Options returns the settings as options for node.New.
 func (n Node) Options() []node.Option {
-	return slices.Concat([]node.Option{node.WithNetwork(n.Token), node.WithLegacy(n.Legacy.Wire)}, n.Ledger.Options(), n.Network.Options(), n.Trust.Options())
+	return slices.Concat([]node.Option{node.WithNetwork(n.Token)}, n.Ledger.Options(), n.Legacy.Options(), n.Network.Options(), n.Trust.Options())
 }
 
 // NameFlags name the node. Commands whose --name is a service's do not take them.

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"net/netip"
 	"sync"
@@ -49,6 +50,7 @@ type Node struct {
 	life     sync.Mutex // held while starting or closing
 	closed   bool
 	closeErr error
+	parts    []io.Closer        // see Attach
 	cancel   context.CancelFunc // nil until started
 	work     sync.WaitGroup
 }
@@ -141,10 +143,11 @@ func (n *Node) Close() error {
 	if n.cancel != nil {
 		n.cancel()
 		n.work.Wait()
+		n.closeErr = n.closeParts()
 		n.Legacy().Close()
 		n.replicator.Load().Close()
 	}
-	n.closeErr = errors.Join(n.Reach.Close(), n.guard.Close(), n.ledger.Close())
+	n.closeErr = errors.Join(n.closeErr, n.Reach.Close(), n.guard.Close(), n.ledger.Close())
 	return n.closeErr
 }
 

@@ -21,6 +21,8 @@ func TestMain(m *testing.M) { lab.Main(m, "./test/legacy/edgevpn035") }
 
 const pingInterval = 50 * time.Millisecond
 
+var peerIDs = regexp.MustCompile(`12D3\w+`)
+
 // machine is a host that runs either program in turn.
 type machine struct {
 	*lab.Host
