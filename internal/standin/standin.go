@@ -36,7 +36,9 @@ type Config struct {
 	Window  time.Duration // of liveness; 480 s if zero
 	Address string        // in the VPN, or empty for none
 	Device  io.ReadWriter // carries one packet in each call; needed with Address
-	Host    []libp2p.Option
+	// Gate has it run PeerGuard, and take blocks only from neighbours in its trust zone.
+	Gate bool
+	Host []libp2p.Option
 }
 
 // Node is a running stand-in.
@@ -104,17 +106,17 @@ func (n *Node) keepHouse() {
 	})
 }
 
-func (n *Node) secret(key string) string {
+func (n *Node) secret(key, suffix string) string {
 	otp := n.config.Network.OTP.Crypto
 	otp.Key = key
-	return fmt.Sprintf("%x", md5.Sum([]byte(otp.Password(time.Now()))))
+	return fmt.Sprintf("%x", md5.Sum([]byte(otp.Password(time.Now())+suffix)))
 }
 
 // rotate drops the whole router in each window, and starts another.
 func (n *Node) rotate() {
 	current, drop := "", context.CancelFunc(func() {})
 	n.every(100*time.Millisecond, func() {
-		name := n.secret(n.config.Network.Room)
+		name := n.secret(n.config.Network.Room, "")
 		if name == current {
 			return
 		}
@@ -135,27 +137,48 @@ func (n *Node) join(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	topic, err := router.Join(name)
-	if err != nil {
-		return err
+	if n.config.Gate {
+		if _, err := n.listen(ctx, router, n.secret(n.config.Network.Room, "public"), n.hearChallenge); err != nil {
+			return err
+		}
 	}
-	messages, err := topic.Subscribe()
+	topic, err := n.listen(ctx, router, name, n.hearBlock)
 	if err != nil {
 		return err
 	}
 	n.topic.Store(topic)
+	return nil
+}
+
+func (n *Node) listen(ctx context.Context, router *pubsub.PubSub, name string, hear func(peer.ID, envelope, []byte)) (*pubsub.Topic, error) {
+	topic, err := router.Join(name)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := topic.Subscribe()
+	if err != nil {
+		return nil, err
+	}
 	n.work.Go(func() {
 		for {
 			m, err := messages.Next(ctx)
 			if err != nil {
 				return
 			}
-			if block, err := n.open(m.Data); err == nil && m.ReceivedFrom != n.ID() {
-				n.receive(block)
+			if e, text, err := n.open(m.Data); err == nil && m.ReceivedFrom != n.ID() {
+				hear(m.ReceivedFrom, e, text)
 			}
 		}
 	})
-	return nil
+	return topic, nil
+}
+
+func (n *Node) hearBlock(from peer.ID, _ envelope, packed []byte) {
+	var b Block
+	text, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil && json.NewDecoder(text).Decode(&b) == nil && (!n.config.Gate || n.Get("trustzone", from.String()) != "") {
+		n.receive(b)
+	}
 }
 
 type envelope struct {
@@ -165,7 +188,7 @@ type envelope struct {
 }
 
 func (n *Node) cipher() cipher.AEAD {
-	block, _ := aes.NewCipher([]byte(n.secret(n.config.Network.OTP.Crypto.Key))) // the key has 32 bytes
+	block, _ := aes.NewCipher([]byte(n.secret(n.config.Network.OTP.Crypto.Key, ""))) // the key has 32 bytes
 	aead, _ := cipher.NewGCM(block)
 	return aead
 }
@@ -190,23 +213,14 @@ func (n *Node) PublishText(text []byte) {
 	}
 }
 
-func (n *Node) open(data []byte) (b Block, err error) {
-	var e envelope
+func (n *Node) open(data []byte) (e envelope, text []byte, err error) {
 	if err := json.Unmarshal(data, &e); err != nil {
-		return b, err
+		return e, nil, err
 	}
 	sealed, err := hex.DecodeString(e.Message)
 	if err != nil || len(sealed) < 12 {
-		return b, io.ErrUnexpectedEOF
+		return e, nil, io.ErrUnexpectedEOF
 	}
-	packed, err := n.cipher().Open(nil, sealed[:12], sealed[12:], nil)
-	if err != nil {
-		return b, err
-	}
-	text, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return b, err
-	}
-	err = json.NewDecoder(text).Decode(&b)
-	return b, err
+	text, err = n.cipher().Open(nil, sealed[:12], sealed[12:], nil)
+	return e, text, err
 }

@@ -22,6 +22,7 @@ type Recording struct {
 	LedgerTopic    string            `json:"ledger_topic"`
 	PublicTopic    string            `json:"public_topic"`
 	SealingKey     string            `json:"sealing_key"`
+	Rendezvous     string            `json:"rendezvous"`
 	RendezvousCID  string            `json:"rendezvous_cid"`
 	LedgerEnvelope string            `json:"ledger_envelope"`
 	Block          string            `json:"block"`

@@ -15,6 +15,7 @@ import (
 	"github.com/mudler/edgevpn/internal/vectors"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/legacy/seal"
 )
 
@@ -106,4 +107,15 @@ func FuzzReadBlock(f *testing.F) {
 			t.Errorf("%q, once extended, reads as %+v, %v", text, again, err)
 		}
 	})
+}
+
+func TestRecordedRendezvous(t *testing.T) {
+	for _, r := range []vectors.Recording{vectors.Signed(t), vectors.Bare(t)} {
+		network := vectors.Network(t)
+		rotating := discovery.Rendezvous(network, r.Time())
+		network.OTP.DHT.Key, network.Rendezvous = "", r.Rendezvous
+		if fixed := discovery.Rendezvous(network, r.Time()); rotating.String() != r.RendezvousCID || fixed != rotating {
+			t.Errorf("got %s and %s, want %s", rotating, fixed, r.RendezvousCID)
+		}
+	}
 }

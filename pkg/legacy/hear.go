@@ -26,6 +26,7 @@ type said struct {
 	bare, signed bool // the forms in it; an empty block has both
 	unsigned     bool // the guest writes bare values
 	listsUs      bool // in the users bucket
+	shutsUsOut   bool // of its trust zone
 	// withheld holds those of our addresses that it gives to another, although
 	// it has had our claim, and when it will take that other for dead.
 	withheld map[string]time.Time
@@ -110,6 +111,7 @@ func (w *Wire) study(author peer.ID, b blockchain.Block) (s said) {
 	if !s.bare && !s.signed {
 		s.bare, s.signed = true, true
 	}
+	s.shutsUsOut = w.shutsUsOut(b)
 	s.listsUs = b.Storage[protocol.UsersBucket][w.self.String()].Value != ""
 	if b.Storage[protocol.HealthcheckBucket][w.self.String()].Value == "" {
 		return s

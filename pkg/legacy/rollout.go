@@ -152,6 +152,10 @@ func (w *Wire) Warnings() (warnings []health.Warning) {
 				"they will accept this node in about %s; --privkey-cache avoids the wait", address, wait.Round(time.Second))
 		}
 	}
+	if peers := w.gated(); len(peers) > 0 {
+		warn("legacy-gated", "--peergate keeps out %s, which seem to run EdgeVPN 0.35 and so cannot prove a key: "+
+			"list each that is yours with `edgevpn ledger put trustzone PEER_ID ok`", some(peers))
+	}
 	if w.truncated.Load() && len(*w.admitted.Load()) > 0 {
 		warn("legacy-truncated", "the ledger is too large for the 0.35 wire, so those peers get only its latest entries: upgrade them")
 	}

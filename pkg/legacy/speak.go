@@ -99,6 +99,7 @@ func (s *speaker) step(beat time.Duration) bool {
 	s.mu.Unlock()
 	if due {
 		s.sent = time.Now()
+		s.challenge()
 	}
 
 	caughtUp := time.Since(s.chain.since) >= catchUpDelay

@@ -54,7 +54,7 @@ func (w *Wire) restore(b blockchain.Block) {
 	for k := range entries(b) {
 		switch {
 		case w.ledger.Policy(k.Bucket).OwnerOf != nil:
-		case k.Bare():
+		case k.Bare(), isZoneBucket(k.Bucket) && !k.Deleted: // a zone grows from the node's own word alone
 			bare = append(bare, k)
 		default:
 			signed = append(signed, k)
@@ -62,7 +62,7 @@ func (w *Wire) restore(b blockchain.Block) {
 	}
 	w.offer(w.self, signed)
 	if at, _ := time.Parse(timestampLayout, b.Timestamp); len(bare) > 0 && time.Since(at) > freshFor {
-		w.log.Warn("the unsigned values in --ledger-state are over a day old, and are left there", zap.Int("values", len(bare)))
+		w.log.Warn("the trust zone and the unsigned values in --ledger-state are over a day old, and are left there", zap.Int("values", len(bare)))
 		return
 	}
 	w.adopt(bare)

@@ -8,6 +8,7 @@
 //	chain.go     the race for the highest block, among peers with ownership off
 //	packets.go   a stream for each packet
 //	streams.go   services, files and exits
+//	zone.go      their PeerGuard
 //	stored.go    the ledger that 0.35 left on the disk
 //	rollout.go   whether it is safe to enforce
 //
@@ -17,6 +18,7 @@ package legacy
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -63,6 +65,7 @@ type Config struct {
 	Logger  *zap.Logger
 	// Admits has the last word on each peer. It must be quick.
 	Admits func(peer.ID) bool
+	Zone   Zone // nil without PeerGuard
 }
 
 // Wire is one node's end of it. The nil Wire, which a managed network has,
@@ -108,7 +111,7 @@ func Start(c Config) *Wire {
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.admitted.Store(new(map[peer.ID]*guest))
-	if c.Stored != nil && c.Ledger.Index() == 0 {
+	if c.Stored != nil {
 		w.restore(*c.Stored)
 	}
 	w.started = time.Now()
@@ -120,8 +123,7 @@ func Start(c Config) *Wire {
 	}
 	w.leaf = gossip.Start(gossip.Config{
 		Host: host, MaxSize: min(cmp.Or(c.Network.MaxMessageSize, maxMessage), maxMessage),
-		Wanted: func(topic string) bool { _, ours := w.windowOf(topic); return ours },
-		Joined: w.joined, Deliver: w.deliver,
+		Wanted: w.wants, Joined: w.joined, Deliver: w.deliver,
 	})
 	w.reach.Handle(protocol.LocateProtocol, w.answerLocate)
 	w.work.Go(w.tend)
@@ -140,6 +142,12 @@ func (w *Wire) Close() {
 	w.mu.Unlock()
 	w.leaf.Close()
 	w.work.Wait()
+}
+
+func (w *Wire) wants(topic string) bool {
+	return slices.ContainsFunc(seal.Around(w.config.Network, time.Now()), func(window seal.Window) bool {
+		return topic == window.LedgerTopic || topic == window.PublicTopic && w.config.Zone != nil
+	})
 }
 
 // windowOf returns the present window, or its neighbour, that has a topic.

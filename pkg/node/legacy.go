@@ -30,7 +30,9 @@ func (n *Node) startLegacy() {
 	if c.Network.Managed() {
 		return
 	}
-	n.legacy.Store(legacy.Start(legacy.Config{
-		Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits,
-	}))
+	wire := legacy.Config{Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits}
+	if zone := n.guard.Zone(); zone != nil {
+		wire.Zone = zone
+	}
+	n.legacy.Store(legacy.Start(wire))
 }

@@ -87,6 +87,9 @@ func New(options ...Option) (*Node, error) {
 	if n.ledger, err = blockchain.Open(ledger); err != nil {
 		return nil, errors.Join(err, n.Reach.Close())
 	}
+	if n.ledger.Index() > 0 {
+		n.config.Legacy.Stored = nil // an earlier run has taken it in
+	}
 	return n, nil
 }
 

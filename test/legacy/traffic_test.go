@@ -84,3 +84,18 @@ func TestUpgradedBootstrapPeer(t *testing.T) {
 
 // unreachablePeer takes the place of the public bootstrap peers.
 const unreachablePeer = "/ip4/127.0.0.1/tcp/9/p2p/12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
+
+func TestOldPacketsMeetTheFilter(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	old, upgraded := newMachine(t, l, lan, 1).runOld("enforce"), newMachine(t, l, lan, 2).runNew("enforce", "--allow-inbound", "22/tcp")
+	upgraded.WaitPing(old.address, lab.Patience) // answers come in
+	upgraded.Listen("tcp", ":22")
+	old.Dial("tcp", upgraded.address.String()+":22")
+	pinger := old.StartPing(upgraded.address, pingInterval)
+	upgraded.running.WaitFor("drops", lab.Patience, func(s lab.Status) bool { return s.Counters["tunnel_drop_filtered"] > 2 })
+	if stats := pinger.Stop(); stats.Received > 0 {
+		t.Errorf("pings passed the filter: %+v", stats)
+	}
+}
