@@ -1,9 +1,12 @@
 package legacy
 
 import (
+	"cmp"
+	"context"
 	"crypto/md5"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,16 +85,10 @@ func TestEveryRouteAnswers(t *testing.T) {
 	l := lab.New(t, lab.Large)
 	l.Require("curl")
 	d := l.Host("host", l.LAN()).Start("--api", "--debug", "--peerguard")
-	fill := strings.NewReplacer("BUCKET", "notes", "KEY", "key", "VALUE", "a/b", "ID", d.ID(), "NAME", "edgevpn/0.1", "*", "")
+	fill := strings.NewReplacer("BUCKET", "notes", "KEY", "key", "VALUE", "a/b", "ID", d.ID(), "NAME", "edgevpn/0.1", "/assets/*", "/assets/logo.svg", "*", "")
 	for _, route := range vectors.Routes(t) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
-		want := map[string]string{"/": "301"}[path]
-		switch {
-		case path == "/assets/": // the names there change with each build of 0.35's page, so nothing links to them
-			continue
-		case want == "":
-			want = "200"
-		}
+		want := cmp.Or(map[string]string{"/": "301"}[path], "200")
 		args := []string{"--silent", "--output", "/dev/null", "--write-out", "%{http_code}", "-X", method, "http://127.0.0.1:8080" + path}
 		if method == "POST" {
 			args = append(args, "-H", "Content-Type: application/json", "-d", `{"Regex":"foo.bar","Records":{"A":"2.2.2.2","AAAA":"fd00::2"}}`)
@@ -154,4 +151,25 @@ func TestSecondOfferGetsANodeOfItsOwn(t *testing.T) {
 		owners = slices.Compact(peerIDs.FindAllString(text, -1))
 		return len(owners) == 2 && s.Warning("legacy-ambiguous") == ""
 	})
+}
+
+func TestOldNamesResolveOnceAllowed(t *testing.T) {
+	for mode, pattern := range map[string]string{"off": `^foo\.bar\.$`, "enforce": "foo.bar"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			lan := l.LAN()
+			old := newMachine(t, l, lan, 1).runOld(mode, "-publish", pattern)
+			upgraded := newMachine(t, l, lan, 2).runNew("observe", "--dns", "127.0.0.1:53")
+			wantWords(t, upgraded.running.WaitWarning("legacy-dns", lab.Patience), "--dns-allow foo.bar")
+			upgraded.runNew("observe", "--dns", "127.0.0.1:53", "--dns-allow", "foo.bar")
+			resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return upgraded.DialContext(ctx, network, "127.0.0.1:53")
+			}}
+			l.Wait("the name", lab.Patience, func() bool {
+				found, _ := resolver.LookupNetIP(t.Context(), "ip4", "foo.bar.")
+				return len(found) == 1 && found[0].Unmap() == old.address
+			})
+		})
+	}
 }

@@ -47,6 +47,7 @@ func run() (err error) {
 	keyFile := flag.String("key", "", "a cached identity")
 	useDHT := flag.Bool("dht", false, "use a DHT, and not mDNS")
 	bootstrap := flag.String("bootstrap", "", "the DHT's first peer")
+	pattern := flag.String("publish", "", "an expression to publish in the dns bucket, for this address")
 	flag.Parse()
 	if c.Network, err = token.Parse([]byte(os.Getenv("EDGEVPNTOKEN"))); err != nil {
 		return err
@@ -66,6 +67,9 @@ func run() (err error) {
 	n, err := standin.Start(c)
 	if err != nil {
 		return err
+	}
+	if *pattern != "" {
+		n.Announce("dns", *pattern, map[int]string{1: c.Address})
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
