@@ -46,17 +46,31 @@ func TestOldPeerCannotUseAnothersAddress(t *testing.T) {
 	}
 }
 
-// The DHT's server belongs to another network, so only the rendezvous can bring the two together.
+// publicServer is a DHT server and a relay that belongs to another network.
+func publicServer(t *testing.T, l *lab.Lab) *machine {
+	server := newMachine(t, l, l.Internet(), 9)
+	server.running = server.Daemon("-dht", "-address", server.address.String())
+	server.running.Binary, server.running.Token = "edgevpn035", l.NewToken()
+	server.running.Launch().WaitLog("running at", lab.Patience)
+	return server
+}
+
+// 0.35 sends nothing through such a relay, so a ping shows that a hole was punched.
+func TestBothBehindNATs(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	server := publicServer(t, l)
+	old := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 1).runOld("enforce", "-dht", "-natted", "-bootstrap", server.multiaddr())
+	upgraded := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 2).runNew("enforce", "--discovery-bootstrap-peers", server.multiaddr())
+	waitMesh(old, upgraded)
+}
+
 func TestMeetingInTheDHT(t *testing.T) {
 	for name, oldFirst := range map[string]bool{"0.35 first": true, "0.35 last": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := lab.New(t)
-			server := newMachine(t, l, l.Internet(), 9)
-			server.running = server.Daemon("-dht", "-address", server.address.String())
-			server.running.Binary, server.running.Token = "edgevpn035", l.NewToken()
-			server.running.Launch().WaitLog("running at", lab.Patience)
-
+			server := publicServer(t, l)
 			old, upgraded := newMachine(t, l, l.Internet(), 1), newMachine(t, l, l.Internet(), 2)
 			if oldFirst {
 				old.runOld("enforce", "-dht", "-bootstrap", server.multiaddr())

@@ -24,6 +24,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
 	"github.com/libp2p/go-libp2p/p2p/discovery/routing"
 	"github.com/libp2p/go-libp2p/p2p/discovery/util"
+	"github.com/libp2p/go-libp2p/p2p/host/observedaddrs"
 	"github.com/libp2p/go-libp2p/p2p/net/conngater"
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/songgao/water"
@@ -48,6 +49,7 @@ func run() (err error) {
 	useDHT := flag.Bool("dht", false, "use a DHT, and not mDNS")
 	bootstrap := flag.String("bootstrap", "", "the DHT's first peer")
 	pattern := flag.String("publish", "", "an expression to publish in the dns bucket, for this address")
+	natted := flag.Bool("natted", false, "be reachable through the bootstrap peer's relay, and punch holes")
 	flag.Parse()
 	if c.Network, err = token.Parse([]byte(os.Getenv("EDGEVPNTOKEN"))); err != nil {
 		return err
@@ -64,6 +66,13 @@ func run() (err error) {
 		return err
 	}
 	c.Host = append(c.Host, libp2p.ConnectionGater(outside(c.Address+"/24")))
+	if relay, err := peer.AddrInfoFromString(*bootstrap); err == nil && *natted {
+		observedaddrs.ActivationThresh = 1 // the lab has one observer
+		c.Host = append(c.Host, libp2p.ForceReachabilityPrivate(), libp2p.EnableHolePunching(),
+			libp2p.EnableAutoRelayWithStaticRelays([]peer.AddrInfo{*relay}))
+	} else {
+		c.Host = append(c.Host, libp2p.ForceReachabilityPublic(), libp2p.EnableRelayService())
+	}
 	n, err := standin.Start(c)
 	if err != nil {
 		return err
@@ -82,22 +91,22 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	port, err := tcpPort(n)
+	port, err := quicPort(n)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("running at /tcp/%s/p2p/%s\n", port, n.ID())
+	fmt.Printf("running at /udp/%s/quic-v1/p2p/%s\n", port, n.ID())
 	<-ctx.Done()
 	return n.Close()
 }
 
-func tcpPort(n *standin.Node) (string, error) {
+func quicPort(n *standin.Node) (string, error) {
 	for _, addr := range n.Host.Network().ListenAddresses() {
-		if len(addr) == 2 && addr[0].Code() == ma.P_IP4 && addr[1].Code() == ma.P_TCP {
+		if len(addr) == 3 && addr[0].Code() == ma.P_IP4 && addr[1].Code() == ma.P_UDP && addr[2].Code() == ma.P_QUIC_V1 {
 			return addr[1].Value(), nil
 		}
 	}
-	return "", errors.New("no TCP port is open")
+	return "", errors.New("no QUIC port is open")
 }
 
 // outside refuses connections through the VPN itself.
