@@ -111,7 +111,7 @@ func (c *clock) ownCeiling() uint64 {
 	case 1:
 		return c.ceiling()
 	}
-	return version(c.network().Add(MaxSkew))
+	return max(version(c.network()), version(c.median())) + uint64(MaxSkew)
 }
 
 func version(t time.Time) uint64 { return uint64(max(t.UnixNano(), 0)) }

@@ -1,0 +1,90 @@
+//go:build !race
+
+// A schedule runs in one goroutine, so the race detector would only slow it down.
+
+package sim
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+)
+
+var (
+	seeds  = flag.Uint64("seeds", 300, "how many schedules TestSchedules plays")
+	from   = flag.Uint64("from", 1, "the first of them")
+	replay = flag.Uint64("seed", 0, "play only this schedule, and print its trace")
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // a world is small and makes much garbage
+	m.Run()
+}
+
+func TestSchedules(t *testing.T) {
+	if *replay != 0 {
+		if err := Run(*replay, Options{Trace: os.Stdout}); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	const enoughFailures = 10
+	var next, failures atomic.Uint64
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < *seeds && failures.Load() < enoughFailures; i = next.Add(1) - 1 {
+				if err := Run(*from+i, Options{}); err != nil {
+					failures.Add(1)
+					t.Errorf("seed %d: %v\nreplay: go test ./internal/sim -run Schedules -seed %[1]d", *from+i, err)
+				}
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func TestRealSignatures(t *testing.T) {
+	for seed := range uint64(2) {
+		if err := Run(seed, Options{RealCrypto: true}); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+	}
+}
+
+func TestASeedReplays(t *testing.T) {
+	for seed := range uint64(4) {
+		var first, second bytes.Buffer
+		_, _ = Run(seed, Options{Trace: &first}), Run(seed, Options{Trace: &second})
+		if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) {
+			t.Errorf("seed %d gave two traces, of %d and %d bytes", seed, first.Len(), second.Len())
+		}
+	}
+}
+
+// The checks are worth something only if they can fail.
+func TestEveryRuleIsNeeded(t *testing.T) {
+	rules := []merge.Reason{
+		merge.Unsigned, merge.BadSignature, merge.WrongOwner, merge.Invalid, merge.Forbidden, merge.Future, merge.Stale,
+		merge.Taken, merge.Outrun, merge.NotOwner, merge.Expired, merge.Collected, merge.OverLimit,
+	}
+	for _, rule := range rules {
+		t.Run(string(rule), func(t *testing.T) {
+			t.Parallel()
+			for seed := uint64(1); seed <= 300; seed++ {
+				if err := Run(seed, Options{Waived: rule}); err != nil && Run(seed, Options{}) == nil {
+					t.Logf("seed %d: %v", seed, err)
+					return
+				}
+			}
+			t.Error("no schedule fails without this rule")
+		})
+	}
+}
