@@ -1,7 +1,7 @@
 // Package store keeps a replica's state in a bbolt file.
 //
-// The file has four buckets. Every value is a CRC-32C of its key and its JSON,
-// then the JSON:
+// The file has four buckets, whose sequence numbers count their keys. Every
+// value is a CRC-32C of its key and its JSON, then the JSON:
 //
 //	meta    "format" -> the number of this layout; "network"; "replica" -> replica.Meta
 //	slots   hash of bucket and key -> merge.Slot
@@ -85,8 +85,10 @@ func (s *Store) open(path string) (state replica.State, err error) {
 			return classify(err)
 		}
 		s.db, db.AllocSize = db, growth
-		state, err = s.Load()
-		return err
+		if state, err = s.Load(); err != nil {
+			return err
+		}
+		return db.View(checkPages)
 	})
 	switch {
 	case err != nil && s.db != nil:
@@ -165,18 +167,25 @@ func put[T any](values map[string][]byte, key string, v T, remove bool) {
 
 func write(tx *bbolt.Tx, name string, values map[string][]byte) error {
 	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
+	if err != nil || len(values) == 0 {
+		return err
+	}
+	count := bucket.Sequence()
 	// In any other order, a large transaction takes bbolt quadratic time.
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		switch {
-		case err != nil:
-			return err
-		case values[key] == nil:
+		if bucket.Get([]byte(key)) != nil {
+			count--
+		}
+		if values[key] == nil {
 			err = bucket.Delete([]byte(key))
-		default:
-			err = bucket.Put([]byte(key), values[key])
+		} else {
+			err, count = bucket.Put([]byte(key), values[key]), count+1
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return bucket.SetSequence(count)
 }
 
 func checksum(key, text []byte) uint32 {

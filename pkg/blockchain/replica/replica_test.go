@@ -1,0 +1,284 @@
+package replica_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mudler/edgevpn/internal/sim"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	lease = 10 * time.Second
+	day   = 24 * time.Hour
+)
+
+func note(key int) entry.Name { return entry.Name{Bucket: "notes", Key: fmt.Sprint(key)} }
+func lock(key int) entry.Name { return entry.Name{Bucket: "locks", Key: fmt.Sprint(key)} }
+
+// start returns a world whose nodes have found each other.
+func start(count int, change func(*replica.Limits)) *sim.World {
+	w, limits := sim.NewWorld(1), replica.DefaultLimits()
+	if w.Discovery = 5 * time.Second; change != nil {
+		change(&limits)
+	}
+	for range count {
+		w.Add(replica.Config{
+			Mode: merge.Enforce, Lease: lease, Limits: limits,
+			Policies: policy.Registry{"locks": {Owned: true, Expiry: policy.Liveness, Reclaimable: true}},
+		}).Start()
+	}
+	w.Run(lease)
+	return w
+}
+
+func put(n *sim.Node, name entry.Name) error { return n.Write(replica.Write{Name: name, Value: `1`}) }
+
+func check(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantHeld(t *testing.T, w *sim.World, name entry.Name, want bool) {
+	t.Helper()
+	for _, n := range w.Nodes {
+		if n.Running() && (n.Core.Slot(name).Holder() != nil) != want {
+			t.Fatalf("%s has %s as %q", n.Name, name, w.Describe(n.Core.Slot(name)))
+		}
+	}
+}
+
+// push has one node send entries to another, and waits for them to spread.
+func push(w *sim.World, from, to *sim.Node, entries ...entry.Entry) {
+	m := protocol.Sync{Push: &protocol.Push{}}
+	for _, e := range entries {
+		m.Push.Offers = append(m.Push.Offers, protocol.Offer{Entry: protocol.Entry(e)})
+	}
+	from.Connect(to)
+	from.Send(to, m)
+	w.Run(time.Second)
+}
+
+func signed(w *sim.World, as entry.Signer, name entry.Name) entry.Entry {
+	return entry.Entry{Bucket: name.Bucket, Key: name.Key, Value: `1`, Version: uint64(w.Wall().UnixNano())}.SignedBy(as)
+}
+
+func TestAnOwnersLimits(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Owner = replica.Size{Entries: 10, Bytes: 1000} })
+	a, b := w.Nodes[0], w.Nodes[1]
+	large := replica.Write{Name: note(0), Value: entry.Data(strings.Repeat("1", 1000))}
+	if err := a.Write(large); !errors.Is(err, merge.OverLimit) || !strings.Contains(err.Error(), "1000 bytes") {
+		t.Errorf("too many bytes: %v", err)
+	}
+	for i := range 10 {
+		check(t, put(a, note(i)))
+	}
+	if err := put(a, note(10)); !errors.Is(err, merge.OverLimit) || !strings.Contains(err.Error(), "10 entries") {
+		t.Errorf("too many entries: %v", err)
+	}
+	w.Run(time.Second)
+	push(w, a, b, signed(w, a.Config.Signer, note(10)))
+	wantHeld(t, w, note(10), false)
+	check(t, a.Write(replica.Write{Name: note(0), Value: `2`}, replica.Write{Name: note(1), Delete: true}), put(b, note(10)))
+}
+
+func TestTheRateLimitRefusesLocalWritesAndOnlyDelaysAPeers(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Owner.Entries, l.Rate = 5, 1 })
+	a, b := w.Nodes[0], w.Nodes[1]
+	b.Kill()
+	b.Config.Limits.Rate = 0.1
+	b.Start()
+	w.Run(lease)
+	written := 0
+	write := func() error { return a.Write(replica.Write{Name: note(0), Value: entry.Data(fmt.Sprint(written))}) }
+	for ; written < 100 && write() == nil; written++ {
+		w.Run(3 * w.Latency)
+	}
+	if err := write(); written != 11 || !errors.Is(err, merge.TooFast) {
+		t.Fatalf("after %d writes: %v", written, err)
+	}
+	w.Run(2 * time.Second)
+	check(t, write())
+	value := func(n *sim.Node) entry.Data { return n.Core.Slot(note(0)).Holder().Value }
+	if w.Run(time.Second); value(b) == value(a) {
+		t.Error("the peer has taken writes beyond its limit")
+	}
+	if w.Run(2 * replica.RootInterval); value(b) != value(a) {
+		t.Errorf("the peer stays at %s", value(b))
+	}
+}
+
+func TestManyIdentitiesCannotFillTheLedgerOrStopAMember(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Total.Entries, l.Reserve.Entries, l.Members = 200, 5, 10 })
+	liar, victim := w.Nodes[0], w.Nodes[1]
+	for i := range 4 {
+		var junk []entry.Entry
+		for k := range 100 {
+			junk = append(junk, signed(w, w.NewSigner(), note(100*i+k)), signed(w, w.NewSigner(), lock(100*i+k)))
+		}
+		push(w, liar, victim, junk...)
+	}
+	if kept := len(victim.Disk.Slots); kept < 100 || kept > 200 {
+		t.Errorf("%d keys are stored", kept)
+	}
+	for i := range 5 {
+		check(t, put(victim, lock(-1-i)))
+	}
+	if err := put(victim, lock(-6)); !errors.Is(err, merge.OverLimit) || !strings.Contains(err.Error(), "the ledger is full") {
+		t.Errorf("past its reserve: %v", err)
+	}
+}
+
+func TestAFullDiskAcknowledgesNothing(t *testing.T) {
+	w := start(2, nil)
+	full, peer := w.Nodes[0], w.Nodes[1]
+	full.DiskFull = true
+	if err := put(full, note(0)); !errors.Is(err, sim.ErrDiskFull) {
+		t.Fatalf("a local write: %v", err)
+	}
+	check(t, put(peer, note(1)))
+	w.Run(time.Second)
+	wantHeld(t, w, note(0), false)
+	wantHeld(t, w, note(1), true)
+	if peer.Core.Delivered() || full.Core.StoreFailure() == nil {
+		t.Error("the peer's write counts as stored")
+	}
+
+	full.DiskFull = false
+	w.Run(lease)
+	if !peer.Core.Delivered() || len(full.Disk.Slots) != 1 {
+		t.Errorf("with room again, %d keys are stored", len(full.Disk.Slots))
+	}
+}
+
+func TestADeadOwnersRecordsAreCollectedAndCannotBeReplayed(t *testing.T) {
+	w := start(3, func(l *replica.Limits) { l.Retention = time.Minute })
+	owner, a, b := w.Nodes[0], w.Nodes[1], w.Nodes[2]
+	var beats []protocol.Heartbeat
+	a.Hear = func(m protocol.Sync) {
+		if m.Gossip != nil {
+			beats = append(beats, m.Gossip.Beats...)
+		}
+	}
+	check(t, put(owner, lock(0)))
+	old := owner.Core.Slot(lock(0)).Holder().Entry
+	w.Run(lease)
+	owner.Kill()
+	w.Run(3 * lease)
+	if wantHeld(t, w, lock(0), false); len(b.Disk.Slots) != 1 {
+		t.Fatal("the tombstone has gone early")
+	}
+	w.Run(time.Minute)
+	if len(a.Disk.Slots)+len(b.Disk.Slots) != 0 {
+		t.Fatalf("%q is still stored", w.Describe(b.Core.Slot(lock(0))))
+	}
+
+	b.Kill()
+	b.Start()
+	w.Run(lease)
+	a.Send(b, protocol.Sync{Gossip: &protocol.Gossip{Beats: beats}})
+	push(w, a, b, old)
+	wantHeld(t, w, lock(0), false)
+}
+
+func TestAnOldStoreBringsBackNothingThatWasCollected(t *testing.T) {
+	w := start(3, func(l *replica.Limits) { l.Retention, l.Horizon = time.Minute, time.Minute })
+	away, a := w.Nodes[0], w.Nodes[1]
+	check(t, put(away, note(0)), put(away, note(1)))
+	w.Run(2 * replica.RootInterval)
+	away.Side = 1
+	check(t, put(away, note(2)))
+	away.Kill()
+	check(t, a.Write(replica.Write{Name: note(0), Delete: true}))
+	if w.Run(3 * time.Minute); len(a.Core.Slot(note(0))) > 0 {
+		t.Fatal("the tombstone is not collected")
+	}
+
+	away.Side = 0
+	away.Start()
+	w.Run(time.Minute)
+	wantHeld(t, w, note(0), false)
+	wantHeld(t, w, note(1), true)
+	wantHeld(t, w, note(2), true) // which it wrote meanwhile
+}
+
+func TestANodeWithAWrongClockJoinsWritesAndSaysSo(t *testing.T) {
+	for _, skew := range []time.Duration{-day, 3 * day, -60 * 365 * day} {
+		w := start(4, nil)
+		wrong, right := w.Nodes[0], w.Nodes[1]
+		check(t, put(right, note(0)))
+		wrong.Kill()
+		wrong.Skew, wrong.Disk = skew, replica.State{}
+		wrong.Start()
+		check(t, wrong.Hold(lock(0), `1`))
+		w.Run(time.Minute)
+		check(t, wrong.Write(replica.Write{Name: note(0), Delete: true}))
+		w.Run(time.Second)
+
+		wantHeld(t, w, lock(0), true)
+		wantHeld(t, w, note(0), false)
+		if got, others := wrong.Core.Troubles().Skew, right.Core.Troubles().Skew; (got-skew).Abs() > 2*time.Second || others.Abs() > 2*time.Second {
+			t.Errorf("a clock that is off by %s is reported as %s, and a right one as %s", skew, got, others)
+		}
+	}
+}
+
+func TestLostHeartbeatsAloneDropNoRoute(t *testing.T) {
+	w := start(2, nil)
+	owner, witness := w.Nodes[0], w.Nodes[1]
+	witness.Observe = func(replica.Output) {
+		if life := witness.Core.Life(owner.ID); life != merge.Live {
+			t.Fatalf("at %s the owner is %s", w.Now, life)
+		}
+	}
+	owner.Say = func(m *protocol.Sync) bool { return m.Gossip == nil }
+	w.Run(10 * lease)
+}
+
+// FuzzReceive gives any frame to a replica that is in the middle of a repair.
+// No frame may crash it, or touch what it owns.
+func FuzzReceive(f *testing.F) {
+	setUp := func(tap func(_, _ *sim.Node, messages []protocol.Sync)) *sim.World {
+		w := start(2, nil)
+		w.Tap = tap
+		_, _ = put(w.Nodes[0], lock(0)), put(w.Nodes[1], note(0))
+		w.Run(lease / 2)
+		w.Nodes[1].Send(w.Nodes[0], protocol.Sync{Root: &protocol.Root{Hash: protocol.Hash{1}}})
+		w.Run(w.Latency)
+		return w
+	}
+	setUp(func(_, _ *sim.Node, messages []protocol.Sync) {
+		for _, m := range messages {
+			var frame bytes.Buffer
+			_ = protocol.WriteSync(&frame, m)
+			f.Add(frame.Bytes()[4:])
+		}
+	}).Run(time.Second)
+	f.Add([]byte(`{"ask":{"id":1,"entries":["","ff"],"after":""}}`))
+	f.Add([]byte(`{"answer":{"id":1,"branches":[{"children":["",""]}],"more":true}}`))
+
+	f.Fuzz(func(t *testing.T, body []byte) {
+		size := len(body)
+		m, err := protocol.ReadSync(bytes.NewReader(append([]byte{byte(size >> 24), byte(size >> 16), byte(size >> 8), byte(size)}, body...)))
+		if err != nil {
+			return
+		}
+		w := setUp(nil)
+		owner := w.Nodes[0]
+		_ = owner.Step(func() error { owner.Core.Receive(w.Nodes[1].ID, m); return nil })
+		w.Run(time.Second)
+		if holder := owner.Core.Slot(lock(0)).Holder(); holder == nil || holder.Owner != owner.ID || holder.Value != `1` {
+			t.Fatalf("its key is now %s", w.Describe(owner.Core.Slot(lock(0))))
+		}
+	})
+}
