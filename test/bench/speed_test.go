@@ -72,11 +72,13 @@ func chooseLoads(tb testing.TB, names string) (chosen []load) {
 	return chosen
 }
 
+const oneStreamRow = "one TCP stream, Gbit/s"
+
 func oneStream(t trial) {
 	tunnelBefore, machineBefore := t.cpu(), machineCPU(t.tb)
 	got := t.iperf()
 	gigabytes := got.Bytes / 1e9
-	t.record("one TCP stream, Gbit/s", got.gigabitsPerSecond())
+	t.record(oneStreamRow, got.gigabitsPerSecond())
 	if len(t.processes) > 0 {
 		t.record("CPU s/GB, the tunnel's two ends", (t.cpu()-tunnelBefore).Seconds()/gigabytes)
 	}
@@ -99,6 +101,9 @@ func pingUnderLoad(t trial) {
 func BenchmarkSpeed(b *testing.B) {
 	results := measureSpeed(b, chooseLoads(b, *rowsFlag), *runsFlag, *secondsFlag)
 	fmt.Printf("\nMedian (range) of %d runs of %d s, at an MTU of %d:\n\n%s\n", *runsFlag, *secondsFlag, mtu, results.table())
+	if rates := results.values[cell{oneStreamRow, edgeVPN}]; rates != nil {
+		fmt.Printf("%s\n\n", describeLimit(b, median(rates)))
+	}
 }
 
 // measureSpeed has the contenders take turns at each load, so that whatever
