@@ -155,7 +155,9 @@ func (r *receiver) attempt(ctx context.Context) (progressed bool, err error) {
 // fetch fills r.part. It asks the sender even if nothing is missing, since the entry may be behind the file.
 func (r *receiver) fetch(ctx context.Context) error {
 	c, err := r.mesh.Dial(ctx, services.File, r.Name, "")
-	if err != nil {
+	if services.CodeOf(err) == protocol.RefusedForbidden {
+		return err
+	} else if err != nil {
 		return interruption{err}
 	}
 	defer c.Close()
