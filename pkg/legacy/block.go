@@ -121,7 +121,8 @@ func newBlock(index int, s storage) blockchain.Block {
 // shared reports whether a bucket means the same to both programs. To 0.35 the
 // others are open buckets, which its users may have put to any use.
 func shared(bucket string) bool {
-	return bucket != protocol.NodesBucket && bucket != protocol.NamesBucket && bucket != protocol.TrustProofBucket
+	return bucket != protocol.NodesBucket && bucket != protocol.NamesBucket && bucket != protocol.TrustProofBucket &&
+		bucket != protocol.RoutesBucket
 }
 
 // entries yields what a block holds in the shared buckets.

@@ -141,6 +141,10 @@ func WithNetworkService(services ...NetworkService) Option {
 // WithOffload says whether the UDP socket uses the kernel's segmentation. It does by default.
 func WithOffload(on bool) Option { return set(func(c *Config) { c.Offload = on }) }
 
+// WithMark gives the node's sockets underlay.Mark, which keeps their packets out
+// of subnet routes and exit nodes. A node that uses either on its host needs it.
+func WithMark(on bool) Option { return set(func(c *Config) { c.Marked = on }) }
+
 // WithPort fixes the UDP and TCP port. With 0, the default, one is picked and remembered.
 func WithPort(port uint16) Option { return set(func(c *Config) { c.Port = int(port) }) }
 

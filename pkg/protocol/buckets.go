@@ -11,6 +11,7 @@ const (
 	FilesBucket       = "files"       // name -> File
 	UsersBucket       = "users"       // peer ID -> User
 	EgressBucket      = "egress"      // peer ID -> "ok"
+	RoutesBucket      = "routes"      // peer ID -> Routes
 	DNSBucket         = "dns"         // name or wildcard -> record type -> data
 
 	RosterBucket     = "roster"         // in a managed network: a statement's ID -> the statement

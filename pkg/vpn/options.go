@@ -179,6 +179,17 @@ func WithInterface(device io.ReadWriteCloser) Option {
 	return set(true, nil, func(c *Config) { c.Interface = device })
 }
 
+// Stack is a network stack of the process's own, which keeps its addresses itself.
+type Stack interface {
+	io.ReadWriteCloser
+	tun.Addresser
+}
+
+// WithStack is WithInterface for a Stack. The tunnel then has no interface name.
+func WithStack(stack Stack) Option {
+	return set(true, nil, func(c *Config) { c.Interface, c.InterfaceName = stack, "" })
+}
+
 // Logger gives the tunnel a go-log logger in place of the node's.
 func Logger(log node.StandardLogger) Option {
 	return set(true, nil, func(c *Config) { c.Logger = node.AdaptLogger(log) })

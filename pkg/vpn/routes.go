@@ -2,6 +2,7 @@ package vpn
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -20,6 +21,9 @@ type routes struct {
 	router  *remote
 	routing bool
 	static  bool // only those in owners may send
+	// routers and served are the Subnets, which come before router.
+	routers prefixTable[[]*remote]
+	served  prefixTable[bool]
 }
 
 func (t *routes) isOwn(addr netip.Addr) bool {
@@ -38,21 +42,32 @@ func (t *routes) isForeign(addr netip.Addr) bool {
 
 // lookup returns the member that packets for destination go to, or nil.
 func (t *routes) lookup(destination netip.Addr) *remote {
-	if r := t.owners[destination]; r != nil || t.router == nil || !t.isForeign(destination) {
+	if r := t.owners[destination]; r != nil || !t.isForeign(destination) {
 		return r
+	}
+	if routers, _ := t.routers.find(destination); len(routers) > 0 {
+		return routers[0]
 	}
 	return t.router
 }
 
 // vouches reports whether sender may use this source address.
 func (t *routes) vouches(sender *remote, source netip.Addr) bool {
-	return source == sender.derived && !t.static || t.lookup(source) == sender
+	if source == sender.derived && !t.static || t.lookup(source) == sender {
+		return true
+	}
+	routers, _ := t.routers.find(source)
+	return slices.Contains(routers, sender) && t.isForeign(source)
 }
 
 // accepts reports whether packets for destination may enter this host. A host
 // that forwards, as any with containers does, would pass others on to its LAN.
 func (t *routes) accepts(destination netip.Addr) bool {
-	return t.isOwn(destination) || t.routing && t.isForeign(destination)
+	if t.isOwn(destination) {
+		return true
+	}
+	served, _ := t.served.find(destination)
+	return (served || t.routing) && t.isForeign(destination)
 }
 
 func (v *VPN) refreshRoutes() {
@@ -100,5 +115,6 @@ func (v *VPN) publishRoutesLocked() {
 		}
 	}
 	t.router, t.routing = t.owners[v.config.Router], v.config.Router.IsValid() && t.isOwn(v.config.Router)
+	v.addSubnets(t, live)
 	v.remotes.prune(live)
 }

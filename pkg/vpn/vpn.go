@@ -64,9 +64,10 @@ type VPN struct {
 	controlOut *outbound
 	inbounds   sync.Pool
 
-	addressMu sync.Mutex // guards the two addresses, and orders changes of routes
+	addressMu sync.Mutex // guards the three fields below, and orders changes of routes
 	address   netip.Prefix
 	derived   netip.Prefix // invalid where the host has no IPv6
+	subnets   Subnets
 
 	tasksMu sync.Mutex // orders tasks.Go before tasks.Wait
 	tasks   sync.WaitGroup
@@ -139,7 +140,8 @@ func (v *VPN) attach() {
 		v.derived = derived
 		v.addressMu.Unlock()
 	}
-	v.node.SetTunnel(v.config.InterfaceName, func(addr netip.Addr) bool { return v.routes.Load().isOverlay(addr) })
+	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
+	v.node.SetTunnel(v.config.InterfaceName, func(addr netip.Addr) bool { return onHost && v.routes.Load().isOverlay(addr) })
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {
 			err := queue.Serve(v.newOutbound())

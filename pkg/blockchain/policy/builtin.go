@@ -30,6 +30,7 @@ func Builtin(network protocol.NetworkID) Registry {
 		protocol.FilesBucket:    leased(OwnerInValue, 4096, checkOffer),
 		protocol.UsersBucket:    leased(OwnerIsKey, 1, checkUser),
 		protocol.EgressBucket:   leased(OwnerIsKey, 1, nil),
+		protocol.RoutesBucket:   leased(OwnerIsKey, 1, checkRoutes),
 
 		// The heartbeats of EdgeVPN 0.35. Ours are gossip, and never become entries.
 		protocol.HealthcheckBucket: {Owned: true, OwnerOf: OwnerIsKey, Expiry: Absolute, TTL: HealthcheckTTL, Reclaimable: true},
@@ -81,6 +82,14 @@ func checkNode(_ string, value entry.Data) error {
 		return fmt.Errorf("the value must describe a node in at most %d bytes", maxNodeSize)
 	}
 	return nil
+}
+
+func checkRoutes(_ string, value entry.Data) error {
+	var routes protocol.Routes
+	if value.Unmarshal(&routes) != nil {
+		return errors.New("the value must be an object whose Subnets lists networks such as 192.168.1.0/24")
+	}
+	return routes.Check()
 }
 
 func checkName(key string, _ entry.Data) error { return protocol.CheckHostLabel(key) }

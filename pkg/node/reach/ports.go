@@ -132,7 +132,7 @@ func bind(c Config, port uint16) (ports, *udp.Socket, error) {
 			return p, nil, err
 		}
 	}
-	config := udp.Config{Port: int(p.udp[0].Port()), Offload: c.Offload, Logger: c.Logger}
+	config := udp.Config{Port: int(p.udp[0].Port()), Offload: c.Offload, Marked: c.Marked, Logger: c.Logger}
 	for _, at := range p.udp {
 		config.Addresses = append(config.Addresses, at.Addr())
 	}

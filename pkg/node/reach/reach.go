@@ -46,6 +46,7 @@ type Config struct {
 	Bootstrap []ma.Multiaddr // with a peer ID each; none means the public DHT's
 	Blocked   []netip.Prefix // underlay subnets to have nothing to do with
 	Offload   bool
+	Marked    bool // the sockets carry underlay.Mark
 
 	DHT            *discovery.DHT  // nil turns it off
 	MDNS           *discovery.MDNS // likewise
@@ -128,7 +129,7 @@ func Open(c Config) (_ *Reach, err error) {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.place.Store(&place{})
 	r.readHost(false)
-	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: r.Forbidden}
+	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: r.Forbidden, Marked: c.Marked}
 	if hostConfig.QUIC, err = r.ports.shareWithQUIC(r.socket); err == nil {
 		r.host, err = transport.New(hostConfig)
 	}

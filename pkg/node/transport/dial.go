@@ -12,7 +12,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
-	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 )
@@ -111,7 +110,7 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 
 // resolve looks up the DNS name that a route starts with, afresh each time.
 func (h *Host) resolve(ctx context.Context, p peer.ID, route Route) ([]Route, error) {
-	dns := swarm.ResolverFromMaDNS{Resolver: madns.DefaultResolver}
+	dns := h.resolver
 	names, err := dns.ResolveDNSAddr(ctx, p, route.Addr, maxDNSAddrDepth, maxResolved)
 	if err != nil {
 		return nil, err

@@ -39,6 +39,8 @@ type Config struct {
 	// Forbidden reports the addresses that are never dialled or accepted.
 	Forbidden Forbidden
 	Bandwidth metrics.Reporter
+	// Marked has dials and DNS questions carry underlay.Mark.
+	Marked bool
 }
 
 // Host is a libp2p host with QUIC, TCP under Noise, WebSocket and identify.
@@ -50,6 +52,7 @@ type Host struct {
 	upgrader  transport.Upgrader
 	adopter   *adopter
 	forbidden Forbidden
+	resolver  swarm.ResolverFromMaDNS
 	quic      *quicStack
 	dials     sync.WaitGroup
 }
@@ -57,6 +60,10 @@ type Host struct {
 // New builds a host that accepts nothing until Start and Listen are called.
 func New(c Config) (*Host, error) {
 	id, err := peer.IDFromPrivateKey(c.Key)
+	if err != nil {
+		return nil, err
+	}
+	resolver, err := newResolver(c.Marked)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +81,7 @@ func New(c Config) (*Host, error) {
 	bus := eventbus.NewBus()
 	sw, err := swarm.NewSwarm(id, store, bus,
 		swarm.WithResourceManager(resources), swarm.WithConnectionGater(c.Forbidden), swarm.WithMetrics(c.Bandwidth),
+		swarm.WithMultiaddrResolver(resolver),
 		// These would keep refusing UDP or IPv6 long after either came back.
 		swarm.WithUDPBlackHoleSuccessCounter(nil), swarm.WithIPv6BlackHoleSuccessCounter(nil))
 	if err != nil {
@@ -88,7 +96,7 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden}
+	h := &Host{BasicHost: basic, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
@@ -110,7 +118,7 @@ func (h *Host) addTransports(c Config, resources network.ResourceManager) error 
 	}
 	// Without SO_REUSEPORT, so that a port in use is an error and not shared.
 	sharedPort := tcpreuse.NewConnMgr(false, h.upgrader)
-	plain, err := tcp.NewTCPTransport(h.upgrader, resources, sharedPort, tcp.DisableReuseport())
+	plain, err := tcp.NewTCPTransport(h.upgrader, resources, sharedPort, tcp.DisableReuseport(), tcpDialer(c.Marked))
 	if err != nil {
 		return err
 	}

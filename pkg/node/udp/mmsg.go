@@ -1,3 +1,5 @@
+//go:build linux
+
 package udp
 
 import (
@@ -7,9 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// controlSpace fits the GRO stride and the packet information that QUIC asks for.
-const controlSpace = 128
 
 // mmsghdr is the kernel's struct mmsghdr.
 type mmsghdr struct {

@@ -1,11 +1,8 @@
 package udp
 
-import (
-	"golang.org/x/sys/unix"
-)
-
 const (
-	receiveBatch = 16
+	// controlSpace fits the GRO stride and the packet information that QUIC asks for.
+	controlSpace = 128
 	receiveSpace = 1 << 16
 	// firstQUICByte is the lowest value that starts a QUIC packet.
 	firstQUICByte = 0x40
@@ -35,38 +32,11 @@ func (b *binding) setReceiver(r Receiver) {
 	b.receiver = r
 }
 
-// read runs until the socket is closed.
-func (s *Socket) read(b *binding) {
-	var (
-		space     = make([]byte, receiveBatch*receiveSpace)
-		headers   = make([]mmsghdr, receiveBatch)
-		envelopes = make([]envelope, receiveBatch)
-		trains    []Train
-		filled    = receiveBatch
-	)
-	receive := func(fd uintptr) bool {
-		for i := range filled {
-			envelopes[i].wrap(&headers[i], space[i*receiveSpace:][:receiveSpace], controlSpace)
-		}
-		var errno unix.Errno
-		filled, errno = mmsg(unix.SYS_RECVMMSG, fd, headers)
-		return errno != unix.EAGAIN
-	}
-	for b.raw.Read(receive) == nil {
-		trains = trains[:0]
-		for i, h := range headers[:filled] {
-			control := envelopes[i].control[:h.Controllen]
-			t := Train{Endpoint: envelopes[i].endpoint(), Data: space[i*receiveSpace:][:h.length], Stride: groStride(control)}
-			if t.Stride == 0 {
-				t.Stride = len(t.Data)
-			}
-			trains = s.sort(b, trains, &t, control)
-		}
-		b.mu.Lock()
-		if b.receiver != nil && len(trains) > 0 {
-			b.receiver(trains)
-		}
-		b.mu.Unlock()
+func (b *binding) deliver(trains []Train) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.receiver != nil && len(trains) > 0 {
+		b.receiver(trains)
 	}
 }
 

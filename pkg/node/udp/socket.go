@@ -17,7 +17,8 @@ import (
 	"syscall"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/pkg/node/underlay"
 )
 
 const (
@@ -25,8 +26,6 @@ const (
 	MaxTrainBytes  = 65535 - 40 - 8
 	MaxTrainLength = 64
 
-	// socketBuffer holds a few milliseconds of traffic at 10 Gbit/s.
-	socketBuffer = 8 << 20
 	// pickAttempts bounds the search for a port that is free on every address.
 	pickAttempts = 10
 )
@@ -40,6 +39,8 @@ type Config struct {
 	Addresses []netip.Addr
 	// Offload turns on UDP segmentation and coalescing in the kernel.
 	Offload bool
+	// Marked gives the socket underlay.Mark.
+	Marked bool
 	// Logger may be nil.
 	Logger *zap.Logger
 }
@@ -106,23 +107,27 @@ type binding struct {
 // Listen binds the port and starts reading it. If the port is taken, the error
 // matches syscall.EADDRINUSE.
 func Listen(c Config) (*Socket, error) {
-	s := &Socket{log: c.Logger, offload: c.Offload}
+	s := &Socket{log: c.Logger, offload: c.Offload && canOffload}
 	if s.log == nil {
 		s.log = zap.NewNop()
 	}
 	err := s.bindAll(c)
-	for try := 1; c.Port == 0 && errors.Is(err, unix.EADDRINUSE) && try < pickAttempts; try++ {
+	for try := 1; c.Port == 0 && errors.Is(err, syscall.EADDRINUSE) && try < pickAttempts; try++ {
 		err = s.bindAll(c)
 	}
-	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("UDP port %d: %w; stop the program that holds it, or choose another with --port", s.port, unix.EADDRINUSE)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("UDP port %d: %w; stop the program that holds it, or choose another with --port", s.port, syscall.EADDRINUSE)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on UDP port %d: %w; choose another with --port", s.port, err)
 	}
-	s.segmenting.Store(c.Offload)
+	s.segmenting.Store(s.offload)
 	for _, b := range s.bindings {
-		if err := s.tune(b); err != nil {
+		err := s.tune(b)
+		if err == nil && c.Marked {
+			err = underlay.Control("", "", b.raw)
+		}
+		if err != nil {
 			return nil, errors.Join(fmt.Errorf("set up UDP port %d: %w", s.port, err), s.Close())
 		}
 		s.readers.Go(func() { s.read(b) })
@@ -138,7 +143,7 @@ func (s *Socket) bindAll(c Config) error {
 	}
 	for _, addr := range addrs {
 		err := s.bind(addr)
-		hostLacksIPv6 := addr == netip.IPv6Unspecified() && errors.Is(err, unix.EAFNOSUPPORT)
+		hostLacksIPv6 := addr == netip.IPv6Unspecified() && errors.Is(err, syscall.EAFNOSUPPORT)
 		if err != nil && !hostLacksIPv6 {
 			return errors.Join(err, s.Close())
 		}
@@ -162,36 +167,6 @@ func (s *Socket) bind(addr netip.Addr) error {
 	s.port = int(netip.MustParseAddrPort(conn.LocalAddr().String()).Port())
 	s.bindings = append(s.bindings, &binding{conn: conn, raw: raw, addr: addr})
 	return nil
-}
-
-func (s *Socket) tune(b *binding) error {
-	var err error
-	controlErr := b.raw.Control(func(fd uintptr) {
-		set := func(level, option, value int) error { return unix.SetsockoptInt(int(fd), level, option, value) }
-		// The forced sizes need CAP_NET_ADMIN; the plain ones stop at the host's cap.
-		if set(unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, socketBuffer) != nil || set(unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer) != nil {
-			err = errors.Join(set(unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer), set(unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer))
-		}
-		// Both users of the port measure the path's MTU, so the kernel must
-		// neither fragment nor believe ICMP.
-		if b.addr.Is4() {
-			err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE))
-		} else {
-			err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE))
-		}
-		if s.offload {
-			if err := set(unix.IPPROTO_UDP, unix.UDP_GRO, 1); err != nil {
-				s.stopSegmenting(err)
-			}
-		}
-	})
-	return errors.Join(controlErr, err)
-}
-
-func (s *Socket) stopSegmenting(cause error) {
-	if s.segmenting.Swap(false) {
-		s.log.Warn("UDP offload is unavailable; sending datagrams one by one, which is slower", zap.Error(cause))
-	}
 }
 
 // Port is the bound port.

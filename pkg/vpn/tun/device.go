@@ -5,22 +5,10 @@ package tun
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"net/netip"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
-
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
-)
-
-const (
-	clonePath = "/dev/net/tun"
-	// queueLength is how many packets the kernel holds for each queue.
-	queueLength = 2000
 )
 
 // Config describes the device to create.
@@ -73,100 +61,30 @@ type Device struct {
 	// OffloadError says why offloads are off, if they were asked for.
 	OffloadError error
 
-	link    netlink.Link // nil if the device is not ours to configure
-	closers []io.Closer
+	addresses Addresser // nil if they are not ours to set
+	closers   []io.Closer
 }
 
-// Open creates the interface and brings it up. Its errors name the fix.
-func Open(c Config) (*Device, error) {
-	if c.Unmanaged {
-		d, err := openPlain(c)
-		if err != nil {
-			return nil, explain(c.Name, err)
-		}
-		return d, nil
-	}
-	if _, err := netlink.LinkByName(c.Name); err == nil {
-		return nil, explain(c.Name, unix.EBUSY)
-	}
-	d, err := create(c)
-	if err != nil {
-		return nil, explain(c.Name, err)
-	}
-	if err := d.configure(c); err != nil {
-		return nil, errors.Join(explain(c.Name, err), d.Close())
-	}
-	return d, nil
-}
-
-func create(c Config) (*Device, error) {
-	var offloadErr error
-	if c.Offload {
-		d, err := openOffloaded(c.Name, c.Queues)
-		if err == nil || errors.Is(err, unix.EBUSY) {
-			return d, err
-		}
-		offloadErr = err
-	}
-	d, err := openPlain(c)
-	if err != nil {
-		return nil, err
-	}
-	d.OffloadError = offloadErr
-	return d, nil
-}
-
-func explain(name string, err error) error {
-	switch {
-	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENODEV), errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENOTTY):
-		return fmt.Errorf("%s is missing or is not the TUN device: run `modprobe tun`, or start the container with `--device %[1]s`", clonePath)
-	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
-		return fmt.Errorf("creating interface %s needs CAP_NET_ADMIN and access to %s: run as root, or start the container with `--cap-add NET_ADMIN`", name, clonePath)
-	case errors.Is(err, unix.EBUSY):
-		return fmt.Errorf("interface %s already exists: stop the program that made it, or choose another name with --interface", name)
-	}
-	return fmt.Errorf("create interface %s: %w", name, err)
-}
-
-func (d *Device) configure(c Config) (err error) {
-	if d.link, err = netlink.LinkByName(c.Name); err != nil {
-		return err
-	}
-	// These only tune. The first spares us router solicitations, and fails on
-	// a kernel without IPv6.
-	_ = netlink.LinkSetIP6AddrGenMode(d.link, nl.IN6_ADDR_GEN_MODE_NONE)
-	_ = netlink.LinkSetTxQLen(d.link, queueLength)
-	_ = netlink.LinkSetGSOMaxSegs(d.link, c.MaxSegments)
-	if err := netlink.LinkSetMTU(d.link, c.MTU); err != nil {
-		return err
-	}
-	return netlink.LinkSetUp(d.link)
+// Addresser sets a device's addresses.
+type Addresser interface {
+	AddAddress(netip.Prefix) error
+	RemoveAddress(netip.Prefix) error
 }
 
 // AddAddress gives the interface an address, and so a route to its prefix.
 func (d *Device) AddAddress(p netip.Prefix) error {
-	if d.link == nil {
+	if d.addresses == nil {
 		return nil
 	}
-	return netlink.AddrReplace(d.link, address(p))
+	return d.addresses.AddAddress(p)
 }
 
 // RemoveAddress undoes AddAddress. An address that is already gone is no error.
 func (d *Device) RemoveAddress(p netip.Prefix) error {
-	if d.link == nil {
+	if d.addresses == nil {
 		return nil
 	}
-	if err := netlink.AddrDel(d.link, address(p)); !errors.Is(err, unix.EADDRNOTAVAIL) {
-		return err
-	}
-	return nil
-}
-
-func address(p netip.Prefix) *netlink.Addr {
-	return &netlink.Addr{
-		IPNet: &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())},
-		Flags: unix.IFA_F_NODAD,
-	}
+	return d.addresses.RemoveAddress(p)
 }
 
 // Close removes the interface and ends every Serve.

@@ -3,24 +3,19 @@ package tun
 import (
 	"io"
 
-	"github.com/songgao/water"
-
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
-func openPlain(c Config) (*Device, error) {
-	params := water.PlatformSpecificParams{Name: c.Name, Persist: c.Unmanaged}
-	plain, err := water.New(water.Config{DeviceType: water.TUN, PlatformSpecificParams: params})
-	if err != nil {
-		return nil, err
-	}
-	return Wrap(plain), nil
-}
+// maxPacket is the largest IP packet.
+const maxPacket = 40 + 0xffff
 
 // Wrap makes a Device of anything that reads and writes one whole IP packet
-// per call. Writes may be concurrent. Addresses are left to the caller.
+// per call. Writes may be concurrent. Addresses are left to the caller, unless
+// rw is an Addresser.
 func Wrap(rw io.ReadWriteCloser) *Device {
+	addresses, _ := rw.(Addresser)
 	return &Device{
+		addresses: addresses,
 		Queues:    []Queue{plainQueue{rw}},
 		NewWriter: func() Writer { return &plainWriter{device: rw} },
 		closers:   []io.Closer{rw},
@@ -30,7 +25,7 @@ func Wrap(rw io.ReadWriteCloser) *Device {
 type plainQueue struct{ device io.Reader }
 
 func (q plainQueue) Serve(sink Sink) error {
-	buffer := make([]byte, maxFrame)
+	buffer := make([]byte, maxPacket)
 	var p packet.Packet
 	for {
 		n, err := q.device.Read(buffer)

@@ -1,3 +1,5 @@
+//go:build linux
+
 package tun
 
 import (
@@ -14,7 +16,7 @@ import (
 //	| flags 1 | GSO type 1 | header length 2 | GSO size 2 | checksum start 2 | checksum offset 2 |
 const (
 	virtioSize = 10
-	maxFrame   = virtioSize + 40 + 0xffff
+	maxFrame   = virtioSize + maxPacket
 )
 
 // parseFrame points p at the packet in frame, and reports whether it is one.

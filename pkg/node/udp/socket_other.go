@@ -1,0 +1,62 @@
+//go:build !linux
+
+package udp
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+)
+
+// Beyond Linux, datagrams move one by one through the standard library.
+const (
+	canOffload   = false
+	socketBuffer = 4 << 20
+)
+
+func (*Socket) tune(b *binding) error {
+	// The system's default serves where it refuses this size.
+	_, _ = b.conn.SetReadBuffer(socketBuffer), b.conn.SetWriteBuffer(socketBuffer)
+	return nil
+}
+
+// read runs until the socket is closed.
+func (s *Socket) read(b *binding) {
+	space := make([]byte, receiveSpace)
+	var trains []Train
+	for {
+		n, from, err := b.conn.ReadFromUDPAddrPort(space)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err == nil && n > 0 {
+			trains = s.sort(b, trains[:0], &Train{netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), space[:n], n}, nil)
+			b.deliver(trains)
+		}
+	}
+}
+
+// Sender writes to the shared port.
+type Sender struct{ socket *Socket }
+
+// NewSender returns a Sender for one goroutine.
+func (s *Socket) NewSender() *Sender { return &Sender{s} }
+
+// Send writes the trains in order, and returns how many datagrams the host refused.
+func (w *Sender) Send(trains []Train) (failed int) {
+	for i := range trains {
+		b := w.socket.bindingFor(trains[i].Endpoint.Addr())
+		for datagram := range trains[i].Datagrams() {
+			if b == nil {
+				failed++
+			} else if _, err := b.conn.WriteToUDPAddrPort(datagram, trains[i].Endpoint); err != nil {
+				failed++
+			}
+		}
+	}
+	return failed
+}
+
+// SendHops writes one datagram. It goes all the way, since a hop limit here would be the whole socket's.
+func (w *Sender) SendHops(datagram []byte, to netip.AddrPort, _ uint8) {
+	w.Send([]Train{{to, datagram, len(datagram)}})
+}

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package underlay
+
+import "syscall"
+
+// Control does nothing, since only Linux routes into the tunnel.
+func Control(_, _ string, _ syscall.RawConn) error { return nil }
+
+func diverted() bool { return false }

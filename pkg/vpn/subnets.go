@@ -1,0 +1,79 @@
+package vpn
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Subnets says what the tunnel carries beyond the members' own addresses. In
+// both maps the longest prefix decides, and neither bears on an overlay address.
+type Subnets struct {
+	// Routers holds the members that each network is reached through. Packets
+	// go to the first, and may come from any. With none, nothing passes.
+	Routers map[netip.Prefix][]peer.ID
+	// Served says for which networks this host takes packets to forward.
+	Served map[netip.Prefix]bool
+}
+
+// SetSubnets replaces the networks. The host's routes, forwarding and NAT are
+// the caller's business, and so is leaving s as it is.
+func (v *VPN) SetSubnets(s Subnets) {
+	v.addressMu.Lock()
+	defer v.addressMu.Unlock()
+	v.subnets = s
+	v.publishRoutesLocked()
+}
+
+// Reaches reports whether packets for addr have somewhere to go: to this node,
+// to a member, or through one.
+func (v *VPN) Reaches(addr netip.Addr) bool {
+	t := v.routes.Load()
+	return t.isOwn(addr) || t.lookup(addr) != nil
+}
+
+// Overlay returns the node's overlay addresses with the lengths of their subnets.
+func (v *VPN) Overlay() []netip.Prefix {
+	own := v.routes.Load().own
+	return slices.DeleteFunc(own[:], func(p netip.Prefix) bool { return !p.IsValid() })
+}
+
+// prefixTable finds the value of the longest prefix that holds an address.
+type prefixTable[T any] struct {
+	values  map[netip.Prefix]T
+	lengths []int // ascending
+}
+
+func newPrefixTable[T any](values map[netip.Prefix]T) prefixTable[T] {
+	t := prefixTable[T]{values: values}
+	for prefix := range values {
+		t.lengths = append(t.lengths, prefix.Bits())
+	}
+	slices.Sort(t.lengths)
+	t.lengths = slices.Compact(t.lengths)
+	return t
+}
+
+func (t *prefixTable[T]) find(addr netip.Addr) (value T, found bool) {
+	for i := len(t.lengths) - 1; i >= 0 && !found; i-- {
+		if t.lengths[i] <= addr.BitLen() {
+			value, found = t.values[netip.PrefixFrom(addr, t.lengths[i]).Masked()]
+		}
+	}
+	return value, found
+}
+
+// addSubnets leaves out the routers that are not among the live members.
+func (v *VPN) addSubnets(t *routes, live map[peer.ID]bool) {
+	routers := make(map[netip.Prefix][]*remote, len(v.subnets.Routers))
+	for prefix, ids := range v.subnets.Routers {
+		routers[prefix] = nil
+		for _, id := range ids {
+			if live[id] {
+				routers[prefix] = append(routers[prefix], v.remotes.get(v.network, id))
+			}
+		}
+	}
+	t.routers, t.served = newPrefixTable(routers), newPrefixTable(v.subnets.Served)
+}
