@@ -1,11 +1,14 @@
 package config
 
 import (
+	"io"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/mudler/edgevpn/internal/text"
 )
 
 // Log says what is logged, and how.
@@ -54,5 +57,16 @@ func (l Log) Logger(out zapcore.WriteSyncer) *zap.Logger {
 		format.NameKey = "part"
 		encoder = zapcore.NewJSONEncoder(format)
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(out), l.Level))
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(plainWriter{out}), l.Level))
+}
+
+// plainWriter escapes what JSON lets through and a terminal would act on, such
+// as a direction override in a peer's name. Both formats write fields as JSON.
+type plainWriter struct{ zapcore.WriteSyncer }
+
+func (w plainWriter) Write(line []byte) (int, error) {
+	if _, err := io.WriteString(w.WriteSyncer, text.PlainJSON(string(line))); err != nil {
+		return 0, err
+	}
+	return len(line), nil
 }

@@ -107,6 +107,11 @@ func (r *Registry) chooseLabelLocked() string {
 		return present
 	}
 	r.judge = choice.Judge{}
+	if present != plain && r.isLocked(labelSlot(present), blockchain.ClaimReleased) {
+		// The user asks for the plain name. If that is taken, this one will still do.
+		delete(r.claims, labelSlot(present))
+		present = ""
+	}
 	taken := func(label string) bool { return label == present || r.rival(labelSlot(label)) != "" }
 	if !taken(plain) {
 		return plain

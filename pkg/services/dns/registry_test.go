@@ -120,3 +120,32 @@ func TestARaceLeavesEachNameWithOneOwner(t *testing.T) {
 		return losers == 2
 	})
 }
+
+func TestANamesakeKeepsItsNameUntilToldOtherwise(t *testing.T) {
+	t.Parallel()
+	network, root := nodetest.NewNetwork(t), t.TempDir()
+	first := join(t, network.Start("web"))
+	second := join(t, network.Start("web", network.State(root)))
+	nameOf := func(r *Registry) string { r.Refresh(); return r.Directory().HostName(r.node.ID()) }
+	release := func(r *Registry, label string) {
+		t.Helper()
+		if err := r.ledger.Release(protocol.NamesBucket, label); err != nil {
+			t.Fatal(err)
+		}
+	}
+	label := nameOf(second)
+	if release(second, label); nameOf(second) != label || !strings.HasPrefix(label, "web-") {
+		t.Fatalf("with the plain name taken, %q became %q", label, nameOf(second))
+	}
+
+	release(first, "web")
+	nodetest.Wait(t, "the plain name to fall free", func() bool { return second.rival(labelSlot("web")) == "" })
+	_ = second.Close()
+	network.Stop(second.node)
+	if second = join(t, network.Start("web", network.State(root))); nameOf(second) != label {
+		t.Fatalf("in a restart, %q became %q", label, nameOf(second))
+	}
+	if release(second, label); nameOf(second) != "web" {
+		t.Fatalf("with the plain name free, %q became %q", label, nameOf(second))
+	}
+}

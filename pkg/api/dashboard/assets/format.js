@@ -21,6 +21,12 @@ export function clip(text, length) {
   return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : text;
 }
 
+// shorten keeps a name's end, where the hosts of a fleet differ.
+export function shorten(name, length) {
+  const characters = [...name];
+  return characters.length > length ? clip(name, length - 4) + characters.slice(-4).join("") : name;
+}
+
 // plain shows the characters that would reorder or hide the text around them.
 export const plain = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 

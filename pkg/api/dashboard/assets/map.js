@@ -2,7 +2,7 @@
 // talks to around it, each at the end of its path, and the rest as a belt of dots.
 
 import { address, svg } from "./dom.js";
-import { clip, latency, nameOf, stateOf } from "./format.js";
+import { latency, nameOf, shorten, stateOf } from "./format.js";
 import { node } from "./node.js";
 
 const carries = (peer) => peer.live && peer.path !== "idle";
@@ -41,7 +41,7 @@ function label(peer, { x, y }, above, letters) {
   return svg("a", { href: address("members", { q: peer.id }), class: `peer ${state}`, "aria-label": `${nameOf(peer)}, ${detail}` },
     svg("circle", { class: "halo", cx: x, cy: y, r: 13 }),
     svg("circle", { cx: x, cy: y, r: 7 }),
-    svg("text", { x, y: top }, clip(nameOf(peer), letters)),
+    svg("text", { x, y: top }, shorten(nameOf(peer), letters)),
     svg("text", { x, y: top + 14, class: "detail" }, detail));
 }
 
@@ -66,7 +66,7 @@ export function map(width) {
     x: Math.round(centre.x + distance * Math.min(centre.x - 56, 290) * Math.sin(2 * Math.PI * turn)),
     y: Math.round(centre.y - distance * (centre.y - 48) * Math.cos(2 * Math.PI * turn)),
   });
-  const named = choose(peers, narrow ? 8 : 14);
+  const named = choose(peers, narrow ? 6 : 14);
   const places = place(named, onRing);
   const [dots, beltHeight] = belt(peers.filter((peer) => !places.has(peer.id)), width);
 
@@ -80,7 +80,7 @@ export function map(width) {
     svg("g", { class: "self" },
       svg("circle", { class: "halo", cx: centre.x, cy: centre.y, r: 21 }),
       svg("circle", { cx: centre.x, cy: centre.y, r: 11 }),
-      svg("text", { x: centre.x, y: centre.y + 38 }, clip(nameOf(self), 20))),
+      svg("text", { x: centre.x, y: centre.y + 38 }, shorten(nameOf(self), 20))),
     named.map((peer) => label(peer, places.get(peer.id), places.get(peer.id).y < centre.y - 1, narrow ? 13 : 16)),
     svg("g", { class: "belt", transform: `translate(0 ${height})` }, dots));
 }
