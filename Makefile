@@ -9,8 +9,9 @@ SEEDS      ?= 100000
 FUZZTIME   ?= 30s
 ARCHES     ?= amd64 arm64 armv7
 
-LINT_VERSION := v2.15.0
-LINT         := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_DIR     := $(abspath bin/golangci-lint-$(LINT_VERSION))
+LINT         := $(LINT_DIR)/bin/golangci-lint
 NFPM_VERSION := v2.49.1
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
@@ -58,8 +59,13 @@ vet:
 lint: $(LINT)
 	$(LINT) run ./...
 
+# Compiling it takes minutes, so conda-forge's build is used where micromamba is installed.
 $(LINT):
-	GOBIN=$(abspath $(@D)) go install -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+ifneq ($(shell command -v micromamba),)
+	micromamba create --quiet --yes --prefix $(LINT_DIR) --channel conda-forge golangci-lint=$(LINT_VERSION)
+else
+	GOBIN=$(@D) go install -ldflags=-s github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+endif
 
 # BENCH chooses benchmarks by name, and ARGS holds flags for those of test/bench.
 bench: tools
