@@ -6,6 +6,7 @@ import (
 
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/pkg/config/token"
 )
@@ -65,6 +66,43 @@ func FuzzParseTexts(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, p := range parseTexts([]string{text}) {
 			if p.ID == peer.ID("") || len(p.Addrs) == 0 {
+				t.Fatalf("got %v", p)
+			}
+		}
+	})
+}
+
+func answer(t testing.TB, instance string, response bool) []byte {
+	t.Helper()
+	text := &dns.TXT{Hdr: dns.RR_Header{Name: instance, Rrtype: dns.TypeTXT}, Txt: []string{"dnsaddr=/ip4/10.0.0.1/tcp/1/p2p/" + someID}}
+	message, err := (&dns.Msg{MsgHdr: dns.MsgHdr{Response: response}, Extra: []dns.RR{text}}).Pack()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return message
+}
+
+func TestOnlyAnswersForOurServiceCount(t *testing.T) {
+	for name, c := range map[string]struct {
+		message []byte
+		want    int
+	}{
+		"ours":              {answer(t, "a.Ours.local.", true), 1},
+		"another network's": {answer(t, "a.yours.local.", true), 0},
+		"a question":        {answer(t, "a.ours.local.", false), 0},
+		"cut short":         {answer(t, "a.ours.local.", true)[:40], 0},
+	} {
+		if got := parseAnswer(c.message, "ours.local."); len(got) != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func FuzzParseAnswer(f *testing.F) {
+	f.Add(answer(f, "a.ours.local.", true))
+	f.Fuzz(func(t *testing.T, message []byte) {
+		for _, p := range parseAnswer(message, "ours.local.") {
+			if p.ID == "" || len(p.Addrs) == 0 {
 				t.Fatalf("got %v", p)
 			}
 		}

@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/zeroconf/v2"
+	"github.com/miekg/dns"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+	"golang.org/x/net/ipv4"
 )
 
 // The records are those of libp2p's mDNS. Its own service cannot be used, as it
@@ -21,6 +25,10 @@ const (
 	mdnsDomain     = "local"
 	addressPrefix  = "dnsaddr="
 	unusedPort     = 4001 // DNS-SD demands one; the addresses hold the real ones
+
+	mdnsPort       = 5353
+	maxMDNSMessage = 9000    // RFC 6762, section 17
+	answerDirectly = 1 << 15 // in a question's class; section 5.4
 )
 
 // MDNS holds the settings of discovery on the LAN.
@@ -52,6 +60,63 @@ func (m MDNS) Advertise(self peer.AddrInfo, interfaces []net.Interface) (stop fu
 		return nil, err
 	}
 	return server.Shutdown, nil
+}
+
+// Ask is Browse with one question, whose answers come to us alone where there is IPv4.
+func (m MDNS) Ask(ctx context.Context, interfaces []net.Interface, found func(peer.AddrInfo)) error {
+	others := make(chan error)
+	go func() { others <- m.Browse(ctx, slices.DeleteFunc(slices.Clone(interfaces), hasIPv4), found) }()
+	err := m.ask(ctx, interfaces, found)
+	return errors.Join(err, <-others)
+}
+
+func (m MDNS) ask(ctx context.Context, interfaces []net.Interface, found func(peer.AddrInfo)) error {
+	name := strings.Trim(m.service(), ".") + "." + mdnsDomain + "."
+	question, err := (&dns.Msg{Question: []dns.Question{{Name: name, Qtype: dns.TypePTR, Qclass: dns.ClassINET | answerDirectly}}}).Pack()
+	if err != nil {
+		return err
+	}
+	conn, err := net.ListenUDP("udp4", nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	group, asked := &net.UDPAddr{IP: net.IPv4(224, 0, 0, 251), Port: mdnsPort}, false
+	for _, i := range interfaces {
+		if hasIPv4(i) {
+			_, err = ipv4.NewPacketConn(conn).WriteTo(question, &ipv4.ControlMessage{IfIndex: i.Index}, group)
+			asked = asked || err == nil
+		}
+	}
+	if !asked {
+		return err
+	}
+	for buffer := make([]byte, maxMDNSMessage); ; {
+		n, err := conn.Read(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, p := range parseAnswer(buffer[:n], name) {
+			found(p)
+		}
+	}
+}
+
+// parseAnswer returns the peers that a message names as instances of a service.
+func parseAnswer(message []byte, service string) (peers []peer.AddrInfo) {
+	var answer dns.Msg
+	if answer.Unpack(message) != nil || !answer.Response {
+		return nil
+	}
+	for _, record := range slices.Concat(answer.Answer, answer.Extra) {
+		if text, ok := record.(*dns.TXT); ok && dns.IsSubDomain(service, text.Hdr.Name) {
+			peers = append(peers, parseTexts(text.Txt)...)
+		}
+	}
+	return peers
 }
 
 // Browse asks who is on the interfaces, again at growing intervals, and calls

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -57,17 +58,39 @@ func (r *Reach) runMDNS(ctx context.Context, p *place) {
 		return
 	}
 	defer stop()
+	calm := false
 	for patience := browseTime; ctx.Err() == nil; patience = min(2*patience, longestBrowse) {
-		r.browse(ctx, p.host.LANs, patience)
-		if !r.alone() {
+		if !calm && r.ask(ctx, p.host.LANs) {
+			r.waitUntil(ctx, patience, func() bool { return !r.alone() })
+		} else {
+			r.browse(ctx, p.host.LANs, patience)
+		}
+		if calm = !r.alone(); calm {
 			members := time.Duration(len(r.book.all()) + 1)
-			r.waitUntil(ctx, max(calmBrowse, members*members*calmBrowsePerPair), r.alone)
+			calm = !r.waitUntil(ctx, max(calmBrowse, members*members*calmBrowsePerPair), r.alone)
 			patience = browseTime / 2
 		}
 	}
 }
 
-// browse listens for browseTime, and for up to patience while the node is alone.
+// ask has the answers sent to this node alone, and reports whether another node gave one.
+func (r *Reach) ask(ctx context.Context, lans []net.Interface) bool {
+	var answered atomic.Bool
+	ctx, cancel := context.WithTimeout(ctx, browseTime)
+	defer cancel()
+	err := r.config.MDNS.Ask(ctx, lans, func(p peer.AddrInfo) {
+		answered.CompareAndSwap(false, p.ID != r.id)
+		r.heard(p)
+	})
+	if err != nil {
+		r.log.Debug("cannot ask by mDNS", zap.Error(err))
+	}
+	return answered.Load()
+}
+
+// browse has the answers sent to the whole LAN, which works through a firewall,
+// but costs every member the reading of them all.
+// It listens for browseTime, and for up to patience while the node is alone.
 func (r *Reach) browse(ctx context.Context, lans []net.Interface, patience time.Duration) {
 	ctx, cancel := context.WithCancel(ctx)
 	var browser sync.WaitGroup
