@@ -92,6 +92,7 @@ func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) 
 func runNodeWith(c *cli.Context, settings config.Node, p plan, work func(context.Context, *daemon) error) (err error) {
 	d := &daemon{log: settings.Log.Logger(zapcore.AddSync(c.App.ErrWriter))}
 	defer func() { err = errors.Join(err, d.close()) }()
+	defer trimMemory()()
 	// A signal must not stop the parts itself: they close above, in order.
 	if err := d.start(context.WithoutCancel(c.Context), settings, p); err != nil {
 		return err
