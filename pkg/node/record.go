@@ -16,6 +16,9 @@ const (
 	// Every member stores each version of our record, so a host whose addresses
 	// flap gets a burst of writes and then a trickle.
 	recordEvery, recordBurst = 5 * time.Second, 12
+	// In a network of more than fewMembers, writes are also recordSpacing apart
+	// for each further member, so that the changes of a node that is joining share one.
+	fewMembers, recordSpacing, widestSpacing = 8, 250 * time.Millisecond, 15 * time.Second
 	// recordRetry follows a write that the ledger refused, as on a full disk.
 	recordRetry = 5 * time.Second
 )
@@ -28,16 +31,19 @@ func (n *Node) publish(ctx context.Context) {
 	defer stopChanged()
 	var (
 		published blockchain.Data
+		written   time.Time
 		failing   bool
 		writes    = rate.NewLimiter(rate.Every(recordEvery), recordBurst)
 	)
 	for {
 		var retry <-chan time.Time
-		if n.currentRecord() != published {
+		if wait := time.Until(written.Add(n.spacing())); wait > 0 {
+			retry = time.After(wait)
+		} else if n.currentRecord() != published {
 			if writes.Wait(ctx) != nil {
 				return
 			}
-			published = n.currentRecord()
+			published, written = n.currentRecord(), time.Now()
 			_, err := n.ledger.Hold(protocol.NodesBucket, n.ID().String(), published)
 			if err != nil {
 				if !failing {
@@ -55,6 +61,10 @@ func (n *Node) publish(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (n *Node) spacing() time.Duration {
+	return min(time.Duration(len(n.ledger.LiveOwners())-fewMembers)*recordSpacing, widestSpacing)
 }
 
 func (n *Node) currentRecord() blockchain.Data {

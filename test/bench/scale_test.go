@@ -67,6 +67,10 @@ func BenchmarkIdle(b *testing.B) {
 			l.WaitSettled(settlePatience, nodes...)
 			results := new(samples)
 			results.add("from the first start until all agree, s", edgeVPN, nodes[0].Uptime().Seconds())
+			for _, d := range nodes {
+				results.add("CPU to start and join, ms", edgeVPN, milliseconds(d.CPU()))
+				results.add("traffic to join, MB", edgeVPN, float64(d.Host.Link().Traffic().Bytes())/1e6)
+			}
 
 			// Joining leaves connections and discovery that take a while to die down.
 			time.Sleep(*idleFlag / 2)

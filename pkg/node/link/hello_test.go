@@ -125,6 +125,19 @@ func TestStrangersAreSentAway(t *testing.T) {
 	eventually(t, "the connection to be closed", s.Conn().IsClosed)
 }
 
+func TestAStrangerGetsFewStreams(t *testing.T) {
+	a, b := start(t, setup{}), start(t, setup{})
+	c := openRaw(t, a, b, echoProtocol).Conn()
+	for range maxStrangerStreams {
+		_, _ = must(c.NewStream(within(t))).Write([]byte{1}) // the start of a negotiation that never ends
+	}
+	before := b.Counters()["stranger_streams_denied"]
+	for range 3 {
+		_, _ = must(c.NewStream(within(t))).Write([]byte{1})
+	}
+	eventually(t, "the streams past the limit to be refused", func() bool { return b.Counters()["stranger_streams_denied"] >= before+2 })
+}
+
 // scripted is a stream whose peer sends a fixed text.
 type scripted struct {
 	network.Stream

@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"errors"
+	"net"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -98,8 +99,8 @@ func newLink(s network.Stream, id uint64, theirs protocol.Greeting, rtt time.Dur
 // remoteEndpoint follows a QUIC connection that has moved to a new address.
 func remoteEndpoint(c network.Conn) netip.AddrPort {
 	if q := (*quic.Conn)(nil); c.As(&q) {
-		now, _ := netip.ParseAddrPort(q.RemoteAddr().String())
-		return now
+		now, _ := q.RemoteAddr().(*net.UDPAddr)
+		return netip.AddrPortFrom(now.AddrPort().Addr().Unmap(), now.AddrPort().Port())
 	}
 	if transport.KindOf(c.RemoteMultiaddr()) == transport.Circuit {
 		return netip.AddrPort{}

@@ -16,7 +16,7 @@ import (
 const (
 	tick = 500 * time.Millisecond
 
-	stallTicks  = 3   // without an answer, plus four round trips: dial a replacement
+	stallTicks  = 3   // without an answer, plus the allowance: dial a replacement
 	lostTicks   = 8   // likewise: no longer connected, and closed if there is a replacement
 	giveUpTicks = 60  // closed; until then its streams survive an outage
 	redialTicks = 4   // between tries to replace it
@@ -29,6 +29,8 @@ const (
 	busyPackets       = 8
 	unansweredPackets = 3
 	unansweredTicks   = 60
+
+	maxAllowance = 10 * time.Second
 )
 
 // pulse is what the watchdog remembers of a link's traffic.
@@ -46,6 +48,17 @@ func (l *link) traffic() (heard, sent uint64) {
 		return stats.PacketsReceived, stats.PacketsSent
 	}
 	return l.reads.Load(), l.writes.Load()
+}
+
+// allowance is four round trips as they have lately been. Replacing a link that
+// is only slow, through a full queue or a busy peer, would add to the load.
+func (l *link) allowance() time.Duration {
+	rtt := l.rtt
+	if l.quic != nil {
+		stats := l.quic.ConnectionStats()
+		rtt = stats.SmoothedRTT + stats.MeanDeviation
+	}
+	return min(4*rtt, maxAllowance)
 }
 
 // expectLocked notes that the peer now owes us an answer.
@@ -141,7 +154,7 @@ func (m *Mesh) checkPulseLocked(l *link) {
 		return
 	}
 	l.waited++
-	switch late := l.waited - int(4*l.roundTrip()/tick); {
+	switch late := l.waited - int(l.allowance()/tick); {
 	case late >= lostTicks:
 		m.setHealthLocked(l, lost)
 	case late >= stallTicks:

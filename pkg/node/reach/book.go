@@ -68,6 +68,8 @@ type book struct {
 	mu       sync.Mutex
 	contacts map[peer.ID]*contact
 	order    uint64
+	met      int // dials to non-members that have come due since metSince
+	metSince time.Time
 }
 
 // CheckBootstrap says why addr cannot name a bootstrap peer, or returns nil.
@@ -191,6 +193,17 @@ func (b *book) leads() bool {
 		}
 	}
 	return true
+}
+
+func (b *book) countLive() (live int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range b.contacts {
+		if c.Live {
+			live++
+		}
+	}
+	return live
 }
 
 func (b *book) touch(p peer.ID) {

@@ -3,6 +3,7 @@ package reach
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,9 @@ const (
 	busyRounds = 20 * time.Second
 	// Changes of address bring a round forward, but only so often.
 	earlyEvery, earlyBurst = 30 * time.Minute, 8
+	// Any one member's record lets a newcomer in, so in a network of more than
+	// promptMembers each round is put off by up to turnEach for every further one.
+	promptMembers, turnEach = 4, time.Minute
 )
 
 // search is the DHT loop's memory.
@@ -47,7 +51,11 @@ func (r *Reach) searchDHT() {
 		longest = min(longest, max(time.Duration(otp.Interval)*time.Second, time.Minute))
 	}
 	lonely, calm := firstRound, calmRound
-	for first := true; s.enter(); first = false {
+	// Where the only way into the DHT is a member, its ledger says more, and sooner.
+	if s.enter() && !s.knowsOutsider() {
+		r.waitUntil(r.ctx, newsGrace, s.knowsOutsider)
+	}
+	for first := true; s.awaitTurn() && s.enter(); first = false {
 		windows := s.keepsWindows()
 		s.round(first || windows || r.alone())
 		alone, wait := r.alone(), calm
@@ -66,6 +74,26 @@ func (r *Reach) searchDHT() {
 			return !alone && r.alone() || !windows && s.keepsWindows() || !sameAddrs(s.addrs, r.publicAddrs()) && (alone || early.Allow())
 		})
 	}
+}
+
+func (s *search) knowsOutsider() bool {
+	return s.book.public || slices.ContainsFunc(s.host.Network().Peers(), s.Foreign)
+}
+
+// awaitTurn spreads the rounds of a large network, and reports whether the node still runs.
+func (s *search) awaitTurn() bool {
+	wait := turn(s.book.countLive()+1, rand.Float64())
+	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() }
+	if wait > 0 && !urgent() {
+		s.searching.Store(false)
+		s.waitUntil(s.ctx, wait, urgent)
+	}
+	return s.ctx.Err() == nil
+}
+
+// turn is how long one of so many members puts off a round, for a lot from 0 to 1.
+func turn(members int, lot float64) time.Duration {
+	return time.Duration(lot * float64(min(time.Duration(max(members-promptMembers, 0))*turnEach, quietRound)))
 }
 
 // enter waits for a connection to a DHT server, which the seeker makes.

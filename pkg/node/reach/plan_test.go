@@ -201,3 +201,38 @@ func FuzzRoutes(f *testing.F) {
 		}
 	})
 }
+
+func TestACrowdOnTheLANIsMetAFewAtATime(t *testing.T) {
+	for links, want := range map[int]int{0: fewLinks, fewLinks: 1} {
+		b := &book{contacts: map[peer.ID]*contact{}}
+		for i := range 100 {
+			b.hear(peer.ID(fmt.Sprint(i)), addrs("192.168.1.3:9"))
+		}
+		s := situation{now: time.Now().Add(newsGrace), links: links}
+		for range 2 {
+			due, wait := b.due(s, nil)
+			if again, _ := b.due(s, nil); len(due) != want || len(again) > 0 || wait != meetEvery {
+				t.Errorf("with %d links: %d dials, then %d, and a wait of %v", links, len(due), len(again), wait)
+			}
+			s.now = s.now.Add(wait)
+		}
+	}
+}
+
+func TestOnlyALargeNetworkPutsOffItsDHTRounds(t *testing.T) {
+	for members, want := range map[int]time.Duration{1: 0, 4: 0, 5: 30 * time.Second, 100: 48 * time.Minute, 10000: 2 * time.Hour} {
+		if got := turn(members, 0.5); got != want {
+			t.Errorf("%d members: %v, want %v", members, got, want)
+		}
+	}
+}
+
+func FuzzKnownAddresses(f *testing.F) {
+	f.Add("/ip4/203.0.113.2/udp/9/quic-v1,/dns/a/tcp/443/wss,/ip4/0.0.0.0/tcp/0," + circuitVia)
+	f.Fuzz(func(t *testing.T, list string) {
+		parsed := ParseAddrs(strings.Split(list, ","))
+		if again := ParseAddrs(FormatAddrs(parsed)); len(parsed) > maxAddrs || !sameAddrs(parsed, again) {
+			t.Fatalf("%v is read back as %v", parsed, again)
+		}
+	})
+}

@@ -282,13 +282,19 @@ func (r *Reach) onChange(step func() (wait time.Duration)) {
 	changed, stop := r.changed.Watch()
 	defer stop()
 	for r.ctx.Err() == nil {
+		start := time.Now()
+		due := time.After(step())
+		sleep(r.ctx, min(restFactor*time.Since(start), longestRest))
 		select {
-		case <-time.After(step()):
+		case <-due:
 		case <-changed:
 		case <-r.ctx.Done():
 		}
 	}
 }
+
+// A loop rests restFactor times as long as its step took, so that a burst of changes shares a step.
+const restFactor, longestRest = 10, 100 * time.Millisecond
 
 // forever is the wait of a step that only a change can give anything to do.
 const forever = 24 * time.Hour

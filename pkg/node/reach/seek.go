@@ -28,6 +28,9 @@ const (
 	fewLinks = 3
 	// newsGrace is the time that the ledger gets for that.
 	newsGrace = 3 * time.Second
+	// meetEvery paces dials to peers that discovery found, which on a LAN come
+	// by the hundred: fewLinks of them while links are few, and otherwise one.
+	meetEvery = time.Second
 
 	firstRetry = 100 * time.Millisecond // doubling, up to one of:
 	eagerRetry = 10 * time.Second       // for a bootstrap peer, or anyone while we are alone
@@ -143,6 +146,10 @@ func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.
 		if room <= 0 && len(c.given) == 0 {
 			return true // the end of a dial brings us back
 		}
+		if !c.member && len(c.given) == 0 && !b.mayMeetLocked(s) {
+			wait = min(wait, b.metSince.Add(meetEvery).Sub(s.now))
+			return true
+		}
 		if routine := s.links > 0 && c.member && !c.fresh && len(c.given) == 0; routine && !budget.AllowN(s.now, 1) {
 			wait = min(wait, missingEvery)
 			return true
@@ -153,6 +160,14 @@ func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.
 		c.dialling, c.fresh, room = true, false, room-1
 		return false
 	}), wait
+}
+
+func (b *book) mayMeetLocked(s situation) bool {
+	if s.now.Sub(b.metSince) >= meetEvery {
+		b.met, b.metSince = 0, s.now
+	}
+	b.met++
+	return b.met == 1 || b.met <= fewLinks && s.links < fewLinks
 }
 
 // nextDial says whether and when to dial a contact that is not connected.

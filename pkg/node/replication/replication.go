@@ -25,6 +25,9 @@ import (
 const (
 	dialTimeout  = 8 * time.Second
 	planInterval = time.Second
+	// While members pour into a network of more than crowd, each changes the
+	// picks. A node that has a neighbour then waits for a lull, but only so long.
+	crowd, lull, longestWait = 8, time.Second, 10 * time.Second
 	// flushTimeout is how long Close waits for a neighbour to store our last write.
 	flushTimeout = time.Second
 )
@@ -65,6 +68,9 @@ type Replicator struct {
 	sessions map[peer.ID]*session
 	opening  map[peer.ID]bool
 	picker   *Picker
+	members  int       // the live ones, at the last plan
+	grown    time.Time // when that last rose
+	picked   time.Time // when streams could last be opened
 }
 
 // Start begins to replicate.
@@ -146,6 +152,15 @@ func (r *Replicator) plan() {
 	open, drop := r.picker.Plan(view)
 	for _, p := range drop {
 		r.sessions[p].neighbour.Detach()
+	}
+	if len(view.Live) > max(r.members, crowd) {
+		r.grown = view.Now
+	}
+	r.members = len(view.Live)
+	if len(r.sessions) > 0 && view.Now.Sub(r.grown) < lull && view.Now.Sub(r.picked) < longestWait {
+		open = slices.DeleteFunc(open, func(p peer.ID) bool { return !slices.Contains(view.Connected, p) })
+	} else {
+		r.picked = view.Now
 	}
 	for _, p := range open {
 		if !r.opening[p] {

@@ -19,6 +19,8 @@ import (
 const (
 	maxResolved     = 16 // addresses taken from one DNS name
 	maxDNSAddrDepth = 4
+	// The first route runs alone for twice as long as handshakes have lately taken, within these.
+	minLead, maxLead = 20 * time.Millisecond, time.Second
 )
 
 // ErrNoAddress means that there was nothing to dial.
@@ -38,19 +40,21 @@ type outcome struct {
 	conn transport.CapableConn
 	more []Route
 	err  error
+	took time.Duration // of the handshake
 }
 
 // Dial races routes and returns the first connection to p that comes up.
 //
 // It stands in for the swarm's dialler, which backs off from an address for
 // seconds to minutes, tries only eight at a time, and does not dial at all
-// while it holds a connection, however dead.
+// while it holds a connection, however dead. The first route gets a lead, or a
+// slow link or a busy host would pay for a handshake on every route.
 func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Conn, error) {
 	race, endRace := context.WithCancel(ctx)
 	defer endRace()
 	outcomes := make(chan outcome)
 	waiting, running, start := slices.Clone(routes), 0, time.Now()
-	failure := ErrNoAddress
+	failure, lead := ErrNoAddress, min(max(2*time.Duration(h.handshake.Load()), minLead), maxLead)
 	for running+len(waiting) > 0 {
 		var due <-chan time.Time
 		if len(waiting) > 0 {
@@ -64,9 +68,11 @@ func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Con
 		case <-due:
 			route := waiting[0]
 			waiting, running = waiting[1:], running+1
+			start, lead = start.Add(lead), 0
 			h.dials.Go(func() { report(race, outcomes, h.try(race, p, route)) })
 		case o := <-outcomes:
 			if o.conn != nil {
+				h.handshake.Store((h.handshake.Load() + int64(o.took)) / 2)
 				return h.adopt(ctx, o.conn)
 			}
 			waiting, running = append(waiting, o.more...), running-1
@@ -101,11 +107,12 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 	if t == nil || !h.forbidden.allows(addr) {
 		return outcome{}
 	}
+	start := time.Now()
 	conn, err := t.Dial(ctx, addr, p)
 	if err != nil {
 		return outcome{err: fmt.Errorf("%s: %w", addr, err)}
 	}
-	return outcome{conn: conn}
+	return outcome{conn: conn, took: time.Since(start)}
 }
 
 // resolve looks up the DNS name that a route starts with, afresh each time.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -55,6 +56,7 @@ type Host struct {
 	resolver  swarm.ResolverFromMaDNS
 	quic      *quicStack
 	dials     sync.WaitGroup
+	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
 }
 
 // New builds a host that accepts nothing until Start and Listen are called.

@@ -111,8 +111,14 @@ func (r *Registry) run(ctx context.Context, entries <-chan struct{}) {
 		addresses = r.tunnel.Changed()
 	}
 	for sweep := false; ; {
+		start := time.Now()
 		host, again := r.update(sweep)
 		sweep = false
+		// An update reads every name, so a burst of changes had better share one.
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(20*time.Since(start), time.Second)):
+		}
 		select {
 		case <-ctx.Done():
 			return
