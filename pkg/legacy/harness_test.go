@@ -2,6 +2,7 @@ package legacy_test
 
 import (
 	"encoding/json"
+	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +17,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the tests mostly wait
+	nodetest.Main(m)
+}
 
 // mixed is a network of both programs, on loopback.
 type mixed struct {

@@ -26,6 +26,7 @@ import (
 )
 
 func TestOldStreamsMeetTheAccessRules(t *testing.T) {
+	t.Parallel()
 	for rule, allowed := range map[string]bool{"service/web": true, "service/other": false} {
 		t.Run(rule, func(t *testing.T) {
 			p := newPair(t, "enforce", node.WithTrust(trust.Options{Inbound: []policy.Rule{must(policy.ParseInbound(rule))(t)}}))
@@ -44,6 +45,7 @@ func TestOldStreamsMeetTheAccessRules(t *testing.T) {
 }
 
 func TestBothGatesOpen(t *testing.T) {
+	t.Parallel()
 	for _, stored := range []bool{true, false} {
 		t.Run(fmt.Sprint("with the predecessor's ledger: ", stored), func(t *testing.T) {
 			m := newMixed(t)

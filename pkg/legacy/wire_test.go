@@ -24,6 +24,7 @@ import (
 const notes = "notes"
 
 func TestBothSidesSeeEachOtherInEveryMode(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		ours   blockchain.Mode
 		theirs string
@@ -226,6 +227,7 @@ func TestOutbidsAReapersTombstone(t *testing.T) {
 
 // Whoever enforces makes the heir of a throwaway identity wait, be it the heir itself or a 0.35 peer.
 func TestAnHeirWaitsOutTheLeaseAndIsToldHowLong(t *testing.T) {
+	t.Parallel()
 	for ours, theirs := range map[blockchain.Mode]string{blockchain.Observe: "enforce", blockchain.Enforce: "observe"} {
 		t.Run(ours.String()+" with "+theirs, func(t *testing.T) {
 			m := newMixed(t)

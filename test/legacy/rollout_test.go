@@ -26,6 +26,7 @@ func (f fleet) step(what string, restarting int, restart func(*machine)) {
 }
 
 func TestWholeRolloutAndBack(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name, mode       string
 		cachedKeys       bool
@@ -72,6 +73,24 @@ func TestWholeRolloutAndBack(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The old peer and the upgraded one both enforce, so neither can tell the heir from a thief.
+func TestHeirOfAThrowawayIdentityWaitsOutTheLease(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Large)
+	lan := l.LAN()
+	f := fleet{
+		newMachine(t, l, lan, 1).runOld("enforce", "-ownership-ttl=10s"),
+		newMachine(t, l, lan, 2).runNew("enforce", "--ownership-ttl=10"),
+		newMachine(t, l, lan, 3).runOld("enforce", "-ownership-ttl=10s"),
+	}
+	waitMesh(f...)
+	f.step("observe", 2, func(m *machine) {
+		m.runNew("observe", "--ownership-ttl=10")
+		wantWords(t, m.running.WaitWarning("address-waiting", lab.Patience), "10.1.0.3", "in about")
+	})
+	f[2].running.WaitFor("the warning to go", lab.Patience, func(s lab.Status) bool { return s.Warning("address-waiting") == "" })
 }
 
 // waitVerdict waits until an upgraded machine names those that are in the way, and only those.

@@ -44,6 +44,7 @@ func values(t *testing.T, h *lab.Host) map[string]string {
 
 // Each command runs with all that it took under 0.35 at once: as flags, and then as variables.
 func TestEveryCommandRunsWithEveryFlagAndVariable(t *testing.T) {
+	t.Parallel()
 	for _, command := range vectors.Commands(t) {
 		if strings.HasPrefix(command.Names[0], "peergater") {
 			continue
@@ -124,6 +125,7 @@ func TestWhatThePredecessorLeftIsPickedUp(t *testing.T) {
 }
 
 func TestTheDefaultAddressFollowsACachedKey(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"off", "enforce"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
@@ -154,6 +156,7 @@ func TestSecondOfferGetsANodeOfItsOwn(t *testing.T) {
 }
 
 func TestOldNamesResolveOnceAllowed(t *testing.T) {
+	t.Parallel()
 	for mode, pattern := range map[string]string{"off": `^foo\.bar\.$`, "enforce": "foo.bar"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()

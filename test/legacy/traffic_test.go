@@ -20,9 +20,9 @@ func mixedPair(t *testing.T, args ...string) (l *lab.Lab, old, upgraded *machine
 func TestPacketsFitTheOldMTU(t *testing.T) {
 	l, old, upgraded := mixedPair(t)
 	l.Require("ping")
-	oversized := old.Count("prerouting", `iifname "edgevpn0" meta length > 1200`)
-	upgraded.Copy(old.Host, old.address, 256<<10)
-	old.Copy(upgraded.Host, upgraded.address, 256<<10)
+	oversized := old.Count("prerouting", "ip saddr "+upgraded.address.String()+" meta length > 1200")
+	upgraded.Copy(old.Host, old.address, 2<<20)
+	old.Copy(upgraded.Host, upgraded.address, 2<<20)
 	upgraded.Run("ping", "-c1", "-w10", "-Mdont", "-s3000", old.address.String())
 	wantWords(t, upgraded.Try("ping", "-c1", "-w10", "-Mdo", "-s1300", old.address.String()).String(), "1200")
 	if count := oversized(); count > 0 {
@@ -66,6 +66,7 @@ func TestBothBehindNATs(t *testing.T) {
 }
 
 func TestMeetingInTheDHT(t *testing.T) {
+	t.Parallel()
 	for name, oldFirst := range map[string]bool{"0.35 first": true, "0.35 last": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
