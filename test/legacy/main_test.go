@@ -26,7 +26,7 @@ var peerIDs = regexp.MustCompile(`12D3\w+`)
 // machine is a host that runs either program in turn.
 type machine struct {
 	*lab.Host
-	t       *testing.T
+	t       testing.TB
 	address netip.Addr
 	keyFile string // empty for a new identity at each start of 0.35
 
@@ -34,7 +34,7 @@ type machine struct {
 	old     bool
 }
 
-func newMachine(t *testing.T, l *lab.Lab, network *lab.Net, number int) *machine {
+func newMachine(t testing.TB, l *lab.Lab, network *lab.Net, number int) *machine {
 	return &machine{Host: l.Host(fmt.Sprint("m", number), network), t: t, address: netip.AddrFrom4([4]byte{10, 1, 0, byte(number)})}
 }
 
@@ -111,7 +111,7 @@ func rolloutOf(s lab.Status) rollout {
 	return document.Rollout
 }
 
-func wantWords(t *testing.T, text string, words ...string) {
+func wantWords(t testing.TB, text string, words ...string) {
 	t.Helper()
 	for _, word := range words {
 		if !strings.Contains(text, word) {

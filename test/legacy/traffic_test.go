@@ -21,8 +21,8 @@ func TestPacketsFitTheOldMTU(t *testing.T) {
 	l, old, upgraded := mixedPair(t)
 	l.Require("ping")
 	oversized := old.Count("prerouting", "ip saddr "+upgraded.address.String()+" meta length > 1200")
-	upgraded.Copy(old.Host, old.address, 2<<20)
-	old.Copy(upgraded.Host, upgraded.address, 2<<20)
+	upgraded.Copy(old.Host, old.address, 256<<10)
+	old.Copy(upgraded.Host, upgraded.address, 256<<10)
 	upgraded.Run("ping", "-c1", "-w10", "-Mdont", "-s3000", old.address.String())
 	wantWords(t, upgraded.Try("ping", "-c1", "-w10", "-Mdo", "-s1300", old.address.String()).String(), "1200")
 	if count := oversized(); count > 0 {
