@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/goleak"
 
 	"github.com/mudler/edgevpn/internal/standin"
 	"github.com/mudler/edgevpn/pkg/blockchain"
@@ -19,8 +20,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // the tests mostly wait
-	nodetest.Main(m)
+	_ = flag.Set("test.parallel", "6")       // the tests mostly wait
+	nodetest.Main(m, goleak.IgnoreCurrent()) // go-log starts a goroutine when it is imported
 }
 
 // mixed is a network of both programs, on loopback.

@@ -28,9 +28,9 @@ import (
 const Patience = 30 * time.Second
 
 // Main is the body of a TestMain that fails if the tests leave a goroutine behind.
-func Main(m *testing.M) {
+func Main(m *testing.M, ignore ...goleak.Option) {
 	// libp2p's byte counters share one for the life of the process.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/libp2p/go-flow-metrics.(*sweeper).run"))
+	goleak.VerifyTestMain(m, append(ignore, goleak.IgnoreAnyFunction("github.com/libp2p/go-flow-metrics.(*sweeper).run"))...)
 }
 
 // Network is the nodes of one token.
