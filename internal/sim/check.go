@@ -107,7 +107,7 @@ func (r *run) checkChange(n *honest, c replica.Change) error {
 		delete(n.wrote, c.Name)
 		return r.checkGenuine(c)
 	}
-	return errors.Join(r.checkGenuine(c), r.checkKept(n, c), r.checkStaysDeleted(n, c))
+	return errors.Join(r.checkGenuine(c), r.checkKept(n, c), r.checkFirstWins(c), r.checkStaysDeleted(n, c))
 }
 
 // checkGenuine: every record is its owner's own word, about itself, in a bucket that it may write.
@@ -148,6 +148,16 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 		return nil
 	}
 	return errors.New("a live owner lost an established key")
+}
+
+// checkFirstWins: where nothing goes wrong, a claim never loses its key to a later one that is just as new.
+func (r *run) checkFirstWins(c replica.Change) error {
+	was, now := c.Before.Holder(), c.After.Holder()
+	if r.weather == fair && was != nil && now != nil && now.Standing == merge.Provisional && now.Owner != was.Owner &&
+		now.Version > was.Version && !c.After.Of(was.Owner).Deleted {
+		return errors.New("a later claim beat an earlier one")
+	}
+	return nil
 }
 
 // checkStaysDeleted: what a node has seen deleted does not come back there.

@@ -23,9 +23,10 @@ var (
 	replay = flag.Uint64("seed", 0, "play only this schedule, and print its trace")
 )
 
-func TestMain(m *testing.M) {
-	debug.SetGCPercent(1000) // a world is small and makes much garbage
-	m.Run()
+// collectLess is for a test of many schedules, each of which keeps little and makes much garbage.
+func collectLess(t *testing.T) {
+	before := debug.SetGCPercent(1000)
+	t.Cleanup(func() { debug.SetGCPercent(before) })
 }
 
 func TestSchedules(t *testing.T) {
@@ -35,6 +36,7 @@ func TestSchedules(t *testing.T) {
 		}
 		return
 	}
+	collectLess(t)
 	const enoughFailures = 10
 	var next, failures atomic.Uint64
 	var workers sync.WaitGroup
@@ -71,6 +73,7 @@ func TestASeedReplays(t *testing.T) {
 
 // The checks are worth something only if they can fail.
 func TestEveryRuleIsNeeded(t *testing.T) {
+	collectLess(t)
 	rules := []merge.Reason{
 		merge.Unsigned, merge.BadSignature, merge.WrongOwner, merge.Invalid, merge.Forbidden, merge.Future, merge.Stale,
 		merge.Taken, merge.Outrun, merge.NotOwner, merge.Expired, merge.Collected, merge.OverLimit,

@@ -167,8 +167,7 @@ func (r *Replica) pull(m *member) {
 
 // greet sends a new neighbour the latest heartbeat of every live owner.
 func (r *Replica) greet(l *link) {
-	r.beatSoon()
-	r.heartbeat()
+	r.heartbeat() // there may be none yet
 	r.post(l, &r.beat.member, true)
 	for _, m := range r.members.active {
 		if m.life == merge.Live && m.beat != nil {
