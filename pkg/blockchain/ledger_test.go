@@ -13,6 +13,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 func TestWritesTravelAlongAChainAndToJoiners(t *testing.T) {
@@ -111,6 +112,25 @@ func TestFlushWaitsForANeighbour(t *testing.T) {
 		w.must(a.Flush(w.Context()))
 		w.wantValue(notes, "last", `2`, b)
 	})
+}
+
+func TestANeighbourThatAsksAndDoesNotReadIsDropped(t *testing.T) {
+	for entries, most := range map[int]int{0: 256, 512: 66} {
+		inNetwork(t, func(w *network) {
+			a := w.start(mode(blockchain.Off))
+			for i := range entries {
+				w.must(a.Put(notes, fmt.Sprint(i), `1`))
+			}
+			n, err := a.Attach(w.start().id, false)
+			w.must(err)
+			for range most {
+				n.Receive(protocol.Sync{Ask: &protocol.Ask{Entries: []string{""}}})
+			}
+			if a.Summary().Neighbours != 0 || a.Counters()["ledger_neighbours_too_slow"] != 1 {
+				t.Errorf("%d answers of %d entries are waiting", len(n.Outbox()), entries)
+			}
+		})
+	}
 }
 
 func TestARestartKeepsEntriesAndStanding(t *testing.T) {

@@ -9,9 +9,13 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// outboxSize bounds the messages that wait for one neighbour. Pushes and repair
-// are paced by its replies, so only one that has stopped reading fills it.
-const outboxSize = 256
+// These bound the messages that wait for one neighbour, and the entries, hashes
+// and heartbeats in them. Pushes and repair are paced by its replies, so only one
+// that has stopped reading gets that far.
+const (
+	outboxSize  = 256
+	outboxItems = 1 << 15
+)
 
 // Neighbour is the ledger's end of a stream to a peer. Package replication carries its messages.
 type Neighbour struct {
@@ -19,6 +23,8 @@ type Neighbour struct {
 	peer   peer.ID
 	outbox chan protocol.Sync
 	gone   chan struct{}
+	// items has the size of each of the last messages, and so of all in the outbox. The ledger's lock guards it.
+	items []int
 }
 
 // Attach starts replicating with a peer, in place of any earlier Neighbour for
@@ -70,17 +76,43 @@ func (l *Ledger) detachLocked(n *Neighbour) {
 
 func (l *Ledger) sendLocked(envelopes []replica.Envelope) {
 	for _, e := range envelopes {
-		n := l.neighbours[e.To]
-		if n == nil {
-			continue
-		}
-		select {
-		case n.outbox <- e.Sync:
-		default:
+		if n := l.neighbours[e.To]; n != nil && !n.postLocked(e.Sync) {
 			l.journal.counters["ledger_neighbours_too_slow"]++
 			l.detachLocked(n)
 		}
 	}
+}
+
+// postLocked puts a message in the outbox, unless that is full.
+func (n *Neighbour) postLocked(m protocol.Sync) bool {
+	n.items = n.items[len(n.items)-len(n.outbox):]
+	waiting := 0
+	for _, items := range n.items {
+		waiting += items
+	}
+	if len(n.items) == outboxSize || waiting > outboxItems {
+		return false
+	}
+	n.items = append(n.items, countItems(m))
+	n.outbox <- m
+	return true
+}
+
+func countItems(m protocol.Sync) (items int) {
+	switch {
+	case m.Push != nil:
+		return len(m.Push.Offers)
+	case m.Ack != nil:
+		return len(m.Ack.Held)
+	case m.Gossip != nil:
+		return len(m.Gossip.Beats) + len(m.Gossip.Prunes) + len(m.Gossip.Pulls)
+	case m.Answer != nil:
+		for _, branch := range m.Answer.Branches {
+			items += len(branch.Children) + len(branch.Leaves)
+		}
+		return items + len(m.Answer.Offers) + len(m.Answer.Vector)
+	}
+	return 0
 }
 
 // Doubts yields the owners that must be dialled before they can count as dead.

@@ -1,0 +1,61 @@
+package replication
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+func members(count int) (ids []peer.ID) {
+	for i := range count {
+		ids = append(ids, peer.ID(fmt.Sprintf("%03d", i)))
+	}
+	return ids
+}
+
+func TestANodePicksItsSuccessorAndAFewMore(t *testing.T) {
+	live := members(100)
+	for i, self := range live {
+		open, _ := NewPicker(self).Plan(View{Live: live})
+		if len(open) != 1+chords || open[0] != live[(i+1)%len(live)] || slices.Contains(open, self) {
+			t.Fatalf("member %d opens %q", i, open)
+		}
+	}
+}
+
+func TestAnUnreachableSuccessorIsPassedOverAndTriedAgain(t *testing.T) {
+	live, now := members(100), time.Now()
+	k := NewPicker(live[0])
+	k.Failed(live[1], now)
+	if open, _ := k.Plan(View{Now: now, Live: live}); open[0] != live[2] || slices.Contains(open, live[1]) {
+		t.Errorf("it opens %q", open)
+	}
+	if open, _ := k.Plan(View{Now: now.Add(minPause), Live: live}); open[0] != live[1] {
+		t.Errorf("after a pause it opens %q", open)
+	}
+
+	// It may be on the other side of a partition that outlasts its lease.
+	rest := slices.Delete(slices.Clone(live), 1, 2)
+	for _, test := range []struct {
+		after time.Duration
+		tried bool
+	}{{time.Hour, true}, {lostFor + time.Hour, false}} {
+		if open, _ := k.Plan(View{Now: now.Add(test.after), Live: rest}); slices.Contains(open, live[1]) != test.tried {
+			t.Errorf("after %s it opens %q", test.after, open)
+		}
+	}
+}
+
+func TestStrangersGetABoundedNumberOfStreams(t *testing.T) {
+	ids, now := members(101), time.Now()
+	view := View{Now: now, Live: ids[:1], Connected: ids[1:51]}
+	for i, p := range ids[51:] {
+		view.Streams = append(view.Streams, Stream{Peer: p, Since: now.Add(-time.Duration(i) * time.Second)})
+	}
+	if open, drop := NewPicker(ids[0]).Plan(view); len(open) != maxGuests || !slices.Equal(drop, ids[51+maxInbound:]) {
+		t.Errorf("it opens %q and drops %q", open, drop)
+	}
+}
