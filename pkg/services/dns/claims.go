@@ -103,7 +103,7 @@ func (r *Registry) chooseLabelLocked() string {
 	if r.grantee(labelSlot(plain)) == r.node.ID() {
 		return plain
 	}
-	if c, held := r.claims[labelSlot(present)]; present != "" && (!held || !r.judge.Lost(c, r.node.ID())) {
+	if c, held := r.claims[labelSlot(present)]; present != "" && (!held || r.inDoubt(c) || !r.judge.Lost(c, r.node.ID())) {
 		return present
 	}
 	r.judge = choice.Judge{}
@@ -117,6 +117,12 @@ func (r *Registry) chooseLabelLocked() string {
 		return plain
 	}
 	return freeLabel(plain, r.node.ID(), taken)
+}
+
+// inDoubt reports whether a claim waits only for the dial that tells whether its holder is dead.
+func (r *Registry) inDoubt(c claim) bool {
+	holder := c.Holder()
+	return c.State() == blockchain.ClaimRefused && holder != "" && !r.ledger.IsOwnerLive(holder)
 }
 
 // rival returns the other live member that has the slot, or "".

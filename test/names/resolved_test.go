@@ -1,0 +1,118 @@
+package names_test
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mudler/edgevpn/internal/lab"
+)
+
+const busConfig = `<busconfig>
+  <listen>unix:path=/run/dbus/system_bus_socket</listen>
+  <auth>EXTERNAL</auth>
+  <policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy>
+</busconfig>`
+
+// systemd is a host with a system bus of its own, that can run the real systemd-resolved.
+type systemd struct {
+	*lab.Host
+	lab                  *lab.Lab
+	resolved, resolvectl string
+}
+
+func newSystemd(l *lab.Lab, h *lab.Host, nameserver netip.Addr) systemd {
+	s := systemd{h, l, "/lib/systemd/systemd-resolved", "resolvectl"}
+	// "make tools" unpacks it there on a machine that does not have it.
+	unpacked, _ := filepath.Abs("../../bin/resolved")
+	for _, lib := range []string{"lib", "usr/lib"} {
+		if path := filepath.Join(unpacked, lib, "systemd/systemd-resolved"); exists(path) {
+			libraries, _ := filepath.Glob(unpacked + "/usr/lib/*/systemd")
+			h.Env = append(h.Env, "LD_LIBRARY_PATH="+strings.Join(libraries, ":"))
+			s.resolved, s.resolvectl = path, filepath.Join(unpacked, "usr/bin/resolvectl")
+		}
+	}
+	l.Require("dbus-daemon", "mount", s.resolved, s.resolvectl)
+
+	// It wants a user of its own, and must read none of the machine's settings.
+	h.Run("mount", "--bind", h.WriteFile("passwd", "root:x:0:0::/:/bin/sh\nsystemd-resolve:x:0:0::/:/bin/sh\n"), "/etc/passwd")
+	settings := h.WriteFile("systemd/resolved.conf", fmt.Sprintf("[Resolve]\nDNS=%s\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\nDNSSEC=no\n", nameserver))
+	h.Run("mount", "--bind", filepath.Dir(settings), "/etc/systemd")
+	h.WriteFile("etc/resolv.conf", "nameserver 127.0.0.53\n")
+	h.Run("mkdir", "-p", "/run/dbus", "/run/systemd")
+	h.Spawn("dbus-daemon", "--nofork", "--nosyslog", "--config-file", h.WriteFile("bus.conf", busConfig))
+	l.Wait("the system bus", lab.Patience, func() bool { return exists(filepath.Join(h.Dir, "run/dbus/system_bus_socket")) })
+	return s
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// waitStub waits until the host's programs get that answer.
+func (s systemd) waitStub(t *testing.T, want any, args ...string) {
+	t.Helper()
+	waitFor(t, s.lab, lab.Patience, fmt.Sprint(args, " through systemd-resolved"), want, func() string {
+		return digAt(s.Host, netip.MustParseAddrPort("127.0.0.53:53"), args...)
+	})
+}
+
+func TestSplitDNS(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	lan := l.LAN()
+	router := startUpstream(t, l.Host("router", lan))
+	host := newSystemd(l, l.Host("a", lan), router.address)
+	b := l.Host("b", lan).Start("--address", "10.1.0.2/24")
+	b.CLI("dns", "add", "git.corp.example")
+
+	// It may start after the daemon.
+	a := host.Start("--address", "10.1.0.1/24", "--dns-allow", "corp.example")
+	a.WaitLog("systemd-resolved is not running", lab.Patience)
+	waitDig(t, l, a, "b"+domain+". 10.1.0.2", "git.corp.example")
+	resolved := host.Spawn(host.resolved)
+	a.WaitLog("names resolve through systemd-resolved", lab.Patience)
+
+	host.waitStub(t, "10.1.0.2", "b"+domain)
+	host.waitStub(t, b.IPv6(), "b"+domain, "AAAA")
+	host.waitStub(t, "b"+domain+".", "-x", "10.1.0.2")
+	host.waitStub(t, "b"+domain+".", "-x", b.IPv6().String())
+	host.waitStub(t, "NXDOMAIN", "nobody"+domain)
+	host.waitStub(t, "b"+domain+". 10.1.0.2", "git.corp.example")
+	host.waitStub(t, public, "mail.corp.example") // from us, and not back to systemd-resolved
+	if found := host.Run("getent", "ahosts", "b"+domain); !strings.Contains(found, "10.1.0.2") {
+		t.Errorf("the C library finds %s", found)
+	}
+	equal(t, "questions about members that reached the router", router.count("edgevpn"), 0)
+	forwarded := a.Status().Counters["dns_forwarded"]
+	host.waitStub(t, public, "www.example")
+	equal(t, "public names that came to the daemon", fmt.Sprint(a.Status().Counters["dns_forwarded"]-forwarded), 0)
+	equal(t, "a public name asked of the daemon", dig(a, "other.example"), public)
+
+	// It may also restart, and forget.
+	resolved.Kill()
+	host.Run("rm", "-r", "/run/systemd/resolve")
+	host.Spawn(host.resolved)
+	host.waitStub(t, "10.1.0.1", "a"+domain)
+
+	settings := func() string {
+		return fmt.Sprint(strings.Contains(host.Run(host.resolvectl, "domain"), "edgevpn.internal"))
+	}
+	equal(t, "the settings are there", settings(), true)
+	a.Kill()
+	waitFor(t, l, lab.Patience, "the settings after a crash", false, settings)
+	host.waitStub(t, public, "after.example")
+	host.waitStub(t, public, "after.corp.example")
+
+	// An interface that outlives the daemon keeps no settings either.
+	host.Run("ip", "tuntap", "add", "kept0", "mode", "tun")
+	a.Args = []string{"--interface", "kept0", "--bootstrap-iface=false", "--dns", "127.0.0.1:53"}
+	a.Start()
+	waitFor(t, l, lab.Patience, "the settings", true, settings)
+	a.Stop()
+	equal(t, "the settings after a stop", settings(), false)
+}
