@@ -1,0 +1,92 @@
+package deploy_test
+
+import (
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/mudler/edgevpn/internal/lab"
+)
+
+// The race detector's runtime does not start under the unit's restrictions, so this takes the plain binary.
+func TestUnderSystemd(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Large)
+	lan := l.LAN()
+	peer := l.Host("peer", lan).Start("--address", "10.1.0.2/24")
+	m := boot(t, l, l.Host("server", lan))
+	address := netip.MustParseAddr("10.1.0.1")
+	waitFor := func(command string) {
+		t.Helper()
+		l.Wait(command, lab.Patience, func() bool { return m.try(command).OK() })
+	}
+
+	m.want("./edgevpn install", 1, "no token")
+	m.want("./edgevpn install --token-file token --address nonsense", 1, "--address")
+	m.want("ls /etc/edgevpn", 2, "No such file")
+	m.want(`./edgevpn install --token-file token --address 10.1.0.1/24 --name 'my "nas"'`, 0, "edgevpn.service is running")
+	m.want("edgevpn status", 0, `my "nas"`) // at once, since the unit waits for the daemon's word
+	peer.Host.WaitPing(address, lab.Patience)
+	peer.Host.Copy(m.Host, address, 1<<20)
+	m.want("stat -c %a /etc/edgevpn/* | uniq", 0, "600")
+	m.want("systemctl is-enabled edgevpn", 0, "enabled")
+	m.want("grep CapEff /proc/$(systemctl show -P MainPID edgevpn)/status", 0, "0000000000001400")
+	m.want("systemctl show edgevpn | grep -cF $(tr -d '\\r' <token)", 1, "0")
+
+	pid := m.run("systemctl show -P MainPID edgevpn")
+	m.run("echo EDGEVPNLOGLEVEL=loud >>/etc/edgevpn/edgevpn.env; systemctl reload edgevpn")
+	waitFor("edgevpn status | grep reload-failed")
+	m.run("sed -i s/loud/debug/ /etc/edgevpn/edgevpn.env; echo EGRESS=true >>/etc/edgevpn/edgevpn.env; systemctl reload edgevpn")
+	waitFor("edgevpn ledger list egress | grep nas")
+	m.want("systemctl show -P MainPID edgevpn", 0, pid)
+
+	// Installing again needs no token, and keeps the identity and the other settings.
+	id := m.run("edgevpn status | grep ^id")
+	m.run("edgevpn install --name renamed")
+	m.want("edgevpn status", 0, id)
+	m.want("edgevpn status", 0, "renamed")
+	peer.Host.WaitPing(address, lab.Patience)
+
+	// A second network, beside the first.
+	m.run("edgevpn -g -b >second")
+	m.want("edgevpn install --token-file second", 1, "another network's token")
+	m.want("edgevpn install --token-file second --instance work --address 10.2.0.1/24", 0, "--state-dir /var/lib/edgevpn-work")
+	m.want("edgevpn status --state-dir /var/lib/edgevpn-work", 0, "evpn-work")
+
+	for _, unit := range []string{"edgevpn.service", "edgevpn@work.service"} {
+		if complaints := m.run("systemd-analyze verify --man=no " + unit); complaints != "" {
+			t.Errorf("systemd-analyze verify %s: %s", unit, complaints)
+		}
+		report := m.run("systemd-analyze security --offline=yes --threshold=25 /etc/systemd/system/" + strings.Replace(unit, "work", "", 1))
+		t.Log(report[strings.LastIndexByte(report, '\n')+1:])
+	}
+
+	// The watchdog replaces a daemon that has lost its interface.
+	m.run(`mkdir /etc/systemd/system/edgevpn.service.d; printf '[Service]\nWatchdogSec=4\nRestartSec=0\n' >/etc/systemd/system/edgevpn.service.d/quick.conf
+		systemctl daemon-reload; systemctl restart edgevpn; ip link delete edgevpn0`)
+	waitFor("journalctl -u edgevpn | grep 'Watchdog timeout'")
+	peer.Host.WaitPing(address, lab.Patience)
+
+	m.run("edgevpn uninstall; edgevpn uninstall --instance work --purge")
+	m.want("ip link | grep -c vpn", 1, "0")
+	m.want("ls /etc/systemd/system/edgevpn*.service /etc/systemd/system/*/edgevpn*.service 2>/dev/null | wc -l", 0, "0")
+	m.want("echo /etc/edgevpn/* /var/lib/edgevpn*.", 0, "/etc/edgevpn/edgevpn.env /etc/edgevpn/edgevpn.token /var")
+	m.want("ls /var/lib/edgevpn-work", 2, "No such file")
+	m.run("edgevpn install")
+	m.want("edgevpn status", 0, id)
+}
+
+func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {
+	read := func(name string) string {
+		text, err := os.ReadFile("../../deploy/systemd/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(text)
+	}
+	unnamed := strings.NewReplacer(" network %i", "", "Environment=IFACE=evpn-%i\n", "", "edgevpn-%i", "edgevpn", "%i", "edgevpn")
+	if got, want := unnamed.Replace(read("edgevpn@.service")), read("edgevpn.service"); got != want {
+		t.Errorf("the template, without its instance, is\n%s\nand the unit is\n%s", got, want)
+	}
+}
