@@ -96,7 +96,7 @@ func (n *Node) attempt(p peer.ID, done func(reached bool)) {
 		case !n.Running():
 			w.After(n.frozenUntil-w.Now, func() { finish(false) })
 		default:
-			done(reached && n.reaches(w.byID[p]))
+			done(reached && n.reaches(w.byID[p]) && (w.Meet == nil || w.Meet(n, w.byID[p])))
 		}
 	}
 	if n.reaches(w.byID[p]) {

@@ -43,6 +43,8 @@ type World struct {
 	// RealCrypto signs with Ed25519. The stand-in is some hundred times faster,
 	// and only a liar's good manners keep it from forging.
 	RealCrypto bool
+	// Meet, if set, has the last word on each dial that gets through, as a guard does.
+	Meet func(dialler, listener *Node) bool
 	// Trace, if set, gets a line for each thing that happens.
 	Trace io.Writer
 	// Tap, if set, sees all that a node sends to a neighbour in one step.
