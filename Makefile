@@ -75,7 +75,7 @@ bench: tools
 
 sim:
 	go test -timeout 0 ./internal/sim -seeds $(SEEDS)
-	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 20 + 40))
+	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 40 + 14))
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)

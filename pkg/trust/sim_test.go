@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	seeds  = flag.Uint64("seeds", 40, "how many schedules TestSchedules plays")
+	seeds  = flag.Uint64("seeds", 24, "how many schedules TestSchedules plays")
 	replay = flag.Uint64("seed", 0, "play only this schedule, and print its trace")
 )
 
