@@ -166,7 +166,7 @@ func (r *Replica) purgeFuture() {
 		return
 	}
 	r.chores.nextPurge = r.clock.now + RootInterval
-	limit := max(version(r.clock.wall), version(r.clock.peer(peers/2))) + uint64(margin)
+	limit := max(version(r.clock.wall), version(r.clock.peer(peers-1))) + uint64(margin)
 	for c := range r.table.all() {
 		r.drop(c, func(record *merge.Record) bool { return record.Version > limit && record.Owner != r.self })
 	}

@@ -233,6 +233,25 @@ func TestANodeWithAWrongClockJoinsWritesAndSaysSo(t *testing.T) {
 	}
 }
 
+func TestNeighboursWhoseClocksAreBehindCannotMakeANodeForget(t *testing.T) {
+	w := start(4, nil)
+	unset, owner := w.Nodes[0], w.Nodes[1]
+	for _, n := range w.Nodes[1:] {
+		unset.Connect(n)
+	}
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	unset.Skew, w.Nodes[2].Skew, w.Nodes[3].Skew = -60*365*day, -5*day, -5*day
+	unset.Observe = func(replica.Output) {
+		if unset.Core.Slot(lock(0)).Holder() == nil {
+			t.Fatalf("at %s it has dropped a live owner's key", w.Now)
+		}
+	}
+	w.Run(2 * replica.RootInterval)
+	check(t, put(owner, note(0))) // which the others take for the future, so that repair gets stuck
+	w.Run(4 * replica.RootInterval)
+}
+
 func TestLostHeartbeatsAloneDropNoRoute(t *testing.T) {
 	w := start(2, nil)
 	owner, witness := w.Nodes[0], w.Nodes[1]
