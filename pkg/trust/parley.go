@@ -41,7 +41,7 @@ func (m *managed) vet(talk protocol.Talk, id peer.ID) error {
 		ours.Digest = v.roster.Digest().String()
 	}
 	theirs, err := p.swap(ours, protocol.MaxLinkFrame)
-	if err == nil && !(ours.Known && theirs.Known) {
+	if err == nil && (!ours.Known || !theirs.Known) {
 		err = p.introduce(ours.Known, theirs.Known)
 	}
 	if err == nil && (!ours.Known || ours.Digest != theirs.Digest) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
@@ -96,5 +97,29 @@ func TestRelaxedGateClosesWithTheSecondMember(t *testing.T) {
 	gate.standing = gate.evaluate(nil, nil, nil)
 	if gate.Admit("anybody") == nil {
 		t.Error("the gate stays open although the zone has a second member")
+	}
+}
+
+func TestAutoCleanRemovesOnlyTheDead(t *testing.T) {
+	newPeer := func() (crypto.PrivKey, peer.ID) {
+		key, _, _ := crypto.GenerateEd25519Key(nil)
+		id, _ := peer.IDFromPrivateKey(key)
+		return key, id
+	}
+	key, self := newPeer()
+	_, gone := newPeer()
+	ledger, err := blockchain.Open(blockchain.Config{Key: key, Mode: blockchain.Enforce, Logger: zap.NewNop()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ledger.Close()
+	ledger.Add(protocol.TrustZoneBucket, map[string]any{self.String(): "", gone.String(): ""})
+	newZone(Config{}, self).clean(ledger)
+	if listed := ledger.Bucket(protocol.TrustZoneBucket); len(listed) != 2 {
+		t.Errorf("without the option, the list is %+v", listed)
+	}
+	newZone(Config{AutoClean: true}, self).clean(ledger)
+	if listed := ledger.Bucket(protocol.TrustZoneBucket); len(listed) != 1 || listed[0].Key != self.String() {
+		t.Errorf("with it, the list is %+v", listed)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -262,11 +263,11 @@ func FuzzNothingEntersUnasked(f *testing.F) {
 func BenchmarkInbound(b *testing.B) {
 	for _, count := range []int{0, 1000} {
 		b.Run(fmt.Sprint(count, " rules"), func(b *testing.B) {
-			rules := ""
+			var rules strings.Builder
 			for i := range count {
-				rules += fmt.Sprintf("{from: peer, to: self, ports: %d},", 2+2*i)
+				fmt.Fprintf(&rules, "{from: peer, to: self, ports: %d},", 2+2*i)
 			}
-			f, e := newFixture(b, rules), ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
+			f, e := newFixture(b, rules.String()), ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
 			packet := e.in(policy.TCP, ports(5000, 2000, tcpACK))
 			for b.Loop() {
 				if !f.Inbound("peer", packet, false) {
