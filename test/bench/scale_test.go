@@ -65,12 +65,13 @@ func BenchmarkIdle(b *testing.B) {
 			l := lab.New(b, lab.Large)
 			nodes := l.Mesh(count)
 			l.WaitSettled(settlePatience, nodes...)
-			results := new(samples)
-			results.add("from the first start until all agree, s", edgeVPN, nodes[0].Uptime().Seconds())
+			joining, results := new(samples), new(samples)
+			joining.add("from the first start until all agree, s", edgeVPN, nodes[0].Uptime().Seconds())
 			for _, d := range nodes {
-				results.add("CPU to start and join, ms", edgeVPN, milliseconds(d.CPU()))
-				results.add("traffic to join, MB", edgeVPN, float64(d.Host.Link().Traffic().Bytes())/1e6)
+				joining.add("CPU to start and join, ms", edgeVPN, milliseconds(d.CPU()))
+				joining.add("traffic to join, MB", edgeVPN, float64(d.Host.Link().Traffic().Bytes())/1e6)
 			}
+			fmt.Printf("\n%d nodes, started at once. Median (range) over the nodes:\n\n%s\n", count, joining.table())
 
 			// Joining leaves connections and discovery that take a while to die down.
 			time.Sleep(*idleFlag / 2)
