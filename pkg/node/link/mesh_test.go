@@ -36,10 +36,17 @@ func TestABetterLinkReplacesAWorseOneButCutsNoStream(t *testing.T) {
 	}
 	for range 2 * spareTicks {
 		a.inspect(false)
+		// Both links answer between ticks, or ticks this quick would find them dead.
+		_, _ = old.Write([]byte{1})
+		if _, err := old.Read(make([]byte, 1)); err != nil {
+			t.Fatalf("the old stream: %v", err)
+		}
+		if err := a.echo(within(t), b.id, 1); err != nil {
+			t.Fatal(err)
+		}
 	}
-	_, _ = old.Write([]byte{1})
-	if _, err := old.Read(make([]byte, 1)); err != nil || !a.Superseded(old.Conn()) {
-		t.Fatalf("the old stream: %v, superseded %v", err, a.Superseded(old.Conn()))
+	if !a.Superseded(old.Conn()) {
+		t.Fatal("the old link is still the best")
 	}
 	_ = old.Reset()
 	eventually(t, "the old link to close", old.Conn().IsClosed)
