@@ -50,7 +50,7 @@ func TestNothingIsSentToANonMember(t *testing.T) {
 	sent := hostR.Count("output", "meta l4proto udp ip daddr "+members)
 
 	r := hostR.Start(quiet...)
-	flags := append(quiet, r.Bootstrap())
+	flags := append([]string{r.Bootstrap()}, quiet...)
 	p, a, b := hostP.Daemon(flags...), hostA.Daemon(flags...), hostB.Daemon(flags...)
 	l.StartAll(p, a, b)
 	pingAll(lab.Patience, r, p, a, b)

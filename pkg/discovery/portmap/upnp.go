@@ -48,7 +48,7 @@ func findUPnP(ctx context.Context, r Request) (router, error) {
 	defer client.Close()
 	search, cancel := context.WithTimeout(ctx, searchTime)
 	defer cancel()
-	answers, err := ssdp.RawSearch(search, client, ssdp.UPNPRootDevice, searchSends) //nolint:bodyclose // they are datagrams
+	answers, err := ssdp.RawSearch(search, client, ssdp.UPNPRootDevice, searchSends)
 	if err != nil {
 		return nil, fmt.Errorf("UPnP: %w", err)
 	}

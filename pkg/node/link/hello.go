@@ -104,20 +104,19 @@ func (m *Mesh) answerHello(s network.Stream) {
 		return
 	}
 	l, err := m.helloAsListener(s)
-	if errors.Is(err, ErrWrongToken) {
+	switch {
+	case errors.Is(err, ErrWrongToken):
 		// Closing the connection now would lose the reason. The dialler closes
 		// it on reading this, or else it times out as any stranger's does.
 		m.counters.refused.Add(1)
 		_ = s.ResetWithError(network.StreamGated)
-		return
-	} else if errors.Is(err, errBarred) {
+	case errors.Is(err, errBarred):
 		_ = s.ResetWithError(notAdmitted)
-		return
-	} else if errors.Is(err, errVetted) {
+	case errors.Is(err, errVetted):
 		_ = s.Close() // and not the connection, for the same reason
-		return
+	default:
+		_ = m.finishHello(s.Conn(), l, err)
 	}
-	_ = m.finishHello(s.Conn(), l, err)
 }
 
 func (m *Mesh) helloAsListener(s network.Stream) (*link, error) {

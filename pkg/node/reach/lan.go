@@ -66,8 +66,8 @@ func (r *Reach) runMDNS(ctx context.Context, p *place) {
 			r.browse(ctx, p.host.LANs, patience)
 		}
 		if calm = !r.alone(); calm {
-			members := time.Duration(len(r.book.all()) + 1)
-			calm = !r.waitUntil(ctx, max(calmBrowse, members*members*calmBrowsePerPair), r.alone)
+			members := len(r.book.all()) + 1
+			calm = !r.waitUntil(ctx, max(calmBrowse, time.Duration(members*members)*calmBrowsePerPair), r.alone)
 			patience = browseTime / 2
 		}
 	}

@@ -75,12 +75,8 @@ func (r *Reach) upgradeLinks() {
 		if slices.ContainsFunc(links, func(l link.Info) bool { return l.Kind == transport.QUIC }) {
 			limit = lastUpgradeRetry
 		}
-		wait, running, next := forever, 0, map[peer.ID]*upgrade{}
-		for p, u := range r.upgrades.byPeer {
-			if u.running {
-				running, next[p] = running+1, u
-			}
-		}
+		next := r.upgrades.runningLocked()
+		wait, running := forever, len(next)
 		for _, l := range links {
 			if l.Kind == transport.QUIC || next[l.Peer] != nil {
 				continue
@@ -110,6 +106,16 @@ func (r *Reach) upgradeLinks() {
 		r.upgrades.byPeer = next
 		return wait
 	})
+}
+
+func (u *upgrades) runningLocked() map[peer.ID]*upgrade {
+	running := map[peer.ID]*upgrade{}
+	for p, one := range u.byPeer {
+		if one.running {
+			running[p] = one
+		}
+	}
+	return running
 }
 
 func (u *upgrade) due(limit time.Duration) time.Time {

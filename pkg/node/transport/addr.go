@@ -61,10 +61,12 @@ func Addr(kind Kind, endpoint netip.AddrPort) ma.Multiaddr {
 		family = "ip4"
 	}
 	format := "/%s/%s/tcp/%d"
-	if kind == QUIC {
+	switch kind {
+	case QUIC:
 		format = "/%s/%s/udp/%d/quic-v1"
-	} else if kind == WebSocket {
+	case WebSocket:
 		format += "/ws"
+	default:
 	}
 	return ma.StringCast(fmt.Sprintf(format, family, ip, endpoint.Port()))
 }
