@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// readBatch is the most packets read between two calls of Sink.Flush.
-	readBatch = 128
+	// The writer pauses after paceEvery UDP packets of up to smallPacket bytes.
+	paceEvery   = 64
+	smallPacket = 256
 
 	queueFlags  = unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_VNET_HDR | unix.IFF_MULTI_QUEUE
 	tcpOffloads = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
@@ -79,42 +80,6 @@ func ioctl(fd int, request uint, name string, flags uint16) error {
 	return unix.IoctlIfreq(fd, request, ifr)
 }
 
-type offloadQueue struct{ raw syscall.RawConn }
-
-// Serve, like the writer, makes raw system calls. The descriptor never blocks,
-// and an ordinary call would have the scheduler wake a thread to stand in.
-func (q offloadQueue) Serve(sink Sink) error {
-	var (
-		frame   = make([]byte, maxFrame)
-		p       packet.Packet
-		readErr error
-	)
-	drain := func(fd uintptr) (done bool) {
-		defer sink.Flush()
-		for range readBatch {
-			n, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&frame[0])), maxFrame) //nolint:gosec // a system call's argument
-			switch {
-			case errno == unix.EAGAIN:
-				return false
-			case errno != 0:
-				readErr = errno
-				return true
-			case parseFrame(&p, frame[:min(n, maxFrame)]):
-				sink.Packet(&p)
-			default:
-				sink.Unreadable()
-			}
-		}
-		return true
-	}
-	for readErr == nil {
-		if err := q.raw.Read(drain); err != nil {
-			return err
-		}
-	}
-	return readErr
-}
-
 // offloadWriter gathers each run of segments from where they were decrypted
 // into one write.
 type offloadWriter struct {
@@ -124,6 +89,7 @@ type offloadWriter struct {
 	header   [virtioSize]byte
 	vectors  []unix.Iovec
 	failed   int
+	small    int              // UDP packets written in this batch, since the last pause
 	writev   func(fd uintptr) // made once, so that calls do not allocate
 }
 
@@ -152,7 +118,7 @@ func (w *offloadWriter) Write(p *packet.Packet) {
 
 func (w *offloadWriter) Flush() (failed int) {
 	w.finishRun()
-	failed, w.failed = w.failed, 0
+	failed, w.failed, w.small = w.failed, 0, 0
 	return failed
 }
 
@@ -160,6 +126,20 @@ func (w *offloadWriter) finishRun() {
 	if !w.run.Empty() {
 		head, pieces := w.run.Finish()
 		w.write(head, pieces...)
+		if head.Protocol == packet.UDP && len(head.Data) <= smallPacket {
+			w.pace(len(pieces))
+		}
+	}
+}
+
+// pace lets other threads have the core in the midst of a flood of small UDP
+// packets. We write them several times faster than a program reads them, its
+// socket holds about 256, and the kernel drops the rest without telling us.
+// Where nothing else wants the core, this takes no time.
+func (w *offloadWriter) pace(written int) {
+	if w.small += written; w.small >= paceEvery {
+		w.small = 0
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
 

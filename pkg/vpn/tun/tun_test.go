@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,18 +53,23 @@ func (j *joiner) Packet(p *packet.Packet) {
 func (*joiner) Unreadable() {}
 func (j *joiner) Flush()    { j.writer.Flush() }
 
-// A socket pair stands in for the kernel, since it too keeps frames apart.
-func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
+// newPair returns a socket pair. It stands in for the kernel and its device,
+// since it too keeps frames apart.
+func newPair(t *testing.T) (kernel, device *os.File, raw syscall.RawConn) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	kernel, device := os.NewFile(uintptr(fds[0]), "kernel"), os.NewFile(uintptr(fds[1]), "device")
-	defer kernel.Close()
-	raw, err := device.SyscallConn()
-	if err != nil {
+	kernel, device = os.NewFile(uintptr(fds[0]), "kernel"), os.NewFile(uintptr(fds[1]), "device")
+	t.Cleanup(func() { kernel.Close(); device.Close() })
+	if raw, err = device.SyscallConn(); err != nil {
 		t.Fatal(err)
 	}
+	return kernel, device, raw
+}
+
+func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
+	kernel, device, raw := newPair(t)
 	served := make(chan error)
 	go func() { served <- offloadQueue{raw}.Serve(&joiner{writer: newOffloadWriter(raw, true)}) }()
 
@@ -88,6 +94,51 @@ func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
 	}
 	device.Close()
 	<-served
+}
+
+// recorder keeps the first byte of each payload.
+type recorder struct{ got []byte }
+
+func (r *recorder) Packet(p *packet.Packet) { r.got = append(r.got, p.Data[p.Payload]) }
+func (*recorder) Unreadable()               {}
+func (*recorder) Flush()                    {}
+
+func TestBacklogIsReadInOrderWithoutAllocating(t *testing.T) {
+	const backlog = readBatch + streak + burstSize/2
+	var frames [][]byte
+	var want []byte
+	for i := range byte(backlog) {
+		frames, want = append(frames, slices.Concat(make([]byte, virtioSize), flow.UDP(0, []byte{i}))), append(want, i)
+	}
+	for name, refused := range map[string]bool{"in bursts": false, "one by one": true} {
+		t.Run(name, func(t *testing.T) {
+			kernel, _, raw := newPair(t)
+			sink := new(recorder)
+			r := &reader{sink: sink, frame: make([]byte, maxFrame), burst: burst{refused: refused}}
+			defer r.burst.close()
+			empty := func(fd uintptr) {
+				for again := true; again && r.err == nil; {
+					again = r.drain(fd)
+				}
+			}
+			count := 0
+			allocations := testing.AllocsPerRun(backlog-1, func() {
+				count++
+				sink.got = sink.got[:0]
+				for _, frame := range frames[:count] {
+					if _, err := kernel.Write(frame); err != nil {
+						t.Fatal(err)
+					}
+				}
+				if err := raw.Control(empty); err != nil || !bytes.Equal(sink.got, want[:count]) {
+					t.Fatalf("%d packets were read as %v: %v", count, sink.got, errors.Join(err, r.err))
+				}
+			})
+			if used := r.burst.context != 0 && !r.burst.refused; allocations != 0 || used == refused {
+				t.Errorf("%v allocations for each backlog; bursts in use: %v", allocations, used)
+			}
+		})
+	}
 }
 
 func FuzzFrame(f *testing.F) {
