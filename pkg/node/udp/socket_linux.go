@@ -53,24 +53,33 @@ func (s *Socket) read(b *binding) {
 		trains    []Train
 		filled    = receiveBatch
 	)
-	receive := func(fd uintptr) bool {
+	receive := func(fd uintptr) (again bool) {
 		for i := range filled {
 			envelopes[i].wrap(&headers[i], space[i*receiveSpace:][:receiveSpace], controlSpace)
 		}
 		var errno unix.Errno
-		filled, errno = mmsg(unix.SYS_RECVMMSG, fd, headers)
-		return errno != unix.EAGAIN
-	}
-	for b.raw.Read(receive) == nil {
-		trains = trains[:0]
+		if filled, errno = mmsg(unix.SYS_RECVMMSG, fd, headers); errno != 0 {
+			return errno != unix.EAGAIN
+		}
+		// A lone datagram was all that there was, and the poller reports the next.
+		// In the time that more take, others will have come.
+		again, trains = filled > 1, trains[:0]
 		for i, h := range headers[:filled] {
 			control := envelopes[i].control[:h.Controllen]
 			t := Train{Endpoint: envelopes[i].endpoint(), Data: space[i*receiveSpace:][:h.length], Stride: groStride(control)}
 			if t.Stride == 0 {
 				t.Stride = len(t.Data)
+			} else {
+				again = true
 			}
 			trains = s.sort(b, trains, &t, control)
 		}
 		b.deliver(trains)
+		return again
+	}
+	for {
+		if b.raw.Read(receive) != nil {
+			return
+		}
 	}
 }
