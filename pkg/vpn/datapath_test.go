@@ -3,6 +3,7 @@ package vpn
 import (
 	"bytes"
 	"io"
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -146,6 +147,22 @@ func TestPacketsArriveWithoutAllocating(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if got := testing.AllocsPerRun(50, x.start(t)); got != 0 {
 				t.Errorf("%v allocations for %d packets", got, len(x.want))
+			}
+		})
+	}
+}
+
+// BenchmarkDataPath seals, sends, receives and opens one transfer at a time on
+// loopback, with no interface.
+func BenchmarkDataPath(b *testing.B) {
+	all := transfers()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		b.Run(name, func(b *testing.B) {
+			send := all[name].start(b)
+			b.SetBytes(int64(len(all[name].data)))
+			b.ReportAllocs()
+			for b.Loop() {
+				send()
 			}
 		})
 	}

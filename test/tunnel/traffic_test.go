@@ -89,6 +89,19 @@ func TestOffloads(t *testing.T) {
 	}
 }
 
+// Go then takes a's processor for one without AES instructions.
+func TestHostsWithAndWithoutAESAgreeOnACipher(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	a := l.Host("a", lan).Daemon("--address", addressA)
+	b := l.Host("b", lan).Daemon("--address", addressB)
+	a.Env = append(a.Env, "GODEBUG=cpu.aes=off")
+	l.StartAll(a, b)
+	waitPath(a, b, "direct")
+	exchange(t, a, b, (*lab.Daemon).IPv4)
+}
+
 func TestHostWithIPv6DisabledWorksOverIPv4(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
