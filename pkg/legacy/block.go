@@ -122,7 +122,7 @@ func newBlock(index int, s storage) blockchain.Block {
 // others are open buckets, which its users may have put to any use.
 func shared(bucket string) bool {
 	return bucket != protocol.NodesBucket && bucket != protocol.NamesBucket && bucket != protocol.TrustProofBucket &&
-		bucket != protocol.RoutesBucket
+		bucket != protocol.RoutesBucket && bucket != protocol.ZonesBucket && bucket != protocol.ZoneRecordsBucket
 }
 
 // entries yields what a block holds in the shared buckets.

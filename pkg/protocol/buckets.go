@@ -14,6 +14,9 @@ const (
 	RoutesBucket      = "routes"      // peer ID -> Routes
 	DNSBucket         = "dns"         // name or wildcard -> record type -> data
 
+	ZonesBucket       = "zones"       // domain -> Zone
+	ZoneRecordsBucket = "zonerecords" // RecordSetKey -> RecordSet
+
 	RosterBucket     = "roster"         // in a managed network: a statement's ID -> the statement
 	TrustZoneBucket  = "trustzone"      // peer ID -> ""
 	TrustKeysBucket  = "trustzoneAuth"  // label -> a public key that PeerGuard accepts

@@ -85,6 +85,9 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 	if grantee, granted := v.policy.Grants.Owners[policy.Slot{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
 		return fmt.Errorf("the policy grants it to %s", grantee)
 	}
+	if e.Bucket == protocol.ZonesBucket && !v.policy.Grants.MayOwnZone(v.access.Members[e.Owner], e.Key) {
+		return errors.New("the policy does not list this member for that domain under grants.zones")
+	}
 	if e.Bucket == protocol.EgressBucket && !v.policy.Grants.MayExit(v.access.Members[e.Owner]) {
 		return errors.New("the policy does not list this member under grants.exits")
 	}

@@ -32,6 +32,9 @@ func Builtin(network protocol.NetworkID) Registry {
 		protocol.EgressBucket:   leased(OwnerIsKey, 1, nil),
 		protocol.RoutesBucket:   leased(OwnerIsKey, 1, checkRoutes),
 
+		protocol.ZonesBucket:       zones(),
+		protocol.ZoneRecordsBucket: zoneRecords(),
+
 		// The heartbeats of EdgeVPN 0.35. Ours are gossip, and never become entries.
 		protocol.HealthcheckBucket: {Owned: true, OwnerOf: OwnerIsKey, Expiry: Absolute, TTL: HealthcheckTTL, Reclaimable: true},
 

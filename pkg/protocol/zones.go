@@ -1,0 +1,100 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	// ZoneFormat is the version of Zone, and of the record sets that belong to one.
+	ZoneFormat = 1
+	// MaxZoneMembers bounds a zone's writers, and its servers.
+	MaxZoneMembers = 32
+	// MaxZoneKeys bounds a zone's TSIG keys.
+	MaxZoneKeys = 64
+)
+
+// Zone is a value of the zones bucket: what an owner says about its zone.
+type Zone struct {
+	Format int `json:"format"`
+	// ID tells the zone from earlier and rival ones of the same name.
+	ID      string `json:"id"`
+	Created int64  `json:"created"` // Unix milliseconds, on the owner's word
+	// Serial is the part of the SOA serial that the record sets do not account for.
+	Serial uint32 `json:"serial"`
+	// The owner is both a writer and a server, and is in neither list.
+	Writers []peer.ID `json:"writers,omitempty"`
+	Servers []peer.ID `json:"servers,omitempty"`
+	Keys    []ZoneKey `json:"keys,omitempty"`
+	DNSKEY  []byte    `json:"dnskey,omitempty"` // the public key of a signed zone
+	Secrets *Sealed   `json:"secrets,omitempty"`
+}
+
+// ZoneKey is a TSIG key without its secret.
+type ZoneKey struct {
+	Name      string `json:"name"`
+	Algorithm string `json:"algorithm"`
+	Update    bool   `json:"update"`
+	Transfer  bool   `json:"transfer"`
+}
+
+// Sealed is a secret that only some members can read.
+type Sealed struct {
+	Box  []byte            `json:"box"`
+	Keys map[string][]byte `json:"keys"` // the box's key, encrypted to each peer ID
+}
+
+// RecordSetKey is a key of the zonerecords bucket. Each writer has keys of its
+// own, so no member can overwrite another's, and readers pick among them.
+type RecordSetKey struct {
+	Zone   string // as in the zones bucket
+	Writer string // a peer ID
+	Type   uint16
+	Name   string // relative to Zone, in lower case; "@" is the apex
+}
+
+// String returns the key as the ledger has it.
+func (k RecordSetKey) String() string {
+	return k.Zone + ":" + k.Writer + ":" + strconv.Itoa(int(k.Type)) + ":" + k.Name
+}
+
+// ParseRecordSetKey is the inverse of RecordSetKey.String.
+func ParseRecordSetKey(key string) (RecordSetKey, error) {
+	if parts := strings.SplitN(key, ":", 4); len(parts) == 4 && parts[3] != "" && !strings.HasPrefix(parts[2], "0") {
+		if kind, err := strconv.ParseUint(parts[2], 10, 16); err == nil {
+			return RecordSetKey{parts[0], parts[1], uint16(kind), parts[3]}, nil
+		}
+	}
+	return RecordSetKey{}, errors.New("the key must be ZONE:WRITER:TYPE:NAME; use `edgevpn zone record`")
+}
+
+// RecordSet is a value of the zonerecords bucket: one writer's last word on the
+// records of one name and type.
+type RecordSet struct {
+	Zone string   `json:"zone"` // Zone.ID
+	TTL  uint32   `json:"ttl,omitempty"`
+	Data [][]byte `json:"data,omitempty"` // each record's RDATA, uncompressed; none for a deleted set
+	// Count grows with every write, and is this entry's part of the SOA serial.
+	Count uint32 `json:"count"`
+	// Seen has, by peer ID, the versions of other writers' entries that this one replaces.
+	Seen map[string]uint64 `json:"seen,omitempty"`
+}
+
+// The slash is for classless reverse zones (RFC 2317).
+var zoneName = regexp.MustCompile(`^[a-z0-9_/-]{1,63}(\.[a-z0-9_/-]{1,63})*$`)
+
+// CheckZoneName reports what keeps name from being a key of the zones bucket.
+func CheckZoneName(name string) error {
+	switch {
+	case len(name) > MaxNameLength || !zoneName.MatchString(name):
+		return errors.New("a zone's name is a domain such as corp.example, with international labels in their xn-- form")
+	case name == Domain || strings.HasSuffix(name, "."+Domain):
+		return fmt.Errorf("%s holds the members' own names: choose another domain, or use `edgevpn dns add`", Domain)
+	}
+	return nil
+}
