@@ -73,11 +73,20 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// open sends a request, with body as JSON unless it is nil, and returns the
-// body of a successful answer.
+// document is a request's body that is sent as it is.
+type document struct {
+	mediaType string
+	content   []byte
+}
+
+// open sends a request, with body as JSON unless it is nil or a document, and
+// returns the body of a successful answer.
 func (c *Client) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
 	var payload bytes.Buffer
-	if body != nil {
+	mediaType := "application/json"
+	if doc, isDocument := body.(document); isDocument {
+		payload, mediaType = *bytes.NewBuffer(doc.content), doc.mediaType
+	} else if body != nil {
 		encoder := json.NewEncoder(&payload)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(body); err != nil {
@@ -89,7 +98,7 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 		return nil, err
 	}
 	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Content-Type", mediaType)
 	}
 	if c.bearer != "" {
 		request.Header.Set("Authorization", "Bearer "+c.bearer)

@@ -35,6 +35,7 @@ func commands() []*cli.Command {
 		),
 		topic("Names, ports, files and exits",
 			dnsCommand(),
+			zoneCommand(),
 			serviceAddCommand(),
 			serviceConnectCommand(),
 			fileSendCommand(),

@@ -18,6 +18,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -35,6 +36,7 @@ type daemon struct {
 	node     *node.Node
 	tunnel   *vpn.VPN // nil unless the node has one
 	names    *dns.Registry
+	zones    *zones.Service
 	resolver atomic.Pointer[dns.Resolver] // nil unless the node runs one
 	reloader *reloader                    // nil for a command's own node
 	server   *api.Server
@@ -145,6 +147,9 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 	}
 	d.mesh = mesh
 	d.own(mesh)
+	if err := d.startZones(); err != nil {
+		return err
+	}
 	if p.services != nil {
 		if err := p.services(d); err != nil {
 			return err
@@ -157,7 +162,7 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 	}
 
 	d.server, err = api.New(api.Config{
-		Node: d.node, Names: d.names, Tunnel: d.tunnel, Mesh: mesh, Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
+		Node: d.node, Names: d.names, Zones: d.zones, Tunnel: d.tunnel, Mesh: mesh, Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
 	})
 	if err != nil {
 		return err

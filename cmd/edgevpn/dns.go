@@ -62,7 +62,7 @@ func readResolver(c *cli.Context) (starter, error) {
 		if !settings.Listen.IsValid() {
 			return nil, nil
 		}
-		settings.Link = d.tunnel.Interface()
+		settings.Link, settings.Authorities = d.tunnel.Interface(), []dns.Authority{d.acceptedZones(settings.Allow)}
 		resolver, err := dns.Serve(d.names, settings, d.log)
 		if err != nil {
 			return nil, err

@@ -14,6 +14,7 @@ func serviceFlags() []cli.Flag {
 	return slices.Concat(
 		config.AddressFlags(),
 		config.DNSFlags(),
+		config.ZoneFlags(),
 		config.EgressFlags(),
 	)
 }
@@ -22,6 +23,7 @@ func serviceFlags() []cli.Flag {
 func replaceables() []replaceable {
 	return []replaceable{
 		{config.DNSFlags(), readResolver},
+		{config.ZoneFlags(), readZoneServer},
 		{config.EgressFlags(), readExit},
 	}
 }

@@ -14,7 +14,7 @@ import (
 func startCommand() *cli.Command {
 	return &cli.Command{
 		Name: "start", Usage: "join with no interface and no root, as a relay and a meeting point",
-		Flags: slices.Concat(nodeFlags(), config.NameFlags(), config.EgressFlags(), config.APIFlags(defaultAPIAddress)),
+		Flags: slices.Concat(nodeFlags(), config.NameFlags(), config.EgressFlags(), config.ZoneFlags(), config.APIFlags(defaultAPIAddress)),
 		Action: func(c *cli.Context) (err error) {
 			if _, err := operands(c, 0, 0); err != nil {
 				return err
@@ -27,7 +27,13 @@ func startCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			p.services = func(d *daemon) error { return d.startReloader([]setup{{flagTexts(c, config.EgressFlags()), exit}}) }
+			zoneServer, err := readZoneServer(c)
+			if err != nil {
+				return err
+			}
+			p.services = func(d *daemon) error {
+				return d.startReloader([]setup{{flagTexts(c, config.EgressFlags()), exit}, {flagTexts(c, config.ZoneFlags()), zoneServer}})
+			}
 			return runNode(c, p, untilStopped)
 		},
 	}

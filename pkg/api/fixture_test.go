@@ -10,6 +10,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/zones"
 )
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
@@ -27,7 +28,9 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, self: nodes[0], other: nodes[1], socket: filepath.Join(t.TempDir(), ControlSocket)}
 	names := must(dns.Join(f.self, nil))(t)
 	t.Cleanup(func() { names.Close() })
-	f.server = must(New(Config{Node: f.self, Names: names, Version: "test"}))(t)
+	hosted := must(zones.Start(f.self))(t)
+	t.Cleanup(func() { hosted.Close() })
+	f.server = must(New(Config{Node: f.self, Names: names, Zones: hosted, Version: "test"}))(t)
 	t.Cleanup(func() { f.server.Close() })
 	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
 	f.url = "http://" + l.Addr().String()

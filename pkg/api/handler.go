@@ -65,10 +65,12 @@ func reply[T any](w http.ResponseWriter, v T) error {
 }
 
 // readBody reads a request's body, within the limits of size and time.
-func readBody(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, MaxBodySize))
+func readBody(r *http.Request) ([]byte, error) { return readBodyUpTo(r, MaxBodySize) }
+
+func readBodyUpTo(r *http.Request, limit int64) ([]byte, error) {
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, fail(http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", MaxBodySize))
+		return nil, fail(http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit))
 	} else if err != nil {
 		return nil, fail(http.StatusBadRequest, fmt.Errorf("the body did not arrive: %w", err))
 	}

@@ -271,6 +271,150 @@ paths:
       summary: The directory, now and after each change
       responses:
         "200": {description: A Directory on each line, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Directory"}}}}
+  /api/zones:
+    get:
+      summary: The network's DNS zones
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Zone"}}}}}
+    post:
+      summary: Create a zone that this node owns
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewZone"}}}}
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: &zoneProblems
+          "400": {$ref: "#/components/responses/Problem", description: "A bad name, record, key or file"}
+          "403": {$ref: "#/components/responses/Problem", description: "This node is not the owner or a writer, or the policy forbids it"}
+          "404": {$ref: "#/components/responses/Problem", description: "No such zone, record, key or member"}
+          "409": {$ref: "#/components/responses/Problem", description: "The name is taken, or the ledger is full"}
+          "413": {$ref: "#/components/responses/Problem", description: "The body is too large"}
+          "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/zones/{zone}:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    get:
+      summary: One zone
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        "400": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: Delete a zone with its records and keys
+      responses:
+        "200": {description: Deleted, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/file:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    get:
+      summary: Export a zone
+      responses:
+        "200": {description: A zone file, content: {text/dns: {}}}
+        "400": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Import a zone file of up to 64 MiB, and create the zone if there is none
+      requestBody: {required: true, content: {text/dns: {}}}
+      responses:
+        "200": {description: Imported, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneImport"}}}}
+        <<: *zoneProblems
+    put:
+      summary: The same, and delete the record sets that the file lacks
+      requestBody: {required: true, content: {text/dns: {}}}
+      responses:
+        "200": {description: Imported, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneImport"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/records:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    get:
+      summary: List records
+      parameters:
+        - {name: name, in: query, description: "Relative, whole or @", schema: {type: string}}
+        - {name: type, in: query, schema: {type: string}}
+      responses:
+        "200": {description: In canonical order, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}}}}}
+        "400": {$ref: "#/components/responses/Problem"}
+        "404": {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Add records to their set
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneSelection"}}}}
+      responses:
+        "200": {description: The whole set, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}}}}}
+        <<: *zoneProblems
+    put:
+      summary: Replace a record set
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneSelection"}}}}
+      responses:
+        "200": {description: The whole set, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}}}}}
+        <<: *zoneProblems
+    delete:
+      summary: Delete a name's records; all, those of a type, or those given
+      parameters:
+        - {name: name, in: query, required: true, description: "Relative, whole or @", schema: {type: string}}
+        - {name: type, in: query, schema: {type: string}}
+        - {name: data, in: query, schema: {$ref: "#/components/schemas/Strings"}}
+      responses:
+        "200": {description: Deleted, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/writers/{member}:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+      - {name: member, in: path, required: true, description: A name or peer ID, schema: {type: string}}
+    put:
+      summary: Let a member change the records
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+    delete:
+      summary: Remove a writer, and keep what it wrote
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/servers/{member}:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+      - {name: member, in: path, required: true, description: A name or peer ID, schema: {type: string}}
+    put:
+      summary: Encrypt the zone's keys to a member too
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+    delete:
+      summary: Remove a server
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/keys:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    post:
+      summary: Add a TSIG key
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneKey"}}}}
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/keys/{name}:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+      - {name: name, in: path, required: true, schema: {type: string}, example: acme}
+    delete:
+      summary: Destroy a TSIG key
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/dnssec:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    put:
+      summary: Sign the zone, unless it is signed
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+    delete:
+      summary: Destroy the signing key
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
   /healthz:
     get:
       summary: Whether the node works, or needs a restart
@@ -327,6 +471,7 @@ components:
   parameters:
     Bucket: {name: bucket, in: path, required: true, schema: {type: string}, example: notes}
     Key: {name: key, in: path, required: true, schema: {type: string}, example: greeting}
+    Zone: {name: zone, in: path, required: true, schema: {type: string}, example: corp.example}
     Buckets: {name: bucket, in: query, description: All of them if none is named, schema: {type: array, items: {type: string}}}
   responses:
     Problem:
@@ -341,6 +486,70 @@ components:
     Path: {enum: [direct, relay, stream, idle]}
     Value: {type: string, description: The value's JSON text}
     Bucket: {type: [object, "null"], additionalProperties: {$ref: "#/components/schemas/Value"}}
+    Zone:
+      type: object
+      required: [name, owner, writers, servers, serial, records, keys, conflicts]
+      properties:
+        name: {type: string}
+        owner: {$ref: "#/components/schemas/PeerID"}
+        writers: {$ref: "#/components/schemas/Strings", description: Peer IDs beside the owner's}
+        servers: {$ref: "#/components/schemas/Strings", description: Peer IDs beside the owner's}
+        serial: {type: integer}
+        records: {type: integer}
+        keys: {type: array, items: {$ref: "#/components/schemas/ZoneKey"}}
+        ds: {type: string, description: A signed zone's DS record}
+        dnskey: {type: string, description: A signed zone's DNSKEY record}
+        inside: {type: string, description: The zone that answers for these names instead}
+        conflicts:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [name, type, winner, loser, lost]
+            properties:
+              name: {type: string}
+              type: {type: string}
+              winner: {$ref: "#/components/schemas/PeerID"}
+              loser: {$ref: "#/components/schemas/PeerID"}
+              lost: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}, description: None for a deletion}
+    NewZone:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        writers: {$ref: "#/components/schemas/Strings", description: Names or peer IDs}
+        servers: {$ref: "#/components/schemas/Strings", description: Names or peer IDs}
+        name_servers: {$ref: "#/components/schemas/Strings", description: For the NS records; this node by default}
+    ZoneKey:
+      type: object
+      required: [name, update, transfer]
+      properties:
+        name: {type: string}
+        algorithm: {enum: [hmac-sha1, hmac-sha224, hmac-sha256, hmac-sha384, hmac-sha512], default: hmac-sha256}
+        update: {type: boolean}
+        transfer: {type: boolean}
+        secret: {type: string, contentEncoding: base64, writeOnly: true, description: "16 to 128 bytes; needed in a request, and in no answer"}
+    ZoneRecord:
+      type: object
+      required: [name, type, ttl, data]
+      properties: {name: {type: string}, type: {type: string}, ttl: {type: integer}, data: {type: string}}
+    ZoneSelection:
+      type: object
+      required: [name, type, data]
+      properties:
+        name: {type: string, description: "Relative, whole or @"}
+        type: {type: string}
+        data: {$ref: "#/components/schemas/Strings", description: "One for each record, as in a zone file"}
+        ttl: {type: integer, description: "By default the set's own, or 300"}
+    ZoneImport:
+      type: object
+      required: [created, records, changed, serial, notes]
+      properties:
+        created: {type: boolean}
+        records: {type: integer, description: In the file}
+        changed: {type: integer, description: Record sets}
+        serial: {type: integer}
+        notes: {$ref: "#/components/schemas/Strings"}
     Status:
       type: object
       required: [self, ownership, ledger, peers, warnings, counters]

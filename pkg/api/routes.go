@@ -33,6 +33,7 @@ func (s *Server) routes() []route {
 		s.prometheusRoutes(),
 		s.dashboardRoutes(),
 		s.dnsRoutes(),
+		s.zoneRoutes(),
 		s.meshRoutes(),
 		[]route{{pattern: "GET /api/openapi.yaml", handle: serveOpenAPI}},
 	)

@@ -17,11 +17,12 @@ const maxAliases = 8
 
 // Authority answers for domains of its own.
 type Authority interface {
-	// Answer returns nil if the question is not in one of them.
-	Answer(query *dns.Msg) *dns.Msg
+	// Respond adds to msg the answer to q, if that is in one of them. onward is
+	// the name elsewhere to which the answer's last CNAME leads, or "".
+	Respond(msg *dns.Msg, q dns.Question, dnssec bool) (onward string, found bool)
 }
 
-// Answer answers from the directory, and follows its CNAMEs wherever they lead.
+// Answer answers from the authorities and the directory, and follows their CNAMEs wherever they lead.
 func (r *Resolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg) *dns.Msg {
 	r.questions.Add(1)
 	q := query.Question[0]
@@ -31,7 +32,14 @@ func (r *Resolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg) *dn
 		return answer
 	}
 	x := r.source.Directory().index()
-	for aliases := range maxAliases + 1 {
+	for range maxAliases + 1 {
+		if onward, found := r.askAuthorities(query, q, answer); found && (onward == "" || !query.RecursionDesired) {
+			return answer
+		} else if found {
+			q.Name = onward
+			continue
+		}
+		aliases := len(answer.Answer)
 		records, zone, exists := r.lookup(x, dns.CanonicalName(q.Name))
 		if zone == "" {
 			return r.answerElsewhere(ctx, query, q, answer)
@@ -49,15 +57,30 @@ func (r *Resolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg) *dn
 			}
 		}
 		if len(answer.Answer) == aliases {
-			answer.Ns = []dns.RR{soa(zone)}
+			answer.Ns = append(answer.Ns, soa(zone))
 		}
 		if !exists {
 			answer.Rcode = dns.RcodeNameError
 		}
 		return answer
 	}
-	answer.Answer, answer.Authoritative, answer.Rcode = nil, false, dns.RcodeServerFailure
+	answer.Answer, answer.Ns, answer.Authoritative, answer.Rcode = nil, nil, false, dns.RcodeServerFailure
 	return answer
+}
+
+// askAuthorities comes before the directory, or a member could publish a name
+// in another's zone. The network's own domain is the directory's alone.
+func (r *Resolver) askAuthorities(query *dns.Msg, q dns.Question, answer *dns.Msg) (onward string, found bool) {
+	if dns.IsSubDomain(protocol.Domain+".", q.Name) {
+		return "", false
+	}
+	opt := query.IsEdns0()
+	for _, authority := range r.config.Authorities {
+		if onward, found = authority.Respond(answer, q, opt != nil && opt.Do()); found {
+			break
+		}
+	}
+	return onward, found
 }
 
 // lookup returns the records of name and the zone in which it lies. The zone is
@@ -106,7 +129,7 @@ func (r *Resolver) answerElsewhere(ctx context.Context, query *dns.Msg, q dns.Qu
 		sofar.Answer, sofar.Authoritative, sofar.Rcode = nil, false, dns.RcodeServerFailure
 		return sofar
 	}
-	rest.Answer = append(sofar.Answer, rest.Answer...)
+	rest.Answer, rest.Ns = append(sofar.Answer, rest.Answer...), append(sofar.Ns, rest.Ns...)
 	rest.RecursionAvailable = sofar.RecursionAvailable
 	return rest
 }
@@ -114,11 +137,6 @@ func (r *Resolver) answerElsewhere(ctx context.Context, query *dns.Msg, q dns.Qu
 var errNoForwarding = errors.New("forwarding is off")
 
 func (r *Resolver) askElsewhere(ctx context.Context, query *dns.Msg) (*dns.Msg, error) {
-	for _, authority := range r.config.Authorities {
-		if answer := authority.Answer(query); answer != nil {
-			return answer, nil
-		}
-	}
 	if !r.config.Forward {
 		return nil, errNoForwarding
 	}

@@ -36,7 +36,7 @@ type Config struct {
 	Clients []netip.Prefix
 	// Allow lists domains beyond the network's in which published names resolve.
 	Allow []string
-	// Authorities are asked about what the directory does not hold.
+	// Authorities are asked first about any name outside protocol.Domain.
 	Authorities []Authority
 
 	// Forward passes all other questions on: to Upstreams, or without any to

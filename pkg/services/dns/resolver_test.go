@@ -173,11 +173,11 @@ func TestAnswers(t *testing.T) {
 // zone is an Authority for one name.
 type zone string
 
-func (z zone) Answer(query *dns.Msg) *dns.Msg {
-	if query.Question[0].Name != string(z) {
-		return nil
+func (z zone) Respond(msg *dns.Msg, q dns.Question, _ bool) (onward string, found bool) {
+	if found = q.Name == string(z); found {
+		msg.Answer = world("192.0.2.9").Answer(context.Background(), netip.Addr{}, &dns.Msg{Question: []dns.Question{q}}).Answer
 	}
-	return world("192.0.2.9").Answer(context.Background(), netip.Addr{}, query)
+	return "", found
 }
 
 func TestWhereOtherQuestionsGo(t *testing.T) {

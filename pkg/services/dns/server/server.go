@@ -45,10 +45,7 @@ type Server struct {
 
 // Listen serves h on address. Port 0 stands for any free one.
 func Listen(address netip.AddrPort, h Handler) (*Server, error) {
-	packets, streams, err := bind(address)
-	for attempt := 1; err != nil && address.Port() == 0 && attempt < portAttempts; attempt++ {
-		packets, streams, err = bind(address)
-	}
+	packets, streams, err := Bind(address)
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +72,15 @@ func Listen(address netip.AddrPort, h Handler) (*Server, error) {
 		}
 	}
 	return s, nil
+}
+
+// Bind opens one port for both UDP and TCP. Port 0 stands for any free one.
+func Bind(address netip.AddrPort) (*net.UDPConn, *net.TCPListener, error) {
+	packets, streams, err := bind(address)
+	for attempt := 1; err != nil && address.Port() == 0 && attempt < portAttempts; attempt++ {
+		packets, streams, err = bind(address)
+	}
+	return packets, streams, err
 }
 
 func bind(address netip.AddrPort) (*net.UDPConn, *net.TCPListener, error) {

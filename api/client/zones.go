@@ -1,0 +1,103 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/services/zones"
+)
+
+const zonesRoute = "/api/zones"
+
+// Zones lists the network's zones.
+func (c *Client) Zones(ctx context.Context) ([]zones.Info, error) {
+	return call[[]zones.Info](ctx, c, http.MethodGet, zonesRoute, nil)
+}
+
+// Zone describes one zone.
+func (c *Client) Zone(ctx context.Context, zone string) (zones.Info, error) {
+	return call[zones.Info](ctx, c, http.MethodGet, route(zonesRoute, zone), nil)
+}
+
+// CreateZone makes the node the owner of a new zone.
+func (c *Client) CreateZone(ctx context.Context, zone api.NewZone) (zones.Info, error) {
+	return call[zones.Info](ctx, c, http.MethodPost, zonesRoute, zone)
+}
+
+// DeleteZone removes a zone that the node owns, with its records and keys.
+func (c *Client) DeleteZone(ctx context.Context, zone string) error {
+	_, err := call[api.Accepted](ctx, c, http.MethodDelete, route(zonesRoute, zone), nil)
+	return err
+}
+
+// ImportZone writes the record sets of a zone file. With replace, it deletes all others.
+func (c *Client) ImportZone(ctx context.Context, zone string, file []byte, replace bool) (zones.Imported, error) {
+	return call[zones.Imported](ctx, c, postOrPut(replace), route(zonesRoute, zone, "file"), document{"text/dns", file})
+}
+
+// ExportZone returns a zone file.
+func (c *Client) ExportZone(ctx context.Context, zone string) ([]byte, error) {
+	file, err := c.open(ctx, http.MethodGet, route(zonesRoute, zone, "file"), nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(file)
+}
+
+// ZoneRecords lists a zone's records of the name and the type selected, or of any.
+func (c *Client) ZoneRecords(ctx context.Context, zone string, sel zones.Selection) ([]zones.Record, error) {
+	return call[[]zones.Record](ctx, c, http.MethodGet, recordsRoute(zone, sel), nil)
+}
+
+// WriteZoneRecords adds records to their set, or replaces it, and returns the whole of it.
+func (c *Client) WriteZoneRecords(ctx context.Context, zone string, sel zones.Selection, replace bool) ([]zones.Record, error) {
+	return call[[]zones.Record](ctx, c, postOrPut(replace), route(zonesRoute, zone, "records"), sel)
+}
+
+// DeleteZoneRecords deletes the records given, or without data their set, or without a type all that the name has.
+func (c *Client) DeleteZoneRecords(ctx context.Context, zone string, sel zones.Selection) error {
+	_, err := call[api.Accepted](ctx, c, http.MethodDelete, recordsRoute(zone, sel), nil)
+	return err
+}
+
+// SetZoneRole gives a member, by name or peer ID, a role in a zone, or takes it away.
+func (c *Client) SetZoneRole(ctx context.Context, zone string, role zones.Role, member string, holds bool) (zones.Info, error) {
+	return call[zones.Info](ctx, c, putOrDelete(holds), route(zonesRoute, zone, string(role)+"s", member), nil)
+}
+
+// AddZoneKey gives a zone a TSIG key.
+func (c *Client) AddZoneKey(ctx context.Context, zone string, key api.NewZoneKey) (zones.Info, error) {
+	return call[zones.Info](ctx, c, http.MethodPost, route(zonesRoute, zone, "keys"), key)
+}
+
+// RemoveZoneKey destroys a TSIG key.
+func (c *Client) RemoveZoneKey(ctx context.Context, zone, key string) (zones.Info, error) {
+	return call[zones.Info](ctx, c, http.MethodDelete, route(zonesRoute, zone, "keys", key), nil)
+}
+
+// SetZoneSigned gives a zone a signing key, unless it has one, or destroys that.
+func (c *Client) SetZoneSigned(ctx context.Context, zone string, signed bool) (zones.Info, error) {
+	return call[zones.Info](ctx, c, putOrDelete(signed), route(zonesRoute, zone, "dnssec"), nil)
+}
+
+func recordsRoute(zone string, sel zones.Selection) string {
+	return route(zonesRoute, zone, "records") + "?" + url.Values{"name": {sel.Name}, "type": {sel.Type}, "data": sel.Data}.Encode()
+}
+
+func postOrPut(replace bool) string {
+	if replace {
+		return http.MethodPut
+	}
+	return http.MethodPost
+}
+
+func putOrDelete(wanted bool) string {
+	if wanted {
+		return http.MethodPut
+	}
+	return http.MethodDelete
+}

@@ -1,0 +1,179 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones"
+	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
+)
+
+// NewZone asks for a zone. Members are given by name or peer ID.
+type NewZone struct {
+	Name        string   `json:"name"`
+	Writers     []string `json:"writers,omitempty"`
+	Servers     []string `json:"servers,omitempty"`
+	NameServers []string `json:"name_servers,omitempty"`
+}
+
+// NewZoneKey is a TSIG key. The caller makes the secret, because no answer ever holds one.
+type NewZoneKey struct {
+	protocol.ZoneKey
+	Secret []byte `json:"secret"`
+}
+
+func (s *Server) zoneRoutes() []route {
+	z := s.zones
+	if z == nil {
+		return nil
+	}
+	return []route{
+		{pattern: "GET /api/zones", handle: answer(z.List)},
+		{pattern: "POST /api/zones", handle: onZoneWith(s.createZone)},
+		{pattern: "GET /api/zones/{zone}", handle: onZoneAlone(z.Info)},
+		{pattern: "DELETE /api/zones/{zone}", handle: onZoneAlone(func(zone string) (Accepted, error) {
+			return Accepted{State: "Announcing"}, z.Delete(zone)
+		})},
+		{pattern: "GET /api/zones/{zone}/file", handle: s.exportZone},
+		{pattern: "POST /api/zones/{zone}/file", handle: onZone(s.importZone)},
+		{pattern: "PUT /api/zones/{zone}/file", handle: onZone(s.importZone)},
+		{pattern: "GET /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) ([]zones.Record, error) {
+			return z.Records(zone, selection(r))
+		})},
+		{pattern: "POST /api/zones/{zone}/records", handle: onZoneWith(z.Add)},
+		{pattern: "PUT /api/zones/{zone}/records", handle: onZoneWith(z.Set)},
+		{pattern: "DELETE /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) (Accepted, error) {
+			return Accepted{State: "Announcing"}, z.Remove(zone, selection(r))
+		})},
+		{pattern: "PUT /api/zones/{zone}/writers/{member}", handle: s.onRole(zones.Writer, z.Appoint)},
+		{pattern: "DELETE /api/zones/{zone}/writers/{member}", handle: s.onRole(zones.Writer, z.Dismiss)},
+		{pattern: "PUT /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Appoint)},
+		{pattern: "DELETE /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Dismiss)},
+		{pattern: "POST /api/zones/{zone}/keys", handle: onZoneWith(func(zone string, key NewZoneKey) (zones.Info, error) {
+			return z.AddKey(zone, key.ZoneKey, key.Secret)
+		})},
+		{pattern: "DELETE /api/zones/{zone}/keys/{name}", handle: onZone(func(zone string, r *http.Request) (zones.Info, error) {
+			return z.RemoveKey(zone, r.PathValue("name"))
+		})},
+		{pattern: "PUT /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Sign)},
+		{pattern: "DELETE /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Unsign)},
+	}
+}
+
+// onZone answers with what act makes of the zone in the path.
+func onZone[T any](act func(zone string, r *http.Request) (T, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		result, err := act(r.PathValue("zone"), r)
+		if err != nil {
+			return zoneFailure(err)
+		}
+		return reply(w, result)
+	}
+}
+
+// onZoneAlone is onZone for an action that needs nothing else.
+func onZoneAlone[T any](act func(zone string) (T, error)) handler {
+	return onZone(func(zone string, _ *http.Request) (T, error) { return act(zone) })
+}
+
+// onZoneWith is onZone for an action that takes the request's body.
+func onZoneWith[Body, T any](act func(zone string, body Body) (T, error)) handler {
+	return onZone(func(zone string, r *http.Request) (result T, err error) {
+		body, err := decode[Body](r)
+		if err != nil {
+			return result, err
+		}
+		return act(zone, body)
+	})
+}
+
+func zoneFailure(err error) error {
+	switch _, hasStatus := errors.AsType[*statusError](err); {
+	case hasStatus:
+		return err
+	case errors.Is(err, zones.ErrInvalid):
+		return fail(http.StatusBadRequest, err)
+	case errors.Is(err, zones.ErrNotFound):
+		return fail(http.StatusNotFound, err)
+	case errors.Is(err, zones.ErrDenied):
+		return fail(http.StatusForbidden, err)
+	}
+	return refused(err)
+}
+
+func selection(r *http.Request) zones.Selection {
+	query := r.URL.Query()
+	return zones.Selection{Name: query.Get("name"), Type: query.Get("type"), Data: query["data"]}
+}
+
+func (s *Server) createZone(_ string, wanted NewZone) (_ zones.Info, err error) {
+	plan := zones.Plan{Name: wanted.Name, NameServers: wanted.NameServers}
+	if own := s.dnsName(s.node.ID()); len(plan.NameServers) == 0 && own != "" {
+		plan.NameServers = []string{own}
+	}
+	if plan.Writers, err = s.findMembers(wanted.Writers...); err != nil {
+		return zones.Info{}, err
+	}
+	if plan.Servers, err = s.findMembers(wanted.Servers...); err != nil {
+		return zones.Info{}, err
+	}
+	return s.zones.Create(plan)
+}
+
+func (s *Server) onRole(role zones.Role, change func(string, zones.Role, peer.ID) (zones.Info, error)) handler {
+	return onZone(func(zone string, r *http.Request) (zones.Info, error) {
+		members, err := s.findMembers(r.PathValue("member"))
+		if err != nil {
+			return zones.Info{}, err
+		}
+		return change(zone, role, members[0])
+	})
+}
+
+// findMembers takes peer IDs, and names that leave no doubt.
+func (s *Server) findMembers(names ...string) (ids []peer.ID, err error) {
+	for _, name := range names {
+		name = strings.TrimSpace(name)
+		named := slices.DeleteFunc(append(s.node.Members(), node.Member{ID: s.node.ID(), Name: s.node.Name()}),
+			func(m node.Member) bool { return name == "" || !strings.EqualFold(m.Name, name) })
+		host, isHost := s.directory().FindHost(name)
+		switch id, err := peer.Decode(name); {
+		case err == nil:
+			ids = append(ids, id)
+		case len(named) > 1:
+			return nil, fail(http.StatusConflict, fmt.Errorf("%d members call themselves %.80q: give the peer ID, which `edgevpn status` shows on that member", len(named), name))
+		case len(named) == 1:
+			ids = append(ids, named[0].ID)
+		case isHost:
+			ids = append(ids, host)
+		default:
+			return nil, fail(http.StatusNotFound, fmt.Errorf("no member is called %.80q: give a name from `edgevpn status`, or a peer ID", name))
+		}
+	}
+	return ids, nil
+}
+
+func (s *Server) importZone(zone string, r *http.Request) (zones.Imported, error) {
+	text, err := readBodyUpTo(r, zonefile.MaxSize)
+	if err != nil {
+		return zones.Imported{}, err
+	}
+	return s.zones.Import(zone, text, r.Method == http.MethodPut)
+}
+
+func (s *Server) exportZone(w http.ResponseWriter, r *http.Request) error {
+	write, err := s.zones.Export(r.PathValue("zone"))
+	if err != nil {
+		return zoneFailure(err)
+	}
+	w.Header().Set("Content-Type", "text/dns")
+	_ = write(w) // it fails only if the client has left
+	return nil
+}

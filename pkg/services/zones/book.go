@@ -1,0 +1,212 @@
+package zones
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+// maxListed bounds the conflicts that an edition describes.
+const maxListed = 100
+
+// book is a zone as the ledger has it, and what follows from that.
+type book struct {
+	*charter
+	shelf *shelf
+
+	drafts map[string][]draft // by canonical name; only the writers'
+	count  uint32             // the sum of their counts
+	stale  bool               // drafts must be read afresh
+
+	builder   *zone.Builder
+	dirty     map[string]bool // names that the builder has yet to follow
+	conflicts map[string][]Conflict
+	highest   uint32 // that Serial + count has been
+}
+
+// draft is one writer's entry for a record set.
+type draft struct {
+	protocol.RecordSet
+	kind    uint16
+	writer  peer.ID
+	version uint64
+}
+
+func newBook(c *charter) *book { return &book{charter: c, shelf: new(shelf), stale: true} }
+
+// amend takes a later charter of the same zone.
+func (b *book) amend(c *charter) {
+	b.stale = b.stale || !slices.Equal(b.Writers, c.Writers) || !bytes.Equal(b.DNSKEY, c.DNSKEY)
+	b.charter = c
+}
+
+func (b *book) clear() {
+	b.drafts, b.count, b.stale = map[string][]draft{}, 0, false
+	b.builder, b.dirty, b.conflicts = zone.NewBuilder(b.key), map[string]bool{b.Origin(): true}, map[string][]Conflict{}
+}
+
+func (b *book) ledgerKey(writer peer.ID, name string, kind uint16) string {
+	relative := "@"
+	if name != b.Origin() {
+		relative = strings.TrimSuffix(name, "."+b.Origin())
+	}
+	return protocol.RecordSetKey{Zone: b.name, Writer: writer.String(), Type: kind, Name: relative}.String()
+}
+
+// take follows one change of the ledger.
+func (b *book) take(key protocol.RecordSetKey, r blockchain.Record) {
+	if b.stale || !b.mayWrite(r.Owner) {
+		return
+	}
+	name := b.Origin()
+	if key.Name != "@" {
+		name = key.Name + "." + name
+	}
+	if canonical, err := zone.Canonical(name); err != nil || canonical != name || !dns.IsSubDomain(b.Origin(), name) {
+		return
+	}
+	drafts := slices.DeleteFunc(b.drafts[name], func(d draft) bool {
+		replaced := d.kind == key.Type && d.writer == r.Owner
+		if replaced {
+			b.count -= d.Count
+		}
+		return replaced
+	})
+	if d := (draft{kind: key.Type, writer: r.Owner, version: r.Version}); !r.Deleted && r.Value.Unmarshal(&d.RecordSet) == nil && d.Zone == b.ID {
+		d.Zone = b.ID // one copy will do
+		drafts = append(drafts, d)
+		b.count += d.Count
+	}
+	if b.drafts[name], b.dirty[name] = drafts, true; len(drafts) == 0 {
+		delete(b.drafts, name)
+	}
+}
+
+// kinds returns, in order, the types for which a name has drafts.
+func (b *book) kinds(name string) (kinds []uint16) {
+	for _, d := range b.drafts[name] {
+		kinds = append(kinds, d.kind)
+	}
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+// heads returns a set's drafts that no other has replaced, the one that counts
+// first. There are several only if they were written without sight of each other.
+func (b *book) heads(name string, kind uint16) []draft {
+	all := slices.DeleteFunc(slices.Clone(b.drafts[name]), func(d draft) bool { return d.kind != kind })
+	if len(all) < 2 {
+		return all
+	}
+	heads := slices.DeleteFunc(slices.Clone(all), func(d draft) bool {
+		writer := d.writer.String()
+		return slices.ContainsFunc(all, func(other draft) bool { return other.writer != d.writer && other.Seen[writer] >= d.version })
+	})
+	if len(heads) == 0 {
+		heads = all // each claims to have replaced the other
+	}
+	slices.SortFunc(heads, latestFirst)
+	return heads
+}
+
+func latestFirst(a, b draft) int {
+	return cmp.Or(cmp.Compare(b.version, a.version), cmp.Compare(b.writer, a.writer), cmp.Compare(b.kind, a.kind))
+}
+
+func (d draft) sameRecords(other protocol.RecordSet) bool {
+	return d.TTL == other.TTL && slices.EqualFunc(d.Data, other.Data, bytes.Equal)
+}
+
+// records leaves out what no zone can hold. Only a writer that goes around this package can have written that.
+func (b *book) records(name string, d draft) (records []dns.RR) {
+	if misplaced(name, d.kind, b.Origin()) != nil {
+		return nil
+	}
+	for _, data := range d.Data {
+		if rr, err := zone.Unpack(name, d.kind, d.TTL, data); err == nil && (len(records) == 0 || !zone.IsSingle(d.kind)) {
+			records = append(records, rr)
+		}
+	}
+	return records
+}
+
+// settle has the builder follow the drafts.
+func (b *book) settle() {
+	for name := range b.dirty {
+		key, _ := zone.KeyOf(name) // take has checked it
+		sets, conflicts := b.resolve(name)
+		if name == b.Origin() && b.DNSKEY != nil {
+			sets = withKey(sets, zone.DNSKEY(name, b.DNSKEY))
+		}
+		b.builder.Put(key, sets)
+		if delete(b.conflicts, name); conflicts != nil {
+			b.conflicts[name] = conflicts
+		}
+	}
+	b.dirty = map[string]bool{}
+}
+
+// resolve decides what a name has. Of a CNAME and other data, the later stays.
+func (b *book) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
+	var winners, kept []draft
+	for _, kind := range b.kinds(name) {
+		heads := b.heads(name, kind)
+		for _, loser := range heads[1:] {
+			if !loser.sameRecords(heads[0].RecordSet) {
+				conflicts = append(conflicts, b.conflict(name, heads[0], loser))
+			}
+		}
+		if b.DNSKEY == nil || !zone.IsProof(kind) { // the proofs of an earlier signer would contradict ours
+			winners = append(winners, heads[0])
+		}
+	}
+	slices.SortFunc(winners, latestFirst)
+	for _, d := range winners {
+		records := b.records(name, d)
+		if records == nil {
+			continue
+		}
+		if i := slices.IndexFunc(kept, func(k draft) bool { return zone.Clash(k.kind, d.kind) }); i >= 0 {
+			conflicts = append(conflicts, b.conflict(name, kept[i], d))
+		} else {
+			kept, sets = append(kept, d), append(sets, records)
+		}
+	}
+	return sets, conflicts
+}
+
+func (b *book) conflict(name string, winner, loser draft) Conflict {
+	return Conflict{
+		Name: name, Type: dns.Type(loser.kind).String(), Winner: winner.writer, Loser: loser.writer,
+		Lost: describeAll(slices.Values(b.records(name, loser))),
+	}
+}
+
+func (b *book) listConflicts() (conflicts []Conflict) {
+	for _, name := range slices.Sorted(maps.Keys(b.conflicts)) {
+		if conflicts = append(conflicts, b.conflicts[name]...); len(conflicts) >= maxListed {
+			return conflicts[:maxListed]
+		}
+	}
+	return conflicts
+}
+
+// withKey adds the signing key to the apex, beside any keys that writers have put there.
+func withKey(sets [][]dns.RR, key dns.RR) [][]dns.RR {
+	i := slices.IndexFunc(sets, func(set []dns.RR) bool { return set[0].Header().Rrtype == dns.TypeDNSKEY })
+	if i < 0 {
+		return append(sets, []dns.RR{key})
+	}
+	key.Header().Ttl = sets[i][0].Header().Ttl
+	sets[i] = with(sets[i], key)
+	return sets
+}

@@ -1,0 +1,297 @@
+package zones
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
+)
+
+// unseenWrites is how far the serial jumps when a writer goes. Other nodes may
+// have counted writes of its that the owner has not seen.
+const unseenWrites = 1 << 16
+
+// charter is a zone's entry. It does not change once it is published.
+type charter struct {
+	protocol.Zone
+	name  string // with no final dot
+	key   zone.Key
+	owner peer.ID
+	text  blockchain.Data
+
+	secrets *secrets // nil unless this node is a server and could read them
+}
+
+// Origin returns the zone's name with its final dot.
+func (c *charter) Origin() string { return c.name + "." }
+
+func (c *charter) mayWrite(p peer.ID) bool { return p == c.owner || slices.Contains(c.Writers, p) }
+
+// ParseName returns a zone's name in lower case, and with no final dot.
+func ParseName(text string) (string, error) {
+	name := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(text), "."))
+	if err := protocol.CheckZoneName(name); err != nil {
+		return "", fail(ErrInvalid, "%.80q cannot be a zone: %w", text, err)
+	}
+	return name, nil
+}
+
+// Role is what an owner lets another member do.
+type Role string
+
+// The roles.
+const (
+	Writer Role = "writer" // changes records
+	Server Role = "server" // holds the TSIG and DNSSEC keys
+)
+
+func (r Role) holders(z *protocol.Zone) *[]peer.ID {
+	if r == Writer {
+		return &z.Writers
+	}
+	return &z.Servers
+}
+
+// Plan describes a new zone.
+type Plan struct {
+	Name             string
+	Writers, Servers []peer.ID
+	// NameServers are whole names, for the NS records. The first is also the SOA's.
+	NameServers []string
+}
+
+// Create makes this node the owner of a new zone, which has an SOA and NS records.
+func (s *Service) Create(p Plan) (Info, error) {
+	c, err := s.newCharter(p.Name)
+	if err != nil {
+		return Info{}, err
+	}
+	for role, members := range map[Role][]peer.ID{Writer: p.Writers, Server: p.Servers} {
+		for _, member := range members {
+			if err := s.appoint(&c.Zone, role, member); err != nil {
+				return Info{}, err
+			}
+		}
+	}
+	var servers []string
+	for _, name := range p.NameServers {
+		servers = append(servers, dns.Fqdn(strings.TrimSpace(name)))
+	}
+	if servers == nil {
+		servers = []string{protocol.Domain + "."}
+	}
+	origin := c.Origin()
+	ns, nsErr := zonefile.ParseData(origin, dns.TypeNS, 3600, servers, origin)
+	soa, soaErr := zonefile.ParseData(origin, dns.TypeSOA, 3600, []string{servers[0] + " hostmaster 1 300 60 1209600 60"}, origin)
+	if err := cmp.Or(nsErr, soaErr); err != nil {
+		return Info{}, invalid(err)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refresh()
+	e := newEdit(newBook(c))
+	if err := cmp.Or(e.put(origin, dns.TypeNS, with(nil, ns...)), e.put(origin, dns.TypeSOA, soa)); err != nil {
+		return Info{}, err
+	}
+	if err := s.establish(e); err != nil {
+		return Info{}, err
+	}
+	return s.Info(c.name)
+}
+
+func (s *Service) newCharter(text string) (*charter, error) {
+	const idLength = 12
+	name, err := ParseName(text)
+	if err != nil {
+		return nil, err
+	}
+	c := &charter{name: name, owner: s.self, Zone: protocol.Zone{Format: protocol.ZoneFormat, ID: rand.Text()[:idLength], Created: time.Now().UnixMilli()}}
+	c.key, _ = zone.KeyOf(c.Origin())
+	return c, nil
+}
+
+// establish claims the zone that e was staged for, and fills it. Its serial is that of e's SOA.
+func (s *Service) establish(e *edit) error {
+	c := e.book.charter
+	if b := s.books[c.name]; b != nil {
+		return fail(ErrTaken, "the zone %s exists already, and belongs to %s", c.name, s.describeMember(b.owner))
+	}
+	if !s.node.Trust().MayOwnZone(s.self, c.name) {
+		return fail(ErrDenied, "the network's policy does not grant %s to this node: an admin can, under grants.zones", c.name)
+	}
+	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.charter, c) {
+		return fail(ErrTaken, "%s lies in the zone %s: ask its owner, %s, to make this node a writer of that", c.name, parent.name, s.describeMember(parent.owner))
+	}
+	c.Serial, e.serial = *e.serial-uint32(len(e.staged)), nil
+	if err := s.putCharter(c.name, c.Zone); err != nil {
+		return err
+	}
+	s.refresh()
+	if e.book = s.books[c.name]; e.book == nil || e.book.ID != c.ID {
+		return fail(ErrTaken, "another member has just created the zone %s", c.name)
+	}
+	if _, err := s.commit(e); err != nil {
+		return errors.Join(err, s.withdraw(c.name))
+	}
+	return nil
+}
+
+func (s *Service) putCharter(name string, z protocol.Zone) error {
+	value, err := blockchain.Marshal(z)
+	if err != nil {
+		return err
+	}
+	return s.ledger.Put(protocol.ZonesBucket, name, value)
+}
+
+// Delete removes a zone of this node's, with its records and keys.
+func (s *Service) Delete(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.owned(name)
+	if err != nil {
+		return err
+	}
+	return s.withdraw(b.name)
+}
+
+func (s *Service) withdraw(name string) error {
+	if err := s.ledger.Release(protocol.ZonesBucket, name); err != nil {
+		return err
+	}
+	delete(s.memory.Own, name)
+	s.refresh()
+	return s.memory.save()
+}
+
+// open returns a zone's book, up to date.
+func (s *Service) open(text string) (*book, error) {
+	name, err := ParseName(text)
+	if err != nil {
+		return nil, err
+	}
+	if s.refresh(); s.books[name] == nil {
+		return nil, noZone(name)
+	}
+	return s.books[name], nil
+}
+
+func noZone(name string) error {
+	return fail(ErrNotFound, "there is no zone %s: `edgevpn zone list` shows those that this node knows", name)
+}
+
+func (s *Service) owned(name string) (*book, error) {
+	b, err := s.open(name)
+	if err == nil && b.owner != s.self {
+		return nil, fail(ErrDenied, "only the owner of %s can do that: run it on %s", b.name, s.describeMember(b.owner))
+	}
+	return b, err
+}
+
+// amendment is a charter that its owner is changing.
+type amendment struct {
+	protocol.Zone
+	secrets
+	book *book
+}
+
+// amend changes a charter, and encrypts the secrets afresh to the servers that it then names.
+func (s *Service) amend(name string, change func(*amendment) error) (Info, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.owned(name)
+	if err != nil {
+		return Info{}, err
+	}
+	a := amendment{book: b}
+	if err := b.text.Unmarshal(&a.Zone); err != nil { // a deep copy
+		return Info{}, err
+	}
+	if a.secrets, err = s.unseal(b.charter); err != nil {
+		return Info{}, err
+	}
+	if err := change(&a); errors.Is(err, errUnchanged) {
+		return s.Info(b.name)
+	} else if err != nil {
+		return Info{}, err
+	}
+	a.Serial++
+	if a.Secrets, err = s.seal(&a); err != nil {
+		return Info{}, err
+	}
+	if err := s.putCharter(b.name, a.Zone); err != nil {
+		return Info{}, err
+	}
+	s.refresh()
+	return s.Info(b.name)
+}
+
+// errUnchanged ends an amendment that has nothing to do.
+var errUnchanged = errors.New("unchanged")
+
+// Appoint gives a member a role in a zone of this node's.
+func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) {
+	return s.amend(name, func(a *amendment) error { return s.appoint(&a.Zone, role, member) })
+}
+
+func (s *Service) appoint(z *protocol.Zone, role Role, member peer.ID) error {
+	switch holders := role.holders(z); {
+	case member == s.self || slices.Contains(*holders, member):
+	case !protocol.HasPublicKey(member):
+		return fail(ErrInvalid, "%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", member)
+	case len(*holders) == protocol.MaxZoneMembers:
+		return fail(ErrInvalid, "a zone can have %d %ss beside its owner: remove one first", protocol.MaxZoneMembers, role)
+	default:
+		*holders = append(*holders, member)
+	}
+	return nil
+}
+
+// Dismiss takes a role from a member. What it wrote stays, as far as this node has seen it.
+func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) {
+	return s.amend(name, func(a *amendment) error {
+		holders := role.holders(&a.Zone)
+		i := slices.Index(*holders, member)
+		if member == s.self {
+			return fail(ErrInvalid, "the owner is always a %s", role)
+		} else if i < 0 {
+			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.book.name)
+		}
+		if *holders = slices.Delete(*holders, i, i+1); role != Writer {
+			return nil
+		}
+		count, err := s.adopt(a.book, member)
+		a.Serial += count + unseenWrites
+		return err
+	})
+}
+
+// adopt writes under our own key the sets that rest on another writer's entries, and returns that writer's part of the serial.
+func (s *Service) adopt(b *book, writer peer.ID) (count uint32, err error) {
+	e := newEdit(b)
+	e.always = true
+	for name, drafts := range b.drafts {
+		for _, d := range drafts {
+			if d.writer != writer {
+				continue
+			}
+			count += d.Count
+			if heads := b.heads(name, d.kind); slices.ContainsFunc(heads, func(head draft) bool { return head.writer == writer }) {
+				e.stage(name, d.kind, b.records(name, heads[0]))
+			}
+		}
+	}
+	_, err = s.commit(e)
+	return count, err
+}

@@ -1,0 +1,303 @@
+package zones
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+const (
+	// MaxAtomic is how many record sets go into the ledger in one transaction.
+	// More would keep it from the tunnel and from other members for too long.
+	MaxAtomic = 2048
+	// MaxSetRecords and MaxSetSize bound the records of one name and type, so
+	// that they fit one entry of the ledger, and one message with their signature.
+	MaxSetRecords = 1000
+	MaxSetSize    = 40_000
+)
+
+type setName struct {
+	name string
+	kind uint16
+}
+
+// edit is changes to one zone that have yet to be written. Reads see them.
+type edit struct {
+	book   *book
+	staged map[setName][]dns.RR // none for a deleted set
+	kinds  map[string][]uint16  // of the staged sets, by name
+	serial *uint32              // that a staged SOA asks for
+	always bool                 // write even the sets that stay as they are
+}
+
+func newEdit(b *book) *edit {
+	return &edit{book: b, staged: map[setName][]dns.RR{}, kinds: map[string][]uint16{}}
+}
+
+// get returns a set's records, which must not be changed.
+func (e *edit) get(name string, kind uint16) []dns.RR {
+	if records, staged := e.staged[setName{name, kind}]; staged {
+		return records
+	}
+	heads := e.book.heads(name, kind)
+	if len(heads) == 0 {
+		return nil
+	}
+	records := e.book.records(name, heads[0])
+	if kind == dns.TypeSOA && records != nil {
+		records[0] = zone.WithSerial(records[0], e.book.shelf.Load().serial)
+	}
+	return records
+}
+
+// types returns those of which a name has records.
+func (e *edit) types(name string) []uint16 {
+	kinds := append(e.book.kinds(name), e.kinds[name]...)
+	slices.Sort(kinds)
+	return slices.DeleteFunc(slices.Compact(kinds), func(kind uint16) bool { return len(e.get(name, kind)) == 0 })
+}
+
+// clash returns a type at name that rules out records of kind there, or 0.
+func (e *edit) clash(name string, kind uint16) uint16 {
+	for _, other := range e.types(name) {
+		if zone.Clash(kind, other) {
+			return other
+		}
+	}
+	return 0
+}
+
+// isVital reports whether a zone cannot do without a set.
+func (e *edit) isVital(name string, kind uint16) bool {
+	return name == e.book.Origin() && (kind == dns.TypeSOA || kind == dns.TypeNS)
+}
+
+func misplaced(name string, kind uint16, origin string) error {
+	switch {
+	case kind == dns.TypeSOA && name != origin:
+		return fmt.Errorf("an SOA record belongs at %s, not at %s", origin, name)
+	case kind == dns.TypeCNAME && name == origin:
+		return errors.New("a zone's own name cannot be a CNAME: give it A and AAAA records")
+	case kind == dns.TypeDS && name == origin:
+		return errors.New("a zone's DS record belongs in its parent zone")
+	case (kind == dns.TypeNS || kind == dns.TypeDNAME) && strings.HasPrefix(name, "*."):
+		return fmt.Errorf("a wildcard cannot have %s records", dns.Type(kind))
+	}
+	return nil
+}
+
+// put replaces a set, or with no records deletes it, if the zone's rules allow.
+func (e *edit) put(name string, kind uint16, records []dns.RR) error {
+	if err := e.check(name, kind, records); err != nil {
+		return invalid(err)
+	}
+	if kind == dns.TypeSOA {
+		e.serial = new(zone.Serial(records[0]))
+	}
+	e.stage(name, kind, records)
+	return nil
+}
+
+func (e *edit) check(name string, kind uint16, records []dns.RR) error {
+	if len(records) == 0 {
+		if e.isVital(name, kind) {
+			return fmt.Errorf("a zone cannot do without its %s records: replace them instead", dns.Type(kind))
+		}
+		return nil
+	}
+	size := 0
+	for _, rr := range records {
+		size += dns.Len(rr)
+	}
+	const keyOverhead = len(":12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA:65535:")
+	switch other := e.clash(name, kind); {
+	case len(name)+keyOverhead > entry.MaxKeySize:
+		return fmt.Errorf("%.80s... is too long with its escapes", name)
+	case len(records) > MaxSetRecords || size > MaxSetSize:
+		return fmt.Errorf("%s has too much of type %s: the limits are %d records and %d bytes", name, dns.Type(kind), MaxSetRecords, MaxSetSize)
+	case len(records) > 1 && zone.IsSingle(kind):
+		return fmt.Errorf("%s can have only one %s record", name, dns.Type(kind))
+	case other != 0:
+		return fmt.Errorf("%s cannot have %s beside %s, because a CNAME stands alone: delete one", name, dns.Type(kind), dns.Type(other))
+	}
+	return misplaced(name, kind, e.book.Origin())
+}
+
+func (e *edit) stage(name string, kind uint16, records []dns.RR) {
+	if _, staged := e.staged[setName{name, kind}]; !staged {
+		e.kinds[name] = append(e.kinds[name], kind)
+	}
+	e.staged[setName{name, kind}] = records
+}
+
+func contains(records []dns.RR, rr dns.RR) bool {
+	return slices.ContainsFunc(records, func(other dns.RR) bool { return dns.IsDuplicate(rr, other) })
+}
+
+// with returns records and added, without repeats. The last one's TTL becomes that of the set.
+func with(records []dns.RR, added ...dns.RR) []dns.RR {
+	for _, rr := range added {
+		records = append(without(records, rr), rr)
+	}
+	return records
+}
+
+func without(records []dns.RR, rr dns.RR) []dns.RR {
+	return slices.DeleteFunc(slices.Clone(records), func(other dns.RR) bool { return dns.IsDuplicate(rr, other) })
+}
+
+func setTTL(records []dns.RR) uint32 { return records[len(records)-1].Header().Ttl }
+
+// encode returns the same data for the same records, whatever their order.
+func encode(records []dns.RR) (set protocol.RecordSet, err error) {
+	for _, rr := range records {
+		data, err := zone.Pack(zone.WithSerial(rr, 0))
+		if err != nil {
+			return set, invalid(err)
+		}
+		set.TTL, set.Data = setTTL(records), append(set.Data, data)
+	}
+	slices.SortFunc(set.Data, bytes.Compare)
+	return set, nil
+}
+
+// write is a set that is about to change.
+type write struct {
+	setName
+	next, previous protocol.RecordSet
+}
+
+// plan lists the staged sets that need writing. Writing a set that is in conflict ends that, even if nothing changes.
+func (e *edit) plan() (writes []write, err error) {
+	var soa *write
+	for _, set := range slices.SortedFunc(maps.Keys(e.staged), func(a, b setName) int {
+		return cmp.Or(strings.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
+	}) {
+		w := write{setName: set}
+		if w.next, err = encode(e.staged[set]); err != nil {
+			return nil, err
+		}
+		w.next.Count = 1
+		heads := e.book.heads(set.name, set.kind)
+		needed := e.always || len(heads) == 0 && w.next.Data != nil || slices.ContainsFunc(heads, func(d draft) bool { return !d.sameRecords(w.next) })
+		if len(heads) > 0 {
+			w.previous = protocol.RecordSet{TTL: heads[0].TTL, Data: heads[0].Data, Count: 1}
+		}
+		if set.kind == dns.TypeSOA {
+			if soa = &w; !needed {
+				soa.next.Count = 0
+			}
+		} else if needed {
+			writes = append(writes, w)
+		}
+	}
+	if soa == nil {
+		return writes, nil
+	}
+	// The SOA goes last, so that a new zone is not served in part. It carries any jump of the serial.
+	if reached := e.book.shelf.Load().serial + uint32(len(writes)) + soa.next.Count; e.serial != nil && zone.Later(*e.serial, reached) {
+		soa.next.Count += *e.serial - reached
+	}
+	if soa.next.Count > 0 {
+		writes = append(writes, *soa)
+	}
+	return writes, nil
+}
+
+// commit writes an edit and publishes it, and returns how many sets that changed.
+// If a later transaction fails, the earlier ones are undone.
+func (s *Service) commit(e *edit) (changed int, err error) {
+	writes, err := e.plan()
+	if err != nil {
+		return 0, err
+	}
+	defer s.refresh()
+	if changed, err = s.store(e.book, writes); err == nil {
+		return changed, nil
+	}
+	for i := range writes[:changed] {
+		writes[i].next = writes[i].previous
+		writes[i].next.Count = 1
+	}
+	if undone, undoErr := s.store(e.book, writes[:changed]); undoErr != nil {
+		err = fmt.Errorf("%w; %d record sets were written and could not be put back", err, changed-undone)
+	}
+	return 0, err
+}
+
+func (s *Service) store(b *book, writes []write) (stored int, err error) {
+	for batch := range slices.Chunk(writes, MaxAtomic) {
+		changes := make([]blockchain.Change, len(batch))
+		for i, w := range batch {
+			changes[i] = blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: b.ledgerKey(s.self, w.name, w.kind)}
+			if changes[i].Value, err = blockchain.Marshal(s.succeed(b, w)); err != nil {
+				return stored, err
+			}
+		}
+		if err := s.ledger.Apply(changes...); err != nil {
+			return stored, err
+		}
+		stored += len(batch)
+		s.drain()
+	}
+	return stored, nil
+}
+
+// succeed returns our next entry for a set: one that replaces all that we know of.
+func (s *Service) succeed(b *book, w write) protocol.RecordSet {
+	next := w.next
+	next.Zone, next.Seen = b.ID, map[string]uint64{}
+	for _, d := range b.drafts[w.name] {
+		if d.kind != w.kind {
+			continue
+		}
+		if d.writer == s.self {
+			next.Count += d.Count
+		}
+		next.Seen[d.writer.String()] = max(next.Seen[d.writer.String()], d.version)
+		for writer, version := range d.Seen {
+			next.Seen[writer] = max(next.Seen[writer], version)
+		}
+	}
+	if len(next.Seen) > 0 {
+		delete(next.Seen, s.self.String())
+	}
+	return next
+}
+
+// edit runs change on a zone that this node may write, and commits the result.
+func (s *Service) edit(name string, change func(*edit) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.open(name)
+	if err != nil {
+		return err
+	}
+	if err := s.checkWriter(b); err != nil {
+		return err
+	}
+	e := newEdit(b)
+	if err := change(e); err != nil {
+		return err
+	}
+	_, err = s.commit(e)
+	return err
+}
+
+func (s *Service) checkWriter(b *book) error {
+	if b.mayWrite(s.self) {
+		return nil
+	}
+	return fail(ErrDenied, "this node is no writer of %s: its owner, %s, can run `edgevpn zone writer add %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
+}

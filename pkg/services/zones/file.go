@@ -1,0 +1,162 @@
+package zones
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
+)
+
+// MaxSets bounds the record sets of one file. The ledger takes 200,000 entries of one member.
+const MaxSets = 150_000
+
+// Imported is the outcome of an import.
+type Imported struct {
+	Created bool   `json:"created"`
+	Records int    `json:"records"` // in the file
+	Changed int    `json:"changed"` // record sets
+	Serial  uint32 `json:"serial"`
+	// Notes say where the zone is not what the file says.
+	Notes []string `json:"notes"`
+}
+
+// fileSet is the records of one name and type in a file.
+type fileSet struct {
+	setName
+	records []dns.RR
+	line    int // of the last
+}
+
+// Import writes the record sets of a zone file, and creates the zone if there is
+// none. With replace, it deletes all other sets. After an error nothing has changed.
+func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, error) {
+	fresh, err := s.newCharter(zoneName)
+	if err != nil {
+		return Imported{}, err
+	}
+	records, err := zonefile.Parse(text, fresh.Origin())
+	if err != nil {
+		return Imported{}, invalid(err)
+	}
+	done := Imported{Records: len(records), Notes: []string{}}
+	sets, err := group(records, &done)
+	if err != nil {
+		return Imported{}, err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refresh()
+	b := s.books[fresh.name]
+	if done.Created = b == nil; done.Created {
+		b = newBook(fresh)
+	} else if err := s.checkWriter(b); err != nil {
+		return Imported{}, err
+	}
+	e := newEdit(b)
+	if err := e.stageFile(sets, replace || done.Created, &done); err != nil {
+		return Imported{}, err
+	}
+	if done.Created {
+		done.Changed, err = len(e.staged), s.establish(e)
+	} else {
+		done.Changed, err = s.commit(e)
+	}
+	if err != nil {
+		return Imported{}, err
+	}
+	done.Serial = e.book.shelf.Load().serial
+	return done, nil
+}
+
+// group gathers records into sets, each with its lowest TTL (RFC 2181, section 5.2).
+func group(records []zonefile.Record, done *Imported) (sets []*fileSet, err error) {
+	byName := map[setName]*fileSet{}
+	mixed := 0
+	for _, r := range records {
+		h := r.Header()
+		set := byName[setName{h.Name, h.Rrtype}]
+		if set == nil {
+			set = &fileSet{setName: setName{h.Name, h.Rrtype}}
+			byName[set.setName], sets = set, append(sets, set)
+		} else if ttl := setTTL(set.records); ttl != h.Ttl {
+			if h.Ttl = min(h.Ttl, ttl); mixed == 0 && h.Rrtype != dns.TypeRRSIG {
+				mixed = r.Line
+			}
+		}
+		set.records, set.line = with(set.records, r.RR), r.Line
+		if len(sets) > MaxSets || len(set.records) > MaxSetRecords {
+			return nil, invalid(zonefile.AtLine(r.Line, fmt.Errorf("a file can have %d record sets, of %d records each", MaxSets, MaxSetRecords)))
+		}
+	}
+	if mixed != 0 {
+		done.Notes = append(done.Notes, fmt.Sprintf("Records of one name and type differ in their TTL, first on line %d. Each such set has its lowest.", mixed))
+	}
+	if len(sets) == 0 {
+		return nil, fail(ErrInvalid, "the file has no records")
+	}
+	return sets, nil
+}
+
+// stageFile stages a file's sets. If the file is to be the whole zone, it deletes the others.
+func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
+	listed, presigned := map[setName]bool{}, false
+	for _, set := range sets {
+		listed[set.setName], presigned = true, presigned || set.kind == dns.TypeRRSIG
+	}
+	for _, kind := range []uint16{dns.TypeSOA, dns.TypeNS} {
+		if whole && !listed[setName{e.book.Origin(), kind}] {
+			return fail(ErrInvalid, "the file has no %s record for %s, which a whole zone needs: add one, or import it into a zone that exists, without replacing", dns.Type(kind), e.book.name)
+		}
+	}
+	kept := 0
+	for name := range e.book.drafts {
+		for _, kind := range e.book.kinds(name) {
+			if listed[setName{name, kind}] || e.book.heads(name, kind)[0].Data == nil {
+				continue
+			} else if whole {
+				e.stage(name, kind, nil)
+			} else {
+				kept++
+			}
+		}
+	}
+	for _, set := range sets {
+		if e.book.DNSKEY != nil && zone.IsProof(set.kind) || e.isSigningKey(set) {
+			continue
+		}
+		if err := e.put(set.name, set.kind, set.records); err != nil {
+			return invalid(zonefile.AtLine(set.line, err))
+		}
+	}
+	if kept > 0 {
+		done.Notes = append(done.Notes, fmt.Sprintf("The zone keeps %d record sets that the file does not have. Import with --replace to delete them.", kept))
+	}
+	if presigned {
+		done.Notes = append(done.Notes, "The file's signatures do not go out with answers. Those of `edgevpn zone sign` do.")
+	}
+	return nil
+}
+
+// isSigningKey takes the zone's own key out of a set, where an export has put it, and reports whether that was all.
+func (e *edit) isSigningKey(set *fileSet) bool {
+	if e.book.DNSKEY == nil || set.setName != (setName{e.book.Origin(), dns.TypeDNSKEY}) {
+		return false
+	}
+	if set.records = without(set.records, zone.DNSKEY(set.name, e.book.DNSKEY)); len(set.records) == 0 {
+		e.stage(set.name, set.kind, nil)
+	}
+	return len(set.records) == 0
+}
+
+// Export returns what writes a zone as a file, without signatures and denials.
+func (s *Service) Export(zoneName string) (write func(io.Writer) error, err error) {
+	e, err := s.whole(zoneName)
+	if err != nil {
+		return nil, err
+	}
+	return func(w io.Writer) error { return zonefile.Write(w, e.Origin(), e.zone.Records()) }, nil
+}

@@ -1,0 +1,152 @@
+package zones
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+// Info describes a zone. It holds no secret.
+type Info struct {
+	Name    string             `json:"name"`
+	Owner   peer.ID            `json:"owner"`
+	Writers []peer.ID          `json:"writers"` // beside the owner
+	Servers []peer.ID          `json:"servers"` // likewise
+	Serial  uint32             `json:"serial"`
+	Records int                `json:"records"`
+	Keys    []protocol.ZoneKey `json:"keys"`
+	// DS and DNSKEY are whole records, or empty if the zone is not signed.
+	DS     string `json:"ds,omitempty"`
+	DNSKEY string `json:"dnskey,omitempty"`
+	// Inside names the zone that answers for these names instead, if there is one.
+	Inside    string     `json:"inside,omitempty"`
+	Conflicts []Conflict `json:"conflicts"` // the first 100
+}
+
+// Conflict is a write that was set aside for one made without sight of it.
+type Conflict struct {
+	Name   string   `json:"name"`
+	Type   string   `json:"type"`
+	Winner peer.ID  `json:"winner"`
+	Loser  peer.ID  `json:"loser"`
+	Lost   []Record `json:"lost"` // none for a deletion
+}
+
+func (s *Service) editions() (editions []*edition) {
+	for _, shelf := range *s.catalog.Load() {
+		editions = append(editions, shelf.Load())
+	}
+	slices.SortFunc(editions, func(a, b *edition) int { return strings.Compare(a.name, b.name) })
+	return editions
+}
+
+func (s *Service) edition(text string) (*edition, error) {
+	name, err := ParseName(text)
+	if err != nil {
+		return nil, err
+	}
+	key, _ := zone.KeyOf(name + ".")
+	if shelf := (*s.catalog.Load())[key]; shelf != nil {
+		return shelf.Load(), nil
+	}
+	return nil, noZone(name)
+}
+
+// whole is edition for a zone whose SOA has arrived.
+func (s *Service) whole(name string) (*edition, error) {
+	e, err := s.edition(name)
+	if err == nil && e.zone == nil {
+		return nil, fail(ErrNotFound, "the records of %s have yet to arrive: try again in a moment", e.name)
+	}
+	return e, err
+}
+
+// List describes the network's zones, by name.
+func (s *Service) List() []Info {
+	list := []Info{}
+	for _, e := range s.editions() {
+		list = append(list, e.info())
+	}
+	return list
+}
+
+// Info describes one zone.
+func (s *Service) Info(name string) (Info, error) {
+	e, err := s.edition(name)
+	if err != nil {
+		return Info{}, err
+	}
+	return e.info(), nil
+}
+
+func (e *edition) info() Info {
+	info := Info{
+		Name: e.name, Owner: e.owner, Serial: e.serial, Inside: e.inside(),
+		Writers: append([]peer.ID{}, e.Writers...), Servers: append([]peer.ID{}, e.Servers...),
+		Keys: append([]protocol.ZoneKey{}, e.Keys...), Conflicts: append([]Conflict{}, e.conflicts...),
+	}
+	if e.zone != nil {
+		info.Records = e.zone.Len()
+	}
+	if e.DNSKEY != nil {
+		key := zone.DNSKEY(e.Origin(), e.DNSKEY)
+		if ds := key.ToDS(dns.SHA256); ds != nil {
+			info.DS, info.DNSKEY = strings.ReplaceAll(ds.String(), "\t", " "), strings.ReplaceAll(key.String(), "\t", " ")
+		}
+	}
+	return info
+}
+
+func (e *edition) inside() string {
+	if found := e.service.View(Everything).find(e.key); found != nil && found.key != e.key {
+		return found.name
+	}
+	return ""
+}
+
+// Warnings lists what is amiss in the zones that this node writes.
+func (s *Service) Warnings() []health.Warning {
+	var conflicted, hidden []string
+	for _, e := range s.editions() {
+		if e.mayWrite(s.self) && len(e.conflicts) > 0 {
+			conflicted = append(conflicted, e.name)
+		}
+		if e.owner == s.self && e.inside() != "" {
+			hidden = append(hidden, e.name)
+		}
+	}
+	return slices.Concat(
+		warn("zone-conflict", conflicted, "writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
+		warn("zone-hidden", hidden, "%s lies in an earlier zone of another member, which answers instead: have that zone's owner make this node a writer"),
+	)
+}
+
+// warn returns a warning about some zones, if there are any.
+func warn(code string, names []string, format string) []health.Warning {
+	const most = 5
+	if len(names) == 0 {
+		return nil
+	} else if len(names) > most {
+		names = append(names[:most], fmt.Sprintf("%d more", len(names)-most))
+	}
+	return []health.Warning{{Code: code, Message: fmt.Sprintf(format, strings.Join(names, ", "))}}
+}
+
+func (s *Service) describeMember(id peer.ID) string {
+	if id == s.self {
+		return "this node"
+	}
+	for _, m := range s.node.Members() {
+		if m.ID == id && m.Name != "" {
+			return fmt.Sprintf("%q (%s)", m.Name, id)
+		}
+	}
+	return id.String()
+}

@@ -1,0 +1,162 @@
+package server
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+	"go.uber.org/goleak"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	origin = "test."
+	secret = "sixteen byte key"
+	hosts  = 2000
+)
+
+// single is one zone, with a key that allows everything.
+type single struct{ zone *zone.Zone }
+
+func newSingle(tb testing.TB) single {
+	apex, _ := zone.KeyOf(origin)
+	b := zone.NewBuilder(apex)
+	lines := []string{"test. SOA ns. mail. 0 1 1 1 1", "*.w.test. CNAME host1.test.", "d.test. DNAME w.test.", "c.test. NS host1.test."}
+	for i := range hosts {
+		lines = append(lines, fmt.Sprintf("host%d.test. A 192.0.2.1", i))
+	}
+	for _, line := range lines {
+		rr, err := dns.NewRR(line)
+		if err != nil {
+			tb.Fatal(err)
+		}
+		key, _ := zone.KeyOf(rr.Header().Name)
+		b.Put(key, [][]dns.RR{{rr}})
+	}
+	return single{b.Snapshot(7, nil)}
+}
+
+func (s single) Enclosing(string) Authority { return s }
+func (s single) Origin() string             { return origin }
+func (s single) Zone() *zone.Zone           { return s.zone }
+func (s single) Update(*dns.Msg) int        { return dns.RcodeSuccess }
+
+func (s single) Key(name string) (protocol.ZoneKey, []byte, bool) {
+	return protocol.ZoneKey{Algorithm: "hmac-sha256", Update: true, Transfer: true}, []byte(secret), name == "key."
+}
+
+func (s single) Respond(msg *dns.Msg, q dns.Question, dnssec bool) (string, bool) {
+	ours := func(k zone.Key) bool { return k.Within("test\x00") }
+	key, _ := zone.KeyOf(q.Name)
+	if !ours(key) {
+		return "", false
+	}
+	return s.zone.Answer(msg, zone.Question{Name: q.Name, Key: key, Type: q.Qtype, DNSSEC: dnssec}, ours), true
+}
+
+func listen(t *testing.T) (address string, secrets map[string]string) {
+	s, err := Listen(netip.MustParseAddrPort("127.0.0.1:0"), newSingle(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	return s.Address().String(), map[string]string{"key.": base64.StdEncoding.EncodeToString([]byte(secret))}
+}
+
+func signed(m *dns.Msg) *dns.Msg { return m.SetTsig("key.", dns.HmacSHA256, fudge, time.Now().Unix()) }
+
+func TestATransferSpansSignedMessages(t *testing.T) {
+	address, secrets := listen(t)
+	for query, want := range map[*dns.Msg]int{
+		new(dns.Msg).SetAxfr(origin):                    hosts + 5,
+		new(dns.Msg).SetIxfr(origin, 6, "ns.", "mail."): hosts + 5,
+		new(dns.Msg).SetIxfr(origin, 7, "ns.", "mail."): 1,
+	} {
+		envelopes, err := (&dns.Transfer{TsigSecret: secrets, ReadTimeout: time.Minute}).In(signed(query), address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		records, messages := 0, 0
+		for e := range envelopes {
+			if records, messages = records+len(e.RR), messages+1; e.Error != nil {
+				t.Error(e.Error)
+			}
+		}
+		if records != want || (messages > 1) != (want > 1) {
+			t.Errorf("%v: %d records in %d messages", query.Question, records, messages)
+		}
+	}
+}
+
+func TestResponseCodes(t *testing.T) {
+	address, secrets := listen(t)
+	ask := func(name string) *dns.Msg { return new(dns.Msg).SetQuestion(name, dns.TypeA) }
+	update := func(name string) *dns.Msg { return new(dns.Msg).SetUpdate(name) }
+	for what, c := range map[string]struct {
+		query       *dns.Msg
+		rcode, tsig int
+	}{
+		"another zone":    {ask("other."), dns.RcodeRefused, 0},
+		"no question":     {new(dns.Msg), dns.RcodeFormatError, 0},
+		"two OPT records": {ask(origin).SetEdns0(512, false).SetEdns0(512, false), dns.RcodeFormatError, 0},
+		"a notification":  {new(dns.Msg).SetNotify(origin), dns.RcodeNotImplemented, 0},
+		"AXFR over UDP":   {signed(new(dns.Msg).SetAxfr(origin)), dns.RcodeNotImplemented, 0},
+		"an update":       {signed(update(origin)), dns.RcodeSuccess, 0},
+		"without a key":   {update(origin), dns.RcodeRefused, 0},
+		"of no zone":      {signed(update("host1.test.")), dns.RcodeNotAuth, 0},
+		"an old one":      {update(origin).SetTsig("key.", dns.HmacSHA256, fudge, time.Now().Unix()-3600), dns.RcodeNotAuth, dns.RcodeBadTime},
+		"a weaker digest": {update(origin).SetTsig("key.", dns.HmacSHA1, fudge, time.Now().Unix()), dns.RcodeNotAuth, dns.RcodeBadKey},
+	} {
+		// The library gives an error for any NOTAUTH, and the answer too.
+		answer, _, err := (&dns.Client{TsigSecret: secrets, Timeout: time.Minute}).Exchange(c.query, address)
+		if answer == nil || answer.Rcode != c.rcode || err != nil && c.rcode != dns.RcodeNotAuth ||
+			c.tsig != 0 && (answer.IsTsig() == nil || int(answer.IsTsig().Error) != c.tsig) {
+			t.Errorf("%s: %v, %v", what, answer, err)
+		}
+	}
+}
+
+func TestOneClientCannotTakeEverySeat(t *testing.T) {
+	open, greedy := seats{byClient: map[netip.Addr]int{}}, netip.MustParseAddr("192.0.2.1")
+	for range MaxPerClient {
+		open.take(greedy)
+	}
+	if open.take(greedy) || !open.take(greedy.Next()) {
+		t.Error("the limit is not by client")
+	}
+	if open.leave(greedy); !open.take(greedy) {
+		t.Error("a seat was not given back")
+	}
+}
+
+func FuzzRespond(f *testing.F) {
+	for _, m := range []*dns.Msg{
+		new(dns.Msg).SetQuestion("a.d.test.", dns.TypeA).SetEdns0(1232, true), new(dns.Msg).SetQuestion("a.c.test.", dns.TypeANY),
+		signed(new(dns.Msg).SetUpdate(origin)),
+	} {
+		wire, _ := m.Pack()
+		f.Add(wire)
+	}
+	x := exchange{Server: &Server{zones: newSingle(f)}}
+	f.Fuzz(func(t *testing.T, wire []byte) {
+		var answer dns.Msg
+		if packed := x.respond(wire, nil); packed != nil && (answer.Unpack(packed) != nil || !answer.Response || answer.RecursionAvailable || len(packed) > 1232) {
+			t.Errorf("%x", packed)
+		}
+	})
+}
+
+func BenchmarkRespond(b *testing.B) {
+	x, room := exchange{Server: &Server{zones: newSingle(b)}}, make([]byte, dns.DefaultMsgSize)
+	wire, _ := new(dns.Msg).SetQuestion("host77.test.", dns.TypeA).SetEdns0(1232, false).Pack()
+	for b.Loop() {
+		x.respond(wire, room)
+	}
+}

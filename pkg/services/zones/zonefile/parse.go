@@ -1,0 +1,179 @@
+// Package zonefile reads and writes records as text: whole zone files (RFC 1035,
+// section 5), and the names, types and data that people type.
+package zonefile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/miekg/dns"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+const (
+	// MaxSize bounds a file, in bytes.
+	MaxSize = 64 << 20
+	// MaxRecords bounds a file's records, those of $GENERATE included.
+	MaxRecords = 500_000
+	// DefaultTTL is that of a record for which nothing gives one.
+	DefaultTTL = 300
+
+	unsetTTL = math.MaxUint32
+)
+
+// Record is a record in its normal form, and the line on which it ends.
+type Record struct {
+	dns.RR
+	Line int
+}
+
+// AtLine names the line in an error.
+func AtLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
+
+// Parse reads a file with the records of the zone at origin. It opens no other file.
+func Parse(text []byte, origin string) (records []Record, err error) {
+	if text, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), text); err != nil {
+		return nil, err
+	}
+	in := new(lineReader)
+	if in.text, err = doubleSpace(text); err != nil {
+		return nil, err
+	}
+	parser := dns.NewZoneParser(in, origin, "")
+	parser.SetDefaultTTL(unsetTTL)
+	fallback := uint32(DefaultTTL)
+	for rr, ok := parser.Next(); ok; rr, ok = parser.Next() {
+		if len(records) == MaxRecords {
+			return nil, AtLine(in.line(), fmt.Errorf("a file can have at most %d records", MaxRecords))
+		}
+		if soa, isSOA := rr.(*dns.SOA); isSOA {
+			fallback = soa.Minttl // its meaning before there was $TTL
+		}
+		if rr.Header().Ttl == unsetTTL {
+			rr.Header().Ttl = fallback
+		}
+		if rr, err = admit(rr, origin); err != nil {
+			return nil, AtLine(in.line(), err)
+		}
+		records = append(records, Record{rr, in.line()})
+	}
+	if parser.Err() == nil {
+		return records, nil
+	}
+	line, err := explain(parser.Err())
+	if line == 0 || in.generating {
+		line = in.lines
+	}
+	return nil, AtLine(singleSpaced(line), err)
+}
+
+// doubleSpace puts an empty line after each line, because the parser reads one
+// line too far after an IPSECKEY record. It also finds a quote that is left
+// open, with which the parser would swallow the records that follow.
+func doubleSpace(text []byte) ([]byte, error) {
+	spaced, number := make([]byte, 0, len(text)+len(text)/8), 0
+	for line := range bytes.Lines(text) {
+		number++
+		quoted := false
+		for i := 0; i < len(line) && (quoted || line[i] != ';'); i++ {
+			if line[i] == '\\' {
+				i++
+			} else if line[i] == '"' {
+				quoted = !quoted
+			}
+		}
+		if quoted {
+			return nil, AtLine(number, errors.New("a quote is not closed"))
+		}
+		spaced = append(append(spaced, bytes.TrimSuffix(line, []byte("\n"))...), "\n\n"...)
+	}
+	return spaced, nil
+}
+
+func singleSpaced(line int) int { return (line + 1) / 2 }
+
+// admit checks what the parser lets through, and returns the record's normal form.
+func admit(rr dns.RR, origin string) (dns.RR, error) {
+	h := rr.Header()
+	switch {
+	case h.Name == "":
+		return nil, errors.New("the first record needs a name at the start of its line")
+	case h.Class != dns.ClassINET:
+		return nil, fmt.Errorf("the class is %s, and zones hold only IN", dns.Class(h.Class))
+	case isBlank(rr):
+		return nil, fmt.Errorf("a record of type %s needs data", dns.Type(h.Rrtype))
+	}
+	if _, err := Within(h.Name, origin); err != nil {
+		return nil, err
+	}
+	return zone.Normal(rr)
+}
+
+// isBlank finds the record without data that the parser allows at the end of its input.
+func isBlank(rr dns.RR) bool {
+	kind := rr.Header().Rrtype
+	blank, known := dns.TypeToRR[kind]
+	if !known || kind == dns.TypeAPL || kind == dns.TypeNULL {
+		return false
+	}
+	zero := blank()
+	*zero.Header() = *rr.Header()
+	return dns.IsDuplicate(rr, zero)
+}
+
+var parserError = regexp.MustCompile(`(?s)^dns: (.*) at line: (\d+):\d+$`)
+
+// explain splits one of the parser's errors into its line, or 0, and its cause.
+func explain(err error) (line int, cause error) {
+	match := parserError.FindStringSubmatch(err.Error())
+	if match == nil {
+		return 0, err
+	}
+	line, _ = strconv.Atoi(match[2])
+	if strings.HasPrefix(match[1], "$INCLUDE") {
+		return line, errors.New("$INCLUDE is not followed: put that file's text here, or flatten the zone with named-compilezone")
+	}
+	return line, fmt.Errorf("%.200s", match[1])
+}
+
+// lineReader knows the line of the last byte that was read. The parser reads
+// byte by byte if it can, and tells the line only in its own errors.
+type lineReader struct {
+	text        []byte
+	read, lines int
+	generating  bool // the line is a $GENERATE, whose records the parser numbers by themselves
+}
+
+func (r *lineReader) line() int { return singleSpaced(r.lines) }
+
+func (r *lineReader) ReadByte() (byte, error) {
+	if r.read == len(r.text) {
+		return 0, io.EOF
+	}
+	if r.read == 0 || r.text[r.read-1] == '\n' {
+		const directive = "$GENERATE"
+		r.lines++
+		r.generating = bytes.EqualFold(r.text[r.read:min(r.read+len(directive), len(r.text))], []byte(directive))
+	}
+	r.read++
+	return r.text[r.read-1], nil
+}
+
+func (r *lineReader) Read(p []byte) (n int, err error) {
+	for ; n < len(p); n++ {
+		if p[n], err = r.ReadByte(); err != nil {
+			break
+		}
+	}
+	return n, err
+}

@@ -1,0 +1,160 @@
+package zonefile
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+const origin = "corp.example."
+
+// samples has data for each list of types.
+func samples() map[string]string {
+	return map[string]string{
+		"A": "192.0.2.1", "AAAA": "2001:db8::1", "NS CNAME DNAME PTR MB MD MF MG MR NSAP-PTR": "host", "MX KX RT AFSDB LP": "10 host",
+		"TXT SPF AVC NINFO RESINFO": `"a b" "c\"\255"`, "UINFO": `"a b"`, "HINFO ISDN": `"1" "2"`, "X25": "311061700956", "MINFO RP TALINK": "a b",
+		"SOA": "ns mail 1 2 3 4 5", "SRV": "1 2 3 host", "PX": "1 a b", "NAPTR": `1 2 "u" "sip" "!^.*$!\\1!" .`, "URI": `1 2 "https://a.example/"`,
+		"CAA": `0 issue "a\\b"`, "DS CDS DLV TA": "1 13 2 00ff", "DNSKEY CDNSKEY KEY RKEY": "257 3 13 AAAA", "CERT": "1 2 3 AAAA",
+		"SSHFP": "1 2 00ff", "TLSA SMIMEA": "1 1 1 00ff", "OPENPGPKEY DHCID": "AAAA", "EID NIMLOC": "00ff", "UID GID": "7",
+		"RRSIG SIG": "A 13 2 60 20300101000000 20200101000000 1 corp.example. AAAA", "NSEC NXT": "next A MX", "NSEC3PARAM": "1 0 0 -",
+		"NSEC3": "1 0 0 - 2VPTU5TIMAMQTTGL4LUU9KG21E0AOR3S A", "CSYNC": "1 3 A NS", "ZONEMD": "1 1 1 00ff", "SVCB HTTPS": "1 . alpn=h2 ipv4hint=192.0.2.1",
+		"LOC": "52 22 23.000 N 4 53 32.000 E -2.00m", "GPOS": "1.0 2.0 3.0", "APL": "1:192.0.2.0/24", "L32": "1 192.0.2.1", "NID L64": "1 0014:4fff:ff20:ee64",
+		"EUI48": "00-00-5e-00-53-2a", "EUI64": "00-00-5e-ef-10-00-00-2a", "HIP": "2 00ff AAAA rvs", "IPSECKEY": "1 1 2 192.0.2.1 AAAA",
+		"AMTRELAY": "1 0 1 192.0.2.1", "NULL TYPE65280": `\# 2 0a1b`,
+	}
+}
+
+func export(t *testing.T, records []Record) []byte {
+	t.Helper()
+	var file bytes.Buffer
+	err := Write(&file, origin, func(yield func(dns.RR) bool) {
+		_ = slices.ContainsFunc(records, func(r Record) bool { return !yield(r.RR) })
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+// roundTrip requires that an export reads back as the same records.
+func roundTrip(t *testing.T, records []Record) {
+	t.Helper()
+	file := export(t, records)
+	again, err := Parse(file, origin)
+	if err != nil || !slices.EqualFunc(records, again, func(a, b Record) bool {
+		before, _ := zone.Pack(a.RR)
+		after, _ := zone.Pack(b.RR)
+		return *a.Header() == *b.Header() && bytes.Equal(before, after)
+	}) {
+		t.Errorf("%s\nreads back as %v, %v", file, again, err)
+	}
+}
+
+func TestEveryTypeSurvivesAnExport(t *testing.T) {
+	left := maps.Clone(dns.TypeToRR)
+	var all []Record
+	for kinds, data := range samples() {
+		for kind := range strings.FieldsSeq(kinds) {
+			delete(left, dns.StringToType[kind])
+			records, err := Parse(fmt.Appendf(nil, "x 60 IN %s %s\ny 60 IN A 192.0.2.1", kind, data), origin)
+			if err != nil || len(records) != 2 {
+				t.Errorf("%s: %v, %v", kind, records, err)
+			}
+			all = append(all, records...)
+		}
+	}
+	roundTrip(t, all)
+	for kind := range left {
+		if !zone.IsMeta(kind) {
+			t.Errorf("there is no sample of %s", dns.Type(kind))
+		}
+	}
+}
+
+func TestFilesReadAsPeopleSaveThem(t *testing.T) {
+	const clean = "@ IN SOA ns mail ( 1 2 3 ; serial\n 4 77 )\nwww IN A 192.0.2.1\n$TTL 1h\n$GENERATE 1-2 h$ A 192.0.2.$\n"
+	const want = "$ORIGIN corp.example.\ncorp.example.\t77\tIN\tSOA\tns.corp.example. mail.corp.example. 1 2 3 4 77\n" +
+		"www.corp.example.\t77\tIN\tA\t192.0.2.1\nh1.corp.example.\t3600\tIN\tA\t192.0.2.1\nh2.corp.example.\t3600\tIN\tA\t192.0.2.2\n"
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for _, text := range []string{
+		clean, wide, "\ufeff" + clean, strings.TrimSpace(clean), "; caf\xe9\n\n" + clean, strings.ReplaceAll(clean, "\n", " \r\n"),
+		strings.NewReplacer("www IN A", "WWW in a", "$TTL", "$ttl").Replace(clean),
+	} {
+		if records, err := Parse([]byte(text), origin); err != nil || string(export(t, records)) != want {
+			t.Errorf("%q: %v\n%s", text, err, export(t, records))
+		}
+	}
+}
+
+func TestAnErrorNamesItsLine(t *testing.T) {
+	for line, cause := range map[string]string{
+		"a A 192.0.2":                "bad A",
+		"a MX":                       "",
+		`a TXT "open`:                "quote",
+		"a NOPE 1":                   "",
+		"other.example. A 192.0.2.1": "outside the zone",
+		"a CH TXT x":                 "only IN",
+		"müller A 192.0.2.1":         "xn--",
+		"a 4000000000 A 192.0.2.1":   "TTL",
+		`a TYPE251 \# 1 00`:          "no type",
+		"a DS 1 13 2 xyz":            "",
+		"$INCLUDE other.zone":        "not followed",
+		"$GENERATE 1-2 h$ A 300.$":   "bad A",
+	} {
+		for _, rest := range []string{"", "\r\nz A 192.0.2.9\r\n"} {
+			_, err := Parse([]byte("; first\r\nok TXT ( a\r\n b )\r\n"+line+rest), origin)
+			if err == nil || !strings.HasPrefix(err.Error(), "line 4: ") || !strings.Contains(err.Error(), cause) {
+				t.Errorf("%q: %v", line+rest, err)
+			}
+		}
+	}
+}
+
+func TestWhatPeopleType(t *testing.T) {
+	for text, want := range map[string]string{
+		"@": origin, " WWW ": "www." + origin, "www.Corp.example": "www." + origin, "corp.example": origin, "*.a": "*.a." + origin,
+		"www.other.example.": "", "a b": "", "a..b": "",
+	} {
+		if got, err := ParseName(text, origin); got != want || (err != nil) != (want == "") {
+			t.Errorf("the name %q is %q, %v", text, got, err)
+		}
+	}
+	for typed, want := range map[string]string{
+		"A|192.0.2.1|192.0.2.2": "192.0.2.1|192.0.2.2", "mx|10|mail": "10 mail.corp.example.", "MX|10 a|20 b.": "10 a.corp.example.|20 b.",
+		`TXT|v=1; "q"`: `"v=1; \"q\""`, `TXT|"a" "b"`: `"a" "b"`, "TXT|" + strings.Repeat("x", 256): `"` + strings.Repeat("x", 255) + `" "x"`,
+		"A|192.0.2.1|nonsense": "", "A|": "", "A|192.0.2.1\nb A 192.0.2.2": "", "CNAME|www.corp.example": "", "ANY|x": "",
+	} {
+		words := strings.Split(typed, "|")
+		kind, err := ParseType(words[0])
+		var records []dns.RR
+		if err == nil {
+			records, err = ParseData(origin, kind, 60, words[1:], origin)
+		}
+		var got []string
+		for _, rr := range records {
+			got = append(got, Data(rr))
+		}
+		if strings.Join(got, "|") != want || (err != nil) != (want == "") {
+			t.Errorf("%q is %q, %v", typed, got, err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for kinds, data := range samples() {
+		f.Add(fmt.Appendf(nil, "x 60 IN %s %s\n", strings.Fields(kinds)[0], data))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if records, err := Parse(text, origin); err == nil && len(records) < 100 {
+			roundTrip(t, records)
+		}
+	})
+}

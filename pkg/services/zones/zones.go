@@ -1,0 +1,148 @@
+// Package zones hosts DNS zones in the ledger, with no primary server.
+//
+// A zone is one entry of its owner, the charter, and an entry for each record
+// set that a writer has written. All that a node serves, the serial included,
+// follows from those entries, so nodes with one ledger give the same answers.
+// docs/zones.md has the rules.
+package zones
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+// The kinds of failure, for errors.Is. Any other error is the ledger's.
+var (
+	ErrInvalid  = errors.New("the request is not valid")
+	ErrNotFound = errors.New("there is no such zone or record")
+	ErrDenied   = errors.New("this node may not do that")
+	ErrTaken    = errors.New("the name is in use")
+)
+
+// failure is an error of one of those kinds, with a message of its own.
+type failure struct {
+	error
+	kind error
+}
+
+func (f failure) Is(target error) bool { return target == f.kind }
+
+func fail(kind error, format string, args ...any) error {
+	return failure{fmt.Errorf(format, args...), kind}
+}
+
+// invalid marks an error, if there is one, as the caller's fault.
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err, ErrInvalid}
+}
+
+// Service is one node's part in the network's zones. It is safe for concurrent use.
+type Service struct {
+	node   *node.Node
+	ledger *blockchain.Ledger
+	self   peer.ID
+	log    *zap.Logger
+
+	// catalog is what readers see. The map never changes.
+	catalog atomic.Pointer[map[zone.Key]*shelf]
+
+	mu     sync.Mutex // guards the fields below, and is held for the whole of a write
+	books  map[string]*book
+	memory memory
+	// changes is nil while there is no zone.
+	changes     <-chan blockchain.Record
+	unsubscribe func()
+	reread      bool // the charters may have changed
+
+	stop context.CancelFunc
+	done sync.WaitGroup
+}
+
+// shelf holds the latest edition of a zone.
+type shelf struct{ atomic.Pointer[edition] }
+
+// Start follows the zones in a node's ledger.
+func Start(n *node.Node) (*Service, error) {
+	ledger, err := n.Ledger()
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), books: map[string]*book{}}
+	if s.memory, err = loadMemory(n.State(), s.log); err != nil {
+		return nil, err
+	}
+	s.catalog.Store(new(map[zone.Key]*shelf))
+
+	entries, stopEntries := ledger.Watch(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
+	policy, stopPolicy := n.Trust().Watch()
+	s.restore()
+	again := s.update() // so that the first question finds its zone
+
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.done.Go(func() {
+		defer stopEntries()
+		defer stopPolicy()
+		s.run(ctx, entries, policy, again)
+	})
+	return s, nil
+}
+
+func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, again <-chan time.Time) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-policy:
+			s.restore()
+		case <-entries:
+		case <-again:
+		}
+		began := time.Now()
+		again = s.update()
+		// However busy other members keep us, we take at most half a core.
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Since(began)):
+		}
+	}
+}
+
+// update catches up with the ledger. The channel receives when signatures may have to be renewed.
+func (s *Service) update() <-chan time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refresh()
+	for _, b := range s.books {
+		if b.DNSKEY != nil {
+			// A timer knows nothing of a clock that is set, or of a sleep.
+			return time.After(min(time.Until(zone.PeriodStart(zone.PeriodAt(time.Now())+1)), time.Minute))
+		}
+	}
+	return nil
+}
+
+// Close stops following the ledger. The zones stay in it.
+func (s *Service) Close() error {
+	s.stop()
+	s.done.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endSubscription()
+	return nil
+}

@@ -1,0 +1,374 @@
+package zones
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+)
+
+func TestMain(m *testing.M) { nodetest.Main(m) }
+
+const (
+	corp = "corp.example"
+	head = "$TTL 60\n@ SOA ns mail 100 1 1 1 1\n@ NS ns\n"
+)
+
+// member is a node's service, with short ways to use it.
+type member struct {
+	*Service
+	t *testing.T
+}
+
+func start(t *testing.T, n *node.Node) member {
+	s, err := Start(n)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	return member{s, t}
+}
+
+// network returns members of which the first owns corp, with a record at www.
+func network(t *testing.T, count int) (members []member) {
+	t.Parallel()
+	for _, n := range nodetest.Nodes(t, count) {
+		members = append(members, start(t, n))
+	}
+	members[0].ok(members[0].Import(corp, []byte(head+"www A 192.0.2.1"), false))
+	for _, m := range members {
+		m.await("www A", "192.0.2.1")
+	}
+	return members
+}
+
+func (m member) ok(_ any, err error) {
+	m.t.Helper()
+	if err != nil {
+		m.t.Fatal(err)
+	}
+}
+
+func (m member) set(record string) error {
+	words := strings.Fields(record)
+	_, err := m.Set(corp, Selection{Name: words[0], Type: words[1], Data: words[2:]})
+	return err
+}
+
+// lookup answers a question such as "www A" with the data, or else the response code.
+func lookup(v View, question string) string {
+	name, kind, _ := strings.Cut(question, " ")
+	var msg dns.Msg
+	if _, found := v.Respond(&msg, dns.Question{Name: strings.TrimPrefix(name+"."+corp+".", "@."), Qtype: dns.StringToType[kind]}, false); !found {
+		return "no zone"
+	} else if len(msg.Answer) == 0 {
+		return dns.RcodeToString[msg.Rcode]
+	}
+	var data []string
+	for _, rr := range msg.Answer {
+		data = append(data, dns.Field(rr, 1))
+	}
+	return strings.Join(data, " ")
+}
+
+func (m member) expect(question, want string) {
+	m.t.Helper()
+	if got := lookup(m.View(Everything), question); got != want {
+		m.t.Errorf("%s is %s on %s, and not %s", question, got, m.node.Name(), want)
+	}
+}
+
+func (m member) await(question, want string) {
+	m.t.Helper()
+	nodetest.Wait(m.t, question+" to be "+want, func() bool { return lookup(m.View(Everything), question) == want })
+}
+
+func (m member) serial() uint32 {
+	info, _ := m.Info(corp)
+	return info.Serial
+}
+
+// settle waits until the members have one ledger, and have taken it in.
+func settle(members ...member) {
+	members[0].t.Helper()
+	for _, m := range members {
+		nodetest.Wait(m.t, "one ledger", func() bool { return m.ledger.Summary().Root == members[0].ledger.Summary().Root })
+		m.update()
+	}
+}
+
+// forge writes a record set of corp as a member could that goes around the service.
+func (m member) forge(writer peer.ID, name string, set protocol.RecordSet) error {
+	e, _ := m.edition(corp)
+	set.Zone = e.ID
+	value, _ := blockchain.Marshal(set)
+	return m.ledger.Put(protocol.ZoneRecordsBucket, protocol.RecordSetKey{Zone: corp, Writer: writer.String(), Type: dns.TypeA, Name: name}.String(), value)
+}
+
+func address(last byte) protocol.RecordSet {
+	return protocol.RecordSet{TTL: 60, Data: [][]byte{{192, 0, 2, last}}, Count: 1}
+}
+
+func TestANodeWithoutZonesHoldsNothing(t *testing.T) {
+	n := nodetest.Nodes(t, 1)[0]
+	m := start(t, n)
+	idle := func() bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return m.changes == nil && len(m.books) == 0 && len(m.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0
+	}
+	if !idle() || m.update() != nil {
+		t.Error("it has a subscription or a timer")
+	}
+	m.ok(m.Create(Plan{Name: "Corp.Example."}))
+	if m.serial() != 1 || m.Delete(corp) != nil || !idle() {
+		t.Error("a deleted zone has left something")
+	}
+}
+
+func TestOnlyWritersCount(t *testing.T) {
+	members := network(t, 3)
+	owner, writer, reader := members[0], members[1], members[2]
+	if err := writer.set("www A 192.0.2.2"); !errors.Is(err, ErrDenied) {
+		t.Error(err)
+	}
+	if _, err := writer.Appoint(corp, Writer, writer.self); !errors.Is(err, ErrDenied) {
+		t.Error(err)
+	}
+	if reader.forge(owner.self, "www", address(66)) == nil {
+		t.Error("the ledger took an entry under another's key")
+	}
+	reader.ok(nil, reader.forge(reader.self, "www", address(66)))
+	settle(reader, owner, writer)
+	if owner.expect("www A", "192.0.2.1"); owner.serial() != 100 {
+		t.Errorf("the serial is %d", owner.serial())
+	}
+
+	owner.ok(owner.Appoint(corp, Writer, writer.self))
+	settle(members...)
+	writer.ok(nil, writer.set("www A 192.0.2.2"))
+	writer.ok(nil, writer.set("own A 192.0.2.3"))
+	settle(writer, owner, reader)
+	before := reader.serial()
+
+	owner.ok(owner.Dismiss(corp, Writer, writer.self))
+	settle(members...)
+	writer.ok(nil, writer.forge(writer.self, "own", address(66)))
+	settle(writer, owner, reader)
+	for _, m := range members {
+		m.expect("www A", "192.0.2.2")
+		m.expect("own A", "192.0.2.3")
+		if m.serial() != owner.serial() || !zone.Later(m.serial(), before) {
+			t.Errorf("the serial went from %d to %d, and the owner has %d", before, m.serial(), owner.serial())
+		}
+	}
+}
+
+func TestTheCausallyLaterWriteWinsWhateverTheClocks(t *testing.T) {
+	b := &book{drafts: map[string][]draft{}}
+	ahead := draft{kind: dns.TypeA, writer: "ahead", version: 900}
+	later := draft{kind: dns.TypeA, writer: "later", version: 100, RecordSet: protocol.RecordSet{Seen: map[string]uint64{ahead.writer.String(): 900}}}
+	apart := draft{kind: dns.TypeA, writer: "apart", version: 50}
+	for _, drafts := range [][]draft{{ahead, later, apart}, {apart, later, ahead}} {
+		b.drafts["x."] = drafts
+		if heads := b.heads("x.", dns.TypeA); len(heads) != 2 || heads[0].writer != "later" || heads[1].writer != "apart" {
+			t.Error(heads)
+		}
+	}
+}
+
+func TestTheSerialSurvivesEntriesThatVanish(t *testing.T) {
+	members := network(t, 2)
+	owner, other := members[0], members[1]
+	before := other.serial()
+	owner.ok(nil, owner.ledger.Delete(protocol.ZoneRecordsBucket, protocol.RecordSetKey{Zone: corp, Writer: owner.self.String(), Type: dns.TypeA, Name: "www"}.String()))
+	nodetest.Wait(t, "a later serial", func() bool {
+		if zone.Later(before, other.serial()) {
+			t.Fatalf("the serial fell to %d", other.serial())
+		}
+		return other.serial() != before && other.serial() == owner.serial()
+	})
+	for _, change := range []func(string) (Info, error){owner.Sign, owner.Unsign} {
+		before = owner.serial()
+		if owner.ok(change(corp)); !zone.Later(owner.serial(), before) {
+			t.Errorf("the serial went from %d to %d", before, owner.serial())
+		}
+	}
+}
+
+func TestAZoneCannotBeShadowed(t *testing.T) {
+	members := network(t, 2)
+	owner, other := members[0], members[1]
+	if _, err := other.Create(Plan{Name: "www." + corp}); !errors.Is(err, ErrTaken) {
+		t.Error(err)
+	}
+	other.ok(other.Import("example", []byte(head+"www.corp A 192.0.2.66"), false))
+	inner := protocol.Zone{Format: protocol.ZoneFormat, ID: "inner", Created: 1 << 60}
+	other.ok(nil, other.putCharter("www."+corp, inner))
+	settle(other, owner)
+	owner.expect("www A", "192.0.2.1")
+	if warnings := other.Warnings(); len(warnings) != 1 || warnings[0].Code != "zone-hidden" {
+		t.Error(warnings)
+	}
+
+	// A false date helps neither where the zone was named, nor where it was known before.
+	inner.Created = 0
+	other.ok(nil, other.putCharter("www."+corp, inner))
+	settle(other, owner)
+	if got := lookup(owner.View(func(name string) Acceptance { return Within([]string{corp}, name) }), "www A"); got != "192.0.2.1" {
+		t.Error(got)
+	}
+	owner.mu.Lock()
+	owner.memory.Known[corp] = sighting{owner.self, 1}
+	owner.mu.Unlock()
+	owner.ok(nil, owner.set("new A 192.0.2.2"))
+	owner.expect("www A", "192.0.2.1")
+
+	owner.ok(owner.Appoint(corp, Writer, other.self))
+	owner.expect("www A", "SERVFAIL") // the inner zone now counts, and has no SOA
+}
+
+func TestOnlyServersHaveTheSecrets(t *testing.T) {
+	members := network(t, 3)
+	owner, server, writer := members[0], members[1], members[2]
+	owner.ok(owner.AddKey(corp, protocol.ZoneKey{Name: "Acme.", Update: true}, []byte("sixteen byte key")))
+	owner.ok(owner.Sign(corp))
+	owner.ok(owner.Appoint(corp, Server, server.self))
+	owner.ok(owner.Appoint(corp, Writer, writer.self))
+	settle(members...)
+	for i, m := range members {
+		e, _ := m.edition(corp)
+		_, secret, found := e.Key("acme.")
+		_, err := m.unseal(e.charter)
+		if want := i < 2; found != want || (string(secret) == "sixteen byte key") != want || (e.signer != nil) != want || (err == nil) != want {
+			t.Errorf("%s: found %v, signer %v, %v", m.node.Name(), found, e.signer != nil, err)
+		}
+	}
+
+	// Nor do they use them for a zone into which another member has copied them.
+	e, _ := writer.edition(corp)
+	writer.ok(nil, writer.putCharter("copy.example", e.charter.Zone))
+	settle(writer, server)
+	if copied, err := server.edition("copy.example"); err != nil || copied.secrets != nil {
+		t.Errorf("the copy was opened, or is missing: %v", err)
+	}
+}
+
+func TestDeletingAZoneRemovesEveryWritersRecords(t *testing.T) {
+	members := network(t, 2)
+	owner, writer := members[0], members[1]
+	owner.ok(owner.Appoint(corp, Writer, writer.self))
+	settle(members...)
+	writer.ok(nil, writer.set("own A 192.0.2.3"))
+	owner.await("own A", "192.0.2.3")
+	owner.ok(nil, owner.Delete(corp))
+	nodetest.Wait(t, "the records to go", func() bool { return len(owner.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0 })
+	writer.ok(writer.Create(Plan{Name: corp}))
+	owner.await("www A", "NXDOMAIN")
+}
+
+func TestImport(t *testing.T) {
+	m := network(t, 1)[0]
+	stored := func() string {
+		return fmt.Sprint(m.ledger.Bucket(protocol.ZonesBucket), m.ledger.Bucket(protocol.ZoneRecordsBucket))
+	}
+	before := stored()
+	for file, want := range map[string]string{
+		"a A 192.0.2.2\nb A nonsense":            "line 2",
+		"a A 192.0.2.2\n\nwww CNAME a":           "line 3: www.corp.example. cannot have CNAME beside A",
+		"a CNAME b\na CNAME c":                   "line 2: a.corp.example. can have only one",
+		"a A 192.0.2.2\na SOA ns mail 1 1 1 1 1": "line 2: an SOA record belongs",
+		"$GENERATE 1-1001 many TXT $":            "line 1",
+		"; nothing":                              "no records",
+	} {
+		if _, err := m.Import(corp, []byte(file), false); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", file, err)
+		}
+	}
+	for zoneName, replace := range map[string]bool{corp: true, "new.example": false} {
+		if _, err := m.Import(zoneName, []byte("a A 192.0.2.2"), replace); !errors.Is(err, ErrInvalid) {
+			t.Errorf("a whole zone without an SOA: %v", err)
+		}
+	}
+	if stored() != before {
+		t.Error("a failed import has changed the ledger")
+	}
+
+	for _, step := range []struct {
+		file      string
+		replace   bool
+		want, www string
+	}{
+		{head + "www A 192.0.2.1", false, "0 100 0", "192.0.2.1"},
+		{"a 1 A 192.0.2.2\na 2 A 192.0.2.3", false, "1 101 2", "192.0.2.1"},
+		{strings.Replace(head, "100", "2026010100", 1) + "www CNAME b.", true, "4 2026010100 0", "b."},
+		{head, true, "1 2026010101 0", "NXDOMAIN"},
+	} {
+		done, err := m.Import(corp, []byte(step.file), step.replace)
+		if got := fmt.Sprint(done.Changed, done.Serial, len(done.Notes)); err != nil || got != step.want {
+			t.Errorf("%q: %+v, %v", step.file, done, err)
+		}
+		m.expect("www A", step.www)
+	}
+}
+
+func TestFallingBehindTheLedgerLosesNothing(t *testing.T) {
+	m := network(t, 1)[0]
+	const sets = blockchain.SubscriptionBuffer + 1
+	m.mu.Lock()
+	for i := range sets {
+		set := address(1)
+		set.Count += uint32(i)
+		if err := m.forge(m.self, "busy", set); err != nil {
+			t.Error(err)
+		}
+	}
+	m.mu.Unlock()
+	nodetest.Wait(t, "the last write", func() bool { return m.serial() == 100+sets })
+}
+
+func TestUpdates(t *testing.T) {
+	m := network(t, 1)[0]
+	for _, step := range []struct{ script, rcode, question, want string }{
+		{"add a A 192.0.2.2; add a A 192.0.2.3; add a TXT x", "NOERROR", "a A", "192.0.2.2 192.0.2.3"},
+		{"equals a A 192.0.2.2; add b A 192.0.2.2", "NXRRSET", "b A", "NXDOMAIN"},
+		{"equals a A 192.0.2.3; equals A A 192.0.2.2; remove a A 192.0.2.2", "NOERROR", "a A", "192.0.2.3"},
+		{"used b TXT x", "NXDOMAIN", "b A", "NXDOMAIN"},
+		{"unset a TXT x", "YXRRSET", "a TXT", "x"},
+		{"add b A 192.0.2.2; add other.example. A 192.0.2.2", "NOTZONE", "b A", "NXDOMAIN"},
+		{"add a CNAME www", "NOERROR", "a CNAME", "NOERROR"},
+		{"clear a TXT x; add a CNAME b.; add a CNAME c.; add a TXT y", "NOERROR", "a TXT", "c."},
+		{"clear @ TXT x; remove @ NS ns", "NOERROR", "@ NS", "ns.corp.example."},
+		{"add @ SOA stale. mail 1 1 1 1 1", "NOERROR", "@ SOA", "ns.corp.example."},
+		{"add @ SOA fresh. mail 5000 1 1 1 1", "NOERROR", "@ SOA", "fresh."},
+	} {
+		update := new(dns.Msg).SetUpdate(corp + ".")
+		verbs := map[string]func([]dns.RR){
+			"add": update.Insert, "remove": update.Remove, "clear": update.RemoveName, "equals": update.Used, "used": update.NameUsed, "unset": update.RRsetNotUsed,
+		}
+		for line := range strings.SplitSeq(step.script, "; ") {
+			verb, record, _ := strings.Cut(line, " ")
+			rr, err := dns.NewRR("$ORIGIN " + corp + ".\n" + record)
+			m.ok(rr, err)
+			verbs[verb]([]dns.RR{rr})
+		}
+		wire, err := update.Pack()
+		m.ok(nil, errors.Join(err, update.Unpack(wire)))
+		if got := dns.RcodeToString[m.View(Everything).Enclosing(corp+".").Update(update)]; got != step.rcode {
+			t.Errorf("%s: %s", step.script, got)
+		}
+		m.expect(step.question, step.want)
+	}
+	if m.serial() != 5000 {
+		t.Errorf("the serial is %d", m.serial())
+	}
+}
