@@ -17,7 +17,7 @@ NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
-	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps
+	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
 
@@ -51,7 +51,8 @@ test-lab: tools
 
 tools:
 	@scripts/install-tools $(TOOLS)
-	@scripts/unpack-resolved bin/resolved
+	@scripts/unpack bin/resolved lib/systemd/systemd-resolved systemd-resolved libsystemd-shared
+	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
 
 vet:
 	go vet ./...
