@@ -18,8 +18,10 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/vpn"
+	"github.com/mudler/edgevpn/pkg/vpn/netstack"
 )
 
 // daemon is the node that a command works through: one that was already
@@ -34,7 +36,9 @@ type daemon struct {
 
 	// The rest is set only for a node in this process.
 	node     *node.Node
-	tunnel   *vpn.VPN // nil unless the node has one
+	tunnel   *vpn.VPN        // nil unless the node has one
+	stack    *netstack.Stack // nil unless the tunnel runs in userspace
+	routes   *routes.Service // nil unless the node runs the VPN
 	names    *dns.Registry
 	zones    *zones.Service
 	resolver atomic.Pointer[dns.Resolver] // nil unless the node runs one
@@ -48,7 +52,9 @@ type plan struct {
 	role    state.Role
 	options []node.Option
 	tunnel  []vpn.Option // nil for no tunnel
-	api     config.API
+	// stackMTU, unless 0, has the tunnel run in userspace.
+	stackMTU int
+	api      config.API
 	// services, if set, starts what runs on top of the node and its tunnel.
 	services func(*daemon) error
 }
@@ -106,6 +112,13 @@ func runNodeWith(c *cli.Context, settings config.Node, p plan, work func(context
 // start first takes what the host may refuse, so that a node that cannot run
 // neither logs anything nor shows itself to the network.
 func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err error) {
+	if p.stackMTU != 0 {
+		if d.stack, err = netstack.New(p.stackMTU); err != nil {
+			return err
+		}
+		d.own(d.stack)
+		p.tunnel = append(slices.Clone(p.tunnel), vpn.WithStack(d.stack))
+	}
 	if p.tunnel != nil {
 		if d.tunnel, err = vpn.Open(slices.Concat(p.tunnel, settings.Legacy.Tunnel)...); err != nil {
 			return err
@@ -162,7 +175,8 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 	}
 
 	d.server, err = api.New(api.Config{
-		Node: d.node, Names: d.names, Zones: d.zones, Tunnel: d.tunnel, Mesh: mesh, Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
+		Node: d.node, Names: d.names, Zones: d.zones, Routes: d.routes, Tunnel: d.tunnel, Mesh: mesh,
+		Parts: d.parts, Version: buildVersion(), Debug: p.api.Debug,
 	})
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services/address"
+	"github.com/mudler/edgevpn/pkg/services/userspace"
 )
 
 // serviceFlags are the flags of what runs on top of the VPN's tunnel.
@@ -16,12 +17,18 @@ func serviceFlags() []cli.Flag {
 		config.DNSFlags(),
 		config.ZoneFlags(),
 		config.EgressFlags(),
+		config.RoutesFlags(),
+		config.RouterFlags(),
+		config.UserspaceFlags(),
+		config.GatewayFlags(),
 	)
 }
 
 // replaceables are those services that SIGHUP restarts with new settings.
 func replaceables() []replaceable {
 	return []replaceable{
+		{config.RoutesFlags(), readRoutes},
+		{config.GatewayFlags(), readGateway},
 		{config.DNSFlags(), readResolver},
 		{config.ZoneFlags(), readZoneServer},
 		{config.EgressFlags(), readExit},
@@ -35,6 +42,9 @@ func readServices(c *cli.Context, setups []setup) (start func(*daemon) error, er
 		return nil, err
 	}
 	addressing.Version = buildVersion()
+	if c.Bool("userspace") {
+		addressing.LANs = userspace.NoLANs
+	}
 
 	return func(d *daemon) error {
 		held, err := address.Start(d.node, d.tunnel, addressing)
@@ -46,6 +56,9 @@ func readServices(c *cli.Context, setups []setup) (start func(*daemon) error, er
 			return err
 		}
 		d.followPolicy(held)
+		if err := d.startRoutes(); err != nil {
+			return err
+		}
 		return d.startReloader(setups)
 	}, nil
 }

@@ -98,6 +98,8 @@ func describeStatus(t *table, s api.Status) {
 			latency(p.LatencyMS), size(p.RxBytes), size(p.TxBytes))
 	}
 
+	describeRoutes(t, s, names)
+
 	if len(s.Warnings) > 0 {
 		t.row()
 	}

@@ -36,9 +36,16 @@ func readVPN(c *cli.Context) (s vpnSettings, err error) {
 	if err != nil {
 		return s, err
 	}
+	router, err := config.ReadRouter(c)
+	if err != nil {
+		return s, err
+	}
 	s.plan = plan{
-		role: state.RoleVPN, tunnel: tunnel.Options(),
-		options: []node.Option{config.ReadName(c), node.WithOffload(tunnel.Offload)},
+		role: state.RoleVPN, tunnel: append(tunnel.Options(), router),
+		options: []node.Option{config.ReadName(c), node.WithOffload(tunnel.Offload), node.WithMark(!c.Bool("userspace"))},
+	}
+	if c.Bool("userspace") {
+		s.plan.stackMTU = tunnel.MTU
 	}
 	if s.setups, err = readSetups(c); err != nil {
 		return s, err
@@ -89,6 +96,8 @@ func runVPN(c *cli.Context, line *commandLine) error {
 func untilStopped(ctx context.Context, d *daemon) error {
 	if d.tunnel != nil && d.tunnel.Interface() != "" {
 		d.log.Info("tunnel up", zap.String("interface", d.tunnel.Interface()), zap.Stringers("addresses", d.tunnel.Addresses()))
+	} else if d.stack != nil {
+		d.log.Info("tunnel up in userspace", zap.Stringers("addresses", d.tunnel.Addresses()))
 	}
 	systemd.Supervise(ctx, d.log, d.client.Live)
 	d.log.Info("stopping")

@@ -575,6 +575,29 @@ components:
             entries: {type: integer}
             observed: {$ref: "#/components/schemas/Counts", description: "Writes that enforce would have refused, by author"}
         peers: {type: array, items: {$ref: "#/components/schemas/Peer"}}
+        routes:
+          type: object
+          description: The live members' subnets and exits; absent if there are none and no exit is chosen
+          properties:
+            exit_node: {type: string, description: "What --exit-node names, whether or not it is there"}
+            exits:
+              type: array
+              items:
+                type: object
+                required: [id, state]
+                properties:
+                  id: {$ref: "#/components/schemas/PeerID"}
+                  state: {enum: [offered, available, in-use, unreachable]}
+            subnets:
+              type: array
+              items:
+                type: object
+                required: [subnet, routers, state]
+                properties:
+                  subnet: {type: string}
+                  routers: {type: array, items: {$ref: "#/components/schemas/PeerID"}}
+                  via: {$ref: "#/components/schemas/PeerID", description: The router that packets go to}
+                  state: {enum: [offered, available, local, in-use, unreachable]}
         rollout:
           type: object
           description: Absent once this node enforces, nobody is in the way and no peer runs EdgeVPN 0.35

@@ -11,6 +11,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
@@ -27,10 +28,11 @@ type Counting interface {
 
 // Config says what a Server speaks for.
 type Config struct {
-	Node    *node.Node     // already started
-	Tunnel  *vpn.VPN       // nil for a node without one
-	Names   *dns.Registry  // nil for a node without one
-	Zones   *zones.Service // likewise
+	Node    *node.Node      // already started
+	Tunnel  *vpn.VPN        // nil for a node without one
+	Names   *dns.Registry   // nil for a node without one
+	Zones   *zones.Service  // likewise
+	Routes  *routes.Service // likewise
 	Mesh    *services.Local
 	Parts   []Part
 	Version string
@@ -45,6 +47,7 @@ type Server struct {
 	tunnel  *vpn.VPN
 	names   *dns.Registry
 	zones   *zones.Service
+	routing *routes.Service
 	mesh    *services.Local
 	parts   []Part
 	version string
@@ -60,7 +63,7 @@ func New(c Config) (*Server, error) {
 	}
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
-		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, mesh: c.Mesh, parts: c.Parts,
+		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
 		version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}, nil
 }

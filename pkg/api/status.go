@@ -14,6 +14,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -23,6 +24,7 @@ type Status struct {
 	Ownership string            `json:"ownership"`
 	Ledger    LedgerStatus      `json:"ledger"`
 	Peers     []Peer            `json:"peers"`
+	Routes    routes.Status     `json:"routes,omitzero"`
 	Rollout   *legacy.Rollout   `json:"rollout,omitempty"`
 	Warnings  []health.Warning  `json:"warnings"`
 	Counters  map[string]uint64 `json:"counters"`
@@ -103,6 +105,9 @@ func (s *Server) status() Status {
 	if s.tunnel != nil {
 		status.Self.Interface = s.tunnel.Interface()
 		status.Self.Addresses = orEmpty(s.tunnel.Addresses())
+	}
+	if s.routing != nil {
+		status.Routes = s.routing.Status()
 	}
 	for _, part := range s.parts {
 		status.Warnings = append(status.Warnings, part.Warnings()...)

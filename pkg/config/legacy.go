@@ -182,7 +182,6 @@ relay-service-max-circuits            EDGEVPN_RELAY_MAX_CIRCUITS
 relay-service-max-data                EDGEVPN_RELAY_MAX_DATA
 relay-service-max-duration            EDGEVPN_RELAY_MAX_DURATION
 relay-service-reservation-ttl         EDGEVPN_RELAY_RESERVATION_TTL
-router                                ROUTER
 whitelist                             EDGEVPNWHITELIST
 `
 )

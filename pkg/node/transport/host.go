@@ -124,9 +124,13 @@ func (h *Host) addTransports(c Config, resources network.ResourceManager) error 
 	if err != nil {
 		return err
 	}
-	web, err := websocket.New(h.upgrader, resources, sharedPort)
+	library, err := websocket.New(h.upgrader, resources, sharedPort)
 	if err != nil {
 		return err
+	}
+	web := transport.Transport(library)
+	if c.Marked {
+		web = &markedWebSocket{library, h.upgrader, resources}
 	}
 	if h.quic, err = newQUICStack(c, resources); err != nil {
 		return err

@@ -23,14 +23,14 @@ const (
 // uplinkConf is where systemd-resolved lists the servers that it asks.
 const uplinkConf = "/run/systemd/resolve/resolv.conf"
 
-// Dialer returns a dialler whose sockets have the mark.
-func Dialer() *net.Dialer { return &net.Dialer{Control: Control} }
+// Dialer returns a dialler whose sockets and DNS questions have the mark.
+func Dialer() *net.Dialer { return &net.Dialer{Control: Control, Resolver: Resolver()} }
 
 // Resolver returns a resolver that works while an exit node does not, as it
 // must to find that exit again.
 func Resolver() *net.Resolver {
 	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
-		return Dialer().DialContext(ctx, network, pastStub(server))
+		return (&net.Dialer{Control: Control}).DialContext(ctx, network, pastStub(server))
 	}}
 }
 

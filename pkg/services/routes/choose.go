@@ -1,0 +1,258 @@
+package routes
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/routes/host"
+	"github.com/mudler/edgevpn/pkg/vpn"
+)
+
+const (
+	// MaxSubnets is how many subnets a node uses at once.
+	MaxSubnets = 1024
+	// maxProbed is how many routers a node watches at once.
+	maxProbed = 64
+)
+
+// grants says who may offer what.
+type grants interface {
+	MayRoute(peer.ID, netip.Prefix) bool
+	MayExit(peer.ID) bool
+}
+
+// situation is all that a choice depends on.
+type situation struct {
+	Config
+	self    peer.ID
+	exit    peer.ID   // Config.Exit, if it is known
+	trusted []peer.ID // Config.AcceptFrom
+	grants  grants
+	offers  map[peer.ID]protocol.Routes // of the other live members
+
+	overlay []netip.Prefix
+	lans    []host.LAN
+	// shielded are the host's own addresses, where a rule that opens the internet must not open them too.
+	shielded []netip.Addr
+
+	current map[netip.Prefix]peer.ID
+	answers map[peer.ID]bool // to the last probe, of those that have had one
+}
+
+// choice is what follows from a situation.
+type choice struct {
+	offer    protocol.Routes
+	subnets  vpn.Subnets
+	plan     host.Plan
+	current  map[netip.Prefix]peer.ID
+	probed   []peer.ID
+	status   Status
+	warnings []health.Warning
+}
+
+func choose(in *situation) choice {
+	out := choice{
+		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
+		plan:    host.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != ""},
+		current: map[netip.Prefix]peer.ID{},
+	}
+	out.serve(in)
+	out.useExit(in)
+	out.useSubnets(in)
+	out.keepDirect(in)
+	return out
+}
+
+func (out *choice) warn(code, format string, args ...any) {
+	if !slices.ContainsFunc(out.warnings, func(w health.Warning) bool { return w.Code == code }) {
+		out.warnings = append(out.warnings, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (out *choice) probe(ids ...peer.ID) {
+	for _, id := range ids {
+		if len(out.probed) < maxProbed && !slices.Contains(out.probed, id) {
+			out.probed = append(out.probed, id)
+		}
+	}
+}
+
+func (in *situation) silent(id peer.ID) bool {
+	answered, probed := in.answers[id]
+	return probed && !answered
+}
+
+// within reports whether all of inner is in outer.
+func within(inner, outer netip.Prefix) bool {
+	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+}
+
+func withinAny(inner netip.Prefix, outers []netip.Prefix) bool {
+	return slices.ContainsFunc(outers, func(outer netip.Prefix) bool { return within(inner, outer) })
+}
+
+// serve decides what this node offers.
+func (out *choice) serve(in *situation) {
+	for _, subnet := range in.Offer.Subnets {
+		if in.grants.MayRoute(in.self, subnet) {
+			out.offer.Subnets = append(out.offer.Subnets, subnet)
+		} else {
+			out.warn("route-not-granted", "the policy does not let this node offer %s: list it under grants.routes", subnet)
+		}
+	}
+	if out.offer.Exit = in.Offer.Exit && in.grants.MayExit(in.self); out.offer.Exit != in.Offer.Exit {
+		out.warn("exit-not-granted", "the policy does not let this node be an exit: list it under grants.exits")
+	}
+	if out.offer.Exit {
+		closed := slices.Concat(host.Private(), host.Neighbourhood())
+		for _, lan := range in.lans {
+			// A LAN's IPv6 addresses are global, and only a firewall that the exit is behind keeps them private.
+			if lan.Attached() && lan.Prefix.Addr().Is6() {
+				closed = append(closed, lan.Prefix)
+			}
+		}
+		for _, addr := range in.shielded {
+			closed = append(closed, netip.PrefixFrom(addr, addr.BitLen()))
+		}
+		for _, prefix := range closed {
+			out.subnets.Served[prefix] = withinAny(prefix, out.offer.Subnets)
+		}
+		for _, all := range host.Internet() {
+			out.subnets.Served[all] = true
+		}
+		out.status.Exits = append(out.status.Exits, Exit{ID: in.self, State: Offered})
+	}
+	for _, subnet := range out.offer.Subnets {
+		out.subnets.Served[subnet] = true
+	}
+	out.plan.Offered, out.plan.OfferExit = out.offer.Subnets, out.offer.Exit
+}
+
+// useExit leads all else to the chosen exit. Without one, it leads nowhere.
+func (out *choice) useExit(in *situation) {
+	usable := false
+	for _, id := range slices.Sorted(maps.Keys(in.offers)) {
+		if !in.offers[id].Exit || !in.grants.MayExit(id) {
+			continue
+		}
+		exit := Exit{ID: id, State: Available}
+		if id == in.exit {
+			usable, exit.State = true, InUse
+			if in.silent(id) {
+				exit.State = Unreachable
+			}
+		}
+		out.status.Exits = append(out.status.Exits, exit)
+	}
+	const blocked = ", so nothing reaches the internet: "
+	switch out.status.ExitNode = in.Exit; {
+	case in.Exit == "":
+		return
+	case in.exit == "":
+		out.warn("exit-unavailable", "no live member is called %q"+blocked+"start it, or choose another with --exit-node", in.Exit)
+	case !usable:
+		out.warn("exit-unavailable", "%q is offline or offers no exit"+blocked+"run it with --advertise-exit, or choose another with --exit-node", in.Exit)
+	case in.silent(in.exit):
+		out.warn("exit-unavailable", "the exit %q does not answer"+blocked+"check that edgevpn runs there, or choose another with --exit-node", in.Exit)
+	}
+	if usable {
+		out.probe(in.exit)
+		for _, all := range host.Internet() {
+			out.subnets.Routers[all] = []peer.ID{in.exit}
+		}
+	}
+}
+
+// useSubnets picks a router for each subnet that this node accepts.
+func (out *choice) useSubnets(in *situation) {
+	offered := map[netip.Prefix][]peer.ID{}
+	for _, subnet := range out.offer.Subnets {
+		offered[subnet] = []peer.ID{in.self}
+	}
+	for _, id := range slices.Sorted(maps.Keys(in.offers)) {
+		for _, subnet := range in.offers[id].Subnets {
+			if in.grants.MayRoute(id, subnet) && !slices.Contains(offered[subnet], id) {
+				offered[subnet] = append(offered[subnet], id)
+			}
+		}
+	}
+	// Those in use come first, so that no flood of offers pushes them past the limit.
+	rank := func(p netip.Prefix) int { return min(len(in.current[p]), 1) }
+	for _, subnet := range slices.SortedFunc(maps.Keys(offered), func(a, b netip.Prefix) int { return cmp.Or(rank(b)-rank(a), a.Compare(b)) }) {
+		route := Route{Subnet: subnet, Routers: offered[subnet]}
+		candidates := slices.DeleteFunc(slices.Clone(route.Routers), func(id peer.ID) bool {
+			return len(in.AcceptFrom) > 0 && !slices.Contains(in.trusted, id)
+		})
+		switch {
+		case route.Routers[0] == in.self:
+			route.State = Offered
+		case !in.Accept || len(candidates) == 0:
+			route.State = Available
+		case in.isLocal(subnet):
+			route.State = Local
+		case len(out.plan.Routes) == MaxSubnets:
+			route.State = Available
+			out.warn("too-many-routes", "members offer more than %d subnets, and the rest are not used: name the routers with --accept-routes-from", MaxSubnets)
+		default:
+			route.Via, route.State = out.pick(in, subnet, candidates)
+		}
+		out.status.Subnets = append(out.status.Subnets, route)
+	}
+	slices.SortFunc(out.plan.Routes, netip.Prefix.Compare)
+	slices.SortFunc(out.status.Subnets, func(a, b Route) int { return a.Subnet.Compare(b.Subnet) })
+}
+
+// isLocal reports whether the host reaches all of a subnet by itself.
+func (in *situation) isLocal(subnet netip.Prefix) bool {
+	return withinAny(subnet, in.overlay) || withinAny(subnet, in.Offer.Subnets) ||
+		slices.ContainsFunc(in.lans, func(lan host.LAN) bool { return lan.Prefix == subnet || lan.Attached() && within(subnet, lan.Prefix) })
+}
+
+// pick stays with a router for as long as it answers, since connections do not survive a change.
+func (out *choice) pick(in *situation, subnet netip.Prefix, candidates []peer.ID) (peer.ID, State) {
+	router := in.current[subnet]
+	if !slices.Contains(candidates, router) {
+		router = candidates[0]
+	}
+	if i := slices.IndexFunc(candidates, func(id peer.ID) bool { return in.answers[id] }); i >= 0 && in.silent(router) {
+		router = candidates[i]
+	}
+	state := InUse
+	if len(candidates) > 1 {
+		out.probe(router)
+	}
+	if in.silent(router) {
+		state = Unreachable
+		out.probe(candidates...)
+	}
+	out.current[subnet] = router
+	out.plan.Routes = append(out.plan.Routes, subnet)
+	out.subnets.Routers[subnet] = append([]peer.ID{router}, slices.DeleteFunc(candidates, func(id peer.ID) bool { return id == router })...)
+	return router, state
+}
+
+// keepDirect keeps the host's own networks out of the tunnel, in both directions.
+func (out *choice) keepDirect(in *situation) {
+	if !out.plan.Accept && !out.plan.UseExit {
+		return
+	}
+	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
+	for _, lan := range in.lans {
+		// Any DHCP server can hand out routes to public addresses, which would lead past the exit.
+		if !out.plan.UseExit || lan.Attached() || withinAny(lan.Prefix, host.Private()) {
+			direct = append(direct, lan.Prefix)
+		}
+	}
+	slices.SortFunc(direct, netip.Prefix.Compare)
+	out.plan.Direct = slices.Compact(direct)
+	for _, prefix := range out.plan.Direct {
+		out.subnets.Routers[prefix] = nil
+	}
+}

@@ -1,0 +1,141 @@
+package routes
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/routes/host"
+)
+
+// allBut grants everything to everyone but one member.
+type allBut peer.ID
+
+func (g allBut) MayRoute(p peer.ID, _ netip.Prefix) bool { return p != peer.ID(g) }
+func (g allBut) MayExit(p peer.ID) bool                  { return p != peer.ID(g) }
+
+func prefix(text string) netip.Prefix { return netip.MustParsePrefix(text) }
+
+func offering(subnets ...string) (offer protocol.Routes) {
+	for _, text := range subnets {
+		offer.Subnets = append(offer.Subnets, prefix(text))
+	}
+	return offer
+}
+
+func newSituation(c Config, offers map[peer.ID]protocol.Routes) *situation {
+	return &situation{
+		Config: c, self: "self", grants: allBut("rogue"), offers: offers, overlay: []netip.Prefix{prefix("10.1.0.1/24")},
+		lans: []host.LAN{
+			{Prefix: prefix("192.168.1.0/24"), OnLink: true}, {Prefix: prefix("2001:db8:1::/64"), OnLink: true},
+			{Prefix: prefix("172.16.0.0/16")}, {Prefix: prefix("203.0.113.0/24")}, {Prefix: prefix("128.0.0.0/1"), OnLink: true},
+		},
+	}
+}
+
+func TestWhichSubnetsAreUsed(t *testing.T) {
+	for subnet, want := range map[string]State{
+		"192.168.2.0/24": InUse, "192.168.0.0/16": InUse, "172.16.5.0/24": InUse, "10.0.0.0/8": InUse,
+		"192.168.1.0/24": Local, "192.168.1.1/32": Local, "172.16.0.0/16": Local, "10.1.0.0/25": Local, "10.9.1.0/24": Local,
+	} {
+		in := newSituation(Config{Accept: true, Offer: offering("10.9.0.0/16")}, map[peer.ID]protocol.Routes{"a": offering(subnet)})
+		out := choose(in)
+		i := slices.IndexFunc(out.status.Subnets, func(r Route) bool { return r.Subnet == prefix(subnet) })
+		if got := out.status.Subnets[i].State; got != want || (len(out.plan.Routes) == 1) != (want == InUse) {
+			t.Errorf("%s is %s with the routes %v, want %s", subnet, got, out.plan.Routes, want)
+		}
+	}
+}
+
+func TestNothingIsUsedUnaskedOrUngranted(t *testing.T) {
+	offer := protocol.Routes{Subnets: offering("192.168.2.0/24").Subnets, Exit: true}
+	for name, in := range map[string]*situation{
+		"not asked":     newSituation(Config{}, map[peer.ID]protocol.Routes{"a": offer}),
+		"not granted":   newSituation(Config{Accept: true, Exit: "rogue"}, map[peer.ID]protocol.Routes{"rogue": offer}),
+		"someone other": newSituation(Config{Accept: true, AcceptFrom: []string{"b"}, Exit: "b"}, map[peer.ID]protocol.Routes{"a": offer}),
+	} {
+		in.exit, in.trusted = peer.ID(in.Exit), []peer.ID{"b"}
+		out := choose(in)
+		for subnet, routers := range out.subnets.Routers {
+			if len(routers) > 0 {
+				t.Errorf("%s: %s goes to %v", name, subnet, routers)
+			}
+		}
+		if out.plan.UseExit != (in.Exit != "") {
+			t.Errorf("%s: the host's traffic is held back: %v", name, out.plan.UseExit)
+		}
+	}
+}
+
+func TestARouterIsKeptWhileItAnswers(t *testing.T) {
+	subnet := "192.168.2.0/24"
+	in := newSituation(Config{Accept: true}, map[peer.ID]protocol.Routes{"b": offering(subnet)})
+	step := func(why string, answers map[peer.ID]bool, want peer.ID, state State) {
+		in.answers = answers
+		out := choose(in)
+		if in.current = out.current; out.subnets.Routers[prefix(subnet)][0] != want || out.status.Subnets[0].State != state {
+			t.Errorf("%s: %+v, want %s %s", why, out.status.Subnets[0], string(want), state)
+		}
+	}
+	step("alone", nil, "b", InUse)
+	in.offers["a"], in.offers["c"] = offering(subnet), offering(subnet)
+	step("newcomers", map[peer.ID]bool{"a": true, "b": true}, "b", InUse)
+	step("our own uplink is down", map[peer.ID]bool{"a": false, "b": false, "c": false}, "b", Unreachable)
+	step("it is dead", map[peer.ID]bool{"a": false, "b": false, "c": true}, "c", InUse)
+	step("it is back", map[peer.ID]bool{"b": true, "c": true}, "c", InUse)
+}
+
+func TestAFloodOfOffersIsCutOffAndDisplacesNothing(t *testing.T) {
+	kept := prefix("192.168.2.0/24")
+	in := newSituation(Config{Accept: true}, map[peer.ID]protocol.Routes{"a": {Subnets: []netip.Prefix{kept}}})
+	in.current = choose(in).current
+	for i := range byte(10) {
+		var offer protocol.Routes
+		for j := range byte(protocol.MaxRoutes) {
+			offer.Subnets = append(offer.Subnets, netip.PrefixFrom(netip.AddrFrom4([4]byte{11, i, j}), 24))
+		}
+		in.offers[peer.ID([]byte{i})] = offer
+	}
+	if out := choose(in); len(out.plan.Routes) != MaxSubnets || !slices.Contains(out.plan.Routes, kept) || out.warnings[0].Code != "too-many-routes" {
+		t.Errorf("%d routes, with the warnings %v", len(out.plan.Routes), out.warnings)
+	}
+}
+
+func TestOnlyTheHostsOwnAndPrivateNetworksPassBesideAnExit(t *testing.T) {
+	direct := choose(newSituation(Config{Exit: "a"}, nil)).plan.Direct
+	for subnet, want := range map[string]bool{
+		"192.168.1.0/24": true, "2001:db8:1::/64": true, "172.16.0.0/16": true, "203.0.113.0/24": false, "128.0.0.0/1": false,
+	} {
+		if slices.Contains(direct, prefix(subnet)) != want {
+			t.Errorf("%s passes beside the exit: %v", subnet, !want)
+		}
+	}
+}
+
+func TestAnExitOpensItsLANOnlyIfThatIsOffered(t *testing.T) {
+	in := newSituation(Config{Offer: protocol.Routes{Exit: true, Subnets: offering("10.0.0.0/8").Subnets}}, nil)
+	in.shielded = []netip.Addr{netip.MustParseAddr("203.0.113.7")}
+	served := choose(in).subnets.Served
+	for subnet, want := range map[string]bool{
+		"0.0.0.0/0": true, "::/0": true, "10.0.0.0/8": true,
+		"192.168.0.0/16": false, "169.254.0.0/16": false, "2001:db8:1::/64": false, "203.0.113.7/32": false,
+	} {
+		if got, listed := served[prefix(subnet)]; !listed || got != want {
+			t.Errorf("%s is served: %v (listed: %v)", subnet, got, listed)
+		}
+	}
+}
+
+func TestANameStaysWithTheMemberThatFirstOfferedUnderIt(t *testing.T) {
+	offers, names := map[peer.ID]protocol.Routes{"a": {Exit: true}, "b": {Exit: true}}, memberNames{}
+	for _, holder := range []peer.ID{"a", "b"} {
+		directory := &dns.Directory{Hosts: []dns.Host{{Name: "gateway", ID: holder}}}
+		if got := names.find("Gateway", directory, offers); got != "a" {
+			t.Errorf("while %q holds the name, it stands for %q", string(holder), string(got))
+		}
+	}
+}

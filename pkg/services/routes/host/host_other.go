@@ -1,0 +1,25 @@
+//go:build !linux
+
+package host
+
+import (
+	"errors"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/node/state"
+)
+
+var errNotLinux = errors.New("routes on the host need Linux: on this system, run with --userspace")
+
+// Host stands in for the kernel's side of a tunnel, which only Linux has.
+type Host struct{}
+
+// Open fails.
+func Open(string, *state.Dir, *zap.Logger) (*Host, error) { return nil, errNotLinux }
+
+// LANs fails.
+func (*Host) LANs() ([]LAN, error) { return nil, errNotLinux }
+
+// Apply fails.
+func (*Host) Apply(Plan) error { return errNotLinux }

@@ -1,0 +1,217 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/node/state"
+)
+
+const (
+	stateFile    = "routes.json"
+	stateVersion = 1
+
+	parameterRoot = "/proc/sys/"
+	forwarding4   = "net/ipv4/ip_forward"
+	forwarding6   = "net/ipv6/conf/all/forwarding"
+	redirects4    = "net/ipv4/conf/all/accept_redirects"
+	validMark     = "net/ipv4/conf/all/src_valid_mark"
+)
+
+// parameter is a kernel parameter with a value.
+type parameter struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// wish is a parameter that a plan needs, or can do without if optional.
+type wish struct {
+	parameter
+	optional bool
+}
+
+// change is a parameter as it was found. With names the one that it changes along with, if any.
+type change struct {
+	parameter
+	With string `json:"with,omitempty"`
+}
+
+// parameters is the record of what was changed, as the state file holds it.
+type parameters struct {
+	// Kernel tells a crash from a reboot or a new container, after which there is nothing to undo.
+	Kernel    string   `json:"kernel"`
+	Interface string   `json:"interface"`
+	Changes   []change `json:"changes"`
+	// Apart holds, by the parameter that we turned on, the interfaces that the host did not forward between.
+	Apart map[string][]string `json:"apart"`
+
+	dir *state.Dir
+}
+
+func thisKernel() string {
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	return read("kernel/random/boot_id") + " " + namespace
+}
+
+// read returns "" for a parameter that the kernel does not have.
+func read(name string) string {
+	value, _ := os.ReadFile(parameterRoot + name)
+	return strings.TrimSpace(string(value))
+}
+
+func (p parameter) write() error {
+	if read(p.Name) == p.Value {
+		return nil
+	}
+	return os.WriteFile(parameterRoot+p.Name, []byte(p.Value), 0)
+}
+
+// having returns the parameters that fit a pattern and have that value.
+func having(pattern, value string) (names []string) {
+	paths, _ := filepath.Glob(parameterRoot + pattern)
+	for _, path := range paths {
+		if name := strings.TrimPrefix(path, parameterRoot); read(name) == value {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func loadParameters(dir *state.Dir, log *zap.Logger) (*parameters, error) {
+	record, _, err := state.Load[parameters](dir, stateFile, stateVersion)
+	if errors.Is(err, state.ErrDamaged) {
+		log.Warn("the record of changed kernel parameters is unreadable, so they stay as they are", zap.Error(err))
+	} else if err != nil {
+		return nil, err
+	}
+	if record.Kernel != thisKernel() || record.Apart == nil {
+		record = parameters{Kernel: thisKernel(), Apart: map[string][]string{}}
+	}
+	record.dir = dir
+	return &record, nil
+}
+
+func wantedParameters(p *Plan) (wanted []wish) {
+	// A strict reverse-path filter has to see the mark, or it expects marked packets on the tunnel.
+	if p.diverts() && (read(validMark) == "1" || len(having("net/ipv4/conf/*/rp_filter", "1")) > 0) {
+		wanted = append(wanted, wish{parameter: parameter{validMark, "1"}})
+	}
+	is6 := func(p netip.Prefix) bool { return p.Addr().Is6() }
+	if p.OfferExit || slices.ContainsFunc(p.Offered, func(p netip.Prefix) bool { return !is6(p) }) {
+		wanted = append(wanted, wish{parameter: parameter{forwarding4, "1"}})
+	}
+	if offered := slices.ContainsFunc(p.Offered, is6); offered || p.OfferExit && slices.ContainsFunc(p.Overlay, is6) {
+		wanted = append(wanted, wish{parameter{forwarding6, "1"}, !offered})
+	}
+	return wanted
+}
+
+// note records, on disk, the present value of all that set is about to change.
+func (r *parameters) note(tunnel string, wanted []wish) error {
+	next := *r
+	next.Interface = tunnel
+	for _, w := range wanted {
+		found := parameter{w.Name, read(w.Name)}
+		if found.Value == w.Value || slices.ContainsFunc(r.Changes, func(c change) bool { return c.Name == w.Name }) {
+			continue
+		}
+		switch w.Name {
+		case forwarding4: // which sets this one whenever it changes
+			next.Changes = append(next.Changes, change{parameter{redirects4, read(redirects4)}, w.Name})
+		case forwarding6:
+			for _, name := range having("net/ipv6/conf/*/accept_ra", "1") {
+				next.Changes = append(next.Changes, change{parameter{name, "1"}, w.Name})
+			}
+		}
+		if w.Name != validMark {
+			next.Apart[w.Name] = notForwarding(w.Name, tunnel)
+		}
+		next.Changes = append(next.Changes, change{parameter: found})
+	}
+	if next.Interface == r.Interface && len(next.Changes) == len(r.Changes) {
+		return nil
+	}
+	if err := state.Save(r.dir, stateFile, stateVersion, next); err != nil {
+		return fmt.Errorf("record the host's settings: %w", err)
+	}
+	*r = next
+	return nil
+}
+
+// notForwarding lists the interfaces that do not forward in the family of a switch.
+func notForwarding(familySwitch, tunnel string) (names []string) {
+	interfaces, _ := net.Interfaces()
+	for _, i := range interfaces {
+		if i.Name != tunnel && i.Flags&net.FlagLoopback == 0 && (familySwitch == forwarding6 || read("net/ipv4/conf/"+i.Name+"/forwarding") == "0") {
+			names = append(names, i.Name)
+		}
+	}
+	return names
+}
+
+// set gives the wanted parameters their values, and all others their old ones.
+func (r *parameters) set(wanted []wish) error {
+	isWanted := func(c change) bool {
+		return slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == c.Name || w.Name == c.With })
+	}
+	var kept []change
+	for _, c := range slices.Backward(r.Changes) {
+		if isWanted(c) {
+			kept = slices.Insert(kept, 0, c)
+		} else if err := c.write(); err != nil && !errors.Is(err, fs.ErrNotExist) && c.Value != "" {
+			return fmt.Errorf("restore %s: %w", c.Name, err)
+		} else {
+			delete(r.Apart, c.Name)
+		}
+	}
+	if len(kept) < len(r.Changes) {
+		r.Changes = kept
+		_ = state.Save(r.dir, stateFile, stateVersion, r) // a stale record only restores a value twice
+	}
+	for _, w := range wanted {
+		if err := r.turnOn(w.parameter); err != nil && !w.optional {
+			return fmt.Errorf("cannot set %s (%w): set it beforehand, as with `sysctl -w %[1]s=%[3]s` or a container's `--sysctl %[1]s=%[3]s`",
+				strings.ReplaceAll(w.Name, "/", "."), errors.Unwrap(err), w.Value)
+		}
+	}
+	return nil
+}
+
+func (r *parameters) turnOn(p parameter) error {
+	for _, c := range r.Changes {
+		// A host that forwards IPv6 would stop heeding its router, and lose its default route.
+		if c.With == forwarding6 && p.Name == forwarding6 {
+			if err := (parameter{c.Name, "2"}).write(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return p.write()
+}
+
+// forget removes the record, once nothing is left to undo.
+func (r *parameters) forget() error {
+	r.Interface = ""
+	if r.dir == nil {
+		return nil
+	}
+	if err := os.Remove(r.dir.Path(stateFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// firstEphemeralPort is the lowest port that the host's own connections start from.
+func firstEphemeralPort() (port uint16) {
+	_, _ = fmt.Sscan(read("net/ipv4/ip_local_port_range"), &port)
+	return port
+}

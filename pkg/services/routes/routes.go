@@ -1,0 +1,265 @@
+// Package routes carries traffic beyond the members: to the subnets that some
+// of them offer, and to the internet through an exit node.
+//
+// An offer is the member's entry in the routes bucket. From the live offers, its
+// own settings and the host's networks, each node chooses (choose.go) what its
+// tunnel carries, and package host sets the kernel up to match.
+package routes
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/routes/host"
+	"github.com/mudler/edgevpn/pkg/vpn"
+)
+
+// recheckInterval is how soon what others remove from the host is put back.
+const recheckInterval = 5 * time.Second
+
+// Config says what a node offers and uses. The zero value is nothing.
+type Config struct {
+	// Offer needs a tunnel with an interface on the host.
+	Offer protocol.Routes
+	// Accept uses the subnets that others offer: all, or those of AcceptFrom.
+	Accept     bool
+	AcceptFrom []string
+	// Exit is the member that takes all other traffic. Like those of AcceptFrom,
+	// it is a name, an overlay address or a peer ID.
+	Exit string
+}
+
+func (c Config) idle() bool { return !c.Accept && c.Exit == "" && isEmpty(c.Offer) }
+
+func isEmpty(offer protocol.Routes) bool { return !offer.Exit && len(offer.Subnets) == 0 }
+
+// Service holds one node's routes.
+type Service struct {
+	node   *node.Node
+	ledger *blockchain.Ledger
+	tunnel *vpn.VPN
+	names  dns.Source
+	host   *host.Host // nil for a tunnel without an interface on the host
+	log    *zap.Logger
+
+	mu        sync.Mutex // guards the fields below, and orders changes to the host
+	config    *Config    // nil before the first Configure and after Close
+	members   memberNames
+	current   map[netip.Prefix]peer.ID // the router in use
+	subnets   vpn.Subnets              // as the tunnel has them
+	announced protocol.Routes
+	resolvers exitResolvers
+	unwatch   func() // nil unless the host is being watched
+
+	prober *prober
+	view   atomic.Pointer[view]
+	wake   chan struct{}
+	stop   context.CancelFunc
+	done   sync.WaitGroup
+}
+
+// view is the service's state as other goroutines see it.
+type view struct {
+	status   Status
+	warnings []health.Warning
+}
+
+// Start returns the routes of n, whose tunnel has started. Nothing changes
+// before Configure. A node that uses routes on its host needs node.WithMark.
+func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
+	ledger, err := n.Ledger()
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{node: n, ledger: ledger, tunnel: tunnel, names: names, log: n.Logger(), wake: make(chan struct{}, 1)}
+	if name := tunnel.Interface(); name != "" {
+		if s.host, err = host.Open(name, n.State(), s.log); err != nil {
+			return nil, err
+		}
+	}
+	s.view.Store(&view{})
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop, s.prober = stop, newProber(ctx, tunnel, s.rouse)
+	s.done.Go(func() { s.run(ctx) })
+	return s, nil
+}
+
+// Configure changes the settings in one step, so no packet passes beside an
+// exit that both the old and the new ones name. After an error, call it again or Close.
+func (s *Service) Configure(c Config) error {
+	if err := c.Check(s.host != nil); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.host != nil && !c.idle() && s.unwatch == nil {
+		var err error
+		if s.unwatch, err = watchHost(s.rouse); err != nil {
+			return err
+		}
+	}
+	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
+	defer s.rouse()
+	return s.reconcileLocked()
+}
+
+// Check reports settings that contradict each other, or that need an interface on the host.
+func (c Config) Check(onHost bool) error {
+	switch {
+	case c.Offer.Exit && c.Exit != "":
+		return errors.New("an exit node cannot use another: give --advertise-exit or --exit-node, not both")
+	case !onHost && !isEmpty(c.Offer):
+		return errors.New("--advertise-routes and --advertise-exit need the host's kernel: leave out --userspace, or offer a proxy with --egress")
+	}
+	return c.Offer.Check()
+}
+
+func (s *Service) rouse() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Service) run(ctx context.Context) {
+	offers, stopOffers := s.ledger.Watch(protocol.RoutesBucket)
+	defer stopOffers()
+	grants, stopGrants := s.node.Trust().Watch()
+	defer stopGrants()
+	for {
+		var recheck <-chan time.Time
+		var renamed <-chan struct{}
+		s.mu.Lock()
+		if s.config != nil {
+			if !s.config.idle() {
+				renamed = s.names.Changed()
+			}
+			if err := s.reconcileLocked(); err != nil || !s.config.idle() {
+				recheck = time.After(recheckInterval)
+			}
+		}
+		s.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-offers:
+		case <-grants:
+		case <-renamed:
+		case <-recheck:
+		case <-s.wake:
+		}
+		// However fast a member changes its offer, the host changes a few times a second.
+		select {
+		case <-ctx.Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// reconcileLocked brings the tunnel, the host and the ledger in line with the settings.
+func (s *Service) reconcileLocked() error {
+	in, err := s.surveyLocked()
+	if err == nil {
+		out := choose(in)
+		err = s.applyLocked(in, &out)
+		s.logChanges(s.view.Load().status, out.status)
+		s.view.Store(&view{out.status, out.warnings})
+	}
+	if err != nil {
+		v := *s.view.Load()
+		failure := health.Warning{Code: "routes-failed", Message: "cannot set the routes, and keeps trying: " + err.Error()}
+		v.warnings = append(slices.DeleteFunc(slices.Clone(v.warnings), func(w health.Warning) bool { return w.Code == failure.Code }), failure)
+		s.view.Store(&v)
+	}
+	return err
+}
+
+func (s *Service) applyLocked(in *situation, out *choice) error {
+	s.current = out.current
+	s.prober.follow(out.probed)
+	if !reflect.DeepEqual(out.subnets, s.subnets) {
+		s.subnets = out.subnets
+		s.tunnel.SetSubnets(out.subnets)
+	}
+	if s.host == nil {
+		return s.announceLocked(out.offer)
+	}
+	var serving []netip.Prefix
+	if out.offer.Exit {
+		serving = in.overlay
+	}
+	var resolverErr error
+	out.plan.Resolvers, resolverErr = s.resolvers.serve(serving)
+	if err := s.host.Apply(out.plan); err != nil {
+		return err
+	}
+	// Members hear of an offer only once it works.
+	return errors.Join(resolverErr, s.announceLocked(out.offer))
+}
+
+func (s *Service) announceLocked(offer protocol.Routes) error {
+	self := s.node.ID().String()
+	if isEmpty(offer) {
+		// An earlier run's offer may also come back from a peer.
+		if _, held := s.ledger.GetKey(protocol.RoutesBucket, self); held || !isEmpty(s.announced) {
+			if err := s.ledger.Release(protocol.RoutesBucket, self); err != nil {
+				return err
+			}
+		}
+	} else if !reflect.DeepEqual(offer, s.announced) {
+		value, err := blockchain.Marshal(offer)
+		if err != nil {
+			return err
+		}
+		if _, err := s.ledger.Hold(protocol.RoutesBucket, self, value); err != nil {
+			return err
+		}
+	}
+	s.announced = offer
+	return nil
+}
+
+// Status returns the offers that this node knows of, and what it makes of them.
+func (s *Service) Status() Status { return s.view.Load().status }
+
+// Warnings lists what keeps the routes from being as the settings say.
+func (s *Service) Warnings() []health.Warning { return s.view.Load().warnings }
+
+// Close withdraws the node's offer, and leaves the host as it was found.
+func (s *Service) Close() error {
+	s.stop()
+	s.done.Wait()
+	s.prober.wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unwatch != nil {
+		s.unwatch()
+		s.unwatch = nil
+	}
+	// If it never had settings, the start has failed, and an exit that a crashed run used still holds traffic back.
+	if s.config == nil {
+		return nil
+	}
+	s.config = nil
+	s.tunnel.SetSubnets(vpn.Subnets{})
+	_, err := s.resolvers.serve(nil)
+	err = errors.Join(err, s.announceLocked(protocol.Routes{}))
+	if s.host != nil {
+		err = errors.Join(err, s.host.Apply(host.Plan{}))
+	}
+	return err
+}

@@ -1,0 +1,110 @@
+package routes
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+)
+
+// surveyLocked gathers all that a choice depends on.
+func (s *Service) surveyLocked() (in *situation, err error) {
+	guard := s.node.Trust()
+	in = &situation{
+		Config: *s.config, self: s.node.ID(), grants: guard, overlay: s.tunnel.Overlay(),
+		offers: map[peer.ID]protocol.Routes{}, current: s.current, answers: s.prober.answers(),
+	}
+	for _, record := range s.ledger.Live(protocol.RoutesBucket) {
+		var offer protocol.Routes
+		// Without enforced ownership, the ledger holds what its checks would refuse.
+		if id, err := peer.Decode(record.Key); err == nil && id != in.self && record.Value.Unmarshal(&offer) == nil && offer.Check() == nil {
+			in.offers[id] = offer
+		}
+	}
+	if in.idle() {
+		return in, nil
+	}
+	directory := s.names.Directory()
+	if in.Exit != "" {
+		in.exit = s.members.find(in.Exit, directory, in.offers)
+	}
+	for _, name := range in.AcceptFrom {
+		in.trusted = append(in.trusted, s.members.find(name, directory, in.offers))
+	}
+	if s.host == nil {
+		return in, nil
+	}
+	if in.Offer.Exit && guard.Restricts() {
+		if in.shielded, err = hostAddresses(); err != nil {
+			return nil, err
+		}
+	}
+	in.lans, err = s.host.LANs()
+	return in, err
+}
+
+func hostAddresses() (addrs []netip.Addr, err error) {
+	assigned, err := net.InterfaceAddrs()
+	for _, a := range assigned {
+		if p, err := netip.ParsePrefix(a.String()); err == nil {
+			addrs = append(addrs, p.Addr())
+		}
+	}
+	return addrs, err
+}
+
+// memberNames holds the member that each name in the settings stood for when that
+// first made an offer. Whoever takes the name after its death gets no traffic.
+type memberNames map[string]peer.ID
+
+func (m memberNames) only(names []string) memberNames {
+	kept := memberNames{}
+	for _, name := range names {
+		if id, bound := m[name]; bound {
+			kept[name] = id
+		}
+	}
+	return kept
+}
+
+// find returns the member with that name, address or ID, or "".
+func (m memberNames) find(name string, directory *dns.Directory, offers map[peer.ID]protocol.Routes) peer.ID {
+	if id, bound := m[name]; bound {
+		return id
+	}
+	// An ID comes first, since a member could take another's for its name.
+	id, err := peer.Decode(name)
+	if err != nil {
+		id, _ = directory.FindHost(name)
+	}
+	if addr, err := netip.ParseAddr(name); err == nil {
+		for _, h := range directory.Hosts {
+			if slices.Contains(h.Addresses, addr) {
+				id = h.ID
+			}
+		}
+	}
+	if _, offering := offers[id]; offering {
+		m[name] = id
+	}
+	return id
+}
+
+// watchHost calls changed after each change to the host's links, addresses or routes.
+func watchHost(changed func()) (stop func(), err error) {
+	watcher, err := netwatch.New()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var done sync.WaitGroup
+	done.Go(func() { watcher.Run(ctx, func(bool) { changed() }) })
+	return func() { cancel(); done.Wait() }, nil
+}

@@ -1,0 +1,201 @@
+package userspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/egress"
+)
+
+const (
+	// MaxClients is how many connections, or UDP clients, one forwarded port serves at once.
+	MaxClients = 1024
+	// udpIdle is how long a UDP client keeps its socket without a datagram either way.
+	udpIdle     = 2 * time.Minute
+	maxDatagram = 1<<16 - 1
+)
+
+// Forward passes a port of the node's overlay addresses on to one on loopback.
+type Forward struct {
+	Port, Local uint16
+	UDP         bool
+}
+
+// Gateway says how other programs on the host meet the overlay.
+type Gateway struct {
+	// Proxy, if valid, is where SOCKS5 and HTTP clients are served.
+	Proxy    netip.AddrPort
+	Forwards []Forward
+}
+
+// Server is a running Gateway.
+type Server struct {
+	network *Network
+	log     *zap.Logger
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+}
+
+// Serve runs a gateway until Close.
+func (w *Network) Serve(g Gateway, log *zap.Logger) (*Server, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Server{network: w, log: log, stop: stop}
+	for _, f := range g.Forwards {
+		forward := s.forwardTCP
+		if f.UDP {
+			forward = s.forwardUDP
+		}
+		if err := forward(ctx, f); err != nil {
+			return nil, errors.Join(fmt.Errorf("forward port %d: %w", f.Port, err), s.Close())
+		}
+	}
+	if g.Proxy.IsValid() {
+		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(g.Proxy))
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("cannot serve the proxy (%w): name another address with --userspace-proxy", err), s.Close())
+		}
+		log.Info("the SOCKS5 and HTTP proxy is listening", zap.Stringer("address", l.Addr()))
+		s.tasks.Go(func() {
+			defer l.Close()
+			egress.Proxy(ctx, l, s.dialForProxy, log)
+		})
+	}
+	return s, nil
+}
+
+// Close stops listening and aborts the connections.
+func (s *Server) Close() error {
+	s.stop()
+	s.tasks.Wait()
+	return nil
+}
+
+func (s *Server) dialForProxy(ctx context.Context, target string) (services.Duplex, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*services.TargetTimeout)
+	defer cancel()
+	conn, err := s.network.DialContext(ctx, "tcp", target)
+	if duplex, ok := conn.(services.Duplex); ok {
+		return duplex, nil
+	}
+	return nil, services.DialRefusal(target, err)
+}
+
+// closeWith closes c when ctx ends, and has Close wait for that.
+func (s *Server) closeWith(ctx context.Context, c io.Closer) {
+	s.tasks.Go(func() {
+		<-ctx.Done()
+		_ = c.Close()
+	})
+}
+
+func (f Forward) target() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), f.Local)
+}
+
+func (s *Server) forwardTCP(ctx context.Context, f Forward) error {
+	l, err := s.network.Stack.ListenTCP(netip.AddrPortFrom(netip.Addr{}, f.Port))
+	if err != nil {
+		return err
+	}
+	s.closeWith(ctx, l)
+	slots := make(chan struct{}, MaxClients)
+	s.tasks.Go(func() {
+		for {
+			member, err := l.Accept()
+			if err != nil {
+				return
+			}
+			select {
+			case slots <- struct{}{}:
+				s.tasks.Go(func() {
+					s.pass(ctx, member, f)
+					<-slots
+				})
+			default:
+				services.Abort(member)
+			}
+		}
+	})
+	return nil
+}
+
+func (s *Server) pass(ctx context.Context, member net.Conn, f Forward) {
+	dialer := net.Dialer{Timeout: services.TargetTimeout}
+	local, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, f.target())
+	if errors.Is(err, syscall.ECONNREFUSED) { // a server on "localhost" may have only this address
+		local, err = dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(netip.IPv6Loopback(), f.Local))
+	}
+	if duplex, ok := member.(services.Duplex); ok && err == nil {
+		services.Splice(ctx, duplex, local)
+		return
+	}
+	s.log.Warn("nothing answers on a forwarded port", zap.Stringer("target", f.target()))
+	services.Abort(member)
+}
+
+// forwardUDP gives each client a socket of its own, by which its answers find it.
+func (s *Server) forwardUDP(ctx context.Context, f Forward) error {
+	port, err := s.network.Stack.ListenUDP(netip.AddrPortFrom(netip.Addr{}, f.Port))
+	if err != nil {
+		return err
+	}
+	s.closeWith(ctx, port)
+	var mu sync.Mutex
+	clients := map[string]*net.UDPConn{}
+	socketOf := func(client net.Addr) *net.UDPConn {
+		mu.Lock()
+		defer mu.Unlock()
+		if local, known := clients[client.String()]; known || len(clients) == MaxClients {
+			return local
+		}
+		local, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(f.target()))
+		if err != nil {
+			return nil
+		}
+		clients[client.String()] = local
+		s.tasks.Go(func() {
+			passAnswers(ctx, local, port, client)
+			mu.Lock()
+			defer mu.Unlock()
+			delete(clients, client.String())
+		})
+		return local
+	}
+	s.tasks.Go(func() {
+		datagram := make([]byte, maxDatagram)
+		for {
+			n, client, err := port.ReadFrom(datagram)
+			if err != nil {
+				return
+			}
+			if local := socketOf(client); local != nil && local.SetReadDeadline(time.Now().Add(udpIdle)) == nil {
+				_, _ = local.Write(datagram[:n]) // a datagram may be lost
+			}
+		}
+	})
+	return nil
+}
+
+// passAnswers runs until the client has gone idle, and closes its socket.
+func passAnswers(ctx context.Context, local *net.UDPConn, port net.PacketConn, client net.Addr) {
+	defer local.Close()
+	defer context.AfterFunc(ctx, func() { _ = local.Close() })()
+	datagram := make([]byte, maxDatagram)
+	for local.SetReadDeadline(time.Now().Add(udpIdle)) == nil {
+		n, err := local.Read(datagram)
+		if err != nil {
+			return
+		}
+		_, _ = port.WriteTo(datagram[:n], client)
+	}
+}

@@ -1,0 +1,89 @@
+package userspace_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/address"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/internal/meshtest"
+	"github.com/mudler/edgevpn/pkg/services/userspace"
+)
+
+func TestMain(m *testing.M) { nodetest.Main(m) }
+
+func TestListenAndDial(t *testing.T) {
+	var networks []*userspace.Network
+	for i, n := range nodetest.Nodes(t, 2) {
+		fixed := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)
+		network, err := userspace.Join(n, userspace.Config{Address: address.Config{Fixed: fixed}})
+		meshtest.Must(t, err)
+		t.Cleanup(func() { meshtest.Must(t, network.Close()) })
+		networks = append(networks, network)
+	}
+	a, b := networks[0], networks[1]
+	registry, _ := b.Names.(*dns.Registry)
+	meshtest.Must(t, registry.Publish("wiki.edgevpn.internal", dns.Records{"CNAME": "node1.edgevpn.internal."}))
+	nodetest.Wait(t, "the nodes to know each other", func() bool {
+		addrs, _ := a.Names.Directory().Addresses("wiki.edgevpn.internal")
+		return len(addrs) == 2 && a.Tunnel.Reaches(b.Addresses()[0]) && b.Tunnel.Reaches(a.Addresses()[0])
+	})
+
+	listener, err := b.Listen("tcp", ":80")
+	meshtest.Must(t, err)
+	for _, c := range []struct {
+		network, address string
+		from             netip.Addr
+	}{
+		{"tcp", "10.1.0.2:80", a.Addresses()[0]}, {"tcp", "NODE1:80", a.Addresses()[0]}, {"tcp6", "wiki.edgevpn.internal.:80", a.Addresses()[1]},
+	} {
+		client, err := a.Dial(c.network, c.address)
+		meshtest.Must(t, err)
+		server, err := listener.Accept()
+		meshtest.Must(t, err)
+		if got := netip.MustParseAddrPort(server.RemoteAddr().String()).Addr(); got != c.from {
+			t.Errorf("%s sees its client at %v, want %v", c.address, got, c.from)
+		}
+		services.Abort(server)
+		if _, err := io.ReadAll(client); err == nil {
+			t.Errorf("an abort by %s reads as an orderly end", c.address)
+		}
+		client.Close()
+	}
+
+	socket, err := b.ListenPacket("udp", ":53")
+	meshtest.Must(t, err)
+	defer socket.Close()
+	client, err := a.Dial("udp", "node1:53")
+	meshtest.Must(t, err)
+	defer client.Close()
+	_, err = client.Write([]byte("ping"))
+	meshtest.Must(t, errors.Join(err, socket.SetDeadline(time.Now().Add(nodetest.Patience))))
+	if n, _, err := socket.ReadFrom(make([]byte, 9)); n != 4 {
+		t.Errorf("a datagram arrived with %d bytes and %v", n, err)
+	}
+
+	for address, want := range map[string]protocol.RefusalCode{
+		"node1:81": protocol.RefusedClosedPort, "nobody.edgevpn.internal:80": protocol.RefusedTarget,
+		"10.1.0.3:80": protocol.RefusedNoRoute, "127.0.0.1:80": protocol.RefusedNoRoute,
+	} {
+		if _, err := a.Dial("tcp", address); err == nil || services.CodeOf(services.DialRefusal(address, err)) != want {
+			t.Errorf("dialling %s gave %v, want %s", address, err, want)
+		}
+	}
+	if _, err := b.Listen("tcp", ":80"); !errors.Is(err, syscall.EADDRINUSE) {
+		t.Errorf("a second listener gave %v", err)
+	}
+	meshtest.Must(t, b.Close())
+	if _, err := listener.Accept(); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("a closed network's listener gave %v", err)
+	}
+}

@@ -1,0 +1,141 @@
+// Package netstack is a TCP/IP stack inside the process, which takes the place
+// of the tunnel's interface and needs no privileges.
+//
+// It sets up gVisor's stack directly. wireguard-go's wrapper of it fixes the
+// addresses at creation, while a node's is claimed later and can move.
+package netstack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+)
+
+const (
+	nic = 1
+	// queueLength is how many packets wait for the tunnel. It holds a whole TCP window.
+	queueLength = 4096
+)
+
+// Stack is a vpn.Stack. It answers pings, and refuses the ports that nothing listens on.
+type Stack struct {
+	stack *stack.Stack
+	link  *channel.Endpoint
+	close func()
+}
+
+// New returns a stack with no address.
+func New(mtu int) (*Stack, error) {
+	s := &Stack{
+		link: channel.New(queueLength, uint32(mtu), ""),
+		stack: stack.New(stack.Options{
+			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
+			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+			HandleLocal:        true,
+		}),
+	}
+	s.close = sync.OnceFunc(func() {
+		s.stack.Destroy()
+		s.link.Close()
+	})
+	err := errors.Join(
+		convert(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true)))),
+		convert(s.stack.CreateNIC(nic, s.link)))
+	if err != nil {
+		s.close()
+		return nil, fmt.Errorf("set up the userspace network stack: %w", err)
+	}
+	s.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}, {Destination: header.IPv6EmptySubnet, NIC: nic}})
+	return s, nil
+}
+
+// convert returns the error that the host's stack would, where callers tell those apart.
+func convert(err tcpip.Error) error {
+	switch err.(type) {
+	case nil:
+		return nil
+	case *tcpip.ErrConnectionRefused:
+		return syscall.ECONNREFUSED
+	case *tcpip.ErrNetworkUnreachable:
+		return syscall.ENETUNREACH
+	case *tcpip.ErrHostUnreachable:
+		return syscall.EHOSTUNREACH
+	case *tcpip.ErrPortInUse:
+		return syscall.EADDRINUSE
+	case *tcpip.ErrBadLocalAddress:
+		return syscall.EADDRNOTAVAIL
+	default:
+		return errors.New(err.String())
+	}
+}
+
+// locate returns an address as the stack takes it. An invalid one stands for all, of both families.
+func locate(at netip.AddrPort) (tcpip.FullAddress, tcpip.NetworkProtocolNumber) {
+	full, addr := tcpip.FullAddress{Port: at.Port()}, at.Addr().Unmap()
+	if addr.IsValid() && !addr.IsUnspecified() {
+		full.Addr = tcpip.AddrFromSlice(addr.AsSlice())
+	}
+	if addr.Is4() {
+		return full, ipv4.ProtocolNumber
+	}
+	return full, ipv6.ProtocolNumber
+}
+
+// AddAddress gives the stack an address.
+func (s *Stack) AddAddress(p netip.Prefix) error {
+	if p.Addr().Is6() && s.link.MTU() < header.IPv6MinimumMTU {
+		return syscall.EAFNOSUPPORT
+	}
+	full, family := locate(netip.AddrPortFrom(p.Addr(), 0))
+	return convert(s.stack.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: family, AddressWithPrefix: full.Addr.WithPrefix()}, stack.AddressProperties{}))
+}
+
+// RemoveAddress undoes AddAddress.
+func (s *Stack) RemoveAddress(p netip.Prefix) error {
+	return convert(s.stack.RemoveAddress(nic, tcpip.AddrFromSlice(p.Addr().AsSlice())))
+}
+
+// Read returns the next packet that the stack sends.
+func (s *Stack) Read(b []byte) (n int, err error) {
+	packet := s.link.ReadContext(context.Background())
+	if packet == nil {
+		return 0, net.ErrClosed
+	}
+	defer packet.DecRef()
+	for _, part := range packet.AsSlices() {
+		n += copy(b[n:], part)
+	}
+	return n, nil
+}
+
+// Write gives the stack a copy of an IP packet.
+func (s *Stack) Write(b []byte) (int, error) {
+	family := ipv6.ProtocolNumber
+	if header.IPVersion(b) == header.IPv4Version {
+		family = ipv4.ProtocolNumber
+	}
+	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(b)})
+	defer packet.DecRef()
+	s.link.InjectInbound(family, packet)
+	return len(b), nil
+}
+
+// Close ends every connection. It may be called again.
+func (s *Stack) Close() error {
+	s.close()
+	return nil
+}
