@@ -8,26 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
-	"syscall"
 )
-
-// maxPath is the longest path that a socket address holds.
-const maxPath = 107
-
-// viaShortPath calls use with a name for path that fits a socket address.
-func viaShortPath[T any](path string, use func(short string) (T, error)) (T, error) {
-	if len(path) <= maxPath {
-		return use(path)
-	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		var none T
-		return none, err
-	}
-	defer func() { _ = folder.Close() }()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), filepath.Base(path)))
-}
 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
@@ -42,11 +23,7 @@ func Listen(ctx context.Context, path string, mode fs.FileMode) (net.Listener, e
 	if err := removeStale(ctx, path); err != nil {
 		return nil, err
 	}
-	// The file takes its mode from the socket, so it is never wider, even briefly.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		var err error
-		return errors.Join(raw.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), uint32(mode)) }), err)
-	}}
+	config := listenConfig(mode)
 	l, err := viaShortPath(path, func(short string) (net.Listener, error) { return config.Listen(ctx, "unix", short) })
 	if err != nil {
 		return nil, err
@@ -75,7 +52,7 @@ func removeStale(ctx context.Context, path string) error {
 	if err == nil {
 		_ = conn.Close()
 		return fmt.Errorf("another process is listening on %s", path)
-	} else if !errors.Is(err, syscall.ECONNREFUSED) {
+	} else if !refused(err) {
 		return err
 	}
 	return os.Remove(path)

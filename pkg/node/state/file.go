@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 )
 
 var (
@@ -66,6 +67,9 @@ func Save[T any](d *Dir, name string, version int, v T) error {
 	if err != nil {
 		_ = os.Remove(f.Name())
 		return err
+	}
+	if runtime.GOOS == "windows" { // which cannot sync a folder
+		return nil
 	}
 	folder, err := os.Open(d.Folder)
 	if err != nil {

@@ -88,6 +88,8 @@ func Open(root string, network protocol.NetworkID, role Role) (*Dir, error) {
 	return nil, fmt.Errorf("%d processes already use the state directory %s: stop some, or choose another with --state-dir", MaxSlots, root)
 }
 
+const lockFile = "lock"
+
 func (s Slot) acquire(patience time.Duration) (*Dir, error) {
 	if err := os.MkdirAll(s.Folder, 0o700); err != nil {
 		return nil, err

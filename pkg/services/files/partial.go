@@ -17,6 +17,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/services"
 )
 
+var errLocked = errors.New("the file is in use")
+
 const (
 	// A transfer holds chunks buffers of chunkSize bytes, whatever the size of the file.
 	chunkSize = 256 << 10

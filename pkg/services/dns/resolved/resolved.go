@@ -13,10 +13,10 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/godbus/dbus/v5"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -150,9 +150,9 @@ func (l *Link) apply(ctx context.Context, resolved dbus.BusObject) error {
 	for _, name := range *l.domains.Load() {
 		domains = append(domains, domain{Name: name, RouteOnly: true})
 	}
-	family, address := int32(unix.AF_INET6), l.server.Addr().AsSlice()
+	family, address := int32(syscall.AF_INET6), l.server.Addr().AsSlice()
 	if l.server.Addr().Is4() {
-		family = unix.AF_INET
+		family = syscall.AF_INET
 	}
 	type call struct {
 		method   string

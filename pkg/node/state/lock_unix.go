@@ -1,3 +1,5 @@
+//go:build unix
+
 package state
 
 import (
@@ -6,8 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-const lockFile = "lock"
 
 // tryLock locks f until it is closed or the process ends, however it ends.
 func tryLock(f *os.File) error {

@@ -1,3 +1,5 @@
+//go:build unix
+
 package files
 
 import (
@@ -9,8 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-var errLocked = errors.New("the file is in use")
 
 // openLocked opens a partial file for this process alone. Its name is predictable and its directory may be shared,
 // so a file that was there already must be the user's own, and no link to anything else.
@@ -61,11 +61,6 @@ func freeSpace(f *os.File) (int64, bool) {
 		blocks = s.Bfree
 	}
 	return int64(blocks) * int64(s.Bsize), true //nolint:gosec,unconvert // far below 2^63; Bsize is narrower on some systems
-}
-
-// startFlush begins to write a range to disk without waiting. Any failure shows in the final sync.
-func startFlush(f *os.File, offset, n int64) {
-	_ = unix.SyncFileRange(int(f.Fd()), offset, n, unix.SYNC_FILE_RANGE_WRITE)
 }
 
 // copyOwner gives f the owner and group of old, as far as this user may.
