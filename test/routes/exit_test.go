@@ -1,10 +1,13 @@
 package routes
 
 import (
+	"encoding/binary"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -15,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -34,9 +38,24 @@ func serveDNS(h *lab.Host, answer netip.Addr) {
 }
 
 // ask returns what a server says of a name, or the zero address.
-func ask(h *lab.Host, network string, server netip.Addr) (answer netip.Addr) {
+func ask(h *lab.Host, network string, server netip.Addr) netip.Addr {
+	return askWith(h, &dns.Client{Net: network, Timeout: silence}, server)
+}
+
+// askByInterface names the interface to send by, as systemd-resolved does.
+func askByInterface(h *lab.Host, name string, server netip.Addr) netip.Addr {
+	return askWith(h, &dns.Client{Timeout: silence, Dialer: &net.Dialer{Control: func(_, _ string, socket syscall.RawConn) error {
+		i, err := net.InterfaceByName(name)
+		if err != nil {
+			return err
+		}
+		index := string(binary.BigEndian.AppendUint32(nil, uint32(i.Index)))
+		return errors.Join(socket.Control(func(fd uintptr) { err = unix.SetsockoptString(int(fd), unix.IPPROTO_IP, unix.IP_UNICAST_IF, index) }), err)
+	}}}, server)
+}
+
+func askWith(h *lab.Host, client *dns.Client, server netip.Addr) (answer netip.Addr) {
 	_ = h.Do(func() error {
-		client := dns.Client{Net: network, Timeout: silence}
 		reply, _, err := client.Exchange(new(dns.Msg).SetQuestion("example.test.", dns.TypeA), netip.AddrPortFrom(server, 53).String())
 		if err == nil && len(reply.Answer) > 0 {
 			answer, _ = netip.ParseAddr(dns.Field(reply.Answer[0], 1))
@@ -109,6 +128,9 @@ func TestAnExitCarriesEverythingOrNothingDoes(t *testing.T) {
 			l.Wait(fmt.Sprintf("the exit's answer for %v over %s", server, network), lab.Patience, func() bool { return ask(laptop, network, server) == web.IPv4() })
 		}
 	}
+	for link, server := range map[string]netip.Addr{atHome.Name: home.printer.IPv4(), laptop.Link().Name: web.IPv4()} {
+		l.Wait("the exit's answer by "+link, lab.Patience, func() bool { return askByInterface(laptop, link, server) == web.IPv4() })
+	}
 	wantBlocked(t, laptop, private.printer.IPv4())
 	if text := strings.Join(strings.Fields(client.CLI("status")), " "); !strings.Contains(text, "internet gateway in-use") {
 		t.Errorf("status does not show the exit: %s", text)
@@ -143,6 +165,30 @@ func TestAnExitCarriesEverythingOrNothingDoes(t *testing.T) {
 	client.Start().Stop()
 	wantSettings(t, laptop, laptopBefore)
 	waitSeenAs(l, laptop, web.IPv4(), laptop.IPv4())
+}
+
+func TestContainersUseTheExitAndKeepTheirPublishedPorts(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	web, gateway := l.Host("web", l.Internet()), l.Host("gateway", l.Internet())
+	serveMirror(web)
+	serveDNS(web, web.IPv4())
+	gateway.WriteFile("etc/resolv.conf", "nameserver "+web.IPv4().String()+"\n")
+	exit := gateway.Start("--advertise-exit")
+
+	engine := l.NAT(l.Internet(), lab.Unfiltered)
+	container := l.Host("container", engine.LAN)
+	serveMirror(container)
+	engine.Forward(80, container, 80)
+	engine.Nft("add rule ip router postrouting ip saddr " + container.IPv4().String() + " masquerade")
+	client := engine.Start("--exit-node", "gateway", exit.Bootstrap())
+
+	waitSeenAs(l, container, web.IPv4(), gateway.IPv4())
+	waitSeenAs(l, web, engine.IPv4(), web.IPv4())
+	l.Wait("the exit's answer", lab.Patience, func() bool { return ask(container, "udp", netip.MustParseAddr("10.200.0.1")) == web.IPv4() })
+	client.Kill()
+	wantBlocked(t, container, web.IPv4())
+	waitSeenAs(l, web, engine.IPv4(), web.IPv4())
 }
 
 func TestIPv6StopsWhereTheTunnelHasNone(t *testing.T) {

@@ -118,9 +118,12 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 // resolve looks up the DNS name that a route starts with, afresh each time.
 func (h *Host) resolve(ctx context.Context, p peer.ID, route Route) ([]Route, error) {
 	dns := h.resolver
-	names, err := dns.ResolveDNSAddr(ctx, p, route.Addr, maxDNSAddrDepth, maxResolved)
-	if err != nil {
-		return nil, err
+	names := []ma.Multiaddr{route.Addr}
+	var err error
+	if route.Addr[0].Code() == ma.P_DNSADDR { // or else this would resolve the name that TLS needs
+		if names, err = dns.ResolveDNSAddr(ctx, p, route.Addr, maxDNSAddrDepth, maxResolved); err != nil {
+			return nil, err
+		}
 	}
 	var routes []Route
 	for _, name := range names {

@@ -101,10 +101,14 @@ func (r routing) setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 	if err != nil {
 		return err
 	}
+	kinds := map[netip.Prefix]int{}
+	for _, have := range present {
+		kinds[destination(have)] = have.Type
+	}
 	var errs error
 	for _, kind := range []int{unix.RTN_THROW, unix.RTN_UNICAST} { // no LAN is captured, even briefly
 		for to, route := range wanted {
-			if route.Type != kind || slices.ContainsFunc(present, func(have netlink.Route) bool { return have.Type == kind && destination(have) == to }) {
+			if route.Type != kind || kinds[to] == kind {
 				continue
 			}
 			route.Table, route.Dst = r.table(), &net.IPNet{IP: to.Addr().AsSlice(), Mask: net.CIDRMask(to.Bits(), to.Addr().BitLen())}
