@@ -104,10 +104,11 @@ func (v *VPN) publishRoutesLocked() {
 			t.owners[addr] = add(id)
 		}
 	}
+	stray := v.strayClaims(t)
 	for _, record := range machines {
 		var machine protocol.Machine
 		addr, err := netip.ParseAddr(record.Key)
-		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || record.Value.Unmarshal(&machine) != nil || machine.Withheld {
+		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || record.Value.Unmarshal(&machine) != nil || machine.Withheld || stray(addr) {
 			continue
 		}
 		if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() {

@@ -1,8 +1,10 @@
 package vpn
 
 import (
+	"net"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -62,6 +64,41 @@ func (t *prefixTable[T]) find(addr netip.Addr) (value T, found bool) {
 		}
 	}
 	return value, found
+}
+
+// strayClaims returns what tells the claims to ignore. A member can claim any
+// address, so beyond the node's own subnet a claim yields to all else that the
+// address may be: a router's, the internet's, or on one of the host's networks.
+func (v *VPN) strayClaims(t *routes) func(netip.Addr) bool {
+	routers, served := newPrefixTable(v.subnets.Routers), newPrefixTable(v.subnets.Served)
+	lans := sync.OnceValue(func() []netip.Prefix { return hostNetworks(v.config.InterfaceName) })
+	return func(addr netip.Addr) bool {
+		if t.isOverlay(addr) || addr == v.config.Router {
+			return false
+		}
+		_, routed := routers.find(addr)
+		_, forwarded := served.find(addr)
+		// A Stack sends every address into the tunnel.
+		return routed || forwarded || v.config.Router.IsValid() || v.config.InterfaceName == "" ||
+			slices.ContainsFunc(lans(), func(lan netip.Prefix) bool { return lan.Contains(addr) })
+	}
+}
+
+// hostNetworks lists the networks of every interface but the tunnel.
+func hostNetworks(tunnel string) (networks []netip.Prefix) {
+	interfaces, _ := net.Interfaces() // these fail only while the host changes, after which we read again
+	for _, i := range interfaces {
+		if i.Name == tunnel {
+			continue
+		}
+		addrs, _ := i.Addrs()
+		for _, a := range addrs {
+			if network, err := netip.ParsePrefix(a.String()); err == nil {
+				networks = append(networks, network)
+			}
+		}
+	}
+	return networks
 }
 
 // addSubnets leaves out the routers that are not among the live members.

@@ -160,6 +160,7 @@ func (v *VPN) follow(changes, moves <-chan struct{}) {
 			v.refreshRoutes()
 		case <-moves:
 			v.moved()
+			v.refreshRoutes()
 		case <-v.ctx.Done():
 			return
 		}

@@ -120,6 +120,28 @@ func TestARouteCapturesNeitherTheOwnLANNorTheTunnel(t *testing.T) {
 	laptop.Copy(s.printer, s.printer.IPv4(), 1<<20)
 }
 
+func TestClaimingAnAddressCapturesNoRouteAndPosesAsNoNeighbour(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	s := newSite(l, office, "printer")
+	gateway, inside := s.router("gateway")
+	router := gateway.Start("--address", "10.1.0.1/24", "--advertise-routes", office)
+	laptop := l.Host("laptop", l.Internet()).Daemon("--address", "10.1.0.2/24", "--accept-routes", router.Bootstrap())
+	desk, _ := s.router("desk")
+	plain := desk.Daemon("--address", "10.1.0.3/24", router.Bootstrap())
+	claimant := l.Host("claimant", l.Internet()).Daemon("--address", s.printer.IPv4().String()+"/24", router.Bootstrap())
+	l.StartAll(laptop, plain, claimant)
+	l.WaitSettled(lab.Patience, router, laptop, plain, claimant)
+
+	waitSeenAs(l, laptop.Host, s.printer.IPv4(), inside.IPv4)
+	claimant.Host.Run("ip", "route", "add", "10.1.0.0/24", "dev", "edgevpn0")
+	for _, d := range []*lab.Daemon{router, laptop, plain} {
+		pinger := claimant.Host.StartPing(d.IPv4(), silence/10)
+		d.WaitFor("the claimant's packets to be dropped", lab.Patience, func(s lab.Status) bool { return s.Counters["tunnel_drop_source"] > 0 })
+		pinger.Stop()
+	}
+}
+
 func TestTwoSitesReachEachOther(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

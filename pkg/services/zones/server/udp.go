@@ -7,7 +7,6 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -26,14 +25,6 @@ func (s *Server) tunePackets() error {
 		return ipv4.NewPacketConn(s.packets).SetControlMessage(ipv4.FlagDst, true)
 	}
 	return ipv6.NewPacketConn(s.packets).SetControlMessage(ipv6.FlagDst, true)
-}
-
-// source turns the packet information of a query into that of its answer.
-func (s *Server) source(control []byte) []byte {
-	if ifindex := unix.CmsgLen(0); s.address.Addr().Is4() && len(control) >= ifindex+4 {
-		clear(control[ifindex : ifindex+4]) // the routes choose the way out
-	}
-	return control
 }
 
 // servePackets takes a batch of queries from read to write, until the server closes.
