@@ -17,18 +17,20 @@ type commandLine struct {
 
 // reread returns c as it would be now.
 func (l *commandLine) reread(c *cli.Context) (fresh *cli.Context, err error) {
-	if path := c.String("env-file"); path != "" {
-		file, err := config.ReadEnvFile(path, c.App.Flags, false)
-		if err != nil {
-			return nil, err
-		}
-		for name := range l.fromFile {
-			_ = os.Unsetenv(name)
-		}
-		l.fromFile = file.Values
-		for name, value := range file.Values {
-			_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
-		}
+	path := c.String("env-file")
+	if path == "" {
+		return c, nil
+	}
+	file, err := config.ReadEnvFile(path, c.App.Flags, false)
+	if err != nil {
+		return nil, err
+	}
+	for name := range l.fromFile {
+		_ = os.Unsetenv(name)
+	}
+	l.fromFile = file.Values
+	for name, value := range file.Values {
+		_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
 	}
 	app := newApp(c.App.Writer, c.App.ErrWriter)
 	app.Action = func(parsed *cli.Context) error {

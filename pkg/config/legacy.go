@@ -59,9 +59,13 @@ func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
 		words := strings.Fields(line)
 		old = append(old, InertFlag(words[0], words[1]))
 	}
-	return append(slices.Clip(flags), slices.DeleteFunc(old, func(o cli.Flag) bool {
-		return slices.ContainsFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), o.Names()[0]) })
-	})...)
+	present := map[string]bool{} // Names runs a regular expression, and is too slow for an inner loop
+	for _, flag := range flags {
+		for _, name := range flag.Names() {
+			present[name] = true
+		}
+	}
+	return append(slices.Clip(flags), slices.DeleteFunc(old, func(o cli.Flag) bool { return present[o.Names()[0]] })...)
 }
 
 // IgnoredFlags lists the flags that were given, and tune what is not here.
