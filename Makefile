@@ -90,7 +90,7 @@ $(NFPM):
 
 # Runs what dist made, the image, and a build from a fresh clone.
 test-dist: tools dist
-	@scripts/install-tools buildah:buildah crun:crun rpm:rpm man:man-db git:git
+	@scripts/install-tools buildah:buildah crun:crun rpm:rpm git:git
 	go test -tags dist -count 1 -timeout 30m $(TESTFLAGS) -run Dist ./test/deploy
 
 clean:

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -33,7 +35,13 @@ func installCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if err := service.Install(c.Context, []byte(checked.node.Token.Base64()+"\n"), settings); err != nil {
+			network := checked.node.Token
+			folder := filepath.Join(service.StateDir(), network.ID().String())
+			if _, err := os.Stat(folder); err != nil && network.Managed() && network.Invite == nil {
+				fmt.Fprintf(c.App.Writer, "The service gets a new identity, which an admin must admit with `edgevpn members add`. "+
+					"If this host is a member already, stop the service and put that state directory's folder in place of %s.\n", folder)
+			}
+			if err := service.Install(c.Context, []byte(network.Base64()+"\n"), settings); err != nil {
 				return err
 			}
 			status := "sudo edgevpn status"
@@ -55,7 +63,10 @@ func uninstallCommand() *cli.Command {
 				return err
 			}
 			if c.Bool("purge") {
-				return service.Purge()
+				if network, err := config.ReadTokenFile(service.TokenFile()); err == nil {
+					return service.Purge(network.ID().String())
+				}
+				return service.Purge("")
 			}
 			_, err := fmt.Fprintf(c.App.Writer, "%s is removed. %s, %s and %s are kept, unless you add --purge.\n",
 				service.Unit(), service.TokenFile(), service.EnvFile(), service.StateDir())
@@ -99,9 +110,10 @@ func settingsToInstall(c *cli.Context, service systemd.Service) ([]byte, error) 
 		return nil, fmt.Errorf("the service keeps its state in %s: leave --state-dir out, and move that directory's content there", service.StateDir())
 	}
 	values := map[string]string{}
-	for _, flag := range c.Command.VisibleFlags() {
+	ignored := config.IgnoredFlags(c)
+	for _, flag := range c.Command.Flags {
 		name := flag.Names()[0]
-		if !c.IsSet(name) || slices.Contains([]string{"instance", "state-dir", "token", "token-file", "config"}, name) {
+		if !c.IsSet(name) || slices.Contains(ignored, "--"+name) || slices.Contains([]string{"instance", "state-dir", "token", "token-file", "config"}, name) {
 			continue
 		}
 		if config.Variable(flag) == "" {

@@ -135,9 +135,16 @@ func (s Service) Uninstall(ctx context.Context) error {
 	return systemctl(ctx, "daemon-reload")
 }
 
-// Purge deletes the token, the settings and the state.
-func (s Service) Purge() error {
-	return errors.Join(os.RemoveAll(s.TokenFile()), os.RemoveAll(s.EnvFile()), os.RemoveAll(s.StateDir()))
+// Purge deletes the token, the settings and the state of the token's network,
+// which is "" if there is none. Other networks may share the state directory.
+func (s Service) Purge(network string) error {
+	if network != "" {
+		if err := os.RemoveAll(filepath.Join(s.StateDir(), network)); err != nil {
+			return err
+		}
+	}
+	_ = os.Remove(s.StateDir()) // if it is empty now
+	return errors.Join(os.RemoveAll(s.TokenFile()), os.RemoveAll(s.EnvFile()))
 }
 
 func systemctl(ctx context.Context, args ...string) error {

@@ -75,6 +75,10 @@ func TestUnderSystemd(t *testing.T) {
 	m.want("ls /var/lib/edgevpn-work", 2, "No such file")
 	m.run("edgevpn install")
 	m.want("edgevpn status", 0, id)
+
+	// Another network's admin key, in the same state directory, outlasts a purge.
+	m.run("edgevpn network create >managed; edgevpn uninstall --purge")
+	m.want("ls /etc/edgevpn | wc -l; ls /var/lib/edgevpn | wc -l; basename /var/lib/edgevpn/*/admin.key", 0, "0\n1\nadmin.key")
 }
 
 func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {

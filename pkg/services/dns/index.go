@@ -58,6 +58,7 @@ func newIndex(d *Directory) *index {
 	for _, zone := range d.zones() {
 		x.zones[zone+"."] = true
 	}
+	knowsSubnet := slices.ContainsFunc(d.Subnets, func(p netip.Prefix) bool { return p.Addr().Is4() })
 	for _, h := range d.Hosts {
 		x.labels[h.ID] = h.Name
 		for _, suffix := range d.Suffixes {
@@ -67,9 +68,9 @@ func newIndex(d *Directory) *index {
 			}
 		}
 		for _, a := range h.Addresses {
-			// Any address can be claimed. That must not rename a public one, or
-			// open the resolver to it.
-			if !a.IsPrivate() && !slices.ContainsFunc(d.Subnets, func(p netip.Prefix) bool { return p.Contains(a) }) {
+			// Any address can be claimed. That must not rename one outside the
+			// overlay, or open the resolver to it.
+			if (knowsSubnet || !a.IsPrivate()) && !slices.ContainsFunc(d.Subnets, func(p netip.Prefix) bool { return p.Contains(a) }) {
 				continue
 			}
 			x.members[a] = true

@@ -160,7 +160,7 @@ func TestAnswers(t *testing.T) {
 
 		"10.1.0.1 PTR":     "NOERROR a.edgevpn.internal.",
 		"fd01::1 PTR":      "NOERROR a.edgevpn.internal.",
-		"10.2.0.2 PTR":     "NOERROR b.edgevpn.internal.",
+		"10.2.0.2 PTR":     forwarded, // claimed, but outside the subnet
 		"10.1.0.99 PTR":    "NXDOMAIN SOA",
 		"fd01::99 PTR":     "NXDOMAIN SOA",
 		"198.51.100.1 PTR": forwarded,
