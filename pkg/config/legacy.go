@@ -130,7 +130,7 @@ func (l Legacy) Options() []node.Option {
 
 func parsePeerTable(pairs []string) (map[netip.Addr]peer.ID, error) {
 	table := map[netip.Addr]peer.ID{}
-	for _, pair := range strings.Fields(strings.Join(pairs, " ")) {
+	for pair := range strings.FieldsSeq(strings.Join(pairs, " ")) {
 		address, id, _ := strings.Cut(pair, ":")
 		addr, badAddress := netip.ParseAddr(address)
 		owner, badID := peer.Decode(id)

@@ -197,7 +197,10 @@ func TestOurProxyUsesAnOldExit(t *testing.T) {
 		transport := &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: l.Addr().String()})}
 		defer transport.CloseIdleConnections()
 		for range 2 { // such an exit takes one request on each stream
-			response := must(transport.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://site.test/path", nil))(t)))(t)
+			response, err := transport.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://site.test/path", nil))(t))
+			if err != nil {
+				t.Fatal(err)
+			}
 			answer, err := io.ReadAll(response.Body)
 			response.Body.Close()
 			if string(answer) != `site.test was asked for "/path"` {

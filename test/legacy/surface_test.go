@@ -42,6 +42,20 @@ func values(t *testing.T, h *lab.Host) map[string]string {
 	return v
 }
 
+func give(d *lab.Daemon, flags []vectors.Flag, values map[string]string, asVariables bool) {
+	for _, f := range flags {
+		value, listed := values[f.Name]
+		if !listed {
+			value = "30"
+		}
+		if asVariables && f.Variable != "" {
+			d.Env = append(d.Env, f.Variable+"="+value)
+		} else {
+			d.Args = append(d.Args, "-"+f.Name+"="+value)
+		}
+	}
+}
+
 // Each command runs with all that it took under 0.35 at once: as flags, and then as variables.
 func TestEveryCommandRunsWithEveryFlagAndVariable(t *testing.T) {
 	t.Parallel()
@@ -60,17 +74,7 @@ func TestEveryCommandRunsWithEveryFlagAndVariable(t *testing.T) {
 				}
 				d := h.Daemon(strings.Fields(command.Names[i%len(command.Names)])...)
 				d.Token = ""
-				for _, f := range command.Flags {
-					value, listed := given[f.Name]
-					if !listed {
-						value = "30"
-					}
-					if asVariables && f.Variable != "" {
-						d.Env = append(d.Env, f.Variable+"="+value)
-					} else {
-						d.Args = append(d.Args, "-"+f.Name+"="+value)
-					}
-				}
+				give(d, command.Flags, given, asVariables)
 				d.Start().WaitLog("have no effect", lab.Patience)
 				if log := d.Log(); strings.Count(log, "--limit-config-fd") != 1 || strings.Contains(log, "--timeout") {
 					t.Errorf("the log should name once the flags that do nothing:\n%s", log)
