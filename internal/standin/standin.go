@@ -36,6 +36,8 @@ type Config struct {
 	Window  time.Duration // of liveness; 480 s if zero
 	Address string        // in the VPN, or empty for none
 	Device  io.ReadWriter // carries one packet in each call; needed with Address
+	// Quiet has it send no heartbeat, and a block only when it writes.
+	Quiet bool
 	// Gate has it run PeerGuard, and take blocks only from neighbours in its trust zone.
 	Gate bool
 	Host []libp2p.Option
@@ -71,7 +73,9 @@ func Start(c Config) (*Node, error) {
 		n.startVPN()
 	}
 	n.work.Go(n.rotate)
-	n.work.Go(n.keepHouse)
+	if !c.Quiet {
+		n.work.Go(n.keepHouse)
+	}
 	return n, nil
 }
 
@@ -194,20 +198,30 @@ func (n *Node) cipher() cipher.AEAD {
 }
 
 // Publish sends any block, as a node that misbehaves would.
-func (n *Node) Publish(b Block) {
+func (n *Node) Publish(b Block) { n.PublishData(n.Seal(b)) }
+
+// Seal returns the data of the message for a block.
+func (n *Node) Seal(b Block) []byte {
 	var text bytes.Buffer
 	packer := gzip.NewWriter(&text)
 	data, _ := json.Marshal(b) // plain types, into memory
 	_, _ = packer.Write(data)
 	_ = packer.Close()
-	n.PublishText(text.Bytes())
+	return n.seal(text.Bytes())
 }
 
-// PublishText seals and sends anything. What is sent between two routers is lost.
-func (n *Node) PublishText(text []byte) {
+// PublishText seals and sends anything.
+func (n *Node) PublishText(text []byte) { n.PublishData(n.seal(text)) }
+
+func (n *Node) seal(text []byte) []byte {
 	nonce := make([]byte, 12)
 	rand.Read(nonce)
 	data, _ := json.Marshal(envelope{Message: hex.EncodeToString(n.cipher().Seal(nonce, nonce, text, nil))})
+	return data
+}
+
+// PublishData sends a message as this node's. What is sent between two routers is lost.
+func (n *Node) PublishData(data []byte) {
 	if topic := n.topic.Load(); topic != nil {
 		_ = topic.Publish(n.ctx, data)
 	}

@@ -145,14 +145,15 @@ func put(s storage, k blockchain.Keyed) {
 	s[k.Bucket][k.Key] = k.SignedData
 }
 
-// nonces remembers the latest messages. Most come by several neighbours, and
-// a stranger could send another's as its own.
+// nonces remembers the latest messages, since most come by several neighbours.
 type nonces struct{ newer, older map[seal.Nonce]bool }
+
+func (s *nonces) has(n seal.Nonce) bool { return s.newer[n] || s.older[n] }
 
 // add reports whether n is new.
 func (s *nonces) add(n seal.Nonce) bool {
 	const generation = 1 << 15 // a hundred peers send that many in nine default windows
-	if s.newer[n] || s.older[n] {
+	if s.has(n) {
 		return false
 	}
 	if s.newer == nil || len(s.newer) == generation {

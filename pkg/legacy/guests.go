@@ -26,7 +26,7 @@ const (
 )
 
 // guest is a peer that seems to run 0.35. It is admitted, to this wire alone,
-// once it has authored a sealed message or the ledger lists it as live.
+// once it has sent a sealed block that names it, or the ledger lists it as live.
 type guest struct {
 	id      peer.ID
 	conn    atomic.Pointer[network.Conn] // on which it last subscribed
@@ -38,6 +38,7 @@ type guest struct {
 	since      time.Time
 	heard      time.Time // its last sealed message; zero if there was none
 	said       said      // in that
+	proven     bool      // some block of its own has named it
 	introduced time.Time // when it was first sent our entry in the users bucket
 	unhost     func()    // not nil while it is admitted
 	// record is the version of its entry in the nodes bucket, where only this
@@ -54,6 +55,13 @@ func (w *Wire) admittedGuest(p peer.ID) *guest {
 		return nil
 	}
 	return (*w.admitted.Load())[p]
+}
+
+// isListener reports whether a guest is to be sent blocks, which are sealed.
+// 0.35's api, dns and start commands write no entry of their own, so they are
+// never admitted, and need no more than this. The wire's lock must be held.
+func (w *Wire) isListener(g *guest) bool {
+	return g.unhost != nil || !g.proven && !g.upgraded && time.Since(g.heard) < w.config.Lease
 }
 
 // connection returns the one to use. After a restart of the peer that is not
@@ -82,7 +90,7 @@ func (w *Wire) joined(conn network.Conn) bool {
 	g.record, g.upgraded = w.recordOf(g.id), false
 	w.reach.Probe(g.id) // after a step back, a link to its earlier self may linger
 	w.reviewLocked(g)
-	w.owed = w.owed || g.unhost != nil
+	w.owed = w.owed || w.isListener(g)
 	wake(w.speaking)
 	return true
 }
@@ -144,7 +152,7 @@ func (w *Wire) reviewLocked(g *guest) {
 		w.dropLocked(g)
 		return
 	}
-	w.setAdmittedLocked(g, !g.upgraded && (live || !g.heard.IsZero()) && w.mayUse(g.id))
+	w.setAdmittedLocked(g, !g.upgraded && (live || g.proven) && w.mayUse(g.id))
 	if g.unhost != nil && subscribed && talking {
 		w.ledger.NoteAlive(g.id) // its blocks may be further apart than a short lease
 	}

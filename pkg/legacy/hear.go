@@ -23,6 +23,9 @@ const (
 
 // said is what a guest's last block showed of the guest.
 type said struct {
+	// named is whether it holds an entry of the guest's. The seal covers no
+	// author, so without that anyone may have copied it from a neighbour.
+	named        bool
 	bare, signed bool // the forms in it; an empty block has both
 	unsigned     bool // the guest writes bare values
 	listsUs      bool // in the users bucket
@@ -51,7 +54,7 @@ func (w *Wire) take(m gossip.Message) error {
 		return nil
 	}
 	opened, err := window.Open(m.Data)
-	if err != nil || !w.nonces.add(opened.Nonce) {
+	if err != nil || w.nonces.has(opened.Nonce) {
 		return err
 	}
 	block, native, err := unpack(opened.Text)
@@ -59,16 +62,26 @@ func (w *Wire) take(m gossip.Message) error {
 		return err
 	}
 	if native {
+		w.nonces.add(opened.Nonce)
 		if !w.chain.since.IsZero() {
 			w.chain.hear(block)
 		}
 		return nil
 	}
-	if !w.mayUse(m.Author) || !w.admit(m.Author, w.study(m.Author, block)) {
+	s := w.study(m.Author, block)
+	if !w.mayUse(m.Author) || !w.note(m.Author, s) {
+		return nil
+	}
+	// A copy under a stranger's name must not make the original pass for a repeat.
+	if s.named {
+		w.nonces.add(opened.Nonce)
+	} else if !w.unclaimed.add(opened.Nonce) {
 		return nil
 	}
 	w.counters.add(blocksHeard, 1)
-	w.merge(m.Author, block)
+	if witnessed := w.merge(m.Author, block); s.named {
+		w.ledger.Witnessed(m.Author, witnessed)
+	}
 	if bare, _ := w.forms(); bare {
 		writes, behind := w.chain.hear(block)
 		w.apply(m.Author, writes)
@@ -78,8 +91,8 @@ func (w *Wire) take(m gossip.Message) error {
 	return nil
 }
 
-// admit records that a peer has authored a sealed block.
-func (w *Wire) admit(p peer.ID, s said) bool {
+// note records that a peer has authored a message with a sealed block.
+func (w *Wire) note(p peer.ID, s said) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	g := w.guestLocked(p)
@@ -87,7 +100,7 @@ func (w *Wire) admit(p peer.ID, s said) bool {
 		return false
 	}
 	w.owed = w.owed || s.bare != g.said.bare || s.signed != g.said.signed
-	g.heard, g.said, g.upgraded = time.Now(), s, false
+	g.heard, g.said, g.upgraded, g.proven = time.Now(), s, false, g.proven || s.named
 	w.reviewLocked(g)
 	return true
 }
@@ -105,7 +118,9 @@ func (w *Wire) ownerOf(k blockchain.Keyed) peer.ID {
 func (w *Wire) study(author peer.ID, b blockchain.Block) (s said) {
 	for k := range entries(b) {
 		s.bare, s.signed = s.bare || k.Bare(), s.signed || !k.Bare()
-		s.unsigned = s.unsigned || k.Bare() && w.ownerOf(k) == author
+		if w.ownerOf(k) == author {
+			s.named, s.unsigned = true, s.unsigned || k.Bare()
+		}
 	}
 	s.unsigned = s.unsigned || s.bare && !s.signed
 	if !s.bare && !s.signed {
@@ -132,8 +147,9 @@ func beatTime(value blockchain.Data) (at time.Time) {
 }
 
 // merge offers the ledger a block's signed entries, and the bare ones that name
-// their owner. Heartbeats go first, since they decide whose entries count.
-func (w *Wire) merge(author peer.ID, b blockchain.Block) {
+// their owner. Heartbeats go first, since they decide whose entries count. It
+// returns those of our claims that the block holds.
+func (w *Wire) merge(author peer.ID, b blockchain.Block) []entry.Name {
 	var beats, others []blockchain.Keyed
 	for k := range entries(b) {
 		switch held, _ := w.ledger.Held(k.Bucket, k.Key); {
@@ -148,7 +164,7 @@ func (w *Wire) merge(author peer.ID, b blockchain.Block) {
 	w.offer(author, beats)
 	witnessed := w.defend(author, b)
 	w.offer(author, others)
-	w.ledger.Witnessed(author, witnessed)
+	return witnessed
 }
 
 // defend answers what a block has in place of our own entries, and returns those that it does have.

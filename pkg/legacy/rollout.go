@@ -124,9 +124,9 @@ func (w *Wire) blockers() map[peer.ID]string {
 func (w *Wire) unsigned() (peers []peer.ID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for p, g := range *w.admitted.Load() {
+	for p, g := range w.guests {
 		// One that we have heard only through others has no connection to lose.
-		if g.said.unsigned && (w.connection(g) != nil || g.conn.Load() == nil && time.Since(g.heard) < recently) {
+		if w.isListener(g) && g.said.unsigned && (w.connection(g) != nil || g.conn.Load() == nil && time.Since(g.heard) < recently) {
 			peers = append(peers, p)
 		}
 	}

@@ -44,8 +44,10 @@ type digest struct {
 func (w *Wire) forms() (bare, signed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, g := range *w.admitted.Load() {
-		bare, signed = bare || g.said.bare, signed || g.said.signed
+	for _, g := range w.guests {
+		if w.isListener(g) {
+			bare, signed = bare || g.said.bare, signed || g.said.signed
+		}
 	}
 	return bare && w.ledger.Mode() != blockchain.Enforce, signed
 }

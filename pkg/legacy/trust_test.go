@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
@@ -83,5 +84,44 @@ func TestAManagedNetworkHasNoOldWire(t *testing.T) {
 		return strings.Contains(string(id), "sub/") || strings.HasSuffix(string(id), "/0.1")
 	}) {
 		t.Errorf("it speaks %v", spoken)
+	}
+}
+
+func TestACopiedBlockAdmitsNobodyButItsAuthor(t *testing.T) {
+	m := newMixed(t)
+	a := m.native("a", blockchain.Enforce, "10.1.0.1")
+	old := m.old(standin.Config{Mode: "enforce", Quiet: true}, "")
+	old.BeUser()
+	old.Put(notes, "key", "value")
+	sealed := old.Seal(old.Block())
+
+	m.Token.OTP.Crypto.Key = "it has the topic, and a message that it cannot open"
+	stranger := m.old(standin.Config{Mode: "enforce", Quiet: true}, "", a)
+	m.wait("the copy", func() bool { stranger.PublishData(sealed); return valueAt(a, notes, "key") != "" })
+	m.connect(old, a)
+	m.wait("the original", func() bool { old.PublishData(sealed); return a.Legacy().Carries(old.ID()) })
+	if a.Legacy().Carries(stranger.ID()) || nodetest.Ledger(a).IsOwnerLive(stranger.ID()) {
+		t.Errorf("the stranger was admitted: %+v", a.Members())
+	}
+}
+
+// Such is 0.35's api command.
+func TestAPeerWithNoEntryStillSharesTheLedger(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"off", "enforce"} {
+		t.Run(mode, func(t *testing.T) {
+			m := newMixed(t)
+			a := m.native("a", blockchain.Observe, "10.1.0.1")
+			old := m.old(standin.Config{Mode: mode, Quiet: true}, "", a)
+			m.wait("entries to cross", func() bool {
+				old.Put(notes, "key", "value")
+				old.Publish(old.Block())
+				<-time.After(50 * time.Millisecond)
+				return valueAt(a, notes, "key") != "" && old.Live(a.ID())
+			})
+			if a.HasGuests() || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
+				t.Errorf("guests %v, rollout %+v", a.HasGuests(), a.Legacy().Rollout())
+			}
+		})
 	}
 }

@@ -91,9 +91,10 @@ type Wire struct {
 	truncated atomic.Bool                        // the last block left entries out
 
 	// exchange is held while a block is taken in or made, and comes before mu.
-	exchange sync.Mutex
-	nonces   nonces
-	chain    chain
+	exchange  sync.Mutex
+	nonces    nonces
+	unclaimed nonces // of blocks that did not name their author
+	chain     chain
 
 	mu     sync.Mutex
 	guests map[peer.ID]*guest

@@ -37,8 +37,8 @@ func (w *Wire) challenge() {
 	}
 	needed := false
 	w.mu.Lock()
-	for _, g := range *w.admitted.Load() {
-		needed = needed || g.said.shutsUsOut
+	for _, g := range w.guests {
+		needed = needed || w.isListener(g) && g.said.shutsUsOut
 	}
 	w.mu.Unlock()
 	if !needed {
