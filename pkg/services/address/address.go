@@ -164,7 +164,9 @@ func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 		case <-synced:
 			// If the store was lost, peers have only now told us what we held.
 			synced = nil
-			err = s.releaseAllBut(s.claimed)
+			if _, due := s.former(readMembers(s.ledger)); !due {
+				err = s.releaseAllBut(s.claimed)
+			}
 		case <-alone:
 			s.listening = false
 		case <-links:

@@ -97,9 +97,7 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 	}
 	s.listening = false
 
-	// EdgeVPN 0.35 had a default address. If it ran there with our identity, peers know us by it.
-	if former := netip.MustParsePrefix(formerDefault); all[former.Addr()].owner == self && !s.config.Subnet.IsValid() &&
-		former.Addr() != s.claimed.Addr() && (s.claim == nil || s.claim.Young()) && s.node.Legacy().Peers() != nil {
+	if former, due := s.former(all); due {
 		return former, full
 	}
 	lost := s.claim == nil || s.judge.Lost(s.claim, self)
@@ -137,6 +135,14 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 		return want, subnet
 	}
 	return netip.PrefixFrom(a, subnet.Bits()), full
+}
+
+// former returns the default address of EdgeVPN 0.35, and whether to move there:
+// if that release ran there with our identity, peers know us by it.
+func (s *Service) former(all members) (address netip.Prefix, due bool) {
+	address = netip.MustParsePrefix(formerDefault)
+	return address, all[address.Addr()].owner == s.node.ID() && address.Addr() != s.claimed.Addr() &&
+		!s.config.Fixed.IsValid() && !s.config.Subnet.IsValid() && (s.claim == nil || s.claim.Young()) && s.node.Legacy().Peers() != nil
 }
 
 func (s *Service) synced() bool {

@@ -20,6 +20,7 @@ import (
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/connmgr"
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
 	"github.com/libp2p/go-libp2p/p2p/discovery/routing"
@@ -86,7 +87,7 @@ func run() (err error) {
 	if *useDHT {
 		err = searchDHT(ctx, n, c.Network, *bootstrap, dial)
 	} else {
-		err = mdns.NewMdnsService(n.Host, c.Network.MDNS, dial).Start()
+		err = mdns.NewMdnsService(n.Host, c.Network.MDNS, dialler(func(p peer.AddrInfo) { go insist(ctx, n, p) })).Start()
 	}
 	if err != nil {
 		return err
@@ -119,7 +120,7 @@ func outside(address string) connmgr.ConnectionGater {
 }
 
 // searchDHT keeps providing and looking up the network's rendezvous.
-func searchDHT(ctx context.Context, n *standin.Node, network token.Network, bootstrap string, dial dialler) error {
+func searchDHT(ctx context.Context, n *standin.Node, secrets token.Network, bootstrap string, dial dialler) error {
 	table, err := dht.New(n.Host, dht.Mode(dht.ModeServer), dht.BootstrapPeers())
 	if err != nil {
 		return err
@@ -130,7 +131,7 @@ func searchDHT(ctx context.Context, n *standin.Node, network token.Network, boot
 			if first, err := peer.AddrInfoFromString(bootstrap); err == nil {
 				dial(*first)
 			}
-			rendezvous := fmt.Sprintf("%x", md5.Sum([]byte(network.OTP.DHT.Password(time.Now()))))
+			rendezvous := fmt.Sprintf("%x", md5.Sum([]byte(secrets.OTP.DHT.Password(time.Now()))))
 			_, _ = search.Advertise(ctx, rendezvous) // the next tick tries again
 			found, _ := util.FindPeers(ctx, search, rendezvous)
 			for _, p := range found {
@@ -139,6 +140,20 @@ func searchDHT(ctx context.Context, n *standin.Node, network token.Network, boot
 		}
 	}()
 	return nil
+}
+
+// insist dials until it is connected. mDNS reports a peer once, and to both
+// ends at the same moment, when their dials can collide.
+func insist(ctx context.Context, n *standin.Node, p peer.AddrInfo) {
+	const pause, tries = 300 * time.Millisecond, 20
+	for try := range tries {
+		if try > 0 || n.ID() > p.ID {
+			time.Sleep(pause)
+		}
+		if n.Host.Connect(network.WithForceDirectDial(ctx, "no backoff"), p) == nil {
+			return
+		}
+	}
 }
 
 type dialler func(peer.AddrInfo)
