@@ -119,7 +119,8 @@ func TestAPeerWithNoEntryStillSharesTheLedger(t *testing.T) {
 				<-time.After(50 * time.Millisecond)
 				return valueAt(a, notes, "key") != "" && old.Live(a.ID())
 			})
-			if a.HasGuests() || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
+			// A signed value names its writer, and a bare one nobody.
+			if a.HasGuests() != (mode == "enforce") || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
 				t.Errorf("guests %v, rollout %+v", a.HasGuests(), a.Legacy().Rollout())
 			}
 		})
