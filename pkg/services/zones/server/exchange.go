@@ -72,13 +72,13 @@ func (x *exchange) respond(wire, room []byte) []byte {
 	return x.pack(room)
 }
 
-// wellFormed requires one question, at most one OPT record, and a TSIG record nowhere but last.
+// wellFormed requires one question, at most one OPT record, and that any TSIG record is last and has data.
 func (x *exchange) wellFormed() bool {
 	options := 0
 	for i, rr := range x.query.Extra {
-		if kind := rr.Header().Rrtype; kind == dns.TypeOPT {
+		if rr.Header().Rrtype == dns.TypeOPT {
 			options++
-		} else if kind == dns.TypeTSIG && i != len(x.query.Extra)-1 {
+		} else if tsig, ok := rr.(*dns.TSIG); ok && (i != len(x.query.Extra)-1 || tsig.Algorithm == "") {
 			return false
 		}
 	}

@@ -82,6 +82,7 @@ func Parse(text []byte, origin string) (records []Record, err error) {
 // open, with which the parser would swallow the records that follow.
 func doubleSpace(text []byte) ([]byte, error) {
 	spaced, number := make([]byte, 0, len(text)+len(text)/8), 0
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	for line := range bytes.Lines(text) {
 		number++
 		quoted := false

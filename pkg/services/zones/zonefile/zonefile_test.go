@@ -86,7 +86,7 @@ func TestFilesReadAsPeopleSaveThem(t *testing.T) {
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, text := range []string{
 		clean, wide, "\ufeff" + clean, strings.TrimSpace(clean), "; caf\xe9\n\n" + clean, strings.ReplaceAll(clean, "\n", " \r\n"),
-		strings.NewReplacer("www IN A", "WWW in a", "$TTL", "$ttl").Replace(clean),
+		strings.ReplaceAll(clean, "\n", "\r"), strings.NewReplacer("www IN A", "WWW in a", "$TTL", "$ttl").Replace(clean),
 	} {
 		if records, err := Parse([]byte(text), origin); err != nil || string(export(t, records)) != want {
 			t.Errorf("%q: %v\n%s", text, err, export(t, records))
