@@ -77,7 +77,7 @@ func FuzzReadFrame(f *testing.F) {
 			t.Fatal(err)
 		}
 		if second, err := protocol.ReadFrame[protocol.Name](&again, protocol.MaxFrameSize); err != nil || second != first {
-			t.Fatalf("%q came back as %q, %v", first, second, err)
+			t.Fatalf("%+v came back as %+v, %v", first, second, err)
 		}
 	})
 }
