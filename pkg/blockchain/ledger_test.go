@@ -2,6 +2,7 @@ package blockchain_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,7 +64,7 @@ func TestConcurrentWritesToAnOpenKeyAreSettledAndCounted(t *testing.T) {
 	})
 }
 
-func TestAnIdleLedgerSendsOnlyHeartbeatsAndRootsAndStoresNothing(t *testing.T) {
+func TestAnIdleLedgerSendsOnlyHeartbeatsAndRootsAndStoresOnlyTheTime(t *testing.T) {
 	inNetwork(t, func(w *network) {
 		path := filepath.Join(w.TempDir(), blockchain.StoreFile)
 		a, b := w.start(stored(path)), w.start()
@@ -75,19 +76,21 @@ func TestAnIdleLedgerSendsOnlyHeartbeatsAndRootsAndStoresNothing(t *testing.T) {
 		signals, stop := a.Watch()
 		defer stop()
 		frames, index := w.frames.Load(), a.Index()
-		before, err := os.ReadFile(path)
-		w.must(err)
 
-		const idle = 10 * time.Minute
-		w.pass(idle)
+		const idle = 2 * time.Minute
+		versions := map[[sha256.Size]byte]bool{}
+		for range idle / time.Second {
+			w.pass(time.Second)
+			file, err := os.ReadFile(path)
+			w.must(err)
+			versions[sha256.Sum256(file[:2*os.Getpagesize()])] = true // every transaction changes one of these pages
+		}
 		most := 2 * int64(idle/(lease/3-replica.TickInterval)+idle/replica.RootInterval+2)
 		if got := w.frames.Load() - frames; got > most {
 			t.Errorf("%d frames were sent, where heartbeats and roots need %d", got, most)
 		}
-		after, err := os.ReadFile(path)
-		w.must(err)
-		if a.Index() != index || string(before) != string(after) || len(signals) > 0 {
-			t.Errorf("%d changes; the file is the same: %t; %d signals", a.Index()-index, string(before) == string(after), len(signals))
+		if saves := len(versions) - 1; a.Index() != index || saves > int(idle/(lease/2)) || len(signals) > 0 {
+			t.Errorf("%d changes, %d saves and %d signals", a.Index()-index, saves, len(signals))
 		}
 	})
 }

@@ -1,12 +1,21 @@
 package merge
 
 import (
+	"errors"
+
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// MaxRivals bounds the sides of one conflict, besides the holder.
-const MaxRivals = 8
+const (
+	// MaxRivals bounds the sides of one conflict, besides the holder.
+	MaxRivals = 8
+	// crowd is how many records a key has when it takes no further owner's, but
+	// for one that gains the key or reaps its holder.
+	crowd = 64
+)
+
+var errCrowd = errors.New("the key has the records of too many owners")
 
 // claim judges an undeleted entry in an owned bucket.
 func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
@@ -48,7 +57,7 @@ func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdi
 		return displace(Lapsed)
 	case holder.Standing == Hearsay && record.Standing == Established:
 		return displace(Rival)
-	case alreadyRival || vouched(in) && len(held.Rivals()) < MaxRivals:
+	case alreadyRival || vouched(in) && len(held.Rivals()) < MaxRivals && (prior != nil || len(held) < crowd):
 		record.Standing = Rival
 		return Verdict{Slot: held.With(record)}
 	case j.breaks(Taken, true):
@@ -92,7 +101,11 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 
 	next, reaps := held.With(tombstone).Lapse(func(r *Record) bool { return earlier(r) && j.vacant(r) })
 	holder := next.Holder()
-	if withdraws || reaps || holder == nil || !earlier(holder) {
+	idle := !reaps && (holder == nil || !earlier(holder))
+	if j.breaks(OverLimit, idle && prior == nil && len(held) >= crowd) {
+		return Verdict{Refused: OverLimit, Detail: errCrowd}
+	}
+	if withdraws || reaps || idle {
 		return Verdict{Slot: next}
 	}
 

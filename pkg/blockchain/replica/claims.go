@@ -93,12 +93,12 @@ func (r *Replica) Unhold(name entry.Name) {
 // Young reports whether our claim is within one lease of its first acknowledgement.
 func (r *Replica) Young(name entry.Name) bool {
 	own := r.Slot(name).Of(r.self)
-	return own == nil || !own.Visible() || own.Standing == merge.Unacknowledged ||
+	return own == nil || !own.Visible() || own.Standing == merge.Unacknowledged && own.Acked == 0 ||
 		own.Acked != 0 && r.clock.now-own.Acked < r.config.Lease
 }
 
 // acknowledge starts the settle window of our claim, or ends it if a peer has
-// long known the claim, as after we have lost our store.
+// long known the claim, as after we have lost our store or been away.
 func (r *Replica) acknowledge(c *cell, settled bool) {
 	own := c.slot.Of(r.self)
 	if own == nil || own.Standing != merge.Unacknowledged {
@@ -106,7 +106,7 @@ func (r *Replica) acknowledge(c *cell, settled bool) {
 	}
 	acked := *own
 	acked.Standing, acked.Since, acked.Acked = merge.Provisional, r.clock.now, r.clock.now
-	if settled {
+	if settled || own.Acked != 0 {
 		acked.Standing, acked.Acked = merge.Established, 0
 	}
 	r.set(c, c.slot.With(acked))

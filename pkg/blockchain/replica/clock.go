@@ -26,7 +26,14 @@ type clock struct {
 
 // Advance begins a step.
 func (r *Replica) Advance(now Time) {
-	c := &r.clock
+	before := r.clock
+	r.clock.set(now)
+	if r.clock.now-before.now > r.config.Lease || r.absentSince(before.wall.Unix()) {
+		r.comeBack()
+	}
+}
+
+func (c *clock) set(now Time) {
 	c.now, c.wall, c.unset = c.base+now.Elapsed, now.Wall.Round(0), now.Wall.Unix() < earliestSetClock
 }
 

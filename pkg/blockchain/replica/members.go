@@ -36,6 +36,7 @@ type member struct {
 	heard time.Duration // the last evidence, or when we learned of it
 	died  time.Duration
 
+	direct      bool // some evidence of it has been more than a heartbeat
 	dialling    bool
 	dialled     time.Duration
 	unreachable bool // a dial since the last evidence has failed
@@ -115,11 +116,30 @@ func (r *Replica) enlist(m *member) bool {
 
 // Heard is evidence that an owner runs: it has answered a dial, or sent us authenticated traffic.
 func (r *Replica) Heard(owner peer.ID) {
+	if known := r.members.byID[owner]; (known == nil || known.life == merge.Dead) && owner != r.self && r.mayLive(owner) {
+		r.makeRoom()
+	}
 	if m := r.member(owner); m != nil {
-		if m.beat == nil {
+		if m.direct = true; m.beat == nil {
 			m.lease = max(m.lease, r.config.Lease)
 		}
 		r.revive(m)
+	}
+}
+
+// makeRoom stops following the latest arrival that we know only by its
+// heartbeats, if the roster is full. The earlier half is never touched, so a
+// flood of identities displaces only its own. Whatever the owner holds stays its own.
+func (r *Replica) makeRoom() {
+	active, limit := r.members.active, r.config.Limits.Members
+	for i := len(active) - 1; len(active) >= limit && i >= limit/2; i-- {
+		if m := active[i]; !m.direct {
+			r.setLife(m, merge.Doubted)
+			r.quota.unseat(m.id)
+			delete(r.members.byID, m.id)
+			r.members.active = slices.Delete(active, i, i+1)
+			return
+		}
 	}
 }
 

@@ -158,11 +158,11 @@ func (r *Replica) heedFloor(floor uint64) {
 
 // purgeFuture drops what we took while a wrong clock, ours or a lone
 // neighbour's, made it look current. It acts only when that keeps us from
-// agreeing with a neighbour, and every clock that we know of condemns it.
+// agreeing with a neighbour, and our clock and all of theirs condemn it.
 func (r *Replica) purgeFuture() {
 	const margin = 24 * time.Hour // more than any mistake about time zones
 	peers := len(r.clock.peers)
-	if peers < 2 || r.clock.now < r.chores.nextPurge || !r.stuck() {
+	if peers < 2 || r.clock.unset || r.clock.now < r.chores.nextPurge || !r.stuck() {
 		return
 	}
 	r.chores.nextPurge = r.clock.now + RootInterval

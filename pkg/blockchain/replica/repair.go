@@ -90,9 +90,11 @@ func (r *Replica) agree(l *link) {
 	r.repair.exchanged, r.repair.equalAt = true, r.clock.now
 	r.log.closeGaps()
 	for _, c := range r.claims.unacked {
-		r.acknowledge(c, false)
+		// After an absence, an equal root may be one that has waited for us all along.
+		if own := c.slot.Of(r.self); own != nil && own.Acked == 0 {
+			r.acknowledge(c, false)
+		}
 	}
-	r.claims.unacked = nil
 	r.unsaved.meta = r.unsaved.meta || r.meta.SyncedSeq != r.meta.Seq || r.meta.SyncedAt == 0
 	r.meta.SyncedAt, r.meta.SyncedSeq = max(version(r.clock.network()), 1), r.meta.Seq
 }

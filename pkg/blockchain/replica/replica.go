@@ -133,7 +133,7 @@ func New(c Config, stored State, now Time) *Replica {
 	}
 	// The stored age may lag. A lease on top ends the youth of every claim.
 	r.clock = clock{base: r.meta.Age + c.Lease, unset: true}
-	r.Advance(now)
+	r.clock.set(now)
 	r.life = r.Life
 	r.table.buckets = map[string]map[string]*cell{}
 	r.log.runs = map[protocol.Origin]*run{}
@@ -143,7 +143,9 @@ func New(c Config, stored State, now Time) *Replica {
 	r.unsaved.graves = map[peer.ID]bool{}
 	r.beat.member.id = r.self
 	r.quota.seat(r.self)
-	r.load(stored)
+	if r.load(stored); r.absentSince(stored.Meta.SavedAt) {
+		r.comeBack()
+	}
 	r.chores.lastTick = r.clock.now
 	return r
 }
@@ -178,6 +180,7 @@ func (r *Replica) Tick() {
 	}
 	r.chores.lastTick = r.clock.now
 
+	r.noteRunning()
 	r.judgeMembers()
 	r.settleClaims()
 	r.expire()

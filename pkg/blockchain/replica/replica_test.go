@@ -139,6 +139,52 @@ func TestManyIdentitiesCannotFillTheLedgerOrStopAMember(t *testing.T) {
 	}
 }
 
+func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Members = 10 })
+	liar, victim, flood := w.Nodes[0], w.Nodes[1], &protocol.Gossip{}
+	for range 20 {
+		sybil := w.NewSigner()
+		beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: uint32(day / time.Second)}
+		beat.Sig = sybil.Sign(beat.SignedBytes(protocol.NetworkID{}))
+		flood.Beats = append(flood.Beats, beat)
+	}
+	liar.Send(victim, protocol.Sync{Gossip: flood})
+	w.Run(time.Second)
+
+	newcomer := w.Add(victim.Config)
+	newcomer.Start()
+	newcomer.Connect(victim)
+	check(t, put(newcomer, lock(0)))
+	w.Run(time.Second)
+	if live := len(victim.Core.Live()); victim.Core.Life(newcomer.ID) != merge.Live || victim.Core.Slot(lock(0)).Holder() == nil || live != 11 {
+		t.Errorf("the newcomer is %s among %d, and its key is %q", victim.Core.Life(newcomer.ID), live, w.Describe(victim.Core.Slot(lock(0))))
+	}
+}
+
+func TestStrangersCannotPileRecordsOnAHeldKey(t *testing.T) {
+	w := start(2, nil)
+	liar, owner := w.Nodes[0], w.Nodes[1]
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	var offers []protocol.Offer
+	for i := range 200 {
+		sybil := w.NewSigner()
+		e := signed(w, sybil, lock(0))
+		if i%2 == 0 {
+			e.Version = 1
+			offers = append(offers, protocol.Offer{Entry: protocol.Entry(e.SignedBy(sybil)), Word: protocol.WordSettled})
+		}
+		e.Value, e.Deleted, e.Version = "", true, 2
+		offers = append(offers, protocol.Offer{Entry: protocol.Entry(e.SignedBy(sybil))})
+	}
+	liar.Send(owner, protocol.Sync{Push: &protocol.Push{Offers: offers}})
+	w.Run(time.Second)
+	if records := len(owner.Core.Slot(lock(0))); records != 64 {
+		t.Errorf("the key has %d records", records)
+	}
+	check(t, owner.Release(lock(0)), put(owner, lock(0)))
+}
+
 func TestAFullDiskAcknowledgesNothing(t *testing.T) {
 	w := start(2, nil)
 	full, peer := w.Nodes[0], w.Nodes[1]
@@ -250,6 +296,40 @@ func TestNeighboursWhoseClocksAreBehindCannotMakeANodeForget(t *testing.T) {
 	w.Run(2 * replica.RootInterval)
 	check(t, put(owner, note(0))) // which the others take for the future, so that repair gets stuck
 	w.Run(4 * replica.RootInterval)
+}
+
+func TestAnOwnerThatWasAwayYieldsWhatWasTakenAndKeepsTheRest(t *testing.T) {
+	const away = 4 * lease
+	for name, leave := range map[string]func(*sim.World, *sim.Node){
+		"killed": func(w *sim.World, n *sim.Node) { n.Kill(); w.After(away, n.Start) },
+		"frozen": func(_ *sim.World, n *sim.Node) { n.Freeze(away) },
+	} {
+		w := start(3, nil)
+		owner, heir := w.Nodes[0], w.Nodes[1]
+		check(t, owner.Hold(lock(0), `1`), owner.Hold(lock(1), `1`))
+		w.Run(2 * lease)
+		check(t, heir.Hold(lock(0), `2`))
+		leave(w, owner)
+		w.Run(away + 2*lease)
+		for _, n := range w.Nodes {
+			taken, kept := n.Core.Slot(lock(0)), n.Core.Slot(lock(1))
+			if taken.Holder().Owner != heir.ID || len(taken.Rivals()) > 0 || kept.Holder() == nil || kept.Holder().Standing != merge.Established {
+				t.Errorf("%s: %s has %s and %s", name, n.Name, w.Describe(taken), w.Describe(kept))
+			}
+		}
+	}
+}
+
+func TestAQuickRestartAfterACrashLeavesAClaimEstablished(t *testing.T) {
+	w := start(2, nil)
+	owner := w.Nodes[0]
+	check(t, owner.Hold(lock(0), `1`))
+	w.Run(10 * lease)
+	owner.Kill()
+	w.Run(lease / 2)
+	if owner.Start(); owner.Core.Slot(lock(0)).Holder().Standing != merge.Established {
+		t.Errorf("it has %s", w.Describe(owner.Core.Slot(lock(0))))
+	}
 }
 
 func TestLostHeartbeatsAloneDropNoRoute(t *testing.T) {

@@ -33,6 +33,8 @@ type Meta struct {
 	Seq   uint64  `json:"seq"` // of our last event
 	// Age is how long the ledger has run, over all starts.
 	Age time.Duration `json:"age"`
+	// SavedAt is our wall clock at the last save, in Unix seconds.
+	SavedAt int64 `json:"saved_at"`
 	// Floor is the highest version among the open tombstones that we have collected.
 	Floor uint64 `json:"floor"`
 	// SyncedAt is the time, as a version, when our root last equalled a
@@ -95,7 +97,7 @@ func (r *Replica) save(save func(Batch) error) error {
 }
 
 func (r *Replica) batch() Batch {
-	r.meta.Age = r.clock.now
+	r.meta.Age, r.meta.SavedAt = r.clock.now, r.clock.wall.Unix()
 	b := Batch{
 		Meta:   r.meta,
 		Slots:  make(map[protocol.Hash]merge.Slot, len(r.unsaved.cells)),
