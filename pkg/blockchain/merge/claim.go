@@ -96,7 +96,8 @@ func renewed(holder *Record, record Record, in Offer) Record {
 func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 	earlier := func(r *Record) bool { return entry.Compare(r.Entry, tombstone.Entry) < 0 }
 	prior := held.Of(in.Owner)
-	withdraws := prior != nil && !prior.Deleted
+	// We may also have to sign a withdrawal again, whoever has the key by now.
+	withdraws := prior != nil && (!prior.Deleted || in.Local && j.Enforces())
 	tombstone.Reaps = in.Word == protocol.WordReaps && (prior == nil || prior.Reaps)
 
 	next, reaps := held.With(tombstone).Lapse(func(r *Record) bool { return earlier(r) && j.vacant(r) })

@@ -38,7 +38,10 @@ type Judge struct {
 	Now     time.Duration // on the ledger's own clock
 	Wall    time.Time     // the network's time
 	Ceiling uint64        // versions above it lie in the future
-	Floor   uint64        // open tombstones up to it have been collected
+	// Blind says that our clock is not set. Ceiling is then only the neighbours'
+	// word, which keeps an entry out but never condemns one that is held.
+	Blind bool
+	Floor uint64 // open tombstones up to it have been collected
 
 	// Waived switches one rule off. The simulation uses it to show that it
 	// notices the loss of each.
@@ -103,7 +106,7 @@ func (j Judge) prior(held Slot, in Offer) *Record {
 // while a clock was wrong, gives way to any other, so it cannot pin its key.
 func (j Judge) supersedes(in, prior entry.Entry) bool {
 	order := entry.Compare(in, prior)
-	return order > 0 || order < 0 && !j.breaks(Stale, prior.Version <= j.Ceiling || in.Version > j.Ceiling)
+	return order > 0 || order < 0 && !j.breaks(Stale, j.Blind || prior.Version <= j.Ceiling || in.Version > j.Ceiling)
 }
 
 // repeat judges an offer that brings no new entry. It may still be news that
