@@ -232,3 +232,20 @@ func firstUnsettled(daemons []*Daemon) string {
 	}
 	return ""
 }
+
+// WaitDistinct waits until each daemon has an IPv4 address, and no two the
+// same. It returns how long that took.
+func (l *Lab) WaitDistinct(within time.Duration, daemons ...*Daemon) time.Duration {
+	l.t.Helper()
+	return l.Wait("distinct addresses", within, func() bool {
+		taken := map[netip.Addr]bool{{}: true}
+		for _, d := range daemons {
+			address := d.Status().Self.IPv4()
+			if taken[address] {
+				return false
+			}
+			taken[address] = true
+		}
+		return true
+	})
+}

@@ -129,3 +129,15 @@ func BenchmarkStart(b *testing.B) {
 	}
 	fmt.Printf("\nMedian (range) of %d starts:\n\n%s\n", *runsFlag, results.table())
 }
+
+// BenchmarkAddresses times nodes that start at once until all have distinct automatic addresses.
+func BenchmarkAddresses(b *testing.B) {
+	l := lab.New(b, lab.Large)
+	start := time.Now()
+	nodes := l.Mesh(size(50))
+	running := time.Since(start)
+	l.WaitDistinct(settlePatience, nodes...)
+	fmt.Printf("\n%s\n", markdown(
+		[]string{fmt.Sprint(len(nodes), " nodes, from the first start"), "all running", "all distinct"},
+		[]string{"s", figure(running.Seconds()), figure(time.Since(start).Seconds())}))
+}

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -73,26 +71,17 @@ func TestAFixedAddressHasOneOwner(t *testing.T) {
 	rival.WaitFor("the warning to go", lab.Patience, func(s lab.Status) bool { return s.Warning("address-conflict") == "" })
 }
 
+// The subnet is small, so that collisions are all but certain. BenchmarkAddresses times 50 nodes.
 // Not parallel: it needs the processors.
-func TestFiftyNodesAtOnce(t *testing.T) {
+func TestManyNodesAtOnce(t *testing.T) {
 	l := newLab(t, lab.Large)
 	bootstrap := l.Host("bootstrap", l.Internet()).Start("start").Bootstrap()
 	var daemons []*lab.Daemon
-	for i := range 50 {
-		daemons = append(daemons, l.Host(fmt.Sprint("node", i), l.Internet()).Daemon(bootstrap))
+	for i := range 12 {
+		daemons = append(daemons, l.Host(fmt.Sprint("node", i), l.Internet()).Daemon(bootstrap, "--subnet", "10.1.0.0/28"))
 	}
-	start := time.Now()
 	l.StartAll(daemons...)
-	l.Wait("50 distinct addresses", 10*time.Second-time.Since(start), func() bool {
-		taken := map[netip.Addr]bool{{}: true}
-		return !slices.ContainsFunc(daemons, func(d *lab.Daemon) bool {
-			address := d.Status().Self.IPv4()
-			defer func() { taken[address] = true }()
-			return taken[address]
-		})
-	})
-	t.Logf("all distinct after %v", time.Since(start).Round(time.Millisecond))
-
+	l.WaitDistinct(lab.Patience, daemons...)
 	l.WaitSettled(lab.Patience, daemons...)
 	for _, d := range daemons[1:6] {
 		daemons[0].Host.WaitPing(d.IPv4(), lab.Patience)

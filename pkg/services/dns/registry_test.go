@@ -133,8 +133,9 @@ func TestANamesakeKeepsItsNameUntilToldOtherwise(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	nodetest.Wait(t, "the second to take another name", func() bool { return strings.HasPrefix(nameOf(second), "web-") })
 	label := nameOf(second)
-	if release(second, label); nameOf(second) != label || !strings.HasPrefix(label, "web-") {
+	if release(second, label); nameOf(second) != label {
 		t.Fatalf("with the plain name taken, %q became %q", label, nameOf(second))
 	}
 
