@@ -26,7 +26,7 @@ const (
 func TestDashboardShowsTheMesh(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Large)
-	hub := l.Host("hub", l.Internet()).Start("--egress")
+	hub := l.Host("hub", l.Internet()).Start("--egress", "--advertise-routes", "192.168.50.0/24")
 	home := l.NAT(l.Internet(), lab.Symmetric).LAN
 	laptop := l.Host("laptop", home).Daemon(hub.Bootstrap(), "--api")
 	peers := map[*lab.Daemon]string{
@@ -74,7 +74,7 @@ func TestDashboardShowsTheMesh(t *testing.T) {
 	b.waitText("6 members", "nas.edgevpn.internal", "via hub", hub.IPv6().String())
 	b.screenshot("members")
 	b.do(chromedp.KeyEvent(kb.Tab + kb.Enter))
-	b.waitText("wiki.edgevpn.internal", "postgres", "backup", "4 B")
+	b.waitText("wiki.edgevpn.internal", "postgres", "backup", "4 B", "192.168.50.0/24")
 	b.screenshot("services")
 
 	if laptop.Try("ledger", "put", "machines", hub.IPv4().String(), fmt.Sprintf(`{"PeerID": %q, "Address": %q}`, laptop.ID(), hub.IPv4())).OK() {

@@ -1,8 +1,8 @@
-// What live members offer: names, forwarded ports, files and exits.
+// What live members offer: names, forwarded ports, files, exits and routes.
 
-import { card, code, h, show, table } from "./dom.js";
+import { badge, card, code, h, show, table } from "./dom.js";
 import { plain, size } from "./format.js";
-import { get, memberLink } from "./node.js";
+import { get, memberLink, node } from "./node.js";
 
 const name = (text) => h("strong", {}, plain(text));
 const owner = (entry) => memberLink(entry.PeerID);
@@ -11,6 +11,8 @@ const hint = (what, command) => [`No ${what}. Add one with `, code(command), "."
 export function services(root) {
   return async () => {
     const [names, ports, files, exits] = await Promise.all([get("dns"), get("services"), get("files"), get("entries", { bucket: "egress" })]);
+    const { subnets, exits: exitNodes } = node.status.routes ?? {};
+    const routes = [...(subnets ?? []), ...(exitNodes ?? []).map(({ id, state }) => ({ subnet: "internet", routers: [id], state }))];
     show(root,
       card("Names", table({
         Name: (n) => name(n.Regex),
@@ -25,6 +27,11 @@ export function services(root) {
       }, files, hint("files", "edgevpn file-send"))),
       card("Proxy exits", table({
         Member: (e) => memberLink(e.owner),
-      }, exits.filter((e) => e.live), hint("exits", "edgevpn --egress"))));
+      }, exits.filter((e) => e.live), hint("exits", "edgevpn --egress"))),
+      card("Routes", table({
+        To: (r) => code(r.subnet),
+        Through: (r) => r.routers.map((id) => h("div", {}, memberLink(id))),
+        State: (r) => badge(r.state === "in-use" ? "direct" : "idle", r.state),
+      }, routes, hint("routes", "edgevpn --advertise-routes"))));
   };
 }
