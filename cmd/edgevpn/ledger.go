@@ -152,7 +152,7 @@ func ledgerWatch(c *cli.Context, daemon *client.Client, buckets []string) error 
 	fmt.Fprintln(c.App.ErrWriter, "watching; Ctrl-C stops")
 	for {
 		change, err := changes.Next()
-		if c.Context.Err() != nil {
+		if c.Err() != nil {
 			return nil
 		} else if err != nil {
 			return err

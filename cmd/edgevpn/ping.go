@@ -43,7 +43,7 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 				return err
 			}
 		}
-		if sent == count || untilDirect && (pong.Path == "direct" || err != nil && !answered) || c.Context.Err() != nil {
+		if sent == count || untilDirect && (pong.Path == "direct" || err != nil && !answered) || c.Err() != nil {
 			if answered {
 				return nil
 			}
@@ -51,7 +51,7 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 		}
 		select {
 		case <-second.C:
-		case <-c.Context.Done():
+		case <-c.Done():
 		}
 	}
 }

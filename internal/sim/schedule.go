@@ -110,7 +110,7 @@ func (r *run) config() replica.Config {
 	policies[locks] = policy.Bucket{Owned: true, Expiry: policy.Liveness, Reclaimable: true}
 	policies[deeds] = policy.Bucket{Owned: true}
 	return replica.Config{
-		Mode: merge.Enforce, Lease: pick(r.World, []time.Duration{10, 10, 20}) * time.Second, Policies: policies, Limits: limits,
+		Mode: merge.Enforce, Lease: time.Duration(pick(r.World, []int{10, 10, 20})) * time.Second, Policies: policies, Limits: limits,
 		Permit: func(e entry.Entry) error {
 			if e.Bucket == forbidden {
 				return errors.New("nobody may")
@@ -236,7 +236,7 @@ func (r *run) crash(n *honest, disk *replica.State) {
 	}
 	r.forgetUnstored(n, disk != nil)
 	if n.gone = r.Rand.IntN(5) == 0 && len(r.staying()) > 3; !n.gone {
-		r.After(pick(r.World, []time.Duration{1, 5, 25, 70})*time.Second, func() {
+		r.After(time.Duration(pick(r.World, []int{1, 5, 25, 70}))*time.Second, func() {
 			if n.Core == nil {
 				n.Start()
 			}

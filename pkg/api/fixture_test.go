@@ -55,7 +55,7 @@ func (f *fixture) open(line, body string) *http.Response {
 	method, path, _ := strings.Cut(line, " ")
 	request := must(http.NewRequestWithContext(f.t.Context(), method, f.url+path, strings.NewReader(body)))(f.t)
 	request.Close = true
-	return must(http.DefaultTransport.RoundTrip(request))(f.t) //nolint:bodyclose // the caller does
+	return must(http.DefaultTransport.RoundTrip(request))(f.t)
 }
 
 func (f *fixture) call(line, body string) (status int, answer string) {

@@ -3,6 +3,7 @@ package blockchain_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -112,7 +113,7 @@ func TestAConflictIsNamedEverywhereUntilOneSideReleases(t *testing.T) {
 		w.link(left[1], right[1])
 		w.pass(settled)
 
-		all := append(left[:2:2], right...)
+		all := slices.Concat(left[:2], right)
 		w.wantOneRoot(all...)
 		w.wantValue(machines, address, left[0].machine(), left...)
 		w.wantValue(machines, address, right[0].machine(), right...)

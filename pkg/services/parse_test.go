@@ -34,7 +34,7 @@ func TestDecodeEntry(t *testing.T) {
 		{entryKey{File, "x"}, owner + `,"SHA256":"` + sampleDigest + `"}`, true},
 		{entryKey{File, "x"}, owner + `,"Size":-1,"SHA256":"` + sampleDigest + `"}`, false},
 		{entryKey{File, "x"}, owner + `,"SHA256":"../../../../../../x"}`, false},
-		{entryKey{File, "x"}, owner + `}`, false},
+		{entryKey{File, "x"}, owner + `}`, true}, // as EdgeVPN 0.35 offers one
 		{entryKey{Exit, sampleID}, `"ok"`, true},
 		{entryKey{Exit, "office"}, `"ok"`, false},
 		{entryKey{"machines", sampleID}, `"ok"`, false},

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// MaxPerMember and MaxConnections bound the connections that a node serves at once, to one member and in all.
+	// MaxPerMember bounds the connections that a node serves to one member at once.
 	// Each can hold 256 KB that its reader has not taken.
-	MaxPerMember   = 2048
+	MaxPerMember = 2048
+	// MaxConnections bounds those of all members together.
 	MaxConnections = 4096
 
 	// maxGrowth is what fast connections share, beyond those 256 KB, to fill a long path.

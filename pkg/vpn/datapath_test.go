@@ -207,7 +207,7 @@ func FuzzInbound(f *testing.F) {
 		}
 		datagram := make([]byte, len(body)+protocol.Overhead)
 		if kind := protocol.DatagramType(kind); kind.IsEnvelope() {
-			datagram = append(datagram, make([]byte, protocol.HandleSize)...)
+			datagram = make([]byte, len(datagram)+protocol.HandleSize)
 			copy(session.Enclosed(datagram), body)
 			key.SealEnvelope(datagram, kind, protocol.Handle{}, new(session.Nonce))
 		} else {

@@ -167,8 +167,8 @@ func WithRekeyInterval(interval time.Duration) Option {
 // WithOffload turns the interface's offloads and its several queues on or off.
 func WithOffload(on bool) Option { return set(true, nil, func(c *Config) { c.Offload = on }) }
 
-// NetLinkBootstrap(false) leaves the interface's addresses, MTU and state to
-// the caller. The interface may exist beforehand, and outlives the tunnel.
+// NetLinkBootstrap with false leaves the interface's addresses, MTU and state
+// to the caller. The interface may exist beforehand, and outlives the tunnel.
 func NetLinkBootstrap(on bool) Option {
 	return set(true, nil, func(c *Config) { c.NetLinkBootstrap = on })
 }

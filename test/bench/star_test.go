@@ -128,15 +128,15 @@ func (s *star) startWireGuard(tb testing.TB, l *lab.Lab) {
 		check(tb, err)
 	}
 	for i, h := range hosts {
-		settings := fmt.Sprintf("private_key=%x\nlisten_port=%d\n", keys[i].Bytes(), wireGuardPort)
+		settings := fmt.Appendf(nil, "private_key=%x\nlisten_port=%d\n", keys[i].Bytes(), wireGuardPort)
 		for j, peer := range hosts {
 			if (i == 0) != (j == 0) {
-				settings += fmt.Sprintf("public_key=%x\nendpoint=%v\nallowed_ip=%v/32\n",
+				settings = fmt.Appendf(settings, "public_key=%x\nendpoint=%v\nallowed_ip=%v/32\n",
 					keys[j].PublicKey().Bytes(), netip.AddrPortFrom(peer.IPv4(), wireGuardPort), overlay(j))
 			}
 		}
 		s.processes = append(s.processes, h.Spawn("wireguard", "--foreground", wireGuardDevice))
-		configureWireGuard(tb, l, h, settings)
+		configureWireGuard(tb, l, h, string(settings))
 		h.Run("ip", "address", "add", overlayPrefix(i), "dev", wireGuardDevice)
 		h.Run("ip", "link", "set", wireGuardDevice, "mtu", strconv.Itoa(mtu), "up")
 	}

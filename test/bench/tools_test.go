@@ -74,8 +74,8 @@ func machineCPU(tb testing.TB) time.Duration {
 	const tick = 10 * time.Millisecond
 	stat, err := os.ReadFile("/proc/stat")
 	check(tb, err)
-	var user, nice, system, idle, iowait, irq, softirq time.Duration
+	var user, nice, system, idle, iowait, irq, softirq int64
 	_, err = fmt.Sscan(strings.TrimPrefix(string(stat), "cpu"), &user, &nice, &system, &idle, &iowait, &irq, &softirq)
 	check(tb, err)
-	return (user + nice + system + irq + softirq) * tick
+	return time.Duration(user+nice+system+irq+softirq) * tick
 }

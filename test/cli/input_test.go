@@ -54,7 +54,7 @@ func TestBadInputIsOneLineWithCauseAndFix(t *testing.T) {
 		{"address", with("--address", "10.1.0.300/24"), []string{"10.1.0.300/24", "--address"}},
 		{"command", with("statsu"), []string{`"statsu"`, "status"}},
 		{"subcommand", []string{l.Binary(), "ledger", "gte"}, []string{`"gte"`, "get"}},
-		{"flag", with("--adress", "10.1.0.1/24"), []string{"adress", "--help"}},
+		{"flag", with("--adress", "10.1.0.1/24"), []string{"adress", "--help"}}, //nolint:misspell // on purpose
 		{"mode", with("--ownership", "enforec"), []string{"enforec", "observe"}},
 		{"empty mode", with("--ownership", ""), []string{"--ownership", "observe"}},
 		{"lease", with("--ownership-ttl", "1"), []string{"--ownership-ttl", "10"}},

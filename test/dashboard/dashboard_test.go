@@ -118,7 +118,7 @@ func TestDashboardAsksForTheAPIToken(t *testing.T) {
 	a := l.Host("a", lan).Start("--api", "--api-listen", ":8080", "--api-token", secret)
 
 	b := openBrowser(t, l, l.Host("visitor", lan))
-	b.do(chromedp.Navigate(fmt.Sprintf("http://%s:8080", a.Host.IPv4())), chromedp.SendKeys(chromedp.ID("bearer"), "wrong"+kb.Enter))
+	b.do(chromedp.Navigate("http://"+a.Host.IPv4().String()+":8080"), chromedp.SendKeys(chromedp.ID("bearer"), "wrong"+kb.Enter))
 	b.waitText("The node refused that token")
 	b.do(chromedp.SetValue(chromedp.ID("bearer"), secret[:15]), chromedp.SendKeys(chromedp.ID("bearer"), kb.End+secret[15:]+kb.Enter))
 	b.waitText("1 live", "No peers yet")

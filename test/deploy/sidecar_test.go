@@ -1,7 +1,6 @@
 package deploy_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -24,7 +23,7 @@ func TestSidecarWithAReadOnlyRootAndOneCapability(t *testing.T) {
 		"setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set=-all,+net_admin",
 	}
 	probe := func(path string) string { // as the kubelet does: from outside, with no token
-		return peer.Host.Try("curl", "-s", "-w", "%{http_code}", fmt.Sprintf("http://%s:8081%s", pod.IPv4(), path)).Stdout
+		return peer.Host.Try("curl", "-s", "-w", "%{http_code}", "http://"+pod.IPv4().String()+":8081"+path).Stdout
 	}
 	waitProbe := func(path, code string) {
 		t.Helper()

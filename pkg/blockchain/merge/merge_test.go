@@ -200,7 +200,7 @@ func TestWhatWasCollectedOrIsForbiddenStaysOut(t *testing.T) {
 }
 
 func TestParseMode(t *testing.T) {
-	for text, want := range map[string]Mode{"enforce": Enforce, " Observe\r\n": Observe, "log-only": Observe, "OFF": Off} {
+	for text, want := range map[string]Mode{"enforce": Enforce, " Observe\r\n": Observe, "log-only": Observe, "OFF": Off} { //nolint:gocritic // the spaces are the point
 		if got, err := ParseMode(text); got != want || err != nil {
 			t.Errorf("%q reads as %s, %v", text, got, err)
 		}

@@ -37,11 +37,12 @@ func (s Seen) With(r Range) Seen {
 	}
 	var before, after Seen
 	for i, have := range s {
-		if have.Last < r.First-1 {
-			before = s[:i+1]
-		} else if r.Last < have.First-1 {
+		if r.Last < have.First-1 {
 			after = s[i:]
 			break
+		}
+		if have.Last < r.First-1 {
+			before = s[:i+1]
 		} else {
 			r = Range{min(r.First, have.First), max(r.Last, have.Last)}
 		}

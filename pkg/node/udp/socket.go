@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	// MaxTrainBytes and MaxTrainLength are the kernel's limits on one Train.
-	MaxTrainBytes  = 65535 - 40 - 8
+	// MaxTrainBytes is the kernel's limit on one Train.
+	MaxTrainBytes = 65535 - 40 - 8
+	// MaxTrainLength is its limit on the datagrams in one.
 	MaxTrainLength = 64
 
 	// pickAttempts bounds the search for a port that is free on every address.

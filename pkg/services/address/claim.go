@@ -92,7 +92,7 @@ func (s *Service) stands() bool {
 func (s *Service) choose(all members) (want, full netip.Prefix) {
 	self := s.node.ID()
 	common, found := all.commonSubnet(self)
-	if s.listening && !(found && s.synced()) {
+	if s.listening && (!found || !s.synced()) {
 		return want, full
 	}
 	s.listening = false

@@ -13,7 +13,7 @@ import (
 
 func TestParseName(t *testing.T) {
 	for given, want := range map[string]string{
-		"web": "web.edgevpn.internal", " Web.EdgeVPN.Internal.\r\n": "web.edgevpn.internal",
+		"web": "web.edgevpn.internal", " Web.EdgeVPN.Internal.\r\n": "web.edgevpn.internal", //nolint:gocritic // the spaces are the point
 		"*.apps.edgevpn.internal": "*.apps.edgevpn.internal", "_sip._udp.a.edgevpn.internal": "_sip._udp.a.edgevpn.internal",
 		"foo.bar": "foo.bar", `^foo\.bar\.$`: "foo.bar", `.*\.foo\.bar`: "*.foo.bar", `^.+\.foo\.bar\.$`: "*.foo.bar",
 	} {

@@ -21,10 +21,11 @@ const (
 	// MaxAtomic is how many record sets go into the ledger in one transaction.
 	// More would keep it from the tunnel and from other members for too long.
 	MaxAtomic = 2048
-	// MaxSetRecords and MaxSetSize bound the records of one name and type, so
+	// MaxSetRecords bounds the records of one name and type, so
 	// that they fit one entry of the ledger, and one message with their signature.
 	MaxSetRecords = 1000
-	MaxSetSize    = 40_000
+	// MaxSetSize is the bound in bytes.
+	MaxSetSize = 40_000
 )
 
 type setName struct {

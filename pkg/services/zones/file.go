@@ -117,7 +117,8 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 		for _, kind := range e.book.kinds(name) {
 			if listed[setName{name, kind}] || e.book.heads(name, kind)[0].Data == nil {
 				continue
-			} else if whole {
+			}
+			if whole {
 				e.stage(name, kind, nil)
 			} else {
 				kept++

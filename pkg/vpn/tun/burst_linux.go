@@ -21,12 +21,12 @@ type burst struct {
 
 // iocb is the kernel's struct iocb. The opcode 0 is a read.
 type iocb struct {
-	data             uint64
-	_                [2]uint32
-	opcode, priority uint16
-	fd               uint32
-	buffer, length   uint64
-	_                [3]uint64
+	data           uint64
+	_              [2]uint32
+	_              [2]uint16 // the opcode and the priority
+	fd             uint32
+	buffer, length uint64
+	_              [3]uint64
 }
 
 // ioEvent is the kernel's struct io_event.

@@ -2,6 +2,7 @@ package zone
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -28,8 +29,8 @@ func KeyOf(name string) (key Key, ok bool) {
 		starts = append(starts, uint8(at))
 	}
 	b := make([]byte, 0, 2*maxWireName)
-	for i := len(starts) - 1; i >= 0; i-- {
-		at := int(starts[i])
+	for _, start := range slices.Backward(starts) {
+		at := int(start)
 		for _, c := range wire[at+1 : at+1+int(wire[at])] {
 			if c <= 1 {
 				b = append(b, 1, c+1) // keeps the order, and the zero byte free

@@ -209,11 +209,12 @@ func (z *Zone) locate(key Key) place {
 		if z.hides(n) {
 			return place{closest: at, above: n}
 		}
-		next, exists := key.Below(at), false
-		if n, exists = z.probe(next); !exists {
+		next := key.Below(at)
+		below, exists := z.probe(next)
+		if !exists {
 			return place{closest: at}
 		}
-		at = next
+		at, n = next, below
 	}
 	return place{closest: at, node: n}
 }

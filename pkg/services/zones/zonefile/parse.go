@@ -87,9 +87,10 @@ func doubleSpace(text []byte) ([]byte, error) {
 		number++
 		quoted := false
 		for i := 0; i < len(line) && (quoted || line[i] != ';'); i++ {
-			if line[i] == '\\' {
+			switch line[i] {
+			case '\\':
 				i++
-			} else if line[i] == '"' {
+			case '"':
 				quoted = !quoted
 			}
 		}
