@@ -12,7 +12,7 @@ ARCHES     ?= amd64 arm64 armv7
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(abspath bin/golangci-lint-$(LINT_VERSION))
 LINT         := $(LINT_DIR)/bin/golangci-lint
-NFPM_VERSION := v2.49.1
+NFPM_VERSION := v2.47.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # The programs that tests and benchmarks run, each with its Debian package.
