@@ -69,7 +69,7 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 	for _, flag := range flags {
 		known = append(known, variables(flag)...)
 	}
-	assignment := regexp.MustCompile(`^(?:export\s+)?([A-Za-z_]\w{0,63})\s*=\s*(.*)$`)
+	assignment := regexp.MustCompile(`^(?:export\s+)?([A-Za-z_]\w{0,63})\s*=(?:\s+#.*|\s*(.*))$`)
 	content = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(content)
 
 	file := EnvFile{Values: map[string]string{}}
@@ -88,7 +88,7 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 			}
 			value, ok := unquote(parts[2])
 			if !ok {
-				return EnvFile{}, fmt.Errorf("line %d: a quote is not closed at the end of the line: close it, and put comments on lines of their own", number)
+				return EnvFile{}, fmt.Errorf("line %d: a quote is not closed at the end of the value: put the whole value in one pair of quotes", number)
 			}
 			file.Values[line.name] = value
 		}
@@ -97,15 +97,13 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 	return file, nil
 }
 
+// unquote drops a value's quotes and any comment after it.
 func unquote(value string) (string, bool) {
-	if value == "" || value[0] != '"' && value[0] != '\'' {
-		return value, true
+	parts := regexp.MustCompile(`^(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^"'].*?)??)(?:\s+#.*)?$`).FindStringSubmatch(value)
+	if parts == nil {
+		return "", false
 	}
-	inner, closed := strings.CutSuffix(value[1:], value[:1])
-	if value[0] == '"' {
-		inner = strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(inner)
-	}
-	return inner, closed
+	return strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(parts[1]) + parts[2] + strings.TrimSpace(parts[3]), true
 }
 
 // With returns the file's text with those variables set, and all else as it was.

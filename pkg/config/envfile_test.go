@@ -10,6 +10,7 @@ func TestEnvFileReadsAsPeopleSaveIt(t *testing.T) {
 	want := map[string]string{"EDGEVPNLOGLEVEL": "debug", "https_proxy": `a "b" \c`}
 	for _, content := range []string{
 		"EDGEVPNLOGLEVEL=debug\nhttps_proxy=a \"b\" \\c\n",
+		"EDGEVPNLOGLEVEL=debug  # for now\nhttps_proxy='a \"b\" \\c' # quoted\n",
 		"\ufeff# settings\r\n\r\n edgevpnLogLevel = 'debug' \r\n; more\r\nexport https_proxy=\"a \\\"b\\\" \\\\c\"",
 		"EDGEVPNLOGLEVEL=info\rEDGEVPNLOGLEVEL=debug\rhttps_proxy='a \"b\" \\c'\r",
 	} {

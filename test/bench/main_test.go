@@ -18,7 +18,7 @@ var (
 	daemonFlag  = flag.String("daemon", "", "further `flags` for each edgevpn, such as --offload=false")
 	otherFlag   = flag.String("other", "", "the absolute `path` of another edgevpn to measure beside this one")
 	profileFlag = flag.String("profile", "", "the absolute path of a `directory` for CPU profiles of both ends under each load")
-	nodesFlag   = flag.Int("nodes", 0, "the size of the network in BenchmarkHub, BenchmarkWrite and BenchmarkIdle (default each one's own)")
+	nodesFlag   = flag.Int("nodes", 0, "the size of the network in BenchmarkHub, BenchmarkWrite, BenchmarkCrowd and BenchmarkIdle (default each one's own)")
 	idleFlag    = flag.Duration("idle", 3*time.Minute, "how long BenchmarkIdle watches the nodes")
 )
 

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/netip"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,7 +56,28 @@ func BenchmarkWrite(b *testing.B) {
 			figure(median(delays)), figure(percentile(delays, 99)), figure(percentile(delays, 100))}))
 }
 
-// BenchmarkIdle starts a network all at once, and then watches it do nothing.
+// wave is how many nodes start at a time, where the start is not what is measured.
+// A few cores cannot serve the handshakes of many more within their deadlines.
+const wave = 5
+
+// grow starts a network wave by wave.
+func grow(l *lab.Lab, count int) []*lab.Daemon {
+	nodes := l.Mesh(1)
+	for len(nodes) < count {
+		old := len(nodes)
+		for len(nodes) < min(old+wave, count) {
+			nodes = append(nodes, l.Host(fmt.Sprint("node", len(nodes)), l.Internet()).Daemon(nodes[0].Bootstrap()))
+		}
+		l.StartAll(nodes[old:]...)
+		for _, d := range nodes[old:] {
+			d.WaitFor("the members", settlePatience, func(s lab.Status) bool { return len(s.Peers) == len(nodes)-1 })
+		}
+	}
+	l.WaitSettled(settlePatience, nodes...)
+	return nodes
+}
+
+// BenchmarkIdle watches a network do nothing.
 func BenchmarkIdle(b *testing.B) {
 	sizes := []int{10, 100}
 	if *nodesFlag > 0 {
@@ -63,15 +86,8 @@ func BenchmarkIdle(b *testing.B) {
 	for _, count := range sizes {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
 			l := lab.New(b, lab.Large)
-			nodes := l.Mesh(count)
-			l.WaitSettled(settlePatience, nodes...)
-			joining, results := new(samples), new(samples)
-			joining.add("from the first start until all agree, s", edgeVPN, nodes[0].Uptime().Seconds())
-			for _, d := range nodes {
-				joining.add("CPU to start and join, ms", edgeVPN, milliseconds(d.CPU()))
-				joining.add("traffic to join, MB", edgeVPN, float64(d.Host.Link().Traffic().Bytes())/1e6)
-			}
-			fmt.Printf("\n%d nodes, started at once. Median (range) over the nodes:\n\n%s\n", count, joining.table())
+			nodes, results := grow(l, count), new(samples)
+			fmt.Printf("\n%d nodes, started %d at a time, agree after %.0f s.\n", count, wave, nodes[0].Uptime().Seconds())
 
 			// Joining leaves connections and discovery that take a while to die down.
 			time.Sleep(*idleFlag / 2)
@@ -130,14 +146,48 @@ func BenchmarkStart(b *testing.B) {
 	fmt.Printf("\nMedian (range) of %d starts:\n\n%s\n", *runsFlag, results.table())
 }
 
-// BenchmarkAddresses times nodes that start at once until all have distinct automatic addresses.
-func BenchmarkAddresses(b *testing.B) {
+// BenchmarkCrowd starts nodes all at once, and times them until their automatic
+// addresses are distinct and until they agree on the ledger.
+func BenchmarkCrowd(b *testing.B) {
+	const patience = 2 * time.Minute
 	l := lab.New(b, lab.Large)
+	nodes := l.Mesh(1)
+	for len(nodes) < size(50) {
+		nodes = append(nodes, l.Host(fmt.Sprint("node", len(nodes)), l.Internet()).Daemon(nodes[0].Bootstrap()))
+	}
 	start := time.Now()
-	nodes := l.Mesh(size(50))
-	running := time.Since(start)
-	l.WaitDistinct(settlePatience, nodes...)
+	for _, d := range nodes[1:] {
+		d.Launch()
+	}
+	never := fmt.Sprint("over ", patience.Seconds())
+	distinct, agreed := never, never
+	for poll := time.Tick(time.Second); agreed == never && time.Since(start) < patience; <-poll {
+		addresses, roots := survey(nodes)
+		if addresses == len(nodes) && distinct == never {
+			distinct = figure(time.Since(start).Seconds())
+		}
+		if addresses == len(nodes) && roots == 1 {
+			agreed = figure(time.Since(start).Seconds())
+		}
+	}
 	fmt.Printf("\n%s\n", markdown(
-		[]string{fmt.Sprint(len(nodes), " nodes, from the first start"), "all running", "all distinct"},
-		[]string{"s", figure(running.Seconds()), figure(time.Since(start).Seconds())}))
+		[]string{fmt.Sprint(len(nodes), " nodes, started at once"), "distinct addresses", "one ledger"}, []string{"s", distinct, agreed}))
+	for _, d := range nodes {
+		d.Kill()
+	}
+}
+
+// survey counts the different addresses and ledger roots of the nodes that answer.
+func survey(nodes []*lab.Daemon) (addresses, roots int) {
+	statuses := make([]lab.Status, len(nodes))
+	var asking sync.WaitGroup
+	for i, d := range nodes {
+		asking.Go(func() { statuses[i], _ = d.TryStatus() })
+	}
+	asking.Wait()
+	seenAddress, seenRoot := map[netip.Addr]bool{{}: true}, map[string]bool{}
+	for _, s := range statuses {
+		seenAddress[s.Self.IPv4()], seenRoot[s.Ledger.Root] = true, true
+	}
+	return len(seenAddress) - 1, len(seenRoot)
 }

@@ -71,7 +71,7 @@ func TestAFixedAddressHasOneOwner(t *testing.T) {
 	rival.WaitFor("the warning to go", lab.Patience, func(s lab.Status) bool { return s.Warning("address-conflict") == "" })
 }
 
-// The subnet is small, so that collisions are all but certain. BenchmarkAddresses times 50 nodes.
+// The subnet is small, so that collisions are all but certain. BenchmarkCrowd times 50 nodes.
 // Not parallel: it needs the processors.
 func TestManyNodesAtOnce(t *testing.T) {
 	l := newLab(t, lab.Large)

@@ -56,7 +56,11 @@ func (r *reader) drain(fd uintptr) bool {
 			errno, count = r.readOne(fd), count+1
 		}
 		switch errno {
-		case 0, unix.EINTR:
+		case 0:
+			if count == 1 && r.lone == 1 { // most likely the only one, which need not wait for the read that shows it
+				r.sink.Flush()
+			}
+		case unix.EINTR:
 		case unix.EAGAIN:
 			r.lone = 0
 			return false
