@@ -30,7 +30,7 @@ UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 .NOTPARALLEL:
 
 build:
-	go build -o bin/edgevpn ./cmd/edgevpn
+	go build -buildvcs=auto -o bin/edgevpn ./cmd/edgevpn
 
 # Joins the network of EDGEVPNTOKEN, or else that of TOKEN_FILE.
 run: build $(if $(EDGEVPNTOKEN),,$(TOKEN_FILE))
