@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
@@ -21,7 +22,7 @@ const (
 	maxBlockSize    = 8 << 20
 	maxBlockEntries = 50_000
 	// maxIndex leaves room to outbid any block.
-	maxIndex = 1 << 62
+	maxIndex = math.MaxInt/2 + 1
 
 	// nativeMark is the gzip comment of our own messages, where 0.35 does not
 	// look. It tells them from a 0.35 peer's when one passes them on.
