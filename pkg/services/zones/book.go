@@ -62,9 +62,16 @@ func (b *book) ledgerKey(writer peer.ID, name string, kind uint16) string {
 	return protocol.RecordSetKey{Zone: b.name, Writer: writer.String(), Type: kind, Name: relative}.String()
 }
 
+// inUse reports whether a type lies where types are assigned, or is a private
+// one. That bounds the sets at a name, which cost time by their square.
+func inUse(kind uint16) bool {
+	const assignedBelow, firstPrivate = 1024, 65280
+	return kind < assignedBelow || kind == dns.TypeTA || kind == dns.TypeDLV || kind >= firstPrivate
+}
+
 // take follows one change of the ledger.
 func (b *book) take(key protocol.RecordSetKey, r blockchain.Record) {
-	if b.stale || !b.mayWrite(r.Owner) {
+	if b.stale || !b.mayWrite(r.Owner) || !inUse(key.Type) {
 		return
 	}
 	name := b.Origin()
@@ -103,7 +110,12 @@ func (b *book) kinds(name string) (kinds []uint16) {
 // heads returns a set's drafts that no other has replaced, the one that counts
 // first. There are several only if they were written without sight of each other.
 func (b *book) heads(name string, kind uint16) []draft {
-	all := slices.DeleteFunc(slices.Clone(b.drafts[name]), func(d draft) bool { return d.kind != kind })
+	var all []draft
+	for drafts, i := b.drafts[name], 0; i < len(drafts); i++ {
+		if drafts[i].kind == kind {
+			all = append(all, drafts[i])
+		}
+	}
 	if len(all) < 2 {
 		return all
 	}

@@ -86,6 +86,8 @@ func (e *edit) isVital(name string, kind uint16) bool {
 
 func misplaced(name string, kind uint16, origin string) error {
 	switch {
+	case !inUse(kind):
+		return fmt.Errorf("type %d is not assigned: use a private one, from 65280 up", kind)
 	case kind == dns.TypeSOA && name != origin:
 		return fmt.Errorf("an SOA record belongs at %s, not at %s", origin, name)
 	case kind == dns.TypeCNAME && name == origin:

@@ -186,6 +186,22 @@ func TestTheCausallyLaterWriteWinsWhateverTheClocks(t *testing.T) {
 	}
 }
 
+func TestUnassignedTypesAreNeitherWrittenNorRead(t *testing.T) {
+	owner := network(t, 1)[0]
+	if err := owner.set(`x TYPE5000 \# 1 00`); err == nil || !strings.Contains(err.Error(), "not assigned") {
+		t.Errorf("an unassigned type: %v", err)
+	}
+	b := newBook(&charter{owner: "owner"})
+	b.drafts, b.dirty, b.stale = map[string][]draft{}, map[string]bool{}, false
+	for kind, want := range map[uint16]int{5000: 0, 65280: 1} {
+		clear(b.drafts)
+		b.take(protocol.RecordSetKey{Name: "@", Type: kind}, blockchain.Record{Owner: "owner", Value: "{}"})
+		if len(b.drafts) != want {
+			t.Errorf("type %d makes %d drafts, want %d", kind, len(b.drafts), want)
+		}
+	}
+}
+
 func TestTheSerialSurvivesEntriesThatVanish(t *testing.T) {
 	members := network(t, 2)
 	owner, other := members[0], members[1]

@@ -128,13 +128,13 @@ func (x *exchange) transfer(q dns.Question) bool {
 	current := q.Qtype == dns.TypeIXFR && len(x.query.Ns) == 1 && x.query.Ns[0].Header().Rrtype == dns.TypeSOA &&
 		!zone.Later(zone.Serial(z.SOA()), zone.Serial(x.query.Ns[0]))
 	if x.stream != nil && !current {
-		size := 0
+		size, least := 0, 2 // an SOA alone in the first message would say that nothing has changed
 		for rr := range z.Transfer() {
-			if size += dns.Len(rr); size > transferSize && len(x.reply.Answer) > 1 {
+			if size += dns.Len(rr); size > transferSize && len(x.reply.Answer) >= least {
 				if wire := x.pack(nil); wire == nil || x.stream(wire) != nil || x.reply.Rcode != dns.RcodeSuccess {
 					return false
 				}
-				x.reply.Answer, size = x.reply.Answer[:0], dns.Len(rr)
+				x.reply.Answer, size, least = x.reply.Answer[:0], dns.Len(rr), 1
 			}
 			x.reply.Answer = append(x.reply.Answer, rr)
 		}
