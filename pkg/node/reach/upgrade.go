@@ -37,7 +37,7 @@ const (
 	// its own NAT before the other's packets arrive there. Some NATs otherwise
 	// take the first such packet for their own, and move the host to another port.
 	firstHops, lastHops = 2, 6
-	hopStep             = 25 * time.Millisecond
+	hopStep             = 120 * time.Millisecond // more than a busy host lags behind the other
 )
 
 // upgrade is the state of one peer's link that is not over QUIC.
