@@ -14,6 +14,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/mr-tron/base58"
+
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -94,8 +97,11 @@ func Compare(a, b Entry) int {
 // SignedBytes returns the canonical encoding, which is also EdgeVPN 0.35's.
 // Its first byte is zero, and all else that a host key signs starts with a label.
 func (e Entry) SignedBytes() []byte {
-	return e.encode(make([]byte, 0, 128+e.Size()), e.Owner.String())
+	return e.encode(make([]byte, 0, 128+e.Size()), IDText(e.Owner))
 }
+
+// IDText is id.String in a fraction of the time, which matters where every entry needs it.
+func IDText(id peer.ID) string { return base58.Encode([]byte(id)) }
 
 // Digest identifies the entry, signature included.
 func (e Entry) Digest() protocol.Hash {

@@ -54,6 +54,17 @@ func TestKeyComesFromThePeerID(t *testing.T) {
 	}
 }
 
+func TestIDTextIsLibp2ps(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		raw := rapid.SliceOfN(rapid.Byte(), 32, 80).Draw(t, "bytes")
+		for _, id := range []peer.ID{"", "\x00\x00", protocol.PeerID(raw[:32]), peer.ID(raw)} {
+			if IDText(id) != id.String() {
+				t.Fatalf("%s is written as %s", id, IDText(id))
+			}
+		}
+	})
+}
+
 func TestAnyTamperingIsNoticed(t *testing.T) {
 	signer, thief := newSigner(t), newSigner(t)
 	for name, tamper := range map[string]func(*Entry){

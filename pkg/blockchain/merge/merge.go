@@ -179,7 +179,7 @@ func (j Judge) Misfit(e entry.Entry) (Reason, error) {
 			return Invalid, err
 		}
 	}
-	if j.breaks(WrongOwner, j.Policy.OwnerOf != nil && j.Policy.OwnerOf(e.Key, e.Value) != e.Owner.String()) {
+	if j.breaks(WrongOwner, j.Policy.OwnerOf != nil && j.Policy.OwnerOf(e.Key, e.Value) != entry.IDText(e.Owner)) {
 		return WrongOwner, nil
 	}
 	return "", nil

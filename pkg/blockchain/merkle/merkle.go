@@ -122,24 +122,26 @@ func (t *Tree[V]) Root() protocol.Hash { return t.root.sum() }
 
 // Hash returns the hash of a prefix.
 func (t *Tree[V]) Hash(prefix string) protocol.Hash {
-	if n, exact := t.find(prefix); exact {
+	n, exact := t.find(prefix)
+	if exact {
 		return n.sum()
 	}
-	return sumLeaves(t.Leaves(prefix))
+	return sumLeaves(n.appendLeaves(make([]protocol.Leaf, 0, Fan), prefix))
 }
 
 // Count returns the number of covered keys under a prefix.
 func (t *Tree[V]) Count(prefix string) int {
-	if n, exact := t.find(prefix); exact {
+	n, exact := t.find(prefix)
+	if exact {
 		return n.covered
 	}
-	return len(t.Leaves(prefix))
+	return len(n.appendLeaves(make([]protocol.Leaf, 0, Fan), prefix))
 }
 
 // Leaves lists the covered keys under a prefix.
 func (t *Tree[V]) Leaves(prefix string) []protocol.Leaf {
 	n, _ := t.find(prefix)
-	return slices.DeleteFunc(n.appendLeaves(nil), func(l protocol.Leaf) bool { return !Under(l.Key, prefix) })
+	return append([]protocol.Leaf(nil), n.appendLeaves(make([]protocol.Leaf, 0, Fan), prefix)...)
 }
 
 // Branch describes a prefix to a peer.
@@ -154,15 +156,31 @@ func (t *Tree[V]) Branch(prefix string) protocol.Branch {
 // after, covered or not. The tree must not change meanwhile.
 func (t *Tree[V]) Walk(prefix string, after protocol.Hash) iter.Seq[V] {
 	return func(yield func(V) bool) {
-		start := Prefix(after)[:len(prefix)]
-		if start > prefix {
+		var text [2 * sha256.Size]byte
+		start := hex.AppendEncode(text[:0], after[:])[:len(prefix)]
+		if string(start) > prefix {
 			return
 		}
 		n, _ := t.find(prefix)
-		n.walk(len(prefix), after, start == prefix, func(it *item[V]) bool {
+		n.walk(len(prefix), after, string(start) == prefix, func(it *item[V]) bool {
 			return !Under(it.Key, prefix) || bytes.Compare(it.Key[:], after[:]) <= 0 || yield(it.value)
 		})
 	}
+}
+
+// Values returns every value, covered or not, in the order of the keys.
+func (t *Tree[V]) Values() []V { return t.root.appendValues(make([]V, 0, t.root.covered+Fan)) }
+
+func (n *node[V]) appendValues(values []V) []V {
+	for i := range n.items {
+		values = append(values, n.items[i].value)
+	}
+	if n.children != nil {
+		for i := range n.children {
+			values = n.children[i].appendValues(values)
+		}
+	}
+	return values
 }
 
 // walk visits the items below n. While n lies on the path to after, it skips what comes before.
@@ -187,15 +205,15 @@ func (n *node[V]) walk(depth int, after protocol.Hash, onPath bool, visit func(*
 	return true
 }
 
-func (n *node[V]) appendLeaves(leaves []protocol.Leaf) []protocol.Leaf {
+func (n *node[V]) appendLeaves(leaves []protocol.Leaf, prefix string) []protocol.Leaf {
 	for i := range n.items {
-		if !n.items[i].Hash.IsZero() {
+		if Under(n.items[i].Key, prefix) && !n.items[i].Hash.IsZero() {
 			leaves = append(leaves, n.items[i].Leaf)
 		}
 	}
 	if n.children != nil && n.covered > 0 {
 		for i := range n.children {
-			leaves = n.children[i].appendLeaves(leaves)
+			leaves = n.children[i].appendLeaves(leaves, prefix)
 		}
 	}
 	return leaves
@@ -213,7 +231,7 @@ func (n *node[V]) sum() protocol.Hash {
 	switch {
 	case n.hashed:
 	case n.covered <= Fan:
-		n.hash = sumLeaves(n.appendLeaves(make([]protocol.Leaf, 0, Fan)))
+		n.hash = sumLeaves(n.appendLeaves(make([]protocol.Leaf, 0, Fan), ""))
 	default:
 		b := append(make([]byte, 0, 1+16*sha256.Size), 1)
 		for _, sum := range n.childSums() {

@@ -60,6 +60,9 @@ func TestTreeMatchesItsDefinition(t *testing.T) {
 			}
 			tree.Root() // so that there are cached hashes to go stale
 		}
+		if got, want := tree.Values(), model.keys(""); !slices.Equal(got, want) {
+			t.Fatalf("the values are %x, want %x", got, want)
+		}
 		after := someKey.Draw(t, "after")
 		for _, length := range []int{0, 1, 2, 3, 64} {
 			prefix := Prefix(someKey.Draw(t, "under"))[:length]

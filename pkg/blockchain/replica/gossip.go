@@ -198,7 +198,7 @@ func (r *Replica) flushGossip(l *link) {
 	if l.gossip.due == 0 {
 		return
 	}
-	g := &protocol.Gossip{}
+	g := &protocol.Gossip{Beats: slices.Grow([]protocol.Heartbeat(nil), len(l.gossip.beats))}
 	for _, m := range l.gossip.beats {
 		m.pending &^= l.bit
 		g.Beats = append(g.Beats, *m.beat)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -31,6 +32,7 @@ type roster struct {
 //	(any) ------------> Live -------------------> Doubted ---------------> Dead
 type member struct {
 	id    peer.ID
+	score uint32 // in the election
 	life  merge.Life
 	lease time.Duration
 	heard time.Duration // the last evidence, or when we learned of it
@@ -97,7 +99,7 @@ func (r *Replica) member(id peer.ID) *member {
 	if m := r.members.byID[id]; m != nil {
 		return m
 	}
-	m := &member{id: id, lease: MinLease, heard: r.clock.now, gossip: gossip{pulledAt: r.clock.now}}
+	m := &member{id: id, score: electionScore(id), lease: MinLease, heard: r.clock.now, gossip: gossip{pulledAt: r.clock.now}}
 	if id == r.self || !protocol.HasPublicKey(id) || !r.enlist(m) {
 		return nil
 	}
@@ -252,7 +254,7 @@ func (r *Replica) wake() {
 // loadMembers keeps the buried dead, and gives every other known owner a full lease.
 func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
 	for _, id := range slices.Sorted(maps.Keys(graves)) {
-		m := &member{id: id, life: merge.Dead, lease: r.config.Lease, died: graves[id].Died, buried: true}
+		m := &member{id: id, score: electionScore(id), life: merge.Dead, lease: r.config.Lease, died: graves[id].Died, buried: true}
 		m.heard, m.beat = m.died, graves[id].Beat
 		r.members.byID[id], r.members.dead = m, append(r.members.dead, m)
 	}
@@ -273,7 +275,7 @@ func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
 // electionScore is EdgeVPN 0.35's: the live peer with the highest one is the leader.
 func electionScore(id peer.ID) uint32 {
 	h := fnv.New32a()
-	_, _ = h.Write([]byte(id.String()))
+	_, _ = h.Write([]byte(entry.IDText(id)))
 	return h.Sum32()
 }
 
@@ -281,7 +283,7 @@ func electionScore(id peer.ID) uint32 {
 func (r *Replica) rank() (ahead int) {
 	own := electionScore(r.self)
 	for _, m := range r.members.active {
-		if m.life == merge.Live && electionScore(m.id) > own {
+		if m.life == merge.Live && m.score > own {
 			ahead++
 		}
 	}

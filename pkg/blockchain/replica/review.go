@@ -41,7 +41,7 @@ func (r *Replica) Review(buckets ...string) {
 // mayLive asks Permit about an owner's heartbeats, as if they were its healthcheck entry.
 func (r *Replica) mayLive(owner peer.ID) bool {
 	return r.config.Permit == nil ||
-		r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: owner.String(), Owner: owner}) == nil
+		r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: entry.IDText(owner), Owner: owner}) == nil
 }
 
 // SetLease changes the lease that we publish.

@@ -41,7 +41,7 @@ func (t *table) cell(name entry.Name) *cell {
 
 // all yields every cell, in an order that depends only on the names. The table may change meanwhile.
 func (t *table) all() iter.Seq[*cell] {
-	return slices.Values(slices.Collect(t.tree.Walk("", protocol.Hash{})))
+	return slices.Values(t.tree.Values())
 }
 
 func (t *table) place(c *cell, troubled bool) {
@@ -155,4 +155,7 @@ func (r *Replica) Slots(bucket string) iter.Seq[merge.Slot] {
 }
 
 // Root returns the Merkle root, and the number of keys that it covers.
-func (r *Replica) Root() (protocol.Hash, int) { return r.table.tree.Root(), r.table.tree.Count("") }
+func (r *Replica) Root() (protocol.Hash, int) { return r.table.tree.Root(), r.Count() }
+
+// Count returns the number of keys that the root covers, without computing the root.
+func (r *Replica) Count() int { return r.table.tree.Count("") }
