@@ -6,6 +6,7 @@ TOKEN_FILE ?= edgevpn.token
 TESTFLAGS  ?=
 BENCH      ?= .
 SEEDS      ?= 100000
+FROM       ?= 1
 FUZZTIME   ?= 30s
 ARCHES     ?= amd64 arm64 armv7
 
@@ -75,7 +76,7 @@ bench: tools
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h ./test/bench $(ARGS)
 
 sim:
-	go test -timeout 0 ./internal/sim -seeds $(SEEDS)
+	go test -v -timeout 0 ./internal/sim -from $(FROM) -seeds $(SEEDS)
 	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 40 + 14))
 
 fuzz:

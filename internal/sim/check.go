@@ -58,7 +58,7 @@ func (r *run) watch(n *Node) *honest {
 			}
 			r.noteWrite(h, change)
 		}
-		if _, entries := n.Core.Root(); len(out.Changes) > 0 && entries > n.Config.Limits.Total.Entries {
+		if entries := n.Core.Count(); len(out.Changes) > 0 && entries > n.Config.Limits.Total.Entries {
 			r.failf("%s holds %d entries, which is over the limit", n.Name, entries)
 		}
 	}
@@ -123,7 +123,7 @@ func (r *run) checkGenuine(c replica.Change) error {
 			return errors.New("an entry from the future was taken, although no clock was ahead")
 		case rec.Bucket == forbidden:
 			return errors.New("a forbidden entry was taken")
-		case machine && policy.OwnerInValue(rec.Key, rec.Value) != rec.Owner.String():
+		case machine && policy.OwnerInValue(rec.Key, rec.Value) != entry.IDText(rec.Owner):
 			return errors.New("an address was bound to a peer that did not claim it")
 		case machine && rec.Key[0] == ':':
 			return errors.New("an address was claimed under a second spelling")

@@ -59,7 +59,7 @@ func (n *Node) plan() {
 	if n.live == nil {
 		n.live = slices.Sorted(slices.Values(n.Core.Live()))
 	}
-	view := replication.View{Now: w.Wall(), Live: n.live}
+	view := replication.View{Now: w.Wall(), Live: n.live, Streams: make([]replication.Stream, 0, len(n.streams))}
 	for _, s := range slices.Clone(n.streams) {
 		if s.peer.Side != n.Side && w.Rand.IntN(4) == 0 {
 			n.hangUp(s, w.between(0, 4*time.Second)) // it takes a while to notice
@@ -180,13 +180,13 @@ func (n *Node) post(envelopes []replica.Envelope) {
 		return
 	}
 	for _, s := range n.streams {
-		var messages []protocol.Sync
-		for _, e := range envelopes {
-			if e.To == s.peer.ID && (n.Say == nil || n.Say(&e.Sync)) {
+		messages := n.world.outbox[:0]
+		for i := range envelopes {
+			if e := &envelopes[i]; e.To == s.peer.ID && (n.Say == nil || n.Say(&e.Sync)) {
 				messages = append(messages, e.Sync)
 			}
 		}
-		if len(messages) > 0 {
+		if n.world.outbox = messages; len(messages) > 0 {
 			n.send(s, messages)
 		}
 	}

@@ -161,7 +161,7 @@ func keyIn(bucket string, i int) entry.Name {
 
 // value returns a new value that fits any bucket.
 func (r *run) value(name entry.Name, owner peer.ID) entry.Data {
-	return entry.Data(fmt.Sprintf(`{"PeerID":%q,"Address":%q,"Version":"%d"}`, owner, name.Key, r.Rand.Uint32()))
+	return entry.Data(fmt.Sprintf(`{"PeerID":%q,"Address":%q,"Version":"%d"}`, entry.IDText(owner), name.Key, r.Rand.Uint32()))
 }
 
 // work is what a node's users and services do.

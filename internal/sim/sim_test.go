@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
@@ -23,9 +24,12 @@ var (
 	replay = flag.Uint64("seed", 0, "play only this schedule, and print its trace")
 )
 
+// reportEvery is how many schedules lie between two lines of progress, which -v shows.
+const reportEvery = 1000
+
 // collectLess is for a test of many schedules, each of which keeps little and makes much garbage.
 func collectLess(t *testing.T) {
-	before := debug.SetGCPercent(1000)
+	before := debug.SetGCPercent(2000)
 	t.Cleanup(func() { debug.SetGCPercent(before) })
 }
 
@@ -37,15 +41,18 @@ func TestSchedules(t *testing.T) {
 		return
 	}
 	collectLess(t)
-	const enoughFailures = 10
-	var next, failures atomic.Uint64
+	var next, played, failures atomic.Uint64
+	start := time.Now()
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for i := next.Add(1) - 1; i < *seeds && failures.Load() < enoughFailures; i = next.Add(1) - 1 {
+			for i := next.Add(1) - 1; i < *seeds; i = next.Add(1) - 1 {
 				if err := Run(*from+i, Options{}); err != nil {
 					failures.Add(1)
 					t.Errorf("seed %d: %v\nreplay: go test ./internal/sim -run Schedules -seed %[1]d", *from+i, err)
+				}
+				if n := played.Add(1); n%reportEvery == 0 || n == *seeds {
+					t.Logf("%d of %d seeds from %d in %s; %d failed", n, *seeds, *from, time.Since(start).Round(time.Second), failures.Load())
 				}
 			}
 		})

@@ -7,13 +7,14 @@
 package sim
 
 import (
-	"container/heap"
-	"crypto/sha256"
+	"crypto/ed25519"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -47,12 +48,12 @@ type World struct {
 	Meet func(dialler, listener *Node) bool
 	// Trace, if set, gets a line for each thing that happens.
 	Trace io.Writer
-	// Tap, if set, sees all that a node sends to a neighbour in one step.
+	// Tap, if set, sees all that a node sends to a neighbour in one step. It must not keep the slice.
 	Tap func(from, to *Node, messages []protocol.Sync)
 
 	byID   map[peer.ID]*Node
 	events eventQueue
-	count  uint64
+	outbox []protocol.Sync // reused by every step
 }
 
 // NewWorld returns an empty world with a quick, reliable network.
@@ -67,10 +68,7 @@ func NewWorld(seed uint64) *World {
 func (w *World) Wall() time.Time { return time.Unix(startOfTime, int64(w.Now)) }
 
 // After schedules f.
-func (w *World) After(d time.Duration, f func()) {
-	w.count++
-	heap.Push(&w.events, event{w.Now + d, w.count, f})
-}
+func (w *World) After(d time.Duration, f func()) { w.events.push(w.Now+d, f) }
 
 // Run lets time pass.
 func (w *World) Run(d time.Duration) { w.RunUntil(d, d, func() bool { return false }) }
@@ -83,9 +81,8 @@ func (w *World) RunUntil(limit, interval time.Duration, done func() bool) bool {
 			return false
 		}
 		until := min(w.Now+interval, end)
-		for len(w.events) > 0 && w.events[0].at <= until {
-			e := w.events[0]
-			heap.Pop(&w.events)
+		for w.events.due(until) {
+			e := w.events.pop()
 			w.Now = e.at
 			e.do()
 		}
@@ -140,43 +137,22 @@ func (w *World) Verify(signer peer.ID, message, signature []byte) bool {
 	if w.RealCrypto {
 		return entry.Verify(signer, message, signature)
 	}
-	return string(signature) == string(standIn(signer).Sign(message))
+	want := standIn(signer).signature(message)
+	return string(signature) == string(want[:])
 }
 
-// standIn signs with a hash of its own ID and the message.
+// standIn signs with a hash of the message, and its own ID.
 type standIn peer.ID
 
 func (s standIn) ID() peer.ID { return peer.ID(s) }
 
 func (s standIn) Sign(message []byte) []byte {
-	sum := sha256.Sum256(append(append(make([]byte, 0, 512), s...), message...))
-	return append(sum[:], sum[:]...)
+	signature := s.signature(message)
+	return signature[:]
 }
 
-type event struct {
-	at    time.Duration
-	order uint64
-	do    func()
-}
-
-// eventQueue is a heap.Interface, earliest first.
-type eventQueue []event
-
-func (q eventQueue) Len() int      { return len(q) }
-func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-
-func (q eventQueue) Less(i, j int) bool {
-	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].order < q[j].order
-}
-
-func (q *eventQueue) Push(e any) {
-	if e, ok := e.(event); ok {
-		*q = append(*q, e)
-	}
-}
-
-func (q *eventQueue) Pop() any {
-	(*q)[len(*q)-1] = event{}
-	*q = (*q)[:len(*q)-1]
-	return nil
+func (s standIn) signature(message []byte) (signature [ed25519.SignatureSize]byte) {
+	binary.BigEndian.PutUint64(signature[:], xxhash.Sum64(message))
+	copy(signature[8:], s)
+	return signature
 }
