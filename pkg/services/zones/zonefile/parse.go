@@ -50,18 +50,12 @@ func Parse(text []byte, origin string) (records []Record, err error) {
 		return nil, err
 	}
 	parser := dns.NewZoneParser(in, origin, "")
-	parser.SetDefaultTTL(unsetTTL)
-	fallback := uint32(DefaultTTL)
+	ttls := newLifetimes(parser)
 	for rr, ok := parser.Next(); ok; rr, ok = parser.Next() {
 		if len(records) == MaxRecords {
 			return nil, AtLine(in.line(), fmt.Errorf("a file can have at most %d records", MaxRecords))
 		}
-		if soa, isSOA := rr.(*dns.SOA); isSOA {
-			fallback = soa.Minttl // its meaning before there was $TTL
-		}
-		if rr.Header().Ttl == unsetTTL {
-			rr.Header().Ttl = fallback
-		}
+		ttls.mend(rr, in)
 		if rr, err = admit(rr, origin); err != nil {
 			return nil, AtLine(in.line(), err)
 		}
@@ -78,28 +72,41 @@ func Parse(text []byte, origin string) (records []Record, err error) {
 }
 
 // doubleSpace puts an empty line after each line, because the parser reads one
-// line too far after an IPSECKEY record. It also finds a quote that is left
-// open, with which the parser would swallow the records that follow.
+// line too far after an IPSECKEY record.
 func doubleSpace(text []byte) ([]byte, error) {
 	spaced, number := make([]byte, 0, len(text)+len(text)/8), 0
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	for line := range bytes.Lines(text) {
 		number++
-		quoted := false
-		for i := 0; i < len(line) && (quoted || line[i] != ';'); i++ {
-			switch line[i] {
-			case '\\':
-				i++
-			case '"':
-				quoted = !quoted
-			}
+		content, err := uncommented(bytes.TrimSuffix(line, []byte("\n")))
+		if err == nil && isDirective(line, "$GENERATE") {
+			line, err = plainGenerate(content)
 		}
-		if quoted {
-			return nil, AtLine(number, errors.New("a quote is not closed"))
+		if err != nil {
+			return nil, AtLine(number, err)
 		}
 		spaced = append(append(spaced, bytes.TrimSuffix(line, []byte("\n"))...), "\n\n"...)
 	}
 	return spaced, nil
+}
+
+// uncommented returns a line up to its comment. With a quote that is left open, the parser would swallow the records that follow.
+func uncommented(line []byte) ([]byte, error) {
+	quoted := false
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == ';' && !quoted:
+			return line[:i], nil
+		}
+	}
+	if quoted {
+		return nil, errors.New("a quote is not closed")
+	}
+	return line, nil
 }
 
 func singleSpaced(line int) int { return (line + 1) / 2 }
@@ -153,19 +160,34 @@ func explain(err error) (line int, cause error) {
 type lineReader struct {
 	text        []byte
 	read, lines int
-	generating  bool // the line is a $GENERATE, whose records the parser numbers by themselves
+
+	generating   bool // the line is a $GENERATE, whose records the parser numbers by themselves
+	generatesTTL bool // and it gives them a TTL
+	hasDefault   bool // there has been a $TTL
+	defaultTTL   uint32
 }
 
 func (r *lineReader) line() int { return singleSpaced(r.lines) }
+
+func (r *lineReader) begin(line []byte) {
+	r.lines++
+	if r.generating = isDirective(line, "$GENERATE"); r.generating {
+		parts := generateLine.FindSubmatch(line)
+		r.generatesTTL = parts != nil && parts[2] != nil
+	} else if isDirective(line, "$TTL") {
+		if rr, err := parseLine(string(line)+"\n. TXT probe\n", "."); err == nil { // if not, the parser is about to say why
+			r.hasDefault, r.defaultTTL = true, rr.Header().Ttl
+		}
+	}
+}
 
 func (r *lineReader) ReadByte() (byte, error) {
 	if r.read == len(r.text) {
 		return 0, io.EOF
 	}
 	if r.read == 0 || r.text[r.read-1] == '\n' {
-		const directive = "$GENERATE"
-		r.lines++
-		r.generating = bytes.EqualFold(r.text[r.read:min(r.read+len(directive), len(r.text))], []byte(directive))
+		line, _, _ := bytes.Cut(r.text[r.read:], []byte("\n"))
+		r.begin(line)
 	}
 	r.read++
 	return r.text[r.read-1], nil

@@ -80,9 +80,9 @@ func TestEveryTypeSurvivesAnExport(t *testing.T) {
 }
 
 func TestFilesReadAsPeopleSaveThem(t *testing.T) {
-	const clean = "@ IN SOA ns mail ( 1 2 3 ; serial\n 4 77 )\nwww IN A 192.0.2.1\n$TTL 1h\n$GENERATE 1-2 h$ A 192.0.2.$\n"
+	const clean = "@ IN SOA ns mail ( 1 2 3 ; serial\n 4 77 )\nwww IN A 192.0.2.1\n$TTL 2h\n$GENERATE 1-2 h$ A 192.0.2.$\n"
 	const want = "$ORIGIN corp.example.\ncorp.example.\t77\tIN\tSOA\tns.corp.example. mail.corp.example. 1 2 3 4 77\n" +
-		"www.corp.example.\t77\tIN\tA\t192.0.2.1\nh1.corp.example.\t3600\tIN\tA\t192.0.2.1\nh2.corp.example.\t3600\tIN\tA\t192.0.2.2\n"
+		"www.corp.example.\t77\tIN\tA\t192.0.2.1\nh1.corp.example.\t7200\tIN\tA\t192.0.2.1\nh2.corp.example.\t7200\tIN\tA\t192.0.2.2\n"
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, text := range []string{
 		clean, wide, "\ufeff" + clean, strings.TrimSpace(clean), "; caf\xe9\n\n" + clean, strings.ReplaceAll(clean, "\n", " \r\n"),
@@ -94,20 +94,44 @@ func TestFilesReadAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestGenerateReadsAsInBIND(t *testing.T) {
+	for file, want := range map[string]string{
+		"$TTL 90\n$GENERATE 1-2 h$ A 192.0.2.$":                           "90 192.0.2.1|90 192.0.2.2",
+		"$ttl 2m ; c\na 5 TXT x\n$generate 1-1 h$ in MX 10 m$":            `5 "x"|120 10 m1.corp.example.`,
+		"$TTL 90\n$GENERATE 1-1 h$ IN 1h TXT $\n$GENERATE 1-1 i$ TXT $":   `3600 "1"|90 "1"`,
+		"$TTL 90\n$GENERATE 1-1 h$ TXT $\n$TTL 0\n$GENERATE 1-1 i$ TXT $": `90 "1"|0 "1"`,
+		"a 20 TXT x\n$GENERATE 1-1 h$ TXT $":                              `20 "x"|20 "1"`,
+		"a 20 TXT x\n$GENERATE 1-1 h$ 30 IN TXT $\nb TXT y":               `20 "x"|30 "1"|30 "y"`,
+		"@ SOA a. b. 1 2 3 4 77\n$GENERATE 1-1 h$ TXT $":                  `77 a. b. 1 2 3 4 77|77 "1"`,
+		"$TTL 90\n$GENERATE 1-1 h$ MX \"10 m$\" ; c":                      "90 10 m1.corp.example.",
+		"$TTL 90\n" + `$GENERATE 1-1 h$ TXT "\"a b$\" c"`:                 `90 "a b1" "c"`,
+	} {
+		records, err := Parse([]byte(file), origin)
+		var got []string
+		for _, r := range records {
+			got = append(got, fmt.Sprint(r.Header().Ttl, " ", Data(r.RR)))
+		}
+		if err != nil || strings.Join(got, "|") != want {
+			t.Errorf("%q is %q, %v", file, got, err)
+		}
+	}
+}
+
 func TestAnErrorNamesItsLine(t *testing.T) {
 	for line, cause := range map[string]string{
-		"a A 192.0.2":                "bad A",
-		"a MX":                       "",
-		`a TXT "open`:                "quote",
-		"a NOPE 1":                   "",
-		"other.example. A 192.0.2.1": "outside the zone",
-		"a CH TXT x":                 "only IN",
-		"müller A 192.0.2.1":         "xn--",
-		"a 4000000000 A 192.0.2.1":   "TTL",
-		`a TYPE251 \# 1 00`:          "no type",
-		"a DS 1 13 2 xyz":            "",
-		"$INCLUDE other.zone":        "not followed",
-		"$GENERATE 1-2 h$ A 300.$":   "bad A",
+		"a A 192.0.2":                   "bad A",
+		"a MX":                          "",
+		`a TXT "open`:                   "quote",
+		"a NOPE 1":                      "",
+		"other.example. A 192.0.2.1":    "outside the zone",
+		"a CH TXT x":                    "only IN",
+		"müller A 192.0.2.1":            "xn--",
+		"a 4000000000 A 192.0.2.1":      "TTL",
+		`a TYPE251 \# 1 00`:             "no type",
+		"a DS 1 13 2 xyz":               "",
+		"$INCLUDE other.zone":           "not followed",
+		"$GENERATE 1-2 h$ A 300.$":      "bad A",
+		"$GENERATE 1-2 h$ TXT (\r\n$ )": "one line",
 	} {
 		for _, rest := range []string{"", "\r\nz A 192.0.2.9\r\n"} {
 			_, err := Parse([]byte("; first\r\nok TXT ( a\r\n b )\r\n"+line+rest), origin)
