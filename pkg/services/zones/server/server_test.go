@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,14 +26,14 @@ const (
 // single is one zone, with a key that allows everything.
 type single struct{ zone *zone.Zone }
 
-func newSingle(tb testing.TB) single {
+func newSingle(tb testing.TB, more ...string) single {
 	apex, _ := zone.KeyOf(origin)
 	b := zone.NewBuilder(apex)
 	lines := []string{"test. SOA ns. mail. 0 1 1 1 1", "*.w.test. CNAME host1.test.", "d.test. DNAME w.test.", "c.test. NS host1.test."}
 	for i := range hosts {
 		lines = append(lines, fmt.Sprintf("host%d.test. A 192.0.2.1", i))
 	}
-	for _, line := range lines {
+	for _, line := range append(lines, more...) {
 		rr, err := dns.NewRR(line)
 		if err != nil {
 			tb.Fatal(err)
@@ -61,8 +62,8 @@ func (s single) Respond(msg *dns.Msg, q dns.Question, dnssec bool) (string, bool
 	return s.zone.Answer(msg, zone.Question{Name: q.Name, Key: key, Type: q.Qtype, DNSSEC: dnssec}, ours), true
 }
 
-func listen(t *testing.T) (address string, secrets map[string]string) {
-	s, err := Listen(netip.MustParseAddrPort("127.0.0.1:0"), newSingle(t))
+func listen(t *testing.T, more ...string) (address string, secrets map[string]string) {
+	s, err := Listen(netip.MustParseAddrPort("127.0.0.1:0"), newSingle(t, more...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,6 +93,34 @@ func TestATransferSpansSignedMessages(t *testing.T) {
 		if records != want || (messages > 1) != (want > 1) {
 			t.Errorf("%v: %d records in %d messages", query.Question, records, messages)
 		}
+	}
+}
+
+// No message has room for two of these. They come first, in the middle and last.
+func TestATransferOfLargeRecordsInARow(t *testing.T) {
+	const parts = 155
+	var large []string
+	for _, name := range []string{"a1", "a2", "e1", "e2", "e3", "z1", "z2"} {
+		large = append(large, name+".test. TXT"+strings.Repeat(" "+strings.Repeat("x", 255), parts))
+	}
+	address, secrets := listen(t, large...)
+	envelopes, err := (&dns.Transfer{TsigSecret: secrets, ReadTimeout: time.Minute}).In(signed(new(dns.Msg).SetAxfr(origin)), address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	records, whole := 0, 0
+	for e := range envelopes {
+		if records += len(e.RR); e.Error != nil {
+			t.Error(e.Error)
+		}
+		for _, rr := range e.RR {
+			if txt, ok := rr.(*dns.TXT); ok && len(txt.Txt) == parts {
+				whole++
+			}
+		}
+	}
+	if records != hosts+5+len(large) || whole != len(large) {
+		t.Errorf("%d records, of which %d are large", records, whole)
 	}
 }
 
