@@ -3,54 +3,21 @@ package names_test
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-const busConfig = `<busconfig>
-  <listen>unix:path=/run/dbus/system_bus_socket</listen>
-  <auth>EXTERNAL</auth>
-  <policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy>
-</busconfig>`
-
-// systemd is a host with a system bus of its own, that can run the real systemd-resolved.
+// systemd is a host that can run the real systemd-resolved.
 type systemd struct {
 	*lab.Host
-	lab                  *lab.Lab
-	resolved, resolvectl string
+	lab      *lab.Lab
+	resolved *lab.Resolved
 }
 
 func newSystemd(l *lab.Lab, h *lab.Host, nameserver netip.Addr) systemd {
-	s := systemd{h, l, "/lib/systemd/systemd-resolved", "resolvectl"}
-	// "make tools" unpacks it there on a machine that does not have it.
-	unpacked, _ := filepath.Abs("../../bin/resolved")
-	for _, lib := range []string{"lib", "usr/lib"} {
-		if path := filepath.Join(unpacked, lib, "systemd/systemd-resolved"); exists(path) {
-			libraries, _ := filepath.Glob(unpacked + "/usr/lib/*/systemd")
-			h.Env = append(h.Env, "LD_LIBRARY_PATH="+strings.Join(libraries, ":"))
-			s.resolved, s.resolvectl = path, filepath.Join(unpacked, "usr/bin/resolvectl")
-		}
-	}
-	l.Require("dbus-daemon", "mount", s.resolved, s.resolvectl)
-
-	// It wants a user of its own, and must read none of the machine's settings.
-	h.Run("mount", "--bind", h.WriteFile("passwd", "root:x:0:0::/:/bin/sh\nsystemd-resolve:x:0:0::/:/bin/sh\n"), "/etc/passwd")
-	settings := h.WriteFile("systemd/resolved.conf", fmt.Sprintf("[Resolve]\nDNS=%s\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\nDNSSEC=no\n", nameserver))
-	h.Run("mount", "--bind", filepath.Dir(settings), "/etc/systemd")
-	h.WriteFile("etc/resolv.conf", "nameserver 127.0.0.53\n")
-	h.Run("mkdir", "-p", "/run/dbus", "/run/systemd")
-	h.Spawn("dbus-daemon", "--nofork", "--nosyslog", "--config-file", h.WriteFile("bus.conf", busConfig))
-	l.Wait("the system bus", lab.Patience, func() bool { return exists(filepath.Join(h.Dir, "run/dbus/system_bus_socket")) })
-	return s
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	return systemd{h, l, h.Resolved(nameserver.String())}
 }
 
 // waitStub waits until the host's programs get that answer.
@@ -74,7 +41,7 @@ func TestSplitDNS(t *testing.T) {
 	a := host.Start("--address", "10.1.0.1/24", "--dns-allow", "corp.example")
 	a.WaitLog("systemd-resolved is not running", lab.Patience)
 	waitDig(t, l, a, "b"+domain+". 10.1.0.2", "git.corp.example")
-	resolved := host.Spawn(host.resolved)
+	resolved := host.resolved.Start()
 	a.WaitLog("names resolve through systemd-resolved", lab.Patience)
 
 	host.waitStub(t, "10.1.0.2", "b"+domain)
@@ -96,11 +63,11 @@ func TestSplitDNS(t *testing.T) {
 	// It may also restart, and forget.
 	resolved.Kill()
 	host.Run("rm", "-r", "/run/systemd/resolve")
-	host.Spawn(host.resolved)
+	host.resolved.Start()
 	host.waitStub(t, "10.1.0.1", "a"+domain)
 
 	settings := func() string {
-		return fmt.Sprint(strings.Contains(host.Run(host.resolvectl, "domain"), "edgevpn.internal"))
+		return fmt.Sprint(strings.Contains(host.resolved.Control("domain"), "edgevpn.internal"))
 	}
 	equal(t, "the settings are there", settings(), true)
 	a.Kill()
