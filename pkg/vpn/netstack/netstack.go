@@ -33,9 +33,10 @@ const (
 
 // Stack is a vpn.Stack. It answers pings, and refuses the ports that nothing listens on.
 type Stack struct {
-	stack *stack.Stack
-	link  *channel.Endpoint
-	close func()
+	stack   *stack.Stack
+	link    *channel.Endpoint
+	orphans orphans
+	close   func()
 }
 
 // New returns a stack with no address.

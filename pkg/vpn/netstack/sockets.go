@@ -24,12 +24,19 @@ const (
 type Conn struct {
 	*gonet.TCPConn
 	endpoint tcpip.Endpoint
+	orphan   func()
 }
 
-func newConn(events *waiter.Queue, endpoint tcpip.Endpoint) *Conn {
+func (s *Stack) newConn(events *waiter.Queue, endpoint tcpip.Endpoint) *Conn {
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAliveIdle))) // TCP takes any value
 	endpoint.SocketOptions().SetKeepAlive(true)
-	return &Conn{gonet.NewTCPConn(events, endpoint), endpoint}
+	return &Conn{gonet.NewTCPConn(events, endpoint), endpoint, sync.OnceFunc(func() { s.orphans.add(endpoint) })}
+}
+
+// Close returns at once. The stack goes on sending what has been written.
+func (c *Conn) Close() error {
+	defer c.orphan()
+	return c.TCPConn.Close()
 }
 
 // Abort resets the connection.
@@ -64,11 +71,12 @@ func (s *Stack) DialTCP(ctx context.Context, to netip.AddrPort) (*Conn, error) {
 		endpoint.Close()
 		return nil, err
 	}
-	return newConn(events, endpoint), nil
+	return s.newConn(events, endpoint), nil
 }
 
 // Listener accepts TCP connections, each of which is a *Conn.
 type Listener struct {
+	stack    *Stack
 	endpoint tcpip.Endpoint
 	events   waiter.Queue
 	address  *net.TCPAddr
@@ -79,7 +87,7 @@ type Listener struct {
 // ListenTCP listens on one of the stack's addresses, or with the zero Addr on all, present and future.
 func (s *Stack) ListenTCP(at netip.AddrPort) (*Listener, error) {
 	full, family := locate(at)
-	l := &Listener{closed: make(chan struct{})}
+	l := &Listener{stack: s, closed: make(chan struct{})}
 	var refusal tcpip.Error
 	if l.endpoint, refusal = s.stack.NewEndpoint(tcp.ProtocolNumber, family, &l.events); refusal != nil {
 		return nil, convert(refusal)
@@ -106,7 +114,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	for {
 		endpoint, events, refusal := l.endpoint.Accept(nil)
 		if refusal == nil {
-			return newConn(events, endpoint), nil
+			return l.stack.newConn(events, endpoint), nil
 		} else if _, waiting := refusal.(*tcpip.ErrWouldBlock); !waiting {
 			return nil, net.ErrClosed
 		}

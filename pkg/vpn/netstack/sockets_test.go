@@ -1,0 +1,67 @@
+package netstack
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"testing"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// pair returns two stacks on one wire, at 10.1.0.1 and 10.1.0.2.
+func pair(t *testing.T) (stacks [2]*Stack) {
+	var wire sync.WaitGroup
+	for i := range stacks {
+		s, err := New(1400)
+		must(t, err)
+		must(t, s.AddAddress(netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)))
+		stacks[i] = s
+	}
+	for i, s := range stacks {
+		wire.Go(func() { _, _ = io.Copy(stacks[1-i], s) })
+	}
+	t.Cleanup(func() {
+		must(t, errors.Join(stacks[0].Close(), stacks[1].Close()))
+		wire.Wait()
+	})
+	return stacks
+}
+
+func TestClientsThatNeverReadLeaveABoundedNumberOfClosedConnections(t *testing.T) {
+	stacks := pair(t)
+	server, client := stacks[0], stacks[1]
+	must(t, convert(client.stack.SetTransportProtocolOption(tcp.ProtocolNumber,
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcp.MinBufferSize, Max: tcp.MinBufferSize})))
+	at := netip.MustParseAddrPort("10.1.0.1:80")
+	listener, err := server.ListenTCP(at)
+	must(t, err)
+
+	answer := make([]byte, 4*tcp.MinBufferSize)
+	var clients []net.Conn
+	for range maxOrphans + 10 {
+		c, err := client.DialTCP(t.Context(), at)
+		must(t, err)
+		clients = append(clients, c)
+		accepted, err := listener.Accept()
+		must(t, err)
+		_, err = accepted.Write(answer)
+		must(t, errors.Join(err, accepted.Close(), accepted.Close()))
+	}
+	if got, err := io.ReadAll(clients[9]); err == nil {
+		t.Errorf("a connection beyond the limit was kept, and gave %d bytes", len(got))
+	}
+	if got, err := io.ReadAll(clients[10]); len(got) != len(answer) {
+		t.Errorf("a connection within the limit gave %d bytes and %v", len(got), err)
+	}
+}
