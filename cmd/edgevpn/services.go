@@ -27,11 +27,13 @@ func serviceFlags() []cli.Flag {
 // replaceables are those services that SIGHUP restarts with new settings.
 func replaceables() []replaceable {
 	return []replaceable{
-		{config.RoutesFlags(), readRoutes},
-		{config.GatewayFlags(), readGateway},
 		{config.DNSFlags(), readResolver},
 		{config.ZoneFlags(), readZoneServer},
 		{config.EgressFlags(), readExit},
+		// Late, so that a start or reload that another service fails never lifts an exit's block.
+		// The gateway must not resolve a name before it knows of the exit.
+		{config.RoutesFlags(), readRoutes},
+		{config.GatewayFlags(), readGateway},
 	}
 }
 

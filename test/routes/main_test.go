@@ -69,7 +69,7 @@ func waitSeenAs(l *lab.Lab, h *lab.Host, mirror, want netip.Addr) {
 // settings is all that the daemon may change on a host.
 func settings(h *lab.Host) string {
 	return h.Run("sh", "-c", `ip rule; ip -6 rule; ip route show table all; nft list tables | grep -v lab
-		cd /proc/sys/net; grep . ipv4/ip_forward ipv4/conf/all/src_valid_mark ipv4/conf/all/accept_redirects ipv6/conf/all/forwarding ipv6/conf/eth0/accept_ra
+		cd /proc/sys/net; grep . ipv4/ip_forward ipv4/conf/all/src_valid_mark ipv4/conf/all/accept_redirects ipv[46]/conf/*/forwarding ipv6/conf/*/accept_ra
 		ip -6 route show table all | grep 'table [0-9]' || true`)
 }
 

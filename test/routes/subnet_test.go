@@ -38,6 +38,8 @@ func TestASubnetIsUsedOnlyWhenAskedAndTheHostIsLeftAsFound(t *testing.T) {
 	s := newSite(l, office, "printer")
 	gateway, inside := s.router("gateway")
 	gateway.Sysctl("net.ipv4.conf.all.accept_redirects", "0")
+	gateway.Sysctl("net.ipv4.conf.eth1.forwarding", "1")
+	gateway.Sysctl("net.ipv6.conf.eth0.forwarding", "1")
 	office6 := netip.PrefixFrom(inside.IPv6, 64).Masked().String()
 	laptop := l.Host("laptop", l.Internet())
 	gatewayBefore, laptopBefore := settings(gateway), settings(laptop)
@@ -168,14 +170,19 @@ func TestTheRouterFlagLeavesRoutesAndNATToTheUser(t *testing.T) {
 	waitSeenAs(l, client.Host, s.printer.IPv4(), client.IPv4())
 }
 
+// readOnlyParameters is the wrapper of a daemon that runs as in a container.
+func readOnlyParameters() []string {
+	return []string{"unshare", "--mount", "sh", "-c", `mount --bind -o ro /proc/sys /proc/sys &&
+		exec setpriv --bounding-set=-all,+net_admin --inh-caps=-all "$@"`, "sh"}
+}
+
 func TestAContainerNeedsForwardingToBeOnAlready(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	h := l.Host("container", l.Internet())
 	before := settings(h)
 	d := h.Daemon("--advertise-routes", office, "--advertise-exit")
-	d.Wrapper = []string{"unshare", "--mount", "sh", "-c", `mount --bind -o ro /proc/sys /proc/sys &&
-		exec setpriv --bounding-set=-all,+net_admin --inh-caps=-all "$@"`, "sh"}
+	d.Wrapper = readOnlyParameters()
 	if code := d.Launch().Wait(lab.Patience); code != 1 || !strings.Contains(d.Log(), "--sysctl net.ipv4.ip_forward=1") {
 		t.Errorf("with read-only parameters, the daemon ended with code %d and said %s", code, d.Log())
 	}
@@ -184,6 +191,19 @@ func TestAContainerNeedsForwardingToBeOnAlready(t *testing.T) {
 	h.Sysctl("net.ipv4.ip_forward", "1")
 	waitRoute(d.Start(), office, "offered", 1)
 	d.Stop()
+}
+
+// A container engine that starts later finds forwarding on, and never sets it again.
+func TestForwardingStaysOnForABridgeThatCameLater(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	h := l.Host("server", l.Internet())
+	d := h.Start("--advertise-exit")
+	h.Run("sh", "-c", "ip link add docker0 type bridge && ip address add 172.17.0.1/16 dev docker0")
+	d.Stop()
+	if got := h.Run("cat", "/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"); got != "1\n0" {
+		t.Errorf("forwarding of IPv4 and IPv6 is %q", got)
+	}
 }
 
 func TestAManagedNetworkSaysWhoMayOffer(t *testing.T) {

@@ -39,8 +39,9 @@ type situation struct {
 
 	overlay []netip.Prefix
 	lans    []host.LAN
-	// shielded are the host's own addresses, where a rule that opens the internet must not open them too.
-	shielded []netip.Addr
+	// addresses are the host's own, and shielded says that a rule that opens the internet must not open them too.
+	addresses []netip.Addr
+	shielded  bool
 
 	current map[netip.Prefix]peer.ID
 	answers map[peer.ID]bool // to the last probe, of those that have had one
@@ -118,8 +119,10 @@ func (out *choice) serve(in *situation) {
 				closed = append(closed, lan.Prefix)
 			}
 		}
-		for _, addr := range in.shielded {
-			closed = append(closed, netip.PrefixFrom(addr, addr.BitLen()))
+		for _, addr := range in.addresses {
+			if in.shielded {
+				closed = append(closed, netip.PrefixFrom(addr, addr.BitLen()))
+			}
 		}
 		for _, prefix := range closed {
 			out.subnets.Served[prefix] = withinAny(prefix, out.offer.Subnets)
@@ -178,8 +181,8 @@ func (out *choice) useSubnets(in *situation) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(in.offers)) {
 		for _, subnet := range in.offers[id].Subnets {
-			if in.grants.MayRoute(id, subnet) && !slices.Contains(offered[subnet], id) {
-				offered[subnet] = append(offered[subnet], id)
+			if routers := offered[subnet]; in.grants.MayRoute(id, subnet) && (routers == nil || routers[len(routers)-1] != id) {
+				offered[subnet] = append(routers, id)
 			}
 		}
 	}
@@ -245,8 +248,8 @@ func (out *choice) keepDirect(in *situation) {
 	}
 	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
 	for _, lan := range in.lans {
-		// Any DHCP server can hand out routes to public addresses, which would lead past the exit.
-		if !out.plan.UseExit || lan.Attached() || withinAny(lan.Prefix, host.Private()) {
+		// Any DHCP server can hand out routes to public addresses, with a gateway or without, which would lead past the exit.
+		if !out.plan.UseExit || lan.Attached() && slices.ContainsFunc(in.addresses, lan.Prefix.Contains) || withinAny(lan.Prefix, host.Private()) {
 			direct = append(direct, lan.Prefix)
 		}
 	}

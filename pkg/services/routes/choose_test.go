@@ -33,7 +33,9 @@ func newSituation(c Config, offers map[peer.ID]protocol.Routes) *situation {
 		lans: []host.LAN{
 			{Prefix: prefix("192.168.1.0/24"), OnLink: true}, {Prefix: prefix("2001:db8:1::/64"), OnLink: true},
 			{Prefix: prefix("172.16.0.0/16")}, {Prefix: prefix("203.0.113.0/24")}, {Prefix: prefix("128.0.0.0/1"), OnLink: true},
+			{Prefix: prefix("198.51.100.0/24"), OnLink: true},
 		},
+		addresses: []netip.Addr{netip.MustParseAddr("192.168.1.7"), netip.MustParseAddr("2001:db8:1::7")},
 	}
 }
 
@@ -108,7 +110,8 @@ func TestAFloodOfOffersIsCutOffAndDisplacesNothing(t *testing.T) {
 func TestOnlyTheHostsOwnAndPrivateNetworksPassBesideAnExit(t *testing.T) {
 	direct := choose(newSituation(Config{Exit: "a"}, nil)).plan.Direct
 	for subnet, want := range map[string]bool{
-		"192.168.1.0/24": true, "2001:db8:1::/64": true, "172.16.0.0/16": true, "203.0.113.0/24": false, "128.0.0.0/1": false,
+		"192.168.1.0/24": true, "2001:db8:1::/64": true, "172.16.0.0/16": true,
+		"203.0.113.0/24": false, "128.0.0.0/1": false, "198.51.100.0/24": false,
 	} {
 		if slices.Contains(direct, prefix(subnet)) != want {
 			t.Errorf("%s passes beside the exit: %v", subnet, !want)
@@ -118,7 +121,7 @@ func TestOnlyTheHostsOwnAndPrivateNetworksPassBesideAnExit(t *testing.T) {
 
 func TestAnExitOpensItsLANOnlyIfThatIsOffered(t *testing.T) {
 	in := newSituation(Config{Offer: protocol.Routes{Exit: true, Subnets: offering("10.0.0.0/8").Subnets}}, nil)
-	in.shielded = []netip.Addr{netip.MustParseAddr("203.0.113.7")}
+	in.shielded, in.addresses = true, []netip.Addr{netip.MustParseAddr("203.0.113.7")}
 	served := choose(in).subnets.Served
 	for subnet, want := range map[string]bool{
 		"0.0.0.0/0": true, "::/0": true, "10.0.0.0/8": true,

@@ -58,6 +58,7 @@ type Service struct {
 
 	mu        sync.Mutex // guards the fields below, and orders changes to the host
 	config    *Config    // nil before the first Configure and after Close
+	running   bool       // a Configure has succeeded
 	members   memberNames
 	current   map[netip.Prefix]peer.ID // the router in use
 	subnets   vpn.Subnets              // as the tunnel has them
@@ -114,7 +115,9 @@ func (s *Service) Configure(c Config) error {
 	}
 	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
 	defer s.rouse()
-	return s.reconcileLocked()
+	err := s.reconcileLocked()
+	s.running = s.running || err == nil
+	return err
 }
 
 // Check reports settings that contradict each other, or that need an interface on the host.
@@ -250,8 +253,8 @@ func (s *Service) Close() error {
 		s.unwatch()
 		s.unwatch = nil
 	}
-	// If it never had settings, the start has failed, and an exit that a crashed run used still holds traffic back.
-	if s.config == nil {
+	// After a start that has failed, an exit that a crashed run used still holds traffic back.
+	if s.config == nil || !s.running && s.config.Exit != "" && s.host != nil && s.host.FoundBlocked() {
 		return nil
 	}
 	s.config = nil

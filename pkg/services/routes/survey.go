@@ -12,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/netwatch"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/routes/host"
 )
 
 // surveyLocked gathers all that a choice depends on.
@@ -41,10 +42,9 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	if s.host == nil {
 		return in, nil
 	}
-	if in.Offer.Exit && guard.Restricts() {
-		if in.shielded, err = hostAddresses(); err != nil {
-			return nil, err
-		}
+	in.shielded = guard.Restricts()
+	if in.addresses, err = hostAddresses(); err != nil {
+		return nil, err
 	}
 	in.lans, err = s.host.LANs()
 	return in, err
@@ -97,14 +97,19 @@ func (m memberNames) find(name string, directory *dns.Directory, offers map[peer
 	return id
 }
 
-// watchHost calls changed after each change to the host's links, addresses or routes.
+// watchHost calls changed after each change to the host's links, addresses, routes or firewall.
 func watchHost(changed func()) (stop func(), err error) {
+	stopFirewall, err := host.WatchFirewall(changed)
+	if err != nil {
+		return nil, err
+	}
 	watcher, err := netwatch.New()
 	if err != nil {
+		stopFirewall()
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var done sync.WaitGroup
 	done.Go(func() { watcher.Run(ctx, func(bool) { changed() }) })
-	return func() { cancel(); done.Wait() }, nil
+	return func() { cancel(); stopFirewall(); done.Wait() }, nil
 }

@@ -81,8 +81,12 @@ func addressIn(p netip.Prefix, offset4, offset uint32) term {
 
 func only(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
-func toThisHost() term {
-	return compare(&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, is, native(unix.RTN_LOCAL))
+func destinationType() expr.Any { return &expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true} }
+func toThisHost() term          { return compare(destinationType(), is, native(unix.RTN_LOCAL)) }
+func toOtherHost() term         { return compare(destinationType(), isNot, native(unix.RTN_LOCAL)) }
+
+func fromThisHost() term {
+	return compare(&expr.Fib{Register: 1, FlagSADDR: true, ResultADDRTYPE: true}, is, native(unix.RTN_LOCAL))
 }
 
 func transport(offset, length uint32) expr.Any {
@@ -95,12 +99,21 @@ func toPort(number byte, port uint16) term {
 	return slices.Concat(protocol(number), compare(transport(2, 2), is, binary.BigEndian.AppendUint16(nil, port)))
 }
 
-// tcpFromBelow matches TCP from a port below that one, unless it opens a connection.
-func tcpFromBelow(port uint16) term {
-	return slices.Concat(protocol(unix.IPPROTO_TCP),
-		compare(transport(0, 2), expr.CmpOpLt, binary.BigEndian.AppendUint16(nil, port)),
-		compareMasked(transport(13, 1), []byte{flagSYN | flagACK}, isNot, []byte{flagSYN}))
+func fromPort(number byte, port uint16) term {
+	return slices.Concat(protocol(number), compare(transport(0, 2), is, binary.BigEndian.AppendUint16(nil, port)))
 }
+
+// tcpUnderWay matches TCP, unless it opens a connection.
+func tcpUnderWay() term {
+	return slices.Concat(protocol(unix.IPPROTO_TCP), compareMasked(transport(13, 1), []byte{flagSYN | flagACK}, isNot, []byte{flagSYN}))
+}
+
+func icmp6(kind byte) term {
+	return slices.Concat(family(unix.NFPROTO_IPV6), protocol(unix.IPPROTO_ICMPV6), compare(transport(0, 1), is, []byte{kind}))
+}
+
+// firstSeen matches until tracking has seen a connection's packets go both ways.
+func firstSeen() term { return hasBit(ct(expr.CtKeySTATE), expr.CtStateBitNEW) }
 
 func direction(d byte) term { return compare(ct(expr.CtKeyDIRECTION), is, []byte{d}) }
 
@@ -121,8 +134,10 @@ func redirect(target netip.AddrPort) term {
 }
 
 func accept() term           { return term{&expr.Verdict{Kind: expr.VerdictAccept}} }
+func goBack() term           { return term{&expr.Verdict{Kind: expr.VerdictReturn}} }
 func drop() term             { return term{&expr.Verdict{Kind: expr.VerdictDrop}} }
 func jump(chain string) term { return term{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+func reset() term            { return term{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}} }
 func masquerade() term       { return term{&expr.Masq{}} }
 
 func refuse() term {

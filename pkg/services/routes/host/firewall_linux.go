@@ -2,12 +2,15 @@ package host
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 )
 
 // batchBuffer holds the largest ruleset, and the kernel's answer to each of its rules.
@@ -18,6 +21,7 @@ type firewall struct {
 	tunnel  string
 	log     *zap.Logger
 	applied []*chain
+	older   *sockets // nil while there is no table
 	warned  bool
 }
 
@@ -51,14 +55,24 @@ func (f *firewall) replace(chains []*chain) error {
 	return nil
 }
 
-func (f *firewall) remove() error { return f.replace(nil) }
+func (f *firewall) remove() error {
+	f.older = nil
+	return f.replace(nil)
+}
 
-func (f *firewall) apply(p *Plan, apart map[string][]string) error {
+// intact reports whether the table still has all its rules. Reloading the host's firewall often empties every table.
+func (f *firewall) intact() bool {
+	return !slices.ContainsFunc(f.applied, func(c *chain) bool {
+		rules, err := new(nftables.Conn).GetRules(f.table(), &nftables.Chain{Name: c.name})
+		return err != nil || len(rules) != len(c.rules)
+	})
+}
+
+func (f *firewall) apply(p *Plan, found *parameters) error {
 	onHost, err := new(nftables.Conn).ListChains()
 	if err != nil {
 		return err
 	}
-	ours := func(c *nftables.Chain) bool { return c.Table.Name == f.table().Name }
 	for _, c := range onHost {
 		drops := c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookForward && c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
 		if drops && p.forwards() && !f.warned {
@@ -67,9 +81,33 @@ func (f *firewall) apply(p *Plan, apart map[string][]string) error {
 				zap.String("table", c.Table.Name), zap.String("chain", c.Name), zap.String("interface", f.tunnel))
 		}
 	}
-	// Reloading the host's firewall often empties every table.
-	if chains := newRuleset(p, f.tunnel, apart); !slices.ContainsFunc(onHost, ours) || !reflect.DeepEqual(chains, f.applied) {
+	if f.older == nil {
+		f.older = readSockets()
+	}
+	if chains := newRuleset(p, f.tunnel, f.older, found); !reflect.DeepEqual(chains, f.applied) || !f.intact() {
 		return f.replace(chains)
 	}
 	return nil
+}
+
+// WatchFirewall calls changed after each change to any nftables table, until stop has returned.
+func WatchFirewall(changed func()) (stop func(), err error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
+	if err != nil {
+		return nil, explainFirewall(err)
+	}
+	var done sync.WaitGroup
+	done.Go(func() {
+		for {
+			if _, err := conn.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) { // an overflow is a notice too
+				return
+			}
+			changed()
+		}
+	})
+	return func() { _ = conn.Close(); done.Wait() }, nil
+}
+
+func explainFirewall(err error) error {
+	return fmt.Errorf("set up nftables (%w): routes need CAP_NET_ADMIN and a kernel with nf_tables and NAT, 5.2 or later", err)
 }

@@ -1,12 +1,14 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/node/underlay"
 )
 
 // Host is the kernel's side of one tunnel. It belongs to one goroutine at a time.
@@ -16,6 +18,10 @@ type Host struct {
 	parameters *parameters
 	// touched is false only while nothing of ours is on the host.
 	touched bool
+	// former is the interface of a crashed run, if that had another and its tables are still there.
+	former string
+	// blocked says that a crashed run had left traffic held back.
+	blocked bool
 }
 
 // Open returns the host of the named interface. What a crashed run left stays
@@ -25,14 +31,27 @@ func Open(tunnel string, dir *state.Dir, log *zap.Logger) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	if before := record.Interface; before != "" && before != tunnel {
-		if err := errors.Join(routing{before}.apply(&Plan{}), (&firewall{tunnel: before}).remove()); err != nil {
-			return nil, fmt.Errorf("remove the routes that %s left: %w", before, err)
-		}
-	}
 	h := &Host{routing: routing{tunnel}, firewall: firewall{tunnel: tunnel, log: log}, parameters: record}
-	h.touched = record.Interface != "" || h.routing.present()
+	if record.Interface != tunnel {
+		h.former = record.Interface
+	}
+	priority := routing{cmp.Or(h.former, tunnel)}.priority()
+	h.touched, h.blocked = record.Interface != "" || priority != 0, priority == underlay.ExitPriority
 	return h, nil
+}
+
+// FoundBlocked reports whether, at Open, the exit of a crashed run was holding traffic back.
+func (h *Host) FoundBlocked() bool { return h.blocked }
+
+func (h *Host) removeFormer() error {
+	if h.former == "" {
+		return nil
+	}
+	if err := errors.Join(routing{h.former}.apply(&Plan{}), (&firewall{tunnel: h.former}).remove()); err != nil {
+		return fmt.Errorf("remove the routes that %s left: %w", h.former, err)
+	}
+	h.former = ""
+	return nil
 }
 
 // LANs lists the networks of the host's own routing table, but for the default route.
@@ -49,10 +68,10 @@ func (h *Host) Apply(p Plan) error {
 		return err
 	}
 	// The firewall comes first, since it bounds what the rest lets through.
-	if err := h.firewall.apply(&p, h.parameters.Apart); err != nil {
-		return fmt.Errorf("set up nftables (%w): routes need CAP_NET_ADMIN and a kernel with nf_tables and NAT, 5.2 or later", err)
+	if err := h.firewall.apply(&p, h.parameters); err != nil {
+		return explainFirewall(err)
 	}
-	if err := h.parameters.set(wanted); err != nil {
+	if err := errors.Join(h.removeFormer(), h.parameters.set(wanted)); err != nil {
 		return err
 	}
 	if err := h.routing.apply(&p); err != nil {
@@ -65,7 +84,7 @@ func (h *Host) clear() error {
 	if !h.touched {
 		return nil
 	}
-	if err := errors.Join(h.routing.apply(&Plan{}), h.parameters.set(nil), h.firewall.remove()); err != nil {
+	if err := errors.Join(h.routing.apply(&Plan{}), h.parameters.set(nil), h.firewall.remove(), h.removeFormer()); err != nil {
 		return fmt.Errorf("take the routes back: %w", err)
 	}
 	h.touched = false

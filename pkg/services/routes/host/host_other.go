@@ -23,3 +23,9 @@ func (*Host) LANs() ([]LAN, error) { return nil, errNotLinux }
 
 // Apply fails.
 func (*Host) Apply(Plan) error { return errNotLinux }
+
+// FoundBlocked is false.
+func (*Host) FoundBlocked() bool { return false }
+
+// WatchFirewall fails.
+func WatchFirewall(func()) (stop func(), err error) { return nil, errNotLinux }

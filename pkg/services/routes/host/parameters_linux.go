@@ -1,16 +1,19 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
@@ -25,6 +28,7 @@ const (
 	forwarding6   = "net/ipv6/conf/all/forwarding"
 	redirects4    = "net/ipv4/conf/all/accept_redirects"
 	validMark     = "net/ipv4/conf/all/src_valid_mark"
+	acceptRA      = "accept_ra" // of each interface
 )
 
 // parameter is a kernel parameter with a value.
@@ -51,10 +55,13 @@ type parameters struct {
 	Kernel    string   `json:"kernel"`
 	Interface string   `json:"interface"`
 	Changes   []change `json:"changes"`
-	// Apart holds, by the parameter that we turned on, the interfaces that the host did not forward between.
-	Apart map[string][]string `json:"apart"`
+	// By the parameter that we turned on, Present holds the interfaces that the
+	// host had then, and Apart those among them whose packets it did not forward.
+	Present map[string][]string `json:"present"`
+	Apart   map[string][]string `json:"apart"`
 
 	dir *state.Dir
+	log *zap.Logger
 }
 
 func thisKernel() string {
@@ -77,9 +84,9 @@ func (p parameter) write() error {
 
 // having returns the parameters that fit a pattern and have that value.
 func having(pattern, value string) (names []string) {
-	paths, _ := filepath.Glob(parameterRoot + pattern)
-	for _, path := range paths {
-		if name := strings.TrimPrefix(path, parameterRoot); read(name) == value {
+	files, _ := filepath.Glob(parameterRoot + pattern)
+	for _, file := range files {
+		if name := strings.TrimPrefix(file, parameterRoot); read(name) == value {
 			names = append(names, name)
 		}
 	}
@@ -93,10 +100,10 @@ func loadParameters(dir *state.Dir, log *zap.Logger) (*parameters, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if record.Kernel != thisKernel() || record.Apart == nil {
-		record = parameters{Kernel: thisKernel(), Apart: map[string][]string{}}
+	if record.Kernel != thisKernel() || record.Present == nil || record.Apart == nil {
+		record = parameters{Kernel: thisKernel(), Present: map[string][]string{}, Apart: map[string][]string{}}
 	}
-	record.dir = dir
+	record.dir, record.log = dir, log
 	return &record, nil
 }
 
@@ -124,16 +131,11 @@ func (r *parameters) note(tunnel string, wanted []wish) error {
 		if found.Value == w.Value || slices.ContainsFunc(r.Changes, func(c change) bool { return c.Name == w.Name }) {
 			continue
 		}
-		switch w.Name {
-		case forwarding4: // which sets this one whenever it changes
-			next.Changes = append(next.Changes, change{parameter{redirects4, read(redirects4)}, w.Name})
-		case forwarding6:
-			for _, name := range having("net/ipv6/conf/*/accept_ra", "1") {
-				next.Changes = append(next.Changes, change{parameter{name, "1"}, w.Name})
-			}
+		for _, name := range changedWith(w.Name) {
+			next.Changes = append(next.Changes, change{parameter{name, read(name)}, w.Name})
 		}
 		if w.Name != validMark {
-			next.Apart[w.Name] = notForwarding(w.Name, tunnel)
+			next.Present[w.Name], next.Apart[w.Name] = interfaces(w.Name, tunnel)
 		}
 		next.Changes = append(next.Changes, change{parameter: found})
 	}
@@ -147,15 +149,55 @@ func (r *parameters) note(tunnel string, wanted []wish) error {
 	return nil
 }
 
-// notForwarding lists the interfaces that do not forward in the family of a switch.
-func notForwarding(familySwitch, tunnel string) (names []string) {
-	interfaces, _ := net.Interfaces()
-	for _, i := range interfaces {
-		if i.Name != tunnel && i.Flags&net.FlagLoopback == 0 && (familySwitch == forwarding6 || read("net/ipv4/conf/"+i.Name+"/forwarding") == "0") {
-			names = append(names, i.Name)
+// changedWith lists the parameters that would not be as they are, once that one had been turned on and off.
+func changedWith(name string) []string {
+	switch name {
+	case forwarding4:
+		return append(having("net/ipv4/conf/*/forwarding", "1"), redirects4)
+	case forwarding6:
+		// An interface that forwards already heeds no router, and must not begin to.
+		routers := having("net/ipv6/conf/*/forwarding", "1")
+		return append(slices.DeleteFunc(having("net/ipv6/conf/*/"+acceptRA, "1"), func(name string) bool {
+			return slices.Contains(routers, path.Dir(name)+"/forwarding")
+		}), routers...)
+	default:
+		return nil
+	}
+}
+
+// interfaces lists the host's own, and those of them that do not forward in the family of a switch.
+func interfaces(familySwitch, tunnel string) (present, apart []string) {
+	all, _ := net.Interfaces()
+	for _, i := range all {
+		if i.Name == tunnel || i.Flags&net.FlagLoopback != 0 {
+			continue
+		}
+		present = append(present, i.Name)
+		if familySwitch == forwarding6 || read("net/ipv4/conf/"+i.Name+"/forwarding") == "0" {
+			apart = append(apart, i.Name)
 		}
 	}
-	return names
+	return present, apart
+}
+
+// laterBridge names a bridge with an address in the family of a switch, which
+// has come since we turned that on. Docker or libvirt would have turned it on
+// for that bridge, and will not do so again.
+func (r *parameters) laterBridge(familySwitch string) string {
+	family := netlink.FAMILY_V4
+	if familySwitch == forwarding6 {
+		family = netlink.FAMILY_V6
+	}
+	links, _ := netlink.LinkList()
+	for _, link := range links {
+		if link.Type() != "bridge" || slices.Contains(r.Present[familySwitch], link.Attrs().Name) {
+			continue
+		}
+		if addrs, _ := netlink.AddrList(link, family); slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return a.IP.IsGlobalUnicast() }) {
+			return link.Attrs().Name
+		}
+	}
+	return ""
 }
 
 // set gives the wanted parameters their values, and all others their old ones.
@@ -163,15 +205,29 @@ func (r *parameters) set(wanted []wish) error {
 	isWanted := func(c change) bool {
 		return slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == c.Name || w.Name == c.With })
 	}
+	bequeathed := map[string]bool{}
+	for name := range r.Present {
+		if isWanted(change{parameter: parameter{Name: name}}) {
+			continue
+		}
+		if bridge := r.laterBridge(name); bridge != "" {
+			bequeathed[name] = true
+			r.log.Info("forwarding stays on, for a bridge that has come since", zap.String("parameter", name), zap.String("bridge", bridge))
+		}
+	}
 	var kept []change
 	for _, c := range slices.Backward(r.Changes) {
 		if isWanted(c) {
 			kept = slices.Insert(kept, 0, c)
-		} else if err := c.write(); err != nil && !errors.Is(err, fs.ErrNotExist) && c.Value != "" {
-			return fmt.Errorf("restore %s: %w", c.Name, err)
-		} else {
-			delete(r.Apart, c.Name)
+			continue
 		}
+		if !bequeathed[cmp.Or(c.With, c.Name)] {
+			if err := c.write(); err != nil && !errors.Is(err, fs.ErrNotExist) && c.Value != "" {
+				return fmt.Errorf("restore %s: %w", c.Name, err)
+			}
+		}
+		delete(r.Present, c.Name)
+		delete(r.Apart, c.Name)
 	}
 	if len(kept) < len(r.Changes) {
 		r.Changes = kept
@@ -189,7 +245,7 @@ func (r *parameters) set(wanted []wish) error {
 func (r *parameters) turnOn(p parameter) error {
 	for _, c := range r.Changes {
 		// A host that forwards IPv6 would stop heeding its router, and lose its default route.
-		if c.With == forwarding6 && p.Name == forwarding6 {
+		if c.With == p.Name && path.Base(c.Name) == acceptRA {
 			if err := (parameter{c.Name, "2"}).write(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
@@ -208,10 +264,4 @@ func (r *parameters) forget() error {
 		return err
 	}
 	return nil
-}
-
-// firstEphemeralPort is the lowest port that the host's own connections start from.
-func firstEphemeralPort() (port uint16) {
-	_, _ = fmt.Sscan(read("net/ipv4/ip_local_port_range"), &port)
-	return port
 }

@@ -14,8 +14,12 @@ import (
 const (
 	// byTunnel is the bit of a connection's mark that says that a member opened it.
 	byTunnel = 0x1000
+	// byHost is the bit that says that this host opened it, although tracking saw the other end first.
+	byHost = 0x2000
 
 	portDNS, portDNSOverTLS = 53, 853
+
+	neighbourSolicitation, neighbourAdvertisement = 135, 136
 )
 
 // chain is one chain of the tunnel's nftables table. Without a hook it is only jumped to.
@@ -40,6 +44,7 @@ func (c *chain) each(destinations []netip.Prefix, verdict term) {
 type ruleset struct {
 	*Plan
 	tunnel string
+	older  *sockets
 	chains []*chain // each after those that it jumps to
 }
 
@@ -55,9 +60,8 @@ func marked() term      { return hasBit(meta(expr.MetaKeyMARK), underlay.Mark) }
 func membersFlow() term { return hasBit(ct(expr.CtKeyMARK), byTunnel) }
 func redirected() term  { return hasBit(ct(expr.CtKeySTATUS), statusDNAT) }
 
-// newRuleset takes the interfaces that must stay apart, by the switch that turned forwarding on.
-func newRuleset(p *Plan, tunnel string, apart map[string][]string) []*chain {
-	r := &ruleset{Plan: p, tunnel: tunnel}
+func newRuleset(p *Plan, tunnel string, older *sockets, found *parameters) []*chain {
+	r := &ruleset{Plan: p, tunnel: tunnel, older: older}
 	r.markArrivals()
 	if p.diverts() {
 		r.markReplies()
@@ -65,9 +69,10 @@ func newRuleset(p *Plan, tunnel string, apart map[string][]string) []*chain {
 	if p.UseExit {
 		r.redirectDNS()
 		r.stopLeaks()
+		r.refuseEarly()
 	}
 	if p.forwards() {
-		r.limitForwarding(apart)
+		r.limitForwarding(found)
 	}
 	if p.OfferExit {
 		r.answerDNS()
@@ -78,8 +83,18 @@ func newRuleset(p *Plan, tunnel string, apart map[string][]string) []*chain {
 
 // markArrivals keeps what comes from outside the tunnel, and what containers answer to it, out of the tunnel.
 func (r *ruleset) markArrivals() {
+	older := r.subchain("older-connections")
+	for _, p := range r.older.dialled {
+		older.add(toPort(unix.IPPROTO_UDP, p.local), fromPort(unix.IPPROTO_UDP, p.remote), setFlowBit(byHost))
+	}
+	for _, port := range r.older.listening {
+		older.add(toPort(unix.IPPROTO_TCP, port), goBack())
+	}
+	older.add(tcpUnderWay(), setFlowBit(byHost))
+
 	c := r.chain("arrivals", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityMangle)
 	c.add(input(is, r.tunnel), direction(directionOriginal), setFlowBit(byTunnel))
+	c.add(firstSeen(), toThisHost(), jump(older.name))
 	if r.diverts() {
 		c.add(input(is, r.tunnel), accept())
 		c.add(membersFlow(), accept())
@@ -90,14 +105,19 @@ func (r *ruleset) markArrivals() {
 
 // markReplies has the host answer a connection by the way that it came.
 func (r *ruleset) markReplies() {
+	older := r.subchain("older-sessions")
+	for _, port := range r.older.listening {
+		older.add(fromPort(unix.IPPROTO_TCP, port), setPacketBit(underlay.Mark))
+	}
+
 	c := r.chain("replies", nftables.ChainTypeRoute, nftables.ChainHookOutput, nftables.ChainPriorityMangle)
-	c.add(membersFlow(), accept())
+	c.add(hasBit(ct(expr.CtKeyMARK), byTunnel|byHost), accept())
 	for _, own := range r.Overlay {
 		c.add(from(own), accept())
 	}
 	c.add(direction(directionReply), setPacketBit(underlay.Mark))
 	// Of a connection that is older than the tracking, such as the SSH session that started us, only the port tells.
-	c.add(tcpFromBelow(firstEphemeralPort()), setPacketBit(underlay.Mark))
+	c.add(tcpUnderWay(), jump(older.name))
 }
 
 // redirectDNS sends the exit those questions that would leave beside the tunnel, or that it would refuse to forward.
@@ -121,6 +141,8 @@ func (r *ruleset) redirectDNS() {
 		c.add(membersFlow(), accept())
 		c.add(toThisHost(), accept())
 		c.each(r.Overlay, accept())
+		// No answer from the tunnel reaches a socket that is tied to a link, so these are refused.
+		c.add(to(netip.MustParsePrefix("fe80::/10")), accept())
 		for _, carrier := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
 			if own { // systemd-resolved names the interface, whatever the routes say
 				c.add(toPort(carrier, portDNS), output(isNot, r.tunnel), jump(toExit.name))
@@ -142,22 +164,33 @@ func (r *ruleset) stopLeaks() {
 		beside.add(toPort(unix.IPPROTO_TCP, port), drop())
 	}
 	beside.each(r.Direct, accept())
+	// The gateway may be outside the host's own networks.
+	beside.add(icmp6(neighbourSolicitation), accept())
+	beside.add(icmp6(neighbourAdvertisement), accept())
 	beside.add(drop())
 	// Only after routing is it certain by which interface a packet leaves.
 	r.chain("departures", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter).add(jump(beside.name))
+}
 
-	// A refusal lets a program try its next address at once, where the tunnel carries no IPv6.
+// refuseEarly turns down connections that could only time out, so that a program tries its next address or server at once.
+func (r *ruleset) refuseEarly() {
+	lanDNS := r.subchain("dns-on-lan")
+	lanDNS.each(slices.Concat(r.Overlay, r.Routes), accept())
+	lanDNS.each(r.Direct, reset())
+
+	c := r.chain("refusals", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)
+	c.add(marked(), accept())
+	for _, port := range []uint16{portDNS, portDNSOverTLS} { // what is redirected has its new address by now
+		c.add(toPort(unix.IPPROTO_TCP, port), toOtherHost(), jump(lanDNS.name))
+	}
 	if !slices.ContainsFunc(r.Overlay, func(p netip.Prefix) bool { return p.Addr().Is6() }) {
-		c := r.chain("no-ipv6", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)
-		c.add(marked(), accept())
-		c.add(toThisHost(), accept())
 		c.each(r.Direct, accept())
-		c.add(family(unix.NFPROTO_IPV6), protocol(unix.IPPROTO_TCP), refuse())
+		c.add(family(unix.NFPROTO_IPV6), protocol(unix.IPPROTO_TCP), toOtherHost(), refuse())
 	}
 }
 
 // limitForwarding keeps the forwarding that we turned on from joining the host's other networks to each other.
-func (r *ruleset) limitForwarding(apart map[string][]string) {
+func (r *ruleset) limitForwarding(found *parameters) {
 	var entries [][]term
 	for _, f := range []struct {
 		chain, familySwitch string
@@ -169,8 +202,10 @@ func (r *ruleset) limitForwarding(apart map[string][]string) {
 			c.add(from(offered), output(is, r.tunnel), accept())
 		}
 		c.add(output(is, r.tunnel), drop())
-		for _, name := range apart[f.familySwitch] {
+		for _, name := range found.Present[f.familySwitch] {
 			c.add(output(is, name), drop())
+		}
+		for _, name := range found.Apart[f.familySwitch] {
 			entries = append(entries, []term{family(f.number), input(is, name), jump(c.name)})
 		}
 	}
@@ -200,6 +235,11 @@ func (r *ruleset) translate() {
 		for _, all := range Internet() {
 			c.add(output(is, r.tunnel), to(only(ExitResolver(all.Addr()))), masquerade())
 		}
+		for _, own := range r.Overlay {
+			c.add(from(only(own.Addr())), accept())
+		}
+		// The exit takes no other source, and systemd-resolved picks that of the link which named the server.
+		c.add(output(is, r.tunnel), fromThisHost(), masquerade())
 	}
 	if r.forwards() {
 		c.add(redirected(), accept()) // a container's published port

@@ -1,0 +1,64 @@
+package host
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// The kernel's numbers for a socket's state. UDP borrows the first.
+const (
+	stateEstablished = 1
+	stateListen      = 10
+)
+
+// ports are a socket's own port and its peer's, which is 0 if it has no peer.
+type ports struct{ local, remote uint16 }
+
+// sockets are those that the host had before our table made it track
+// connections. Tracking takes the first packet that it sees of an older
+// connection for its start, so only these tell who opened one.
+type sockets struct {
+	listening []uint16 // TCP
+	dialled   []ports  // UDP
+}
+
+func readSockets() *sockets {
+	s := new(sockets)
+	for _, p := range socketTable("tcp")[stateListen] {
+		s.listening = append(s.listening, p.local)
+	}
+	slices.Sort(s.listening)
+	s.listening = slices.Compact(s.listening)
+
+	// A server may connect a socket to each client, beside the one that waits for more.
+	udp, waiting := socketTable("udp"), map[uint16]bool{}
+	for state, all := range udp {
+		for _, p := range all {
+			waiting[p.local] = waiting[p.local] || state != stateEstablished
+		}
+	}
+	s.dialled = slices.DeleteFunc(udp[stateEstablished], func(p ports) bool { return waiting[p.local] })
+	return s
+}
+
+// socketTable lists a protocol's sockets by state. Unlike netlink's socket
+// diagnostics, these files need no kernel module.
+func socketTable(protocol string) map[int][]ports {
+	byState := map[int][]ports{}
+	for _, suffix := range []string{"", "6"} {
+		table, _ := os.ReadFile("/proc/net/" + protocol + suffix) // a kernel without IPv6 has no such sockets
+		for line := range strings.Lines(strings.ReplaceAll(string(table), ":", " ")) {
+			var (
+				skipped string
+				p       ports
+				state   int
+			)
+			if _, err := fmt.Sscanf(line, "%s %s %x %s %x %x", &skipped, &skipped, &p.local, &skipped, &p.remote, &state); err == nil {
+				byState[state] = append(byState[state], p)
+			}
+		}
+	}
+	return byState
+}
