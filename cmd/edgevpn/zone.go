@@ -189,6 +189,12 @@ func showZone(c *cli.Context, daemon *client.Client, info zones.Info, err error)
 			t.row("conflict", fmt.Sprintf("%s %s: the write of %s counts, and not that of %s: %s",
 				conflict.Name, conflict.Type, names.of(conflict.Winner), names.of(conflict.Loser), cmp.Or(strings.Join(lost, ", "), "a deletion")))
 		}
+		if left := z.LeftBehind; left != nil {
+			for _, set := range left.Sets {
+				t.row("not kept", fmt.Sprintf("%s %s: %s", set.Name, set.Type, set.Reason))
+			}
+			t.row("not kept", fmt.Sprintf("%d record sets in all. Adding the writer again brings them back.", left.Count))
+		}
 	})
 }
 

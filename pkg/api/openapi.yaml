@@ -512,6 +512,22 @@ components:
               winner: {$ref: "#/components/schemas/PeerID"}
               loser: {$ref: "#/components/schemas/PeerID"}
               lost: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}, description: None for a deletion}
+        left_behind:
+          type: object
+          description: Only after removing a writer, if the owner could not take over all that it wrote
+          required: [count, sets]
+          properties:
+            count: {type: integer}
+            sets:
+              type: array
+              maxItems: 100
+              items:
+                type: object
+                required: [name, type, reason]
+                properties:
+                  name: {type: string}
+                  type: {type: string}
+                  reason: {type: string}
     NewZone:
       type: object
       required: [name]

@@ -17,6 +17,8 @@ const (
 	MaxZoneMembers = 32
 	// MaxZoneKeys bounds a zone's TSIG keys.
 	MaxZoneKeys = 64
+	// TallyType, at the apex, is the key of a writer's RecordSet that has no records and only adds to the serial.
+	TallyType = 255
 )
 
 // Zone is a value of the zones bucket: what an owner says about its zone.
@@ -26,7 +28,7 @@ type Zone struct {
 	ID      string `json:"id"`
 	Created int64  `json:"created"` // Unix milliseconds, on the owner's word
 	// Serial is the part of the SOA serial that the record sets do not account for.
-	Serial uint32 `json:"serial"`
+	Serial uint64 `json:"serial"`
 	// The owner is both a writer and a server, and is in neither list.
 	Writers []peer.ID `json:"writers,omitempty"`
 	Servers []peer.ID `json:"servers,omitempty"`
@@ -80,9 +82,11 @@ type RecordSet struct {
 	TTL  uint32   `json:"ttl,omitempty"`
 	Data [][]byte `json:"data,omitempty"` // each record's RDATA, uncompressed; none for a deleted set
 	// Count grows with every write, and is this entry's part of the SOA serial.
-	Count uint32 `json:"count"`
+	Count uint64 `json:"count"`
 	// Seen has, by peer ID, the versions of other writers' entries that this one replaces.
 	Seen map[string]uint64 `json:"seen,omitempty"`
+	// Marks has, by peer ID, the least that other writers' parts of the serial can be. Only a tally has it.
+	Marks map[string]uint64 `json:"marks,omitempty"`
 }
 
 // The slash is for classless reverse zones (RFC 2317).

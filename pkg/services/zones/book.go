@@ -15,7 +15,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
-// maxListed bounds the conflicts that an edition describes.
+// maxListed bounds the conflicts that an edition describes, and the sets that a removal does.
 const maxListed = 100
 
 // book is a zone as the ledger has it, and what follows from that.
@@ -24,13 +24,16 @@ type book struct {
 	shelf *shelf
 
 	drafts map[string][]draft // by canonical name; only the writers'
-	count  uint32             // the sum of their counts
 	stale  bool               // drafts must be read afresh
+
+	tallies     map[peer.ID]protocol.RecordSet
+	counts      map[peer.ID]uint64 // the sum over each writer's drafts and tally
+	recount     bool               // our tally may have to change
+	tallyFailed bool
 
 	builder   *zone.Builder
 	dirty     map[string]bool // names that the builder has yet to follow
 	conflicts map[string][]Conflict
-	highest   uint32 // that Serial + count has been
 }
 
 // draft is one writer's entry for a record set.
@@ -50,7 +53,8 @@ func (b *book) amend(c *charter) {
 }
 
 func (b *book) clear() {
-	b.drafts, b.count, b.stale = map[string][]draft{}, 0, false
+	b.drafts, b.stale = map[string][]draft{}, false
+	b.tallies, b.counts, b.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
 	b.builder, b.dirty, b.conflicts = zone.NewBuilder(b.key), map[string]bool{b.Origin(): true}, map[string][]Conflict{}
 }
 
@@ -81,17 +85,28 @@ func (b *book) take(key protocol.RecordSetKey, r blockchain.Record) {
 	if canonical, err := zone.Canonical(name); err != nil || canonical != name || !dns.IsSubDomain(b.Origin(), name) {
 		return
 	}
+	next := draft{kind: key.Type, writer: r.Owner, version: r.Version}
+	counts := !r.Deleted && r.Value.Unmarshal(&next.RecordSet) == nil && next.Zone == b.ID
+	if !counts {
+		next.RecordSet = protocol.RecordSet{}
+	}
+	next.Zone, next.Count = b.ID, min(next.Count, maxCount) // one copy of the ID will do
+	b.counts[r.Owner] += next.Count
+	b.recount = true
+	if key.Type == protocol.TallyType && name == b.Origin() {
+		b.counts[r.Owner] -= b.tallies[r.Owner].Count
+		b.tallies[r.Owner], b.dirty[name] = next.RecordSet, true
+		return
+	}
 	drafts := slices.DeleteFunc(b.drafts[name], func(d draft) bool {
 		replaced := d.kind == key.Type && d.writer == r.Owner
 		if replaced {
-			b.count -= d.Count
+			b.counts[d.writer] -= d.Count
 		}
 		return replaced
 	})
-	if d := (draft{kind: key.Type, writer: r.Owner, version: r.Version}); !r.Deleted && r.Value.Unmarshal(&d.RecordSet) == nil && d.Zone == b.ID {
-		d.Zone = b.ID // one copy will do
-		drafts = append(drafts, d)
-		b.count += d.Count
+	if counts {
+		drafts = append(drafts, next)
 	}
 	if b.drafts[name], b.dirty[name] = drafts, true; len(drafts) == 0 {
 		delete(b.drafts, name)
@@ -107,15 +122,21 @@ func (b *book) kinds(name string) (kinds []uint16) {
 	return slices.Compact(kinds)
 }
 
-// heads returns a set's drafts that no other has replaced, the one that counts
-// first. There are several only if they were written without sight of each other.
-func (b *book) heads(name string, kind uint16) []draft {
-	var all []draft
+// versions returns the drafts of one set.
+func (b *book) versions(name string, kind uint16) (all []draft) {
 	for drafts, i := b.drafts[name], 0; i < len(drafts); i++ {
 		if drafts[i].kind == kind {
 			all = append(all, drafts[i])
 		}
 	}
+	return all
+}
+
+func (b *book) heads(name string, kind uint16) []draft { return headsOf(b.versions(name, kind)) }
+
+// headsOf returns those of a set's drafts that no other has replaced, the one that counts
+// first. There are several only if they were written without sight of each other.
+func headsOf(all []draft) []draft {
 	if len(all) < 2 {
 		return all
 	}
@@ -124,7 +145,7 @@ func (b *book) heads(name string, kind uint16) []draft {
 		return slices.ContainsFunc(all, func(other draft) bool { return other.writer != d.writer && other.Seen[writer] >= d.version })
 	})
 	if len(heads) == 0 {
-		heads = all // each claims to have replaced the other
+		heads = slices.Clone(all) // each claims to have replaced the other
 	}
 	slices.SortFunc(heads, latestFirst)
 	return heads

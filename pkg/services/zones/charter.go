@@ -12,14 +12,11 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
-
-// unseenWrites is how far the serial jumps when a writer goes. Other nodes may
-// have counted writes of its that the owner has not seen.
-const unseenWrites = 1 << 16
 
 // charter is a zone's entry. It does not change once it is published.
 type charter struct {
@@ -133,7 +130,7 @@ func (s *Service) establish(e *edit) error {
 	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.charter, c) {
 		return fail(ErrTaken, "%s lies in the zone %s: ask its owner, %s, to make this node a writer of that", c.name, parent.name, s.describeMember(parent.owner))
 	}
-	c.Serial, e.serial = *e.serial-uint32(len(e.staged)), nil
+	c.Serial, e.serial = uint64(*e.serial-uint32(len(e.staged))), nil
 	if err := s.putCharter(c.name, c.Zone); err != nil {
 		return err
 	}
@@ -152,7 +149,15 @@ func (s *Service) putCharter(name string, z protocol.Zone) error {
 	if err != nil {
 		return err
 	}
-	return s.ledger.Put(protocol.ZonesBucket, name, value)
+	// Taking over a writer's sets can use up our rate, which then allows the next write in a moment.
+	const tries, pause = 5, 200 * time.Millisecond
+	for try := 1; ; try++ {
+		err = s.apply(blockchain.Change{Bucket: protocol.ZonesBucket, Key: name, Value: value})
+		if !errors.Is(err, merge.TooFast) || try == tries {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 // Delete removes a zone of this node's, with its records and keys.
@@ -256,42 +261,4 @@ func (s *Service) appoint(z *protocol.Zone, role Role, member peer.ID) error {
 		*holders = append(*holders, member)
 	}
 	return nil
-}
-
-// Dismiss takes a role from a member. What it wrote stays, as far as this node has seen it.
-func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) {
-	return s.amend(name, func(a *amendment) error {
-		holders := role.holders(&a.Zone)
-		i := slices.Index(*holders, member)
-		if member == s.self {
-			return fail(ErrInvalid, "the owner is always a %s", role)
-		} else if i < 0 {
-			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.book.name)
-		}
-		if *holders = slices.Delete(*holders, i, i+1); role != Writer {
-			return nil
-		}
-		count, err := s.adopt(a.book, member)
-		a.Serial += count + unseenWrites
-		return err
-	})
-}
-
-// adopt writes under our own key the sets that rest on another writer's entries, and returns that writer's part of the serial.
-func (s *Service) adopt(b *book, writer peer.ID) (count uint32, err error) {
-	e := newEdit(b)
-	e.always = true
-	for name, drafts := range b.drafts {
-		for _, d := range drafts {
-			if d.writer != writer {
-				continue
-			}
-			count += d.Count
-			if heads := b.heads(name, d.kind); slices.ContainsFunc(heads, func(head draft) bool { return head.writer == writer }) {
-				e.stage(name, d.kind, b.records(name, heads[0]))
-			}
-		}
-	}
-	_, err = s.commit(e)
-	return count, err
 }

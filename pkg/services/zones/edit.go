@@ -1,19 +1,14 @@
 package zones
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
 
-	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
-	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
@@ -36,14 +31,15 @@ type setName struct {
 // edit is changes to one zone that have yet to be written. Reads see them.
 type edit struct {
 	book   *book
-	staged map[setName][]dns.RR // none for a deleted set
-	kinds  map[string][]uint16  // of the staged sets, by name
-	serial *uint32              // that a staged SOA asks for
-	always bool                 // write even the sets that stay as they are
+	staged map[setName][]dns.RR  // none for a deleted set
+	kinds  map[string][]uint16   // of the staged sets, by name
+	served map[string][][]dns.RR // what the book resolves the names to that have been read
+	serial *uint32               // that a staged SOA asks for
+	always bool                  // write even the sets that stay as they are
 }
 
 func newEdit(b *book) *edit {
-	return &edit{book: b, staged: map[setName][]dns.RR{}, kinds: map[string][]uint16{}}
+	return &edit{book: b, staged: map[setName][]dns.RR{}, kinds: map[string][]uint16{}, served: map[string][][]dns.RR{}}
 }
 
 // get returns a set's records, which must not be changed.
@@ -51,15 +47,49 @@ func (e *edit) get(name string, kind uint16) []dns.RR {
 	if records, staged := e.staged[setName{name, kind}]; staged {
 		return records
 	}
-	heads := e.book.heads(name, kind)
-	if len(heads) == 0 {
-		return nil
-	}
-	records := e.book.records(name, heads[0])
+	records := e.held(name, kind)
 	if kind == dns.TypeSOA && records != nil {
-		records[0] = zone.WithSerial(records[0], e.book.shelf.Load().serial)
+		return []dns.RR{zone.WithSerial(records[0], e.book.shelf.Load().serial)}
 	}
 	return records
+}
+
+// held returns a set's records as they are served, before this edit.
+func (e *edit) held(name string, kind uint16) []dns.RR {
+	sets, read := e.served[name]
+	if !read && e.book.drafts[name] != nil {
+		sets, _ = e.book.resolve(name)
+		e.served[name] = sets
+	}
+	for _, records := range sets {
+		if records[0].Header().Rrtype == kind {
+			return records
+		}
+	}
+	return nil
+}
+
+// isStored reports whether a set has records in the ledger, served or not.
+func (e *edit) isStored(name string, kind uint16) bool {
+	heads := e.book.heads(name, kind)
+	return len(heads) > 0 && heads[0].Data != nil
+}
+
+// isSetAside reports whether a set has lost to a CNAME, or is one that has lost to other data.
+func (e *edit) isSetAside(name string, kind uint16) bool {
+	return e.isStored(name, kind) && e.held(name, kind) == nil && !zone.IsProof(kind)
+}
+
+// dropLosers deletes the sets that were set aside for one that is staged. That ends the conflict, and keeps them from coming back.
+func (e *edit) dropLosers() {
+	for name, staged := range e.kinds {
+		for _, kind := range e.book.kinds(name) {
+			rivalled := slices.ContainsFunc(staged, func(other uint16) bool { return zone.Clash(kind, other) })
+			if rivalled && !slices.Contains(staged, kind) && e.isSetAside(name, kind) {
+				e.stage(name, kind, nil)
+			}
+		}
+	}
 }
 
 // types returns those of which a name has records.
@@ -161,123 +191,6 @@ func without(records []dns.RR, rr dns.RR) []dns.RR {
 }
 
 func setTTL(records []dns.RR) uint32 { return records[len(records)-1].Header().Ttl }
-
-// encode returns the same data for the same records, whatever their order.
-func encode(records []dns.RR) (set protocol.RecordSet, err error) {
-	for _, rr := range records {
-		data, err := zone.Pack(zone.WithSerial(rr, 0))
-		if err != nil {
-			return set, invalid(err)
-		}
-		set.TTL, set.Data = setTTL(records), append(set.Data, data)
-	}
-	slices.SortFunc(set.Data, bytes.Compare)
-	return set, nil
-}
-
-// write is a set that is about to change.
-type write struct {
-	setName
-	next, previous protocol.RecordSet
-}
-
-// plan lists the staged sets that need writing. Writing a set that is in conflict ends that, even if nothing changes.
-func (e *edit) plan() (writes []write, err error) {
-	var soa *write
-	for _, set := range slices.SortedFunc(maps.Keys(e.staged), func(a, b setName) int {
-		return cmp.Or(strings.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
-	}) {
-		w := write{setName: set}
-		if w.next, err = encode(e.staged[set]); err != nil {
-			return nil, err
-		}
-		w.next.Count = 1
-		heads := e.book.heads(set.name, set.kind)
-		needed := e.always || len(heads) == 0 && w.next.Data != nil || slices.ContainsFunc(heads, func(d draft) bool { return !d.sameRecords(w.next) })
-		if len(heads) > 0 {
-			w.previous = protocol.RecordSet{TTL: heads[0].TTL, Data: heads[0].Data, Count: 1}
-		}
-		if set.kind == dns.TypeSOA {
-			if soa = &w; !needed {
-				soa.next.Count = 0
-			}
-		} else if needed {
-			writes = append(writes, w)
-		}
-	}
-	if soa == nil {
-		return writes, nil
-	}
-	// The SOA goes last, so that a new zone is not served in part. It carries any jump of the serial.
-	if reached := e.book.shelf.Load().serial + uint32(len(writes)) + soa.next.Count; e.serial != nil && zone.Later(*e.serial, reached) {
-		soa.next.Count += *e.serial - reached
-	}
-	if soa.next.Count > 0 {
-		writes = append(writes, *soa)
-	}
-	return writes, nil
-}
-
-// commit writes an edit and publishes it, and returns how many sets that changed.
-// If a later transaction fails, the earlier ones are undone.
-func (s *Service) commit(e *edit) (changed int, err error) {
-	writes, err := e.plan()
-	if err != nil {
-		return 0, err
-	}
-	defer s.refresh()
-	if changed, err = s.store(e.book, writes); err == nil {
-		return changed, nil
-	}
-	for i := range writes[:changed] {
-		writes[i].next = writes[i].previous
-		writes[i].next.Count = 1
-	}
-	if undone, undoErr := s.store(e.book, writes[:changed]); undoErr != nil {
-		err = fmt.Errorf("%w; %d record sets were written and could not be put back", err, changed-undone)
-	}
-	return 0, err
-}
-
-func (s *Service) store(b *book, writes []write) (stored int, err error) {
-	for batch := range slices.Chunk(writes, MaxAtomic) {
-		changes := make([]blockchain.Change, len(batch))
-		for i, w := range batch {
-			changes[i] = blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: b.ledgerKey(s.self, w.name, w.kind)}
-			if changes[i].Value, err = blockchain.Marshal(s.succeed(b, w)); err != nil {
-				return stored, err
-			}
-		}
-		if err := s.ledger.Apply(changes...); err != nil {
-			return stored, err
-		}
-		stored += len(batch)
-		s.drain()
-	}
-	return stored, nil
-}
-
-// succeed returns our next entry for a set: one that replaces all that we know of.
-func (s *Service) succeed(b *book, w write) protocol.RecordSet {
-	next := w.next
-	next.Zone, next.Seen = b.ID, map[string]uint64{}
-	for _, d := range b.drafts[w.name] {
-		if d.kind != w.kind {
-			continue
-		}
-		if d.writer == s.self {
-			next.Count += d.Count
-		}
-		next.Seen[d.writer.String()] = max(next.Seen[d.writer.String()], d.version)
-		for writer, version := range d.Seen {
-			next.Seen[writer] = max(next.Seen[writer], version)
-		}
-	}
-	if len(next.Seen) > 0 {
-		delete(next.Seen, s.self.String())
-	}
-	return next
-}
 
 // edit runs change on a zone that this node may write, and commits the result.
 func (s *Service) edit(name string, change func(*edit) error) error {

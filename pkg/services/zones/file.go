@@ -115,12 +115,12 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 	kept := 0
 	for name := range e.book.drafts {
 		for _, kind := range e.book.kinds(name) {
-			if listed[setName{name, kind}] || e.book.heads(name, kind)[0].Data == nil {
+			if listed[setName{name, kind}] || !e.isStored(name, kind) {
 				continue
 			}
 			if whole {
 				e.stage(name, kind, nil)
-			} else {
+			} else if e.held(name, kind) != nil {
 				kept++
 			}
 		}

@@ -20,7 +20,7 @@ func (s *Service) refresh() {
 	s.drain()
 	relisted := false
 	if s.changes == nil || s.reread {
-		if s.changes == nil && len(s.books) == 0 && len(s.ledger.Bucket(protocol.ZonesBucket)) == 0 {
+		if !s.reread && len(s.books) == 0 && len(s.ledger.Bucket(protocol.ZonesBucket)) == 0 {
 			return
 		}
 		s.subscribe()
@@ -30,6 +30,9 @@ func (s *Service) refresh() {
 	}
 	period := zone.PeriodAt(time.Now())
 	for _, b := range s.books {
+		s.keepTally(b)
+	}
+	for _, b := range s.books {
 		s.publish(b, period)
 	}
 	if relisted {
@@ -38,6 +41,11 @@ func (s *Service) refresh() {
 			catalog[b.key] = b.shelf
 		}
 		s.catalog.Store(&catalog)
+	}
+	if s.memory.changed {
+		if err := s.memory.save(); err != nil {
+			s.log.Warn("cannot store the list of zones", zap.Error(err))
+		}
 	}
 	if len(s.books) == 0 {
 		s.endSubscription()
@@ -108,16 +116,14 @@ func (s *Service) readCharters() (relisted bool) {
 			added = append(added, newBook(c))
 		}
 	}
-	for name, b := range gone {
+	for name := range gone {
 		delete(s.books, name)
-		s.retire(b)
 	}
 	for _, b := range added {
 		s.books[b.name] = b
 	}
-	if err := s.memory.note(s.books, s.self); err != nil {
-		s.log.Warn("cannot store the list of zones", zap.Error(err))
-	}
+	s.retire()
+	s.memory.note(s.books, s.self)
 	return len(gone)+len(added) > 0
 }
 
@@ -140,29 +146,38 @@ func (s *Service) reload() {
 	}
 }
 
-// retire deletes what this node wrote in a zone, if its owner has deleted that.
+// retire deletes what this node has written, in whatever role, in the zones that their owners have deleted.
 // A zone that is only out of sight, behind a rival or a policy, may return.
-func (s *Service) retire(b *book) {
-	if !slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, b.name).Records, func(r blockchain.Explained) bool {
-		var now protocol.Zone
-		return r.Owner == b.owner && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != b.ID)
-	}) {
+func (s *Service) retire() {
+	deleted := map[string]string{} // their IDs, by name
+	for name, known := range s.memory.Known {
+		if b := s.books[name]; b != nil && known.is(b.charter) {
+			continue
+		}
+		if slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
+			var now protocol.Zone
+			return r.Owner == known.Owner && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != known.ID)
+		}) {
+			deleted[name] = known.ID
+		}
+	}
+	if len(deleted) == 0 {
 		return
 	}
 	var changes []blockchain.Change
-	for name, drafts := range b.drafts {
-		for _, d := range drafts {
-			if d.writer == s.self {
-				changes = append(changes, blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: b.ledgerKey(s.self, name, d.kind), Delete: true})
-			}
+	for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
+		var set protocol.RecordSet
+		name, _, _ := strings.Cut(r.Key, ":")
+		if id, gone := deleted[name]; gone && r.Owner == s.self && (r.Value.Unmarshal(&set) != nil || set.Zone == id) {
+			changes = append(changes, blockchain.Change{Bucket: r.Bucket, Key: r.Key, Delete: true})
 		}
 	}
-	for batch := range slices.Chunk(changes, MaxAtomic) {
-		if err := s.ledger.Apply(batch...); err != nil {
-			s.log.Warn("cannot remove the records of a deleted zone", zap.String("zone", b.name), zap.Error(err))
-			return
-		}
-		s.drain()
+	if _, err := s.store(changes); err != nil {
+		s.log.Warn("cannot remove the records of a deleted zone", zap.Error(err))
+		return
+	}
+	for name := range deleted {
+		s.memory.forget(name)
 	}
 }
 
@@ -177,26 +192,17 @@ func (s *Service) publish(b *book, period uint32) {
 		return
 	}
 	b.settle()
-	next := &edition{service: s, charter: b.charter, known: s.memory.Known[b.name].Since, period: period, conflicts: b.listConflicts()}
+	known := s.memory.Known[b.name]
+	next := &edition{service: s, charter: b.charter, known: known.Since, period: period, conflicts: b.listConflicts()}
 	if renewed {
 		next.signer = s.signer(b.charter, period)
 	} else {
 		next.signer = last.signer
 	}
 
-	// Entries vanish if their writer is revoked, or deletes them by hand. The serial
-	// then waits where it is, until the owner has moved it on for everybody.
-	sum := b.Serial + b.count
-	if last == nil || !zone.Later(b.highest, sum) {
-		b.highest = sum
-	} else if b.owner == s.self {
-		amended := b.Zone
-		amended.Serial += b.highest - sum + 1
-		if err := s.putCharter(b.name, amended); err != nil {
-			s.log.Warn("cannot advance a zone's serial", zap.String("zone", b.name), zap.Error(err))
-		}
-	}
-	next.serial = b.highest + period
+	known.progress, next.ahead = b.advance(known.progress)
+	s.memory.put(b.name, known)
+	next.serial = uint32(known.Sum) + period
 	next.zone = b.builder.Snapshot(next.serial, next.signer)
 	b.shelf.Store(next)
 	if last != nil && len(next.conflicts) > len(last.conflicts) && b.mayWrite(s.self) {

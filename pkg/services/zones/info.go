@@ -28,6 +28,8 @@ type Info struct {
 	// Inside names the zone that answers for these names instead, if there is one.
 	Inside    string     `json:"inside,omitempty"`
 	Conflicts []Conflict `json:"conflicts"` // the first 100
+	// LeftBehind is only in the answer to a writer's removal, and only if that lost something.
+	LeftBehind *LeftBehind `json:"left_behind,omitempty"`
 }
 
 // Conflict is a write that was set aside for one made without sight of it.
@@ -111,12 +113,15 @@ func (e *edition) inside() string {
 	return ""
 }
 
-// Warnings lists what is amiss in the zones that this node writes.
+// Warnings lists what is amiss in the zones that this node has.
 func (s *Service) Warnings() []health.Warning {
-	var conflicted, hidden []string
+	var conflicted, hidden, ahead []string
 	for _, e := range s.editions() {
 		if e.mayWrite(s.self) && len(e.conflicts) > 0 {
 			conflicted = append(conflicted, e.name)
+		}
+		if e.ahead {
+			ahead = append(ahead, e.name)
 		}
 		if e.owner == s.self && e.inside() != "" {
 			hidden = append(hidden, e.name)
@@ -125,6 +130,7 @@ func (s *Service) Warnings() []health.Warning {
 	return slices.Concat(
 		warn("zone-conflict", conflicted, "writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
 		warn("zone-hidden", hidden, "%s lies in an earlier zone of another member, which answers instead: have that zone's owner make this node a writer"),
+		warn("zone-serial", ahead, "this node holds the serial of %s above that of other members, because writes that it had counted are gone: start one of its writers, or on one set the SOA with a later serial than this node's"),
 	)
 }
 

@@ -2,7 +2,7 @@ package zones
 
 import (
 	"errors"
-	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -21,8 +21,9 @@ const (
 
 // memory is what a node knows about zones that the ledger cannot tell it.
 type memory struct {
-	dir *state.Dir
-	// Known says when this node first saw each zone.
+	dir     *state.Dir
+	changed bool // since it was saved
+	// Known has the zones that this node has seen, until they are deleted or another takes their name.
 	Known map[string]sighting `json:"known"`
 	// Own has this node's charters. The ledger forgets one that a policy
 	// forbids, and a slip in a policy must not cost a zone its keys.
@@ -31,8 +32,12 @@ type memory struct {
 
 type sighting struct {
 	Owner peer.ID `json:"owner"`
+	ID    string  `json:"id"`
 	Since int64   `json:"since"` // Unix milliseconds
+	progress
 }
+
+func (s sighting) is(c *charter) bool { return s.Owner == c.owner && s.ID == c.ID }
 
 func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 	m, _, err := state.Load[memory](dir, memoryFile, memoryVersion)
@@ -40,35 +45,55 @@ func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 		log.Warn("the list of zones is damaged, and is made afresh from the ledger", zap.Error(err))
 		err = nil
 	}
-	m.dir = dir
+	if m.dir = dir; m.Known == nil || m.Own == nil {
+		m.Known, m.Own = map[string]sighting{}, map[string]blockchain.Data{}
+	}
 	return m, err
 }
 
-// note stores what has changed about the books.
-func (m *memory) note(books map[string]*book, self peer.ID) error {
-	known, own := map[string]sighting{}, map[string]blockchain.Data{}
-	maps.Copy(own, m.Own)
+// note takes in what has changed about the charters.
+func (m *memory) note(books map[string]*book, self peer.ID) {
 	for name, b := range books {
-		if known[name] = m.Known[name]; known[name].Owner != b.owner {
-			known[name] = sighting{b.owner, time.Now().UnixMilli()}
+		if !m.Known[name].is(b.charter) {
+			m.put(name, sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()})
 		}
-		if delete(own, name); b.owner == self {
-			own[name] = b.text
+		before := m.Own[name]
+		if delete(m.Own, name); b.owner == self {
+			m.Own[name] = b.text
 		}
+		m.changed = m.changed || m.Own[name] != before
 	}
-	if maps.Equal(known, m.Known) && maps.Equal(own, m.Own) {
-		return nil
-	}
-	m.Known, m.Own = known, own
-	return m.save()
 }
 
-func (m *memory) save() error { return state.Save(m.dir, memoryFile, memoryVersion, m) }
+func (m *memory) put(name string, s sighting) {
+	m.changed = m.changed || !reflect.DeepEqual(m.Known[name], s)
+	m.Known[name] = s
+}
+
+func (m *memory) forget(name string) {
+	delete(m.Known, name)
+	m.changed = true
+}
+
+func (m *memory) forgetParts() {
+	for name, known := range m.Known {
+		known.Parts = nil
+		m.put(name, known)
+	}
+}
+
+func (m *memory) save() error {
+	m.changed = false
+	return state.Save(m.dir, memoryFile, memoryVersion, m)
+}
 
 // restore claims again those of our zones that the ledger has forgotten and the policy allows.
 func (s *Service) restore() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, b := range s.books {
+		b.recount = true // a writer may have been revoked
+	}
 	for name, text := range s.memory.Own {
 		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
 			return r.Owner == s.self || !r.Deleted

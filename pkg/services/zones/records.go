@@ -129,7 +129,7 @@ func (s *Service) Remove(zoneName string, sel Selection) error {
 		for _, held := range e.book.kinds(name) {
 			// Deleting a set again is how to confirm a deletion that is in conflict.
 			wanted := held == kind || kind == 0 && !e.isVital(name, held)
-			if wanted && (e.get(name, held) != nil || len(e.book.heads(name, held)) > 1) {
+			if wanted && (e.isStored(name, held) || len(e.book.heads(name, held)) > 1) {
 				if err := e.put(name, held, nil); err != nil {
 					return err
 				}

@@ -111,7 +111,7 @@ func (s *Service) Unsign(name string) (Info, error) {
 			return errUnchanged
 		}
 		a.DNSSEC, a.DNSKEY = nil, nil
-		a.Serial += zone.PeriodAt(time.Now()) + 1 // the period no longer counts towards the serial
+		a.Serial += uint64(zone.PeriodAt(time.Now())) + 1 // the period no longer counts towards the serial
 		return nil
 	})
 }

@@ -23,6 +23,7 @@ type edition struct {
 	known     int64  // since when this node has, in Unix milliseconds
 	period    uint32 // of its signatures; 0 if it is not signed
 	serial    uint32
+	ahead     bool // the serial is held above the ledger's
 	signer    *zone.Signer
 	zone      *zone.Zone // nil until its SOA has arrived
 	conflicts []Conflict

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -57,6 +58,10 @@ type Service struct {
 	ledger *blockchain.Ledger
 	self   peer.ID
 	log    *zap.Logger
+	// apply is the ledger's, unless a test wants a write refused.
+	apply func(...blockchain.Change) error
+	// spare is the part of this node's limit in the ledger that no large change takes.
+	spare replica.Size
 
 	// catalog is what readers see. The map never changes.
 	catalog atomic.Pointer[map[zone.Key]*shelf]
@@ -82,9 +87,15 @@ func Start(n *node.Node) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), books: map[string]*book{}}
+	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), apply: ledger.Apply, books: map[string]*book{}}
 	if s.memory, err = loadMemory(n.State(), s.log); err != nil {
 		return nil, err
+	}
+	limit := replica.DefaultLimits().Owner
+	s.spare = replica.Size{Entries: limit.Entries / 10, Bytes: limit.Bytes / 10}
+	s.reread = len(s.memory.Known) > 0 // one may have been deleted since
+	if s.reread && len(ledger.Bucket(protocol.ZonesBucket)) == 0 {
+		s.memory.forgetParts() // the ledger may have been lost, and what has yet to come back has not vanished
 	}
 	s.catalog.Store(new(map[zone.Key]*shelf))
 

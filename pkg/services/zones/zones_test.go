@@ -1,8 +1,13 @@
 package zones
 
 import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,13 +46,24 @@ func start(t *testing.T, n *node.Node) member {
 // network returns members of which the first owns corp, with a record at www.
 func network(t *testing.T, count int) (members []member) {
 	t.Parallel()
-	for _, n := range nodetest.Nodes(t, count) {
-		members = append(members, start(t, n))
+	nodes := nodetest.NewNetwork(t)
+	for i := range count {
+		members = append(members, start(t, nodes.Start(fmt.Sprint("node", i), nodes.State(t.TempDir()))))
 	}
 	members[0].ok(members[0].Import(corp, []byte(head+"www A 192.0.2.1"), false))
 	for _, m := range members {
 		m.await("www A", "192.0.2.1")
 	}
+	return members
+}
+
+// team is network, with the members from the second up to writers as writers.
+func team(t *testing.T, count, writers int) []member {
+	members := network(t, count)
+	for _, m := range members[1 : 1+writers] {
+		members[0].ok(members[0].Appoint(corp, Writer, m.self))
+	}
+	settle(members...)
 	return members
 }
 
@@ -108,10 +124,14 @@ func settle(members ...member) {
 
 // forge writes a record set of corp as a member could that goes around the service.
 func (m member) forge(writer peer.ID, name string, set protocol.RecordSet) error {
+	return m.forgeType(writer, name, dns.TypeA, set)
+}
+
+func (m member) forgeType(writer peer.ID, name string, kind uint16, set protocol.RecordSet) error {
 	e, _ := m.edition(corp)
 	set.Zone = e.ID
 	value, _ := blockchain.Marshal(set)
-	return m.ledger.Put(protocol.ZoneRecordsBucket, protocol.RecordSetKey{Zone: corp, Writer: writer.String(), Type: dns.TypeA, Name: name}.String(), value)
+	return m.ledger.Put(protocol.ZoneRecordsBucket, protocol.RecordSetKey{Zone: corp, Writer: writer.String(), Type: kind, Name: name}.String(), value)
 }
 
 func address(last byte) protocol.RecordSet {
@@ -192,7 +212,7 @@ func TestUnassignedTypesAreNeitherWrittenNorRead(t *testing.T) {
 		t.Errorf("an unassigned type: %v", err)
 	}
 	b := newBook(&charter{owner: "owner"})
-	b.drafts, b.dirty, b.stale = map[string][]draft{}, map[string]bool{}, false
+	b.clear()
 	for kind, want := range map[uint16]int{5000: 0, 65280: 1} {
 		clear(b.drafts)
 		b.take(protocol.RecordSetKey{Name: "@", Type: kind}, blockchain.Record{Owner: "owner", Value: "{}"})
@@ -244,7 +264,9 @@ func TestAZoneCannotBeShadowed(t *testing.T) {
 		t.Error(got)
 	}
 	owner.mu.Lock()
-	owner.memory.Known[corp] = sighting{owner.self, 1}
+	known := owner.memory.Known[corp]
+	known.Since = 1
+	owner.memory.put(corp, known)
 	owner.mu.Unlock()
 	owner.ok(nil, owner.set("new A 192.0.2.2"))
 	owner.expect("www A", "192.0.2.1")
@@ -270,6 +292,18 @@ func TestOnlyServersHaveTheSecrets(t *testing.T) {
 		}
 	}
 
+	held, _ := owner.edition(corp)
+	info, _ := owner.Info(corp)
+	shown, _ := json.Marshal([]any{info, writer.ledger.Bucket(protocol.ZonesBucket)})
+	file, err := os.ReadFile(server.node.State().Path(memoryFile))
+	owner.ok(nil, err)
+	all := slices.Concat(shown, file, held.Secrets.Box)
+	for _, secret := range [][]byte{held.secrets.DNSSEC, held.secrets.TSIG["acme"]} {
+		if bytes.Contains(all, secret) || bytes.Contains(all, []byte(base64.StdEncoding.EncodeToString(secret))) {
+			t.Error("a key is in the clear")
+		}
+	}
+
 	// Nor do they use them for a zone into which another member has copied them.
 	e, _ := writer.edition(corp)
 	writer.ok(nil, writer.putCharter("copy.example", e.charter.Zone))
@@ -280,13 +314,18 @@ func TestOnlyServersHaveTheSecrets(t *testing.T) {
 }
 
 func TestDeletingAZoneRemovesEveryWritersRecords(t *testing.T) {
-	members := network(t, 2)
-	owner, writer := members[0], members[1]
-	owner.ok(owner.Appoint(corp, Writer, writer.self))
+	members := team(t, 4, 3)
+	owner, writer, removed, stopped := members[0], members[1], members[2], members[3]
+	for _, m := range members[1:] {
+		m.ok(nil, m.set(m.node.Name()+" A 192.0.2.3"))
+		owner.await(m.node.Name()+" A", "192.0.2.3")
+	}
+	owner.ok(owner.Dismiss(corp, Writer, removed.self))
 	settle(members...)
-	writer.ok(nil, writer.set("own A 192.0.2.3"))
-	owner.await("own A", "192.0.2.3")
+	stopped.Close() // as if it crashed between the ledger's step and its own
 	owner.ok(nil, owner.Delete(corp))
+	nodetest.Wait(t, "the zone to go", func() bool { return len(stopped.ledger.Bucket(protocol.ZonesBucket)) == 0 })
+	start(t, stopped.node)
 	nodetest.Wait(t, "the records to go", func() bool { return len(owner.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0 })
 	writer.ok(writer.Create(Plan{Name: corp}))
 	owner.await("www A", "NXDOMAIN")
@@ -339,17 +378,37 @@ func TestImport(t *testing.T) {
 
 func TestFallingBehindTheLedgerLosesNothing(t *testing.T) {
 	m := network(t, 1)[0]
-	const sets = blockchain.SubscriptionBuffer + 1
+	const sets = 4
 	m.mu.Lock()
 	for i := range sets {
+		if i == sets/2 {
+			m.unsubscribe() // as the ledger does once the channel is full
+		}
 		set := address(1)
-		set.Count += uint32(i)
+		set.Count += uint64(i)
 		if err := m.forge(m.self, "busy", set); err != nil {
 			t.Error(err)
 		}
 	}
 	m.mu.Unlock()
 	nodetest.Wait(t, "the last write", func() bool { return m.serial() == 100+sets })
+}
+
+// send has the member take an update, and returns the response code.
+func (m member) send(script string) string {
+	update := new(dns.Msg).SetUpdate(corp + ".")
+	verbs := map[string]func([]dns.RR){
+		"add": update.Insert, "remove": update.Remove, "clear": update.RemoveName, "equals": update.Used, "used": update.NameUsed, "unset": update.RRsetNotUsed,
+	}
+	for line := range strings.SplitSeq(script, "; ") {
+		verb, record, _ := strings.Cut(line, " ")
+		rr, err := dns.NewRR("$ORIGIN " + corp + ".\n" + record)
+		m.ok(rr, err)
+		verbs[verb]([]dns.RR{rr})
+	}
+	wire, err := update.Pack()
+	m.ok(nil, errors.Join(err, update.Unpack(wire)))
+	return dns.RcodeToString[m.View(Everything).Enclosing(corp+".").Update(update)]
 }
 
 func TestUpdates(t *testing.T) {
@@ -367,19 +426,7 @@ func TestUpdates(t *testing.T) {
 		{"add @ SOA stale. mail 1 1 1 1 1", "NOERROR", "@ SOA", "ns.corp.example."},
 		{"add @ SOA fresh. mail 5000 1 1 1 1", "NOERROR", "@ SOA", "fresh."},
 	} {
-		update := new(dns.Msg).SetUpdate(corp + ".")
-		verbs := map[string]func([]dns.RR){
-			"add": update.Insert, "remove": update.Remove, "clear": update.RemoveName, "equals": update.Used, "used": update.NameUsed, "unset": update.RRsetNotUsed,
-		}
-		for line := range strings.SplitSeq(step.script, "; ") {
-			verb, record, _ := strings.Cut(line, " ")
-			rr, err := dns.NewRR("$ORIGIN " + corp + ".\n" + record)
-			m.ok(rr, err)
-			verbs[verb]([]dns.RR{rr})
-		}
-		wire, err := update.Pack()
-		m.ok(nil, errors.Join(err, update.Unpack(wire)))
-		if got := dns.RcodeToString[m.View(Everything).Enclosing(corp+".").Update(update)]; got != step.rcode {
+		if got := m.send(step.script); got != step.rcode {
 			t.Errorf("%s: %s", step.script, got)
 		}
 		m.expect(step.question, step.want)

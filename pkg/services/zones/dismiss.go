@@ -1,0 +1,108 @@
+package zones
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/miekg/dns"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+)
+
+// LeftBehind is the writes of a removed writer that the owner could not take over.
+type LeftBehind struct {
+	Count int       `json:"count"`
+	Sets  []LeftSet `json:"sets"` // the first 100
+}
+
+// LeftSet is a record set that is again as the other writers last wrote it.
+type LeftSet struct {
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+	Reason string `json:"reason"`
+}
+
+func (l *LeftBehind) add(reason error, sets ...setName) {
+	for _, set := range sets {
+		if l.Count++; len(l.Sets) < maxListed {
+			l.Sets = append(l.Sets, LeftSet{set.name, dns.Type(set.kind).String(), reason.Error()})
+		}
+	}
+}
+
+// Dismiss takes a role from a member. What a writer wrote stays, as far as this node
+// has seen it and can store it. Nothing that it wrote can keep it from being removed.
+func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) {
+	var left LeftBehind
+	info, err := s.amend(name, func(a *amendment) error {
+		holders := role.holders(&a.Zone)
+		i := slices.Index(*holders, member)
+		if member == s.self {
+			return fail(ErrInvalid, "the owner is always a %s", role)
+		} else if i < 0 {
+			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.book.name)
+		}
+		if *holders = slices.Delete(*holders, i, i+1); role == Writer {
+			left = s.adopt(a.book, member)
+			a.Serial += max(a.book.part(member), s.memory.Known[a.book.name].Parts[member.String()]) + unseenWrites
+		}
+		return nil
+	})
+	if err == nil && left.Count > 0 {
+		info.LeftBehind = &left
+		s.log.Warn("some writes of a removed writer could not be kept", zap.String("zone", info.Name),
+			zap.Stringer("writer", member), zap.Int("sets", left.Count), zap.String("reason", left.Sets[0].Reason))
+	}
+	return info, err
+}
+
+// restsOn reports whether a set would change, or be in conflict, without one of its drafts.
+func (b *book) restsOn(name string, d draft) bool {
+	all := b.versions(name, d.kind)
+	if len(all) == 1 {
+		return d.Data != nil || d.Seen != nil // a deletion matters if what it deleted is still to arrive
+	}
+	rest := slices.DeleteFunc(slices.Clone(all), func(other draft) bool { return other.writer == d.writer })
+	return !slices.EqualFunc(headsOf(all), headsOf(rest), func(a, b draft) bool { return a.writer == b.writer })
+}
+
+// adopt writes under our own key the sets that rest on another writer's entries.
+func (s *Service) adopt(b *book, writer peer.ID) (left LeftBehind) {
+	e, written := newEdit(b), map[setName]uint64{}
+	e.always = true
+	for name, drafts := range b.drafts {
+		for _, d := range drafts {
+			if d.writer != writer || !b.restsOn(name, d) {
+				continue
+			}
+			if set, records := (setName{name, d.kind}), e.get(name, d.kind); records == nil && e.isVital(name, d.kind) {
+				left.add(errors.New("a zone cannot do without it"), set)
+			} else {
+				written[set] = d.version
+				e.stage(name, d.kind, records)
+			}
+		}
+	}
+
+	// The oldest go first, so that a flood costs the zone nothing that it had before.
+	writes := e.plan()
+	slices.SortStableFunc(writes, func(a, b write) int { return cmp.Compare(written[a.setName], written[b.setName]) })
+	var changes []blockchain.Change
+	var sets []setName
+	for i, change := range s.changesFor(b, writes) {
+		if len(change.Value) > entry.MaxValueSize {
+			left.add(errors.New("it is too large"), writes[i].setName)
+		} else {
+			changes, sets = append(changes, change), append(sets, writes[i].setName)
+		}
+	}
+	fitting := s.ledger.Fitting(s.spare, changes)
+	stored, err := s.store(changes[:fitting])
+	left.add(err, sets[stored:fitting]...)
+	left.add(errNoRoom, sets[fitting:]...)
+	return left
+}
