@@ -12,14 +12,13 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/egress"
 )
 
 const (
-	// MaxClients is how many connections, or UDP clients, one forwarded port serves at once.
-	MaxClients = 1024
 	// udpIdle is how long a UDP client keeps its socket without a datagram either way.
 	udpIdle     = 2 * time.Minute
 	maxDatagram = 1<<16 - 1
@@ -44,12 +43,14 @@ type Server struct {
 	log     *zap.Logger
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
+	// seldom keeps a member from filling the log.
+	seldom rate.Sometimes
 }
 
 // Serve runs a gateway until Close.
 func (w *Network) Serve(g Gateway, log *zap.Logger) (*Server, error) {
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Server{network: w, log: log, stop: stop}
+	s := &Server{network: w, log: log, stop: stop, seldom: rate.Sometimes{Interval: time.Minute}}
 	for _, f := range g.Forwards {
 		forward := s.forwardTCP
 		if f.UDP {
@@ -108,22 +109,22 @@ func (s *Server) forwardTCP(ctx context.Context, f Forward) error {
 		return err
 	}
 	s.closeWith(ctx, l)
-	slots := make(chan struct{}, MaxClients)
+	var room places
 	s.tasks.Go(func() {
 		for {
 			member, err := l.Accept()
 			if err != nil {
 				return
 			}
-			select {
-			case slots <- struct{}{}:
-				s.tasks.Go(func() {
-					s.pass(ctx, member, f)
-					<-slots
-				})
-			default:
+			free := room.take(member.RemoteAddr())
+			if free == nil {
 				services.Abort(member)
+				continue
 			}
+			s.tasks.Go(func() {
+				defer free()
+				s.pass(ctx, member, f)
+			})
 		}
 	})
 	return nil
@@ -139,7 +140,7 @@ func (s *Server) pass(ctx context.Context, member net.Conn, f Forward) {
 		services.Splice(ctx, duplex, local)
 		return
 	}
-	s.log.Warn("nothing answers on a forwarded port", zap.Stringer("target", f.target()))
+	s.seldom.Do(func() { s.log.Warn("nothing answers on a forwarded port", zap.Stringer("target", f.target())) })
 	services.Abort(member)
 }
 
@@ -150,20 +151,29 @@ func (s *Server) forwardUDP(ctx context.Context, f Forward) error {
 		return err
 	}
 	s.closeWith(ctx, port)
-	var mu sync.Mutex
+	var (
+		room places
+		mu   sync.Mutex // guards clients
+	)
 	clients := map[string]*net.UDPConn{}
 	socketOf := func(client net.Addr) *net.UDPConn {
 		mu.Lock()
 		defer mu.Unlock()
-		if local, known := clients[client.String()]; known || len(clients) == MaxClients {
+		if local, known := clients[client.String()]; known {
 			return local
+		}
+		free := room.take(client)
+		if free == nil {
+			return nil
 		}
 		local, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(f.target()))
 		if err != nil {
+			free()
 			return nil
 		}
 		clients[client.String()] = local
 		s.tasks.Go(func() {
+			defer free()
 			passAnswers(ctx, local, port, client)
 			mu.Lock()
 			defer mu.Unlock()

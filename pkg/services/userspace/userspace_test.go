@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
@@ -20,7 +23,7 @@ import (
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
 
-func TestListenAndDial(t *testing.T) {
+func joinTwo(t *testing.T) (a, b *userspace.Network) {
 	var networks []*userspace.Network
 	for i, n := range nodetest.Nodes(t, 2) {
 		fixed := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)
@@ -29,7 +32,11 @@ func TestListenAndDial(t *testing.T) {
 		t.Cleanup(func() { meshtest.Must(t, network.Close()) })
 		networks = append(networks, network)
 	}
-	a, b := networks[0], networks[1]
+	return networks[0], networks[1]
+}
+
+func TestListenAndDial(t *testing.T) {
+	a, b := joinTwo(t)
 	registry, _ := b.Names.(*dns.Registry)
 	meshtest.Must(t, registry.Publish("wiki.edgevpn.internal", dns.Records{"CNAME": "node1.edgevpn.internal."}))
 	nodetest.Wait(t, "the nodes to know each other", func() bool {
@@ -85,5 +92,49 @@ func TestListenAndDial(t *testing.T) {
 	meshtest.Must(t, b.Close())
 	if _, err := listener.Accept(); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("a closed network's listener gave %v", err)
+	}
+}
+
+func TestOneAddressCannotFillAForwardedPortOrTheLog(t *testing.T) {
+	a, b := joinTwo(t)
+	nodetest.Wait(t, "the nodes to know each other", func() bool { return a.Tunnel.Reaches(b.Addresses()[0]) && b.Tunnel.Reaches(a.Addresses()[0]) })
+	greeter, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	meshtest.Must(t, err)
+	defer greeter.Close()
+	go func() {
+		for c, err := greeter.Accept(); err == nil; c, err = greeter.Accept() {
+			defer c.Close()
+			_, _ = c.Write([]byte{1})
+		}
+	}()
+	core, logged := observer.New(zap.WarnLevel)
+	server, err := b.Serve(userspace.Gateway{Forwards: []userspace.Forward{{Port: 80, Local: netip.MustParseAddrPort(greeter.Addr().String()).Port()}}}, zap.New(core))
+	meshtest.Must(t, err)
+	defer server.Close()
+
+	var last net.Conn
+	served := func(to netip.Addr) bool {
+		c, err := a.Dial("tcp", netip.AddrPortFrom(to, 80).String())
+		if err != nil {
+			return false
+		}
+		if _, err = c.Read(make([]byte, 1)); err == nil {
+			last = c
+		}
+		return err == nil
+	}
+	for i := range userspace.MaxClientsPerAddress + 1 {
+		if got := served(b.Addresses()[0]); got != (i < userspace.MaxClientsPerAddress) {
+			t.Fatalf("connection %d is served: %v", i, got)
+		}
+	}
+	services.Abort(last)
+	nodetest.Wait(t, "the place to be free again", func() bool { return served(b.Addresses()[0]) })
+	if !served(b.Addresses()[1]) {
+		t.Error("another address is refused too")
+	}
+	greeter.Close()
+	if served(b.Addresses()[1]) || served(b.Addresses()[1]) || logged.Len() != 1 {
+		t.Errorf("two connections to a closed port gave %d warnings", logged.Len())
 	}
 }
