@@ -186,6 +186,11 @@ func (out *choice) useSubnets(in *situation) {
 			}
 		}
 	}
+	for i, name := range in.AcceptFrom {
+		if len(in.offers[in.trusted[i]].Subnets) == 0 && in.trusted[i] != in.self {
+			out.warn("router-unavailable", "%q is unknown, offline or offers no subnet: run it with --advertise-routes, or name another with --accept-routes-from", name)
+		}
+	}
 	// Those in use come first, so that no flood of offers pushes them past the limit.
 	rank := func(p netip.Prefix) int { return min(len(in.current[p]), 1) }
 	for _, subnet := range slices.SortedFunc(maps.Keys(offered), func(a, b netip.Prefix) int { return cmp.Or(rank(b)-rank(a), a.Compare(b)) }) {

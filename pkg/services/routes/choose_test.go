@@ -73,6 +73,16 @@ func TestNothingIsUsedUnaskedOrUngranted(t *testing.T) {
 	}
 }
 
+func TestANamedRouterThatOffersNothingIsWarnedOf(t *testing.T) {
+	for id, want := range map[peer.ID]int{"a": 0, "self": 0, "b": 1, "": 1} {
+		in := newSituation(Config{Accept: true, AcceptFrom: []string{"nas"}}, map[peer.ID]protocol.Routes{"a": offering("192.168.2.0/24")})
+		in.trusted = []peer.ID{id}
+		if got := choose(in).warnings; len(got) != want {
+			t.Errorf("where the name stands for %q, the warnings are %v", string(id), got)
+		}
+	}
+}
+
 func TestARouterIsKeptWhileItAnswers(t *testing.T) {
 	subnet := "192.168.2.0/24"
 	in := newSituation(Config{Accept: true}, map[peer.ID]protocol.Routes{"b": offering(subnet)})
