@@ -8,6 +8,7 @@ BENCH      ?= .
 SEEDS      ?= 100000
 FROM       ?= 1
 FUZZTIME   ?= 30s
+SOAKTIME   ?= 1h
 ARCHES     ?= amd64 arm64 armv7
 
 LINT_VERSION := 2.12.2
@@ -27,7 +28,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run test test-unit test-lab tools lint vet bench sim fuzz dist test-dist clean
+.PHONY: build run test test-unit test-lab tools lint vet bench sim soak fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -56,7 +57,7 @@ tools:
 	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
 
 vet:
-	go vet ./...
+	go vet -tags soak ./...
 
 lint: $(LINT)
 	$(LINT) run ./...
@@ -78,6 +79,10 @@ bench: tools
 sim:
 	go test -v -timeout 0 ./internal/sim -from $(FROM) -seeds $(SEEDS)
 	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 40 + 14))
+
+# ARGS holds flags for test/soak.
+soak: tools
+	go test -tags soak -v -count 1 -timeout 0 ./test/soak -length $(SOAKTIME) $(ARGS)
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)

@@ -56,8 +56,8 @@ func DefaultLimits() Limits {
 		Owner:   Size{200_000, 64 << 20},
 		Total:   Size{600_000, 256 << 20},
 		Reserve: Size{32, 16 << 10},
-		Members: 4096, Graves: 16384,
+		Members: 4096, Graves: defaultGraves,
 		Rate:      500,
-		Retention: 24 * time.Hour, Horizon: 30 * 24 * time.Hour,
+		Retention: defaultRetention, Horizon: 30 * 24 * time.Hour,
 	}
 }
