@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync/atomic"
@@ -65,9 +66,12 @@ func nodeFlags() []cli.Flag { return config.NodeFlags() }
 // withDaemon runs work with the network's running daemon, or else with a node of its own.
 func withDaemon(c *cli.Context, work func(context.Context, *daemon) error) (err error) {
 	found, err := findDaemon(c, state.RoleVPN, state.RoleNode)
-	if errors.Is(err, errNoDaemon) && hasToken(c) {
+	switch {
+	case errors.Is(err, errNoDaemon) && hasToken(c):
 		return ownNode(c, state.RoleClient, work)
-	} else if err != nil {
+	case errors.Is(err, errNoDaemon):
+		return fmt.Errorf("%w; with --token-file, this command needs no daemon", err)
+	case err != nil:
 		return err
 	}
 	logging, err := config.ReadLog(c)
@@ -144,7 +148,7 @@ func (d *daemon) start(ctx context.Context, settings config.Node, p plan) (err e
 	if err != nil {
 		return err
 	}
-	d.own(d.node)
+	d.started = append(d.started, d.node) // not as a part: the API asks the node for its warnings itself
 	if err := d.node.Start(ctx); err != nil {
 		return err
 	}

@@ -41,6 +41,9 @@ func TestMetrics(t *testing.T) {
 			t.Errorf("%s is %q, want at least %v", series, text, least)
 		}
 	}
+	if !strings.Contains(metrics, `edgevpn_warnings{code="ownership-mismatch"} 1`+"\n") {
+		t.Errorf("want the warning once; status has %v", a.Status().Warnings)
+	}
 	if strings.Contains(metrics, b.ID()) || strings.Contains(metrics, "unmistakable") {
 		t.Error("a label names a peer, so the series grow with the network")
 	}
