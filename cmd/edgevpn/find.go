@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,22 +63,8 @@ func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	slots = slices.DeleteFunc(slots, func(s state.Slot) bool {
-		if !slices.Contains(roles, s.Role) {
-			return true
-		}
-		conn, err := unixsock.Dial(c.Context, s.Path(api.ControlSocket))
-		if err == nil {
-			_ = conn.Close()
-		}
-		return err != nil
-	})
-	if len(slots) == 0 {
-		fix := "start one with `edgevpn` and the network's token, or give its --state-dir"
-		if _, err := os.ReadDir(config.SystemStateDir); errors.Is(err, fs.ErrPermission) {
-			fix = "use sudo to reach one that runs as root, or give its --state-dir"
-		}
-		return nil, fmt.Errorf("%w in %s: %s", errNoDaemon, root, fix)
+	if slots = running(c.Context, slots, roles); len(slots) == 0 {
+		return nil, explainNoDaemon(c, root, roles)
 	}
 	slot, err := first(root, slots)
 	if err != nil {
@@ -85,6 +72,32 @@ func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 	}
 	socket := slot.Path(api.ControlSocket)
 	return &daemon{client: client.NewClient(client.WithHost("unix://" + socket)), socket: socket}, nil
+}
+
+// running keeps the slots that have one of the roles, and a node that answers.
+func running(ctx context.Context, slots []state.Slot, roles []state.Role) []state.Slot {
+	return slices.DeleteFunc(slots, func(s state.Slot) bool {
+		if !slices.Contains(roles, s.Role) {
+			return true
+		}
+		conn, err := unixsock.Dial(ctx, s.Path(api.ControlSocket))
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err != nil
+	})
+}
+
+// explainNoDaemon returns errNoDaemon with the likeliest fix.
+func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
+	if all, _ := state.List(root); hasToken(c) && len(running(c.Context, all, roles)) > 0 {
+		return fmt.Errorf("%w in %s for this token's network, but one is for another: check the token, or give none", errNoDaemon, root)
+	}
+	fix := "start one with `sudo edgevpn --token-file FILE`, or give its --state-dir"
+	if _, err := os.ReadDir(config.SystemStateDir); errors.Is(err, fs.ErrPermission) {
+		fix = "use sudo to reach one that runs as root, or give its --state-dir"
+	}
+	return fmt.Errorf("%w in %s: %s", errNoDaemon, root, fix)
 }
 
 // viaDaemon makes the action of a command that takes between least and most

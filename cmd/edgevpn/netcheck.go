@@ -58,8 +58,10 @@ func describeNetcheck(t *table, r node.Netcheck) {
 		t.row(label, "none")
 	}
 	clock := "unknown: no member is connected"
-	if r.ClockOffsetMS != nil {
-		clock = reach.DescribeOffset(time.Duration(*r.ClockOffsetMS)*time.Millisecond) + " the members"
+	if offset := r.ClockOffsetMS; offset != nil && *offset == 0 {
+		clock = "agrees with the members"
+	} else if offset != nil {
+		clock = reach.DescribeOffset(time.Duration(*offset)*time.Millisecond) + " the members"
 	}
 	t.row("Clock", clock)
 	for _, w := range r.Warnings {

@@ -76,6 +76,7 @@ func TestBadInputIsOneLineWithCauseAndFix(t *testing.T) {
 			[]string{"/dev/net/tun", "modprobe"},
 		},
 		{"no daemon", []string{l.Binary(), "status"}, []string{"no daemon", "--state-dir"}},
+		{"neither daemon nor token", []string{l.Binary(), "service-add", "ssh", "22"}, []string{"no daemon", "needs no daemon"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			r := h.Try(test.command[0], test.command[1:]...)

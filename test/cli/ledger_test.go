@@ -74,12 +74,15 @@ func TestLedgerCommands(t *testing.T) {
 
 func TestStatusAndPing(t *testing.T) {
 	t.Parallel()
-	_, a, b := pair(t)
+	l, a, b := pair(t)
 	for _, target := range []string{"b", "B.edgevpn.internal", "10.1.0.2", b.IPv6().String(), b.ID()} {
 		wantWords(t, a.CLI("ping", target), "pong from b: direct")
 	}
 	wantRefusal(t, a.Try("ping", "nobody"), "no live member")
 	wantWords(t, strings.Join(strings.Fields(a.CLI("status")), " "), "name a", "10.1.0.1", "ownership enforce", "b 10.1.0.2 direct")
+
+	other := a.Host.WriteFile("other", a.Host.Run(l.Binary(), "-g"))
+	wantRefusal(t, a.Try("status", "--token-file", other), "one is for another", "check the token")
 
 	a.Kill()
 	wantRefusal(t, a.Try("status"), "no daemon")
