@@ -70,6 +70,7 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 		known = append(known, variables(flag)...)
 	}
 	assignment := regexp.MustCompile(`^(?:export\s+)?([A-Za-z_]\w{0,63})\s*=(?:\s+#.*|\s*(.*))$`)
+	unquote := newUnquoter()
 	content = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(content)
 
 	file := EnvFile{Values: map[string]string{}}
@@ -97,13 +98,17 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 	return file, nil
 }
 
-// unquote drops a value's quotes and any comment after it.
-func unquote(value string) (string, bool) {
-	parts := regexp.MustCompile(`^(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^"'].*?)??)(?:\s+#.*)?$`).FindStringSubmatch(value)
-	if parts == nil {
-		return "", false
+// newUnquoter returns a function that drops a value's quotes and any comment after it.
+func newUnquoter() func(value string) (string, bool) {
+	quoted := regexp.MustCompile(`^(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^"'].*?)??)(?:\s+#.*)?$`)
+	escapes := strings.NewReplacer(`\\`, `\`, `\"`, `"`)
+	return func(value string) (string, bool) {
+		parts := quoted.FindStringSubmatch(value)
+		if parts == nil {
+			return "", false
+		}
+		return escapes.Replace(parts[1]) + parts[2] + strings.TrimSpace(parts[3]), true
 	}
-	return strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(parts[1]) + parts[2] + strings.TrimSpace(parts[3]), true
 }
 
 // With returns the file's text with those variables set, and all else as it was.
