@@ -113,9 +113,14 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
+	return nil, refusal(response)
+}
+
+// refusal reads an answer that is no success.
+func refusal(response *http.Response) error {
 	problem := api.Problem{Message: response.Status}
 	_ = json.NewDecoder(response.Body).Decode(&problem) // if it fails, the status says enough
-	return nil, &Error{Status: response.StatusCode, Message: problem.Message}
+	return &Error{Status: response.StatusCode, Message: problem.Message}
 }
 
 // call sends a request and decodes its answer.

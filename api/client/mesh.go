@@ -3,13 +3,12 @@ package client
 import (
 	"bufio"
 	"context"
-	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"time"
 
-	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/services"
 )
 
@@ -19,6 +18,9 @@ const upgradeTimeout = 10 * time.Second
 // Mesh opens a connection to the daemon's services, files and exits, as services.NewRemote needs. The client must be
 // one for the control socket.
 func (c *Client) Mesh(ctx context.Context) (net.Conn, error) {
+	if c.socket == "" {
+		return nil, errors.New("only the control socket lends the mesh: give its unix:// address to WithHost")
+	}
 	ctx, cancel := context.WithTimeout(ctx, upgradeTimeout)
 	defer cancel()
 	conn, err := c.dial(ctx)
@@ -56,9 +58,7 @@ func (c *Client) upgrade(ctx context.Context, w io.Writer, r *bufio.Reader) erro
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return nil
 	}
-	problem := api.Problem{Message: response.Status}
-	_ = json.NewDecoder(response.Body).Decode(&problem) // if it fails, the status says enough
-	return &Error{Status: response.StatusCode, Message: problem.Message}
+	return refusal(response)
 }
 
 // bufferedConn keeps the bytes that arrived together with the HTTP answer.
