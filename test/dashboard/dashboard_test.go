@@ -21,6 +21,9 @@ const (
 
 	nothingFromElsewhere = `performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin + "/"))`
 	fitsTheWidth         = `document.documentElement.scrollWidth <= document.documentElement.clientWidth`
+	labelsStandClear     = `[...document.querySelectorAll(".map .peer text:not(.detail)")].map((text) => text.getBBox()).every((a, i, all) =>
+		a.x >= 0 && a.x + a.width <= document.querySelector(".map").clientWidth &&
+		all.slice(0, i).every((b) => a.x > b.x + b.width || b.x > a.x + a.width || Math.abs(a.y - b.y) > a.height))`
 )
 
 func TestDashboardShowsTheMesh(t *testing.T) {
@@ -45,6 +48,7 @@ func TestDashboardShowsTheMesh(t *testing.T) {
 		laptop.WaitPath(peer, path, lab.Patience)
 	}
 	hub.CLI("dns", "add", "wiki.edgevpn.internal")
+	hub.CLI("zone", "create", "corp.example")
 	hub.Host.Daemon("service-add", "postgres", "127.0.0.1:5432").Launch()
 	hub.Host.Daemon("file-send", "--name", "backup", "--path", hub.Host.WriteFile("backup.tar", "data")).Launch()
 
@@ -74,7 +78,7 @@ func TestDashboardShowsTheMesh(t *testing.T) {
 	b.waitText("6 members", "nas.edgevpn.internal", "via hub", hub.IPv6().String())
 	b.screenshot("members")
 	b.do(chromedp.KeyEvent(kb.Tab + kb.Enter))
-	b.waitText("wiki.edgevpn.internal", "postgres", "backup", "4 B", "192.168.50.0/24")
+	b.waitText("wiki.edgevpn.internal", "corp.example", "postgres", "backup", "4 B", "192.168.50.0/24")
 	b.screenshot("services")
 
 	if laptop.Try("ledger", "put", "machines", hub.IPv4().String(), fmt.Sprintf(`{"PeerID": %q, "Address": %q}`, laptop.ID(), hub.IPv4())).OK() {
@@ -137,8 +141,13 @@ func TestFiveHundredMembersOnAPhone(t *testing.T) {
 		peer.Addresses, peer.Path, peer.LatencyMS = status.Self.Addresses, []string{"idle", "direct", "idle", "stream"}[i%4], float64(i%40)
 		status.Peers = append(status.Peers, peer)
 	}
+	duringRollout := struct {
+		lab.Status
+		Rollout json.RawMessage `json:"rollout"`
+	}{status, []byte(`{"safe_to_enforce": false, "legacy_peers": [{}], "in_the_way": [{"id": "12D3KooW7", "reason": "upgrade it"}]}`)}
+	duringRollout.Ownership = "observe"
 	mux := http.NewServeMux()
-	mux.HandleFunc("/api/status", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(status) })
+	mux.HandleFunc("/api/status", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(duringRollout) })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:8080"})
 	proxy.Transport = &http.Transport{DialContext: a.Host.DialContext}
 	mux.Handle("/", proxy)
@@ -149,6 +158,8 @@ func TestFiveHundredMembersOnAPhone(t *testing.T) {
 	b := openBrowser(t, l, a.Host)
 	b.do(chromedp.Navigate(server.URL))
 	b.waitText("450 live", "50 offline", "and 485 more", "set the time")
+	b.waitText("Not yet safe to enforce", "still runs on 1 member", "name-7: upgrade it")
+	b.check(labelsStandClear)
 	b.screenshot("overview-500")
 
 	b.do(chromedp.EmulateViewport(375, 1200))
@@ -156,6 +167,7 @@ func TestFiveHundredMembersOnAPhone(t *testing.T) {
 		b.do(chromedp.Navigate(server.URL + "/app/" + page))
 		b.wait(fmt.Sprintf(`document.querySelector("main").textContent.includes(%q)`, text))
 		b.check(fitsTheWidth)
+		b.check(labelsStandClear)
 		b.screenshot("phone-" + page)
 	}
 	b.do(chromedp.Navigate(server.URL+"/app/members"), chromedp.SendKeys(chromedp.CSS("input[type=search]"), "NAME-498"))

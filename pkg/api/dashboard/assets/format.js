@@ -14,7 +14,8 @@ export const latency = (ms) => (ms ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : "");
 
 export const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 
-export const time = (text) => new Date(text).toLocaleString();
+// Swedish writes local time as 2026-01-31 23:59:59, which reads the same everywhere.
+export const time = (text) => new Date(text).toLocaleString("sv");
 
 export function clip(text, length) {
   const characters = [...text];
@@ -31,6 +32,14 @@ export function shorten(name, length) {
 export const plain = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 export const nameOf = (member) => plain(member.name) || `…${member.id.slice(-8)}`;
+
+const collator = new Intl.Collator(undefined, { numeric: true });
+
+// byName puts host-9 before host-10.
+export const byName = (a, b) => collator.compare(nameOf(a), nameOf(b));
+
+// states are in the order in which members are listed.
+export const states = ["this node", "direct", "relay", "stream", "idle", "offline"];
 
 // stateOf is a peer's path, or "offline".
 export const stateOf = (peer) => (peer.live ? peer.path : "offline");

@@ -9,26 +9,36 @@ const limit = 200;
 
 const keyLink = ({ bucket, key }) => link("ledger", { bucket, key }, plain(key));
 
+const moment = (text) => h("time", { datetime: text }, time(text));
+
+// json sets a value's field names apart, and lets lines break before them. It
+// works on the text, since parsing would round large numbers.
+const json = (text) => h("code", {}, plain(text).split(/("(?:[^"\\]|\\.)*":?)/).map((part) => (
+  part.endsWith('":') ? [h("wbr"), h("span", { class: "field" }, part)] : part)));
+
+// gist leaves out most of each peer ID, which would fill the line.
+const gist = (value) => clip(value.replace(/12D3KooW\w{36}(\w{8})/g, "…$1"), 88);
+
 const entryColumns = {
   Key: keyLink,
   Owner: (e) => [memberLink(e.owner), " ", !e.live && badge("offline")],
-  Value: (e) => code(plain(clip(e.value, 160))),
-  Written: (e) => time(e.updated_at),
+  Value: (e) => json(gist(e.value)),
+  Written: (e) => moment(e.updated_at),
 };
 
 const recordColumns = {
   Standing: (r) => badge(r.standing),
   Owner: (r) => memberLink(r.owner),
-  Liveness: (r) => r.life && `${r.life}, heard ${r.silent_seconds ?? 0} s ago`,
-  Value: (r) => code(plain(r.value)),
-  Written: (r) => time(r.updated_at),
+  Liveness: (r) => r.life && [h("div", {}, r.life), h("time", { class: "note" }, `heard ${r.silent_seconds ?? 0} s ago`)],
+  Value: (r) => json(r.value),
+  Written: (r) => moment(r.updated_at),
 };
 
 const refusalTable = (refusals) => table({
   Entry: (r) => [`${plain(r.bucket)} / `, keyLink(r)],
   Author: (r) => memberLink(r.author),
   Reason: (r) => [r.accepted && [badge("relay", "accepted under observe"), " "], plain(r.detail)],
-  When: (r) => time(r.time),
+  When: (r) => moment(r.time),
 }, refusals.toReversed(), "Nothing was refused lately.");
 
 async function keyStory(bucket, key) {

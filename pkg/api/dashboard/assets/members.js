@@ -1,11 +1,9 @@
 // Every member, with its addresses, path and traffic.
 
 import { badge, card, code, h, note, parameter, search, show, table } from "./dom.js";
-import { count, latency, nameOf, size, stateOf } from "./format.js";
+import { byName, count, latency, nameOf, size, stateOf, states } from "./format.js";
 import { sparkline } from "./graph.js";
 import { memberLink, node } from "./node.js";
-
-const order = ["this node", "direct", "relay", "stream", "idle", "offline"];
 
 const state = (member) => (member === node.status.self ? "this node" : stateOf(member));
 
@@ -20,14 +18,14 @@ const columns = {
 };
 
 export function members(root, refresh) {
-  const [summary, list] = [note(), h("div")];
+  const [summary, list] = [note(), h("div", { class: "members" })];
   root.append(card("Members", h("div", { class: "tools" }, search("Filter by name, address or path", refresh), summary), list));
 
   return () => {
     const wanted = parameter("q").trim().toLowerCase();
     const all = [...node.members.values()];
     const matches = (m) => [m.name, m.dns_name, m.id, state(m), ...m.addresses].join("\n").toLowerCase().includes(wanted);
-    const shown = all.filter(matches).sort((a, b) => order.indexOf(state(a)) - order.indexOf(state(b)));
+    const shown = all.filter(matches).sort((a, b) => states.indexOf(state(a)) - states.indexOf(state(b)) || byName(a, b));
     show(summary, wanted && `${shown.length} of `, count(all.length, "member"));
     show(list, table(columns, shown, "No member matches."));
   };
