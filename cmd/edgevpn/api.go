@@ -12,6 +12,8 @@ import (
 func apiCommand() *cli.Command {
 	return &cli.Command{
 		Name: "api", Usage: "serve the HTTP API and the dashboard on a TCP address",
+		UsageText: `sudo edgevpn api                  # beside a daemon; then open http://127.0.0.1:8080
+edgevpn api --token-file token    # with a node of its own`,
 		Flags: slices.Concat(config.APICommandFlags(defaultAPIAddress), nodeFlags()),
 		Action: func(c *cli.Context) error {
 			if _, err := operands(c, 0, 0); err != nil {

@@ -71,12 +71,15 @@ func topic(heading string, commands ...*cli.Command) []*cli.Command {
 	return commands
 }
 
-const description = `With no command, runs the VPN until it is stopped. Every host with the token joins the same network:
-
-   (umask 077; edgevpn -g -b > token)        make a token, once
-   sudo edgevpn --token-file token           on each host, until Ctrl-C
-   sudo edgevpn install --token-file token   or there, at every boot
-   sudo edgevpn status                       see who is there`
+const (
+	description = "With no command, runs the VPN until it is stopped. Every host with the token joins the same network. " +
+		"Flags may stand anywhere; one that is on by default is turned off as in --dht=false. " +
+		"`edgevpn help COMMAND` describes a command, and `edgevpn --version` prints the version."
+	examples = `(umask 077; edgevpn -g -b > token)        # make a token, once
+sudo edgevpn --token-file token           # on each host, until Ctrl-C
+sudo edgevpn install --token-file token   # or there, at every boot
+sudo edgevpn status                       # see who is there`
+)
 
 // run carries out one command line.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
@@ -87,26 +90,44 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 
 func newApp(stdout, stderr io.Writer) *cli.App {
 	app := &cli.App{
-		Name:           "edgevpn",
-		Usage:          "a full-mesh VPN from one shared token, with no server",
-		UsageText:      "edgevpn [COMMAND] [FLAGS]",
-		Description:    description,
-		Version:        buildVersion(),
-		Flags:          slices.Concat(generateFlags(), config.EnvFileFlags(), vpnFlags()),
-		Commands:       commands(),
-		Writer:         stdout,
-		ErrWriter:      stderr,
-		OnUsageError:   usageError,
-		ExitErrHandler: func(*cli.Context, error) {}, // main prints the error and exits
+		Name:            "edgevpn",
+		Usage:           "a full-mesh VPN from one shared token, with no server",
+		UsageText:       examples,
+		HideHelpCommand: true,
+		Description:     description,
+		Version:         buildVersion(),
+		Flags:           slices.Concat(generateFlags(), vpnFlags(), config.EnvFileFlags()),
+		Commands:        commands(),
+		Writer:          stdout,
+		ErrWriter:       stderr,
+		OnUsageError:    usageError,
+		ExitErrHandler:  func(*cli.Context, error) {}, // main prints the error and exits
 	}
 	acceptLegacyFlags(app)
 	nameMistakes(app.Commands)
 	return app
 }
 
+// rootOf returns the program as a command.
+func rootOf(app *cli.App) *cli.Command {
+	return &cli.Command{
+		Name: app.Name, Usage: app.Usage, UsageText: app.UsageText, Description: app.Description,
+		Flags: app.Flags, Subcommands: app.Commands,
+	}
+}
+
 func runApp(ctx context.Context, app *cli.App, args []string) error {
-	root := &cli.Command{Flags: app.Flags, Subcommands: app.Commands}
-	return app.RunContext(ctx, append([]string{app.Name}, arrange(root, args)...))
+	root := rootOf(app)
+	line := arrange(root, args)
+	path := strings.Join(append([]string{app.Name}, line.path...), " ")
+	switch {
+	case !line.wantsHelp:
+		return app.RunContext(ctx, append([]string{app.Name}, line.args()...))
+	case len(line.operands) > 0 && len(line.command.Subcommands) > 0:
+		return noSuchCommand(line.command, line.operands[0])
+	default:
+		return printHelp(app.Writer, root, line.command, path)
+	}
 }
 
 // nameMistakes makes a wrong flag or subcommand an error of one line, where
@@ -114,28 +135,38 @@ func runApp(ctx context.Context, app *cli.App, args []string) error {
 func nameMistakes(commands []*cli.Command) {
 	for _, command := range commands {
 		command.OnUsageError = usageError
-		if len(command.Subcommands) == 0 {
-			command.HideHelpCommand = true // "help" and "h" are operands like any other
-		} else if command.Action == nil {
+		command.HideHelpCommand = true // arrange sees to that
+		if command.Action == nil {
 			command.Action = func(c *cli.Context) error {
 				if c.Args().Present() {
 					return unknownCommand(c)
 				}
-				return cli.ShowSubcommandHelp(c)
+				return printHelp(c.App.Writer, rootOf(c.App), command, command.HelpName)
 			}
 		}
 		nameMistakes(command.Subcommands)
 	}
 }
 
+// usageError puts the parser's complaint in a user's words.
 func usageError(c *cli.Context, err error, _ bool) error {
-	return fmt.Errorf("%s: see `%s --help`", clip(err.Error(), 120), c.Command.HelpName)
+	problem, _, _ := strings.Cut(err.Error(), ": strconv.")
+	problem = strings.NewReplacer(
+		"flag provided but not defined: -", "there is no flag --", "flag needs an argument: -", "there is no value after --",
+		" for flag -", " for --", " for flag ", " for --", " for -", " for --", ": parse error", "",
+		"as bool value", "as true or false", "as int value", "as a number",
+	).Replace(problem)
+	return fmt.Errorf("%s: see `%s --help`", clip(problem, 120), c.Command.HelpName)
 }
 
-func unknownCommand(c *cli.Context) error {
-	given := c.Args().First()
+func unknownCommand(c *cli.Context) error { return noSuchCommand(c.Command, c.Args().First()) }
+
+func noSuchCommand(parent *cli.Command, given string) error {
+	if given == "true" || given == "false" {
+		return fmt.Errorf("%q stands alone: join it to its flag, as in --dht=%[1]s", given)
+	}
 	var names []string
-	for _, command := range c.Command.VisibleCommands() {
+	for _, command := range parent.VisibleCommands() {
 		names = append(names, command.Name)
 	}
 	return fmt.Errorf("unknown command %q: use one of %s", clip(given, 24), strings.Join(names, ", "))
@@ -154,8 +185,13 @@ func clip(s string, length int) string {
 func operands(c *cli.Context, least, most int) ([]string, error) {
 	given := c.Args().Slice()
 	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)
-	if len(given) < least || len(given) > most {
-		return nil, fmt.Errorf("wrong number of arguments (%d): use `%s`, with quotes around any that holds spaces", len(given), usage)
+	switch {
+	case len(given) < least:
+		return nil, fmt.Errorf("too few arguments: use `%s`", usage)
+	case len(given) > 0 && most == 0:
+		return nil, fmt.Errorf("`%s` takes no arguments: see `%[1]s --help`", usage)
+	case len(given) > most:
+		return nil, fmt.Errorf("too many arguments: use `%s`, with quotes around any that holds spaces", usage)
 	}
 	if i := slices.Index(given, ""); i >= 0 && i < 2 {
 		return nil, fmt.Errorf("argument %d is empty: use `%s`", i+1, usage)

@@ -7,40 +7,54 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// arrange reorders a command line into commands, flags, operands. The parser
-// wants each flag right after its own command; people put them anywhere.
-func arrange(root *cli.Command, args []string) []string {
-	var commands, flags, operands []string
-	command := root
+// arrangement is a command line, sorted. The parser wants each flag right
+// after its own command; people put them anywhere.
+type arrangement struct {
+	command               *cli.Command
+	path, flags, operands []string
+	wantsHelp             bool
+}
+
+func arrange(root *cli.Command, args []string) arrangement {
+	a := arrangement{command: root}
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		flag := findFlag(command, name)
+		flag := findFlag(a.command, name)
 		switch {
 		case arg == "--":
-			operands = append(operands, args[i+1:]...)
-			i = len(args)
+			a.operands = append(a.operands, args[i+1:]...)
+			return a
+		case arg == "-h", arg == "-help", arg == "--help",
+			arg == "help" && len(a.operands) == 0 && len(a.command.Subcommands) > 0: // elsewhere it is an operand
+			a.wantsHelp = true
 		case strings.HasPrefix(arg, "-") && flag != nil:
-			flags = append(flags, arg)
+			a.flags = append(a.flags, arg)
 			if takesValue(flag) && !hasValue {
 				if i++; i == len(args) {
-					return slices.Concat(commands, flags) // for the parser to say what is missing
+					a.operands = nil // the parser would take one for the value, and not say what is missing
+					return a
 				}
-				flags = append(flags, args[i])
+				a.flags = append(a.flags, args[i])
 			}
-		case strings.HasPrefix(arg, "--"), arg == "-h", strings.HasPrefix(arg, "-") && len(operands) == 0 && arg != "-":
-			flags = append(flags, arg) // help, or a mistake for the parser to name
-		case len(operands) == 0 && command.Command(arg) != nil:
-			command = command.Command(arg)
-			commands = append(commands, arg)
+		case strings.HasPrefix(arg, "--"), strings.HasPrefix(arg, "-") && len(a.operands) == 0 && arg != "-":
+			a.flags = append(a.flags, arg) // --version, or a mistake for the parser to name
+		case len(a.operands) == 0 && a.command.Command(arg) != nil:
+			a.command = a.command.Command(arg)
+			a.path = append(a.path, arg)
 		default:
-			operands = append(operands, arg)
+			a.operands = append(a.operands, arg)
 		}
 	}
-	if len(operands) > 0 {
-		flags = append(flags, "--")
+	return a
+}
+
+// args returns the command line for the parser.
+func (a arrangement) args() []string {
+	if len(a.operands) == 0 {
+		return slices.Concat(a.path, a.flags)
 	}
-	return slices.Concat(commands, flags, operands)
+	return slices.Concat(a.path, a.flags, []string{"--"}, a.operands)
 }
 
 // findFlag looks for a flag of command, or of a subcommand that may yet follow.

@@ -19,11 +19,12 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 		"ledger put b k -5":                    "ledger put -- b k -5",
 		"ledger put b k -- --json":             "ledger put -- b k --json",
 		"ledger get status":                    "ledger get -- status",
+		"ledger get help --state-dir -h":       "ledger get --state-dir -h -- help",
 		"-g -b 9000":                           "-g -b -- 9000",
 		"status --state-dir":                   "status --state-dir",
 		"--dht=false --mdns statsu --port 400": "--dht=false --mdns --port 400 -- statsu",
 	} {
-		if got := arrange(root, strings.Fields(typed)); !slices.Equal(got, strings.Fields(want)) {
+		if got := arrange(root, strings.Fields(typed)).args(); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%s: got %q, want %s", typed, got, want)
 		}
 	}
@@ -36,7 +37,7 @@ func FuzzArrangeKeepsOperandsInOrder(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b, c string) {
 		arrange(root, []string{a, b, c})
 		args := []string{"ledger", "put", "--", a, b, c}
-		if got := arrange(root, args); !slices.Equal(got, args) {
+		if got := arrange(root, args).args(); !slices.Equal(got, args) {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -25,6 +25,7 @@ type bugreport struct {
 func bugreportCommand() *cli.Command {
 	return &cli.Command{
 		Name: "bugreport", Usage: "print what a bug report needs, with no secret in it",
+		UsageText:   "sudo edgevpn bugreport > report.json",
 		Description: "It shows members' names and addresses, so read it before you publish it.",
 		Flags:       clientFlags(),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) (err error) {

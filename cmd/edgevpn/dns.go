@@ -27,11 +27,13 @@ const memberPatience = 15 * time.Second
 func dnsCommand() *cli.Command {
 	return &cli.Command{
 		Name: "dns", Usage: "publish and list names; with no subcommand, run a resolver for them",
+		UsageText: `sudo edgevpn dns add wiki
+sudo edgevpn dns list`,
 		Flags: slices.Concat(config.DNSCommandFlags(), nodeFlags()), Action: serveDNS,
 		Subcommands: []*cli.Command{{
 			Name: "add", ArgsUsage: "NAME [ADDRESS | OTHER-NAME | TYPE DATA]...", Flags: nodeFlags(), Action: addName,
 			Usage: "publish a name or wildcard, which leads to this node unless you say where",
-			Description: `edgevpn dns add wiki
+			UsageText: `edgevpn dns add wiki
 edgevpn dns add '*.apps.edgevpn.internal' 10.1.0.7
 edgevpn dns add mail A 10.1.0.9 MX '10 mail.edgevpn.internal'`,
 		}, {

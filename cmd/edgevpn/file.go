@@ -14,18 +14,18 @@ import (
 func fileSendCommand() *cli.Command {
 	return &cli.Command{
 		Name: "file-send", Aliases: []string{"fs"}, ArgsUsage: "NAME PATH",
-		Usage:       "offer a file to the other members, until stopped",
-		Description: "edgevpn file-send backup ./backup.tar",
-		Flags:       entryFlags(&cli.StringFlag{Name: "path", Usage: "the file's `PATH`, in place of the second argument"}),
-		Action:      sendFile,
+		Usage:     "offer a file to the other members, until stopped",
+		UsageText: "edgevpn file-send --token-file token backup ./backup.tar",
+		Flags:     entryFlags(&cli.StringFlag{Name: "path", Usage: "the file's `PATH`, in place of the second argument"}),
+		Action:    sendFile,
 	}
 }
 
 func fileReceiveCommand() *cli.Command {
 	return &cli.Command{
 		Name: "file-receive", Aliases: []string{"fr"}, ArgsUsage: "NAME PATH",
-		Usage:       "fetch and verify a member's file, resuming if it was begun before",
-		Description: "edgevpn file-receive backup ./backup.tar",
+		Usage:     "fetch and verify a member's file, resuming if it was begun before",
+		UsageText: "edgevpn file-receive --token-file token backup ./backup.tar",
 		Flags: entryFlags(
 			&cli.StringFlag{Name: "path", Usage: "the `PATH` of the file to write, or of its directory, in place of the second argument"},
 			&cli.DurationFlag{Name: "wait", Value: files.DefaultWait, Usage: "give up when the sender has been away for this `DURATION`"},

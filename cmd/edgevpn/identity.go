@@ -14,6 +14,7 @@ import (
 func identityCommand() *cli.Command {
 	return &cli.Command{
 		Name: "identity", Usage: "manage this node's key",
+		UsageText: "sudo edgevpn identity reset",
 		Subcommands: []*cli.Command{{
 			Name: "reset", Usage: "become a new member, as a machine that was cloned must",
 			Description: "Stop the daemon first. The old key and ledger are kept in a folder beside the new ones.",

@@ -20,8 +20,9 @@ func instanceFlag() cli.Flag {
 func installCommand() *cli.Command {
 	return &cli.Command{
 		Name: "install", Usage: "run the VPN under systemd, now and at every boot",
-		Description: "The flags that it is given are saved for the service. Run it again to change them.\n\n" +
-			"   sudo edgevpn install --token-file edgevpn.token --name nas",
+		Description: "The flags that it is given are saved for the service. Run it again to change them.",
+		UsageText: `sudo edgevpn install --token-file token --name nas
+sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
 		Flags: append(vpnFlags(), instanceFlag()),
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
 			if err := chooseToken(c, service); err != nil {
@@ -57,7 +58,8 @@ func installCommand() *cli.Command {
 func uninstallCommand() *cli.Command {
 	return &cli.Command{
 		Name: "uninstall", Usage: "stop and remove what install set up",
-		Flags: []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
+		UsageText: "sudo edgevpn uninstall --instance work --purge",
+		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
 			if err := service.Uninstall(c.Context); err != nil {
 				return err

@@ -21,7 +21,9 @@ func tagFlag() cli.Flag {
 
 func inviteCommand() *cli.Command {
 	return &cli.Command{
-		Name: "invite", Usage: "print a string with which a new member joins a managed network: `edgevpn --token INVITE`",
+		Name: "invite", Usage: "print an invite, which a new member of a managed network uses as its token",
+		UsageText: `sudo edgevpn invite --tag dev --expires 12h
+sudo edgevpn --token-file invite            # on the newcomer, from a file`,
 		Flags: adminFlags(tagFlag(),
 			&cli.StringFlag{Name: "expires", Value: "1d", Usage: "let it expire after `TIME`, such as 30m, 12h or 7d"},
 			&cli.IntFlag{Name: "uses", Value: 1, Usage: "let `N` members join with it"},

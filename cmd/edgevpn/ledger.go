@@ -21,6 +21,10 @@ const anyNumber = 1 << 10
 func ledgerCommand() *cli.Command {
 	return &cli.Command{
 		Name: "ledger", Usage: "read and write the network's ledger",
+		UsageText: `sudo edgevpn ledger put config greeting hello
+sudo edgevpn ledger get config greeting
+sudo edgevpn ledger list machines
+sudo edgevpn ledger why machines 10.1.0.7`,
 		Subcommands: []*cli.Command{{
 			Name: "get", ArgsUsage: "BUCKET [KEY]", Usage: "print a value, or a bucket as a JSON object",
 			Flags: clientFlags(jsonFlag()), Action: viaDaemon(1, 2, ledgerGet),

@@ -19,6 +19,8 @@ import (
 func membersCommand() *cli.Command {
 	return &cli.Command{
 		Name: "members", Usage: "list the members of a managed network",
+		UsageText: `sudo edgevpn members
+sudo edgevpn members add laptop --tag dev`,
 		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked too"}),
 		Action: viaDaemon(0, 0, listMembers),
 		Subcommands: []*cli.Command{{
@@ -77,7 +79,8 @@ func pin(d *desk, args []string) error {
 func revokeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "revoke", ArgsUsage: "NAME|ID", Usage: "remove a member from a managed network, for good",
-		Flags: adminFlags(), Action: atDesk(1, 1, revoke),
+		UsageText: "sudo edgevpn revoke laptop",
+		Flags:     adminFlags(), Action: atDesk(1, 1, revoke),
 	}
 }
 
@@ -103,6 +106,7 @@ func revoke(d *desk, args []string) error {
 func adminCommand() *cli.Command {
 	return &cli.Command{
 		Name: "admin", Usage: "appoint and dismiss a managed network's admins, with its first admin key",
+		UsageText: "sudo edgevpn admin add laptop --admin-key admin.key",
 		Subcommands: []*cli.Command{{
 			Name: "add", ArgsUsage: "NAME|ID", Usage: "let a member invite, revoke and apply policies",
 			Flags: adminFlags(), Action: atDesk(1, 1, appoint),

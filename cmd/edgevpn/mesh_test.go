@@ -14,9 +14,9 @@ func TestEntryOperands(t *testing.T) {
 		"--name web :80":                     "web :80",
 		"--address :80 web":                  "web :80",
 		"--name web --address :80 other :81": "web :80",
-		"web":                                "wrong number of arguments",
-		"--name web":                         "wrong number of arguments",
-		"web :80 more":                       "wrong number of arguments",
+		"web":                                "too few arguments",
+		"--name web":                         "too few arguments",
+		"web :80 more":                       "too many arguments",
 		"a/b :80":                            `"a/b" is not a valid name`,
 	} {
 		var got string

@@ -14,8 +14,9 @@ import (
 
 func netcheckCommand() *cli.Command {
 	return &cli.Command{
-		Name: "netcheck", Usage: "test UDP, and show the NAT's kind, the public address, usable relays and the clock's offset",
-		Flags: clientFlags(jsonFlag()),
+		Name: "netcheck", Usage: "examine this host's UDP, NAT, relays and clock",
+		UsageText: "sudo edgevpn netcheck",
+		Flags:     clientFlags(jsonFlag()),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {
 			report, err := daemon.Netcheck(c.Context)
 			if err != nil {

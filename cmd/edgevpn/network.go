@@ -17,6 +17,9 @@ import (
 func networkCommand() *cli.Command {
 	return &cli.Command{
 		Name: "network", Usage: "make a managed network, whose admins invite, revoke and restrict members",
+		UsageText: `sudo edgevpn network create > token
+sudo edgevpn install --token-file token
+sudo edgevpn invite`,
 		Subcommands: []*cli.Command{{
 			Name: "create", Usage: "make an admin key and a managed network, and print its token",
 			Flags: config.StateFlags(), Action: createNetwork,

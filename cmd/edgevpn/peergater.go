@@ -11,6 +11,7 @@ import (
 func peergaterCommand() *cli.Command {
 	return &cli.Command{
 		Name: "peergater", Usage: "make keys for an open network's trust zone",
+		UsageText: "edgevpn peergater ecdsa-genkey",
 		Subcommands: []*cli.Command{{
 			Name: "ecdsa-genkey", Usage: "print a new pair of keys",
 			Flags: []cli.Flag{

@@ -15,6 +15,8 @@ import (
 func pingCommand() *cli.Command {
 	return &cli.Command{
 		Name: "ping", ArgsUsage: "NAME|ADDRESS", Usage: "ping a member inside the tunnel, and show the path taken",
+		UsageText: `sudo edgevpn ping nas
+sudo edgevpn ping --count 10 10.1.0.7`,
 		Flags: clientFlags(jsonFlag(), &cli.UintFlag{
 			Name: "count", Aliases: []string{"c"}, DefaultText: "until the path is direct, and at most 5",
 			Usage: "send `N` pings",

@@ -21,6 +21,9 @@ import (
 func policyCommand() *cli.Command {
 	return &cli.Command{
 		Name: "policy", Usage: "show, check and apply a managed network's tags, access rules, grants and settings",
+		UsageText: `sudo edgevpn policy show > policy.yaml
+sudo edgevpn policy check policy.yaml laptop db1:5432
+sudo edgevpn policy apply policy.yaml`,
 		Subcommands: []*cli.Command{{
 			Name: "show", Usage: "print the policy in force",
 			Flags:  clientFlags(&cli.BoolFlag{Name: "lost", Usage: "print the one applied here that a concurrent edit replaced"}),

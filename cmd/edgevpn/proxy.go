@@ -14,9 +14,9 @@ import (
 
 func proxyCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "proxy",
-		Usage:       "serve an HTTP and SOCKS5 proxy that leaves through a member with --egress",
-		Description: "edgevpn proxy --exit office\ncurl --proxy socks5h://127.0.0.1:8080 https://example.com",
+		Name:      "proxy",
+		Usage:     "serve an HTTP and SOCKS5 proxy that leaves through a member with --egress",
+		UsageText: "edgevpn proxy --token-file token --exit office\ncurl --proxy socks5h://127.0.0.1:8080 https://example.com",
 		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "listen", EnvVars: []string{"PROXYLISTEN"}, Value: "127.0.0.1:8080", Usage: "the `HOST:PORT` to listen on"},
 			&cli.StringSliceFlag{

@@ -15,20 +15,20 @@ import (
 func serviceAddCommand() *cli.Command {
 	return &cli.Command{
 		Name: "service-add", Aliases: []string{"sa"}, ArgsUsage: "NAME HOST:PORT",
-		Usage:       "offer a TCP or UDP port to the other members",
-		Description: "edgevpn service-add ssh 127.0.0.1:22",
-		Flags:       forwardFlags("the `HOST:PORT` to pass clients on to, in place of the second argument"),
-		Action:      addService,
+		Usage:     "offer a TCP or UDP port to the other members",
+		UsageText: "edgevpn service-add --token-file token ssh 127.0.0.1:22",
+		Flags:     forwardFlags("the `HOST:PORT` to pass clients on to, in place of the second argument"),
+		Action:    addService,
 	}
 }
 
 func serviceConnectCommand() *cli.Command {
 	return &cli.Command{
 		Name: "service-connect", Aliases: []string{"sc"}, ArgsUsage: "NAME HOST:PORT",
-		Usage:       "serve a member's service on a local port",
-		Description: "edgevpn service-connect ssh 127.0.0.1:2222",
-		Flags:       forwardFlags("the `HOST:PORT` to listen on, in place of the second argument"),
-		Action:      connectService,
+		Usage:     "serve a member's service on a local port",
+		UsageText: "edgevpn service-connect --token-file token ssh 127.0.0.1:2222",
+		Flags:     forwardFlags("the `HOST:PORT` to listen on, in place of the second argument"),
+		Action:    connectService,
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 func startCommand() *cli.Command {
 	return &cli.Command{
 		Name: "start", Usage: "join with no interface and no root, as a relay and a meeting point",
-		Flags: slices.Concat(nodeFlags(), config.NameFlags(), config.EgressFlags(), config.ZoneFlags(), config.APIFlags(defaultAPIAddress)),
+		UsageText: "edgevpn start --token-file token --port 4001",
+		Flags:     slices.Concat(nodeFlags(), config.NameFlags(), config.EgressFlags(), config.ZoneFlags(), config.APIFlags(defaultAPIAddress)),
 		Action: func(c *cli.Context) (err error) {
 			if _, err := operands(c, 0, 0); err != nil {
 				return err

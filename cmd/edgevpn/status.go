@@ -23,6 +23,8 @@ const statusTimeout = 10 * time.Second
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Usage: "show this node, its peers and any warnings",
+		UsageText: `sudo edgevpn status
+sudo edgevpn status --json | jq -r '.peers[].name'`,
 		Flags: clientFlags(jsonFlag()),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {
 			ctx, cancel := context.WithTimeout(c.Context, statusTimeout)

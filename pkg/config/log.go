@@ -19,7 +19,7 @@ type Log struct {
 
 // LogFlags are the flags of Log.
 func LogFlags() []cli.Flag {
-	const category = "Logs"
+	const category = "Logging"
 	return []cli.Flag{
 		&cli.StringFlag{
 			Name: "log-level", Category: category, EnvVars: []string{"EDGEVPNLOGLEVEL"}, Value: "info",
