@@ -79,6 +79,10 @@ func TestUnderSystemd(t *testing.T) {
 	// Another network's admin key, in the same state directory, outlasts a purge.
 	m.run("edgevpn network create >managed; edgevpn uninstall --purge")
 	m.want("ls /etc/edgevpn | wc -l; ls /var/lib/edgevpn | wc -l; basename /var/lib/edgevpn/*/admin.key", 0, "0\n1\nadmin.key")
+
+	// That network's first node, and a newcomer whose token is an invite.
+	m.run("edgevpn install --token-file managed; edgevpn invite >invite; edgevpn install --instance guest --token-file invite --name newcomer")
+	waitFor("edgevpn members | grep 'newcomer.*live'")
 }
 
 func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {
