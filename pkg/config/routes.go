@@ -13,7 +13,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
-const categoryRoutes = "Routes"
+const categoryRoutes = "Routing"
 
 // RoutesFlags are the flags of subnet routes and exit nodes.
 func RoutesFlags() []cli.Flag {
