@@ -20,7 +20,6 @@ func arrange(root *cli.Command, args []string) arrangement {
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		flag := findFlag(a.command, name)
 		switch {
 		case arg == "--":
 			a.operands = append(a.operands, args[i+1:]...)
@@ -28,9 +27,9 @@ func arrange(root *cli.Command, args []string) arrangement {
 		case arg == "-h", arg == "-help", arg == "--help",
 			arg == "help" && len(a.operands) == 0 && len(a.command.Subcommands) > 0: // elsewhere it is an operand
 			a.wantsHelp = true
-		case strings.HasPrefix(arg, "-") && flag != nil:
+		case strings.HasPrefix(arg, "-") && findFlag(a.command, name) != nil:
 			a.flags = append(a.flags, arg)
-			if takesValue(flag) && !hasValue {
+			if takesValue(findFlag(a.command, name)) && !hasValue {
 				if i++; i == len(args) {
 					a.operands = nil // the parser would take one for the value, and not say what is missing
 					return a

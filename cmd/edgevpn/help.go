@@ -52,13 +52,15 @@ func helpPage(root, command *cli.Command, path string) []section {
 	for _, sub := range command.VisibleCommands() {
 		page = addItem(page, cmp.Or(sub.Category, "Commands"), item{strings.Join(sub.Names(), ", "), sub.Usage})
 	}
+	ofRoot := map[item]bool{}
+	for _, flag := range root.VisibleFlags() {
+		ofRoot[describeFlag(flag)] = true
+	}
 	var shared []string
 	for _, flag := range command.VisibleFlags() {
-		t := describeFlag(flag)
-		twin := findFlag(&cli.Command{Flags: root.Flags}, flag.Names()[0])
-		switch {
+		switch t := describeFlag(flag); {
 		case flag == cli.HelpFlag:
-		case command != root && twin != nil && describeFlag(twin) == t:
+		case command != root && ofRoot[t]:
 			shared = append(shared, dashed(flag.Names()[0]))
 		default:
 			page = addItem(page, flagHeading(flag), t)

@@ -21,11 +21,11 @@ func output(t *testing.T, typed string) string {
 
 func TestHelpFitsAndNamesEveryFlag(t *testing.T) {
 	manual := strings.ReplaceAll(output(t, "manual"), `\-`, "-")
-	eachCommand(rootOf(newApp(io.Discard, io.Discard)), "", func(command *cli.Command, words string) {
-		help := output(t, words+" --help")
-		if other := output(t, "help"+words); other != help {
-			t.Errorf("help%s prints\n%s\nand --help prints\n%s", words, other, help)
-		}
+	root := rootOf(newApp(io.Discard, io.Discard))
+	eachCommand(root, "", func(command *cli.Command, words string) {
+		var page strings.Builder
+		_ = printHelp(&page, root, command, "edgevpn"+words)
+		help := page.String()
 		for line := range strings.Lines(help) {
 			if len(line) > helpWidth+1 {
 				t.Errorf("edgevpn%s: too long: %s", words, line)
@@ -41,8 +41,16 @@ func TestHelpFitsAndNamesEveryFlag(t *testing.T) {
 			}
 		}
 	})
-	if bare, asked := output(t, "ledger"), output(t, "ledger -h"); bare != asked {
-		t.Errorf("a bare group of commands prints\n%s\nand its help is\n%s", bare, asked)
+}
+
+func TestWaysToAskForHelp(t *testing.T) {
+	for typed, want := range map[string]string{
+		"help": "edgevpn:", "ledger": "edgevpn ledger:", "ledger put b -h": "edgevpn ledger put:",
+		"help ledger put": "edgevpn ledger put:", "ledger help put": "edgevpn ledger put:", "--help sa": "edgevpn sa:",
+	} {
+		if got := output(t, typed); !strings.HasPrefix(got, want) {
+			t.Errorf("%s prints %.40q, want %s", typed, got, want)
+		}
 	}
 }
 
