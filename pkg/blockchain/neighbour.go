@@ -17,6 +17,10 @@ const (
 	outboxItems = 1 << 15
 )
 
+// stepItems is how many pushed entries or heartbeats are checked at a time. In
+// between, the ledger's lock is free for other neighbours and for our own writes.
+const stepItems = 256
+
 // Neighbour is the ledger's end of a stream to a peer. Package replication carries its messages.
 type Neighbour struct {
 	ledger *Ledger
@@ -55,6 +59,21 @@ func (n *Neighbour) Gone() <-chan struct{} { return n.gone }
 
 // Receive hands the ledger a message. It returns when that has been dealt with.
 func (n *Neighbour) Receive(m protocol.Sync) {
+	for m.Gossip != nil && len(m.Gossip.Beats) > stepItems {
+		rest := *m.Gossip
+		n.receive(protocol.Sync{Gossip: &protocol.Gossip{Beats: rest.Beats[:stepItems]}})
+		rest.Beats = rest.Beats[stepItems:]
+		m.Gossip = &rest
+	}
+	for m.Push != nil && len(m.Push.Offers) > stepItems {
+		// Only the last part has the ID, so only its acknowledgement counts.
+		n.receive(protocol.Sync{Push: &protocol.Push{Offers: m.Push.Offers[:stepItems]}})
+		m.Push = &protocol.Push{ID: m.Push.ID, Offers: m.Push.Offers[stepItems:]}
+	}
+	n.receive(m)
+}
+
+func (n *Neighbour) receive(m protocol.Sync) {
 	l := n.ledger
 	l.do(func() {
 		if l.neighbours[n.peer] == n {
