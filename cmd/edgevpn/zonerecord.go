@@ -3,8 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"strconv"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,7 +20,7 @@ func zoneRecordCommand() *cli.Command {
 edgevpn zone record %s corp.example www A 10.1.0.7 10.1.0.8
 edgevpn zone record %[1]s corp.example @ MX '10 mail' '20 mx.example.net.'`, name),
 			Flags: clientFlags(jsonFlag(), &cli.StringFlag{
-				Name: "ttl", Usage: "let resolvers keep the set for `TIME`, such as 60 or 1h", DefaultText: fmt.Sprint("its own, or ", zonefile.DefaultTTL),
+				Name: "ttl", Usage: "let resolvers keep the set for `TIME`, such as 60, 1h or 2d", DefaultText: fmt.Sprint("its own, or ", zonefile.DefaultTTL),
 			}),
 			Action: viaDaemon(4, math.MaxInt, func(c *cli.Context, daemon *client.Client, args []string) (err error) {
 				sel := selectRecords(args)
@@ -71,15 +69,11 @@ func readTTL(c *cli.Context) (*uint32, error) {
 	if !c.IsSet("ttl") {
 		return nil, nil
 	}
-	text := c.String("ttl")
-	if _, err := strconv.Atoi(text); err == nil {
-		text += "s"
+	ttl, err := zonefile.ParseTTL(c.String("ttl"))
+	if err != nil {
+		return nil, fmt.Errorf("--ttl %w", err)
 	}
-	ttl, err := time.ParseDuration(text)
-	if err != nil || ttl < 0 || ttl%time.Second != 0 || ttl > math.MaxInt32*time.Second {
-		return nil, fmt.Errorf("--ttl %q is not valid: give seconds, or a time such as 5m or 24h", clip(c.String("ttl"), 40))
-	}
-	return new(uint32(ttl / time.Second)), nil
+	return &ttl, nil
 }
 
 // showRecords prints the records that a call has returned, unless that failed.

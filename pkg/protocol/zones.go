@@ -17,7 +17,7 @@ const (
 	MaxZoneMembers = 32
 	// MaxZoneKeys bounds a zone's TSIG keys.
 	MaxZoneKeys = 64
-	// TallyType, at the apex, is the key of a writer's RecordSet that has no records and only adds to the serial.
+	// TallyType is the type, at the apex, of a writer's RecordSet that has no records and only adds to the serial.
 	TallyType = 255
 )
 

@@ -376,6 +376,21 @@ func TestImport(t *testing.T) {
 	}
 }
 
+func TestASignedZoneTakesItsOwnExportAsItIs(t *testing.T) {
+	m := network(t, 1)[0]
+	m.ok(m.Sign(corp))
+	write, err := m.Export(corp)
+	m.ok(nil, err)
+	var file bytes.Buffer
+	m.ok(nil, write(&file))
+	before := m.serial()
+	if done, err := m.Import(corp, file.Bytes(), true); err != nil || done.Changed != 0 || done.Serial != before {
+		t.Errorf("%+v, %v", done, err)
+	}
+	m.ok(m.Unsign(corp))
+	m.expect("@ DNSKEY", "NOERROR")
+}
+
 func TestFallingBehindTheLedgerLosesNothing(t *testing.T) {
 	m := network(t, 1)[0]
 	const sets = 4

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/miekg/dns"
 	"golang.org/x/text/encoding"
@@ -90,7 +91,8 @@ func doubleSpace(text []byte) ([]byte, error) {
 	return spaced, nil
 }
 
-// uncommented returns a line up to its comment. With a quote that is left open, the parser would swallow the records that follow.
+// uncommented returns a line up to its comment. It finds what the parser would misread: a quote that is left
+// open swallows the records that follow, and an invisible character becomes part of a name.
 func uncommented(line []byte) ([]byte, error) {
 	quoted := false
 	for i := 0; i < len(line); i++ {
@@ -99,8 +101,12 @@ func uncommented(line []byte) ([]byte, error) {
 			i++
 		case c == '"':
 			quoted = !quoted
-		case c == ';' && !quoted:
+		case quoted:
+		case c == ';':
 			return line[:i], nil
+		case c < ' ' && c != '\t', bytes.HasPrefix(line[i:], []byte("\u00a0")):
+			hidden, _ := utf8.DecodeRune(line[i:])
+			return nil, fmt.Errorf("it has the invisible character %U: delete that, or type a plain space", hidden)
 		}
 	}
 	if quoted {
@@ -121,6 +127,9 @@ func admit(rr dns.RR, origin string) (dns.RR, error) {
 		return nil, fmt.Errorf("the class is %s, and zones hold only IN", dns.Class(h.Class))
 	case isBlank(rr):
 		return nil, fmt.Errorf("a record of type %s needs data", dns.Type(h.Rrtype))
+	}
+	if err := checkASCII(zone.Target(rr)); err != nil {
+		return nil, err
 	}
 	if _, err := Within(h.Name, origin); err != nil {
 		return nil, err

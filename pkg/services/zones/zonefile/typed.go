@@ -3,6 +3,8 @@ package zonefile
 import (
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -12,10 +14,17 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
+func checkASCII(name string) error {
+	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return fmt.Errorf("the name %.80q is not ASCII: write international labels in their xn-- form", name)
+	}
+	return nil
+}
+
 // Within returns the canonical form of an absolute name, if it lies in the zone.
 func Within(name, origin string) (string, error) {
-	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		return "", fmt.Errorf("the name %.80q is not ASCII: write international labels in their xn-- form", name)
+	if err := checkASCII(name); err != nil {
+		return "", err
 	}
 	canonical, err := zone.Canonical(name)
 	if err != nil {
@@ -102,4 +111,16 @@ func parseLine(line, origin string) (dns.RR, error) {
 	}
 	_, err := explain(parser.Err())
 	return nil, err
+}
+
+var ttlText = regexp.MustCompile(`^(?i)(\d{1,10}[wdhms])*\d{0,10}$`)
+
+// ParseTTL reads seconds, or a time as zone files have it, such as 5m, 1h30m or 2d.
+func ParseTTL(text string) (uint32, error) {
+	if text = strings.TrimSpace(text); text != "" && ttlText.MatchString(text) {
+		if rr, err := parseLine(". "+text+" TXT probe\n", "."); err == nil && rr.Header().Ttl <= math.MaxInt32 {
+			return rr.Header().Ttl, nil
+		}
+	}
+	return 0, fmt.Errorf("%.40q is not valid: give seconds, or a time such as 5m, 1h or 2d", text)
 }

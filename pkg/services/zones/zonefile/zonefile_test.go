@@ -122,6 +122,10 @@ func TestAnErrorNamesItsLine(t *testing.T) {
 		"a A 192.0.2":                   "bad A",
 		"a MX":                          "",
 		`a TXT "open`:                   "quote",
+		"a CNAME müller":                "xn--",
+		"a CNAME b\x00":                 "U+0000",
+		"\x1b[32ma A 192.0.2.1":         "U+001B",
+		"a\u00a0A 192.0.2.1":            "U+00A0",
 		"a NOPE 1":                      "",
 		"other.example. A 192.0.2.1":    "outside the zone",
 		"a CH TXT x":                    "only IN",
@@ -168,6 +172,17 @@ func TestWhatPeopleType(t *testing.T) {
 		}
 		if strings.Join(got, "|") != want || (err != nil) != (want == "") {
 			t.Errorf("%q is %q, %v", typed, got, err)
+		}
+	}
+}
+
+func TestTTLsAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]int{
+		"0": 0, " 60 ": 60, "5m": 300, "1H30m": 5400, "2d": 172800, "1w": 604800, "2147483647": 1<<31 - 1,
+		"": -1, "-1": -1, "1.5h": -1, "500ms": -1, "h": -1, "2147483648": -1, "4294967297": -1, "7102w": -1, "1 A": -1,
+	} {
+		if got, err := ParseTTL(text); (err != nil) != (want < 0) || err == nil && int(got) != want {
+			t.Errorf("%q is %d, %v", text, got, err)
 		}
 	}
 }
