@@ -138,6 +138,8 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 func (s *Service) update() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// The ledger can signal a change before it has sent us the record. It does both under its lock, which any read waits for.
+	s.ledger.GetKey(protocol.ZonesBucket, "")
 	s.refresh()
 	for _, b := range s.books {
 		if b.DNSKEY != nil {

@@ -391,6 +391,19 @@ func TestASignedZoneTakesItsOwnExportAsItIs(t *testing.T) {
 	m.expect("@ DNSKEY", "NOERROR")
 }
 
+// The ledger wakes its watchers in no order. Many of them give the service time to look before its record is there.
+func TestTheLastChangeIsNotLeftWaiting(t *testing.T) {
+	m := network(t, 1)[0]
+	for range 5000 {
+		_, stop := m.ledger.Watch(protocol.ZoneRecordsBucket)
+		defer stop()
+	}
+	for i := range byte(20) {
+		m.ok(nil, m.forge(m.self, "last", address(i)))
+		m.await("last A", fmt.Sprint("192.0.2.", i))
+	}
+}
+
 func TestFallingBehindTheLedgerLosesNothing(t *testing.T) {
 	m := network(t, 1)[0]
 	const sets = 4
