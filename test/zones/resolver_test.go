@@ -1,6 +1,7 @@
 package zones
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -35,6 +36,7 @@ func TestTheResolverAnswersForAcceptedZones(t *testing.T) {
 		mustContain(t, resolve(d, "www."+origin), "flags: qr aa", "192.0.2.80")
 		mustContain(t, resolve(d, "extra."+origin), "NXDOMAIN", "hostmaster."+origin)
 	}
+	mustContain(t, member.Host.Run("dig", "@127.0.0.1", "-p", "15353", "+tcp", "www."+origin, "MX"), "NOERROR", "flags: qr aa", "ANSWER: 0", "hostmaster."+origin)
 	mustContain(t, resolve(other, "www."+origin), "REFUSED")
 
 	owner.Kill()
@@ -81,4 +83,21 @@ func TestAPolicyGrantsZones(t *testing.T) {
 	grant("member")
 	waitResolves(l, admin, "www."+origin, "192.0.2.80")
 	mustContain(t, admin.CLI("zone", "show", origin), ds)
+
+	// A revoked writer's records go, and with them most of the serial. That does not fall.
+	const ahead = 2026010100
+	admin.CLI("policy", "apply", admin.Host.WriteFile("policy.yaml", "grants:\n  zones:\n    own.example: [admin]\n"))
+	admin.CLI("zone", "create", "own.example", "--writer", "member")
+	file := member.Host.WriteFile("zone", fmt.Sprintf("@ SOA ns mail %d 1 1 1 1\nwww A 192.0.2.66", ahead))
+	l.Wait("the role", lab.Patience, func() bool { return member.Try("zone", "import", "own.example", file).OK() })
+	serial := func() (serial uint32) {
+		_, _ = fmt.Sscanf(admin.Host.Run("dig", "@127.0.0.1", "-p", "15353", "+short", "own.example", "SOA"), "%s %s %d", new(string), new(string), &serial)
+		return serial
+	}
+	l.Wait("the writer's serial", lab.Patience, func() bool { return serial() == ahead })
+	admin.CLI("revoke", "member")
+	waitResolves(l, admin, "www.own.example", "NXDOMAIN")
+	if got := serial(); got <= ahead {
+		t.Errorf("the serial is %d", got)
+	}
 }
