@@ -1,7 +1,9 @@
 package routes
 
 import (
+	"errors"
 	"net/netip"
+	"syscall"
 	"testing"
 	"time"
 
@@ -59,6 +61,9 @@ func TestSystemdResolvedAsksOnlyThroughTheExit(t *testing.T) {
 	resolved.Control("dns", atHome.Name, modem.IPv4().String())
 	if got := lookUp("short.example.org."); got != web.IPv4() {
 		t.Errorf("where it tries TLS first, the answer is %v", got)
+	}
+	if _, err := laptop.DialContext(t.Context(), "tcp", netip.AddrPortFrom(modem.IPv4(), 853).String()); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("TLS to the modem's DNS gave %v", err)
 	}
 
 	resolved.Control("dnsovertls", atHome.Name, "no")
