@@ -42,7 +42,8 @@ type Stack struct {
 // New returns a stack with no address.
 func New(mtu int) (*Stack, error) {
 	s := &Stack{
-		link: channel.New(queueLength, uint32(mtu), ""),
+		orphans: orphans{limit: maxOrphans},
+		link:    channel.New(queueLength, uint32(mtu), ""),
 		stack: stack.New(stack.Options{
 			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},

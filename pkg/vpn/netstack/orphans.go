@@ -14,6 +14,7 @@ const maxOrphans = 1024
 // orphans bounds those connections, as a kernel does. gVisor keeps each, with
 // its buffer, for as long as the peer answers that it has no room.
 type orphans struct {
+	limit   int
 	mu      sync.Mutex
 	waiting []tcpip.Endpoint // the oldest first
 }
@@ -23,7 +24,7 @@ func (o *orphans) add(endpoint tcpip.Endpoint) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.waiting = append(slices.DeleteFunc(o.waiting, finishedSending), endpoint)
-	if len(o.waiting) > maxOrphans {
+	if len(o.waiting) > o.limit {
 		o.waiting[0].Abort()
 		o.waiting = slices.Delete(o.waiting, 0, 1)
 	}

@@ -43,13 +43,14 @@ func TestClientsThatNeverReadLeaveABoundedNumberOfClosedConnections(t *testing.T
 	server, client := stacks[0], stacks[1]
 	must(t, convert(client.stack.SetTransportProtocolOption(tcp.ProtocolNumber,
 		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcp.MinBufferSize, Max: tcp.MinBufferSize})))
+	server.orphans.limit = 8
 	at := netip.MustParseAddrPort("10.1.0.1:80")
 	listener, err := server.ListenTCP(at)
 	must(t, err)
 
 	answer := make([]byte, 4*tcp.MinBufferSize)
 	var clients []net.Conn
-	for range maxOrphans + 10 {
+	for range server.orphans.limit + 10 {
 		c, err := client.DialTCP(t.Context(), at)
 		must(t, err)
 		clients = append(clients, c)
