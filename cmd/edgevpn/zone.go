@@ -21,6 +21,9 @@ import (
 func zoneCommand() *cli.Command {
 	return &cli.Command{
 		Name: "zone", Usage: "host DNS zones that several members write and all can serve",
+		UsageText: `sudo edgevpn zone create corp.example
+sudo edgevpn zone record add corp.example www A 10.1.0.7
+sudo edgevpn zone export corp.example > corp.example.zone`,
 		Subcommands: []*cli.Command{{
 			Name: "create", ArgsUsage: "ZONE", Usage: "create a zone that this node owns", Action: viaDaemon(1, 1, createZone),
 			Flags: clientFlags(jsonFlag(),
