@@ -16,7 +16,7 @@ const (
 	// pushWindow is how many pushes may await their acknowledgement on one link.
 	pushWindow = 4
 	ackTimeout = 10 * time.Second
-	// maxQueued bounds the changes that wait for one link. Repair finds any beyond it.
+	// maxQueued bounds the changes in each of a link's two queues. Repair finds any beyond it.
 	maxQueued = 1 << 14
 
 	// A message is closed once it has this many offers, or bytes of them.
@@ -27,7 +27,8 @@ const (
 
 // pushes is a link's flow of changes, both ways.
 type pushes struct {
-	queue       []queued
+	// bulk has the changes of owners that write in bulk. It goes last, so that they hold up nobody else.
+	queue, bulk []queued
 	overflowed  bool
 	current     bool // it has every write of ours, but for those queued or unacknowledged
 	sent, acked uint64
@@ -42,20 +43,39 @@ type queued struct {
 	owner      peer.ID
 	version    uint64
 	correction bool
+	bulk       bool
 }
 
 func (l *link) enqueue(q queued) {
-	if len(l.queue) < maxQueued {
-		l.queue = append(l.queue, q)
+	queue := &l.queue
+	if q.bulk {
+		queue = &l.bulk
+	}
+	if len(*queue) < maxQueued {
+		*queue = append(*queue, q)
 	} else {
 		l.overflowed, l.current = true, false
 	}
 }
 
+func (l *link) waiting() bool { return len(l.queue)+len(l.bulk) > 0 }
+
+func (l *link) dequeue() queued {
+	queue := &l.queue
+	if len(l.queue) == 0 {
+		queue = &l.bulk
+	}
+	q := (*queue)[0]
+	if *queue = (*queue)[1:]; len(*queue) == 0 {
+		*queue = nil
+	}
+	return q
+}
+
 // Delivered reports whether some neighbour has stored all of our writes, or there is none to wait for.
 func (r *Replica) Delivered() bool {
 	return len(r.links) == 0 || slices.ContainsFunc(r.links, func(l *link) bool {
-		return l.current && len(l.queue) == 0 && l.acked == l.sent
+		return l.current && !l.waiting() && l.acked == l.sent
 	})
 }
 
@@ -71,9 +91,10 @@ func news(c *cell, before merge.Slot, owner peer.ID) *merge.Record {
 // spread queues an owner's record, if it is news, for every neighbour but the one that brought it.
 func (r *Replica) spread(c *cell, before merge.Slot, owner peer.ID, from *link) {
 	if record := news(c, before, owner); record != nil {
+		bulk := r.quota.inBulk(owner, r.clock.now)
 		for _, l := range r.links {
 			if l != from {
-				l.enqueue(queued{cell: c, owner: owner, version: record.Version})
+				l.enqueue(queued{cell: c, owner: owner, version: record.Version, bulk: bulk})
 			}
 		}
 	}
@@ -110,11 +131,10 @@ func (r *Replica) flushAck(l *link) {
 }
 
 func (r *Replica) flushPushes(l *link) {
-	for len(l.queue) > 0 && l.sent-l.acked < pushWindow {
+	for l.waiting() && l.sent-l.acked < pushWindow {
 		p := parcel{policies: r.config.Policies}
-		for len(l.queue) > 0 && !p.full() {
-			q := l.queue[0]
-			l.queue = l.queue[1:]
+		for l.waiting() && !p.full() {
+			q := l.dequeue()
 			if record := q.cell.slot.Of(q.owner); record != nil && record.Version == q.version {
 				p.addEvent(q.cell.slot, record, q.correction)
 			}
@@ -124,9 +144,6 @@ func (r *Replica) flushPushes(l *link) {
 			r.send(l, protocol.Sync{Push: &protocol.Push{ID: l.sent, Offers: p.offers}})
 		}
 	}
-	if len(l.queue) == 0 {
-		l.queue = nil
-	}
 }
 
 // tickPushes hands over to repair whatever pushing has failed to deliver.
@@ -134,7 +151,7 @@ func (r *Replica) tickPushes(l *link) {
 	if l.acked < l.sent && r.clock.now-l.progress > ackTimeout {
 		l.acked, l.overflowed, l.current = l.sent, true, false
 	}
-	if l.overflowed && len(l.queue) == 0 && l.acked == l.sent {
+	if l.overflowed && !l.waiting() && l.acked == l.sent {
 		l.overflowed = false
 		l.probeBy(r.clock.now)
 	}

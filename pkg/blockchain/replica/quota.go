@@ -134,6 +134,12 @@ func (q *quota) hasty(owner peer.ID, now time.Duration) bool {
 	return q.of(owner).paidUntil-now > q.cost(2*q.limits.Owner.Entries)
 }
 
+// inBulk reports whether an owner is far ahead of its rate, though perhaps within its burst.
+func (q *quota) inBulk(owner peer.ID, now time.Duration) bool {
+	const ahead = 1000 // writes
+	return q.of(owner).paidUntil-now > q.cost(ahead)
+}
+
 // charge counts a write against its owner's rate.
 func (q *quota) charge(r *merge.Record, now time.Duration) {
 	q.update(r.Owner, func(a *account) { a.paidUntil = max(a.paidUntil, now) + q.cost(1+r.Size()>>10) })

@@ -344,6 +344,28 @@ func TestLostHeartbeatsAloneDropNoRoute(t *testing.T) {
 	w.Run(10 * lease)
 }
 
+func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
+	const bulk, inFlight = 16_000, 5 * 2048 // a full window of pushes, and the one that has the write
+	w := start(2, nil)
+	relay, slow, writer := w.Nodes[0], w.Nodes[1], w.NewSigner()
+	slow.Freeze(time.Second)
+	check(t, relay.Step(func() error {
+		for i := range bulk {
+			relay.Core.Import(writer.ID(), signed(w, writer, note(i)))
+		}
+		return nil
+	}), put(relay, note(-1)))
+	var place int
+	slow.Observe = func(replica.Output) {
+		if place == 0 && slow.Core.Slot(note(-1)) != nil {
+			place = slow.Core.Count()
+		}
+	}
+	if w.Run(3 * time.Second); place == 0 || place > inFlight || slow.Core.Count() != bulk+1 {
+		t.Errorf("the write came with the first %d, and %d of %d have arrived", place, slow.Core.Count(), bulk+1)
+	}
+}
+
 // FuzzReceive gives any frame to a replica that is in the middle of a repair.
 // No frame may crash it, or touch what it owns.
 func FuzzReceive(f *testing.F) {
