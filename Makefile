@@ -28,7 +28,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run test test-unit test-lab tools lint vet bench sim soak fuzz dist test-dist clean
+.PHONY: build run test test-unit test-lab tools lint vet bench sim soak flood fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -81,8 +81,11 @@ sim:
 	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 40 + 14))
 
 # ARGS holds flags for test/soak.
-soak: tools
+soak: flood
 	go test -tags soak -v -count 1 -timeout 0 ./test/soak -length $(SOAKTIME) $(ARGS)
+
+flood: tools
+	go test -tags soak -v -count 1 -timeout 0 ./test/flood
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)
