@@ -80,6 +80,14 @@ func (l *Lab) StartAll(daemons ...*Daemon) {
 // then the rest at once, with it as their bootstrap peer.
 func (l *Lab) Mesh(count int, args ...string) []*Daemon {
 	l.t.Helper()
+	daemons := l.Crowd(count, args...)
+	l.StartAll(daemons[1:]...)
+	return daemons
+}
+
+// Crowd is Mesh, but starts only the first.
+func (l *Lab) Crowd(count int, args ...string) []*Daemon {
+	l.t.Helper()
 	var daemons []*Daemon
 	for i := range count {
 		daemons = append(daemons, l.Host(fmt.Sprint("node", i), l.Internet()).Daemon(slices.Clone(args)...))
@@ -88,7 +96,6 @@ func (l *Lab) Mesh(count int, args ...string) []*Daemon {
 	for _, d := range daemons[1:] {
 		d.Args = append(d.Args, bootstrap)
 	}
-	l.StartAll(daemons[1:]...)
 	return daemons
 }
 

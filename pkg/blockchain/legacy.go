@@ -98,6 +98,14 @@ func (l *Ledger) ModeOf(owner peer.ID) Mode {
 	return l.config.Mode
 }
 
+// Beats reports whether an owner sends this program's heartbeats.
+func (l *Ledger) Beats(owner peer.ID) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	m, _ := l.core.Member(owner)
+	return m.Beats
+}
+
 // Predecessor returns a live owner that had a key before we claimed it, or that
 // has it still.
 func (l *Ledger) Predecessor(bucket, key string) (peer.ID, bool) {

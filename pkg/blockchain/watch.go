@@ -2,6 +2,7 @@ package blockchain
 
 import (
 	"slices"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
@@ -10,16 +11,24 @@ import (
 // SubscriptionBuffer is how many changes a subscriber may fall behind by.
 const SubscriptionBuffer = 4096
 
+// Most watchers read an entry for each member on every signal. So in a network
+// of more than fewMembers, signals are restPerMember apart for each further one.
+const fewMembers, restPerMember, longestRest = 8, 20 * time.Millisecond, time.Second
+
 // watcher has one of its two channels.
 type watcher struct {
 	buckets []string // none means all
 	signals chan struct{}
 	records chan Record
+
+	owed      bool // a signal
+	signalled time.Time
 }
 
 // Watch returns a channel that receives after an entry of these buckets (or of
 // any, if none is given) has changed, or after any owner's liveness has. Signals
-// coalesce, so read the ledger afresh on each. Call stop when done.
+// coalesce, in a large network for up to a second, so read the ledger afresh on
+// each. Call stop when done.
 func (l *Ledger) Watch(buckets ...string) (_ <-chan struct{}, stop func()) {
 	w := &watcher{buckets: buckets, signals: make(chan struct{}, 1)}
 	return w.signals, l.watch(w)
@@ -63,8 +72,10 @@ func (l *Ledger) notifyLocked(out replica.Output) {
 			l.deliverLocked(e)
 		}
 	}
-	if out.LifeChanged {
-		for w := range l.watchers {
+	rest := min(time.Duration(len(*l.living.live.Load())-fewMembers)*restPerMember, longestRest)
+	for w := range l.watchers {
+		if w.owed = w.owed || out.LifeChanged; w.owed && time.Since(w.signalled) >= rest {
+			w.owed, w.signalled = false, time.Now()
 			signal(w.signals)
 		}
 	}
@@ -75,7 +86,7 @@ func (l *Ledger) deliverLocked(e Entry) {
 		switch {
 		case len(w.buckets) > 0 && !slices.Contains(w.buckets, e.Bucket):
 		case w.records == nil:
-			signal(w.signals)
+			w.owed = true
 		case len(w.records) == cap(w.records):
 			l.unwatchLocked(w)
 		default:

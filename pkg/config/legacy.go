@@ -70,8 +70,9 @@ func WithLegacyFlags(flags []cli.Flag) []cli.Flag {
 
 // IgnoredFlags lists the flags that were given, and tune what is not here.
 func IgnoredFlags(c *cli.Context) (names []string) {
+	given := c.FlagNames() // IsSet searches all flags each time
 	for _, flag := range c.Command.Flags {
-		if f, ok := flag.(cli.DocGenerationFlag); ok && f.GetUsage() == inert && c.IsSet(f.Names()[0]) {
+		if f, ok := flag.(cli.DocGenerationFlag); ok && f.GetUsage() == inert && slices.Contains(given, f.Names()[0]) {
 			names = append(names, "--"+f.Names()[0])
 		}
 	}

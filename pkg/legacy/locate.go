@@ -72,7 +72,9 @@ func (s *seeker) step() bool {
 }
 
 func (s *seeker) isMissing(p peer.ID) bool {
-	return !s.isNative(p) && s.mayUse(p) && s.reach.Host().Network().Connectedness(p) != network.Connected
+	// A new member's heartbeat may be well ahead of its record.
+	native := s.isNative(p) || !s.Carries(p) && s.ledger.Beats(p)
+	return !native && s.mayUse(p) && s.reach.Host().Network().Connectedness(p) != network.Connected
 }
 
 func (w *Wire) visit(p peer.ID) {

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"net/netip"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -56,27 +54,6 @@ func BenchmarkWrite(b *testing.B) {
 			figure(median(delays)), figure(percentile(delays, 99)), figure(percentile(delays, 100))}))
 }
 
-// wave is how many nodes start at a time, where the start is not what is measured.
-// A few cores cannot serve the handshakes of many more within their deadlines.
-const wave = 5
-
-// grow starts a network wave by wave.
-func grow(l *lab.Lab, count int) []*lab.Daemon {
-	nodes := l.Mesh(1)
-	for len(nodes) < count {
-		old := len(nodes)
-		for len(nodes) < min(old+wave, count) {
-			nodes = append(nodes, l.Host(fmt.Sprint("node", len(nodes)), l.Internet()).Daemon(nodes[0].Bootstrap()))
-		}
-		l.StartAll(nodes[old:]...)
-		for _, d := range nodes[old:] {
-			d.WaitFor("the members", settlePatience, func(s lab.Status) bool { return len(s.Peers) == len(nodes)-1 })
-		}
-	}
-	l.WaitSettled(settlePatience, nodes...)
-	return nodes
-}
-
 // BenchmarkIdle watches a network do nothing.
 func BenchmarkIdle(b *testing.B) {
 	sizes := []int{10, 100}
@@ -86,8 +63,8 @@ func BenchmarkIdle(b *testing.B) {
 	for _, count := range sizes {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
 			l := lab.New(b, lab.Large)
-			nodes, results := grow(l, count), new(samples)
-			fmt.Printf("\n%d nodes, started %d at a time, agree after %.0f s.\n", count, wave, nodes[0].Uptime().Seconds())
+			nodes, results := l.Crowd(count), new(samples)
+			rush(b, nodes, results)
 
 			// Joining leaves connections and discovery that take a while to die down.
 			time.Sleep(*idleFlag / 2)
@@ -144,50 +121,4 @@ func BenchmarkStart(b *testing.B) {
 		}
 	}
 	fmt.Printf("\nMedian (range) of %d starts:\n\n%s\n", *runsFlag, results.table())
-}
-
-// BenchmarkCrowd starts nodes all at once, and times them until their automatic
-// addresses are distinct and until they agree on the ledger.
-func BenchmarkCrowd(b *testing.B) {
-	const patience = 2 * time.Minute
-	l := lab.New(b, lab.Large)
-	nodes := l.Mesh(1)
-	for len(nodes) < size(50) {
-		nodes = append(nodes, l.Host(fmt.Sprint("node", len(nodes)), l.Internet()).Daemon(nodes[0].Bootstrap()))
-	}
-	start := time.Now()
-	for _, d := range nodes[1:] {
-		d.Launch()
-	}
-	never := fmt.Sprint("over ", patience.Seconds())
-	distinct, agreed := never, never
-	for poll := time.Tick(time.Second); agreed == never && time.Since(start) < patience; <-poll {
-		addresses, roots := survey(nodes)
-		if addresses == len(nodes) && distinct == never {
-			distinct = figure(time.Since(start).Seconds())
-		}
-		if addresses == len(nodes) && roots == 1 {
-			agreed = figure(time.Since(start).Seconds())
-		}
-	}
-	fmt.Printf("\n%s\n", markdown(
-		[]string{fmt.Sprint(len(nodes), " nodes, started at once"), "distinct addresses", "one ledger"}, []string{"s", distinct, agreed}))
-	for _, d := range nodes {
-		d.Kill()
-	}
-}
-
-// survey counts the different addresses and ledger roots of the nodes that answer.
-func survey(nodes []*lab.Daemon) (addresses, roots int) {
-	statuses := make([]lab.Status, len(nodes))
-	var asking sync.WaitGroup
-	for i, d := range nodes {
-		asking.Go(func() { statuses[i], _ = d.TryStatus() })
-	}
-	asking.Wait()
-	seenAddress, seenRoot := map[netip.Addr]bool{{}: true}, map[string]bool{}
-	for _, s := range statuses {
-		seenAddress[s.Self.IPv4()], seenRoot[s.Ledger.Root] = true, true
-	}
-	return len(seenAddress) - 1, len(seenRoot)
 }

@@ -32,6 +32,7 @@ type outbox struct {
 	prunes []*member
 	pulls  []*member
 	due    time.Duration // zero if there is nothing to send
+	rested time.Duration // a tick after the last frame: even urgent gossip waits for that
 }
 
 type ownBeat struct {
@@ -188,7 +189,7 @@ func (r *Replica) detach(l *link) {
 }
 
 func (o *outbox) by(due time.Duration) {
-	if o.due == 0 || due < o.due {
+	if due = max(due, o.rested); o.due == 0 || due < o.due {
 		o.due = due
 	}
 }
@@ -215,6 +216,6 @@ func (r *Replica) flushGossip(l *link) {
 		}
 		g.Pulls = append(g.Pulls, pull)
 	}
-	l.gossip = outbox{}
+	l.gossip = outbox{rested: r.clock.now + TickInterval}
 	r.step.out.Send = append(r.step.out.Send, Envelope{l.peer, protocol.Sync{Gossip: g}})
 }

@@ -56,6 +56,7 @@ type Member struct {
 	Lease  time.Duration
 	Silent time.Duration // since the last evidence
 	Mode   merge.Mode    // ours, if it has sent no heartbeat
+	Beats  bool          // a heartbeat has come within its lease, which never holds for EdgeVPN 0.35
 }
 
 // Life returns what we believe about an owner.
@@ -77,7 +78,7 @@ func (r *Replica) Member(owner peer.ID) (Member, bool) {
 	}
 	described := Member{ID: m.id, Life: m.life, Lease: m.lease, Silent: r.clock.now - m.heard, Mode: r.config.Mode}
 	if m.beat != nil {
-		described.Mode = merge.Mode(m.beat.Mode)
+		described.Mode, described.Beats = merge.Mode(m.beat.Mode), r.clock.now-m.beatAt < m.lease
 	}
 	return described, true
 }

@@ -15,6 +15,9 @@ import (
 const (
 	// pushWindow is how many pushes may await their acknowledgement on one link.
 	pushWindow = 4
+	// bulkPush is how many changes are worth a push while another is unacknowledged.
+	// Fewer wait for company, so a busy neighbour gets larger messages and not more.
+	bulkPush = 256
 	ackTimeout = 10 * time.Second
 	// maxQueued bounds the changes in each of a link's two queues. Repair finds any beyond it.
 	maxQueued = 1 << 14
@@ -131,7 +134,7 @@ func (r *Replica) flushAck(l *link) {
 }
 
 func (r *Replica) flushPushes(l *link) {
-	for l.waiting() && l.sent-l.acked < pushWindow {
+	for l.waiting() && l.sent == l.acked || len(l.queue)+len(l.bulk) >= bulkPush && l.sent-l.acked < pushWindow {
 		p := parcel{policies: r.config.Policies}
 		for l.waiting() && !p.full() {
 			q := l.dequeue()

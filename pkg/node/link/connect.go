@@ -17,6 +17,8 @@ const (
 	// have come up since, and a fresh dial beats waiting for a retransmission.
 	joinWindow  = time.Second
 	maxAttempts = 12 // under way to one peer
+	// addressWait is for a member that has just appeared, whose addresses are a moment behind.
+	addressWait = 500 * time.Millisecond
 )
 
 // attempt is one race of routes, and the hello that follows.
@@ -61,7 +63,7 @@ func (m *Mesh) connect(ctx context.Context, p peer.ID, least transport.Kind) (*l
 	}
 	var current *attempt
 	var failure error
-	for {
+	for start := time.Now(); ; {
 		l, changed, err := m.usable(p, least)
 		if l != nil || err != nil {
 			return l, err
@@ -72,6 +74,10 @@ func (m *Mesh) connect(ctx context.Context, p peer.ID, least transport.Kind) (*l
 		routes := slices.DeleteFunc(m.config.Routes(p), func(r transport.Route) bool {
 			return least > transport.Circuit && transport.KindOf(r.Addr) == transport.Circuit
 		})
+		if len(routes) == 0 && time.Since(start) < addressWait && ctx.Err() == nil {
+			time.Sleep(addressWait / 20)
+			continue
+		}
 		if current == nil || !covers(current.routes, routes) {
 			current = m.attempt(p, routes)
 		}

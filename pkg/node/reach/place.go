@@ -45,8 +45,8 @@ func (r *Reach) updatePlace(change func(*place)) {
 	before := r.place.Load()
 	p := *before
 	change(&p)
-	p.derive(r.ports, r.config.Announce)
 	if !reflect.DeepEqual(&p, before) {
+		p.derive(r.ports, r.config.Announce)
 		r.place.Store(&p)
 		r.changed.Raise()
 	}

@@ -25,6 +25,9 @@ const (
 	wantedRelays = 2
 	// relayChoice is how many it connects to, to learn which are the nearest.
 	relayChoice = 3
+	// A node that has one waits this long for each member before it dials for
+	// more, since the links that replication makes may well bring them.
+	spareRelayWait, longestSpareWait = 500 * time.Millisecond, 30 * time.Second
 	// Changing relays changes our record, so a new one must be twice as near, and by this much.
 	switchGain     = 20 * time.Millisecond
 	reserveTimeout = 5 * time.Second
@@ -41,7 +44,7 @@ type offer struct {
 	session uint64 // changes when a reservation is lost with its connection
 	merit   int
 	rtt     time.Duration
-	via     []ma.Multiaddr
+	via     []ma.Multiaddr // of an outside one; a member's ID is enough
 }
 
 // The merits of a member as a relay. Others need to be able to reach it too.
@@ -67,10 +70,11 @@ type relays struct {
 	mu       sync.Mutex
 	bookings map[peer.ID]*booking
 	moves    int
+	plenty   time.Time // when enough relays were last connected, or else the start
 }
 
 func (r *Reach) holdRelays() {
-	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}}
+	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}, plenty: time.Now()}
 	r.onChange(s.step)
 }
 
@@ -85,7 +89,7 @@ func (s *relays) step() time.Duration {
 		}
 	}
 	offers := s.memberOffers(contacts)
-	s.findMore(offers, contacts)
+	wait := s.findMore(offers, contacts)
 	// Any member that is connected anyway may as well be able to put callers through.
 	held := s.reserveWith(offers, cmp.Or(countReachable(offers), wantedRelays))
 	chosen := slices.Clone(held[:min(len(held), wantedRelays)])
@@ -103,7 +107,7 @@ func (s *relays) step() time.Duration {
 	if s.wantOutside.Swap(want) != want {
 		s.changed.Raise()
 	}
-	return s.tidy(slices.Concat(offers, outside), contacts)
+	return min(wait, s.tidy(slices.Concat(offers, outside), contacts))
 }
 
 func countReachable(offers []offer) (n int) {
@@ -121,7 +125,7 @@ func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
 		if !l.Relay || l.Kind == transport.Circuit {
 			continue
 		}
-		o := offer{id: l.Peer, session: l.ID, merit: meritOf(l, contacts[l.Peer]), rtt: l.RTT, via: []ma.Multiaddr{transport.Via(l.Peer)}}
+		o := offer{id: l.Peer, session: l.ID, merit: meritOf(l, contacts[l.Peer]), rtt: l.RTT}
 		if b := s.bookings[o.id]; b != nil && (b.release != nil || b.busy) {
 			o.rtt = o.rtt/2 - switchGain
 		}
@@ -260,11 +264,16 @@ func (s *relays) reserve(ctx context.Context, o offer, b *booking) (renewIn time
 	return min(max(renewIn, soonestRenewal), latestRenewal), nil
 }
 
-// findMore connects to reachable members while too few are connected.
-func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) {
+// findMore connects to reachable members while too few are connected, and
+// returns the time until it has to look again.
+func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Duration {
 	have := countReachable(offers)
 	if have >= wantedRelays || s.alone() {
-		return
+		s.plenty = time.Now()
+		return forever
+	}
+	if wait := time.Until(s.plenty.Add(min(time.Duration(s.book.countLive())*spareRelayWait, longestSpareWait))); have > 0 && wait > 0 {
+		return wait
 	}
 	for p, c := range contacts { // in random order, which spreads the load
 		if !c.Relay || !c.Live || slices.ContainsFunc(offers, func(o offer) bool { return o.id == p }) {
@@ -284,6 +293,7 @@ func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) {
 			have++
 		}
 	}
+	return forever
 }
 
 // advertise keeps the connections to the chosen relays, and publishes them.
@@ -300,7 +310,9 @@ func (s *relays) advertise(chosen []offer) {
 	var circuits []ma.Multiaddr
 	slices.SortFunc(chosen, func(a, b offer) int { return cmp.Compare(a.id, b.id) })
 	for _, o := range chosen {
-		circuits = append(circuits, o.via...)
+		if circuits = append(circuits, o.via...); !o.outside {
+			circuits = append(circuits, transport.Via(o.id))
+		}
 	}
 	s.updatePlace(func(p *place) { p.circuits = circuits })
 }

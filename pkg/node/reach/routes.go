@@ -19,6 +19,10 @@ const (
 	delayTCP       = 250 * time.Millisecond // added to an address's own delay
 	delayWebSocket = 400 * time.Millisecond // likewise
 
+	// givenFactor stretches both for a bootstrap peer. Every newcomer dials it, so
+	// it is often slow, and no handshake has been timed yet.
+	givenFactor = 4
+
 	delayCircuit     = 60 * time.Millisecond  // to a peer that is behind a NAT
 	delayLastCircuit = 500 * time.Millisecond // to one that should answer directly
 	delayNextCircuit = 200 * time.Millisecond
@@ -64,7 +68,7 @@ func (p *place) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []transport.
 
 	var routes []transport.Route
 	for _, addr := range c.given {
-		routes = append(routes, transport.Route{Addr: addr, Delay: delayOfKind(addr)})
+		routes = append(routes, transport.Route{Addr: addr, Delay: givenFactor * delayOfKind(addr)})
 	}
 	for _, addr := range direct {
 		at, isIP := transport.Endpoint(addr)

@@ -18,7 +18,7 @@ const (
 	// maxGuests bounds our streams to connected peers that the ledger does not know to be live.
 	maxGuests = 8
 	// maxInbound bounds the streams that others have opened. The oldest makes way.
-	maxInbound = 32
+	maxInbound = 48
 	// minTenure is how long a stream is kept at least, so that a first exchange can finish.
 	minTenure = 15 * time.Second
 
@@ -95,7 +95,7 @@ func (k *Picker) Plan(v View) (open, drop []peer.ID) {
 	wanted = append(wanted, k.guests(v)...)
 	k.forgetFailures(v.Now, wanted)
 	for _, p := range slices.Sorted(maps.Keys(k.failures)) {
-		if !slices.Contains(wanted, p) && !streams[p] {
+		if !slices.Contains(wanted, p) && !streams[p] && !k.isLive(p) {
 			wanted = append(wanted, p)
 		}
 	}

@@ -50,7 +50,7 @@ func TestAnUnreachableSuccessorIsPassedOverAndTriedAgain(t *testing.T) {
 }
 
 func TestStrangersGetABoundedNumberOfStreams(t *testing.T) {
-	ids, now := members(101), time.Now()
+	ids, now := members(111), time.Now()
 	view := View{Now: now, Live: ids[:1], Connected: ids[1:51]}
 	for i, p := range ids[51:] {
 		view.Streams = append(view.Streams, Stream{Peer: p, Since: now.Add(-time.Duration(i) * time.Second)})

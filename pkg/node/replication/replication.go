@@ -25,9 +25,6 @@ import (
 const (
 	dialTimeout  = 8 * time.Second
 	planInterval = time.Second
-	// While members pour into a network of more than crowd, each changes the
-	// picks. A node that has a neighbour then waits for a lull, but only so long.
-	crowd, lull, longestWait = 8, time.Second, 10 * time.Second
 	// flushTimeout is how long Close waits for a neighbour to store our last write.
 	flushTimeout = time.Second
 )
@@ -66,18 +63,16 @@ type Replicator struct {
 
 	mu       sync.Mutex
 	sessions map[peer.ID]*session
-	opening  map[peer.ID]bool
+	opening  map[peer.ID]time.Time // since when
 	picker   *Picker
-	members  int       // the live ones, at the last plan
-	grown    time.Time // when that last rose
-	picked   time.Time // when streams could last be opened
+	pace     pace
 }
 
 // Start begins to replicate.
 func Start(c Config) *Replicator {
 	r := &Replicator{
 		config: c, log: cmp.Or(c.Logger, zap.NewNop()), wake: make(chan struct{}, 1),
-		sessions: map[peer.ID]*session{}, opening: map[peer.ID]bool{}, picker: NewPicker(c.Mesh.ID()),
+		sessions: map[peer.ID]*session{}, opening: map[peer.ID]time.Time{}, picker: NewPicker(c.Mesh.ID()),
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	c.Mesh.Handle(protocol.ReplicationProtocol, func(s network.Stream) { r.adopt(s, false) })
@@ -153,18 +148,10 @@ func (r *Replicator) plan() {
 	for _, p := range drop {
 		r.sessions[p].neighbour.Detach()
 	}
-	if len(view.Live) > max(r.members, crowd) {
-		r.grown = view.Now
-	}
-	r.members = len(view.Live)
-	if len(r.sessions) > 0 && view.Now.Sub(r.grown) < lull && view.Now.Sub(r.picked) < longestWait {
-		open = slices.DeleteFunc(open, func(p peer.ID) bool { return !slices.Contains(view.Connected, p) })
-	} else {
-		r.picked = view.Now
-	}
+	r.pace.observe(view)
 	for _, p := range open {
-		if !r.opening[p] {
-			r.opening[p] = true
+		if _, opening := r.opening[p]; !opening && (slices.Contains(view.Connected, p) || r.pace.mayDial(view.Now, r.opening)) {
+			r.opening[p] = view.Now
 			r.work.Go(func() { r.open(p) })
 		}
 	}
@@ -187,8 +174,8 @@ func (r *Replicator) open(p peer.ID) {
 	if err != nil {
 		r.log.Debug("cannot reach a neighbour", zap.Stringer("peer", p), zap.Error(err))
 		r.picker.Failed(p, time.Now())
-		r.Wake()
 	}
+	r.Wake()
 }
 
 // dial finds out whether an owner runs. A connection would not show that: it may have outlived the owner.

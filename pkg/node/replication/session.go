@@ -17,7 +17,8 @@ import (
 const (
 	// silenceLimit ends a stream on which three root exchanges have been missed.
 	silenceLimit = 3*replica.RootInterval + 10*time.Second
-	// crossing is how close in time two streams between the same peers count as opened at once.
+	// crossing is how close in time two streams between the same peers count as
+	// opened at once. On one connection they always do: its end would have ended the first.
 	crossing = 2 * time.Second
 )
 
@@ -38,7 +39,8 @@ func (r *Replicator) adopt(stream network.Stream, ours bool) {
 	defer r.mu.Unlock()
 	old := r.sessions[p]
 	weAreLower := r.config.Mesh.ID() < p
-	if r.ctx.Err() != nil || old != nil && old.ours != ours && old.ours == weAreLower && time.Since(old.since) < crossing {
+	crossed := old != nil && old.ours != ours && (time.Since(old.since) < crossing || old.stream.Conn() == stream.Conn())
+	if r.ctx.Err() != nil || crossed && old.ours == weAreLower {
 		_ = stream.Reset()
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"syscall"
 	"time"
@@ -19,8 +20,9 @@ import (
 const (
 	maxResolved     = 16 // addresses taken from one DNS name
 	maxDNSAddrDepth = 4
-	// The first route runs alone for twice as long as handshakes have lately taken, within these.
-	minLead, maxLead = 20 * time.Millisecond, time.Second
+	// The first route leads the second by twice as long as handshakes have
+	// lately taken, within these. Each further lead is half the one before.
+	minLead, maxLead = 20 * time.Millisecond, 2 * time.Second
 )
 
 // ErrNoAddress means that there was nothing to dial.
@@ -47,7 +49,7 @@ type outcome struct {
 //
 // It stands in for the swarm's dialler, which backs off from an address for
 // seconds to minutes, tries only eight at a time, and does not dial at all
-// while it holds a connection, however dead. The first route gets a lead, or a
+// while it holds a connection, however dead. The first routes get a lead, or a
 // slow link or a busy host would pay for a handshake on every route.
 func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Conn, error) {
 	race, endRace := context.WithCancel(ctx)
@@ -68,8 +70,10 @@ func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Con
 		case <-due:
 			route := waiting[0]
 			waiting, running = waiting[1:], running+1
-			start, lead = start.Add(lead), 0
-			h.dials.Go(func() { report(race, outcomes, h.try(race, p, route)) })
+			start, lead = start.Add(lead), lead/2
+			if !h.spawn(func() { report(race, outcomes, h.try(race, p, route)) }) {
+				return nil, net.ErrClosed
+			}
 		case o := <-outcomes:
 			if o.conn != nil {
 				h.handshake.Store((h.handshake.Load() + int64(o.took)) / 2)
@@ -85,6 +89,16 @@ func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Con
 		}
 	}
 	return nil, failure
+}
+
+// spawn runs a dial that Close waits for, unless Close has begun.
+func (h *Host) spawn(dial func()) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.closed {
+		h.dials.Go(dial)
+	}
+	return !h.closed
 }
 
 func report(race context.Context, outcomes chan<- outcome, o outcome) {

@@ -55,8 +55,11 @@ type Host struct {
 	forbidden Forbidden
 	resolver  swarm.ResolverFromMaDNS
 	quic      *quicStack
-	dials     sync.WaitGroup
 	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
+
+	mu     sync.Mutex // orders dials.Go before dials.Wait
+	closed bool
+	dials  sync.WaitGroup
 }
 
 // New builds a host that accepts nothing until Start and Listen are called.
@@ -171,6 +174,9 @@ func (h *Host) ForgetFailures(p peer.ID) { h.swarm.Backoff().Clear(p) }
 
 // Close ends every connection. The contexts of all dials must have ended.
 func (h *Host) Close() error {
+	h.mu.Lock()
+	h.closed = true
+	h.mu.Unlock()
 	err := h.BasicHost.Close()
 	if h.quic != nil {
 		err = errors.Join(err, h.quic.stop())

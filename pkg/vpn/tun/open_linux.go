@@ -79,6 +79,10 @@ func (d *Device) configure(c Config) error {
 	// a kernel without IPv6.
 	_ = netlink.LinkSetIP6AddrGenMode(link, nl.IN6_ADDR_GEN_MODE_NONE)
 	_ = netlink.LinkSetTxQLen(link, queueLength)
+	// The device has a ring of its own. The default would put 256 more queues before it.
+	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
+		QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT},
+	})
 	_ = netlink.LinkSetGSOMaxSegs(link, c.MaxSegments)
 	if err := netlink.LinkSetMTU(link, c.MTU); err != nil {
 		return err
