@@ -80,15 +80,20 @@ func (k *Kademlia) Serve(on bool) error {
 	return k.role.Emit(event.EvtLocalReachabilityChanged{Reachability: reachability})
 }
 
-// screen empties a request to store a record that is not for this network's
-// rendezvous, which makes the library refuse it.
-func (k *Kademlia) screen(_ context.Context, _ network.Stream, request *pb.Message) {
-	if request.GetType() != pb.Message_ADD_PROVIDER {
+// screen sees each request before the library does. It empties one to store a
+// record that is not for this network's rendezvous, which has it refused. To one
+// that looks for members it adds this node, which thus need not announce itself.
+func (k *Kademlia) screen(ctx context.Context, _ network.Stream, request *pb.Message) {
+	kind := request.GetType()
+	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS {
 		return
 	}
 	keys := append(Windows(k.network, time.Now()), LastingRendezvous(k.network))
-	ours := slices.ContainsFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
-	if !ours || !k.records.Allow() {
+	i := slices.IndexFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
+	switch {
+	case kind == pb.Message_GET_PROVIDERS && i >= 0:
+		_ = k.dht.Provide(ctx, keys[i], false) // which only stores, and logs its own failure
+	case kind == pb.Message_ADD_PROVIDER && (i < 0 || !k.records.Allow()):
 		request.ProviderPeers = nil
 	}
 }

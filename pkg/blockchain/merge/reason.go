@@ -49,7 +49,7 @@ func (r Reason) Error() string {
 	case BadSignature:
 		return "its owner did not sign it"
 	case WrongOwner:
-		return "it names another peer as its owner"
+		return "it names another peer as its owner: in this bucket the key or the value must hold the writer's peer ID"
 	case Invalid:
 		return "it does not fit the bucket"
 	case Taken:

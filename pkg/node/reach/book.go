@@ -195,6 +195,17 @@ func (b *book) leads() bool {
 	return true
 }
 
+func (b *book) bootstrapsAreMembers() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range b.contacts {
+		if len(c.given) > 0 && !c.member {
+			return false
+		}
+	}
+	return true
+}
+
 func (b *book) countLive() (live int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -82,6 +82,10 @@ func (s *search) knowsOutsider() bool {
 
 // awaitTurn spreads the rounds of a large network, and reports whether the node still runs.
 func (s *search) awaitTurn() bool {
+	for s.ctx.Err() == nil && s.needless() {
+		s.searching.Store(false)
+		s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return !s.needless() })
+	}
 	wait := turn(s.book.countLive()+1, rand.Float64())
 	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() }
 	if wait > 0 && !urgent() {
@@ -89,6 +93,12 @@ func (s *search) awaitTurn() bool {
 		s.waitUntil(s.ctx, wait, urgent)
 	}
 	return s.ctx.Err() == nil
+}
+
+// needless reports whether a round could find nobody new: every way into the
+// DHT is a member, which names itself to whoever looks for the network there.
+func (s *search) needless() bool {
+	return s.config.SearchInterval == 0 && !s.HasGuests() && !s.alone() && s.book.bootstrapsAreMembers()
 }
 
 // turn is how long one of so many members puts off a round, for a lot from 0 to 1.
