@@ -13,7 +13,7 @@ const SubscriptionBuffer = 4096
 
 // Most watchers read an entry for each member on every signal. So in a network
 // of more than fewMembers, signals are restPerMember apart for each further one.
-const fewMembers, restPerMember, longestRest = 8, 20 * time.Millisecond, time.Second
+const fewMembers, restPerMember, longestRest = 8, 20 * time.Millisecond, 2 * time.Second
 
 // watcher has one of its two channels.
 type watcher struct {
@@ -27,7 +27,7 @@ type watcher struct {
 
 // Watch returns a channel that receives after an entry of these buckets (or of
 // any, if none is given) has changed, or after any owner's liveness has. Signals
-// coalesce, in a large network for up to a second, so read the ledger afresh on
+// coalesce, in a large network for up to 2 s, so read the ledger afresh on
 // each. Call stop when done.
 func (l *Ledger) Watch(buckets ...string) (_ <-chan struct{}, stop func()) {
 	w := &watcher{buckets: buckets, signals: make(chan struct{}, 1)}

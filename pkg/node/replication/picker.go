@@ -17,8 +17,10 @@ const (
 	chords = 3
 	// maxGuests bounds our streams to connected peers that the ledger does not know to be live.
 	maxGuests = 8
-	// maxInbound bounds the streams that others have opened. The oldest makes way.
+	// maxInbound bounds the streams that others have opened. The oldest makes way once
+	// it has had joinTime to learn of other members. Until then the newest has to wait.
 	maxInbound = 48
+	joinTime   = 5 * time.Second
 	// minTenure is how long a stream is kept at least, so that a first exchange can finish.
 	minTenure = 15 * time.Second
 
@@ -161,20 +163,22 @@ func (k *Picker) forgetFailures(now time.Time, wanted []peer.ID) {
 
 // surplus lists our streams that are no longer wanted, and the others' beyond the limit.
 func surplus(v View, wanted []peer.ID) (drop []peer.ID) {
-	inbound := 0
-	newestFirst := func(a, b Stream) int { return cmp.Or(b.Since.Compare(a.Since), cmp.Compare(a.Peer, b.Peer)) }
-	for _, s := range slices.SortedFunc(slices.Values(v.Streams), newestFirst) {
-		switch {
-		case slices.Contains(wanted, s.Peer):
-		case s.Ours && v.Now.Sub(s.Since) >= minTenure:
+	var joining, served []peer.ID
+	oldestFirst := func(a, b Stream) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Peer, b.Peer)) }
+	for _, s := range slices.SortedFunc(slices.Values(v.Streams), oldestFirst) {
+		switch age := v.Now.Sub(s.Since); {
+		case slices.Contains(wanted, s.Peer), s.Ours && age < minTenure:
+		case s.Ours:
 			drop = append(drop, s.Peer)
-		case !s.Ours:
-			if inbound++; inbound > maxInbound {
-				drop = append(drop, s.Peer)
-			}
+		case age < joinTime:
+			joining = append(joining, s.Peer)
+		default:
+			served = append(served, s.Peer)
 		}
 	}
-	return drop
+	slices.Reverse(served)
+	inbound := append(joining, served...)
+	return append(drop, inbound[min(len(inbound), maxInbound):]...)
 }
 
 func (k *Picker) rank(live []peer.ID) {

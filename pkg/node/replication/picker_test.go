@@ -59,3 +59,25 @@ func TestStrangersGetABoundedNumberOfStreams(t *testing.T) {
 		t.Errorf("it opens %q and drops %q", open, drop)
 	}
 }
+
+func TestAStreamThatIsStillJoiningMakesWayForNobody(t *testing.T) {
+	ids, now := members(maxInbound+3), time.Now()
+	view := View{Now: now, Live: ids[:1]}
+	for i, p := range ids[1:] {
+		view.Streams = append(view.Streams, Stream{Peer: p, Since: now.Add(time.Duration(i-len(ids)) * time.Millisecond)})
+	}
+	if _, drop := NewPicker(ids[0]).Plan(view); !slices.Equal(drop, ids[1+maxInbound:]) {
+		t.Errorf("it drops %q", drop)
+	}
+}
+
+func TestALiveMemberThatIsNotPickedIsNotTriedAgain(t *testing.T) {
+	live, now := members(100), time.Now()
+	k := NewPicker(live[0])
+	picked, _ := k.Plan(View{Now: now, Live: live})
+	hub := live[slices.IndexFunc(live[1:], func(p peer.ID) bool { return !slices.Contains(picked, p) })+1]
+	k.Failed(hub, now)
+	if open, _ := k.Plan(View{Now: now.Add(time.Second), Live: live}); !slices.Equal(open, picked) {
+		t.Errorf("it opens %q", open)
+	}
+}
