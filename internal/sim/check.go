@@ -22,6 +22,8 @@ type honest struct {
 	*Node
 	gone bool // for good
 
+	// stepped is when it last ran.
+	stepped time.Duration
 	// unreachable holds the owners whose last dial from here failed.
 	unreachable map[peer.ID]bool
 	// deleted holds, by key and owner, the version of the tombstone that the node has had.
@@ -58,6 +60,7 @@ func (r *run) watch(n *Node) *honest {
 			}
 			r.noteWrite(h, change)
 		}
+		h.stepped = r.Now
 		if entries := n.Core.Count(); len(out.Changes) > 0 && entries > n.Config.Limits.Total.Entries {
 			r.failf("%s holds %d entries, which is over the limit", n.Name, entries)
 		}
@@ -72,7 +75,7 @@ func (r *run) forgetUnstored(n *honest, storeLost bool) {
 	}
 	for key, version := range n.deleted {
 		if !slices.ContainsFunc(n.Disk.Slots[key.name.Hash()], func(rec merge.Record) bool {
-			return rec.Version >= version && (key.owner == "" || key.owner == rec.Owner)
+			return rec.Version >= version && !r.misdated(rec.Entry) && (key.owner == "" || key.owner == rec.Owner)
 		}) {
 			delete(n.deleted, key)
 		}
@@ -142,6 +145,8 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 	switch {
 	case r.misdated(was.Entry):
 		return nil
+	case was.Owner == n.ID && c.Name.Bucket != deeds && r.Now-n.stepped > n.Config.Lease:
+		return nil // it was not live: it has only now come back
 	case now != nil && now.Owner == was.Owner && now.Version < was.Version:
 		return errors.New("an entry was rolled back")
 	case now != nil && now.Owner == was.Owner, own != nil && own.Deleted, n.unreachable[was.Owner] && c.Name.Bucket != deeds:

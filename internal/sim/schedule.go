@@ -271,10 +271,22 @@ func (r *run) heal() {
 			r.After(r.between(0, calm*2/3), l.replay)
 		}
 	}
+	// Without a clock, an entry from the future looks just like neighbours that lie about the time.
+	r.After(calm/3, func() {
+		if n := running[0]; n.Skew == unset && r.holdsMisdated(n) {
+			r.setClock(n.Node, 0)
+		}
+	})
 	// No key is pinned, if this write lasts.
 	r.After(calm/2, func() {
 		name, n := keyIn(notes, 0), running[len(running)-1]
 		_ = n.Write(replica.Write{Name: name, Value: r.value(name, n.ID)})
+	})
+}
+
+func (r *run) holdsMisdated(n *honest) bool {
+	return slices.ContainsFunc(r.names(), func(name entry.Name) bool {
+		return slices.ContainsFunc(n.Core.Slot(name), func(rec merge.Record) bool { return r.misdated(rec.Entry) })
 	})
 }
 

@@ -79,6 +79,7 @@ type Ledger struct {
 
 	mu         sync.RWMutex
 	closed     bool
+	sleep      sleepMeter
 	core       *replica.Replica
 	neighbours map[peer.ID]*Neighbour
 	claims     map[entry.Name]*Claim
@@ -98,7 +99,7 @@ func Open(c Config) (*Ledger, error) {
 		return nil, fmt.Errorf("there is no ownership mode %d", c.Mode)
 	}
 	l := &Ledger{
-		config: c, self: signer.ID(), log: cmp.Or(c.Logger, zap.NewNop()), started: time.Now(),
+		config: c, self: signer.ID(), log: cmp.Or(c.Logger, zap.NewNop()), started: time.Now(), sleep: newSleepMeter(),
 		synced: make(chan struct{}), dials: make(chan peer.ID, replica.MaxDials),
 		neighbours: map[peer.ID]*Neighbour{}, claims: map[entry.Name]*Claim{}, watchers: map[*watcher]bool{},
 	}
@@ -156,7 +157,7 @@ func (l *Ledger) Close() error {
 
 func (l *Ledger) now() replica.Time {
 	now := time.Now()
-	return replica.Time{Elapsed: now.Sub(l.started), Wall: now}
+	return replica.Time{Elapsed: now.Sub(l.started) + l.sleep.total(), Wall: now}
 }
 
 func (l *Ledger) run() {

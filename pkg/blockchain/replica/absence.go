@@ -19,7 +19,8 @@ func (r *Replica) noteRunning() {
 }
 
 // absentSince reports whether the wall clock is over a lease past an earlier
-// reading. Unlike the ledger's own, it runs on while the machine is off or suspended.
+// reading. Unlike the ledger's own, it runs on while the node is stopped. A running
+// node does not ask it, since setting the clock is no absence.
 func (r *Replica) absentSince(unix int64) bool {
 	return unix >= earliestSetClock && r.clock.wall.Sub(time.Unix(unix, 0)) > r.config.Lease+time.Second
 }

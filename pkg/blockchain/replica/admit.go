@@ -40,7 +40,8 @@ func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
 	switch v.Refused {
 	case merge.Stale, merge.Taken, merge.Outrun:
 		for _, record := range []*merge.Record{c.slot.Of(in.Owner), c.slot.Holder(), c.slot.Newest()} {
-			if record != nil && (record.Visible() || record.Deleted && !record.Reaps) {
+			// A reaper's tombstone also replaces a claim that the reaper had forgotten.
+			if record != nil && (record.Visible() || record.Deleted && (!record.Reaps || record.Owner == in.Owner)) {
 				l.enqueue(queued{cell: c, owner: record.Owner, version: record.Version, correction: true})
 				break
 			}
@@ -80,6 +81,12 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 			r.claims.outbid(c, in.Version)
 		}
 		return merge.Verdict{Refused: merge.Future}
+	}
+
+	if r.wrote(own) && own.Deleted && in.Owner == r.self && in.Version < own.Version && own.Version > j.Ceiling {
+		// We deleted it while our clock ran ahead. It must not come back before we have signed that again.
+		r.chores.ownHighest = max(r.chores.ownHighest, own.Version)
+		return merge.Verdict{Refused: merge.Stale}
 	}
 
 	v := r.apply(j, c, in)

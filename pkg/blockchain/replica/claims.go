@@ -65,12 +65,13 @@ func (k *claims) outbid(c *cell, version uint64) {
 
 // Claim writes a key that is meant to be held. That another has it is no error.
 func (r *Replica) Claim(name entry.Name, value entry.Data) error {
-	err := r.Write(Write{Name: name, Value: value})
-	if errors.Is(err, merge.Taken) || errors.Is(err, merge.Outrun) {
-		return nil
+	if err := r.Write(Write{Name: name, Value: value}); !lost(err) {
+		return err
 	}
-	return err
+	return nil
 }
+
+func lost(err error) bool { return errors.Is(err, merge.Taken) || errors.Is(err, merge.Outrun) }
 
 // Hold keeps a key announced with this value whenever nobody else has it.
 func (r *Replica) Hold(name entry.Name, value entry.Data) {
@@ -171,7 +172,11 @@ func (r *Replica) reannounce() {
 	r.recant()
 	for _, c := range r.claims.renew {
 		// If this is refused the key is another's by now, which the warnings say.
-		_ = r.Renew(c.name, r.claims.above[c])
+		// What others still hold of ours is then withdrawn.
+		above := r.claims.above[c]
+		if err := r.Renew(c.name, above); lost(err) && 0 < above && above < r.clock.ceiling() {
+			_ = r.write(c, Write{Name: c.name, Delete: true}, max(r.NextVersion(c.name), above+1), "")
+		}
 	}
 	r.claims.renew, r.claims.above = nil, nil
 	for _, h := range r.claims.order {

@@ -26,9 +26,9 @@ type clock struct {
 
 // Advance begins a step.
 func (r *Replica) Advance(now Time) {
-	before := r.clock
+	before := r.clock.now
 	r.clock.set(now)
-	if r.clock.now-before.now > r.config.Lease || r.absentSince(before.wall.Unix()) {
+	if r.clock.now-before > r.config.Lease {
 		r.comeBack()
 	}
 }

@@ -41,7 +41,7 @@ type Config struct {
 
 // Time is the present.
 type Time struct {
-	Elapsed time.Duration // since New, on a clock that never jumps
+	Elapsed time.Duration // since New, on a clock that nobody sets and that runs on during a suspend
 	Wall    time.Time     // which may be wrong
 }
 

@@ -142,7 +142,7 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 	r.log.see(r.log.run(e.Origin()), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
 
 	// Withdrawing a claim that lost is no news: whoever still offers it gets corrected.
-	if lost := before.Of(r.self); !w.Delete || lost == nil || lost.Visible() || lost.Deleted || word != "" {
+	if was := before.Of(r.self); !w.Delete || was == nil || was.Visible() || was.Deleted || word != "" {
 		r.spread(c, before, r.self, nil)
 	}
 	return nil
