@@ -271,9 +271,10 @@ func (r *run) heal() {
 			r.After(r.between(0, calm*2/3), l.replay)
 		}
 	}
-	// Without a clock, an entry from the future looks just like neighbours that lie about the time.
+	// To a clock that is unset or ahead, another's entry from the future looks just
+	// like neighbours that lie about the time. Only setting the clock can end that.
 	r.After(calm/3, func() {
-		if n := running[0]; n.Skew == unset && r.holdsMisdated(n) {
+		if n := running[0]; (n.Skew == unset || n.Skew > 0) && r.holdsMisdated(n) {
 			r.setClock(n.Node, 0)
 		}
 	})
@@ -286,7 +287,7 @@ func (r *run) heal() {
 
 func (r *run) holdsMisdated(n *honest) bool {
 	return slices.ContainsFunc(r.names(), func(name entry.Name) bool {
-		return slices.ContainsFunc(n.Core.Slot(name), func(rec merge.Record) bool { return r.misdated(rec.Entry) })
+		return slices.ContainsFunc(n.Core.Slot(name), func(rec merge.Record) bool { return rec.Owner != n.ID && r.misdated(rec.Entry) })
 	})
 }
 
