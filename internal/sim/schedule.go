@@ -73,6 +73,9 @@ func Run(seed uint64, o Options) error {
 	r.history = history{ahead: map[*Node]bool{}, issued: map[protocol.Origin]uint64{}}
 	r.populate(o.Waived)
 	r.Run(warmUp)
+	if r.weather == fair { // discovery is random, and may have left islands
+		r.RunUntil(patience, time.Second, func() bool { return len(r.honest[0].Core.Live()) == len(r.honest) })
+	}
 
 	if r.weather == stormy {
 		w.Latency, w.Jitter = w.between(time.Millisecond, 100*time.Millisecond), w.between(0, 400*time.Millisecond)
