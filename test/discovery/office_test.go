@@ -17,11 +17,10 @@ func TestThirtyMembersBehindOneAddress(t *testing.T) {
 		for j := range 6 {
 			d := host.Daemon("start", r.Bootstrap(), "--natmap=false")
 			d.StateDir += fmt.Sprint("-", j)
-			// One after the other, which is still far above libp2p's rate. BenchmarkCrowd starts nodes at once.
-			members = append(members, d.Start())
-			d.WaitFor("the members so far", lab.Patience, func(s lab.Status) bool { return len(s.Peers) == len(members) })
+			members = append(members, d)
 		}
 	}
+	l.StartAll(members...)
 	l.WaitSettled(lab.Patience, append(members, r)...)
 	if admitted := r.Status().Counters["links_admitted"]; admitted < 30 {
 		t.Errorf("the bootstrap peer admitted only %d connections", admitted)
