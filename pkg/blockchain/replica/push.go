@@ -17,7 +17,7 @@ const (
 	pushWindow = 4
 	// bulkPush is how many changes are worth a push while another is unacknowledged.
 	// Fewer wait for company, so a busy neighbour gets larger messages and not more.
-	bulkPush = 256
+	bulkPush   = 256
 	ackTimeout = 10 * time.Second
 	// maxQueued bounds the changes in each of a link's two queues. Repair finds any beyond it.
 	maxQueued = 1 << 14

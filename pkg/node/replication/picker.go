@@ -177,7 +177,7 @@ func surplus(v View, wanted []peer.ID) (drop []peer.ID) {
 		}
 	}
 	slices.Reverse(served)
-	inbound := append(joining, served...)
+	inbound := slices.Concat(joining, served)
 	return append(drop, inbound[min(len(inbound), maxInbound):]...)
 }
 
