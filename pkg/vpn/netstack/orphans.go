@@ -16,21 +16,33 @@ const maxOrphans = 1024
 type orphans struct {
 	limit   int
 	mu      sync.Mutex
-	waiting []tcpip.Endpoint // the oldest first
+	waiting []orphan // the oldest first
 }
 
-// add takes a connection that has been closed, and past the limit resets the oldest.
-func (o *orphans) add(endpoint tcpip.Endpoint) {
+type orphan struct {
+	tcpip.Endpoint
+	peer tcpip.Address
+}
+
+// add takes a connection that has been closed. Past the limit, it resets the oldest of the address that has the most.
+func (o *orphans) add(closed orphan) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.waiting = append(slices.DeleteFunc(o.waiting, finishedSending), endpoint)
-	if len(o.waiting) > o.limit {
-		o.waiting[0].Abort()
-		o.waiting = slices.Delete(o.waiting, 0, 1)
+	o.waiting = append(slices.DeleteFunc(o.waiting, orphan.finishedSending), closed)
+	if len(o.waiting) <= o.limit {
+		return
 	}
+	held, most := map[tcpip.Address]int{}, 0
+	for _, c := range o.waiting {
+		held[c.peer]++
+		most = max(most, held[c.peer])
+	}
+	i := slices.IndexFunc(o.waiting, func(c orphan) bool { return held[c.peer] == most })
+	o.waiting[i].Abort()
+	o.waiting = slices.Delete(o.waiting, i, i+1)
 }
 
-func finishedSending(endpoint tcpip.Endpoint) bool {
-	state := tcp.EndpointState(endpoint.State())
+func (c orphan) finishedSending() bool {
+	state := tcp.EndpointState(c.State())
 	return state == tcp.StateFinWait2 || state == tcp.StateTimeWait || state == tcp.StateClose || state == tcp.StateError
 }

@@ -30,7 +30,8 @@ type Conn struct {
 func (s *Stack) newConn(events *waiter.Queue, endpoint tcpip.Endpoint) *Conn {
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAliveIdle))) // TCP takes any value
 	endpoint.SocketOptions().SetKeepAlive(true)
-	return &Conn{gonet.NewTCPConn(events, endpoint), endpoint, sync.OnceFunc(func() { s.orphans.add(endpoint) })}
+	remote, _ := endpoint.GetRemoteAddress() // one that has ended already waits for nobody
+	return &Conn{gonet.NewTCPConn(events, endpoint), endpoint, sync.OnceFunc(func() { s.orphans.add(orphan{endpoint, remote.Addr}) })}
 }
 
 // Close returns at once. The stack goes on sending what has been written.

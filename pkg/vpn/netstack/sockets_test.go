@@ -44,20 +44,27 @@ func TestClientsThatNeverReadLeaveABoundedNumberOfClosedConnections(t *testing.T
 	must(t, convert(client.stack.SetTransportProtocolOption(tcp.ProtocolNumber,
 		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcp.MinBufferSize, Max: tcp.MinBufferSize})))
 	server.orphans.limit = 8
-	at := netip.MustParseAddrPort("10.1.0.1:80")
-	listener, err := server.ListenTCP(at)
+	listener, err := server.ListenTCP(netip.AddrPortFrom(netip.Addr{}, 80))
 	must(t, err)
 
 	answer := make([]byte, 4*tcp.MinBufferSize)
-	var clients []net.Conn
-	for range server.orphans.limit + 10 {
-		c, err := client.DialTCP(t.Context(), at)
+	leave := func(to netip.AddrPort) net.Conn {
+		c, err := client.DialTCP(t.Context(), to)
 		must(t, err)
-		clients = append(clients, c)
 		accepted, err := listener.Accept()
 		must(t, err)
 		_, err = accepted.Write(answer)
 		must(t, errors.Join(err, accepted.Close(), accepted.Close()))
+		return c
+	}
+	must(t, errors.Join(server.AddAddress(netip.MustParsePrefix("fd00::1/64")), client.AddAddress(netip.MustParsePrefix("fd00::2/64"))))
+	bystander := leave(netip.MustParseAddrPort("[fd00::1]:80"))
+	var clients []net.Conn
+	for range server.orphans.limit - 1 + 10 {
+		clients = append(clients, leave(netip.MustParseAddrPort("10.1.0.1:80")))
+	}
+	if got, err := io.ReadAll(bystander); len(got) != len(answer) {
+		t.Errorf("the one connection of another address gave %d bytes and %v", len(got), err)
 	}
 	if got, err := io.ReadAll(clients[9]); err == nil {
 		t.Errorf("a connection beyond the limit was kept, and gave %d bytes", len(got))
