@@ -1,6 +1,6 @@
 # A web server that only the network's members can reach, as web.edgevpn.internal:
 #
-#   EDGEVPNTOKEN=$(cat edgevpn.token) docker compose -f deploy/compose.yaml up --build
+#   EDGEVPNTOKEN=$(cat token) docker compose -f deploy/compose.yaml up --build
 services:
   edgevpn:
     build: ..

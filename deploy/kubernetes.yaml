@@ -1,7 +1,7 @@
 # A web server with EdgeVPN as its sidecar, for Kubernetes 1.29 or later. Build
 # the image, name it below as your cluster pulls it, and then:
 #
-#   kubectl create secret generic edgevpn --from-file=token=edgevpn.token
+#   kubectl create secret generic edgevpn --from-file=token
 #   kubectl apply -f deploy/kubernetes.yaml
 #
 # A StatefulSet gives each pod a lasting identity, and so a lasting address and name.
