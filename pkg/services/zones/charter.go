@@ -247,7 +247,12 @@ var errUnchanged = errors.New("unchanged")
 
 // Appoint gives a member a role in a zone of this node's.
 func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) {
-	return s.amend(name, func(a *amendment) error { return s.appoint(&a.Zone, role, member) })
+	return s.amend(name, func(a *amendment) error {
+		if role == Writer && !a.book.mayWrite(member) {
+			a.Serial -= s.dormantPart(a.book, member) // which Dismiss has added, and which is about to count by itself
+		}
+		return s.appoint(&a.Zone, role, member)
+	})
 }
 
 func (s *Service) appoint(z *protocol.Zone, role Role, member peer.ID) error {

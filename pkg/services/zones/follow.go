@@ -17,6 +17,7 @@ import (
 
 // refresh brings the books up to date with the ledger, and publishes those that have changed.
 func (s *Service) refresh() {
+	defer s.remember()
 	s.drain()
 	relisted := false
 	if s.changes == nil || s.reread {
@@ -41,11 +42,6 @@ func (s *Service) refresh() {
 			catalog[b.key] = b.shelf
 		}
 		s.catalog.Store(&catalog)
-	}
-	if s.memory.changed {
-		if err := s.memory.save(); err != nil {
-			s.log.Warn("cannot store the list of zones", zap.Error(err))
-		}
 	}
 	if len(s.books) == 0 {
 		s.endSubscription()

@@ -17,12 +17,16 @@ import (
 const (
 	memoryFile    = "zones.json"
 	memoryVersion = 1
+	// saveInterval is how often at most the file is rewritten for the serials alone, and saveRetry how soon after a failure.
+	saveInterval = 5 * time.Second
+	saveRetry    = time.Minute
 )
 
 // memory is what a node knows about zones that the ledger cannot tell it.
 type memory struct {
 	dir     *state.Dir
-	changed bool // since it was saved
+	changed bool      // since it was saved
+	due     time.Time // when a change is to be saved; zero for at once
 	// Known has the zones that this node has seen, until they are deleted or another takes their name.
 	Known map[string]sighting `json:"known"`
 	// Own has this node's charters. The ledger forgets one that a policy
@@ -37,7 +41,8 @@ type sighting struct {
 	progress
 }
 
-func (s sighting) is(c *charter) bool { return s.Owner == c.owner && s.ID == c.ID }
+// is goes by the owner alone if the sighting was stored without an ID.
+func (s sighting) is(c *charter) bool { return s.Owner == c.owner && (s.ID == c.ID || s.ID == "") }
 
 func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 	m, _, err := state.Load[memory](dir, memoryFile, memoryVersion)
@@ -54,17 +59,25 @@ func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 // note takes in what has changed about the charters.
 func (m *memory) note(books map[string]*book, self peer.ID) {
 	for name, b := range books {
-		if !m.Known[name].is(b.charter) {
-			m.put(name, sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()})
+		known, own := m.Known[name], m.Own[name]
+		next := known
+		if next.ID = b.ID; !known.is(b.charter) {
+			next = sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()}
 		}
-		before := m.Own[name]
+		m.Known[name] = next
 		if delete(m.Own, name); b.owner == self {
 			m.Own[name] = b.text
 		}
-		m.changed = m.changed || m.Own[name] != before
+		if next.Owner != known.Owner || next.ID != known.ID || m.Own[name] != own {
+			m.hurry()
+		}
 	}
 }
 
+// hurry marks a change that is to be saved at once.
+func (m *memory) hurry() { m.changed, m.due = true, time.Time{} }
+
+// put takes a sighting's progress, which can wait to be saved.
 func (m *memory) put(name string, s sighting) {
 	m.changed = m.changed || !reflect.DeepEqual(m.Known[name], s)
 	m.Known[name] = s
@@ -72,7 +85,7 @@ func (m *memory) put(name string, s sighting) {
 
 func (m *memory) forget(name string) {
 	delete(m.Known, name)
-	m.changed = true
+	m.hurry()
 }
 
 func (m *memory) forgetParts() {
@@ -83,8 +96,21 @@ func (m *memory) forgetParts() {
 }
 
 func (m *memory) save() error {
-	m.changed = false
-	return state.Save(m.dir, memoryFile, memoryVersion, m)
+	err := state.Save(m.dir, memoryFile, memoryVersion, m)
+	if m.changed, m.due = err != nil, time.Now().Add(saveInterval); m.changed {
+		m.due = time.Now().Add(saveRetry)
+	}
+	return err
+}
+
+// remember saves the memory, if it has changed and that is due.
+func (s *Service) remember() {
+	if !s.memory.changed || time.Now().Before(s.memory.due) {
+		return
+	}
+	if err := s.memory.save(); err != nil {
+		s.log.Warn("cannot store the list of zones", zap.Error(err))
+	}
 }
 
 // restore claims again those of our zones that the ledger has forgotten and the policy allows.

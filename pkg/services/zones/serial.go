@@ -43,6 +43,18 @@ func (b *book) part(writer peer.ID) uint64 {
 	return part
 }
 
+// dormantPart returns the part that a member would have if it became a writer.
+func (s *Service) dormantPart(b *book, member peer.ID) uint64 {
+	alone := newBook(&charter{Zone: protocol.Zone{ID: b.ID}, name: b.name, key: b.key, owner: member})
+	alone.clear()
+	for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
+		if key, err := protocol.ParseRecordSetKey(r.Key); err == nil && key.Zone == b.name {
+			alone.take(key, r)
+		}
+	}
+	return max(alone.part(member), b.part(member))
+}
+
 // advance returns the progress that the ledger makes on p, and whether that is ahead of the ledger.
 func (b *book) advance(p progress) (next progress, ahead bool) {
 	next = progress{Sum: b.Serial, Parts: map[string]uint64{}}

@@ -107,3 +107,24 @@ func TestANodeThatMissedHalfTheCircleCatchesUp(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriterThatIsAddedAgainCountsOnce(t *testing.T) {
+	members := team(t, 3, 1)
+	owner, writer := members[0], members[1]
+	writer.jump(2_000_000_000)
+	writer.jump(3_000_000_000)
+	settle(writer, owner, members[2])
+	serial := owner.serial()
+	for range 2 {
+		owner.dismiss(writer)
+		serial = agree(serial, members...)
+		for range 2 { // the second time, it is a writer already
+			owner.ok(owner.Appoint(corp, Writer, writer.self))
+			if serial++; agree(serial-1, members...) != serial {
+				t.Fatalf("the serial is %d, and not %d", owner.serial(), serial)
+			}
+		}
+		writer.ok(nil, writer.set(fmt.Sprint("a TXT ", serial)))
+		serial = agree(serial, members...)
+	}
+}

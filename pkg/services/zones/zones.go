@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -134,20 +135,28 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 	}
 }
 
-// update catches up with the ledger. The channel receives when signatures may have to be renewed.
+// update catches up with the ledger. The channel receives when the memory is to be saved, or signatures may have to be renewed.
 func (s *Service) update() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The ledger can signal a change before it has sent us the record. It does both under its lock, which any read waits for.
 	s.ledger.GetKey(protocol.ZonesBucket, "")
 	s.refresh()
+	var waits []time.Duration
+	if s.memory.changed {
+		waits = append(waits, time.Until(s.memory.due))
+	}
 	for _, b := range s.books {
 		if b.DNSKEY != nil {
 			// A timer knows nothing of a clock that is set, or of a sleep.
-			return time.After(min(time.Until(zone.PeriodStart(zone.PeriodAt(time.Now())+1)), time.Minute))
+			waits = append(waits, time.Until(zone.PeriodStart(zone.PeriodAt(time.Now())+1)), time.Minute)
+			break
 		}
 	}
-	return nil
+	if waits == nil {
+		return nil
+	}
+	return time.After(slices.Min(waits))
 }
 
 // Close stops following the ledger. The zones stay in it.
@@ -157,5 +166,7 @@ func (s *Service) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.endSubscription()
+	s.memory.due = time.Time{}
+	s.remember()
 	return nil
 }
