@@ -68,7 +68,8 @@ func (r *run) watch(n *Node) *honest {
 	return h
 }
 
-// forgetUnstored is for a node that has been killed. It cannot be held to what its disk does not have.
+// forgetUnstored is for a node that has been killed. It cannot be held to what its disk
+// does not have, and an old disk's entry from the future does not stand in for a later tombstone.
 func (r *run) forgetUnstored(n *honest, storeLost bool) {
 	if storeLost {
 		clear(n.wrote)
@@ -145,10 +146,10 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 	switch {
 	case r.misdated(was.Entry):
 		return nil
-	case was.Owner == n.ID && c.Name.Bucket != deeds && r.Now-n.stepped > n.Config.Lease:
-		return nil // it was not live: it has only now come back
 	case now != nil && now.Owner == was.Owner && now.Version < was.Version:
 		return errors.New("an entry was rolled back")
+	case was.Owner == n.ID && c.Name.Bucket != deeds && r.Now-n.stepped > n.Config.Lease:
+		return nil // it was not live: it has only now come back
 	case now != nil && now.Owner == was.Owner, own != nil && own.Deleted, n.unreachable[was.Owner] && c.Name.Bucket != deeds:
 		return nil
 	}

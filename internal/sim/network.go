@@ -59,7 +59,7 @@ func (n *Node) plan() {
 	if n.live == nil {
 		n.live = slices.Sorted(slices.Values(n.Core.Live()))
 	}
-	view := replication.View{Now: w.Wall(), Live: n.live, Streams: make([]replication.Stream, 0, len(n.streams))}
+	view := replication.View{Now: w.Wall(), Live: n.live, Opening: n.opening, Streams: make([]replication.Stream, 0, len(n.streams))}
 	for _, s := range slices.Clone(n.streams) {
 		if s.peer.Side != n.Side && w.Rand.IntN(4) == 0 {
 			n.hangUp(s, w.between(0, 4*time.Second)) // it takes a while to notice
@@ -117,10 +117,7 @@ func (n *Node) dial(owner peer.ID) {
 }
 
 func (n *Node) open(p peer.ID) {
-	if n.opening[p] {
-		return
-	}
-	n.opening[p] = true
+	n.opening[p] = n.world.Wall()
 	n.attempt(p, func(reached bool) {
 		if delete(n.opening, p); reached {
 			n.Connect(n.world.byID[p])

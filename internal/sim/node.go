@@ -52,7 +52,7 @@ type Node struct {
 	picker     *replication.Picker
 	live       []peer.ID // sorted; nil if it must be read again
 	streams    []*stream
-	opening    map[peer.ID]bool
+	opening    map[peer.ID]time.Time
 	found      *Node // by discovery
 	foundUntil time.Duration
 	nextPlan   time.Duration
@@ -71,7 +71,7 @@ func (n *Node) Start() {
 	w := n.world
 	w.tracef("%s starts", n.Name)
 	n.started, n.frozenUntil, n.Config.Epoch = w.Now, 0, w.Rand.Uint64()
-	n.picker, n.live, n.opening = replication.NewPicker(n.ID), nil, map[peer.ID]bool{}
+	n.picker, n.live, n.opening = replication.NewPicker(n.ID), nil, map[peer.ID]time.Time{}
 	core := replica.New(n.Config, n.Disk, n.time())
 	n.Core = core
 	for _, hold := range n.holds {

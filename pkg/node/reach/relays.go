@@ -25,7 +25,7 @@ const (
 	wantedRelays = 2
 	// relayChoice is how many it connects to, to learn which are the nearest.
 	relayChoice = 3
-	// A node that has one waits this long for each member before it dials for
+	// A node that has one, which has not failed it, waits this long for each member before it dials for
 	// more, since the links that replication makes may well bring them.
 	spareRelayWait, longestSpareWait = 500 * time.Millisecond, 30 * time.Second
 	// Changing relays changes our record, so a new one must be twice as near, and by this much.
@@ -70,11 +70,11 @@ type relays struct {
 	mu       sync.Mutex
 	bookings map[peer.ID]*booking
 	moves    int
-	plenty   time.Time // when enough relays were last connected, or else the start
+	short    time.Time // since when too few relays have been connected; zero if there are enough
 }
 
 func (r *Reach) holdRelays() {
-	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}, plenty: time.Now()}
+	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}}
 	r.onChange(s.step)
 }
 
@@ -269,10 +269,14 @@ func (s *relays) reserve(ctx context.Context, o offer, b *booking) (renewIn time
 func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Duration {
 	have := countReachable(offers)
 	if have >= wantedRelays || s.alone() {
-		s.plenty = time.Now()
+		s.short = time.Time{}
 		return forever
 	}
-	if wait := time.Until(s.plenty.Add(min(time.Duration(s.book.countLive())*spareRelayWait, longestSpareWait))); have > 0 && wait > 0 {
+	if s.short.IsZero() {
+		s.short = time.Now()
+	}
+	served := slices.ContainsFunc(offers, func(o offer) bool { return o.merit&meritReachable != 0 && s.booking(o.id).failures == 0 })
+	if wait := time.Until(s.short.Add(min(time.Duration(s.book.countLive())*spareRelayWait, longestSpareWait))); served && wait > 0 {
 		return wait
 	}
 	for p, c := range contacts { // in random order, which spreads the load

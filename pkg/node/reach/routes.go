@@ -19,8 +19,8 @@ const (
 	delayTCP       = 250 * time.Millisecond // added to an address's own delay
 	delayWebSocket = 400 * time.Millisecond // likewise
 
-	// givenFactor stretches both for a bootstrap peer. Every newcomer dials it, so
-	// it is often slow, and no handshake has been timed yet.
+	// givenFactor stretches both for a bootstrap peer that we have not met. Every
+	// newcomer dials it, so it is often slow, and no handshake has been timed yet.
 	givenFactor = 4
 
 	delayCircuit     = 60 * time.Millisecond  // to a peer that is behind a NAT
@@ -68,7 +68,11 @@ func (p *place) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []transport.
 
 	var routes []transport.Route
 	for _, addr := range c.given {
-		routes = append(routes, transport.Route{Addr: addr, Delay: givenFactor * delayOfKind(addr)})
+		delay := delayOfKind(addr)
+		if !c.member {
+			delay *= givenFactor
+		}
+		routes = append(routes, transport.Route{Addr: addr, Delay: delay})
 	}
 	for _, addr := range direct {
 		at, isIP := transport.Endpoint(addr)

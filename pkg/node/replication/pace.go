@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -9,39 +10,62 @@ import (
 const (
 	// A lull is a time without newcomers: shortestLull, and lullEach for each member.
 	shortestLull, lullEach, longestLull = time.Second, 100 * time.Millisecond, 6 * time.Second
-	// longestWait is when a node dials its picks although no lull has come.
-	longestWait = 20 * time.Second
-	// For rush after the last arrival in a network of more than crowd, a dial
-	// starts only when the one before has ended or run for dialLead.
-	crowd, rush, dialLead = 8, 20 * time.Second, 4 * time.Second
+	// For rush after the last arrival in a network of more than crowd, a dial starts only
+	// when the one before has ended or had its lead, which is short for a node with no neighbour.
+	crowd, rush, dialLead, loneLead = 8, 20 * time.Second, 4 * time.Second, time.Second
+	// longestWait is how often a node dials all its picks, however many members arrive.
+	longestWait = 30 * time.Second
 )
 
 // pace holds back the dials for neighbours while members pour in. Each newcomer
 // changes the picks, so early handshakes are wasted, and they delay the ones that
-// let the newcomers in. A node without any neighbour does not wait for a lull.
+// let the newcomers in.
 type pace struct {
 	members int       // the live ones, at the last plan
 	grown   time.Time // when that last rose
-	picked  time.Time // of the last plan that had no reason to wait
+	free    time.Time // of the last plan that held nothing back
 }
 
-func (p *pace) observe(v View) {
-	if len(v.Live) > p.members {
+// allow returns those of the wanted streams that may be opened now.
+func (p *pace) allow(v View, wanted []peer.ID) []peer.ID {
+	if p.members > 0 && len(v.Live) > p.members {
 		p.grown = v.Now
 	}
 	p.members = len(v.Live)
-	lull := min(shortestLull+time.Duration(p.members)*lullEach, longestLull)
-	if len(v.Streams) == 0 || v.Now.Sub(p.grown) >= lull || v.Now.Sub(p.picked) >= longestWait {
-		p.picked = v.Now
+	dials := p.dials(v)
+	if dials < 0 {
+		p.free = v.Now
 	}
+	return slices.DeleteFunc(wanted, func(id peer.ID) bool {
+		if _, opening := v.Opening[id]; opening || slices.Contains(v.Connected, id) {
+			return opening
+		}
+		if dials == 0 {
+			return true
+		}
+		dials--
+		return false
+	})
 }
 
-// mayDial reports whether a dial may start beside those that began at these times.
-func (p *pace) mayDial(now time.Time, running map[peer.ID]time.Time) bool {
-	for _, since := range running {
-		if p.members > crowd && now.Sub(p.grown) < rush && now.Sub(since) < dialLead {
-			return false
+// dials returns how many may start, or -1 for any number.
+func (p *pace) dials(v View) int {
+	quiet, lead := v.Now.Sub(p.grown), dialLead
+	switch {
+	case p.grown.IsZero(), v.Now.Sub(p.free) >= longestWait:
+		return -1
+	case len(v.Streams) == 0:
+		lead = loneLead
+	case quiet < min(shortestLull+time.Duration(p.members)*lullEach, longestLull):
+		return 0
+	}
+	if p.members <= crowd || quiet >= rush {
+		return -1
+	}
+	for _, since := range v.Opening {
+		if v.Now.Sub(since) < lead {
+			return 0
 		}
 	}
-	return p.picked.Equal(now)
+	return 1
 }

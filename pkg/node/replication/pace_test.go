@@ -7,46 +7,43 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-func TestDialsWaitForALullButNotForEver(t *testing.T) {
+func TestDialsWaitWhileMembersPourInButNotForEver(t *testing.T) {
 	var p pace
-	start, neighbour := time.Now(), []Stream{{Peer: "hub"}}
-	mayDial := func(after time.Duration, live int, streams []Stream) bool {
-		p.observe(View{Now: start.Add(after), Live: members(live), Streams: streams})
-		return p.mayDial(start.Add(after), nil)
-	}
-	if !mayDial(0, 50, nil) {
-		t.Error("a node without neighbours waits")
-	}
-	for second := 1; second <= int(longestWait.Seconds()); second++ {
-		after := time.Duration(second) * time.Second
-		if got := mayDial(after, 50+second, neighbour); got != (after == longestWait) {
-			t.Errorf("with a newcomer each second, after %s it may dial: %v", after, got)
+	start := time.Now()
+	for after := time.Duration(0); after <= 2*longestWait; after += time.Second {
+		v := View{Now: start.Add(after), Live: members(50 + int(after.Seconds())), Streams: []Stream{{Peer: "hub"}}, Connected: members(1)}
+		want := 1 // the one that needs no dial
+		if after%longestWait == 0 {
+			want = 4
 		}
-	}
-	if mayDial(longestWait+longestLull/2, 70, neighbour) || !mayDial(longestWait+longestLull, 70, neighbour) {
-		t.Error("it does not dial at the end of the lull")
+		if got := p.allow(v, members(4)); len(got) != want {
+			t.Errorf("with a newcomer each second, after %s it opens %q", after, got)
+		}
 	}
 }
 
 func TestInARushDialsTakeTurns(t *testing.T) {
 	start := time.Now()
 	for _, test := range []struct {
-		name           string
-		members        int
-		after, running time.Duration
-		may            bool
+		name                 string
+		before, now, streams int
+		quiet, running       time.Duration
+		want                 int
 	}{
-		{"in a rush", 50, time.Second, time.Second, false},
-		{"behind a dial that hangs", 50, time.Second, dialLead, true},
-		{"after the rush", 50, rush, time.Second, true},
-		{"among a few", crowd, time.Second, time.Second, true},
+		{"behind a dial", 49, 50, 1, longestLull, time.Second, 0},
+		{"behind a dial that hangs", 49, 50, 1, longestLull, dialLead, 1},
+		{"without a neighbour", 49, 50, 0, 0, loneLead, 1},
+		{"after the rush", 49, 50, 1, rush, time.Second, 4},
+		{"among a few", crowd - 1, crowd, 1, longestLull, time.Second, 4},
+		{"after a restart", 50, 50, 0, 0, 0, 4},
 	} {
 		var p pace
-		p.observe(View{Now: start, Live: members(test.members)})
-		now := start.Add(test.after)
-		p.observe(View{Now: now, Live: members(test.members)})
-		if got := p.mayDial(now, map[peer.ID]time.Time{"other": now.Add(-test.running)}); got != test.may {
-			t.Errorf("%s it may dial: %v", test.name, got)
+		p.allow(View{Now: start, Live: members(test.before)}, nil)
+		p.allow(View{Now: start, Live: members(test.now)}, nil)
+		now := start.Add(test.quiet)
+		v := View{Now: now, Live: members(test.now), Streams: make([]Stream, test.streams), Opening: map[peer.ID]time.Time{"000": now.Add(-test.running)}}
+		if got := p.allow(v, members(5)); len(got) != test.want {
+			t.Errorf("%s it opens %q", test.name, got)
 		}
 	}
 }

@@ -17,10 +17,10 @@ const (
 	chords = 3
 	// maxGuests bounds our streams to connected peers that the ledger does not know to be live.
 	maxGuests = 8
-	// maxInbound bounds the streams that others have opened. The oldest makes way once
-	// it has had joinTime to learn of other members. Until then the newest has to wait.
-	maxInbound = 48
-	joinTime   = 5 * time.Second
+	// maxInbound bounds the streams that others have opened. The oldest makes way, but for
+	// maxJoining that have not yet had joinTime to learn of other members.
+	maxInbound, maxJoining = 48, 36
+	joinTime               = 5 * time.Second
 	// minTenure is how long a stream is kept at least, so that a first exchange can finish.
 	minTenure = 15 * time.Second
 
@@ -45,6 +45,7 @@ const (
 type Picker struct {
 	self     peer.ID
 	failures map[peer.ID]*failure
+	pace     pace
 
 	// ring and ranked hold the others of live, as successors and as chords.
 	live, ring, ranked []peer.ID
@@ -63,6 +64,7 @@ type View struct {
 	Live      []peer.ID // sorted
 	Connected []peer.ID
 	Streams   []Stream
+	Opening   map[peer.ID]time.Time // the streams that are being opened, and since when
 }
 
 // Stream describes the stream to a neighbour.
@@ -107,7 +109,7 @@ func (k *Picker) Plan(v View) (open, drop []peer.ID) {
 			open = append(open, p)
 		}
 	}
-	return open, surplus(v, wanted)
+	return k.pace.allow(v, open), surplus(v, wanted)
 }
 
 // pick adds candidates to wanted, in order, until it has added n reachable
@@ -163,21 +165,21 @@ func (k *Picker) forgetFailures(now time.Time, wanted []peer.ID) {
 
 // surplus lists our streams that are no longer wanted, and the others' beyond the limit.
 func surplus(v View, wanted []peer.ID) (drop []peer.ID) {
-	var joining, served []peer.ID
+	var joining, others []peer.ID
 	oldestFirst := func(a, b Stream) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Peer, b.Peer)) }
 	for _, s := range slices.SortedFunc(slices.Values(v.Streams), oldestFirst) {
 		switch age := v.Now.Sub(s.Since); {
 		case slices.Contains(wanted, s.Peer), s.Ours && age < minTenure:
 		case s.Ours:
 			drop = append(drop, s.Peer)
-		case age < joinTime:
+		case age < joinTime && len(joining) < maxJoining:
 			joining = append(joining, s.Peer)
 		default:
-			served = append(served, s.Peer)
+			others = append(others, s.Peer)
 		}
 	}
-	slices.Reverse(served)
-	inbound := slices.Concat(joining, served)
+	slices.Reverse(others)
+	inbound := slices.Concat(joining, others)
 	return append(drop, inbound[min(len(inbound), maxInbound):]...)
 }
 

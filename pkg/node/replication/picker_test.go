@@ -60,13 +60,13 @@ func TestStrangersGetABoundedNumberOfStreams(t *testing.T) {
 	}
 }
 
-func TestAStreamThatIsStillJoiningMakesWayForNobody(t *testing.T) {
+func TestInACrowdTheFirstStreamsCanFinishJoiningAndTheLatestStillGetIn(t *testing.T) {
 	ids, now := members(maxInbound+3), time.Now()
 	view := View{Now: now, Live: ids[:1]}
 	for i, p := range ids[1:] {
 		view.Streams = append(view.Streams, Stream{Peer: p, Since: now.Add(time.Duration(i-len(ids)) * time.Millisecond)})
 	}
-	if _, drop := NewPicker(ids[0]).Plan(view); !slices.Equal(drop, ids[1+maxInbound:]) {
+	if _, drop := NewPicker(ids[0]).Plan(view); !slices.Equal(drop, []peer.ID{ids[maxJoining+2], ids[maxJoining+1]}) {
 		t.Errorf("it drops %q", drop)
 	}
 }

@@ -65,7 +65,6 @@ type Replicator struct {
 	sessions map[peer.ID]*session
 	opening  map[peer.ID]time.Time // since when
 	picker   *Picker
-	pace     pace
 }
 
 // Start begins to replicate.
@@ -144,16 +143,14 @@ func (r *Replicator) plan() {
 	for p, s := range r.sessions {
 		view.Streams = append(view.Streams, Stream{Peer: p, Ours: s.ours, Since: s.since})
 	}
+	view.Opening = r.opening
 	open, drop := r.picker.Plan(view)
 	for _, p := range drop {
 		r.sessions[p].neighbour.Detach()
 	}
-	r.pace.observe(view)
 	for _, p := range open {
-		if _, opening := r.opening[p]; !opening && (slices.Contains(view.Connected, p) || r.pace.mayDial(view.Now, r.opening)) {
-			r.opening[p] = view.Now
-			r.work.Go(func() { r.open(p) })
-		}
+		r.opening[p] = view.Now
+		r.work.Go(func() { r.open(p) })
 	}
 }
 

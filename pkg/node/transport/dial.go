@@ -22,7 +22,7 @@ const (
 	maxDNSAddrDepth = 4
 	// The first route leads the second by twice as long as handshakes have
 	// lately taken, within these. Each further lead is half the one before.
-	minLead, maxLead = 20 * time.Millisecond, 2 * time.Second
+	minLead, maxLead = 20 * time.Millisecond, time.Second
 )
 
 // ErrNoAddress means that there was nothing to dial.
@@ -76,7 +76,7 @@ func (h *Host) Dial(ctx context.Context, p peer.ID, routes []Route) (network.Con
 			}
 		case o := <-outcomes:
 			if o.conn != nil {
-				h.handshake.Store((h.handshake.Load() + int64(o.took)) / 2)
+				h.handshake.Store((h.handshake.Load() + int64(min(o.took, maxLead))) / 2)
 				return h.adopt(ctx, o.conn)
 			}
 			waiting, running = append(waiting, o.more...), running-1
