@@ -100,7 +100,7 @@ func TestOddTextIsRefusedOrStaysText(t *testing.T) {
 		"is not an address":  {"service-add", "web", odd + ":80"},
 		"no such file":       {"file-send", "f", odd + "absent"},
 		"--egress-allow":     {"start", "--egress", "--egress-allow", odd},
-		"number of argument": {"service-connect", "web"},
+		"too few arguments": {"service-connect", "web"},
 	} {
 		r := a.Try(args...)
 		wantFailure(t, r, reason)

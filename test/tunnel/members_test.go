@@ -53,8 +53,8 @@ func TestAnotherTokenGetsNothing(t *testing.T) {
 func TestLivePeersAddressCannotBeTaken(t *testing.T) {
 	t.Parallel()
 	key := ip(addressA).String()
-	for name, attempt := range map[string]func(*testing.T, *lab.Host, *lab.Daemon){
-		"by mistake": func(t *testing.T, h *lab.Host, _ *lab.Daemon) {
+	for name, attempt := range map[string]func(*testing.T, *lab.Host, *lab.Daemon, *lab.Daemon){
+		"by mistake": func(t *testing.T, h *lab.Host, _, _ *lab.Daemon) {
 			c := h.Start("--address", addressA)
 			if got := c.WaitWarning("address-conflict", lab.Patience); !strings.Contains(got, key) {
 				t.Errorf("the warning does not name the address: %s", got)
@@ -65,18 +65,18 @@ func TestLivePeersAddressCannotBeTaken(t *testing.T) {
 			}
 		},
 		// Under observe its own ledger lets it write and send anything.
-		"by a member that ignores the rules": func(_ *testing.T, h *lab.Host, witness *lab.Daemon) {
+		"by a member that ignores the rules": func(_ *testing.T, h *lab.Host, owner, witness *lab.Daemon) {
 			c := h.Start("--address", addressC, "--ownership", "observe")
 			c.Host.WaitPing(ip(addressA), lab.Patience)
-			refusals := func(s lab.Status) uint64 { return sum(s.Counters, "ledger_refused") }
-			for _, write := range [][]string{
-				{"ledger", "put", "machines", key, fmt.Sprintf(`{"PeerID":%q,"Address":%q}`, c.ID(), key)},
-				{"ledger", "delete", "machines", key},
-			} {
-				before := refusals(witness.Status())
-				c.CLI(write...)
-				witness.WaitFor("a refusal", lab.Patience, func(s lab.Status) bool { return refusals(s) > before })
+			// A refused write goes no further than c's neighbours, which may be either of the two.
+			refused := func(reason string) {
+				counter := "ledger_refused_" + reason
+				witness.WaitFor(counter, lab.Patience, func(s lab.Status) bool { return s.Counters[counter]+owner.Status().Counters[counter] > 0 })
 			}
+			c.CLI("ledger", "put", "machines", key, fmt.Sprintf(`{"PeerID":%q,"Address":%q}`, c.ID(), key))
+			refused("taken")
+			c.CLI("ledger", "delete", "machines", key)
+			refused("not_owner")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,7 +88,7 @@ func TestLivePeersAddressCannotBeTaken(t *testing.T) {
 			atOwner := a.Host.Count("input", fmt.Sprint("ip saddr ", ip(addressB), " icmp type echo-request"))
 			pinger := b.Host.StartPing(ip(addressA), 10*time.Millisecond)
 
-			attempt(t, l.Host("c", lan), b)
+			attempt(t, l.Host("c", lan), a, b)
 
 			pinger.WaitReplies(100, lab.Patience)
 			if got := pinger.Stop(); got.Lost > 0 || atOwner() != uint64(got.Sent) {

@@ -8,6 +8,8 @@ import (
 )
 
 const (
+	// Among a handful, every member is picked.
+	handful = 2 + chords
 	// A lull is a time without newcomers: shortestLull, and lullEach for each member.
 	shortestLull, lullEach, longestLull = time.Second, 100 * time.Millisecond, 6 * time.Second
 	// For rush after the last arrival in a network of more than crowd, a dial starts only
@@ -52,7 +54,7 @@ func (p *pace) allow(v View, wanted []peer.ID) []peer.ID {
 func (p *pace) dials(v View) int {
 	quiet, lead := v.Now.Sub(p.grown), dialLead
 	switch {
-	case p.grown.IsZero(), v.Now.Sub(p.free) >= longestWait:
+	case p.members <= handful, p.grown.IsZero(), v.Now.Sub(p.free) >= longestWait:
 		return -1
 	case len(v.Streams) == 0:
 		lead = loneLead
