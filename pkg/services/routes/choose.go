@@ -39,9 +39,10 @@ type situation struct {
 
 	overlay []netip.Prefix
 	lans    []host.LAN
-	// addresses are the host's own, and shielded says that a rule that opens the internet must not open them too.
-	addresses []netip.Addr
-	shielded  bool
+	// addresses are the host's own, with the lengths of their subnets.
+	addresses []netip.Prefix
+	// shielded says that a rule that opens the internet must not open those too.
+	shielded bool
 
 	current map[netip.Prefix]peer.ID
 	answers map[peer.ID]bool // to the last probe, of those that have had one
@@ -119,9 +120,9 @@ func (out *choice) serve(in *situation) {
 				closed = append(closed, lan.Prefix)
 			}
 		}
-		for _, addr := range in.addresses {
+		for _, own := range in.addresses {
 			if in.shielded {
-				closed = append(closed, netip.PrefixFrom(addr, addr.BitLen()))
+				closed = append(closed, netip.PrefixFrom(own.Addr(), own.Addr().BitLen()))
 			}
 		}
 		for _, prefix := range closed {
@@ -254,7 +255,7 @@ func (out *choice) keepDirect(in *situation) {
 	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
 	for _, lan := range in.lans {
 		// Any DHCP server can hand out routes to public addresses, with a gateway or without, which would lead past the exit.
-		if !out.plan.UseExit || lan.Attached() && slices.ContainsFunc(in.addresses, lan.Prefix.Contains) || withinAny(lan.Prefix, host.Private()) {
+		if !out.plan.UseExit || lan.Attached() && in.inPublicSubnet(lan.Prefix) || withinAny(lan.Prefix, host.Private()) {
 			direct = append(direct, lan.Prefix)
 		}
 	}
@@ -263,4 +264,13 @@ func (out *choice) keepDirect(in *situation) {
 	for _, prefix := range out.plan.Direct {
 		out.subnets.Routers[prefix] = nil
 	}
+}
+
+// inPublicSubnet reports whether a network lies within the subnet of one of the host's public addresses.
+func (in *situation) inPublicSubnet(network netip.Prefix) bool {
+	const link6 = 64 // DHCPv6 assigns a /128, and leaves it to the router to announce the link
+	return slices.ContainsFunc(in.addresses, func(own netip.Prefix) bool {
+		return within(network, netip.PrefixFrom(own.Addr(), min(own.Bits(), link6))) &&
+			!slices.ContainsFunc(host.Private(), func(private netip.Prefix) bool { return private.Contains(own.Addr()) })
+	})
 }

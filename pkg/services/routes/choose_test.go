@@ -35,7 +35,7 @@ func newSituation(c Config, offers map[peer.ID]protocol.Routes) *situation {
 			{Prefix: prefix("172.16.0.0/16")}, {Prefix: prefix("203.0.113.0/24")}, {Prefix: prefix("128.0.0.0/1"), OnLink: true},
 			{Prefix: prefix("198.51.100.0/24"), OnLink: true},
 		},
-		addresses: []netip.Addr{netip.MustParseAddr("192.168.1.7"), netip.MustParseAddr("2001:db8:1::7")},
+		addresses: []netip.Prefix{prefix("192.168.1.7/24"), prefix("2001:db8:1::7/64")},
 	}
 }
 
@@ -129,9 +129,31 @@ func TestOnlyTheHostsOwnAndPrivateNetworksPassBesideAnExit(t *testing.T) {
 	}
 }
 
+func TestARouteThatMerelyHoldsTheHostsAddressDoesNotPassBesideAnExit(t *testing.T) {
+	for _, c := range []struct {
+		address, route string
+		direct         bool
+	}{
+		{"172.16.0.7/24", "172.0.0.0/8", false},
+		{"192.168.1.7/8", "192.0.0.0/8", false},
+		{"100.64.0.7/9", "100.0.0.0/9", false},
+		{"203.0.113.7/24", "203.0.0.0/8", false},
+		{"2001:db8:1::7/64", "2001:db8::/32", false},
+		{"172.16.0.7/24", "172.16.0.0/12", true},
+		{"203.0.113.7/24", "203.0.113.0/24", true},
+		{"2001:db8:1::7/128", "2001:db8:1::/64", true},
+	} {
+		in := newSituation(Config{Exit: "a"}, nil)
+		in.addresses, in.lans = []netip.Prefix{prefix(c.address)}, []host.LAN{{Prefix: prefix(c.route), OnLink: true}}
+		if slices.Contains(choose(in).plan.Direct, prefix(c.route)) != c.direct {
+			t.Errorf("at %s, %s passes beside the exit: %v", c.address, c.route, !c.direct)
+		}
+	}
+}
+
 func TestAnExitOpensItsLANOnlyIfThatIsOffered(t *testing.T) {
 	in := newSituation(Config{Offer: protocol.Routes{Exit: true, Subnets: offering("10.0.0.0/8").Subnets}}, nil)
-	in.shielded, in.addresses = true, []netip.Addr{netip.MustParseAddr("203.0.113.7")}
+	in.shielded, in.addresses = true, []netip.Prefix{prefix("203.0.113.7/24")}
 	served := choose(in).subnets.Served
 	for subnet, want := range map[string]bool{
 		"0.0.0.0/0": true, "::/0": true, "10.0.0.0/8": true,

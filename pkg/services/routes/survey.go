@@ -50,11 +50,11 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	return in, err
 }
 
-func hostAddresses() (addrs []netip.Addr, err error) {
+func hostAddresses() (addrs []netip.Prefix, err error) {
 	assigned, err := net.InterfaceAddrs()
 	for _, a := range assigned {
 		if p, err := netip.ParsePrefix(a.String()); err == nil {
-			addrs = append(addrs, p.Addr())
+			addrs = append(addrs, p)
 		}
 	}
 	return addrs, err
