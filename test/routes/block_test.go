@@ -41,6 +41,10 @@ func TestOfOlderConnectionsOnlyThoseThatOthersOpenedGoOn(t *testing.T) {
 	defer mount.Close()
 	accept(server)
 	video, videoSource := laptop.Dial("udp", at(web, 443)), web.ListenPacket("udp", at(web, 443))
+	// No other host can have connected to these.
+	laptop.Listen("tcp", "127.0.0.1:700")
+	laptop.Listen("tcp", "[::1]:700")
+	laptop.ListenPacket("udp", fmt.Sprint("[::1]:", netip.MustParseAddrPort(video.LocalAddr().String()).Port()))
 
 	laptop.Start("--exit-node", "gateway")
 	leaks := map[string]func() uint64{}
@@ -105,9 +109,11 @@ func TestNothingButAStopLiftsTheBlock(t *testing.T) {
 		t.Errorf("with its DNS port taken, the daemon ended with code %d", code)
 	}
 	wantBlocked(t, laptop, web.IPv4())
-	client.Args, client.Wrapper = []string{"--exit-node", "gateway", "--advertise-routes", office}, readOnlyParameters()
-	if code := client.Launch().Wait(lab.Patience); code != 1 {
-		t.Errorf("unable to turn forwarding on, the daemon ended with code %d", code)
+	client.Args, client.Wrapper = []string{"--exit-node", "gateway", "--advertise-routes", office, "--interface", "other1"}, readOnlyParameters()
+	for range 2 { // the second finds a table, and no routing rule
+		if code := client.Launch().Wait(lab.Patience); code != 1 {
+			t.Errorf("unable to turn forwarding on, the daemon ended with code %d", code)
+		}
 	}
 
 	client.Args, client.Wrapper = []string{"--exit-node", "gateway", "--interface", "other0"}, nil

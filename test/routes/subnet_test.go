@@ -2,6 +2,7 @@ package routes
 
 import (
 	"net/netip"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -203,6 +204,9 @@ func TestForwardingStaysOnForABridgeThatCameLater(t *testing.T) {
 	d.Stop()
 	if got := h.Run("cat", "/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"); got != "1\n0" {
 		t.Errorf("forwarding of IPv4 and IPv6 is %q", got)
+	}
+	if !regexp.MustCompile(`(?i)warn.*forwards between all its networks.*docker0`).MatchString(d.Log()) {
+		t.Errorf("there is no warning in %s", d.Log())
 	}
 }
 

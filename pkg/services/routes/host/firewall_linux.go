@@ -29,6 +29,14 @@ func (f *firewall) table() *nftables.Table {
 	return &nftables.Table{Family: nftables.TableFamilyINet, Name: "edgevpn-" + f.tunnel}
 }
 
+// anyBlocks reports whether the table of one of these tunnels holds traffic back for an exit.
+func anyBlocks(tunnels []string) bool {
+	return slices.ContainsFunc(tunnels, func(tunnel string) bool {
+		rules, _ := new(nftables.Conn).GetRules((&firewall{tunnel: tunnel}).table(), &nftables.Chain{Name: blockChain}) // none without the table
+		return len(rules) > 0
+	})
+}
+
 // replace swaps the table for one with these chains, or for none, in one transaction.
 func (f *firewall) replace(chains []*chain) error {
 	conn, err := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {

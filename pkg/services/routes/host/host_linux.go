@@ -1,14 +1,12 @@
 package host
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
-	"github.com/mudler/edgevpn/pkg/node/underlay"
 )
 
 // Host is the kernel's side of one tunnel. It belongs to one goroutine at a time.
@@ -18,8 +16,6 @@ type Host struct {
 	parameters *parameters
 	// touched is false only while nothing of ours is on the host.
 	touched bool
-	// former is the interface of a crashed run, if that had another and its tables are still there.
-	former string
 	// blocked says that a crashed run had left traffic held back.
 	blocked bool
 }
@@ -27,16 +23,13 @@ type Host struct {
 // Open returns the host of the named interface. What a crashed run left stays
 // until the first Apply, so that no packet slips out in between.
 func Open(tunnel string, dir *state.Dir, log *zap.Logger) (*Host, error) {
-	record, err := loadParameters(dir, log)
+	record, err := loadParameters(tunnel, dir, log)
 	if err != nil {
 		return nil, err
 	}
 	h := &Host{routing: routing{tunnel}, firewall: firewall{tunnel: tunnel, log: log}, parameters: record}
-	if record.Interface != tunnel {
-		h.former = record.Interface
-	}
-	priority := routing{cmp.Or(h.former, tunnel)}.priority()
-	h.touched, h.blocked = record.Interface != "" || priority != 0, priority == underlay.ExitPriority
+	h.touched = record.Interface != "" || h.routing.hasRule()
+	h.blocked = h.touched && anyBlocks(append([]string{tunnel}, record.Former...))
 	return h, nil
 }
 
@@ -44,13 +37,14 @@ func Open(tunnel string, dir *state.Dir, log *zap.Logger) (*Host, error) {
 func (h *Host) FoundBlocked() bool { return h.blocked }
 
 func (h *Host) removeFormer() error {
-	if h.former == "" {
-		return nil
+	for record := h.parameters; len(record.Former) > 0; {
+		name := record.Former[0]
+		if err := errors.Join(routing{name}.apply(&Plan{}), (&firewall{tunnel: name}).remove()); err != nil {
+			return fmt.Errorf("remove the routes that %s left: %w", name, err)
+		}
+		record.Former = record.Former[1:]
+		_ = record.save() // a stale record only removes them twice
 	}
-	if err := errors.Join(routing{h.former}.apply(&Plan{}), (&firewall{tunnel: h.former}).remove()); err != nil {
-		return fmt.Errorf("remove the routes that %s left: %w", h.former, err)
-	}
-	h.former = ""
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -52,9 +53,11 @@ type change struct {
 // parameters is the record of what was changed, as the state file holds it.
 type parameters struct {
 	// Kernel tells a crash from a reboot or a new container, after which there is nothing to undo.
-	Kernel    string   `json:"kernel"`
-	Interface string   `json:"interface"`
-	Changes   []change `json:"changes"`
+	Kernel    string `json:"kernel"`
+	Interface string `json:"interface"`
+	// Former holds the other interfaces of crashed runs, for as long as their tables may be there.
+	Former  []string `json:"former,omitempty"`
+	Changes []change `json:"changes"`
 	// By the parameter that we turned on, Present holds the interfaces that the
 	// host had then, and Apart those among them whose packets it did not forward.
 	Present map[string][]string `json:"present"`
@@ -93,16 +96,22 @@ func having(pattern, value string) (names []string) {
 	return names
 }
 
-func loadParameters(dir *state.Dir, log *zap.Logger) (*parameters, error) {
+func loadParameters(tunnel string, dir *state.Dir, log *zap.Logger) (*parameters, error) {
 	record, _, err := state.Load[parameters](dir, stateFile, stateVersion)
 	if errors.Is(err, state.ErrDamaged) {
 		log.Warn("the record of changed kernel parameters is unreadable, so they stay as they are", zap.Error(err))
 	} else if err != nil {
 		return nil, err
 	}
-	if record.Kernel != thisKernel() || record.Present == nil || record.Apart == nil {
+	if record.Kernel != thisKernel() || record.Apart == nil {
 		record = parameters{Kernel: thisKernel(), Present: map[string][]string{}, Apart: map[string][]string{}}
 	}
+	if record.Present == nil { // the format allows a record with Apart alone
+		record.Present = maps.Clone(record.Apart)
+	}
+	record.Former = slices.DeleteFunc(append(record.Former, record.Interface), func(name string) bool { return name == "" || name == tunnel })
+	slices.Sort(record.Former)
+	record.Former = slices.Compact(record.Former)
 	record.dir, record.log = dir, log
 	return &record, nil
 }
@@ -142,12 +151,14 @@ func (r *parameters) note(tunnel string, wanted []wish) error {
 	if next.Interface == r.Interface && len(next.Changes) == len(r.Changes) {
 		return nil
 	}
-	if err := state.Save(r.dir, stateFile, stateVersion, next); err != nil {
+	if err := next.save(); err != nil {
 		return fmt.Errorf("record the host's settings: %w", err)
 	}
 	*r = next
 	return nil
 }
+
+func (r *parameters) save() error { return state.Save(r.dir, stateFile, stateVersion, r) }
 
 // changedWith lists the parameters that would not be as they are, once that one had been turned on and off.
 func changedWith(name string) []string {
@@ -212,7 +223,9 @@ func (r *parameters) set(wanted []wish) error {
 		}
 		if bridge := r.laterBridge(name); bridge != "" {
 			bequeathed[name] = true
-			r.log.Info("forwarding stays on, for a bridge that has come since", zap.String("parameter", name), zap.String("bridge", bridge))
+			r.log.Warn("forwarding stays on for a bridge that has come since, so the host now forwards between all its networks: "+
+				"limit that in its firewall, or turn the parameter off",
+				zap.String("parameter", name), zap.String("bridge", bridge))
 		}
 	}
 	var kept []change
@@ -231,7 +244,7 @@ func (r *parameters) set(wanted []wish) error {
 	}
 	if len(kept) < len(r.Changes) {
 		r.Changes = kept
-		_ = state.Save(r.dir, stateFile, stateVersion, r) // a stale record only restores a value twice
+		_ = r.save() // a stale record only restores a value twice
 	}
 	for _, w := range wanted {
 		if err := r.turnOn(w.parameter); err != nil && !w.optional {

@@ -28,13 +28,9 @@ func (r routing) rules(family int) ([]netlink.Rule, error) {
 	return slices.DeleteFunc(rules, func(rule netlink.Rule) bool { return rule.Family != family }), err
 }
 
-// priority returns that of the rule which is on the host, or 0.
-func (r routing) priority() (priority int) {
+func (r routing) hasRule() bool {
 	rules, _ := r.rules(netlink.FAMILY_V4) // a kernel that cannot list rules has none of ours
-	for _, rule := range rules {
-		priority = rule.Priority
-	}
-	return priority
+	return len(rules) > 0
 }
 
 func (r routing) lans() (lans []LAN, err error) {

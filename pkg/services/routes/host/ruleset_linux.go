@@ -17,6 +17,9 @@ const (
 	// byHost is the bit that says that this host opened it, although tracking saw the other end first.
 	byHost = 0x2000
 
+	// blockChain is in the table only while an exit is to be used.
+	blockChain = "departures"
+
 	portDNS, portDNSOverTLS = 53, 853
 
 	neighbourSolicitation, neighbourAdvertisement = 135, 136
@@ -169,7 +172,7 @@ func (r *ruleset) stopLeaks() {
 	beside.add(icmp6(neighbourAdvertisement), accept())
 	beside.add(drop())
 	// Only after routing is it certain by which interface a packet leaves.
-	r.chain("departures", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter).add(jump(beside.name))
+	r.chain(blockChain, nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter).add(jump(beside.name))
 }
 
 // refuseEarly turns down connections that could only time out, so that a program tries its next address or server at once.

@@ -1,7 +1,9 @@
 package host
 
 import (
+	"encoding/binary"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -43,8 +45,8 @@ func readSockets() *sockets {
 	return s
 }
 
-// socketTable lists a protocol's sockets by state. Unlike netlink's socket
-// diagnostics, these files need no kernel module.
+// socketTable lists a protocol's sockets by state, but for those on loopback, which no
+// other host reaches. Unlike netlink's socket diagnostics, these files need no kernel module.
 func socketTable(protocol string) map[int][]ports {
 	byState := map[int][]ports{}
 	for _, suffix := range []string{"", "6"} {
@@ -52,10 +54,15 @@ func socketTable(protocol string) map[int][]ports {
 		for line := range strings.Lines(strings.ReplaceAll(string(table), ":", " ")) {
 			var (
 				skipped string
+				local   []byte
 				p       ports
 				state   int
 			)
-			if _, err := fmt.Sscanf(line, "%s %s %x %s %x %x", &skipped, &skipped, &p.local, &skipped, &p.remote, &state); err == nil {
+			_, err := fmt.Sscanf(line, "%s %x %x %s %x %x", &skipped, &local, &p.local, &skipped, &p.remote, &state)
+			for word := range slices.Chunk(local, 4) { // the kernel prints each as a number
+				binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+			}
+			if err == nil && !net.IP(local).IsLoopback() {
 				byState[state] = append(byState[state], p)
 			}
 		}
