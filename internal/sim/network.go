@@ -226,3 +226,6 @@ func (n *Node) receive(s *stream, m protocol.Sync) {
 		_ = n.Step(func() error { n.Core.Receive(s.peer.ID, m); return nil })
 	}
 }
+
+// HangUp closes the stream to a neighbour.
+func (n *Node) HangUp(other *Node) { n.hangUp(n.stream(other.ID), n.world.Latency) }

@@ -211,3 +211,11 @@ func (n *Node) Backup() replica.State {
 	d := n.Disk
 	return replica.State{Meta: d.Meta, Slots: maps.Clone(d.Slots), Clocks: maps.Clone(d.Clocks), Graves: maps.Clone(d.Graves)}
 }
+
+// AddAs is Add for a node whose key also signs outside the ledger. Inside it, the stand-in does.
+func (w *World) AddAs(id peer.ID, c replica.Config) *Node {
+	n := w.Add(c)
+	delete(w.byID, n.ID)
+	n.ID, n.Config.Signer, w.byID[id] = id, standIn(id), n
+	return n
+}

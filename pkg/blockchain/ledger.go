@@ -244,16 +244,6 @@ func (l *Ledger) Policy(bucket string) BucketPolicy { return l.policies[bucket] 
 // for what it forbade before.
 func (l *Ledger) Review(buckets ...string) { l.do(func() { l.core.Review(buckets...) }) }
 
-// SetLease changes the lease that this node publishes. Zero restores the configured one.
-func (l *Ledger) SetLease(lease time.Duration) error {
-	lease = cmp.Or(lease, l.config.Lease)
-	err := CheckLease(lease)
-	if err == nil {
-		l.do(func() { l.core.SetLease(lease) })
-	}
-	return err
-}
-
 func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:

@@ -1,6 +1,8 @@
 package blockchain
 
 import (
+	"time"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
@@ -129,4 +131,53 @@ func (l *Ledger) Claimed(bucket string) (keys []string) {
 		}
 	}
 	return keys
+}
+
+// Keyed is an entry of a Block, with its place.
+type Keyed struct {
+	Bucket, Key string
+	SignedData
+}
+
+// Import merges entries that come with no event, such as a 0.35 peer's, in one
+// transaction, and passes them on to the neighbours. It returns how many broke a rule and were refused.
+//
+// An entry with no Owner, a bare value or a bare deletion, counts as written
+// just now. It belongs to the peer that it names, or else to from.
+func (l *Ledger) Import(from peer.ID, entries []Keyed) (refused int) {
+	l.do(func() {
+		for _, k := range entries {
+			e, news := l.importedLocked(from, k)
+			if !news {
+				continue
+			}
+			if v := l.core.Import(from, e); v.Refused != "" && !v.Refused.Routine() {
+				refused++
+			}
+		}
+	})
+	return refused
+}
+
+func (l *Ledger) importedLocked(from peer.ID, k Keyed) (e Entry, news bool) {
+	e = Entry{Bucket: k.Bucket, Key: k.Key, Value: k.Value, Version: k.Version, UpdatedAt: k.UpdatedAt, Deleted: k.Deleted, Sig: k.Sig}
+	if k.Owner != "" {
+		e.Owner, _ = peer.Decode(k.Owner) // the merge refuses an entry with no owner
+		return e, true
+	}
+	holder := l.core.Slot(e.Name()).Holder()
+	e.Owner, e.Sig = from, nil
+	e.Version, e.UpdatedAt = l.core.NextVersion(e.Name()), time.Now().Unix()
+	if e.Deleted {
+		if holder != nil {
+			e.Owner = holder.Owner
+		}
+		return e, holder != nil
+	}
+	if ownerOf := l.policies[k.Bucket].OwnerOf; ownerOf != nil {
+		if named, err := peer.Decode(ownerOf(k.Key, k.Value)); err == nil {
+			e.Owner = named
+		}
+	}
+	return e, holder == nil || holder.Value != k.Value
 }

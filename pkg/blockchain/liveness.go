@@ -1,6 +1,7 @@
 package blockchain
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,4 +66,23 @@ func (l *Ledger) Remaining(owner peer.ID) time.Duration {
 		return max(m.Lease-m.Silent, 0)
 	}
 	return 0
+}
+
+// Doubts yields the owners that must be dialled before they can count as dead.
+// Answer each with Dialled. A ledger whose doubts nobody reads reaps nobody.
+func (l *Ledger) Doubts() <-chan peer.ID { return l.dials }
+
+// Dialled answers one of the Doubts.
+func (l *Ledger) Dialled(owner peer.ID, reached bool) {
+	l.do(func() { l.core.Dialled(owner, reached) })
+}
+
+// SetLease changes the lease that this node publishes. Zero restores the configured one.
+func (l *Ledger) SetLease(lease time.Duration) error {
+	lease = cmp.Or(lease, l.config.Lease)
+	err := CheckLease(lease)
+	if err == nil {
+		l.do(func() { l.core.SetLease(lease) })
+	}
+	return err
 }

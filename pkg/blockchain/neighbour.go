@@ -133,12 +133,3 @@ func countItems(m protocol.Sync) (items int) {
 	}
 	return 0
 }
-
-// Doubts yields the owners that must be dialled before they can count as dead.
-// Answer each with Dialled. A ledger whose doubts nobody reads reaps nobody.
-func (l *Ledger) Doubts() <-chan peer.ID { return l.dials }
-
-// Dialled answers one of the Doubts.
-func (l *Ledger) Dialled(owner peer.ID, reached bool) {
-	l.do(func() { l.core.Dialled(owner, reached) })
-}

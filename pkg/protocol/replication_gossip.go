@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"encoding/binary"
 	"errors"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -29,9 +28,6 @@ const (
 
 	// MaxGossipRecords bounds one frame.
 	MaxGossipRecords = 1 << 15
-
-	// ed25519IDPrefix is what a peer ID holds before an Ed25519 key.
-	ed25519IDPrefix = "\x00\x24\x08\x01\x12\x20"
 )
 
 // Gossip carries heartbeats, and shapes the trees along which they travel.
@@ -55,22 +51,6 @@ type Pull struct {
 	Owner   peer.ID
 	Counter uint64
 }
-
-// PublicKey returns the Ed25519 key inside a peer ID, or nil if it holds none.
-func PublicKey(id peer.ID) ed25519.PublicKey {
-	if !HasPublicKey(id) {
-		return nil
-	}
-	return ed25519.PublicKey(id[len(ed25519IDPrefix):])
-}
-
-// HasPublicKey reports whether a peer ID holds an Ed25519 key.
-func HasPublicKey(id peer.ID) bool {
-	return len(id) == len(ed25519IDPrefix)+ed25519.PublicKeySize && strings.HasPrefix(string(id), ed25519IDPrefix)
-}
-
-// PeerID returns the peer ID of an Ed25519 key.
-func PeerID(key ed25519.PublicKey) peer.ID { return peer.ID(ed25519IDPrefix + string(key)) }
 
 // SignedBytes returns what the owner signs.
 func (h Heartbeat) SignedBytes(network NetworkID) []byte {

@@ -39,7 +39,7 @@ func Builtin(network protocol.NetworkID) Registry {
 		protocol.HealthcheckBucket: {Owned: true, OwnerOf: OwnerIsKey, Expiry: Absolute, TTL: HealthcheckTTL, Reclaimable: true},
 
 		// EdgeVPN 0.35 leaves these open, and so must its peers.
-		"dhcp": {}, "trustzone": {}, "trustzoneAuth": {},
+		"dhcp": {}, protocol.TrustZoneBucket: {}, protocol.TrustKeysBucket: {},
 	}
 }
 

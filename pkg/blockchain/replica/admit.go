@@ -13,15 +13,6 @@ import (
 
 var errCrowded = errors.New("the network has as many members as it can hold")
 
-// Import merges an entry that has no event, such as a 0.35 peer's, and passes it on.
-func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
-	c := r.table.cell(e.Name())
-	before := c.slot
-	v := r.admit(c, merge.Offer{Event: entry.Event{Entry: e}}, from)
-	r.spread(c, before, e.Owner, nil)
-	return v
-}
-
 // take handles one offer from a neighbour, pushed or repaired alike. It returns
 // the key's cell, and what it held before.
 func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {

@@ -219,3 +219,11 @@ func (r *Replica) flushGossip(l *link) {
 	l.gossip = outbox{rested: r.clock.now + TickInterval}
 	r.step.out.Send = append(r.step.out.Send, Envelope{l.peer, protocol.Sync{Gossip: g}})
 }
+
+// SetLease changes the lease that we publish.
+func (r *Replica) SetLease(lease time.Duration) {
+	if lease != r.config.Lease {
+		r.config.Lease = lease
+		r.beatSoon()
+	}
+}

@@ -1,10 +1,13 @@
 package replica
 
 import (
+	"cmp"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 )
 
 // Witnessed stands in for the exchange that a 0.35 peer cannot have with us.
@@ -29,4 +32,20 @@ func (r *Replica) Flaw(record *merge.Record) merge.Reason {
 	}
 	misfit, _ := r.judge(record.Bucket).Misfit(record.Entry)
 	return misfit
+}
+
+// Import merges an entry that has no event, such as a 0.35 peer's, and passes it on.
+func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
+	c := r.table.cell(e.Name())
+	before := c.slot
+	v := r.admit(c, merge.Offer{Event: entry.Event{Entry: e}}, from)
+	r.spread(c, before, e.Owner, nil)
+	return v
+}
+
+func (r *Replica) heardHealthcheck(owner peer.ID) {
+	if m := r.member(owner); m != nil && m.beat == nil {
+		m.lease = max(cmp.Or(r.config.LegacyLease, policy.HealthcheckTTL), MinLease)
+	}
+	r.Heard(owner)
 }

@@ -1,17 +1,13 @@
 package replica
 
 import (
-	"cmp"
-	"hash/fnv"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
-	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -146,13 +142,6 @@ func (r *Replica) makeRoom() {
 	}
 }
 
-func (r *Replica) heardHealthcheck(owner peer.ID) {
-	if m := r.member(owner); m != nil && m.beat == nil {
-		m.lease = max(cmp.Or(r.config.LegacyLease, policy.HealthcheckTTL), MinLease)
-	}
-	r.Heard(owner)
-}
-
 func (r *Replica) revive(m *member) {
 	if m.life == merge.Dead {
 		if !r.enlist(m) {
@@ -271,22 +260,4 @@ func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
 			}
 		}
 	}
-}
-
-// electionScore is EdgeVPN 0.35's: the live peer with the highest one is the leader.
-func electionScore(id peer.ID) uint32 {
-	h := fnv.New32a()
-	_, _ = h.Write([]byte(entry.IDText(id)))
-	return h.Sum32()
-}
-
-// rank returns how many live members come before us in the election.
-func (r *Replica) rank() (ahead int) {
-	own := electionScore(r.self)
-	for _, m := range r.members.active {
-		if m.life == merge.Live && m.score > own {
-			ahead++
-		}
-	}
-	return ahead
 }

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -42,14 +41,6 @@ func (r *Replica) Review(buckets ...string) {
 func (r *Replica) mayLive(owner peer.ID) bool {
 	return r.config.Permit == nil ||
 		r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: entry.IDText(owner), Owner: owner}) == nil
-}
-
-// SetLease changes the lease that we publish.
-func (r *Replica) SetLease(lease time.Duration) {
-	if lease != r.config.Lease {
-		r.config.Lease = lease
-		r.beatSoon()
-	}
 }
 
 // Forbids reports whether Permit refuses the value that we hold a key with.

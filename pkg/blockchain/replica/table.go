@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
@@ -133,15 +134,7 @@ func (r *Replica) Slot(name entry.Name) merge.Slot {
 }
 
 // Buckets yields, in no order, the buckets that have a record of any kind.
-func (r *Replica) Buckets() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for bucket := range r.table.buckets {
-			if !yield(bucket) {
-				return
-			}
-		}
-	}
-}
+func (r *Replica) Buckets() iter.Seq[string] { return maps.Keys(r.table.buckets) }
 
 // Slots yields a bucket's slots, in no order.
 func (r *Replica) Slots(bucket string) iter.Seq[merge.Slot] {

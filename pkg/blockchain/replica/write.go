@@ -74,15 +74,11 @@ func (r *Replica) Renew(name entry.Name, above uint64) error {
 	if above < r.clock.ceiling() {
 		next = max(next, above+1)
 	}
-	return r.rewrite(c, own, next)
-}
-
-func (r *Replica) rewrite(c *cell, own *merge.Record, version uint64) error {
 	var word protocol.Word
 	if own.Reaps {
 		word = protocol.WordReaps
 	}
-	return r.write(c, Write{Name: c.name, Value: own.Value, Delete: own.Deleted}, version, word)
+	return r.write(c, Write{Name: c.name, Value: own.Value, Delete: own.Deleted}, next, word)
 }
 
 func (r *Replica) needless(c *cell, w Write) bool {
@@ -166,4 +162,20 @@ func refusal(c *cell, w Write, v merge.Verdict) error {
 		return fmt.Errorf("cannot %s %s: %w: it is %s's until that member releases it", verb, name, v.Refused, holder.Owner)
 	}
 	return fmt.Errorf("cannot %s %s: %w", verb, name, v.Refused)
+}
+
+// Fitting returns how many of the writes, from the first, leave spare of our own limit unused. It changes nothing.
+func (r *Replica) Fitting(spare Size, writes []Write) int {
+	before, limit := r.quota.of(r.self).used, r.quota.limits.Owner.plus(spare, -1)
+	used := before
+	for i, w := range writes {
+		used = used.plus(Size{1, len(w.Name.Bucket) + len(w.Name.Key) + len(w.Value)}, +1)
+		if own := r.Slot(w.Name).Of(r.self); own != nil {
+			used = used.plus(Size{1, own.Size()}, -1)
+		}
+		if used.outgrows(before, limit) {
+			return i
+		}
+	}
+	return len(writes)
 }

@@ -1,0 +1,64 @@
+package blockchain
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// The ways of writing that programs for EdgeVPN 0.35 use. Put and Hold are more direct.
+
+// Add encodes and writes each value. It logs what is refused; Put returns that instead.
+func (l *Ledger) Add(bucket string, values map[string]any) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		value, err := Marshal(values[key])
+		if err == nil {
+			err = l.Put(bucket, key, value)
+		}
+		if err != nil && !errors.Is(err, ErrClosed) {
+			l.log.Warn("cannot write to the ledger", zap.Error(err))
+		}
+	}
+}
+
+// Announce calls announce now and then at every interval, from another
+// goroutine, until ctx is done or the ledger is closed. announce must not close it.
+func (l *Ledger) Announce(ctx context.Context, interval time.Duration, announce func()) {
+	l.every(ctx, interval, func() bool { announce(); return true })
+}
+
+// Persist writes a value, and writes it again at every interval if it has been
+// changed or was refused, until the timeout.
+func (l *Ledger) Persist(ctx context.Context, interval, timeout time.Duration, bucket, key string, value any) {
+	deadline := time.Now().Add(timeout)
+	l.every(ctx, interval, func() bool {
+		want, err := Marshal(value)
+		if have, found := l.GetKey(bucket, key); err != nil || !found || have != want {
+			l.Add(bucket, map[string]any{key: value})
+		}
+		return err == nil && time.Until(deadline) > interval
+	})
+}
+
+func (l *Ledger) every(ctx context.Context, interval time.Duration, again func() bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	l.work.Go(func() {
+		ticker := time.NewTicker(max(interval, time.Millisecond))
+		defer ticker.Stop()
+		for ctx.Err() == nil && l.ctx.Err() == nil && again() {
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+			case <-l.ctx.Done():
+			}
+		}
+	})
+}

@@ -1,0 +1,113 @@
+package replica
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+)
+
+// Reaping signs tombstones. What is here takes records away and tells nobody.
+
+// drop removes records from a cell, and leaves no trace of them.
+func (r *Replica) drop(c *cell, match func(*merge.Record) bool) {
+	if slot, changed := c.slot.Without(match); changed {
+		r.set(c, slot)
+	}
+}
+
+// expire removes the records whose TTL has passed. That needs no tombstone:
+// every node can read the time in them, and refuses them from then on.
+func (r *Replica) expire() {
+	now := r.clock.network().Unix()
+	if now < r.chores.nextExpiry {
+		return
+	}
+	r.chores.nextExpiry = math.MaxInt64
+	for c := range r.table.all() {
+		if row := r.config.Policies[c.name.Bucket]; row.Ephemeral() {
+			r.drop(c, func(record *merge.Record) bool { return row.ExpiresAt(record.Entry) <= now })
+			for i := range c.slot {
+				r.chores.nextExpiry = min(r.chores.nextExpiry, row.ExpiresAt(c.slot[i].Entry))
+			}
+		}
+	}
+}
+
+// collect removes the tombstones and lapsed entries that are no longer needed.
+func (r *Replica) collect() {
+	r.purgeFuture()
+	now, limits := r.clock.now, r.config.Limits
+	if now < r.chores.nextSweep && len(r.chores.forgotten) < maxReminders {
+		return
+	}
+	r.chores.nextSweep, r.unsaved.meta = now+limits.Retention/24, true
+	// A node that lacks old entries must not raise its floor above them.
+	inStep := r.repair.equalAt != 0 && now-r.repair.equalAt < 2*RootInterval
+
+	for c := range r.table.all() {
+		records := len(c.slot)
+		switch row := r.config.Policies[c.name.Bucket]; {
+		case row.Reaped():
+			r.drop(c, func(record *merge.Record) bool {
+				return r.longDead(record.Owner) || record.Reaps && now-record.Since >= limits.Retention
+			})
+		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
+			r.meta.Floor = max(r.meta.Floor, c.slot[0].Version)
+			r.set(c, nil)
+		}
+		if len(c.slot) < records {
+			r.step.out.Collected++
+		}
+	}
+	r.chores.forgotten = nil
+	r.log.forgetSpent()
+}
+
+// longDead reports whether nothing that an owner left is needed any more.
+func (r *Replica) longDead(owner peer.ID) bool {
+	if m := r.members.byID[owner]; m != nil {
+		return m.life == merge.Dead && r.clock.now-m.died >= r.config.Limits.Retention
+	}
+	return slices.Contains(r.chores.forgotten, owner)
+}
+
+// heedFloor acts on the news that a neighbour has collected open tombstones
+// that we may never have seen. We cannot tell which of our older entries they
+// deleted, so we drop them all, and repair brings back those that still stand.
+// What we wrote meanwhile is signed again, above the floor.
+func (r *Replica) heedFloor(floor uint64) {
+	oldest := version(r.clock.network().Add(MaxSkew - r.config.Limits.Horizon))
+	if floor <= max(r.meta.SyncedAt, r.repair.floor) || floor > oldest {
+		return
+	}
+	r.repair.floor, r.meta.Floor = floor, 0
+	for c := range r.table.all() {
+		switch record := &c.slot[0]; {
+		case !r.config.Policies[c.name.Bucket].Forgetful() || record.Version > floor:
+		case r.wrote(record) && record.Stamp != nil && record.Stamp.Epoch == r.meta.Epoch && record.Stamp.Seq > r.meta.SyncedSeq:
+			r.claims.outbid(c, floor)
+		case r.meta.SyncedAt != 0:
+			r.set(c, nil)
+		}
+	}
+}
+
+// purgeFuture drops what we took while a wrong clock, ours or a lone
+// neighbour's, made it look current. It acts only when that keeps us from
+// agreeing with a neighbour, and our clock and all of theirs condemn it.
+func (r *Replica) purgeFuture() {
+	const margin = 24 * time.Hour // more than any mistake about time zones
+	peers := len(r.clock.peers)
+	if peers < 2 || r.clock.unset || r.clock.now < r.chores.nextPurge || !r.stuck() {
+		return
+	}
+	r.chores.nextPurge = r.clock.now + RootInterval
+	limit := max(version(r.clock.wall), version(r.clock.peer(peers-1))) + uint64(margin)
+	for c := range r.table.all() {
+		r.drop(c, func(record *merge.Record) bool { return record.Version > limit && record.Owner != r.self })
+	}
+}

@@ -1,0 +1,51 @@
+package blockchain
+
+import (
+	"encoding/json"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
+	"github.com/mudler/edgevpn/pkg/config/token"
+)
+
+type (
+	// Data is a value: JSON text, kept as a string.
+	Data = entry.Data
+	// Entry is one owner's signed word on one key.
+	Entry = entry.Entry
+	// Mode says what becomes of a write that breaks the rules of ownership.
+	Mode = merge.Mode
+	// BucketPolicy is one bucket's rules.
+	BucketPolicy = policy.Bucket
+	// Registry holds the rules by bucket. A bucket without any is open.
+	Registry = policy.Registry
+)
+
+// The ownership modes.
+const (
+	Off     = merge.Off     // nothing is signed or checked
+	Observe = merge.Observe // a breach is logged, counted and accepted
+	Enforce = merge.Enforce // a breach is dropped
+)
+
+// The kinds of expiry.
+const (
+	NoExpiry = policy.NoExpiry // never
+	Liveness = policy.Liveness // when the owner is no longer live
+	Absolute = policy.Absolute // a TTL after the write
+)
+
+// ParseMode reads "enforce", "observe" or "off". Empty text is an error.
+func ParseMode(text string) (Mode, error) { return merge.ParseMode(text) }
+
+// DeclaredPolicies returns the rules for the buckets that a token declares.
+func DeclaredPolicies(buckets map[string]token.Bucket) (Registry, error) {
+	return policy.Declared(buckets)
+}
+
+// Marshal encodes a value.
+func Marshal(v any) (Data, error) {
+	text, err := json.Marshal(v)
+	return Data(text), err
+}

@@ -1,0 +1,59 @@
+package trust
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+// refusal is a peer's word on why it does not admit us.
+type refusal struct {
+	reason protocol.ParleyRefusal
+	at     time.Time
+}
+
+// explain says what a reason means, and reports whether it is final for an invite.
+func explain(reason protocol.ParleyRefusal) (message string, final bool) {
+	const again = ": ask an admin for a new one (`edgevpn invite`)"
+	switch reason {
+	case protocol.ParleyExpired:
+		return roster.ErrExpired.Error() + again, true
+	case protocol.ParleyWithdrawn:
+		return roster.ErrWithdrawn.Error() + again, true
+	case protocol.ParleyUsedUp:
+		return roster.ErrUsedUp.Error() + again, true
+	default:
+		return "", false
+	}
+}
+
+func (p parley) noteRefusal(reason protocol.ParleyRefusal) {
+	// Anybody with the token can say no, so only those that the invite names end the attempt.
+	message, final := explain(reason)
+	if final && slices.ContainsFunc(p.inviters, func(a peer.AddrInfo) bool { return a.ID == p.peer }) && p.view.Load().admit(p.self) != nil {
+		select {
+		case p.rejected <- errors.New(message):
+		default:
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.refusals, func(_ peer.ID, r refusal) bool { return time.Since(r.at) > refusalLife })
+	if final && len(p.refusals) < maxRefusals {
+		p.refusals[p.peer] = refusal{reason, time.Now()}
+	}
+}
+
+// Rejected receives the reason if the member that issued this node's invite refuses it.
+func (g *Guard) Rejected() <-chan error {
+	if g.managed == nil {
+		return nil
+	}
+	return g.managed.rejected
+}
