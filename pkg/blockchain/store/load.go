@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -84,26 +83,4 @@ func each[T any](tx *bbolt.Tx, name string, use func(key []byte, v T)) error {
 		return fmt.Errorf("%w: some of its %s are missing", errDamaged, name)
 	}
 	return err
-}
-
-// checkPages finds the damage that only a write would meet. bbolt believes the
-// length that a page states, even in its own check, and can run out of memory on that.
-func checkPages(tx *bbolt.Tx) error {
-	pages := int(tx.Size()) / tx.DB().Info().PageSize
-	for id := 2; id < pages; id++ {
-		page, err := tx.Page(id)
-		if err != nil {
-			return err
-		}
-		if page.Type != "free" {
-			if id += page.OverflowCount; id >= pages {
-				return fmt.Errorf("%w: a page runs past its end", errDamaged)
-			}
-		}
-	}
-	var found error
-	for err := range tx.Check() {
-		found = cmp.Or(found, fmt.Errorf("%w: %w", errDamaged, err))
-	}
-	return found
 }

@@ -85,6 +85,9 @@ func (s *Store) open(path string) (state replica.State, err error) {
 			return classify(err)
 		}
 		s.db, db.AllocSize = db, growth
+		if err := db.View(func(tx *bbolt.Tx) error { return checkTrees(tx, file) }); err != nil {
+			return err
+		}
 		if state, err = s.Load(); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"go.etcd.io/bbolt"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
@@ -76,6 +78,29 @@ func TestAnotherNetworksStoreIsLeftAlone(t *testing.T) {
 	}
 	if _, err := os.Stat(path + DamagedSuffix); err == nil {
 		t.Error("it was set aside")
+	}
+}
+
+func TestABranchThatLeadsToItselfIsSetAside(t *testing.T) {
+	path, _ := filled(t)
+	s, _, err := Open(path, protocol.NetworkID{})
+	check(t, err)
+	var branch int
+	check(t, s.db.View(func(tx *bbolt.Tx) error {
+		branch = int(tx.Bucket([]byte(slotsBucket)).Root())
+		return nil
+	}))
+	check(t, s.Close())
+	file, err := os.ReadFile(path)
+	check(t, err)
+	binary.NativeEndian.PutUint64(file[branch*os.Getpagesize()+pageHeaderSize+childAt:], uint64(branch))
+	check(t, os.WriteFile(path, file, 0o600))
+
+	s, _, err = Open(path, protocol.NetworkID{})
+	check(t, err)
+	defer s.Close()
+	if s.Damage == nil || !strings.Contains(s.Damage.Error(), "no tree") {
+		t.Errorf("the damage is %v", s.Damage)
 	}
 }
 
