@@ -2,6 +2,7 @@ package legacy_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/internal/standin"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/logger"
@@ -90,6 +92,17 @@ func TestAProgramSharesALedgerAndAService(t *testing.T) {
 
 	must(0, server.Close())(t)
 	m.wait("the service to go with its node", func() bool { return valueAt(user, protocol.ServicesBucket, "web") == "" })
+}
+
+func TestAProgramRegistersAnOwnedBucketWithOneRow(t *testing.T) {
+	m := newMixed(t)
+	row := node.WithPolicy("locks", blockchain.BucketPolicy{Owned: true})
+	owner, other := m.Start("owner", row), m.Start("other", row)
+	m.hold(owner, "locks", "door", 1)
+	m.wait("the claim", func() bool { return valueAt(other, "locks", "door") == "1" })
+	if err := nodetest.Ledger(other).Delete("locks", "door"); !errors.Is(err, merge.NotOwner) {
+		t.Errorf("deleting another's key gave %v", err)
+	}
 }
 
 func TestAProgramRunsTheVPNOnADeviceOfItsOwn(t *testing.T) {

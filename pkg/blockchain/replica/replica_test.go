@@ -73,6 +73,39 @@ func signed(w *sim.World, as entry.Signer, name entry.Name) entry.Entry {
 	return entry.Entry{Bucket: name.Bucket, Key: name.Key, Value: `1`, Version: uint64(w.Wall().UnixNano())}.SignedBy(as)
 }
 
+func TestWhatWasMissedComesByNumberAndOnlyAsItsLatestWrite(t *testing.T) {
+	w := start(2, nil)
+	writer, absent := w.Nodes[0], w.Nodes[1]
+	check(t, put(writer, note(0)))
+	w.Run(time.Second)
+	absent.Kill()
+	for i := range 50 {
+		check(t, writer.Write(replica.Write{Name: note(1), Value: entry.Data(fmt.Sprint(i))}))
+	}
+	var fetched []entry.Data
+	w.Tap = func(_, to *sim.Node, messages []protocol.Sync) {
+		for _, m := range messages {
+			if m.Ask != nil && to == writer && len(m.Ask.Branches)+len(m.Ask.Entries) > 0 {
+				t.Errorf("it walks the tree: %+v", m.Ask)
+			}
+			if m.Answer != nil && to == absent {
+				for _, o := range m.Answer.Offers {
+					fetched = append(fetched, o.Value)
+				}
+			}
+		}
+	}
+	absent.Start() // with the vector clock that it stored
+	w.Run(lease)
+	if len(fetched) != 1 || fetched[0] != "49" {
+		t.Errorf("it fetched %v", fetched)
+	}
+	origin := protocol.Origin{Peer: writer.ID, Epoch: writer.Core.Meta().Epoch}
+	if seen := absent.Core.Vector()[origin]; seen != 51 {
+		t.Errorf("its vector clock is at %d of 51 events", seen)
+	}
+}
+
 func TestAnOwnersLimits(t *testing.T) {
 	w := start(2, func(l *replica.Limits) { l.Owner = replica.Size{Entries: 10, Bytes: 1000} })
 	a, b := w.Nodes[0], w.Nodes[1]
