@@ -4,7 +4,7 @@
 // buckets in it.
 //
 // A Ledger does no network I/O; a node connects it to its neighbours. It adds a
-// lock, a clock, a file and a log to packages that have none of these:
+// lock, a clock and a log to packages that have none of these:
 //
 //	entry    what is signed, and the order among entries
 //	policy   a row of rules for each bucket
