@@ -100,6 +100,43 @@ func TestClaimsAtOnceHaveOneWinner(t *testing.T) {
 	})
 }
 
+func TestALosersReleaseAlarmsNobodyAndDeletesNothing(t *testing.T) {
+	for _, m := range []blockchain.Mode{blockchain.Enforce, blockchain.Observe} {
+		inNetwork(t, func(w *network) {
+			first, second, witness := w.start(mode(m)), w.start(mode(m)), w.start(mode(m))
+			for _, claimant := range []*member{first, second} {
+				w.must(claimant.Put(machines, address, claimant.machine()))
+				w.pass(time.Millisecond)
+			}
+			winner, loser := first, second
+			if m == blockchain.Observe { // where the latest write wins
+				winner, loser = second, first
+			}
+			won, _ := winner.Held(machines, address)
+			w.push(winner, loser, won.Entry)
+			w.link(winner, witness)
+			w.pass(time.Second)
+			changes, stop := witness.Subscribe(machines)
+			defer stop()
+
+			// The witness never had the loser's claim, and learns of its end by repair.
+			w.must(loser.Release(machines, address))
+			w.must(loser.Put(notes, "next", `1`))
+			w.link(loser, witness)
+			w.pass(settled)
+			w.wantValue(machines, address, winner.machine(), winner, loser, witness)
+			if witness.Counters()["ledger_ignored_moot"] == 0 || witness.logs.Len()+len(witness.Refusals()) > 0 {
+				t.Errorf("%s counts %v, and logs %v", m, witness.Counters(), witness.logs.All())
+			}
+			for range len(changes) {
+				if change := <-changes; change.Deleted {
+					t.Errorf("%s deleted the address for a while", m)
+				}
+			}
+		})
+	}
+}
+
 func TestAConflictIsNamedEverywhereUntilOneSideReleases(t *testing.T) {
 	inNetwork(t, func(w *network) {
 		left, right := w.mesh(2), w.mesh(2)

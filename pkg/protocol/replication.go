@@ -161,9 +161,10 @@ type Word string
 
 // The words. A provisional claim, and an entry that is no claim, have none.
 const (
-	WordSettled Word = "settled" // an established claim, which holds the key here
-	WordRival   Word = "rival"   // the other side of a conflict
-	WordReaps   Word = "reaps"   // a tombstone for a dead owner's entry
+	WordSettled   Word = "settled"   // an established claim, which holds the key here
+	WordRival     Word = "rival"     // the other side of a conflict
+	WordReaps     Word = "reaps"     // a tombstone for a dead owner's entry
+	WordWithdraws Word = "withdraws" // a tombstone for its signer's own claim, and for nobody else's
 )
 
 // Hash is a SHA-256 sum. Its text is unpadded base64; the zero Hash's is empty.

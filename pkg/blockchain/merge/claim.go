@@ -99,6 +99,8 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 	// We may also have to sign a withdrawal again, whoever has the key by now.
 	withdraws := prior != nil && (!prior.Deleted || in.Local && j.Enforces())
 	tombstone.Reaps = in.Word == protocol.WordReaps && (prior == nil || prior.Reaps)
+	// Outside Enforce a claim that holds the key may have displaced another, which its tombstone then deletes.
+	tombstone.Withdraws = in.Word == protocol.WordWithdraws || withdraws && (j.Enforces() || !prior.Visible())
 
 	next, reaps := held.With(tombstone).Lapse(func(r *Record) bool { return earlier(r) && j.vacant(r) })
 	holder := next.Holder()
@@ -108,6 +110,11 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 	}
 	if withdraws || reaps || idle {
 		return Verdict{Slot: next}
+	}
+
+	// A claim that lost on its way never came here, but its tombstone may.
+	if in.Word == protocol.WordWithdraws {
+		return Verdict{Refused: Moot}
 	}
 
 	// It can only be aimed at a holder that is not dead.

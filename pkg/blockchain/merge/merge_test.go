@@ -126,6 +126,7 @@ func TestRules(t *testing.T) {
 		"trusted peer over a stranger":  {held(c.claim("a", 5), Hearsay), trusted, "a:5 rival, b:6 established", ""},
 		"owner's tombstone":             {settled, offer(c.tombstone("a", 6), ""), "", ""},
 		"another's tombstone":           {settled, offer(c.tombstone("b", 6), protocol.WordReaps), same, NotOwner},
+		"a loser's withdrawal":          {settled, offer(c.tombstone("b", 6), protocol.WordWithdraws), same, Moot},
 		"replay over a tombstone":       {tombstoned, offer(c.claim("a", 5), protocol.WordSettled), "", Stale},
 		"claim after a tombstone":       {tombstoned, offer(c.claim("b", 2), ""), "b:2 provisional", ""},
 		"claim over a dead owner":       {held(c.claim("dead", 5), Established), offer(c.claim("b", 6), ""), "b:6 provisional", ""},

@@ -25,6 +25,7 @@ const (
 const (
 	Stale     Reason = "stale"
 	Outrun    Reason = "outrun"
+	Moot      Reason = "moot"
 	Expired   Reason = "expired"
 	Collected Reason = "collected"
 	Undialled Reason = "undialled"
@@ -34,7 +35,7 @@ const (
 // Routine reports whether r says nothing against the entry's sender or author.
 func (r Reason) Routine() bool {
 	switch r {
-	case Stale, Outrun, Expired, Collected, Undialled, TooFast:
+	case Stale, Outrun, Moot, Expired, Collected, Undialled, TooFast:
 		return true
 	default:
 		return false
@@ -68,6 +69,8 @@ func (r Reason) Error() string {
 		return "a later write has replaced it"
 	case Outrun:
 		return "another member claimed the key first"
+	case Moot:
+		return "it withdraws a claim that this node does not have"
 	case Expired:
 		return "it has expired"
 	case Collected:

@@ -45,6 +45,8 @@ type Record struct {
 	Acked time.Duration `json:"acked,omitempty"`
 	// Reaps marks a tombstone that deleted nothing of its signer's own.
 	Reaps bool `json:"reaps,omitempty"`
+	// Withdraws marks a tombstone that is meant for its signer's own claim alone.
+	Withdraws bool `json:"withdraws,omitempty"`
 	// Unproven marks an entry that was taken without a good signature.
 	Unproven bool `json:"unproven,omitempty"`
 	// Recanted is the highest version that we gave this key while our clock ran ahead.

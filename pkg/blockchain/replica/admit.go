@@ -91,8 +91,8 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 			r.step.out.Concurrent++
 		}
 	case in.Deleted && in.Owner != r.self && r.wrote(own) && own.Visible() && in.Version >= own.Version:
-		// We are taken for dead. Where that is believed, only a later version undoes it.
-		if v.Refused == merge.NotOwner || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
+		// It deletes our claim wherever we are taken for dead, and there only a later version undoes it.
+		if v.Refused == merge.NotOwner || v.Refused == merge.Moot || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
 			r.claims.outbid(c, in.Version)
 		}
 	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:

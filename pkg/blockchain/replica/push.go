@@ -177,6 +177,8 @@ func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction boo
 		return
 	case record.Reaps:
 		o.Word = protocol.WordReaps
+	case record.Withdraws:
+		o.Word = protocol.WordWithdraws
 	case record.Standing == merge.Rival:
 		o.Word = protocol.WordRival
 	case p.policies[record.Bucket].Owned && record.Standing >= merge.Hearsay:
