@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -127,7 +126,7 @@ func withDirectory(c *cli.Context, work func(context.Context, *daemon, *dns.Dire
 }
 
 func addName(c *cli.Context) error {
-	args, err := operands(c, 1, math.MaxInt)
+	args, err := operands(c, 1, anyNumber)
 	if err != nil {
 		return err
 	}

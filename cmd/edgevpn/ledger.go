@@ -15,9 +15,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 )
 
-// anyNumber is the most operands of a command that takes a list.
-const anyNumber = 1 << 10
-
 func ledgerCommand() *cli.Command {
 	return &cli.Command{
 		Name: "ledger", Usage: "read and write the network's ledger",

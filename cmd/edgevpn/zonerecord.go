@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,7 +21,7 @@ edgevpn zone record %[1]s corp.example @ MX '10 mail' '20 mx.example.net.'`, nam
 			Flags: clientFlags(jsonFlag(), &cli.StringFlag{
 				Name: "ttl", Usage: "let resolvers keep the set for `TIME`, such as 60, 1h or 2d", DefaultText: fmt.Sprint("its own, or ", zonefile.DefaultTTL),
 			}),
-			Action: viaDaemon(4, math.MaxInt, func(c *cli.Context, daemon *client.Client, args []string) (err error) {
+			Action: viaDaemon(4, anyNumber, func(c *cli.Context, daemon *client.Client, args []string) (err error) {
 				sel := selectRecords(args)
 				if sel.TTL, err = readTTL(c); err != nil {
 					return err
@@ -44,7 +43,7 @@ edgevpn zone record %[1]s corp.example @ MX '10 mail' '20 mx.example.net.'`, nam
 		}, {
 			Name: "delete", Aliases: []string{"remove", "rm"}, ArgsUsage: "ZONE NAME [TYPE [DATA]...]", Flags: clientFlags(),
 			Usage: "delete a name's records: all, those of a type, or those given",
-			Action: viaDaemon(2, math.MaxInt, func(c *cli.Context, daemon *client.Client, args []string) error {
+			Action: viaDaemon(2, anyNumber, func(c *cli.Context, daemon *client.Client, args []string) error {
 				if len(args) > 2 && args[2] == "" { // an unset shell variable must not delete every type
 					return fmt.Errorf("the type is empty: use `%s %s`", c.Command.HelpName, c.Command.ArgsUsage)
 				}
