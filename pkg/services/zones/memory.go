@@ -41,8 +41,7 @@ type sighting struct {
 	progress
 }
 
-// is goes by the owner alone if the sighting was stored without an ID.
-func (s sighting) is(c *charter) bool { return s.Owner == c.owner && (s.ID == c.ID || s.ID == "") }
+func (s sighting) is(c *charter) bool { return s.Owner == c.owner && s.ID == c.ID }
 
 func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 	m, _, err := state.Load[memory](dir, memoryFile, memoryVersion)
@@ -59,16 +58,15 @@ func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 // note takes in what has changed about the charters.
 func (m *memory) note(books map[string]*book, self peer.ID) {
 	for name, b := range books {
-		known, own := m.Known[name], m.Own[name]
-		next := known
-		if next.ID = b.ID; !known.is(b.charter) {
-			next = sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()}
+		if !m.Known[name].is(b.charter) {
+			m.Known[name] = sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()}
+			m.hurry()
 		}
-		m.Known[name] = next
+		own := m.Own[name]
 		if delete(m.Own, name); b.owner == self {
 			m.Own[name] = b.text
 		}
-		if next.Owner != known.Owner || next.ID != known.ID || m.Own[name] != own {
+		if m.Own[name] != own {
 			m.hurry()
 		}
 	}

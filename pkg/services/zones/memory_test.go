@@ -1,8 +1,6 @@
 package zones
 
 import (
-	"fmt"
-	"os"
 	"testing"
 	"time"
 
@@ -14,18 +12,6 @@ func (m member) stored() sighting {
 	stored, err := loadMemory(m.node.State(), m.log)
 	m.ok(nil, err)
 	return stored.Known[corp]
-}
-
-func TestASightingWithoutAnIDKeepsItsSeniority(t *testing.T) {
-	m := network(t, 1)[0]
-	m.Close()
-	m.ok(nil, os.WriteFile(m.node.State().Path(memoryFile), fmt.Appendf(nil,
-		`{"version":1,"data":{"known":{"corp.example":{"owner":%q,"since":1700000000000}},"own":{}}}`, m.self), 0o600))
-	m = start(t, m.node)
-	if e, _ := m.edition(corp); e.known != 1700000000000 || m.stored().Since != e.known || m.stored().ID != e.ID {
-		t.Errorf("the zone is known since %d, and stored as %+v", e.known, m.stored())
-	}
-	m.expect("www A", "192.0.2.1")
 }
 
 func TestProgressIsStoredAfterAWhileAndAtClose(t *testing.T) {

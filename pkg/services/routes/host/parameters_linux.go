@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -103,11 +102,8 @@ func loadParameters(tunnel string, dir *state.Dir, log *zap.Logger) (*parameters
 	} else if err != nil {
 		return nil, err
 	}
-	if record.Kernel != thisKernel() || record.Apart == nil {
+	if record.Kernel != thisKernel() || record.Present == nil || record.Apart == nil {
 		record = parameters{Kernel: thisKernel(), Present: map[string][]string{}, Apart: map[string][]string{}}
-	}
-	if record.Present == nil { // the format allows a record with Apart alone
-		record.Present = maps.Clone(record.Apart)
 	}
 	record.Former = slices.DeleteFunc(append(record.Former, record.Interface), func(name string) bool { return name == "" || name == tunnel })
 	slices.Sort(record.Former)
