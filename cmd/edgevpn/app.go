@@ -83,7 +83,8 @@ sudo edgevpn status                       # see who is there`
 // run carries out one command line.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	app := newApp(stdout, stderr)
-	app.Action = func(c *cli.Context) error { return runVPN(c, &commandLine{args: args}) }
+	app.Action = func(c *cli.Context) error { return runVPN(c, args) }
+	app.Command("start").Action = func(c *cli.Context) error { return runStart(c, args) }
 	return runApp(ctx, app, args)
 }
 

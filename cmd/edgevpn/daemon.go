@@ -68,7 +68,7 @@ func withDaemon(c *cli.Context, work func(context.Context, *daemon) error) (err 
 	found, err := findDaemon(c, state.RoleVPN, state.RoleNode)
 	switch {
 	case errors.Is(err, errNoDaemon) && hasToken(c):
-		return ownNode(c, state.RoleClient, work)
+		return ownNode(c, work)
 	case errors.Is(err, errNoDaemon):
 		return fmt.Errorf("%w; with --token-file, this command needs no daemon", err)
 	case err != nil:
@@ -88,20 +88,16 @@ func withDaemon(c *cli.Context, work func(context.Context, *daemon) error) (err 
 }
 
 // ownNode runs work with a node of its own that has no tunnel.
-func ownNode(c *cli.Context, role state.Role, work func(context.Context, *daemon) error) error {
-	return runNode(c, plan{role: role}, work)
-}
-
-// runNode starts a node, runs work, and stops the node.
-func runNode(c *cli.Context, p plan, work func(context.Context, *daemon) error) error {
+func ownNode(c *cli.Context, work func(context.Context, *daemon) error) error {
 	settings, err := config.ReadNode(c)
 	if err != nil {
 		return err
 	}
-	return runNodeWith(c, settings, p, work)
+	return runNode(c, settings, plan{role: state.RoleClient, api: config.API{Debug: c.Bool("debug")}}, work)
 }
 
-func runNodeWith(c *cli.Context, settings config.Node, p plan, work func(context.Context, *daemon) error) (err error) {
+// runNode starts a node, runs work, and stops the node.
+func runNode(c *cli.Context, settings config.Node, p plan, work func(context.Context, *daemon) error) (err error) {
 	d := &daemon{log: settings.Log.Logger(zapcore.AddSync(c.App.ErrWriter))}
 	defer func() { err = errors.Join(err, d.close()) }()
 	defer trimMemory()()

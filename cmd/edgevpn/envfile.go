@@ -12,6 +12,7 @@ import (
 // that its --env-file has by then.
 type commandLine struct {
 	args     []string
+	read     func(*cli.Context) (daemonSettings, error)
 	fromFile map[string]string // the variables that the file set last time
 }
 
@@ -33,10 +34,11 @@ func (l *commandLine) reread(c *cli.Context) (fresh *cli.Context, err error) {
 		_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
 	}
 	app := newApp(c.App.Writer, c.App.ErrWriter)
-	app.Action = func(parsed *cli.Context) error {
+	keep := func(parsed *cli.Context) error {
 		fresh = parsed
 		return nil
 	}
+	app.Action, app.Command("start").Action = keep, keep
 	err = runApp(c.Context, app, l.args)
 	return fresh, err
 }

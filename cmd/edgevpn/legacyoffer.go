@@ -28,7 +28,7 @@ func withOffer(c *cli.Context, kind services.Kind, work func(context.Context, *d
 	if !hasToken(c) {
 		return withDaemon(c, work)
 	} else if folder := config.KeyCache(c); folder != "" && state.CachedKeyIdle(folder) {
-		return ownNode(c, state.RoleClient, work)
+		return ownNode(c, work)
 	}
 	err := withDaemon(c, func(ctx context.Context, d *daemon) error {
 		if d.node != nil {
@@ -55,7 +55,7 @@ func withOffer(c *cli.Context, kind services.Kind, work func(context.Context, *d
 		return errCrowded
 	})
 	if errors.Is(err, errCrowded) {
-		return ownNode(c, state.RoleClient, work)
+		return ownNode(c, work)
 	}
 	return err
 }

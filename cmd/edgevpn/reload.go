@@ -34,8 +34,8 @@ type setup struct {
 	start  starter
 }
 
-func readSetups(c *cli.Context) (setups []setup, err error) {
-	for _, service := range replaceables() {
+func readSetups(c *cli.Context, services []replaceable) (setups []setup, err error) {
+	for _, service := range services {
 		start, err := service.read(c)
 		if err != nil {
 			return nil, err
@@ -119,12 +119,12 @@ func (r *reloader) follow(ctx context.Context, signals <-chan os.Signal, reload 
 
 // reload changes all that it can or nothing, and returns what only a restart
 // changes. The daemon began with c and first.
-func (r *reloader) reload(c *cli.Context, first vpnSettings, line *commandLine) (stale []string, err error) {
+func (r *reloader) reload(c *cli.Context, first daemonSettings, line *commandLine) (stale []string, err error) {
 	fresh, err := line.reread(c)
 	if err != nil {
 		return nil, err
 	}
-	next, err := readVPN(fresh)
+	next, err := line.read(fresh)
 	if err != nil {
 		return nil, err
 	}
@@ -134,12 +134,12 @@ func (r *reloader) reload(c *cli.Context, first vpnSettings, line *commandLine) 
 	}
 	first.node.Log.Level.SetLevel(next.node.Log.Level.Level())
 
-	was := flagTexts(c, c.App.Flags)
+	was := flagTexts(c, c.Command.Flags)
 	delete(was, "log-level")
 	for _, s := range next.setups {
 		maps.DeleteFunc(was, func(name, _ string) bool { _, live := s.values[name]; return live })
 	}
-	for name, text := range flagTexts(fresh, fresh.App.Flags) {
+	for name, text := range flagTexts(fresh, fresh.Command.Flags) {
 		if before, fixed := was[name]; fixed && text != before {
 			stale = append(stale, "--"+name)
 		}

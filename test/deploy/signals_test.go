@@ -102,3 +102,19 @@ func TestReload(t *testing.T) {
 		t.Errorf("reloading lost packets: %+v", stats)
 	}
 }
+
+func TestStartReloadsToo(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	host := l.Host("a", l.LAN())
+	a := host.Start("start", "--env-file", host.WriteFile("settings", "EDGEVPNNAME=first\n"))
+	host.WriteFile("settings", "EDGEVPNNAME=second\nEGRESS=true\n")
+	a.Signal(syscall.SIGHUP)
+	if message := a.WaitWarning("restart-needed", lab.Patience); !strings.HasSuffix(message, "change --name") {
+		t.Errorf("the warning is %q", message)
+	}
+	if name := a.Status().Self.Name; name != "first" || !a.Try("ledger", "get", "egress", a.ID()).OK() {
+		t.Errorf("the node is called %q, or is no exit", name)
+	}
+	a.Stop()
+}
