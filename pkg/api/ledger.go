@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // Accepted answers a write. The word is 0.35's; by the time it is sent, the
@@ -69,7 +70,7 @@ func (s *Server) putJSON(w http.ResponseWriter, r *http.Request) error {
 	if !utf8.Valid(value) {
 		return fail(http.StatusBadRequest, errNotUTF8)
 	}
-	return accept(w, s.ledger.Put(r.PathValue("bucket"), r.PathValue("key"), blockchain.Data(value)))
+	return s.put(w, r, blockchain.Data(value))
 }
 
 // putString stores the rest of the path as a JSON string.
@@ -82,7 +83,17 @@ func (s *Server) putString(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return accept(w, s.ledger.Put(r.PathValue("bucket"), r.PathValue("key"), value))
+	return s.put(w, r, value)
+}
+
+func (s *Server) put(w http.ResponseWriter, r *http.Request, value blockchain.Data) error {
+	bucket, key := r.PathValue("bucket"), r.PathValue("key")
+	if bucket == protocol.TrustKeysBucket {
+		if err := checkTrustKey(key, value); err != nil {
+			return fail(http.StatusBadRequest, err)
+		}
+	}
+	return accept(w, s.ledger.Put(bucket, key, value))
 }
 
 // keepValueWhole escapes the value in the path of a putString request. The
