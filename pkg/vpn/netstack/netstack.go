@@ -36,6 +36,7 @@ type Stack struct {
 	stack   *stack.Stack
 	link    *channel.Endpoint
 	orphans orphans
+	wide    wideConns
 	close   func()
 }
 
@@ -43,6 +44,7 @@ type Stack struct {
 func New(mtu int) (*Stack, error) {
 	s := &Stack{
 		orphans: orphans{limit: maxOrphans},
+		wide:    wideConns{limit: maxWide},
 		link:    channel.New(queueLength, uint32(mtu), ""),
 		stack: stack.New(stack.Options{
 			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
@@ -56,6 +58,8 @@ func New(mtu int) (*Stack, error) {
 	})
 	err := errors.Join(
 		convert(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true)))),
+		convert(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber,
+			&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer})),
 		convert(s.stack.CreateNIC(nic, s.link)))
 	if err != nil {
 		s.close()

@@ -28,7 +28,7 @@ type orphan struct {
 func (o *orphans) add(closed orphan) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.waiting = append(slices.DeleteFunc(o.waiting, orphan.finishedSending), closed)
+	o.waiting = append(slices.DeleteFunc(o.waiting, func(c orphan) bool { return finishedSending(c) }), closed)
 	if len(o.waiting) <= o.limit {
 		return
 	}
@@ -42,7 +42,7 @@ func (o *orphans) add(closed orphan) {
 	o.waiting = slices.Delete(o.waiting, i, i+1)
 }
 
-func (c orphan) finishedSending() bool {
+func finishedSending(c tcpip.Endpoint) bool {
 	state := tcp.EndpointState(c.State())
 	return state == tcp.StateFinWait2 || state == tcp.StateTimeWait || state == tcp.StateClose || state == tcp.StateError
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -23,21 +24,31 @@ const (
 // Conn is a TCP connection.
 type Conn struct {
 	*gonet.TCPConn
+	stack    *Stack
 	endpoint tcpip.Endpoint
-	orphan   func()
+	peer     tcpip.Address
+
+	carried      atomic.Int64 // bytes, since the last try for wide buffers
+	wide, closed atomic.Bool
 }
 
 func (s *Stack) newConn(events *waiter.Queue, endpoint tcpip.Endpoint) *Conn {
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAliveIdle))) // TCP takes any value
 	endpoint.SocketOptions().SetKeepAlive(true)
 	remote, _ := endpoint.GetRemoteAddress() // one that has ended already waits for nobody
-	return &Conn{gonet.NewTCPConn(events, endpoint), endpoint, sync.OnceFunc(func() { s.orphans.add(orphan{endpoint, remote.Addr}) })}
+	c := &Conn{TCPConn: gonet.NewTCPConn(events, endpoint), stack: s, endpoint: endpoint, peer: remote.Addr}
+	// Not before the handshake, which would then agree on a window scale too small for wide buffers.
+	c.setBuffers(endpoint.SocketOptions().GetReceiveBufferSize(), narrowBuffer)
+	return c
 }
 
 // Close returns at once. The stack goes on sending what has been written.
 func (c *Conn) Close() error {
-	defer c.orphan()
-	return c.TCPConn.Close()
+	err := c.TCPConn.Close()
+	if !c.closed.Swap(true) {
+		c.stack.orphans.add(orphan{c.endpoint, c.peer})
+	}
+	return err
 }
 
 // Abort resets the connection.
