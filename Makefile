@@ -97,10 +97,12 @@ dist: $(NFPM)
 $(NFPM):
 	GOBIN=$(abspath $(@D)) go install -ldflags=-s github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# Runs what dist made, the image, and a build from a fresh clone.
+# Runs what dist made, the image, and a build from a fresh clone, and compiles for macOS and Windows.
 test-dist: tools dist
 	@scripts/install-tools buildah:buildah crun:crun rpm:rpm git:git
 	go test -tags dist -count 1 -timeout 30m $(TESTFLAGS) -run Dist ./test/deploy
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/edgevpn
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/edgevpn
 
 clean:
 	rm -rf bin dist
