@@ -11,6 +11,8 @@ import (
 	"github.com/mudler/edgevpn/internal/text"
 )
 
+const categoryLog = "Logging"
+
 // Log says what is logged, and how.
 type Log struct {
 	Level zap.AtomicLevel // a logger follows its changes
@@ -19,14 +21,13 @@ type Log struct {
 
 // LogFlags are the flags of Log.
 func LogFlags() []cli.Flag {
-	const category = "Logging"
 	return []cli.Flag{
 		&cli.StringFlag{
-			Name: "log-level", Category: category, EnvVars: []string{"EDGEVPNLOGLEVEL"}, Value: "info",
+			Name: "log-level", Category: categoryLog, EnvVars: []string{"EDGEVPNLOGLEVEL"}, Value: "info",
 			Usage: "log from `LEVEL` up: debug, info, warn or error",
 		},
 		&cli.StringFlag{
-			Name: "log-format", Category: category, EnvVars: []string{"EDGEVPNLOGFORMAT"}, Value: "text",
+			Name: "log-format", Category: categoryLog, EnvVars: []string{"EDGEVPNLOGFORMAT"}, Value: "text",
 			Usage: "log in `FORMAT`: text or json",
 		},
 	}

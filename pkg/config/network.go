@@ -82,7 +82,7 @@ func NetworkFlags() []cli.Flag {
 			Usage: "never connect to or accept `SUBNET`, which may also be one address or a peer ID",
 		},
 		&cli.StringFlag{
-			Name: "libp2p-log-level", Category: "Logs", EnvVars: []string{"EDGEVPNLIBP2PLOGLEVEL"}, Value: "fatal",
+			Name: "libp2p-log-level", Category: categoryLog, EnvVars: []string{"EDGEVPNLIBP2PLOGLEVEL"}, Value: "fatal",
 			Usage: "log libp2p's own messages from `LEVEL` up",
 		},
 	}
