@@ -12,14 +12,12 @@ import (
 	"github.com/mudler/edgevpn/pkg/config"
 )
 
-// version is set by the linker in a release build.
-var version string
-
+// buildVersion returns the version that the go command took from git.
 func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+	if info, ok := debug.ReadBuildInfo(); ok {
 		return info.Main.Version
 	}
-	return version
+	return ""
 }
 
 func commands() []*cli.Command {
