@@ -5,6 +5,9 @@ import (
 	"io"
 	"net/netip"
 	"testing"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
 )
 
 func TestOnlyAFewConnectionsGetWideBuffers(t *testing.T) {
@@ -42,6 +45,20 @@ func TestOnlyAFewConnectionsGetWideBuffers(t *testing.T) {
 	wantBuffers("an idle connection", idle, narrowBuffer)
 	wantBuffers("the first busy one", first, wideBuffer)
 	wantBuffers("one past the limit", second, narrowBuffer)
+
+	// The window opens with the buffer.
+	const unread = 4 * narrowBuffer
+	_, err = toFirst.Write(make([]byte, unread))
+	must(t, err)
+	for start, poll := time.Now(), time.Tick(time.Millisecond); ; <-poll {
+		held, _ := first.endpoint.GetSockOptInt(tcpip.ReceiveQueueSizeOption)
+		if held == unread {
+			break
+		}
+		if time.Since(start) > 20*time.Second {
+			t.Fatalf("a wide buffer took only %d of %d bytes", held, unread)
+		}
+	}
 
 	first.Abort()
 	send(toSecond, second)
