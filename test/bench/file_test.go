@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"io"
@@ -53,6 +54,7 @@ func BenchmarkFile(b *testing.B) {
 		for range *runsFlag {
 			tcp := tunnel.startIperf(b, *secondsFlag)().gigabitsPerSecond()
 			results.add("one TCP stream in the tunnel, Gbit/s", way, tcp)
+			results.add("SHA-256 on one idle core, Gbit/s", way, hashRate())
 			for _, path := range []string{small, source} {
 				name := filepath.Base(path)
 				took, peak := fetch(b, command(receiver.Host, "file-receive", name, path+".copy"))
@@ -67,6 +69,9 @@ func BenchmarkFile(b *testing.B) {
 				}
 			}
 		}
+		for _, d := range senders {
+			d.Stop() // which frees the file's name for the next way
+		}
 	}
 	lines := [][]string{append([]string{"Measure"}, results.columns...)}
 	for _, row := range results.rows {
@@ -77,6 +82,16 @@ func BenchmarkFile(b *testing.B) {
 		lines = append(lines, line)
 	}
 	fmt.Printf("\nMedian (range) of %d runs with a file of %d MB:\n\n%s\n", *runsFlag, *fileSizeFlag, markdown(lines...))
+}
+
+// hashRate is the most that a receiver could verify.
+func hashRate() float64 {
+	const rounds = 256
+	data, start := make([]byte, 1<<20), time.Now()
+	for range rounds {
+		sha256.Sum256(data)
+	}
+	return float64(rounds*len(data)) * 8 / 1e9 / time.Since(start).Seconds()
 }
 
 // writeRandom makes a file that is named after its size, and is on disk before anything is timed.

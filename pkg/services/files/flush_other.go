@@ -5,4 +5,4 @@ package files
 import "os"
 
 // startFlush leaves all the writing to the final sync.
-func startFlush(*os.File, int64, int64) {}
+func startFlush(*os.File) {}

@@ -22,7 +22,7 @@ var errLocked = errors.New("the file is in use")
 const (
 	// A transfer holds chunks buffers of chunkSize bytes, whatever the size of the file.
 	chunkSize = 256 << 10
-	chunks    = 8
+	chunks    = 16
 	// flushEvery is how many bytes gather before the disk is told to start on them, so that the final sync is short.
 	flushEvery = 16 << 20
 
@@ -143,8 +143,9 @@ func (p *partial) fill(r io.Reader, progress func(have, total int64)) error {
 
 	progress(p.have, p.size)
 	for flushed := p.have; p.have < p.size; {
-		chunk := <-free
-		n, readErr := r.Read(chunk[:min(int64(len(chunk)), p.size-p.have)])
+		// The kernel takes whole, aligned chunks far more cheaply than what each read happens to bring.
+		chunk := (<-free)[:min(chunkSize-p.have%chunkSize, p.size-p.have)]
+		n, readErr := io.ReadFull(r, chunk)
 		n, err := p.file.Write(chunk[:n])
 		written <- chunk[:n]
 		p.have += int64(n)
@@ -156,7 +157,7 @@ func (p *partial) fill(r io.Reader, progress func(have, total int64)) error {
 			return interruption{fmt.Errorf("the transfer stopped: %w", readErr)}
 		}
 		if p.have-flushed >= flushEvery {
-			startFlush(p.file, flushed, p.have-flushed)
+			startFlush(p.file)
 			flushed = p.have
 		}
 	}
