@@ -2,8 +2,10 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"flag"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
@@ -18,26 +20,34 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-var churnNodes = flag.Int("nodes", 0, "another size for BenchmarkChurn")
+var (
+	churnNodes   = flag.Int("nodes", 0, "another size for BenchmarkChurn")
+	churnLedgers = flag.Int("ledgers", 0, "how many of those nodes keep a ledger (default all)")
+)
 
 const (
 	// entriesPerMember are a daemon's: its record, its address and its name.
 	entriesPerMember = 3
 	// churnTime is how long it takes for a tenth of the members to be replaced.
-	churnTime = 10 * time.Second
+	churnTime  = 10 * time.Second
+	fleetLease = 4 * time.Minute
 )
 
 // fleet is a world of members with the daemon's default settings and entries.
 type fleet struct {
 	*World
-	tb       testing.TB
-	policies policy.Registry
+	tb     testing.TB
+	config replica.Config
+	extras []*extra
+	// The first tenth of the nodes and of the extras leave in the churn.
+	staying []*Node
 }
 
-// join starts a new member.
-func (f fleet) join() *Node {
-	i := len(f.Nodes)
-	n := f.Add(replica.Config{Mode: merge.Enforce, Lease: 4 * time.Minute, Policies: f.policies})
+// member starts a new member in w.
+func (f *fleet) member(w *World) *Node {
+	i := len(f.Nodes) + len(f.extras)
+	n := w.Add(f.config)
+	n.Name = "n" + strconv.Itoa(i)
 	id, address := n.ID.String(), keyIn(protocol.MachinesBucket, i)
 	var addrs []string
 	for _, transport := range []string{"udp/40000/quic-v1", "tcp/40000"} {
@@ -61,16 +71,25 @@ func encode[T any](tb testing.TB, value T) entry.Data {
 }
 
 // newFleet returns a settled network. Its members start from stores that hold each other's entries.
-func newFleet(tb testing.TB, size int) fleet {
-	f := fleet{NewWorld(1), tb, policy.Builtin(protocol.NetworkID{})}
-	f.Latency, f.Tick = 50*time.Millisecond, time.Second
-	for range size {
-		f.join().Kill()
+func newFleet(tb testing.TB, size, ledgers int) *fleet {
+	limits := replica.DefaultLimits()
+	limits.Members = max(limits.Members, size+size/5)
+	f := &fleet{World: NewWorld(1), tb: tb}
+	f.config = replica.Config{Mode: merge.Enforce, Lease: fleetLease, Policies: policy.Builtin(protocol.NetworkID{}), Limits: limits}
+	f.Latency, f.Tick, f.Closed = 50*time.Millisecond, time.Second, true
+	var disks []replica.State
+	for range ledgers {
+		n := f.member(f.World)
+		n.Kill()
+		disks = append(disks, n.Disk)
+	}
+	for range size - ledgers {
+		disks = append(disks, f.newExtra().disk)
 	}
 	all := f.Nodes[0].Backup()
-	for _, n := range f.Nodes {
-		maps.Copy(all.Clocks, n.Disk.Clocks)
-		for hash, slot := range n.Disk.Slots {
+	for _, disk := range disks {
+		maps.Copy(all.Clocks, disk.Clocks)
+		for hash, slot := range disk.Slots {
 			all.Slots[hash] = slot.Ranked(&slot[0], merge.Established)
 		}
 	}
@@ -78,24 +97,31 @@ func newFleet(tb testing.TB, size int) fleet {
 		n.Disk.Slots, n.Disk.Clocks = maps.Clone(all.Slots), maps.Clone(all.Clocks)
 		n.Start()
 	}
-	f.Run(30 * time.Second)
+	f.staying = slices.Clone(f.Nodes[ledgers/10:])
+	f.Run(5 * time.Second)
+	for _, e := range f.extras {
+		f.After(f.between(0, fleetLease/3), func() { f.beat(e, pick(f.World, f.staying)) })
+	}
+	f.Run(fleetLease) // until the heartbeats' trees have formed
 	f.converge()
 	return f
 }
 
 // converge runs until the members have one root, which covers their own entries and
 // no others, and each takes exactly the running ones for live.
-func (f fleet) converge() {
+func (f *fleet) converge() {
 	var running []*Node
+	extras := len(slices.DeleteFunc(slices.Clone(f.extras), func(e *extra) bool { return e.gone }))
 	agreed := func() bool {
 		running = slices.DeleteFunc(slices.Clone(f.Nodes), func(n *Node) bool { return !n.Running() })
 		for _, n := range running {
-			if n.Core.Count() != entriesPerMember*len(running) || !sameRoot(n, running[0])() {
+			if n.Core.Count() != entriesPerMember*(len(running)+extras) || !sameRoot(n, running[0])() {
 				return false
 			}
 		}
 		return !slices.ContainsFunc(running, func(n *Node) bool {
-			return slices.ContainsFunc(f.Nodes, func(other *Node) bool { return (n.Core.Life(other.ID) == merge.Live) != other.Running() })
+			return slices.ContainsFunc(f.Nodes, func(other *Node) bool { return (n.Core.Life(other.ID) == merge.Live) != other.Running() }) ||
+				slices.ContainsFunc(f.extras, func(e *extra) bool { return (n.Core.Life(e.signer.ID()) == merge.Live) == e.gone })
 		})
 	}
 	if !f.RunUntil(20*time.Minute, time.Second, agreed) {
@@ -105,18 +131,27 @@ func (f fleet) converge() {
 
 // churn replaces a tenth of the members, and returns how long it is until every
 // member has the newcomers' entries, and until the dead are reaped as well.
-func (f fleet) churn() (joined, converged time.Duration) {
-	size, start := len(f.Nodes), f.Now
-	order := f.Rand.Perm(size)
-	for _, i := range order[:size/10] {
-		bootstrap := f.Nodes[pick(f.World, order[size/10:])]
-		f.After(f.between(0, churnTime), f.Nodes[i].Kill)
-		f.After(f.between(0, churnTime), func() { f.join().Connect(bootstrap) })
+func (f *fleet) churn() (joined, converged time.Duration) {
+	start := f.Now
+	for _, n := range f.Nodes[:len(f.Nodes)/10] {
+		f.After(f.between(0, churnTime), n.Kill)
+		f.After(f.between(0, churnTime), func() { f.member(f.World).Connect(pick(f.World, f.staying)) })
+	}
+	for _, e := range f.extras[:len(f.extras)/10] {
+		f.After(f.between(0, churnTime), func() { e.gone = true })
+		f.After(f.between(0, churnTime), func() {
+			newcomer, bootstrap := f.newExtra(), pick(f.World, f.staying)
+			f.beat(newcomer, bootstrap)
+			newcomer.announce(bootstrap)
+		})
 	}
 	f.Run(churnTime)
-	lacking := func(n *Node) bool { return n.Running() && n.Core.Count() != entriesPerMember*len(f.Nodes) }
+	lacking := func(n *Node) bool {
+		return n.Running() && n.Core.Count() != entriesPerMember*(len(f.Nodes)+len(f.extras))
+	}
 	if !f.RunUntil(3*time.Minute, time.Second, func() bool { return !slices.ContainsFunc(f.Nodes, lacking) }) {
-		f.tb.Fatal("the newcomers are not known everywhere")
+		n := f.Nodes[slices.IndexFunc(f.Nodes, lacking)]
+		f.tb.Fatalf("the newcomers are not known everywhere: %s has %d entries", n.Name, n.Core.Count())
 	}
 	joined = f.Now - start
 	f.converge()
@@ -133,7 +168,7 @@ func liveHeap() float64 {
 
 // memoryOfOne returns the heap of one more member's ledger. Simulated nodes share
 // the bytes of their entries, so all that this one hears is encoded and decoded.
-func (f fleet) memoryOfOne() float64 {
+func (f *fleet) memoryOfOne() float64 {
 	f.Tap = nil
 	for _, n := range f.Nodes {
 		n.Say = func(m *protocol.Sync) bool {
@@ -148,7 +183,7 @@ func (f fleet) memoryOfOne() float64 {
 			return true
 		}
 	}
-	n := f.join()
+	n := f.member(f.World)
 	n.Say = f.Nodes[0].Say
 	f.converge()
 	core := n.Core
@@ -164,21 +199,22 @@ func (f fleet) memoryOfOne() float64 {
 
 // BenchmarkChurn replaces a tenth of the members, on links of 50 ms. Bytes are
 // those of a node's frames in both directions, from then until all have converged.
-// The whole simulation's time and memory grow with the square of its size.
+// The whole simulation's time and memory grow with the members times the ledgers.
 func BenchmarkChurn(b *testing.B) {
-	sizes := []int{100, 300, 1000}
+	type size struct{ members, ledgers int }
+	sizes := []size{{100, 100}, {1000, 1000}, {1000, 50}, {10_000, 50}}
 	if *churnNodes != 0 {
-		sizes = []int{*churnNodes}
+		sizes = []size{{*churnNodes, cmp.Or(*churnLedgers, *churnNodes)}}
 	}
 	for _, size := range sizes {
-		b.Run(strconv.Itoa(size), func(b *testing.B) {
+		b.Run(fmt.Sprintf("%d members, %d ledgers", size.members, size.ledgers), func(b *testing.B) {
 			for b.Loop() {
-				f := newFleet(b, size)
+				f := newFleet(b, size.members, size.ledgers)
 				sent := meter(b, f.World)
 				joined, converged := f.churn()
 				b.ReportMetric(joined.Seconds(), "joined-s")
 				b.ReportMetric(converged.Seconds(), "reaped-s")
-				b.ReportMetric(2*float64(*sent)/float64(size)/1e6, "traffic-MB/node")
+				b.ReportMetric(2*float64(*sent)/float64(size.ledgers)/1e6, "traffic-MB/node")
 				b.ReportMetric(f.memoryOfOne()/1e6, "heap-MB/node")
 				b.ReportMetric(liveHeap()/1e6, "heap-MB/world")
 				runtime.KeepAlive(f)
@@ -188,7 +224,7 @@ func BenchmarkChurn(b *testing.B) {
 }
 
 func TestATenthOfTheMembersIsReplaced(t *testing.T) {
-	if joined, converged := newFleet(t, 20).churn(); joined > 2*churnTime || converged > 8*time.Minute {
+	if joined, converged := newFleet(t, 30, 20).churn(); joined > 2*churnTime || converged > 8*time.Minute {
 		t.Errorf("newcomers are known after %s, and the dead reaped after %s", joined, converged)
 	}
 }

@@ -57,7 +57,8 @@ func (n *Node) plan() {
 	}
 	n.nextPlan = w.Now + time.Second
 	if n.live == nil {
-		n.live = slices.Sorted(slices.Values(n.Core.Live()))
+		n.live = slices.DeleteFunc(n.Core.Live(), func(p peer.ID) bool { return w.Closed && w.byID[p] == nil })
+		slices.Sort(n.live)
 	}
 	view := replication.View{Now: w.Wall(), Live: n.live, Opening: n.opening, Streams: make([]replication.Stream, 0, len(n.streams))}
 	for _, s := range slices.Clone(n.streams) {

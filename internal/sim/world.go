@@ -41,6 +41,8 @@ type World struct {
 	// Discovery is how often a node happens upon some other. With zero it does
 	// so only while it has no neighbour.
 	Discovery time.Duration
+	// Closed has nodes pick their neighbours among Nodes alone, whoever else is live.
+	Closed bool
 	// RealCrypto signs with Ed25519. The stand-in is some hundred times faster,
 	// and only a liar's good manners keep it from forging.
 	RealCrypto bool
