@@ -10,6 +10,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 )
 
 // Accepted answers a write. The word is 0.35's; by the time it is sent, the
@@ -89,7 +90,9 @@ func (s *Server) putString(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) put(w http.ResponseWriter, r *http.Request, value blockchain.Data) error {
 	bucket, key := r.PathValue("bucket"), r.PathValue("key")
 	if bucket == protocol.TrustKeysBucket {
-		if err := checkTrustKey(key, value); err != nil {
+		var text string
+		_ = value.Unmarshal(&text) // what is no string is no key either
+		if err := peerguard.CheckKey(key, text); err != nil {
 			return fail(http.StatusBadRequest, err)
 		}
 	}

@@ -28,16 +28,34 @@ func armour(kind string, der []byte) string {
 	return base64.URLEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 }
 
-// unarmour returns nil for text that is no key.
-func unarmour(text string) []byte {
+// unarmour returns an empty block for text that is no key.
+func unarmour(text string) pem.Block {
 	document, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(text), ""), "="))
 	if block, _ := pem.Decode(document); block != nil {
-		return block.Bytes
+		return *block
 	}
 	// The API client of EdgeVPN 0.35 stores a value as the base64 of its JSON.
 	var inner string
 	if json.Unmarshal(document, &inner) == nil && inner != "" {
 		return unarmour(inner)
+	}
+	return pem.Block{}
+}
+
+// CheckKey refuses an entry for the bucket of keys that would authorise nobody.
+// Its errors do not quote the text, which may be the private key.
+func CheckKey(label, text string) error {
+	if !strings.Contains(label, "ecdsa") {
+		return errors.New(`PeerGuard reads only the labels that contain "ecdsa": give one such as ecdsa_laptop`)
+	}
+	const fix = ": give the whole public key that `edgevpn peergater ecdsa-genkey` printed"
+	block := unarmour(text)
+	if strings.Contains(block.Type, "PRIVATE") {
+		return errors.New("that is a private key, which every member could then read" + fix)
+	}
+	key, _ := x509.ParsePKIXPublicKey(block.Bytes)
+	if _, ok := key.(*ecdsa.PublicKey); !ok {
+		return errors.New("the key is cut off or garbled" + fix)
 	}
 	return nil
 }
@@ -53,7 +71,7 @@ func ParseAuth(text string) (*ecdsa.PrivateKey, error) {
 	}
 	for name, provider := range providers {
 		if strings.EqualFold(name, "ecdsa") {
-			if key, err := x509.ParseECPrivateKey(unarmour(provider.PrivateKey)); err == nil {
+			if key, err := x509.ParseECPrivateKey(unarmour(provider.PrivateKey).Bytes); err == nil {
 				return key, nil
 			}
 			return nil, errors.New("its private_key is missing, cut off or garbled")

@@ -21,10 +21,10 @@ func TestLegacyAnswersAreAsRecorded(t *testing.T) {
 	}
 	ours := New(Config{Key: key}, protocol.NetworkID{}, "", nil).LegacyAnswer(r.ChallengeText)
 	for public, answer := range map[string]string{r.ChallengePublicKey: recorded.Annotations.Signature, public: ours} {
-		if !publicKey(unarmour(public)).verifies(legacyDigest(r.ChallengeText), unarmour(answer)) {
+		if !publicKey(unarmour(public).Bytes).verifies(legacyDigest(r.ChallengeText), unarmour(answer).Bytes) {
 			t.Errorf("%s does not verify", answer)
 		}
-		if armour("EC PUBLIC KEY", unarmour(public)) != public || armour("SIGNATURE", unarmour(answer)) != answer {
+		if armour("EC PUBLIC KEY", unarmour(public).Bytes) != public || armour("SIGNATURE", unarmour(answer).Bytes) != answer {
 			t.Errorf("we would not write %s and %s so", public, answer)
 		}
 	}

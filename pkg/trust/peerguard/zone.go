@@ -201,7 +201,7 @@ func (z *Zone) addKeys(s *standing, records []blockchain.Record) {
 		if !s.trusted[record.Owner] || !strings.Contains(record.Key, "ecdsa") || record.Value.Unmarshal(&text) != nil {
 			continue
 		}
-		if key := publicKey(unarmour(text)); key != "" {
+		if key := publicKey(unarmour(text).Bytes); key != "" {
 			s.keys[key], s.empty = true, s.empty && key != z.own
 		}
 	}
