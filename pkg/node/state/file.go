@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 )
 
 var (
@@ -14,6 +15,9 @@ var (
 	// ErrVersion marks a file that a later release wrote. It must be left as it is.
 	ErrVersion = errors.New("written by a newer EdgeVPN")
 )
+
+// unfinished ends the name of a file while Save writes it.
+const unfinished = ".tmp"
 
 // envelope is the form of every file that Save writes.
 type envelope[T any] struct {
@@ -56,7 +60,7 @@ func Save[T any](d *Dir, name string, version int, v T) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(d.Folder, name+".*.tmp")
+	f, err := os.CreateTemp(d.Folder, name+".*"+unfinished)
 	if err != nil {
 		return err
 	}
@@ -76,4 +80,14 @@ func Save[T any](d *Dir, name string, version int, v T) error {
 		return err
 	}
 	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// sweep removes what a process left that was killed in Save.
+func (d *Dir) sweep() {
+	files, _ := os.ReadDir(d.Folder) // litter does no harm for one more run
+	for _, f := range files {
+		if strings.HasSuffix(f.Name(), unfinished) {
+			_ = os.Remove(d.Path(f.Name()))
+		}
+	}
 }

@@ -80,6 +80,7 @@ func Open(root string, network protocol.NetworkID, role Role) (*Dir, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("cannot write to the state directory (%w): choose a writable one with --state-dir", err)
 		}
+		d.sweep()
 		if d.identity, err = loadIdentity(d); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}

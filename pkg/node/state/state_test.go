@@ -128,3 +128,15 @@ func TestResetKeepsABackupAndTheNamedFiles(t *testing.T) {
 		t.Errorf("the backup holds %q", saved)
 	}
 }
+
+func TestWhatAKilledSaveLeftIsRemoved(t *testing.T) {
+	root := t.TempDir()
+	d, id := open(t, root, 1, state.RoleVPN)
+	litter := d.Path("port.json.123.tmp")
+	write(t, litter, `{"vers`)
+	_ = d.Close()
+	_, again := open(t, root, 1, state.RoleVPN)
+	if _, err := os.Stat(litter); !errors.Is(err, os.ErrNotExist) || again != id {
+		t.Errorf("looking for it gave %v, and the identity went from %s to %s", err, id, again)
+	}
+}
