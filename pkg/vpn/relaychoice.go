@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
@@ -66,16 +67,16 @@ func (v *VPN) bestRelays(target *remote) []*remote {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if time.Since(w.relaysAt) > cacheLife || len(w.relays) == 0 {
-		w.relays, w.relaysAt = v.rankRelays(), time.Now()
+		w.relays, w.relaysAt = v.rankRelays(v.node.Members()), time.Now()
 	}
 	best := slices.DeleteFunc(slices.Clone(w.relays), func(r *remote) bool { return r == target })
 	return best[:min(len(best), protocol.MaxSignalRelays)]
 }
 
-func (v *VPN) rankRelays() []*remote {
+func (v *VPN) rankRelays(members []node.Member) []*remote {
 	var relays []*remote
 	distance := map[*remote]time.Duration{}
-	for _, member := range v.node.Members() {
+	for _, member := range members {
 		r := v.remotes.find(member.ID)
 		if r == nil || !member.Relay || !member.Live {
 			continue

@@ -263,6 +263,26 @@ func TestEvictDropsOnlyThatPeersKeys(t *testing.T) {
 	}
 }
 
+func TestRelaysAreRankedByDistance(t *testing.T) {
+	members := startMembers(t, 4)
+	m, others := members[0], []node.Member(nil)
+	for _, other := range members[1:] {
+		others = append(others, node.Member{ID: other.node.ID(), Live: true, Relay: true})
+	}
+	want := m.rankRelays(others)
+	slices.Reverse(want)
+	for i, r := range want { // none has a session, which would measure it
+		r.report = report{distance: time.Duration(1+i) * time.Millisecond}
+	}
+	if len(want) != 3 || !slices.Equal(m.rankRelays(others), want) {
+		t.Fatalf("the nearest of %d relays is not the first", len(want))
+	}
+	want[0].report.unfitAt = time.Now()
+	if m.rankRelays(others)[2] != want[0] {
+		t.Error("a relay with no direct path is not the last")
+	}
+}
+
 func TestNodeWithoutAnInterfaceAnswersPings(t *testing.T) {
 	t.Parallel()
 	nodes := nodetest.Nodes(t, 2)

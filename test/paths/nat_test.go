@@ -74,6 +74,10 @@ func TestNeighboursUseTheirLAN(t *testing.T) {
 		t.Errorf("a sends to %s, not to b's address on the LAN", got)
 	}
 
+	if p := a.Status().Peer(b.ID()); p.LatencyMS <= 0 || p.RxBytes == 0 || p.TxBytes == 0 {
+		t.Errorf("status lacks the latency or the traffic: %+v", p)
+	}
+
 	const size = 4 << 20
 	relayed, traffic := relayedBytes(w.r), w.r.Host.Link().Traffic()
 	copyBothWays(a, b, size)

@@ -3,6 +3,7 @@ package paths
 import (
 	"bytes"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,10 @@ func TestRelaySeesOnlyCiphertext(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.symmetricPair()
 	waitPath(a, b, "relay", 10*time.Second)
+
+	if got := a.CLI("ping", "b"); !strings.Contains(got, "pong from b: relay") {
+		t.Errorf("ping does not show the path: %s", got)
+	}
 
 	seen, before := w.r.Host.Link().CaptureUDP(), w.r.Host.Traffic("edgevpn0")
 	secret := bytes.Repeat([]byte("secret "), 100)
