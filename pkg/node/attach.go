@@ -9,7 +9,7 @@ import (
 )
 
 // Attach returns a running node's one part of type T, which start makes at the
-// first call. The node closes its parts before itself.
+// first call, without calling Attach itself. The node closes its parts before itself.
 func Attach[T io.Closer](n *Node, start func(*Node) (T, error)) (part T, err error) {
 	n.life.Lock()
 	defer n.life.Unlock()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
@@ -50,7 +51,7 @@ func (n *Node) decode(entry blockchain.Record) (id peer.ID, record protocol.Node
 	if err != nil || id == n.ID() || entry.Value.Unmarshal(&record) != nil {
 		return "", record, false
 	}
-	record.Name = record.Name[:min(len(record.Name), MaxNameLength)]
+	record.Name = strings.ToValidUTF8(record.Name[:min(len(record.Name), MaxNameLength)], "")
 	return id, record, true
 }
 

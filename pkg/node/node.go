@@ -186,10 +186,6 @@ func (n *Node) Connected() (peers []peer.ID) {
 	return peers
 }
 
-// Recheck tests the links to a member that seems to have stopped answering, and
-// replaces those that are dead. It does not block.
-func (n *Node) Recheck(p peer.ID) { n.Probe(p) }
-
 // SetTunnel tells the members that this node runs a tunnel. From then on the
 // named interface is never advertised, and no connection goes to or comes from
 // an address for which overlay, which must not block, reports true.

@@ -56,8 +56,9 @@ func TestMembersLearnOfEachOtherThroughAThird(t *testing.T) {
 	if got, err := io.ReadAll(s); string(got) != "hello" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if want := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(b.Socket().Port())); !slices.Equal(a.PeerEndpoints(b.ID()), []netip.AddrPort{want}) {
-		t.Errorf("endpoints %v, want %v", a.PeerEndpoints(b.ID()), want)
+	want := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(b.Socket().Port()))
+	if l, _ := a.Link(b.ID()); l.Remote != want {
+		t.Errorf("the link leads to %v, want %v", l.Remote, want)
 	}
 
 	nodetest.Wait(t, "both arrivals in the log", func() bool { return logs.FilterMessage("peer joined").Len() == 2 })
@@ -92,8 +93,8 @@ func TestNeverDialsThroughTheTunnel(t *testing.T) {
 	if err := a.Start(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if err := a.Connect(t.Context(), hub.ID()); err == nil || len(a.PeerEndpoints(hub.ID())) > 0 {
-		t.Errorf("connecting gave %v; endpoints %v", err, a.PeerEndpoints(hub.ID()))
+	if err := a.Connect(t.Context(), hub.ID()); err == nil || len(hub.Connected()) > 0 {
+		t.Errorf("connecting gave %v", err)
 	}
 }
 
@@ -117,8 +118,8 @@ func TestARestartNeedsOnlyTheStateDirectory(t *testing.T) {
 		t.Fatal(err)
 	}
 	second := w.New("a", w.State(root))
-	if second.ID() != first.ID() || second.Socket().Port() != port || !second.Trusted(hub.ID()) || len(second.PeerEndpoints(hub.ID())) != 1 {
-		t.Errorf("ID %s on port %d, was %s on %d; the hub is at %v", second.ID(), second.Socket().Port(), first.ID(), port, second.PeerEndpoints(hub.ID()))
+	if second.ID() != first.ID() || second.Socket().Port() != port || !second.Trusted(hub.ID()) {
+		t.Errorf("ID %s on port %d, was %s on %d; the hub is known: %v", second.ID(), second.Socket().Port(), first.ID(), port, second.Trusted(hub.ID()))
 	}
 	if err := second.Start(t.Context()); err != nil {
 		t.Fatal(err)

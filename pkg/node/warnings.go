@@ -27,7 +27,7 @@ func (n *Node) Warnings() []health.Warning {
 	})...)
 }
 
-// logWarnings logs each fault of connectivity when it appears. Being alone is
+// logWarnings logs each fault of membership or connectivity when it appears. Being alone is
 // none, since some node has to be the first.
 func (n *Node) logWarnings(ctx context.Context) {
 	ticker := time.NewTicker(warningCheck)
@@ -45,7 +45,7 @@ func (n *Node) logWarnings(ctx context.Context) {
 			lasting := slices.ContainsFunc(before, func(old health.Warning) bool { return old.Code == w.Code })
 			if !lasting && w.Code != reach.WarnNoPeers && time.Since(logged[w.Code]) > warningPause {
 				logged[w.Code] = time.Now()
-				n.config.Logger.Warn("connectivity", zap.String("code", w.Code), zap.String("problem", w.Message))
+				n.config.Logger.Warn("this node needs attention", zap.String("code", w.Code), zap.String("problem", w.Message))
 			}
 		}
 		before = now

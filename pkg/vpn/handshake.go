@@ -60,7 +60,7 @@ func (c *controller) dialIfDue() (next time.Time) {
 		return d.next
 	}
 	if c.ring.Current() != nil && c.finder.Failing() || d.attempts > 0 {
-		c.v.node.Recheck(c.remote.id)
+		c.v.node.Probe(c.remote.id)
 	}
 	d.pause = min(max(2*d.pause, firstPause), longestPause)
 	d.last, d.next = c.now, c.now.Add(d.pause)

@@ -104,19 +104,3 @@ func (r *Reach) browse(ctx context.Context, lans []net.Interface, patience time.
 	cancel()
 	browser.Wait()
 }
-
-// waitUntil waits for done to hold after a change, but no longer than limit.
-func (r *Reach) waitUntil(ctx context.Context, limit time.Duration, done func() bool) bool {
-	changed, stop := r.changed.Watch()
-	defer stop()
-	for deadline := time.After(limit); !done(); {
-		select {
-		case <-changed:
-		case <-deadline:
-			return false
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
-}

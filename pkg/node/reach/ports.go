@@ -159,7 +159,7 @@ func family(addr netip.Addr) string {
 
 func (p ports) shareWithQUIC(socket *udp.Socket) (conns []net.PacketConn, err error) {
 	for _, at := range p.udp {
-		conn, err := socket.ListenQUIC("udp"+family(at.Addr()), net.UDPAddrFromAddrPort(at))
+		conn, err := socket.ListenQUIC(at.Addr())
 		if err != nil {
 			return nil, err
 		}

@@ -227,7 +227,7 @@ func (r *Reach) Forbidden(a netip.Addr) bool {
 // changed, and when it has woken from sleep.
 func (r *Reach) WatchNetwork() (changed <-chan struct{}, stop func()) { return r.moved.Watch() }
 
-// WatchLinks signals when Links, UDPEndpoints or PeerEndpoints may have changed.
+// WatchLinks signals when Links or UDPEndpoints may have changed.
 func (r *Reach) WatchLinks() (changed <-chan struct{}, stop func()) { return r.changed.Watch() }
 
 // readHost takes in the host's network, and starts afresh if it has changed.

@@ -1,7 +1,6 @@
 package reach
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -150,18 +149,4 @@ func (p *place) mayDial(addr ma.Multiaddr) bool {
 func (p *place) mayBeOwn(addr ma.Multiaddr) bool {
 	at, isIP := transport.Endpoint(addr)
 	return !isIP || at.Addr().IsLoopback() || p.sharesNAT(at.Addr()) || ma.Contains(p.open, addr)
-}
-
-// PeerEndpoints returns where a member's UDP port may be, the likeliest first.
-func (r *Reach) PeerEndpoints(p peer.ID) []netip.AddrPort {
-	var addrs []ma.Multiaddr
-	if l, ok := r.Link(p); ok && l.Kind == transport.QUIC {
-		addrs = append(addrs, transport.Addr(transport.QUIC, l.Remote))
-	}
-	routes := r.routes(p)
-	slices.SortStableFunc(routes, func(a, b transport.Route) int { return cmp.Compare(a.Delay, b.Delay) })
-	for _, route := range routes {
-		addrs = append(addrs, route.Addr)
-	}
-	return slices.DeleteFunc(endpointsOf(addrs), func(at netip.AddrPort) bool { return r.Forbidden(at.Addr()) })
 }

@@ -239,12 +239,3 @@ func (b *book) dialled(p peer.ID, err error, alone bool) {
 		delete(b.contacts, p)
 	}
 }
-
-// sleep waits for d, and reports whether ctx is still running.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

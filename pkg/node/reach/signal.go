@@ -1,6 +1,10 @@
 package reach
 
-import "sync"
+import (
+	"context"
+	"sync"
+	"time"
+)
 
 // Signal tells its watchers that something has changed. Changes that come
 // before a watcher has looked count as one. The zero value is ready.
@@ -35,4 +39,29 @@ func (s *Signal) Raise() {
 		default:
 		}
 	}
+}
+
+// waitUntil waits for done to hold after a change, but no longer than limit.
+func (r *Reach) waitUntil(ctx context.Context, limit time.Duration, done func() bool) bool {
+	changed, stop := r.changed.Watch()
+	defer stop()
+	for deadline := time.After(limit); !done(); {
+		select {
+		case <-changed:
+		case <-deadline:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// sleep waits for d, and reports whether ctx is still running.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }

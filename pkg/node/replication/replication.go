@@ -7,8 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,13 +100,6 @@ func (r *Replicator) Wake() {
 	case r.wake <- struct{}{}:
 	default:
 	}
-}
-
-// Neighbours lists the peers that there is a stream to.
-func (r *Replicator) Neighbours() []peer.ID {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Sorted(maps.Keys(r.sessions))
 }
 
 // Counters returns how often each notable thing has happened.

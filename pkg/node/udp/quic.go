@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -17,33 +18,20 @@ const (
 	maxQUICPacket = 1500
 )
 
-// ListenQUIC is for quicreuse.OverrideListenUDP. If laddr is on the shared
-// port (or any port) and a bound address, it returns QUIC's share of that
-// socket, whose Close leaves the port open. Otherwise, or if that share is in
-// use, it opens an ordinary socket.
-func (s *Socket) ListenQUIC(network string, laddr *net.UDPAddr) (net.PacketConn, error) {
-	want := laddr.AddrPort().Addr().Unmap()
+// ListenQUIC returns QUIC's share of the port on a bound address. Closing it leaves the port open.
+func (s *Socket) ListenQUIC(addr netip.Addr) (net.PacketConn, error) {
 	for _, b := range s.bindings {
-		if b.addr.Is4() != (network == "udp4") || laddr.Port != 0 && laddr.Port != s.port {
+		if b.addr != addr {
 			continue
 		}
-		local := b.addr
-		if want.IsValid() && !want.IsUnspecified() {
-			local = want
-		}
-		if local != b.addr && !b.addr.IsUnspecified() {
-			continue
-		}
-		q := newQUICConn(b, netip.AddrPortFrom(local, uint16(s.port)))
-		if !b.quic.CompareAndSwap(nil, q) {
-			continue
-		}
+		q := newQUICConn(b, netip.AddrPortFrom(addr, uint16(s.port)))
+		b.quic.Store(q)
 		if s.offload {
 			return offloadedQUICConn{q}, nil
 		}
 		return q, nil
 	}
-	return net.ListenUDP(network, laddr)
+	return nil, fmt.Errorf("the UDP port is not bound to %s", addr)
 }
 
 type quicPacket struct {

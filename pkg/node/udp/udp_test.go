@@ -5,7 +5,6 @@ package udp
 import (
 	"bytes"
 	"errors"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -137,7 +136,7 @@ func TestFailureCostsOnlyItsOwnTrain(t *testing.T) {
 
 func TestQUICGetsItsShareOfATrain(t *testing.T) {
 	a, b := listen(t, Config{Offload: true}), listen(t, Config{Offload: true})
-	quic, err := b.ListenQUIC("udp4", net.UDPAddrFromAddrPort(b.endpoint))
+	quic, err := b.ListenQUIC(b.endpoint.Addr())
 	if err != nil {
 		t.Fatal(err)
 	}
