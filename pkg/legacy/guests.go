@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -124,7 +125,7 @@ func (w *Wire) dropLocked(g *guest) {
 }
 
 func (w *Wire) recordOf(p peer.ID) uint64 {
-	if held, found := w.ledger.Held(protocol.NodesBucket, p.String()); found && !held.Deleted {
+	if held, found := w.ledger.Held(protocol.NodesBucket, entry.IDText(p)); found && !held.Deleted {
 		return held.Version
 	}
 	return 0

@@ -105,10 +105,9 @@ func (v *VPN) publishRoutesLocked() {
 		}
 	}
 	stray := v.strayClaims(t)
-	for _, record := range machines {
-		var machine protocol.Machine
+	for record, machine := range v.machines.All(machines) {
 		addr, err := netip.ParseAddr(record.Key)
-		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || record.Value.Unmarshal(&machine) != nil || machine.Withheld || stray(addr) {
+		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || machine == nil || machine.Withheld || stray(addr) {
 			continue
 		}
 		if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() {

@@ -64,10 +64,11 @@ type VPN struct {
 	controlOut *outbound
 	inbounds   sync.Pool
 
-	addressMu sync.Mutex // guards the three fields below, and orders changes of routes
+	addressMu sync.Mutex // guards the fields below, and orders changes of routes
 	address   netip.Prefix
 	derived   netip.Prefix // invalid where the host has no IPv6
 	subnets   Subnets
+	machines  blockchain.Decoder[protocol.Machine]
 
 	tasksMu sync.Mutex // orders tasks.Go before tasks.Wait
 	tasks   sync.WaitGroup

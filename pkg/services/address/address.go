@@ -20,6 +20,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
 )
 
@@ -73,6 +74,7 @@ type Service struct {
 	remembered netip.Prefix // what the state file says
 	listening  bool         // a new node is still waiting to hear of members
 	lans       LANs         // nil when they need to be read again
+	machines   blockchain.Decoder[protocol.Machine]
 
 	imposed atomic.Pointer[netip.Prefix] // by SetSubnet; never nil
 	wake    chan struct{}
@@ -164,7 +166,7 @@ func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 		case <-synced:
 			// If the store was lost, peers have only now told us what we held.
 			synced = nil
-			if _, due := s.former(readMembers(s.ledger)); !due {
+			if _, due := s.former(s.readMembers()); !due {
 				err = s.releaseAllBut(s.claimed)
 			}
 		case <-alone:

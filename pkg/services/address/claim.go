@@ -49,7 +49,7 @@ func (s *Service) reconcile() error {
 		}
 		s.lans = append(LANs{}, lans...)
 	}
-	all := readMembers(s.ledger)
+	all := s.readMembers()
 	want, full := s.claimed, netip.Prefix{}
 	if !s.config.Fixed.IsValid() {
 		want, full = s.choose(all)
@@ -200,7 +200,7 @@ func (s *Service) hold(want netip.Prefix) error {
 // releaseAllBut gives up the addresses that this identity held in earlier runs.
 func (s *Service) releaseAllBut(keep netip.Prefix) error {
 	var errs []error
-	for a, m := range readMembers(s.ledger) {
+	for a, m := range s.readMembers() {
 		if m.owner == s.node.ID() && a != keep.Addr() {
 			errs = append(errs, choice.Release(s.ledger, machines, a.String()))
 		}

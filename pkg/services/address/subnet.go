@@ -11,9 +11,6 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // DefaultBits is the length of an IPv4 prefix that is given without one.
@@ -86,16 +83,15 @@ type member struct {
 // members is the machines bucket, by address.
 type members map[netip.Addr]member
 
-func readMembers(l *blockchain.Ledger) members {
+func (s *Service) readMembers() members {
 	all := members{}
-	for _, r := range l.Bucket(protocol.MachinesBucket) {
+	for r, machine := range s.machines.All(s.ledger.Bucket(machines)) {
 		a, err := netip.ParseAddr(r.Key)
 		if err != nil {
 			continue
 		}
-		m := member{owner: r.Owner, live: l.IsOwnerLive(r.Owner)}
-		var machine protocol.Machine
-		if r.Value.Unmarshal(&machine) == nil {
+		m := member{owner: r.Owner, live: s.ledger.IsOwnerLive(r.Owner)}
+		if machine != nil {
 			// EdgeVPN 0.35 publishes no subnet, and its leases are all /24.
 			stated := cmp.Or(machine.Subnet, netip.PrefixFrom(a, DefaultBits).String())
 			if p, err := netip.ParsePrefix(stated); err == nil && p.Contains(a) {

@@ -10,7 +10,7 @@ import (
 func TestOldExpressionsThatSpellOneNameResolve(t *testing.T) {
 	const value = ` {"1":"10.1.0.7"}`
 	var got []string
-	for _, name := range (reader{suffixes: []string{protocol.Domain}, live: entries(
+	for _, name := range (&reader{suffixes: []string{protocol.Domain}, live: entries(
 		`A dns ^one\.example\.$`+value, `A dns .*\.apps\.example`+value, `A dns .*`+value, `A dns (a|b)\.example`+value,
 		`A dns ^two\.example`+value, `B dns two.example`+value, `A dns web\.edgevpn\.internal`+value, `B names web {}`,
 	)}).directory().Names {

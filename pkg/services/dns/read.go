@@ -19,9 +19,11 @@ type reader struct {
 	suffixes []string
 	tunnel   Tunnel             // may be nil
 	granted  map[string]peer.ID // the labels that a managed network's policy gives to members
+	machines blockchain.Decoder[protocol.Machine]
+	nodes    blockchain.Decoder[protocol.Node]
 }
 
-func (r reader) directory() *Directory {
+func (r *reader) directory() *Directory {
 	labels := r.live(protocol.NamesBucket)
 	owners := map[string]peer.ID{}
 	for _, record := range labels {
@@ -40,12 +42,11 @@ func (r reader) directory() *Directory {
 }
 
 // hosts returns the members with a tunnel, under the names that they ask for.
-func (r reader) hosts() map[peer.ID]Host {
+func (r *reader) hosts() map[peer.ID]Host {
 	hosts := map[peer.ID]Host{}
-	for _, record := range r.live(protocol.MachinesBucket) {
-		var machine protocol.Machine
+	for record, machine := range r.machines.All(r.live(protocol.MachinesBucket)) {
 		address, err := netip.ParseAddr(record.Key)
-		if err != nil || record.Value.Unmarshal(&machine) != nil {
+		if err != nil || machine == nil {
 			continue
 		}
 		h := hosts[record.Owner]
@@ -56,9 +57,8 @@ func (r reader) hosts() map[peer.ID]Host {
 		}
 		hosts[record.Owner] = h
 	}
-	for _, record := range r.live(protocol.NodesBucket) {
-		var member protocol.Node
-		if record.Value.Unmarshal(&member) == nil && member.VPN {
+	for record, member := range r.nodes.All(r.live(protocol.NodesBucket)) {
+		if member != nil && member.VPN {
 			derived := protocol.DerivedAddress(r.network, []byte(record.Owner))
 			hosts[record.Owner] = Host{Name: member.Name, Addresses: append(hosts[record.Owner].Addresses, derived)}
 		}
@@ -101,7 +101,7 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 }
 
 // published returns the names that lie under no label of another member.
-func (r reader) published(owners map[string]peer.ID) []Name {
+func (r *reader) published(owners map[string]peer.ID) []Name {
 	names := []Name{}
 	for _, record := range respelled(r.live(protocol.DNSBucket)) {
 		// Unless it enforces, the ledger takes any key and value.

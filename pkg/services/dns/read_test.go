@@ -32,13 +32,14 @@ func (l lan) OnLAN(a netip.Addr) bool { return netip.Prefix(l).Contains(a) }
 func (lan) Changed() <-chan struct{}  { return nil }
 
 func TestEveryHostHasADistinctName(t *testing.T) {
-	d := reader{suffixes: []string{protocol.Domain}, tunnel: lan(netip.MustParsePrefix("192.168.1.0/24")), live: entries(
+	r := reader{suffixes: []string{protocol.Domain}, tunnel: lan(netip.MustParsePrefix("192.168.1.0/24")), live: entries(
 		`A nodes A {"Name":"web","VPN":true}`, `A names old {}`, `A names web {}`, `A names wiki {"Published":true}`, `A machines 10.1.0.1 {}`,
 		`B nodes B {"Name":"web","VPN":true}`, `B machines 10.1.0.2 {"Withheld":true}`,
 		`C machines 10.1.0.3 {"Hostname":"Legacy.lan"}`, `C machines 192.168.1.1 {"Hostname":"Legacy.lan"}`,
 		`D machines 10.1.0.4 {"Hostname":"twin"}`, `E machines 10.1.0.5 {"Hostname":"twin"}`,
 		`F nodes F {"Name":"relay"}`, `G machines nonsense {}`,
-	)}.directory()
+	)}
+	d := r.directory()
 	derived := func(id string) netip.Addr { return protocol.DerivedAddress(protocol.NetworkID{}, []byte(id)) }
 	tail := func(id peer.ID) string { return strings.ToLower(id.String()) }
 	want := []Host{
@@ -68,7 +69,7 @@ func TestNobodyPublishesUnderAnothersLabel(t *testing.T) {
 		lines = append(lines, strings.Replace(name, " ", " dns ", 1)+` {"1":"10.1.0.9"}`)
 	}
 	var got []string
-	for _, n := range (reader{live: entries(lines...), suffixes: []string{protocol.Domain, "mesh.example"}}).directory().Names {
+	for _, n := range (&reader{live: entries(lines...), suffixes: []string{protocol.Domain, "mesh.example"}}).directory().Names {
 		got = append(got, n.Name)
 	}
 	if want := "[*.apps.edgevpn.internal x.a.mesh.example free.edgevpn.internal outside.example]"; fmt.Sprint(got) != want {

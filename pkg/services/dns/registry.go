@@ -59,6 +59,7 @@ type Registry struct {
 	wishes   wishes
 	suffixes []string
 	claims   map[slot]claim
+	reader   reader
 	judge    choice.Judge // of the claim to wishes.Label
 	warnings []health.Warning
 	closed   bool
@@ -79,6 +80,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	r := &Registry{
 		node: n, ledger: ledger, tunnel: tunnel, log: n.Logger(), feed: NewFeed(&Directory{}),
 		suffixes: []string{protocol.Domain}, claims: map[slot]claim{},
+		reader: reader{live: ledger.Live, network: n.Network().ID(), tunnel: tunnel},
 	}
 	if !r.transient() {
 		r.state = n.State()
@@ -157,7 +159,8 @@ func (r *Registry) refreshLocked(sweep bool) error {
 	if sweep {
 		err = errors.Join(err, r.sweepLocked())
 	}
-	d := reader{r.ledger.Live, r.node.Network().ID(), r.suffixes, r.tunnel, r.granted()}.directory()
+	r.reader.suffixes, r.reader.granted = r.suffixes, r.granted()
+	d := r.reader.directory()
 	if !d.equal(r.Directory()) {
 		r.feed.Set(d)
 	}
