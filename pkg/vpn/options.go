@@ -20,8 +20,9 @@ import (
 // The defaults and bounds of a Config.
 const (
 	DefaultInterface = "edgevpn0"
-	// DefaultMTU leaves room on an Ethernet for IPv6, or for IPv4 and a relay.
-	DefaultMTU = 1400
+	// DefaultMTU leaves room on an Ethernet for IPv6, or for IPv4 and a relay. It is
+	// a multiple of the 128 bytes that AES-GCM takes in one step, since a remainder is slow.
+	DefaultMTU = 1408
 	MinMTU     = 576
 	MaxMTU     = protocol.MaxPacket
 

@@ -19,7 +19,7 @@ import (
 
 const (
 	// mtu is edgevpn's default, which the baselines are given too.
-	mtu = 1400
+	mtu = 1408
 
 	bareLink    = "bare link"
 	wireGuardGo = "wireguard-go"

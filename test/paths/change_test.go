@@ -53,7 +53,7 @@ func TestNATChangesUnderASession(t *testing.T) {
 
 // bigPing sends packets of the tunnel's full size that must not be fragmented.
 func bigPing(from, to *lab.Daemon) {
-	from.Host.Run("ping", "-n", "-c1", "-i0.2", "-w20", "-Mdo", "-s1372", to.IPv4().String())
+	from.Host.Run("ping", "-n", "-c1", "-i0.2", "-w20", "-Mdo", "-s1380", to.IPv4().String())
 }
 
 func TestLinkSmallerThanTheTunnel(t *testing.T) {
