@@ -47,6 +47,9 @@ type queued struct {
 	version    uint64
 	correction bool
 	bulk       bool
+	// amends says that it replaces a provisional claim. It goes out even if it has lost
+	// meanwhile, or the earlier version would win the key wherever that has arrived.
+	amends bool
 }
 
 func (l *link) enqueue(q queued) {
@@ -94,10 +97,12 @@ func news(c *cell, before merge.Slot, owner peer.ID) *merge.Record {
 // spread queues an owner's record, if it is news, for every neighbour but the one that brought it.
 func (r *Replica) spread(c *cell, before merge.Slot, owner peer.ID, from *link) {
 	if record := news(c, before, owner); record != nil {
-		bulk := r.quota.inBulk(owner, r.clock.now)
+		was := before.Of(owner)
+		q := queued{cell: c, owner: owner, version: record.Version, bulk: r.quota.inBulk(owner, r.clock.now)}
+		q.amends = was != nil && (was.Standing == merge.Unacknowledged || was.Standing == merge.Provisional)
 		for _, l := range r.links {
 			if l != from {
-				l.enqueue(queued{cell: c, owner: owner, version: record.Version, bulk: bulk})
+				l.enqueue(q)
 			}
 		}
 	}
@@ -138,7 +143,13 @@ func (r *Replica) flushPushes(l *link) {
 		p := parcel{policies: r.config.Policies}
 		for l.waiting() && !p.full() {
 			q := l.dequeue()
-			if record := q.cell.slot.Of(q.owner); record != nil && record.Version == q.version {
+			switch record := q.cell.slot.Of(q.owner); {
+			case record == nil || record.Version != q.version:
+			case q.amends && !record.Deleted && !record.Visible():
+				late := *record
+				late.Standing = merge.Provisional
+				p.add(&late, record.Stamp, true)
+			default:
 				p.addEvent(q.cell.slot, record, q.correction)
 			}
 		}
@@ -169,7 +180,7 @@ type parcel struct {
 
 func (p *parcel) full() bool { return len(p.offers) >= maxOffers || p.bytes >= maxOfferBytes }
 
-// add offers a record with our word on it. An entry that has lapsed is never offered.
+// add offers a record with our word on it. It leaves out an entry that has lapsed.
 func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction bool) {
 	o := protocol.Offer{Entry: protocol.Entry(record.Entry), Stamp: stamp, Correction: correction}
 	switch {

@@ -399,6 +399,22 @@ func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
 	}
 }
 
+func TestAClaimThatIsAmendedAsItLosesLeavesNoConflict(t *testing.T) {
+	w := start(4, nil)
+	first, second := w.Nodes[0], w.Nodes[1]
+	check(t, put(first, lock(0)))
+	w.Run(time.Millisecond)
+	check(t, put(second, lock(0)))
+	w.Run(time.Millisecond)
+	check(t, first.Write(replica.Write{Name: lock(0), Value: `2`})) // waits for the first push's acknowledgement
+	w.Run(2 * replica.RootInterval)
+	for _, n := range w.Nodes {
+		if slot := n.Core.Slot(lock(0)); len(slot.Rivals()) > 0 || slot.Holder().Owner != second.ID {
+			t.Errorf("%s has %s", n.Name, w.Describe(slot))
+		}
+	}
+}
+
 // FuzzReceive gives any frame to a replica that is in the middle of a repair.
 // No frame may crash it, or touch what it owns.
 func FuzzReceive(f *testing.F) {
