@@ -97,9 +97,9 @@ func TestOddTextIsRefusedOrStaysText(t *testing.T) {
 		}
 	}
 	for reason, args := range map[string][]string{
-		"is not an address":  {"service-add", "web", odd + ":80"},
-		"no such file":       {"file-send", "f", odd + "absent"},
-		"--egress-allow":     {"start", "--egress", "--egress-allow", odd},
+		"is not an address": {"service-add", "web", odd + ":80"},
+		"no such file":      {"file-send", "f", odd + "absent"},
+		"--egress-allow":    {"start", "--egress", "--egress-allow", odd},
 		"too few arguments": {"service-connect", "web"},
 	} {
 		r := a.Try(args...)
