@@ -157,10 +157,11 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 }
 
 // checkFirstWins: where nothing goes wrong, a claim never loses its key to a later one that is just as new.
+// A claim has the date of its last update, which may have come in this very step.
 func (r *run) checkFirstWins(c replica.Change) error {
 	was, now := c.Before.Holder(), c.After.Holder()
 	if r.weather == fair && was != nil && now != nil && now.Standing == merge.Provisional && now.Owner != was.Owner &&
-		now.Version > was.Version && !c.After.Of(was.Owner).Deleted {
+		now.Version > c.After.Of(was.Owner).Version && !c.After.Of(was.Owner).Deleted {
 		return errors.New("a later claim beat an earlier one")
 	}
 	return nil
