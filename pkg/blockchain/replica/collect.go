@@ -55,6 +55,7 @@ func (r *Replica) collect() {
 			r.drop(c, func(record *merge.Record) bool {
 				return r.longDead(record.Owner) || record.Reaps && now-record.Since >= limits.Retention
 			})
+			r.followOwners(c.slot)
 		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
 			r.meta.Floor = max(r.meta.Floor, c.slot[0].Version)
 			r.set(c, nil)
@@ -65,6 +66,15 @@ func (r *Replica) collect() {
 	}
 	r.chores.forgotten = nil
 	r.log.forgetSpent()
+}
+
+// followOwners takes up again the owners that had to make room, or they would never be found dead.
+func (r *Replica) followOwners(slot merge.Slot) {
+	for i := range slot {
+		if owner := slot[i].Owner; owner != r.self {
+			r.member(owner)
+		}
+	}
 }
 
 // longDead reports whether nothing that an owner left is needed any more.

@@ -194,6 +194,23 @@ func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
 	}
 }
 
+func TestAnOwnerThatHadToMakeRoomIsStillReaped(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Members, l.Retention = 4, time.Minute })
+	liar, victim := w.Nodes[0], w.Nodes[1]
+	var entries []entry.Entry
+	for i := range 3 {
+		entries = append(entries, signed(w, w.NewSigner(), lock(i)))
+	}
+	push(w, liar, victim, entries...)
+	liar.Kill()
+	check(t, victim.Step(func() error { victim.Core.Heard(w.NewSigner().ID()); return nil }))
+	if _, followed := victim.Core.Member(entries[2].Owner); followed || victim.Core.Slot(lock(2)).Holder() == nil {
+		t.Fatal("the latest arrival has not made room, or has lost its key by that")
+	}
+	w.Run(6 * lease)
+	wantHeld(t, w, lock(2), false)
+}
+
 func TestStrangersCannotPileRecordsOnAHeldKey(t *testing.T) {
 	w := start(2, nil)
 	liar, owner := w.Nodes[0], w.Nodes[1]
