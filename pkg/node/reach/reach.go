@@ -17,7 +17,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/metrics"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -71,7 +70,7 @@ type Reach struct {
 	config    Config
 	id        peer.ID
 	log       *zap.Logger
-	bandwidth *metrics.BandwidthCounter
+	bandwidth *transport.Bandwidth
 	ports     ports
 	socket    *udp.Socket
 	host      *transport.Host
@@ -112,7 +111,7 @@ type tunnel struct {
 
 // Open takes the port. Nothing is answered or dialled until Start.
 func Open(c Config) (_ *Reach, err error) {
-	r := &Reach{config: c, log: c.Logger, bandwidth: metrics.NewBandwidthCounter(), derived: protocol.DerivedPrefix(c.Network.ID())}
+	r := &Reach{config: c, log: c.Logger, bandwidth: new(transport.Bandwidth), derived: protocol.DerivedPrefix(c.Network.ID())}
 	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
 		return nil, err
 	}
@@ -179,7 +178,7 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 	if r.config.PortMapping {
 		r.work.Go(r.mapPorts)
 	}
-	for _, loop := range []func(){r.observe, r.seek, r.holdRelays, r.upgradeLinks, r.remember} {
+	for _, loop := range []func(){r.observe, r.seek, r.holdRelays, r.upgradeLinks, r.remember, r.forgetMeters} {
 		r.work.Go(loop)
 	}
 	return nil
@@ -206,7 +205,17 @@ func (r *Reach) Host() host.Host { return r.host }
 func (r *Reach) Socket() *udp.Socket { return r.socket }
 
 // Bandwidth returns the byte counts of libp2p's streams.
-func (r *Reach) Bandwidth() *metrics.BandwidthCounter { return r.bandwidth }
+func (r *Reach) Bandwidth() *transport.Bandwidth { return r.bandwidth }
+
+// forgetMeters keeps the byte counts from growing with every peer that the node has ever met.
+func (r *Reach) forgetMeters() {
+	const silence = 5 * time.Minute
+	for sleep(r.ctx, silence) {
+		r.bandwidth.Forget(time.Now().Add(-silence), func(p peer.ID) bool {
+			return !r.book.get(p).Live && r.host.Network().Connectedness(p) == network.NotConnected
+		})
+	}
+}
 
 // SetTunnel names the node's own tunnel and its addresses, which are from then
 // on neither advertised, dialled nor accepted. overlay must not block.
