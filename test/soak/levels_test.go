@@ -31,7 +31,7 @@ type gauge struct {
 
 func gauges() []gauge {
 	return []gauge{
-		{"kB of live heap", "go_memstats_heap_alloc_bytes", 1e3, 800},
+		{"kB of live heap", "go_gc_heap_live_bytes", 1e3, 800},
 		{"kB resident", "process_resident_memory_bytes", 1e3, 5000},
 		{"goroutines", "go_goroutines", 1, 35},
 		{"descriptors", "process_open_fds", 1, 5},
@@ -53,7 +53,9 @@ func (s sample) String() string {
 func (n *network) measure(round int) {
 	for _, m := range n.members {
 		n.profile(m, round, "goroutine")
-		n.profile(m, round, "heap") // which also collects the garbage
+		for range 2 { // each collects the garbage, and pools take two
+			n.profile(m, round, "heap")
+		}
 		metrics, err := m.Request(http.MethodGet, "/metrics", "")
 		n.must(err)
 		var s sample

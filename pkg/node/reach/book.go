@@ -17,10 +17,8 @@ import (
 )
 
 const (
-	// maxStrangers bounds the peers known only from mDNS or the DHT, and
-	// maxAbsent the members that the ledger no longer lists as live.
+	// maxStrangers bounds the peers known only from mDNS or the DHT.
 	maxStrangers = 256
-	maxAbsent    = 1024
 	maxWorked    = 3
 	// natMemory is how long a NAT may let a peer in after our last packet to it.
 	natMemory = 3 * time.Minute
