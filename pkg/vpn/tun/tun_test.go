@@ -148,6 +148,7 @@ func FuzzFrame(f *testing.F) {
 		p.Unsummed, p.SegmentSize = true, 3
 		header := virtioHeader(&p)
 		f.Add(slices.Concat(header[:], data))
+		f.Add(slices.Concat([]byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, 0, 0, 0, 0, 0, 0, 0, 0, 0}, data)) // a checksum over the IP version
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var first, second packet.Packet

@@ -31,7 +31,10 @@ func parseFrame(p *packet.Packet, frame []byte) bool {
 			p.Unsummed = true
 		case start+offset+2 <= len(p.Data):
 			// The checksum lies deeper in, as with a tunnel run over this one.
-			packet.FinishChecksum(p.Data[start:], offset)
+			// A raw socket can place it anywhere, so the headers are read again.
+			if packet.FinishChecksum(p.Data[start:], offset); !p.Parse(p.Data) {
+				return false
+			}
 		default:
 			return false
 		}
