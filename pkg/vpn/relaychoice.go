@@ -19,6 +19,8 @@ const (
 	// back for relayPenalty.
 	relayPatience = 3 * time.Second
 	relayPenalty  = time.Minute
+	// relayMargin, and a quarter, is by how much a relay must be nearer to displace the first.
+	relayMargin = 2 * time.Millisecond
 )
 
 // relayChoice says when, and for which need, a session's relays were chosen.
@@ -67,13 +69,15 @@ func (v *VPN) bestRelays(target *remote) []*remote {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if time.Since(w.relaysAt) > cacheLife || len(w.relays) == 0 {
-		w.relays, w.relaysAt = v.rankRelays(v.node.Members()), time.Now()
+		w.relays, w.relaysAt = v.rankRelays(v.node.Members(), w.relays), time.Now()
 	}
 	best := slices.DeleteFunc(slices.Clone(w.relays), func(r *remote) bool { return r == target })
 	return best[:min(len(best), protocol.MaxSignalRelays)]
 }
 
-func (v *VPN) rankRelays(members []node.Member) []*remote {
+// rankRelays favours those of the last ranking, and its first most. Every peer opens a session
+// with the relays that we name, so a ranking that followed each jitter would link all with all.
+func (v *VPN) rankRelays(members []node.Member, last []*remote) []*remote {
 	var relays []*remote
 	distance := map[*remote]time.Duration{}
 	for _, member := range members {
@@ -90,6 +94,11 @@ func (v *VPN) rankRelays(members []node.Member) []*remote {
 		case !member.Connected:
 			distance[r] = time.Minute
 		default: // a neighbour comes first until it has been measured
+		}
+		if place := slices.Index(last, r); place == 0 {
+			distance[r] -= distance[r]/4 + relayMargin
+		} else if place > 0 {
+			distance[r] -= distance[r]/8 + relayMargin/2
 		}
 	}
 	slices.SortFunc(relays, func(a, b *remote) int {

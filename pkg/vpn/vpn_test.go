@@ -269,16 +269,22 @@ func TestRelaysAreRankedByDistance(t *testing.T) {
 	for _, other := range members[1:] {
 		others = append(others, node.Member{ID: other.node.ID(), Live: true, Relay: true})
 	}
-	want := m.rankRelays(others)
+	want := m.rankRelays(others, nil)
 	slices.Reverse(want)
 	for i, r := range want { // none has a session, which would measure it
-		r.report = report{distance: time.Duration(1+i) * time.Millisecond}
+		r.report = report{distance: time.Duration(20+i) * time.Millisecond}
 	}
-	if len(want) != 3 || !slices.Equal(m.rankRelays(others), want) {
+	if len(want) != 3 || !slices.Equal(m.rankRelays(others, nil), want) {
 		t.Fatalf("the nearest of %d relays is not the first", len(want))
 	}
+	if want[2].report.distance = 19 * time.Millisecond; m.rankRelays(others, want)[0] != want[0] {
+		t.Error("a millisecond has displaced the first")
+	}
+	if want[2].report.distance = 10 * time.Millisecond; m.rankRelays(others, want)[0] != want[2] {
+		t.Error("half the distance has not displaced the first")
+	}
 	want[0].report.unfitAt = time.Now()
-	if m.rankRelays(others)[2] != want[0] {
+	if m.rankRelays(others, want)[2] != want[0] {
 		t.Error("a relay with no direct path is not the last")
 	}
 }
