@@ -146,9 +146,7 @@ func (r *Replica) flushPushes(l *link) {
 			switch record := q.cell.slot.Of(q.owner); {
 			case record == nil || record.Version != q.version:
 			case q.amends && !record.Deleted && !record.Visible():
-				late := *record
-				late.Standing = merge.Provisional
-				p.add(&late, record.Stamp, true)
+				p.addOutrun(q.cell.slot, *record)
 			default:
 				p.addEvent(q.cell.slot, record, q.correction)
 			}
@@ -208,4 +206,14 @@ func (p *parcel) addEvent(slot merge.Slot, record *merge.Record, correction bool
 		p.add(slot.Holder(), nil, true)
 	}
 	p.add(record, record.Stamp, correction)
+}
+
+// addOutrun offers a provisional claim that has lost, and then the winner,
+// whose own node may have given way to an earlier version of the loser.
+func (p *parcel) addOutrun(slot merge.Slot, loser merge.Record) {
+	loser.Standing = merge.Provisional
+	p.add(&loser, loser.Stamp, true)
+	if winner := slot.Holder(); winner != nil {
+		p.add(winner, nil, true)
+	}
 }

@@ -417,7 +417,12 @@ func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
 }
 
 func TestAClaimThatIsAmendedAsItLosesLeavesNoConflict(t *testing.T) {
-	w := start(4, nil)
+	for _, nodes := range []int{2, 4} {
+		amendWhileLosing(t, start(nodes, nil))
+	}
+}
+
+func amendWhileLosing(t *testing.T, w *sim.World) {
 	first, second := w.Nodes[0], w.Nodes[1]
 	check(t, put(first, lock(0)))
 	w.Run(time.Millisecond)
