@@ -41,6 +41,7 @@ func TestOnlyAFewConnectionsGetWideBuffers(t *testing.T) {
 	toFirst, first := connect()
 	toSecond, second := connect()
 	send(toFirst, first)
+	first.used.Store(time.Now().Add(time.Hour).UnixNano()) // however slow the machine is
 	send(toSecond, second)
 	wantBuffers("an idle connection", idle, narrowBuffer)
 	wantBuffers("the first busy one", first, wideBuffer)
@@ -60,7 +61,18 @@ func TestOnlyAFewConnectionsGetWideBuffers(t *testing.T) {
 		}
 	}
 
+	first.used.Store(0)
+	send(toSecond, second)
+	wantBuffers("a silent one with unread bytes", first, wideBuffer)
+
 	first.Abort()
 	send(toSecond, second)
 	wantBuffers("the one that waited", second, wideBuffer)
+
+	second.used.Store(0)
+	toThird, third := connect()
+	send(toThird, third)
+	wantBuffers("one that has gone idle", second, narrowBuffer)
+	wantBuffers("the one that came then", third, wideBuffer)
+	send(toSecond, second)
 }

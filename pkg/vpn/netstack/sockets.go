@@ -29,6 +29,7 @@ type Conn struct {
 	peer     tcpip.Address
 
 	carried      atomic.Int64 // bytes, since the last try for wide buffers
+	used         atomic.Int64 // when it last read or wrote, in Unix nanoseconds
 	wide, closed atomic.Bool
 }
 
