@@ -19,7 +19,7 @@ const (
 	// back for relayPenalty.
 	relayPatience = 3 * time.Second
 	relayPenalty  = time.Minute
-	// relayMargin, and a quarter, is by how much a relay must be nearer to displace the first.
+	// The relay that ranks first counts as nearer by a quarter and relayMargin, and the next few by half of that.
 	relayMargin = 2 * time.Millisecond
 )
 
@@ -93,7 +93,9 @@ func (v *VPN) rankRelays(members []node.Member, last []*remote) []*remote {
 			distance[r] = report.distance
 		case !member.Connected:
 			distance[r] = time.Minute
-		default: // a neighbour comes first until it has been measured
+		case len(last) > 0: // a neighbour comes next to the first until it has been measured
+			distance[r] = last[0].lastReport().distance
+		default:
 		}
 		if place := slices.Index(last, r); place == 0 {
 			distance[r] -= distance[r]/4 + relayMargin
