@@ -74,6 +74,8 @@ func TestAHostNameHasOneOwner(t *testing.T) {
 	refused(t, namesake, "web", "ledger", "put", "names", "web", `{"PeerID":"`+namesake.ID()+`"}`)
 	for _, d := range []*lab.Daemon{owner, witness, namesake} {
 		waitDig(t, l, d, "10.1.0.3", label+domain)
+		// The newcomer may have the owner's entries a moment before its heartbeat.
+		l.Wait("an answer for the plain name", lab.Patience, func() bool { return dig(d, "web"+domain) != "NXDOMAIN" })
 		equal(t, "the plain name on "+d.Host.Name, dig(d, "web"+domain), "10.1.0.1")
 	}
 	if pong := witness.CLI("ping", "--json", "web"); !strings.Contains(pong, owner.ID()) {
