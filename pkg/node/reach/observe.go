@@ -19,6 +19,9 @@ import (
 // Two NAT layers give two.
 const maxOutsideIPs = 2
 
+// circuitWait is how long a node behind a NAT waits for a relay before it publishes its outside address alone.
+const circuitWait = 3 * time.Second
+
 // NAT is how the translation in front of a node treats its UDP port.
 type NAT string
 
@@ -88,6 +91,7 @@ func (s *sightings) current() []sighting {
 
 // observe keeps our outside address up to date, and notes when we are alone.
 func (r *Reach) observe() {
+	var firstSeen time.Time
 	r.onChange(func() time.Duration {
 		r.weighSightings()
 		if now := time.Now(); r.alone() {
@@ -95,6 +99,14 @@ func (r *Reach) observe() {
 		} else {
 			r.aloneSince.Store(nil)
 		}
+		if len(r.place.Load().seen.endpoints) == 0 {
+			return forever
+		}
+		firstSeen = cmp.Or(firstSeen, time.Now())
+		if wait := time.Until(firstSeen.Add(circuitWait)); wait > 0 {
+			return wait
+		}
+		r.updatePlace(func(p *place) { p.waited = true })
 		return forever
 	})
 }

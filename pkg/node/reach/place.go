@@ -27,6 +27,7 @@ type place struct {
 	mapping  portmap.Mapping
 	circuits []ma.Multiaddr // through the relays that hold a place for us
 	proved   bool           // a member reached us from outside, uninvited
+	waited   bool           // for a relay, since we first learned our outside address
 
 	// The rest follows from the above and the configuration.
 	local  []ma.Multiaddr // on the host's own addresses
@@ -130,8 +131,16 @@ type Advert struct {
 // Advert returns this node's.
 func (r *Reach) Advert() Advert {
 	p := r.place.Load()
-	room := min(len(p.direct), maxAddrs-len(p.circuits))
-	return Advert{slices.Concat(p.direct[:room], p.circuits), r.config.Relay && p.reachable()}
+	return Advert{p.advertised(), r.config.Relay && p.reachable()}
+}
+
+// advertised holds our outside address back until a circuit can go with it. Without
+// one, members dial that address at once, and an uninvited packet can spoil a punch.
+func (p *place) advertised() []ma.Multiaddr {
+	if len(p.circuits) == 0 && !p.waited && !p.reachable() {
+		return union(p.open, p.local)
+	}
+	return slices.Concat(p.direct[:min(len(p.direct), maxAddrs-len(p.circuits))], p.circuits)
 }
 
 // publicAddrs returns what the DHT, and so anybody, may know.

@@ -236,3 +236,21 @@ func FuzzKnownAddresses(f *testing.F) {
 		}
 	})
 }
+
+func TestTheOutsideAddressWaitsForACircuit(t *testing.T) {
+	local, outside := ma.StringCast("/ip4/192.168.1.2/udp/9/quic-v1"), ma.StringCast("/ip4/192.0.0.131/udp/9/quic-v1")
+	for name, c := range map[string]struct {
+		place
+		published bool
+	}{
+		"at first":       {place{}, false},
+		"with a circuit": {place{circuits: []ma.Multiaddr{ma.StringCast("/p2p-circuit")}}, true},
+		"after the wait": {place{waited: true}, true},
+		"once reached":   {place{proved: true}, true},
+	} {
+		c.local, c.direct = []ma.Multiaddr{local}, []ma.Multiaddr{outside, local}
+		if got := c.advertised(); ma.Contains(got, outside) != c.published || !ma.Contains(got, local) {
+			t.Errorf("%s it publishes %v", name, got)
+		}
+	}
+}
