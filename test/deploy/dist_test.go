@@ -42,7 +42,7 @@ func TestDistPackages(t *testing.T) {
 	m.run("mkdir -p /var/lib/dpkg; dpkg --install edgevpn.deb")
 	commit := host.Run("git", "-c", "safe.directory=*", "-C", inProject(t, "."), "rev-parse", "HEAD")
 	m.want("edgevpn --version", 0, commit[:12])
-	m.want("zcat /usr/share/man/man1/edgevpn.1.gz | grep -c token-file | grep -vx 0", 0, "")
+	m.want(`zcat /usr/share/man/man1/edgevpn.1.gz | grep -F 'token\-file'`, 0, "FILE")
 	m.want(`bash -c '. /usr/share/bash-completion/completions/edgevpn; COMP_WORDS=(edgevpn ledger ver) COMP_CWORD=2; _edgevpn; echo $COMPREPLY'`, 0, "verify")
 
 	address := netip.MustParseAddr("10.1.0.1")
