@@ -111,7 +111,19 @@ func (r *run) checkChange(n *honest, c replica.Change) error {
 		delete(n.wrote, c.Name)
 		return r.checkGenuine(c)
 	}
-	return errors.Join(r.checkGenuine(c), r.checkKept(n, c), r.checkFirstWins(c), r.checkStaysDeleted(n, c))
+	return errors.Join(r.checkGenuine(c), r.checkKept(n, c), r.checkFirstWins(c), r.checkStaysDeleted(n, c), r.checkStaysReaped(n, c))
+}
+
+// checkStaysReaped: an owner that is gone, and that the node has found dead, gains no leased key there.
+func (r *run) checkStaysReaped(n *honest, c replica.Change) error {
+	for _, rec := range c.After {
+		was, owner := c.Before.Of(rec.Owner), r.byID[rec.Owner]
+		if rec.Visible() && (was == nil || !was.Visible()) && n.Config.Policies[c.Name.Bucket].Reaped() &&
+			(owner == nil || owner.Core == nil) && n.Core.Life(rec.Owner) == merge.Dead {
+			return errors.New("a dead owner's entry came back")
+		}
+	}
+	return nil
 }
 
 // checkGenuine: every record is its owner's own word, about itself, in a bucket that it may write.

@@ -88,7 +88,7 @@ func TestEveryRuleIsNeeded(t *testing.T) {
 	for _, rule := range rules {
 		t.Run(string(rule), func(t *testing.T) {
 			t.Parallel()
-			for seed := uint64(1); seed <= 300; seed++ {
+			for seed := uint64(1); seed <= 1000; seed++ {
 				if err := Run(seed, Options{Waived: rule}); err != nil && Run(seed, Options{}) == nil {
 					t.Logf("seed %d: %v", seed, err)
 					return
