@@ -99,7 +99,7 @@ func (r *Reach) observe() {
 		} else {
 			r.aloneSince.Store(nil)
 		}
-		if len(r.place.Load().seen.endpoints) == 0 {
+		if p := r.place.Load(); p.waited || len(p.seen.endpoints) == 0 {
 			return forever
 		}
 		firstSeen = cmp.Or(firstSeen, time.Now())
