@@ -33,8 +33,9 @@ type Claim struct {
 	changed chan struct{}
 
 	// The ledger's lock guards the rest.
-	state  ClaimState
-	holder peer.ID
+	state   ClaimState
+	holder  peer.ID
+	vacated bool
 }
 
 // Hold claims a key, and claims it again whenever the ledger loses it: after
@@ -77,8 +78,9 @@ func (c *Claim) judgeLocked() (ClaimState, peer.ID) {
 }
 
 func (c *Claim) updateLocked() {
-	if state, holder := c.judgeLocked(); state != c.state || holder != c.holder {
-		c.state, c.holder = state, holder
+	state, holder := c.judgeLocked()
+	if vacated := c.ledger.core.Vacated(c.name); state != c.state || holder != c.holder || vacated != c.vacated {
+		c.state, c.holder, c.vacated = state, holder, vacated
 		signal(c.changed)
 	}
 }
@@ -99,7 +101,7 @@ func (c *Claim) State() ClaimState {
 	return c.state
 }
 
-// Changed receives after State or Holder has changed. It is for one reader.
+// Changed receives after State, Holder or Vacated has changed. It is for one reader.
 func (c *Claim) Changed() <-chan struct{} { return c.changed }
 
 // Holder returns who has the key instead, or the other side of a conflict. Otherwise it is empty.

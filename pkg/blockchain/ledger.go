@@ -44,6 +44,9 @@ type Config struct {
 	LegacyLease time.Duration
 	// Policies are the rules for buckets beyond the built-in ones. Every member needs the same.
 	Policies Registry
+	// KeepHosts makes each member's address and host name wait for it, however long
+	// it is away. It is for networks in which Permit can take them from a member.
+	KeepHosts bool
 	// Permit, if set, is asked about every entry that has passed the mode's
 	// checks, and its error refuses the entry in every mode. It is also asked
 	// about an empty healthcheck entry before an owner counts as live. It runs
@@ -105,6 +108,9 @@ func Open(c Config) (*Ledger, error) {
 	}
 	if l.policies, err = policy.Builtin(c.Network).With(c.Policies); err != nil {
 		return nil, err
+	}
+	if c.KeepHosts {
+		l.policies.KeepHosts()
 	}
 	var stored replica.State
 	if c.Path != "" {

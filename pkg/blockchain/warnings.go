@@ -29,12 +29,16 @@ func (l *Ledger) Warnings() []health.Warning {
 	defer l.mu.RUnlock()
 	var w warnings
 	t := l.core.Troubles()
-	w.addDisputes(t)
+	l.addDisputesLocked(&w, t)
 	l.addModesLocked(&w)
 	for _, f := range first(t.Failed) {
 		w.add("claim-failed", "%v", f.Err)
 	}
 	for _, d := range first(t.Diverged) {
+		if l.waitsLocked(d.Name) {
+			w.add("ledger-diverged", "%s does not keep %s for a member that is away, as earlier releases do not: upgrade it", d.Peer, d.Name)
+			continue
+		}
 		w.add("ledger-diverged", "the ledger differs from that of %s and repair cannot resolve it: "+
 			"check that both have the same ownership mode, bucket rules and time%s", d.Peer, example(d.Name))
 	}
@@ -55,15 +59,23 @@ func (l *Ledger) Warnings() []health.Warning {
 	return w
 }
 
-func (w *warnings) addDisputes(t replica.Troubles) {
+func (l *Ledger) addDisputesLocked(w *warnings, t replica.Troubles) {
 	for _, d := range first(t.Conflicts) {
 		code, what := describe(d.Name)
-		w.add(code, "%s is claimed by %s, who has it here, and by %s: it ends when one of them stops, or runs `edgevpn ledger release` on it",
-			what, d.Holder, list(d.Rivals))
+		end := "stops"
+		if l.keptLocked(d.Name) {
+			end = "is revoked or granted it"
+		}
+		w.add(code, "%s is claimed by %s, who has it here, and by %s: it ends when one of them %s, or runs `edgevpn ledger release` on it",
+			what, d.Holder, list(d.Rivals), end)
 	}
 	for _, d := range first(t.Refused) {
 		code, what := describe(d.Name)
-		w.add(code, "this node's claim to %s is refused, because it belongs to %s: choose another, or have that member release it", what, d.Holder)
+		fix := "that member release it"
+		if l.waitsLocked(d.Name) {
+			fix = "an admin revoke that member, which is away, or grant it to this node"
+		}
+		w.add(code, "this node's claim to %s is refused, because it belongs to %s: choose another, or have %s", what, d.Holder, fix)
 	}
 }
 

@@ -64,6 +64,7 @@ type Held struct {
 	Bucket  string `json:"bucket"`
 	Key     string `json:"key"`
 	Settled bool   `json:"settled,omitempty"` // and already did before
+	Vacated bool   `json:"vacated,omitempty"` // a member that is gone had the key until recently
 }
 
 // Ask is one step of a repair. A prefix is the start of a key's hash, in hex.

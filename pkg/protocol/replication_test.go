@@ -23,7 +23,7 @@ func sampleSyncs() []Sync {
 		}},
 		{Root: &Root{Hash: Hash{1}, Time: 1700000000, Probe: true}},
 		{Push: &Push{ID: 1, Offers: []Offer{offer}}},
-		{Ack: &Ack{ID: 1, Held: []Held{{"b", "k", true}}}},
+		{Ack: &Ack{ID: 1, Held: []Held{{"b", "k", true, true}}}},
 		{Ask: &Ask{ID: 2, Entries: []string{"0a"}, After: Hash{2}, Events: []Span{{Origin{owner, 1}, 2, 3}}}},
 		{Answer: &Answer{ID: 2, Branches: []Branch{{Children: []Hash{{}, {3}}}, {Leaves: []Leaf{{Hash{4}, Hash{5}}}}}}},
 	}

@@ -112,8 +112,9 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 		return Verdict{Slot: next}
 	}
 
-	// A claim that lost on its way never came here, but its tombstone may.
-	if in.Word == protocol.WordWithdraws {
+	// A claim that lost on its way never came here, but its tombstone may. And
+	// an earlier release reaps what this one keeps.
+	if in.Word == protocol.WordWithdraws || tombstone.Reaps && j.Policy.Keeps(holder.Entry) {
 		return Verdict{Refused: Moot}
 	}
 

@@ -199,7 +199,7 @@ func (j Judge) expiredOnArrival(held Slot, e entry.Entry) bool {
 
 // Vacant reports whether an entry has expired, and has thereby freed its key.
 func (j Judge) Vacant(e entry.Entry) bool {
-	return j.Policy.Reaped() && j.Life(e.Owner) == Dead ||
+	return j.Life(e.Owner) == Dead && j.Policy.Reaps(e) ||
 		j.Policy.Ephemeral() && j.Policy.ExpiresAt(e) <= j.Wall.Unix()
 }
 

@@ -43,6 +43,22 @@ func Builtin(network protocol.NetworkID) Registry {
 	}
 }
 
+// KeepHosts makes the address and the name of each member's tunnel wait for that
+// member. Further addresses, which state no subnet, and the labels of published
+// names still go with the lease.
+func (r Registry) KeepHosts() {
+	machines, names := r[protocol.MachinesBucket], r[protocol.NamesBucket]
+	machines.Keep = func(value entry.Data) bool {
+		var machine protocol.Machine
+		return value.Unmarshal(&machine) == nil && machine.Subnet != ""
+	}
+	names.Keep = func(value entry.Data) bool {
+		var name protocol.Name
+		return value.Unmarshal(&name) == nil && !name.Published
+	}
+	r[protocol.MachinesBucket], r[protocol.NamesBucket] = machines, names
+}
+
 // leased is a bucket whose keys belong to their owner for as long as it lives.
 func leased(ownerOf func(string, entry.Data) string, maxEntries int, validate func(string, entry.Data) error) Bucket {
 	return Bucket{Owned: true, OwnerOf: ownerOf, Expiry: Liveness, Reclaimable: true, Validate: validate, MaxEntries: maxEntries}

@@ -36,6 +36,9 @@ type Bucket struct {
 	// Reclaimable frees an owned key once its entry has expired. Otherwise the
 	// key waits for its owner.
 	Reclaimable bool
+	// Keep, where entries are reaped, picks those that wait for their owner
+	// instead. One owner may have MaxKept of them.
+	Keep func(value entry.Data) bool
 
 	// Validate reports what is wrong with a key or value. It never sees tombstones.
 	Validate func(key string, value entry.Data) error
@@ -55,6 +58,17 @@ type Registry map[string]Bucket
 
 // Reaped reports whether a dead owner's entries are removed.
 func (b Bucket) Reaped() bool { return b.Expiry == Liveness && b.Reclaimable }
+
+// MaxKept is how many kept entries one owner may have in a bucket. A host needs
+// one; the rest is for a new one that arrives before the release of the old.
+const MaxKept = 4
+
+// Keeps reports whether an entry outlasts its owner's death although the bucket
+// is reaped. Tombstones then do too, or a replay would bring a released entry back.
+func (b Bucket) Keeps(e entry.Entry) bool { return b.Keep != nil && (e.Deleted || b.Keep(e.Value)) }
+
+// Reaps reports whether an entry is removed when its owner dies.
+func (b Bucket) Reaps(e entry.Entry) bool { return b.Reaped() && !b.Keeps(e) }
 
 // Ephemeral reports whether entries and tombstones are removed after the TTL.
 func (b Bucket) Ephemeral() bool { return b.Expiry == Absolute && (b.Reclaimable || !b.Owned) }
@@ -76,6 +90,8 @@ func (b Bucket) Check() error {
 		return errors.New("a ttl needs absolute expiry")
 	case !b.Owned && (b.OwnerOf != nil || b.Expiry == Liveness):
 		return errors.New("an open bucket has no owner to name or to outlive")
+	case b.Keep != nil && !b.Reaped():
+		return errors.New("only a bucket that is reaped has entries to keep")
 	case b.MaxValue > entry.MaxLargeValueSize || b.Owned && b.MaxValue > entry.MaxValueSize:
 		return fmt.Errorf("a value can have at most %d bytes, or %d in an open bucket", entry.MaxValueSize, entry.MaxLargeValueSize)
 	}

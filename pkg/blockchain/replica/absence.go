@@ -34,6 +34,9 @@ func (r *Replica) comeBack() {
 		}
 		returned := *own
 		returned.Standing, returned.Acked = merge.Unacknowledged, max(own.Acked, 1) // it is not a new claim
+		if r.config.Policies[c.name.Bucket].Keeps(own.Entry) {
+			returned.Standing, returned.Acked = own.Standing, 0 // it has waited for us, and is no longer young
+		}
 		r.set(c, c.slot.With(returned))
 	}
 	r.reconsider()

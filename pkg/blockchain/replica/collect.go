@@ -53,7 +53,7 @@ func (r *Replica) collect() {
 		switch row := r.config.Policies[c.name.Bucket]; {
 		case row.Reaped():
 			r.drop(c, func(record *merge.Record) bool {
-				return r.longDead(record.Owner) || record.Reaps && now-record.Since >= limits.Retention
+				return r.longDead(record.Owner) && row.Reaps(record.Entry) || record.Reaps && now-record.Since >= limits.Retention
 			})
 			r.followOwners(c.slot)
 		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:

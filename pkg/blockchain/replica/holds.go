@@ -19,6 +19,7 @@ type hold struct {
 	wrote   time.Duration // when we last had to
 	backoff time.Duration
 	failure error // of that write
+	vacated bool  // a neighbour has said so
 }
 
 // Claim writes a key that is meant to be held. That another has it is no error.

@@ -115,6 +115,7 @@ func (r *Replica) onPush(l *link, push *protocol.Push) {
 		r.spread(c, before, o.Owner, l)
 		if o.Owner == l.peer && o.Word == "" && r.config.Policies[o.Bucket].Owned {
 			if claim, ok := held(c, before, l.peer); ok {
+				claim.Vacated = r.vacatedFor(c.name, l.peer)
 				l.owed.Held = append(l.owed.Held, claim)
 			}
 		}
@@ -126,7 +127,11 @@ func (r *Replica) onAck(l *link, ack *protocol.Ack) {
 		l.acked, l.progress = ack.ID, r.clock.now
 	}
 	for _, claim := range ack.Held {
-		r.acknowledge(r.table.cell(entry.Name{Bucket: claim.Bucket, Key: claim.Key}), claim.Settled)
+		name := entry.Name{Bucket: claim.Bucket, Key: claim.Key}
+		if h := r.claims.holds[name]; h != nil && claim.Vacated {
+			h.vacated = true
+		}
+		r.acknowledge(r.table.cell(name), claim.Settled)
 	}
 }
 

@@ -27,6 +27,8 @@ type account struct {
 	capped map[string]Size
 	// leased counts the visible entries that are to be reaped when their owner dies.
 	leased int
+	// kept counts, by bucket, those that wait for it instead.
+	kept map[string]int
 	// paidUntil is when the owner's writes so far would be over, at the rate limit.
 	paidUntil time.Duration
 }
@@ -92,7 +94,12 @@ func (q *quota) count(r *merge.Record, row policy.Bucket, sign int) {
 	q.update(r.Owner, func(a *account) {
 		size := Size{1, r.Size()}
 		a.used = a.used.plus(size, sign)
-		if r.Visible() && row.Reaped() {
+		if r.Visible() && row.Keeps(r.Entry) {
+			if a.kept == nil {
+				a.kept = map[string]int{}
+			}
+			a.kept[r.Bucket] += sign
+		} else if r.Visible() && row.Reaped() {
 			a.leased += sign
 		}
 		if r.Visible() && (row.MaxEntries > 0 || row.MaxBytes > 0) {
@@ -107,7 +114,7 @@ func (q *quota) count(r *merge.Record, row policy.Bucket, sign int) {
 // check reports the limit that a record would pass, if to replaced from.
 func (q *quota) check(r *merge.Record, from, to merge.Slot, row policy.Bucket) error {
 	before, committed := q.of(r.Owner), q.committed
-	inBucket := before.capped[r.Bucket]
+	inBucket, kept := before.capped[r.Bucket], before.kept[r.Bucket]
 	q.move(from, to, row)
 	defer q.move(to, from, row)
 
@@ -118,6 +125,8 @@ func (q *quota) check(r *merge.Record, from, to merge.Slot, row policy.Bucket) e
 	switch {
 	case row.MaxEntries > 0 && grown.Entries > max(inBucket.Entries, row.MaxEntries):
 		return fmt.Errorf("one member may have %d entries in this bucket; delete some first", row.MaxEntries)
+	case after.kept[r.Bucket] > max(kept, policy.MaxKept):
+		return fmt.Errorf("one member may have %d entries in this bucket that stay while it is away; release one first", policy.MaxKept)
 	case row.MaxBytes > 0 && grown.Bytes > max(inBucket.Bytes, row.MaxBytes):
 		return fmt.Errorf("one member may have %d bytes in this bucket; delete some entries first", row.MaxBytes)
 	case after.used.outgrows(before.used, q.limits.Owner):

@@ -51,7 +51,7 @@ func (r *Replica) reap() {
 	}
 	for c := range r.table.all() {
 		holder := c.slot.Holder()
-		if holder != nil && r.config.Policies[c.name.Bucket].Reaped() && slices.Contains(due, holder.Owner) {
+		if holder != nil && slices.Contains(due, holder.Owner) && r.config.Policies[c.name.Bucket].Reaps(holder.Entry) {
 			// If this fails, we try again a lease later.
 			if r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps) == nil {
 				r.step.out.Reaped++
