@@ -66,7 +66,7 @@ func TestAKeptHostWaitsForItsOwner(t *testing.T) {
 		if claim.State() != blockchain.ClaimEstablished || claim.Young() {
 			t.Errorf("its claim comes back %s, young: %t", claim.State(), claim.Young())
 		}
-		w.link(laptop, joiner)
+		w.link(laptop, witness)
 		w.pass(settled)
 		if r, _ := witness.Lookup(machines, address); r.Owner != laptop.id {
 			t.Errorf("after its return the address is %q's", r.Owner)
