@@ -47,6 +47,9 @@ func (s *Server) checkLive() error {
 
 // checkReady asks for no peer, because the first node of a network has none.
 func (s *Server) checkReady() error {
+	if err := s.node.Trust().Ready(); err != nil {
+		return err
+	}
 	for _, part := range s.parts {
 		if starting, ok := part.(interface{ Ready() error }); ok {
 			if err := starting.Ready(); err != nil {

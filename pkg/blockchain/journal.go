@@ -1,6 +1,7 @@
 package blockchain
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -35,6 +36,14 @@ type Refusal struct {
 	Accepted bool `json:"accepted,omitempty"`
 }
 
+// Routine wraps an answer of Config.Permit that says nothing against the entry's
+// sender or author. The ledger counts such a refusal, and neither logs nor lists it.
+type Routine struct{ Cause error }
+
+func (r Routine) Error() string { return r.Cause.Error() }
+
+func (r Routine) Unwrap() error { return r.Cause }
+
 // journal counts, logs and remembers what the merge objected to. The ledger's lock guards it.
 type journal struct {
 	log      *zap.Logger
@@ -65,7 +74,7 @@ func (j *journal) note(out replica.Output) {
 		case r.Accepted:
 			j.counters["ledger_observed_"+string(r.Reason)]++
 			j.countAuthor(r.Author.String())
-		case r.Reason.Routine():
+		case r.Reason.Routine() || errors.As(r.Detail, new(Routine)):
 			j.counters["ledger_ignored_"+string(r.Reason)]++
 			continue
 		default:

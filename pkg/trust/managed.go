@@ -30,6 +30,8 @@ const (
 // ErrOpenNetwork is the answer of an open network to what only a managed one has.
 var ErrOpenNetwork = errors.New("this network is open to whoever holds its token: make a managed one with `edgevpn network create`")
 
+var errVoid = errors.New("the statement is void or superseded")
+
 // book is the part of the ledger that the guard writes to.
 type book interface {
 	GetKey(bucket, key string) (blockchain.Data, bool)
@@ -68,11 +70,17 @@ type managed struct {
 func (m *managed) govern(c *blockchain.Config) {
 	c.Policies[protocol.RosterBucket] = blockchain.BucketPolicy{Strict: true, MaxValue: roster.MaxSize}
 	builtin, declared := ledgerpolicy.Builtin(c.Network), c.Policies
-	c.Permit = func(e blockchain.Entry) error {
+	c.Permit = func(e blockchain.Entry) (err error) {
 		if e.Bucket == protocol.RosterBucket {
-			return m.permitStatement(e)
+			err = m.permitStatement(e)
+		} else {
+			err = m.view.Load().permit(e, builtin[e.Bucket].Owned || declared[e.Bucket].Owned)
 		}
-		return m.view.Load().permit(e, builtin[e.Bucket].Owned || declared[e.Bucket].Owned)
+		// Two members may witness one newcomer, and its entries may outrun the news of it.
+		if errors.Is(err, errVoid) || errors.Is(err, errStranger) {
+			return blockchain.Routine{Cause: err}
+		}
+		return err
 	}
 }
 
@@ -90,7 +98,7 @@ func (m *managed) permitStatement(e blockchain.Entry) error {
 			return err
 		}
 		if v = m.learn(s); !v.roster.Has(id) {
-			return errors.New("the statement is void or superseded")
+			return errVoid
 		}
 	}
 	if err := v.admit(e.Owner); errors.Is(err, errStranger) && e.Owner != m.self {

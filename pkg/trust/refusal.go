@@ -50,6 +50,19 @@ func (p parley) noteRefusal(reason protocol.ParleyRefusal) {
 	}
 }
 
+// latestRefusal returns the reason that a peer has last given for refusing this node's invite, if that is recent.
+func (m *managed) latestRefusal() protocol.ParleyRefusal {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var latest refusal
+	for _, r := range m.refusals {
+		if r.at.After(latest.at) && time.Since(r.at) < refusalLife {
+			latest = r
+		}
+	}
+	return latest.reason
+}
+
 // Rejected receives the reason if the member that issued this node's invite refuses it.
 func (g *Guard) Rejected() <-chan error {
 	if g.managed == nil {

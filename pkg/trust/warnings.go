@@ -1,44 +1,61 @@
 package trust
 
 import (
+	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
-func (m *managed) warnings() (warnings []health.Warning) {
-	warn := func(code, format string, args ...any) {
-		warnings = append(warnings, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
+// Ready returns why a managed network lets no traffic reach this node, or nil. No restart cures it.
+func (g *Guard) Ready() error {
+	if g.managed == nil {
+		return nil
 	}
-	v := m.view.Load()
-	m.mu.Lock()
-	unsaved, latest := m.unsaved, refusal{}
-	for _, r := range m.refusals {
-		if r.at.After(latest.at) && time.Since(r.at) < refusalLife {
-			latest = r
-		}
+	if w, shut := g.managed.shutOut(g.managed.view.Load()); shut {
+		return errors.New(w.Message)
 	}
-	m.mu.Unlock()
+	return nil
+}
 
-	why, refused := explain(latest.reason)
+func warning(code, format string, args ...any) health.Warning {
+	return health.Warning{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// shutOut says why this node is no working member.
+func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
+	reason := m.latestRefusal()
+	why, refused := explain(reason)
 	switch isMember := v.admit(m.self) == nil; {
 	case v.roster.Revocation(m.self) != nil:
-		warn("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite")
-	case refused && !isMember:
-		warn(string(latest.reason), "%s", why)
-	case refused:
-		warn("invite-contested", "a member does not accept this node's use of its invite: ask an admin to run `edgevpn members add %s`", m.self)
+		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite")
+	case !isMember && refused:
+		w = warning(string(reason), "%s", why)
 	case !isMember && m.join == nil:
-		warn("not-a-member", "the token alone does not admit to a managed network: start with an invite, or have an admin run `edgevpn members add %s`", m.self)
+		w = warning("not-a-member", "the token alone does not admit to a managed network: start with an invite, or have an admin run `edgevpn members add %s`", m.self)
 	case !isMember:
-		warn("not-a-member", "no member has admitted this node yet: one must be running and within reach")
+		w = warning("not-a-member", "no member has admitted this node yet: one must be running and within reach")
 	case v.unreadable != nil:
-		warn("policy-unreadable", "this release cannot read the network's policy (%v), so it accepts no traffic: upgrade it", v.unreadable)
+		w = warning("policy-unreadable", "this release cannot read the network's policy (%v), so it accepts no traffic: upgrade it", v.unreadable)
 	case v.roster.Behind(m.self):
-		warn("policy-missing", "this node accepts no traffic until it has the network's policy: if that lasts, have an admin run `edgevpn policy apply`")
+		w = warning("policy-missing", "this node accepts no traffic until it has the network's policy: if that lasts, have an admin run `edgevpn policy apply`")
+	}
+	return w, w.Code != ""
+}
+
+func (m *managed) warnings() (warnings []health.Warning) {
+	warn := func(code, format string, args ...any) { warnings = append(warnings, warning(code, format, args...)) }
+	v := m.view.Load()
+	m.mu.Lock()
+	unsaved := m.unsaved
+	m.mu.Unlock()
+
+	if w, shut := m.shutOut(v); shut {
+		warnings = append(warnings, w)
+	} else if m.latestRefusal() != "" {
+		warn("invite-contested", "a member does not accept this node's use of its invite: ask an admin to run `edgevpn members add %s`", m.self)
 	}
 	if lost := v.roster.Lost(m.self); lost != nil {
 		warn("policy-lost", "the policy applied here was replaced by one that %s applied without having seen it: "+
