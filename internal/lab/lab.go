@@ -109,6 +109,15 @@ func (l *Lab) Require(programs ...string) {
 	}
 }
 
+// RequireUsers skips the test, as New does, unless it can run commands as other users than root.
+func (l *Lab) RequireUsers() {
+	l.t.Helper()
+	if os.Chown(l.dir, 1, -1) != nil {
+		skip(l.t, "a user namespace has only one user; run the tests as root")
+	}
+	l.must("take the directory back", os.Chown(l.dir, 0, -1))
+}
+
 // Wait polls until done returns true, and returns how long that took. It
 // fails the test, naming what, if the time runs out first.
 func (l *Lab) Wait(what string, within time.Duration, done func() bool) time.Duration {

@@ -4,11 +4,16 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
+
+	"github.com/mudler/edgevpn/internal/tcpowner"
 )
 
 // safetyHeaders keep a browser from storing an answer, or running it as a page.
@@ -41,9 +46,36 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 			// the same origin. Only the Host header gives that away.
 			return fail(http.StatusForbidden, errors.New("call this API by its loopback address or as localhost, or give it a token with --api-token"))
 		}
+		if l.bearer == "" && l.Addr().Network() == "tcp" && isWrite(r) {
+			if err := checkCaller(r); err != nil {
+				return fail(http.StatusForbidden,
+					fmt.Errorf("%w: a write speaks for the node, so make it as root or the daemon's user, or set and send --api-token", err))
+			}
+		}
 		next.ServeHTTP(w, r)
 		return nil
 	})
+}
+
+// isWrite takes every request for a write unless it is known to change nothing.
+func isWrite(r *http.Request) bool {
+	path := r.URL.EscapedPath()
+	measures := path == "/api/netcheck" || path == "/api/verify" || strings.HasPrefix(path, "/api/ping/")
+	return r.Method != http.MethodGet && r.Method != http.MethodHead && (r.Method != http.MethodPost || !measures)
+}
+
+// checkCaller passes a request on loopback if root or this process's user opened its connection.
+func checkCaller(r *http.Request) error {
+	client, err := netip.ParseAddrPort(r.RemoteAddr)
+	server, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if err != nil || !isTCP {
+		return errors.New("the caller has no address")
+	}
+	uid, err := tcpowner.Lookup(client, server.AddrPort())
+	if err == nil && uid != 0 && uid != os.Geteuid() {
+		return fmt.Errorf("user %d may only read", uid)
+	}
+	return err
 }
 
 // fromAnotherSite reports whether a browser sent r on behalf of a page that

@@ -28,7 +28,7 @@ type Listener struct {
 	net.Listener
 	control    bool
 	probesOnly bool
-	bearer     string // if set, every request must carry it
+	bearer     string // if set, every request must carry it; if not, a write over TCP is judged by its user
 }
 
 // Close stops listening. It may be called again.

@@ -5,7 +5,8 @@ info:
   summary: The local API of one node.
   description: |
     Served on the control socket, and with `--api` or `edgevpn api` on an address of your choice.
-    Any route may answer 401 (bearer token missing), 403 (called from a web page, or by a foreign host name),
+    Any route may answer 401 (bearer token missing), 403 (called from a web page or by a foreign host name,
+    or a write on loopback from a user other than root and the daemon's),
     404 (no such route) or 413 (body over 1 MiB), each with a Problem.
     Fields in upper camel case are those of EdgeVPN 0.35.
   license: {name: Apache-2.0, identifier: Apache-2.0}

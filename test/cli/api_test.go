@@ -35,6 +35,40 @@ func TestAPIBeyondLoopbackNeedsItsToken(t *testing.T) {
 	}
 }
 
+func TestOtherLocalUsersOnlyRead(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Large)
+	l.Require("curl", "setpriv")
+	l.RequireUsers()
+	as := func(uid string) []string {
+		return []string{"setpriv", "--reuid", uid, "--regid", uid, "--clear-groups"}
+	}
+	h := l.Host("a", l.LAN())
+	d := h.Daemon("start", "--api")
+	d.Wrapper = as("1000")
+	h.Run("install", "-d", "-o", "1000", "-m", "700", d.StateDir)
+	d.Start()
+	h.Spawn(l.Binary(), "api", "--listen", "[::1]:8081").WaitLog("serving the API", lab.Patience)
+	call := func(uid, method, url string) string {
+		return h.Try("setpriv", append(as(uid)[1:], "curl", "--silent", "--write-out", "%{http_code}", "-X", method, url)...).Stdout
+	}
+
+	for _, api := range []string{"http://127.0.0.1:8080/api", "http://[::1]:8081/api"} {
+		wantWords(t, call("0", "PUT", api+"/ledger/notes/key/root"), "\n200")
+		for path, method := range map[string]string{
+			"/ledger/notes/key/other": "PUT", "/ledger/notes": "DELETE", "/release/notes/key": "POST", "/dns": "POST", "/peergate/disable": "PUT",
+		} {
+			wantWords(t, call("2000", method, api+path), "user 2000 may only read", "--api-token", "\n403")
+		}
+		wantWords(t, call("2000", "GET", api+"/ledger/notes/key"), "root", "\n200")
+		wantWords(t, call("2000", "POST", api+"/verify"), "\n200")
+	}
+	// The second is a client whose sockets are IPv6 ones, as Java's are.
+	for _, host := range []string{"127.0.0.1", "[::ffff:127.0.0.1]"} {
+		wantWords(t, call("1000", "PUT", "http://"+host+":8080/api/ledger/notes/key/own"), "\n200")
+	}
+}
+
 func TestAPICommandUsesTheDaemonOrElseItsOwnNode(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Large)
