@@ -89,12 +89,17 @@ func (s *Server) putString(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) put(w http.ResponseWriter, r *http.Request, value blockchain.Data) error {
 	bucket, key := r.PathValue("bucket"), r.PathValue("key")
-	if bucket == protocol.TrustKeysBucket {
+	var mistake error
+	switch bucket {
+	case protocol.TrustKeysBucket:
 		var text string
 		_ = value.Unmarshal(&text) // what is no string is no key either
-		if err := peerguard.CheckKey(key, text); err != nil {
-			return fail(http.StatusBadRequest, err)
-		}
+		mistake = peerguard.CheckKey(key, text)
+	case protocol.TrustZoneBucket:
+		mistake = peerguard.CheckListing(key, append(s.ledger.LiveOwners(), s.node.Host().Peerstore().Peers()...))
+	}
+	if mistake != nil {
+		return fail(http.StatusBadRequest, mistake)
 	}
 	return accept(w, s.ledger.Put(bucket, key, value))
 }

@@ -31,3 +31,19 @@ func TestOnlyAPublicKeyIsAuthorised(t *testing.T) {
 		f.want(put, strconv.Quote(value), http.StatusOK, "Announcing")
 	}
 }
+
+func TestAMistypedPeerIDIsNotListed(t *testing.T) {
+	f := newFixture(t)
+	const bucket, unknown = "/api/ledger/trustzone", "12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
+	id := f.other.ID().String()
+	slip := id[:30] + map[bool]string{true: "b", false: "a"}[id[30] == 'a'] + id[31:]
+	for key, reason := range map[string]string{
+		"laptop": "not a peer ID", id[:51]: "not a peer ID", id + "a": "not a peer ID", id + "%20": "not a peer ID", slip: "mistyped " + id,
+	} {
+		f.want("PUT "+bucket+"/"+key+"/ok", "", http.StatusBadRequest, reason)
+	}
+	f.want("GET "+bucket, "", http.StatusOK, "null")
+	for _, key := range []string{id, unknown} {
+		f.want("PUT "+bucket+"/"+key+"/ok", "", http.StatusOK, "Announcing")
+	}
+}
