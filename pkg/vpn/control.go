@@ -312,5 +312,6 @@ func (c *controller) resign(events <-chan event) bool {
 		return false
 	}
 	r.events = nil
+	c.v.sessions.Add(-1)
 	return true
 }

@@ -27,6 +27,7 @@ const (
 	dropWriteFailed
 	dropControlBacklog
 	dropHandshakeRate
+	dropSessionLimit
 	dropRelayOff
 	dropRelayNoPath
 	dropRelayCap
@@ -42,7 +43,7 @@ const (
 const counterNames = `
 	drop_no_route drop_no_session drop_too_large drop_stream_backlog drop_send_failed
 	drop_malformed drop_unknown_key drop_forged drop_replay drop_incomplete
-	drop_source drop_destination drop_filtered drop_write_failed drop_control_backlog drop_handshake_rate
+	drop_source drop_destination drop_filtered drop_write_failed drop_control_backlog drop_handshake_rate drop_session_limit
 	drop_relay_off drop_relay_no_path drop_relay_cap relayed_datagrams relayed_bytes
 	handshakes handshake_failures rekeys path_changes`
 

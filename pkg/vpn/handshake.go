@@ -142,8 +142,13 @@ func (v *VPN) accept(conn network.Stream) {
 		v.counters.add(handshakeFailures, 1)
 		return
 	}
+	id := conn.Conn().RemotePeer()
+	if r := v.remotes.find(id); (r == nil || !r.inSession()) && !v.roomForSession(v.config.maxSessions) {
+		_ = conn.Reset()
+		return
+	}
 	taken := make(chan struct{})
-	posted := v.post(v.remotes.get(v.network, conn.Conn().RemotePeer()), func(c *controller) {
+	posted := v.post(v.remotes.get(v.network, id), func(c *controller) {
 		defer close(taken)
 		if h := c.answer(offer); h != nil {
 			c.adopt(conn, h, offer, h.Offer.Append(nil))

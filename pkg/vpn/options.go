@@ -56,6 +56,7 @@ type Config struct {
 	Logger *zap.Logger
 
 	noInterface bool
+	maxSessions int32
 }
 
 // Option changes a Config. A nil Option is skipped.
@@ -65,6 +66,7 @@ func newConfig(opts []Option) (Config, error) {
 	c := Config{
 		InterfaceName: DefaultInterface, InterfaceMTU: DefaultMTU, NetLinkBootstrap: true, Offload: true,
 		Concurrency: runtime.GOMAXPROCS(0), RekeyInterval: DefaultRekeyInterval, Timeout: DefaultTimeout,
+		maxSessions: maxSessions,
 	}
 	for _, opt := range opts {
 		if opt == nil {

@@ -46,7 +46,7 @@ func (v *VPN) Ping(ctx context.Context, id peer.ID) (PingResult, error) {
 		c.finder.Check(c.now)
 	})
 	if !posted && v.ctx.Err() == nil {
-		return PingResult{}, errors.New("too many messages are waiting for that member: try again")
+		return PingResult{}, errors.New("too many messages are waiting for that member, or too many tunnels are open: try again")
 	}
 	select {
 	case answer := <-result:

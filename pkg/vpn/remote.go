@@ -22,6 +22,9 @@ const (
 	// So many packets wait for a session, for so long. The oldest give way.
 	maxHeld  = 32
 	holdTime = 5 * time.Second
+
+	// maxSessions leaves room for every member of a full network. Peers can open that many, and this host a quarter more.
+	maxSessions = 4096
 )
 
 // marks are what the data path has seen of a peer. Its controller collects them.
@@ -91,13 +94,36 @@ func (v *VPN) post(r *remote, e event) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.events == nil {
+		if !v.roomForSession(v.config.maxSessions + v.config.maxSessions/4) {
+			r.attentive.Store(false) // the next packet tries again
+			v.counters.add(dropNoSession, len(r.held))
+			r.held = nil
+			return false
+		}
 		events := make(chan event, maxEvents)
 		if !v.spawn(func() { v.newController(r).run(events) }) {
 			return false
 		}
+		v.sessions.Add(1)
 		r.events = events
 	}
 	return v.offer(r.events, e)
+}
+
+// roomForSession reports whether there are fewer sessions than limit, and notes a refusal if not.
+func (v *VPN) roomForSession(limit int32) bool {
+	if v.sessions.Load() < limit {
+		return true
+	}
+	v.counters.add(dropSessionLimit, 1)
+	v.refusedAt.Store(new(time.Now()))
+	return false
+}
+
+func (r *remote) inSession() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.events != nil
 }
 
 // tell is post for an event that matters only if there is a session.
@@ -205,10 +231,7 @@ func (d *directory) prune(live map[peer.ID]bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for id, r := range d.byID {
-		r.mu.Lock()
-		gone := !live[id] && r.events == nil
-		r.mu.Unlock()
-		if gone {
+		if !live[id] && !r.inSession() {
 			delete(d.byID, id)
 			if d.byHandle[r.handle] == r {
 				delete(d.byHandle, r.handle)

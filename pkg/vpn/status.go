@@ -111,6 +111,13 @@ func (v *VPN) Warnings() []health.Warning {
 			Message: fmt.Sprintf("interface %s was removed, so no packet passes: restart edgevpn", v.config.InterfaceName),
 		})
 	}
+	if at := v.refusedAt.Load(); at != nil && time.Since(*at) < quietFor {
+		warnings = append(warnings, health.Warning{
+			Code: "session-limit",
+			Message: fmt.Sprintf("peers hold the %d tunnels that a node allows them, and more are refused: "+
+				"if the network has fewer members, one is making up identities, so use --allow-peers or a managed network", v.config.maxSessions),
+		})
+	}
 	stuck := map[Path][]string{}
 	for _, r := range v.remotes.all() {
 		if report := r.lastReport(); !v.legacy.Carries(r.id) && time.Since(report.inUse) < neededFor && report.inUse.Sub(report.since) >= warnAfter {

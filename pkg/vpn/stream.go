@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -19,6 +20,10 @@ const (
 	// allowed for small datagrams, so that a full stream still answers probes.
 	streamBacklog = 1 << 20
 	smallReserve  = 16 << 10
+	// While totalBacklog bytes wait for all streams together, each has only streamShare.
+	totalBacklog, streamShare = 64 << 20, 32 << 10
+	// keptBuffers is how much room a stream holds on to when nothing waits.
+	keptBuffers = 256 << 10
 	// A stream's read buffer starts small, since most carry next to nothing.
 	firstReadBuffer, fullReadBuffer = 1 << 10, 128 << 10
 	// drainTime is how long a stream that was replaced may deliver what it holds.
@@ -32,14 +37,18 @@ type stream struct {
 	wake chan struct{}
 	stop context.CancelFunc // resets it
 
-	mu     sync.Mutex // guards queued
+	backlog *atomic.Int64 // of all streams: what is queued or being written
+
+	mu     sync.Mutex // guards the fields below
 	queued []byte
+	ended  bool
 }
 
 // runStream starts a stream whose first bytes out are greeting.
 func (v *VPN) runStream(r *remote, conn network.Stream, key *session.Key, greeting []byte) *stream {
 	ctx, stop := context.WithCancel(v.ctx)
-	s := &stream{conn: conn, key: key, queued: greeting, wake: make(chan struct{}, 1), stop: stop}
+	s := &stream{conn: conn, key: key, queued: greeting, wake: make(chan struct{}, 1), stop: stop, backlog: &v.backlog}
+	s.backlog.Add(int64(len(greeting)))
 	started := v.spawn(func() {
 		var halves sync.WaitGroup
 		halves.Go(func() { s.write(ctx) })
@@ -61,18 +70,22 @@ func (v *VPN) runStream(r *remote, conn network.Stream, key *session.Key, greeti
 // enqueue never waits, and reports whether there was room.
 func (s *stream) enqueue(datagram []byte) bool {
 	limit := streamBacklog
+	if s.backlog.Load() >= totalBacklog {
+		limit = streamShare
+	}
 	if len(datagram) <= path.SafeSize {
 		limit += smallReserve
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.queued) > limit {
+	if s.ended || len(s.queued) > limit {
 		return false
 	}
 	if len(s.queued) == 0 {
 		s.nudge()
 	}
 	s.queued = append(binary.BigEndian.AppendUint16(s.queued, uint16(len(datagram))), datagram...)
+	s.backlog.Add(int64(lengthSize + len(datagram)))
 	return true
 }
 
@@ -91,16 +104,21 @@ func (s *stream) nudge() {
 }
 
 func (s *stream) write(ctx context.Context) {
-	defer s.stop()
+	defer s.end()
 	var batch []byte
 	for {
 		s.mu.Lock()
 		batch, s.queued = s.queued, batch[:0]
+		if len(batch) == 0 && cap(batch)+cap(s.queued) > keptBuffers {
+			batch, s.queued = nil, nil
+		}
 		s.mu.Unlock()
 		if len(batch) > 0 {
-			if _, err := s.conn.Write(batch); err != nil {
+			_, err := s.conn.Write(batch)
+			if s.backlog.Add(-int64(len(batch))); err != nil {
 				return
 			}
+			continue
 		}
 		select {
 		case <-s.wake:
@@ -108,6 +126,15 @@ func (s *stream) write(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// end gives up what still waits.
+func (s *stream) end() {
+	s.stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backlog.Add(-int64(len(s.queued)))
+	s.queued, s.ended = nil, true
 }
 
 // readStream delivers datagrams until the stream ends or stops making sense.

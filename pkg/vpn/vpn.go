@@ -19,6 +19,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"go.uber.org/zap"
@@ -58,6 +59,10 @@ type VPN struct {
 	sent     total
 	received total
 	lost     atomic.Bool // the interface has failed
+
+	sessions  atomic.Int32              // running controllers
+	refusedAt atomic.Pointer[time.Time] // when one more was last refused
+	backlog   atomic.Int64              // bytes that wait for any stream
 
 	// The controllers share one outbound, and the streams a pool of inbounds.
 	controlMu  sync.Mutex
