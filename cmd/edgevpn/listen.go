@@ -54,10 +54,10 @@ func listenError(address string, err error) error {
 	return fmt.Errorf("cannot listen on %s (%w): choose another address or port", address, err)
 }
 
-// logListening says where a command takes its clients, and whether other hosts can be among them.
-func logListening(log *zap.Logger, at net.Addr) {
+// logListening says where a command takes its clients, and warns if it is open to any host.
+func logListening(log *zap.Logger, at net.Addr, open bool) {
 	host, _, _ := net.SplitHostPort(at.String())
-	if net.ParseIP(host).IsLoopback() {
+	if !open || net.ParseIP(host).IsLoopback() {
 		log.Info("listening", zap.Stringer("address", at))
 		return
 	}

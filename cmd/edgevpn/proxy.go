@@ -21,8 +21,9 @@ func proxyCommand() *cli.Command {
 			&cli.StringFlag{Name: "listen", EnvVars: []string{"PROXYLISTEN"}, Value: "127.0.0.1:8080", Usage: "the `HOST:PORT` to listen on"},
 			&cli.StringSliceFlag{
 				Name: "exit", EnvVars: []string{"EDGEVPNPROXYEXIT"},
-				Usage: "use only this `MEMBER`, by name or peer ID; repeat it for fallbacks, in order (default: any exit)",
+				Usage: "use only this `MEMBER`, by name or peer ID; repeat it for fallbacks, in order (default: any exit; in a managed network, any that the policy names)",
 			},
+			&cli.StringFlag{Name: "password", EnvVars: []string{"EDGEVPNPROXYPASSWORD"}, Usage: "serve only the clients that give this `SECRET`"},
 			// Leases decide which exits are alive, so there are no timers to set.
 			config.InertFlag("interval", "PROXYINTERVAL"),
 			config.InertFlag("dead-interval", "PROXYDEADINTERVAL"),
@@ -45,6 +46,10 @@ func runProxy(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	password, err := config.ReadProxyPassword(c, "password")
+	if err != nil {
+		return err
+	}
 	address, err := hostPort(c.String("listen"))
 	if err != nil {
 		return err
@@ -58,8 +63,8 @@ func runProxy(c *cli.Context) error {
 		if err := d.serveAPI(ctx, settings); err != nil {
 			return err
 		}
-		logListening(d.log, l.Addr())
-		egress.Proxy(ctx, l, egress.ThroughExits(d.mesh, exits, d.log), d.log)
+		logListening(d.log, l.Addr(), password == "")
+		egress.ProxyWithPassword(ctx, l, password, egress.ThroughExits(d.mesh, exits, d.log), d.log)
 		return nil
 	})
 }

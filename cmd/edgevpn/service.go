@@ -85,7 +85,7 @@ func connectService(c *cli.Context) error {
 // serveLocally runs serve, and meanwhile points out a mistyped name before the first client comes to grief on it.
 func serveLocally(c *cli.Context, name string, at net.Addr, serve func(context.Context, *daemon) error) error {
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
-		logListening(d.log, at)
+		logListening(d.log, at, true)
 		ctx, cancel := context.WithCancel(ctx)
 		var check sync.WaitGroup
 		defer check.Wait()

@@ -15,7 +15,7 @@ import (
 const (
 	categoryAPI       = "HTTP API"
 	defaultSocketMode = 0o660
-	shortestAPIToken  = 16
+	shortestSecret    = 16
 )
 
 // API says where the HTTP API is served besides the control socket.
@@ -67,14 +67,11 @@ func ReadAPI(c *cli.Context) (a API, err error) {
 
 // ReadAPICommand reads APICommandFlags.
 func ReadAPICommand(c *cli.Context) (API, error) {
-	e := api.Endpoint{
-		Address:    strings.TrimSpace(c.String("api-listen")),
-		Bearer:     strings.TrimSpace(c.String("api-token")),
-		SocketMode: defaultSocketMode,
+	bearer, err := readSecret(c, "api-token")
+	if err != nil {
+		return API{}, err
 	}
-	if e.Bearer != "" && len(e.Bearer) < shortestAPIToken {
-		return API{}, fmt.Errorf("--api-token is easy to guess: give at least %d characters, such as those of `openssl rand -hex 16`", shortestAPIToken)
-	}
+	e := api.Endpoint{Address: strings.TrimSpace(c.String("api-listen")), Bearer: bearer, SocketMode: defaultSocketMode}
 	if text := strings.TrimSpace(os.Getenv("APILISTENUNIXMODE")); text != "" {
 		mode, err := strconv.ParseUint(text, 8, 9)
 		if err != nil {
@@ -83,4 +80,13 @@ func ReadAPICommand(c *cli.Context) (API, error) {
 		e.SocketMode = fs.FileMode(mode)
 	}
 	return API{Endpoints: []api.Endpoint{e}, Debug: c.Bool("debug")}, nil
+}
+
+// readSecret reads a flag that is empty or holds a secret which strangers may try to guess.
+func readSecret(c *cli.Context, flag string) (string, error) {
+	secret := strings.TrimSpace(c.String(flag))
+	if secret != "" && len(secret) < shortestSecret {
+		return "", fmt.Errorf("--%s is easy to guess: give at least %d characters, such as those of `openssl rand -hex 16`", flag, shortestSecret)
+	}
+	return secret, nil
 }

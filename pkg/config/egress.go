@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -50,6 +51,15 @@ func ReadEgress(c *cli.Context) (Egress, error) {
 		return Egress{}, errors.New("--egress-allow is for an exit: add --egress, or leave it out")
 	}
 	return e, nil
+}
+
+// ReadProxyPassword reads the flag that holds a proxy's password, which may be empty.
+func ReadProxyPassword(c *cli.Context, flag string) (egress.Password, error) {
+	password, err := readSecret(c, flag)
+	if len(password) > egress.MaxPassword {
+		return "", fmt.Errorf("--%s is too long for SOCKS5: give at most %d characters", flag, egress.MaxPassword)
+	}
+	return egress.Password(password), err
 }
 
 // parseRange reads a prefix, or an address that stands for itself alone.

@@ -20,15 +20,17 @@ func TestRoutesAndUserspaceFlags(t *testing.T) {
 		"--advertise-exit --exit-node=a":                               "not both",
 		"--advertise-exit --userspace":                                 "leave out --userspace",
 		"--router=gateway":                                             "overlay address",
-		"--userspace":                                                  "{127.0.0.1:1080 []}",
-		"--userspace --userspace-proxy=:9":                             "{127.0.0.1:9 []}",
-		"--userspace --userspace-proxy=localhost:9":                    "{127.0.0.1:9 []}",
-		"--userspace --userspace-proxy=[::1]:9":                        "{[::1]:9 []}",
-		"--userspace --userspace-proxy=OFF":                            "{invalid AddrPort []}",
+		"--userspace":                                                  "[] 127.0.0.1:1080 [] <nil> <nil> <nil>",
+		"--userspace --userspace-proxy=:9":                             "[] 127.0.0.1:9 [] <nil> <nil> <nil>",
+		"--userspace --userspace-proxy=localhost:9":                    "[] 127.0.0.1:9 [] <nil> <nil> <nil>",
+		"--userspace --userspace-proxy=[::1]:9":                        "[] [::1]:9 [] <nil> <nil> <nil>",
+		"--userspace --userspace-proxy=OFF":                            "[] invalid AddrPort [] <nil> <nil> <nil>",
 		"--userspace --userspace-proxy=127.0.0.1":                      "or off",
 		"--userspace --userspace-forward=22,80:8080/tcp,53/UDP,22":     "[{22 22 false} {80 8080 false} {53 53 true}]",
 		"--userspace --userspace-forward=80:1,80:2":                    "keep one",
 		"--userspace --userspace-forward=70000":                        "a port such as",
+		"--userspace --userspace-proxy=0.0.0.0:9":                      "set --userspace-proxy-password",
+		"--userspace --userspace-proxy-password=short":                 "easy to guess",
 		"--userspace-forward=22":                                       "add --userspace",
 	} {
 		var got string
@@ -36,7 +38,7 @@ func TestRoutesAndUserspaceFlags(t *testing.T) {
 			r, routesErr := ReadRoutes(c)
 			_, routerErr := ReadRouter(c)
 			g, gatewayErr := ReadGateway(c)
-			got = fmt.Sprint(r.Offer.Subnets, g, routesErr, routerErr, gatewayErr)
+			got = fmt.Sprint(r.Offer.Subnets, g.Proxy, g.Forwards, routesErr, routerErr, gatewayErr)
 			return nil
 		}}
 		if err := app.Run(strings.Fields("edgevpn " + args)); err != nil || !strings.Contains(got, want) {

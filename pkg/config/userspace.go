@@ -34,6 +34,10 @@ func GatewayFlags() []cli.Flag {
 			Name: "userspace-proxy", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEPROXY"}, DefaultText: defaultProxy,
 			Usage: "serve SOCKS5 and HTTP into the mesh on `ADDRESS`, or not at all with \"off\"",
 		},
+		&cli.StringFlag{
+			Name: "userspace-proxy-password", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEPROXYPASSWORD"},
+			Usage: "the `SECRET` that the proxy's clients must give; needed beyond loopback",
+		},
 		&cli.StringSliceFlag{
 			Name: "userspace-forward", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEFORWARD"},
 			Usage: "let members reach a loopback port, as `PORT[:LOCALPORT][/udp]`",
@@ -51,13 +55,16 @@ func ReadGateway(c *cli.Context) (g userspace.Gateway, err error) {
 		return g, nil
 	}
 	if proxy != "off" && proxy != "false" {
-		// A port alone stays on loopback, since the proxy asks for no password.
+		// A port alone stays on loopback.
 		if port := strings.TrimPrefix(strings.TrimPrefix(proxy, "localhost"), ":"); port != "" && !strings.Contains(port, ":") {
 			proxy = "127.0.0.1:" + port
 		}
 		if g.Proxy, err = netip.ParseAddrPort(cmp.Or(proxy, defaultProxy)); err != nil {
 			return g, invalid("userspace-proxy", c.String("userspace-proxy"), "an address such as "+defaultProxy+", or off")
 		}
+	}
+	if g.Password, err = ReadProxyPassword(c, "userspace-proxy-password"); err != nil {
+		return g, err
 	}
 	for _, text := range forwards {
 		f, ok := parseForward(text)
@@ -70,7 +77,7 @@ func ReadGateway(c *cli.Context) (g userspace.Gateway, err error) {
 			return g, fmt.Errorf("--userspace-forward leads port %d to both %d and %d: keep one", f.Port, g.Forwards[i].Local, f.Local)
 		}
 	}
-	return g, nil
+	return g, g.Check()
 }
 
 func parseForward(text string) (f userspace.Forward, ok bool) {

@@ -52,6 +52,8 @@ type Entry struct {
 	OwnerLabels []string `json:",omitempty"`
 	// Denied, from List alone, means that the network's access rules keep this node from it.
 	Denied bool `json:",omitempty"`
+	// OnRequest, from List alone, marks an exit that no admin has chosen. It is used only if the user names it.
+	OnRequest bool `json:",omitempty"`
 }
 
 // MaxName is the length of the longest name of a service or file.

@@ -67,6 +67,7 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 		if holder, held := m.ledger.Lookup(protocol.NamesBucket, label); !held || holder.Owner == "" {
 			e.OwnerLabels = append(slices.Clip(e.OwnerLabels), label)
 		}
+		e.OnRequest = kind == Exit && !m.node.Trust().IsDefaultExit(e.Owner)
 		entries = append(entries, e)
 	}
 	return entries, nil

@@ -60,6 +60,11 @@ func TestAnExitGuardsWhatIsNearIt(t *testing.T) {
 		h.Run("ip", "address", "add", "172.20.7."+last+"/24", "dev", h.Link().Name)
 		h.Run("ip", "address", "add", "169.254.7."+last+"/24", "dev", h.Link().Name)
 	}
+	// And as one with a public address that the exit knows by a route alone.
+	for _, address := range []string{"192.0.2.9", "2001:db8:9::9"} {
+		web.Run("ip", "address", "add", address, "dev", web.Link().Name)
+		exit.Host.Run("ip", "route", "add", address, "dev", exit.Host.Link().Name)
+	}
 	var reached []*atomic.Int32
 	for _, h := range []*lab.Host{exit.Host, user.Host, web.Host} {
 		reached = append(reached, serveHTTP(t, h.Listen("tcp", ":81")))
@@ -89,7 +94,8 @@ func TestAnExitGuardsWhatIsNearIt(t *testing.T) {
 		"127.0.0.1": "loopback", "[::1]": "loopback", "0.0.0.0": "loopback", "[::ffff:127.0.0.1]": "loopback", "127-0-0-1.test": "loopback",
 		"169.254.7.1": "link-local", "169-254-7-1.test": "link-local",
 		"172.20.7.1": "private", "172-20-7-1.test": "private", "[" + web.IPv6().String() + "]": "private",
-		public:               "its own addresses",
+		public:              "its own addresses",
+		web.IPv4().String(): "addresses on its own LAN", "192.0.2.9": "addresses on its own LAN", "[2001:db8:9::9]": "addresses on its own LAN",
 		user.IPv4().String(): "addresses on the VPN", "[" + user.IPv6().String() + "]": "addresses on the VPN",
 	} {
 		wantRefused(host, class)
@@ -100,8 +106,8 @@ func TestAnExitGuardsWhatIsNearIt(t *testing.T) {
 		}
 	}
 
-	restart("--egress", "--egress-allow", "172.20.7.0/24,127.0.0.1,"+netip.PrefixFrom(user.IPv4(), 4).String())
-	for host, source := range map[string]string{"172-20-7-1.test": "172.20.7.2", "127.0.0.1": "127.0.0.1"} {
+	restart("--egress", "--egress-allow", "172.20.7.0/24,203.0.113.0/24,127.0.0.1,"+netip.PrefixFrom(user.IPv4(), 4).String())
+	for host, source := range map[string]string{"172-20-7-1.test": "172.20.7.2", "127.0.0.1": "127.0.0.1", web.IPv4().String(): public} {
 		if r := web.curl(user.Host, socksProxy, "http://"+host+":81/"); r.Stdout != source {
 			t.Errorf("the allowed %s: %v", host, r)
 		}

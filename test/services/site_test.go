@@ -23,10 +23,12 @@ import (
 const (
 	httpProxy  = "http://127.0.0.1:8080"
 	socksProxy = "socks5h://127.0.0.1:8080"
+
+	siteAddress = "198.51.100.80"
 )
 
-// site is a web server with a public address, on a network that only exits are attached to. They know it as
-// site.test, and it answers every request with the client's address.
+// site is a web server with a public address, behind the router of a network that only exits are attached to. They know
+// it as site.test, and it answers every request with the client's address.
 type site struct {
 	*lab.Host
 	t           *testing.T
@@ -38,7 +40,8 @@ func newSite(t *testing.T, l *lab.Lab) *site {
 	t.Helper()
 	l.Require("curl")
 	s := &site{t: t, network: l.LAN(lab.Subnet("203.0.113.0/24"), lab.NoMulticast)}
-	s.Host = l.Host("site", s.network)
+	s.Host = l.Host("site", s.network) // it is that router too
+	s.Run("ip", "address", "add", siteAddress, "dev", "lo")
 
 	public, private, err := ed25519.GenerateKey(nil)
 	check(t, err)
@@ -76,7 +79,7 @@ func serveHTTP(t *testing.T, l net.Listener) (connections *atomic.Int32) {
 // knows site.test, and answers for a name such as 127-0-0-1.test with that address.
 func (s *site) admit(exit *lab.Host) string {
 	s.t.Helper()
-	address := s.IPv4()
+	address := netip.MustParseAddr(siteAddress)
 	resolver := &dns.Server{PacketConn: exit.ListenPacket("udp", "127.0.0.1:53"), Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply, q := new(dns.Msg).SetReply(query), query.Question[0]
 		reply.Authoritative = true
@@ -92,7 +95,9 @@ func (s *site) admit(exit *lab.Host) string {
 		_ = w.WriteMsg(reply)
 	})}
 	go func() { _ = resolver.ActivateAndServe() }() // ends with its socket
-	return exit.Attach(s.network).IPv4.String()
+	link := exit.Attach(s.network)
+	exit.Run("ip", "route", "add", siteAddress, "via", s.IPv4().String())
+	return link.IPv4.String()
 }
 
 func (s *site) curl(from *lab.Host, proxy, url string) lab.Result {

@@ -118,6 +118,38 @@ func TestProxiesAndForwardedPorts(t *testing.T) {
 	job.Stop()
 }
 
+func TestTheProxyNeedsAPasswordBeyondLoopback(t *testing.T) {
+	t.Parallel()
+	const password = "0123456789abcdef"
+	l := lab.New(t)
+	l.Require("curl")
+	lan := l.LAN()
+	server, h, neighbour := l.Host("server", lan).Start(), l.Host("job", lan), l.Host("neighbour", lan)
+	serveMirror(server.Host, ":80")
+	for _, address := range []string{"0.0.0.0:1080", "[::]:1080", h.IPv4().String() + ":1080"} {
+		if r := h.Daemon().Try("--userspace", "--userspace-proxy", address); r.Code != 1 || !strings.Contains(r.Stderr, "--userspace-proxy-password") {
+			t.Errorf("the proxy on %s with no password: %v", address, r)
+		}
+	}
+
+	job := startPowerless(h, "--userspace-proxy", "0.0.0.0:1080", "--userspace-proxy-password", password, "--log-level", "debug")
+	for _, client := range [][]string{{"socks5h"}, {"http"}, {"http", "--proxytunnel"}, {"http", "--proxy-anyauth"}} {
+		curl := func(login string) lab.Result {
+			proxy := fmt.Sprintf("%s://%s%v:1080", client[0], login, h.IPv4())
+			return neighbour.Try("curl", append([]string{"--silent", "--fail", "--proxy", proxy, "http://server"}, client[1:]...)...)
+		}
+		l.Wait(fmt.Sprint(client, " to pass"), lab.Patience, func() bool { return strings.TrimSpace(curl("me:"+password+"@").Stdout) == job.IPv4().String() })
+		for _, login := range []string{"", "me:@", "me:" + password[1:] + "@", password + ":x@"} {
+			if r := curl(login); r.OK() {
+				t.Errorf("%v passes with the login %q", client, login)
+			}
+		}
+	}
+	if strings.Contains(job.Log()+job.CLI("bugreport"), password[1:]) {
+		t.Error("the password is in the log or the bug report")
+	}
+}
+
 func TestTheProxyUsesRoutesAndAnExit(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

@@ -107,8 +107,11 @@ func (e *Exit) guard(_, address string, _ syscall.RawConn) error {
 		e.log.Warn("cannot list this host's addresses", zap.Error(err))
 		return services.Refuse(protocol.RefusedNoRoute, "the exit cannot list its own addresses")
 	}
+	host.onLink, err = onLink(undisguise(target.Addr()))
 	if c := judge(target.Addr(), host, e.config.Allow); c != public {
 		return services.Refuse(protocol.RefusedForbidden, "the exit refuses %s unless its --egress-allow lists them", c)
+	} else if err != nil {
+		return services.Refuse(protocol.RefusedNoRoute, "the exit has no usable route to that address")
 	}
 	return nil
 }

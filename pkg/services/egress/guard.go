@@ -15,7 +15,7 @@ const (
 	private   class = "private addresses"
 	reserved  class = "reserved and multicast addresses"
 	ownHost   class = "its own addresses"
-	ownLAN    class = "its own IPv6 network"
+	ownLAN    class = "addresses on its own LAN"
 	overlay   class = "addresses on the VPN"
 )
 
@@ -54,6 +54,7 @@ var (
 type surroundings struct {
 	own     []netip.Prefix // each address of the host, with the length of its network
 	overlay []netip.Prefix
+	onLink  bool // no router lies between the host and the address that is dialled
 }
 
 // judge returns why addr may not be dialled, or public if it may.
@@ -78,8 +79,8 @@ func judge(addr netip.Addr, host surroundings, allowed []netip.Prefix) class {
 	if slices.ContainsFunc(host.own, func(p netip.Prefix) bool { return p.Addr() == addr }) {
 		return ownHost
 	}
-	// A LAN's IPv6 addresses are global, and only the router's firewall, which the exit is behind, keeps them private.
-	if addr.Is6() && slices.ContainsFunc(host.own, holds) {
+	// Where a LAN has public addresses, only the router's firewall, which the exit is behind, keeps it private.
+	if host.onLink || slices.ContainsFunc(host.own, holds) {
 		return ownLAN
 	}
 	return public

@@ -101,6 +101,10 @@ func (h *httpFront) Close() error   { return nil }
 
 func (h *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
+	case !h.password.admitsHTTP(r):
+		w.Header().Set("Proxy-Authenticate", `Basic realm="edgevpn"`)
+		w.Header().Set("Connection", "close") // so that a stranger holds no place
+		http.Error(w, "edgevpn: this proxy needs its password, under any user name", http.StatusProxyAuthRequired)
 	case r.Method == http.MethodConnect:
 		h.connect(w, r)
 	case r.URL.Scheme == "http" || r.URL.Scheme == "https":

@@ -37,7 +37,7 @@ type picker struct {
 }
 
 // ThroughExits returns a DialFunc that uses only the chosen exits, each a member's name or peer ID and the best
-// first, or any exit if none is chosen.
+// first, or if none is chosen, any exit that is not on request.
 func ThroughExits(mesh services.Mesh, chosen []string, log *zap.Logger) DialFunc {
 	p := &picker{mesh: mesh, chosen: chosen, log: log, seed: maphash.MakeSeed(), failed: map[peer.ID]time.Time{}}
 	return p.dial
@@ -103,11 +103,12 @@ func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
 		return nil, err
 	}
 	if len(p.chosen) > 0 {
-		if exits, err = choose(exits, p.chosen); err != nil {
-			return nil, err
-		}
-	} else if len(exits) == 0 {
-		return nil, services.Refuse(protocol.RefusedMissing, "no live member is an exit: run one with --egress")
+		exits, err = choose(exits, p.chosen)
+	} else {
+		exits, err = defaults(exits)
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	p.mu.Lock()
@@ -127,6 +128,18 @@ func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
 	slices.SortStableFunc(exits, func(a, b services.Entry) int {
 		return cmp.Or(falseFirst(a.Denied, b.Denied), p.failed[a.Owner].Compare(p.failed[b.Owner]))
 	})
+	return exits, nil
+}
+
+// defaults returns the exits for a user who named none.
+func defaults(exits []services.Entry) ([]services.Entry, error) {
+	if len(exits) == 0 {
+		return nil, services.Refuse(protocol.RefusedMissing, "no live member is an exit: run one with --egress")
+	}
+	if exits = slices.DeleteFunc(exits, func(e services.Entry) bool { return e.OnRequest }); len(exits) == 0 {
+		return nil, services.Refuse(protocol.RefusedMissing,
+			"no live exit was chosen by an admin: name one that you trust with --exit, or have an admin list it under grants.exits")
+	}
 	return exits, nil
 }
 

@@ -19,13 +19,19 @@ const requestTimeout = 30 * time.Second
 type DialFunc func(ctx context.Context, target string) (services.Duplex, error)
 
 type proxy struct {
-	via DialFunc
-	log *zap.Logger
+	via      DialFunc
+	password Password
+	log      *zap.Logger
 }
 
 // Proxy serves HTTP, CONNECT and SOCKS5 clients on l until ctx ends, and reaches their targets through dial.
 func Proxy(ctx context.Context, l *net.TCPListener, dial DialFunc, log *zap.Logger) {
-	p := &proxy{via: dial, log: log}
+	ProxyWithPassword(ctx, l, "", dial, log)
+}
+
+// ProxyWithPassword is Proxy for the clients that give the password.
+func ProxyWithPassword(ctx context.Context, l *net.TCPListener, password Password, dial DialFunc, log *zap.Logger) {
+	p := &proxy{via: dial, password: password, log: log}
 	web := p.startHTTP(ctx, l.Addr())
 	defer web.close()
 	services.ServeTCP(ctx, l, log, func(ctx context.Context, conn *net.TCPConn) {

@@ -189,12 +189,17 @@ func FuzzReadSOCKS(f *testing.F) {
 	f.Add([]byte(socksRequest("site.test", 443) + "payload"))
 	f.Add([]byte("\x05\x02\x02\x00\x05\x01\x00\x01\xcb\x00\x71\x01\x00\x50"))
 	f.Add([]byte("\x05\x01\x00\x05\x01\x00\x04" + strings.Repeat("\x20", 16) + "\x00\x50"))
+	f.Add([]byte("\x05\x01\x02\x01\x01u\x02pw\x05\x01\x00\x01\xcb\x00\x71\x01\x00\x50"))
 	read := func(in []byte) (target string, rest int, err error) {
 		r := bytes.NewReader(in)
+		var password Password
+		if bytes.HasPrefix(in, []byte{socksVersion, 1, methodPassword}) {
+			password = "pw"
+		}
 		target, err = readSOCKS(struct {
 			io.Reader
 			io.Writer
-		}{r, io.Discard})
+		}{r, io.Discard}, password)
 		return target, r.Len(), err
 	}
 	f.Fuzz(func(t *testing.T, in []byte) {

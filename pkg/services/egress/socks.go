@@ -13,12 +13,16 @@ import (
 	"github.com/mudler/edgevpn/pkg/services"
 )
 
-// The parts of SOCKS5 (RFC 1928) that are served: no authentication, and the CONNECT command.
+// The parts of SOCKS5 (RFC 1928) that are served: the CONNECT command, with no authentication or a password (RFC 1929).
 const (
 	socksVersion = 5
 
 	methodNone         = 0
+	methodPassword     = 2
 	methodUnacceptable = 0xff
+
+	passwordVersion              = 1
+	passwordRight, passwordWrong = 0, 1
 
 	commandConnect = 1
 
@@ -62,7 +66,7 @@ func socksReplyTo(err error) socksReply {
 }
 
 func (p *proxy) serveSOCKS(ctx context.Context, c *client) {
-	target, err := readSOCKS(c)
+	target, err := readSOCKS(c, p.password)
 	if err != nil {
 		p.logFailure(ctx, "", err)
 		return
@@ -79,21 +83,11 @@ func (p *proxy) serveSOCKS(ctx context.Context, c *client) {
 
 // readSOCKS takes a client through the greeting and returns the host:port of its request. It reads nothing beyond
 // the request, and tells the client what it does not support.
-func readSOCKS(c io.ReadWriter) (string, error) {
-	r := fieldReader{r: c}
-	version := r.bytes(1)[0]
-	methods := r.counted()
-	if r.err != nil {
-		return "", r.err
-	}
-	if version != socksVersion || !slices.Contains(methods, methodNone) {
-		_, _ = c.Write([]byte{socksVersion, methodUnacceptable})
-		return "", errors.New("the client needs SOCKS5 without a password")
-	}
-	if _, err := c.Write([]byte{socksVersion, methodNone}); err != nil {
+func readSOCKS(c io.ReadWriter, password Password) (string, error) {
+	if err := greetSOCKS(c, password); err != nil {
 		return "", err
 	}
-
+	r := fieldReader{r: c}
 	head := r.bytes(4) // version, command, reserved, address type
 	var host string
 	switch head[3] {
@@ -116,6 +110,40 @@ func readSOCKS(c io.ReadWriter) (string, error) {
 		return "", errors.New("only SOCKS5 CONNECT is supported, not BIND or UDP")
 	}
 	return net.JoinHostPort(host, strconv.Itoa(int(port))), nil
+}
+
+// greetSOCKS agrees on a method with the client, and takes its password if there is to be one.
+func greetSOCKS(c io.ReadWriter, password Password) error {
+	r := fieldReader{r: c}
+	version := r.bytes(1)[0]
+	methods := r.counted()
+	if r.err != nil {
+		return r.err
+	}
+	method, wanted := byte(methodNone), "without a password"
+	if password != "" {
+		method, wanted = methodPassword, "with the proxy's password"
+	}
+	if version != socksVersion || !slices.Contains(methods, method) {
+		_, _ = c.Write([]byte{socksVersion, methodUnacceptable})
+		return errors.New("the client needs SOCKS5 " + wanted)
+	}
+	if _, err := c.Write([]byte{socksVersion, method}); err != nil || method == methodNone {
+		return err
+	}
+
+	version = r.bytes(1)[0]
+	r.counted() // the user name
+	given := r.counted()
+	if r.err != nil {
+		return r.err
+	}
+	if version != passwordVersion || !password.admits(string(given)) {
+		_, _ = c.Write([]byte{passwordVersion, passwordWrong})
+		return errors.New("the client gave a wrong password")
+	}
+	_, err := c.Write([]byte{passwordVersion, passwordRight})
+	return err
 }
 
 // fieldReader reads fields until the first error, and yields zeros after it.

@@ -33,8 +33,19 @@ type Forward struct {
 // Gateway says how other programs on the host meet the overlay.
 type Gateway struct {
 	// Proxy, if valid, is where SOCKS5 and HTTP clients are served.
-	Proxy    netip.AddrPort
+	Proxy netip.AddrPort
+	// Password is needed beyond loopback, since the proxy's clients act as this member.
+	Password egress.Password
 	Forwards []Forward
+}
+
+// Check refuses a gateway that other hosts could use unasked.
+func (g Gateway) Check() error {
+	if g.Proxy.IsValid() && !g.Proxy.Addr().IsLoopback() && g.Password == "" {
+		return fmt.Errorf("whoever reaches the proxy on %v would act as this member: "+
+			"listen on 127.0.0.1, or set --userspace-proxy-password (EDGEVPNUSERSPACEPROXYPASSWORD)", g.Proxy)
+	}
+	return nil
 }
 
 // Server is a running Gateway.
@@ -49,6 +60,9 @@ type Server struct {
 
 // Serve runs a gateway until Close.
 func (w *Network) Serve(g Gateway, log *zap.Logger) (*Server, error) {
+	if err := g.Check(); err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{network: w, log: log, stop: stop, seldom: rate.Sometimes{Interval: time.Minute}}
 	for _, f := range g.Forwards {
@@ -68,7 +82,7 @@ func (w *Network) Serve(g Gateway, log *zap.Logger) (*Server, error) {
 		log.Info("the SOCKS5 and HTTP proxy is listening", zap.Stringer("address", l.Addr()))
 		s.tasks.Go(func() {
 			defer l.Close()
-			egress.Proxy(ctx, l, s.dialForProxy, log)
+			egress.ProxyWithPassword(ctx, l, g.Password, s.dialForProxy, log)
 		})
 	}
 	return s, nil
