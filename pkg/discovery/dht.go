@@ -111,14 +111,21 @@ func (k *Kademlia) Enter() (entered bool) {
 	return entered
 }
 
+// directly keeps a lookup off circuits. On a public relay's, libp2p opens no
+// stream but waits for a hole to be punched, and the lookup would wait with it.
+// It also lifts libp2p's pause after a failed dial: the caller sets the pace.
+func directly(ctx context.Context) context.Context {
+	return network.WithForceDirectDial(ctx, "DHT lookup")
+}
+
 // Announce stores the host's addresses under key.
 func (k *Kademlia) Announce(ctx context.Context, key cid.Cid) error {
-	return k.dht.Provide(ctx, key, true)
+	return k.dht.Provide(directly(ctx), key, true)
 }
 
 // Find calls found for the peers that announced themselves under key.
 func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrInfo)) {
-	for p := range k.dht.FindProvidersAsync(ctx, key, maxProviders) {
+	for p := range k.dht.FindProvidersAsync(directly(ctx), key, maxProviders) {
 		if p.ID != k.host.ID() {
 			found(p)
 		}
@@ -127,7 +134,7 @@ func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrIn
 
 // Locate returns the addresses that the DHT has for a peer.
 func (k *Kademlia) Locate(ctx context.Context, p peer.ID) ([]ma.Multiaddr, error) {
-	found, err := k.dht.FindPeer(ctx, p)
+	found, err := k.dht.FindPeer(directly(ctx), p)
 	return found.Addrs, err
 }
 

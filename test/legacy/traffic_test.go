@@ -58,11 +58,16 @@ func publicServer(t *testing.T, l *lab.Lab) *machine {
 // 0.35 sends nothing through such a relay, so a ping shows that a hole was punched.
 func TestBothBehindNATs(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t)
-	server := publicServer(t, l)
-	old := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 1).runOld("enforce", "-dht", "-natted", "-bootstrap", server.multiaddr())
-	upgraded := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 2).runNew("enforce", "--discovery-bootstrap-peers", server.multiaddr())
-	waitMesh(old, upgraded)
+	for name, late := range map[string]string{"0.35 as it comes": "-punch-late=false", "0.35 is called before it can punch": "-punch-late"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			server := publicServer(t, l)
+			old := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 1).runOld("enforce", "-dht", "-natted", late, "-bootstrap", server.multiaddr())
+			upgraded := newMachine(t, l, l.NAT(l.Internet(), lab.Ordinary).LAN, 2).runNew("enforce", "--discovery-bootstrap-peers", server.multiaddr())
+			waitMesh(old, upgraded)
+		})
+	}
 }
 
 func TestMeetingInTheDHT(t *testing.T) {

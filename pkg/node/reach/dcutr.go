@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	ours "github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -35,7 +36,14 @@ const (
 	dcutrMessage = 4096
 	// The caller has proved nothing yet, so all strangers share one pace.
 	dcutrEvery, dcutrBurst = 2 * time.Second, 32
+	// dcutrWait is the time that a callee gets. It first dials us in vain, for up to 10 s.
+	dcutrWait = 15 * time.Second
+
+	// agent is what every release of EdgeVPN calls itself in libp2p's identify.
+	agent = "edgevpn"
 )
+
+var errNoPunch = errors.New("it runs EdgeVPN 0.35, and answers only through a public relay")
 
 // dcutr punches holes with EdgeVPN 0.35 peers.
 type dcutr struct {
@@ -68,7 +76,35 @@ func (r *Reach) startDCUtR() error {
 
 func (d dcutr) calledBy035(e event.EvtPeerIdentificationCompleted) bool {
 	return isCircuit(e.Conn) && !transport.Outbound(e.Conn) && !d.direct(e.Peer) &&
-		e.AgentVersion == "edgevpn" && !slices.Contains(e.Protocols, ours.HelloProtocol)
+		e.AgentVersion == agent && !slices.Contains(e.Protocols, ours.HelloProtocol)
+}
+
+// awaitPunch follows a dial that has reached a peer which makes no hello. If
+// that is a 0.35 peer behind a public relay, it waits for the peer to punch, and
+// otherwise hangs up and fails, so that the seeker calls again. libp2p leads a
+// punch only at the moment when a circuit arrives, and not even then until it
+// has learned its outside address, so an open circuit would stay useless.
+func (r *Reach) awaitPunch(p peer.ID) error {
+	limited := func() bool { return r.host.Network().Connectedness(p) == network.Limited }
+	if name, _ := r.host.Peerstore().Get(p, "AgentVersion"); name != agent || !limited() {
+		return link.ErrForeign
+	}
+	defer r.Keep(p)()
+	canPunch := func() bool {
+		spoken, _ := r.host.Peerstore().SupportsProtocols(p, holepunch.Protocol)
+		return len(spoken) > 0
+	}
+	could := canPunch()
+	r.waitUntil(r.ctx, dcutrWait, func() bool { return !limited() || !could && canPunch() })
+	if r.Foreign(p) {
+		return link.ErrForeign
+	}
+	for _, c := range r.host.Network().ConnsToPeer(p) {
+		if c.Stat().Limited && transport.Outbound(c) {
+			_ = c.Close()
+		}
+	}
+	return errNoPunch
 }
 
 func isCircuit(c network.Conn) bool {

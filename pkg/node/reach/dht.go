@@ -148,9 +148,6 @@ func (s *search) round(windowsToo bool) {
 	if windowsToo {
 		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
 	}
-	for _, p := range s.host.Peerstore().PeersWithAddrs() {
-		s.host.ForgetFailures(p) // the rounds have their own pace
-	}
 	var queries sync.WaitGroup
 	failures := make([]error, len(keys))
 	for i, key := range keys {

@@ -82,6 +82,9 @@ func (r *Reach) dial(p peer.ID) {
 	} else if !slices.ContainsFunc(r.Twins(), func(t link.Twin) bool { return t.Witness == p }) {
 		err = r.Dial(r.ctx, p, r.routes(p))
 	}
+	if errors.Is(err, link.ErrForeign) {
+		err = r.awaitPunch(p)
+	}
 	if r.ctx.Err() != nil {
 		return
 	}

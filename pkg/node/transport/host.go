@@ -169,9 +169,6 @@ func (h *Host) Listen(addr ma.Multiaddr) error {
 	return h.swarm.AddListenAddr(addr.Encapsulate(ma.StringCast("/ws")))
 }
 
-// ForgetFailures lets libp2p's own dialler, which the DHT uses, try p at once.
-func (h *Host) ForgetFailures(p peer.ID) { h.swarm.Backoff().Clear(p) }
-
 // Close ends every connection. The contexts of all dials must have ended.
 func (h *Host) Close() error {
 	h.mu.Lock()

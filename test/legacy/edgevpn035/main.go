@@ -51,6 +51,7 @@ func run() (err error) {
 	bootstrap := flag.String("bootstrap", "", "the DHT's first peer")
 	pattern := flag.String("publish", "", "an expression to publish in the dns bucket, for this address")
 	natted := flag.Bool("natted", false, "be reachable through the bootstrap peer's relay, and punch holes")
+	late := flag.Bool("punch-late", false, "with -natted: learn the outside address, which punching needs, only once a circuit has come")
 	flag.Parse()
 	if c.Network, err = token.Parse([]byte(os.Getenv("EDGEVPNTOKEN"))); err != nil {
 		return err
@@ -69,14 +70,21 @@ func run() (err error) {
 	c.Host = append(c.Host, libp2p.ConnectionGater(outside(c.Address+"/24")))
 	if relay, err := peer.AddrInfoFromString(*bootstrap); err == nil && *natted {
 		observedaddrs.ActivationThresh = 1 // the lab has one observer
-		c.Host = append(c.Host, libp2p.ForceReachabilityPrivate(), libp2p.EnableHolePunching(),
-			libp2p.EnableAutoRelayWithStaticRelays([]peer.AddrInfo{*relay}))
+		c.Host = append(c.Host, libp2p.ForceReachabilityPrivate(), libp2p.EnableAutoRelayWithStaticRelays([]peer.AddrInfo{*relay}))
+		if !*late {
+			c.Host = append(c.Host, libp2p.EnableHolePunching())
+		}
 	} else {
 		c.Host = append(c.Host, libp2p.ForceReachabilityPublic(), libp2p.EnableRelayService())
 	}
 	n, err := standin.Start(c)
 	if err != nil {
 		return err
+	}
+	if *late {
+		if err := punchLate(n.Host); err != nil {
+			return err
+		}
 	}
 	if *pattern != "" {
 		n.Announce("dns", *pattern, map[int]string{1: c.Address})
