@@ -105,7 +105,7 @@ func TestAnExitCarriesEverythingOrNothingDoes(t *testing.T) {
 	pinger.Stop()
 
 	laptop.Nft("delete table inet edgevpn-edgevpn0")
-	l.Wait("the table to be put back", lab.Patience, func() bool { return strings.Contains(laptop.Nft("list tables"), "edgevpn") })
+	l.Wait("the table to be put back", lab.Patience, func() bool { return strings.Contains(laptop.Nft("list tables"), "edgevpn-edgevpn0") })
 	if leaked() > 0 || asked() > 0 {
 		t.Errorf("%d packets and %d DNS questions left beside the tunnel", leaked(), asked())
 	}

@@ -11,6 +11,10 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
+// Group is the link group of every interface that this package sets up, by
+// which the firewall of one network knows the tunnel of another.
+const Group = 0x45564e
+
 // Config describes the device to create.
 type Config struct {
 	Name string
@@ -62,7 +66,23 @@ type Device struct {
 	OffloadError error
 
 	addresses Addresser // nil if they are not ours to set
+	guard     guard     // nil for a device that is not the host's
 	closers   []io.Closer
+}
+
+// guard keeps a device's addresses from the host's other interfaces.
+type guard interface {
+	add(netip.Prefix)
+	remove(netip.Prefix)
+	failure() error
+}
+
+// Exposed says why the host's other networks can reach the device's addresses, or is nil.
+func (d *Device) Exposed() error {
+	if d.guard == nil {
+		return nil
+	}
+	return d.guard.failure()
 }
 
 // Addresser sets a device's addresses.
@@ -71,20 +91,31 @@ type Addresser interface {
 	RemoveAddress(netip.Prefix) error
 }
 
-// AddAddress gives the interface an address, and so a route to its prefix.
-func (d *Device) AddAddress(p netip.Prefix) error {
-	if d.addresses == nil {
-		return nil
+// AddAddress gives the interface an address, and so a route to its prefix. Only
+// the tunnel, the host and its containers reach that address, and nothing else
+// passes for one of the prefix.
+func (d *Device) AddAddress(p netip.Prefix) (err error) {
+	if d.guard != nil {
+		d.guard.add(p)
 	}
-	return d.addresses.AddAddress(p)
+	if d.addresses != nil {
+		err = d.addresses.AddAddress(p)
+	}
+	if err != nil && d.guard != nil {
+		d.guard.remove(p)
+	}
+	return err
 }
 
 // RemoveAddress undoes AddAddress. An address that is already gone is no error.
-func (d *Device) RemoveAddress(p netip.Prefix) error {
-	if d.addresses == nil {
-		return nil
+func (d *Device) RemoveAddress(p netip.Prefix) (err error) {
+	if d.addresses != nil {
+		err = d.addresses.RemoveAddress(p)
 	}
-	return d.addresses.RemoveAddress(p)
+	if err == nil && d.guard != nil {
+		d.guard.remove(p)
+	}
+	return err
 }
 
 // Close removes the interface and ends every Serve.

@@ -20,6 +20,19 @@ const (
 
 // Open creates the interface and brings it up. Its errors name the fix.
 func Open(c Config) (*Device, error) {
+	d, err := open(c)
+	if err != nil {
+		return nil, err
+	}
+	g, err := startGuard(c.Name)
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	d.guard, d.closers = g, append(d.closers, g) // it outlasts the addresses
+	return d, nil
+}
+
+func open(c Config) (*Device, error) {
 	if c.Unmanaged {
 		d, err := openPlain(c)
 		if err != nil {
@@ -78,6 +91,7 @@ func (d *Device) configure(c Config) error {
 	// These only tune. The first spares us router solicitations, and fails on
 	// a kernel without IPv6.
 	_ = netlink.LinkSetIP6AddrGenMode(link, nl.IN6_ADDR_GEN_MODE_NONE)
+	_ = netlink.LinkSetGroup(link, Group)
 	_ = netlink.LinkSetTxQLen(link, queueLength)
 	// The device has a ring of its own. The default would put 256 more queues before it.
 	_ = netlink.QdiscReplace(&netlink.GenericQdisc{

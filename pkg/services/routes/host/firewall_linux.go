@@ -3,7 +3,6 @@ package host
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync"
 
@@ -11,69 +10,31 @@ import (
 	"github.com/mdlayher/netlink"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
-)
 
-// batchBuffer holds the largest ruleset, and the kernel's answer to each of its rules.
-const batchBuffer = 32 << 20
+	"github.com/mudler/edgevpn/internal/nft"
+)
 
 // firewall keeps the tunnel's nftables table.
 type firewall struct {
-	tunnel  string
-	log     *zap.Logger
-	applied []*chain
-	older   *sockets // nil while there is no table
-	warned  bool
+	tunnel string
+	log    *zap.Logger
+	table  *nft.Table
+	older  *sockets // nil while there is no table
+	warned bool
 }
 
-func (f *firewall) table() *nftables.Table {
-	return &nftables.Table{Family: nftables.TableFamilyINet, Name: "edgevpn-" + f.tunnel}
+func tableOf(tunnel string) *nft.Table {
+	return nft.NewTable(nftables.TableFamilyINet, "edgevpn-"+tunnel)
 }
 
-// anyBlocks reports whether the table of one of these tunnels holds traffic back for an exit.
+// anyBlocks reports whether the table of one of these tunnels holds traffic back.
 func anyBlocks(tunnels []string) bool {
-	return slices.ContainsFunc(tunnels, func(tunnel string) bool {
-		rules, _ := new(nftables.Conn).GetRules((&firewall{tunnel: tunnel}).table(), &nftables.Chain{Name: blockChain}) // none without the table
-		return len(rules) > 0
-	})
-}
-
-// replace swaps the table for one with these chains, or for none, in one transaction.
-func (f *firewall) replace(chains []*chain) error {
-	conn, err := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
-		return errors.Join(c.SetReadBuffer(batchBuffer), c.SetWriteBuffer(batchBuffer))
-	}))
-	if err != nil {
-		return err
-	}
-	table := f.table()
-	conn.DelTable(conn.AddTable(table)) // deleting an absent table would be an error
-	if chains != nil {
-		conn.AddTable(table)
-	}
-	for _, c := range chains {
-		added := conn.AddChain(&nftables.Chain{Table: table, Name: c.name, Type: c.kind, Hooknum: c.hook, Priority: c.priority})
-		for _, rule := range c.rules {
-			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: rule})
-		}
-	}
-	if err := conn.Flush(); err != nil {
-		return err
-	}
-	f.applied = chains
-	return nil
+	return slices.ContainsFunc(tunnels, func(tunnel string) bool { return tableOf(tunnel).Rules(blockChain) > 0 })
 }
 
 func (f *firewall) remove() error {
 	f.older = nil
-	return f.replace(nil)
-}
-
-// intact reports whether the table still has all its rules. Reloading the host's firewall often empties every table.
-func (f *firewall) intact() bool {
-	return !slices.ContainsFunc(f.applied, func(c *chain) bool {
-		rules, err := new(nftables.Conn).GetRules(f.table(), &nftables.Chain{Name: c.name})
-		return err != nil || len(rules) != len(c.rules)
-	})
+	return f.table.Apply(nil)
 }
 
 func (f *firewall) apply(p *Plan, found *parameters) error {
@@ -92,10 +53,7 @@ func (f *firewall) apply(p *Plan, found *parameters) error {
 	if f.older == nil {
 		f.older = readSockets()
 	}
-	if chains := newRuleset(p, f.tunnel, f.older, found); !reflect.DeepEqual(chains, f.applied) || !f.intact() {
-		return f.replace(chains)
-	}
-	return nil
+	return f.table.Apply(newRuleset(p, f.tunnel, f.older, found))
 }
 
 // WatchFirewall calls changed after each change to any nftables table, until stop has returned.

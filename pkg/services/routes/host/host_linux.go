@@ -27,7 +27,7 @@ func Open(tunnel string, dir *state.Dir, log *zap.Logger) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{routing: routing{tunnel}, firewall: firewall{tunnel: tunnel, log: log}, parameters: record}
+	h := &Host{routing: routing{tunnel}, firewall: firewall{tunnel: tunnel, log: log, table: tableOf(tunnel)}, parameters: record}
 	h.touched = record.Interface != "" || h.routing.hasRule()
 	h.blocked = h.touched && anyBlocks(append([]string{tunnel}, record.Former...))
 	return h, nil
@@ -39,7 +39,7 @@ func (h *Host) FoundBlocked() bool { return h.blocked }
 func (h *Host) removeFormer() error {
 	for record := h.parameters; len(record.Former) > 0; {
 		name := record.Former[0]
-		if err := errors.Join(routing{name}.apply(&Plan{}), (&firewall{tunnel: name}).remove()); err != nil {
+		if err := errors.Join(routing{name}.apply(&Plan{}), tableOf(name).Apply(nil)); err != nil {
 			return fmt.Errorf("remove the routes that %s left: %w", name, err)
 		}
 		record.Former = record.Former[1:]

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/mudler/edgevpn/internal/nft"
 	"github.com/mudler/edgevpn/pkg/node/underlay"
 )
 
@@ -51,7 +52,7 @@ func (r routing) lans() (lans []LAN, err error) {
 		}
 		// Such a gateway is a neighbour that no route leads to.
 		if gateway, ok := netip.AddrFromSlice(route.Gw); ok && route.Flags&unix.RTNH_F_ONLINK != 0 {
-			lans = append(lans, LAN{only(gateway.Unmap()), true})
+			lans = append(lans, LAN{nft.Only(gateway.Unmap()), true})
 		}
 	}
 	return lans, nil
