@@ -162,6 +162,8 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 		return errors.New("an entry was rolled back")
 	case was.Owner == n.ID && c.Name.Bucket != deeds && r.Now-n.stepped > n.Config.Lease:
 		return nil // it was not live: it has only now come back
+	case now != nil && now.Owed != 0:
+		return nil
 	case now != nil && now.Owner == was.Owner, own != nil && own.Deleted, n.unreachable[was.Owner] && c.Name.Bucket != deeds:
 		return nil
 	}

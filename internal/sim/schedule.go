@@ -40,7 +40,6 @@ const (
 
 // Options change a run.
 type Options struct {
-	Waived     merge.Reason // a rule that the honest nodes do without
 	RealCrypto bool
 	Trace      io.Writer
 }
@@ -71,7 +70,7 @@ func Run(seed uint64, o Options) error {
 	w.RealCrypto, w.Trace, w.Discovery = o.RealCrypto, o.Trace, 10*time.Second
 	r := &run{World: w, weather: min(weather(w.Rand.IntN(12)), stormy)}
 	r.history = history{ahead: map[*Node]bool{}, issued: map[protocol.Origin]uint64{}}
-	r.populate(o.Waived)
+	r.populate()
 	r.Run(warmUp)
 	if r.weather == fair { // discovery is random, and may have left islands
 		r.RunUntil(patience, time.Second, func() bool { return len(r.honest[0].Core.Live()) == len(r.honest) })
@@ -123,11 +122,9 @@ func (r *run) config() replica.Config {
 	}
 }
 
-func (r *run) populate(waived merge.Reason) {
+func (r *run) populate() {
 	for range 3 + r.Rand.IntN(4) {
-		c := r.config()
-		c.Waived = waived
-		r.honest = append(r.honest, r.watch(r.Add(c)))
+		r.honest = append(r.honest, r.watch(r.Add(r.config())))
 	}
 	for range [...]int{fair: 0, forgetful: 1, flood: 1, stormy: r.Rand.IntN(3)}[r.weather] {
 		r.liars = append(r.liars, r.corrupt(r.Add(r.config())))

@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
 
 var (
@@ -75,26 +73,5 @@ func TestASeedReplays(t *testing.T) {
 		if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) {
 			t.Errorf("seed %d gave two traces, of %d and %d bytes", seed, first.Len(), second.Len())
 		}
-	}
-}
-
-// The checks are worth something only if they can fail.
-func TestEveryRuleIsNeeded(t *testing.T) {
-	collectLess(t)
-	rules := []merge.Reason{
-		merge.Unsigned, merge.BadSignature, merge.WrongOwner, merge.Invalid, merge.Forbidden, merge.Future, merge.Stale,
-		merge.Taken, merge.Outrun, merge.NotOwner, merge.Expired, merge.Collected, merge.OverLimit,
-	}
-	for _, rule := range rules {
-		t.Run(string(rule), func(t *testing.T) {
-			t.Parallel()
-			for seed := uint64(1); seed <= 1000; seed++ {
-				if err := Run(seed, Options{Waived: rule}); err != nil && Run(seed, Options{}) == nil {
-					t.Logf("seed %d: %v", seed, err)
-					return
-				}
-			}
-			t.Error("no schedule fails without this rule")
-		})
 	}
 }

@@ -49,6 +49,10 @@ func (l *Ledger) Warnings() []health.Warning {
 		}
 		w.add("clock-skew", "this node's clock is %s %s its peers': set the clock that is wrong", t.Skew.Abs().Round(time.Second), side)
 	}
+	if t.MemberLimit > 0 {
+		w.add("member-limit", "this node follows %d other members, which is the limit, and refuses the entries of further ones: "+
+			"stop those that are not needed or, if you have fewer, move to a new token, since somebody makes identities with this one", t.MemberLimit)
+	}
 	if err := l.core.StoreFailure(); err != nil {
 		w.add("store-failing", "the ledger cannot be stored (%v), so this node makes no writes: free some space for %s", err, l.config.Path)
 	}

@@ -89,7 +89,7 @@ type Answer struct {
 }
 
 // Origin names one run of sequence numbers. A node starts a new run, with a
-// random epoch, whenever it starts a new store.
+// random epoch, whenever it starts.
 type Origin struct {
 	Peer  peer.ID `json:"peer"`
 	Epoch uint64  `json:"epoch"`

@@ -20,9 +20,14 @@ var errCrowd = errors.New("the key has the records of too many owners")
 // claim judges an undeleted entry in an owned bucket.
 func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
 	record.Standing = arrival(in)
-	held, _ = held.Lapse(func(r *Record) bool { return r.Owner != in.Owner && j.vacant(r) })
-	holder := held.Holder()
+	held, _ = j.Vacate(held, func(r *Record) bool { return r.Owner != in.Owner })
+	holder, prior := held.Holder(), held.Of(in.Owner)
+	if prior != nil {
+		record.Owed = prior.Owed
+	}
 	switch {
+	case j.Enforces() && in.Word == protocol.WordSettled && owed(&record, holder):
+		return Verdict{Slot: returned(held, record)}
 	case holder == nil:
 		return Verdict{Slot: held.With(record)}
 	case holder.Owner == in.Owner:
@@ -41,6 +46,24 @@ func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
 	return v
 }
 
+// owed reports whether a key is owed to a claim. Of two that we gave up, it is owed to the first.
+func owed(claim, holder *Record) bool {
+	return claim.Owed != 0 && (holder == nil || holder.Owed == 0 || claim.Owed < holder.Owed || holder.Owner == claim.Owner && holder.Standing < Established)
+}
+
+// returned gives a key back to an owner that ran all along while we presumed it dead.
+func returned(held Slot, record Record) Slot {
+	if holder := held.Holder(); holder != nil && holder.Owner != record.Owner {
+		standing := Lapsed
+		if holder.Standing >= Hearsay {
+			standing = Rival
+		}
+		held = held.Ranked(holder, standing)
+	}
+	record.Standing = Established
+	return held.With(record)
+}
+
 // contest decides between two owners that are both alive.
 func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdict {
 	displace := func(to Standing) Verdict { return Verdict{Slot: held.Ranked(holder, to).With(record)} }
@@ -51,7 +74,7 @@ func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdi
 	}
 	switch {
 	case holder.Standing <= Provisional:
-		if j.breaks(Outrun, !vouched(in) && entry.Compare(record.Entry, holder.Entry) > 0) {
+		if !vouched(in) && entry.Compare(record.Entry, holder.Entry) > 0 {
 			return Verdict{Refused: Outrun}
 		}
 		return displace(Lapsed)
@@ -60,10 +83,8 @@ func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdi
 	case alreadyRival || vouched(in) && len(held.Rivals()) < MaxRivals && (prior != nil || len(held) < crowd):
 		record.Standing = Rival
 		return Verdict{Slot: held.With(record)}
-	case j.breaks(Taken, true):
-		return Verdict{Refused: Taken}
 	}
-	return displace(Lapsed)
+	return Verdict{Refused: Taken}
 }
 
 // vouched reports whether the sender says that the claim is established somewhere.
@@ -102,10 +123,10 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 	// Outside Enforce a claim that holds the key may have displaced another, which its tombstone then deletes.
 	tombstone.Withdraws = in.Word == protocol.WordWithdraws || withdraws && (j.Enforces() || !prior.Visible())
 
-	next, reaps := held.With(tombstone).Lapse(func(r *Record) bool { return earlier(r) && j.vacant(r) })
+	next, reaps := j.Vacate(held.With(tombstone), earlier)
 	holder := next.Holder()
 	idle := !reaps && (holder == nil || !earlier(holder))
-	if j.breaks(OverLimit, idle && prior == nil && len(held) >= crowd) {
+	if idle && prior == nil && len(held) >= crowd {
 		return Verdict{Refused: OverLimit, Detail: errCrowd}
 	}
 	if withdraws || reaps || idle {
@@ -122,7 +143,7 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 	if tombstone.Reaps && j.Policy.Reaped() && j.Life(holder.Owner) == Doubted {
 		return Verdict{Refused: Undialled}
 	}
-	if j.breaks(NotOwner, j.Enforces()) {
+	if j.Enforces() {
 		return Verdict{Refused: NotOwner}
 	}
 	v := Verdict{}

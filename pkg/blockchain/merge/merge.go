@@ -4,6 +4,7 @@
 package merge
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -32,6 +33,8 @@ type Judge struct {
 	Policy policy.Bucket
 	Verify entry.Verifier
 	Life   func(owner peer.ID) Life
+	// Presumed, if set, says of a dead owner that it may have been this node that was cut off.
+	Presumed func(owner peer.ID) bool
 	// Permit, if set, can forbid an entry in any mode. It is asked after the signature is checked.
 	Permit func(entry.Entry) error
 
@@ -42,10 +45,6 @@ type Judge struct {
 	// word, which keeps an entry out but never condemns one that is held.
 	Blind bool
 	Floor uint64 // open tombstones up to it have been collected
-
-	// Waived switches one rule off. The simulation uses it to show that it
-	// notices the loss of each.
-	Waived Reason
 }
 
 // Offer is an entry, and where it comes from.
@@ -76,7 +75,7 @@ func (j Judge) Merge(held Slot, in Offer) Verdict {
 	record := Record{Event: in.Event, Since: j.Now, Unproven: j.unproven(in.Entry, flaw)}
 	var v Verdict
 	switch {
-	case j.breaks(Expired, j.expiredOnArrival(held, in.Entry)):
+	case j.expiredOnArrival(held, in.Entry):
 		v = Verdict{Refused: Expired}
 	case !j.Policy.Owned:
 		v = j.overwrite(held, record)
@@ -91,9 +90,6 @@ func (j Judge) Merge(held Slot, in Offer) Verdict {
 	return v
 }
 
-// breaks reports whether a rule that is in force is broken.
-func (j Judge) breaks(rule Reason, broken bool) bool { return broken && j.Waived != rule }
-
 // prior returns the record that an offer must be later than.
 func (j Judge) prior(held Slot, in Offer) *Record {
 	if j.Policy.Owned {
@@ -106,7 +102,7 @@ func (j Judge) prior(held Slot, in Offer) *Record {
 // while a clock was wrong, gives way to any other, so it cannot pin its key.
 func (j Judge) supersedes(in, prior entry.Entry) bool {
 	order := entry.Compare(in, prior)
-	return order > 0 || order < 0 && !j.breaks(Stale, j.Blind || prior.Version <= j.Ceiling || in.Version > j.Ceiling)
+	return order > 0 || order < 0 && !j.Blind && prior.Version > j.Ceiling && in.Version <= j.Ceiling
 }
 
 // repeat judges an offer that brings no new entry. It may still be news that
@@ -114,7 +110,7 @@ func (j Judge) supersedes(in, prior entry.Entry) bool {
 func (j Judge) repeat(held Slot, prior Record, in Offer) Verdict {
 	same := entry.Compare(in.Entry, prior.Entry) == 0
 	if j.Policy.Owned && !prior.Deleted && !in.Deleted && (same || vouched(in)) {
-		if j.breaks(Expired, !prior.Visible() && j.vacant(&prior)) {
+		if !prior.Visible() && j.Vacant(prior.Entry) {
 			return Verdict{Refused: Expired}
 		}
 		prior.Since = j.Now
@@ -134,7 +130,7 @@ func (j Judge) Inspect(e entry.Entry, signatureKnown bool) Verdict {
 	if err := e.Check(j.Policy.MaxValue); err != nil {
 		return Verdict{Refused: Malformed, Detail: err}
 	}
-	if j.breaks(Future, e.Version > j.Ceiling || e.UpdatedAt > int64(j.Ceiling/uint64(time.Second))) {
+	if e.Version > j.Ceiling || e.UpdatedAt > int64(j.Ceiling/uint64(time.Second)) {
 		return Verdict{Refused: Future}
 	}
 	var v Verdict
@@ -145,7 +141,7 @@ func (j Judge) Inspect(e entry.Entry, signatureKnown bool) Verdict {
 		return Verdict{Refused: v.Observed, Detail: v.Detail}
 	}
 	if j.Permit != nil {
-		if err := j.Permit(e); j.breaks(Forbidden, err != nil) {
+		if err := j.Permit(e); err != nil {
 			return Verdict{Refused: Forbidden, Detail: err}
 		}
 	}
@@ -161,9 +157,9 @@ func (j Judge) Enforces() bool { return j.Mode == Enforce || j.Policy.Strict }
 // flaw checks an entry's author and shape.
 func (j Judge) flaw(e entry.Entry, signatureKnown bool) (Reason, error) {
 	switch {
-	case j.breaks(Unsigned, len(e.Sig) == 0):
+	case len(e.Sig) == 0:
 		return Unsigned, nil
-	case j.breaks(BadSignature, len(e.Sig) != 0 && !signatureKnown && !e.Verifies(j.Verify)):
+	case !signatureKnown && !e.Verifies(j.Verify):
 		return BadSignature, nil
 	}
 	return j.Misfit(e)
@@ -175,11 +171,11 @@ func (j Judge) Misfit(e entry.Entry) (Reason, error) {
 		return "", nil
 	}
 	if j.Policy.Validate != nil {
-		if err := j.Policy.Validate(e.Key, e.Value); j.breaks(Invalid, err != nil) {
+		if err := j.Policy.Validate(e.Key, e.Value); err != nil {
 			return Invalid, err
 		}
 	}
-	if j.breaks(WrongOwner, j.Policy.OwnerOf != nil && j.Policy.OwnerOf(e.Key, e.Value) != entry.IDText(e.Owner)) {
+	if j.Policy.OwnerOf != nil && j.Policy.OwnerOf(e.Key, e.Value) != entry.IDText(e.Owner) {
 		return WrongOwner, nil
 	}
 	return "", nil
@@ -203,11 +199,22 @@ func (j Judge) Vacant(e entry.Entry) bool {
 		j.Policy.Ephemeral() && j.Policy.ExpiresAt(e) <= j.Wall.Unix()
 }
 
-func (j Judge) vacant(r *Record) bool { return j.Vacant(r.Entry) }
+// Vacate returns a slot with the vacant records that match lapsed, and whether there were any.
+func (j Judge) Vacate(held Slot, match func(*Record) bool) (Slot, bool) {
+	vacant := func(r *Record) bool { return match(r) && j.Vacant(r.Entry) }
+	if holder := held.Holder(); holder != nil && vacant(holder) {
+		lapsing := *holder
+		if lapsing.Owed = 0; j.Policy.Reaped() && j.Presumed != nil && j.Presumed(holder.Owner) {
+			lapsing.Owed = cmp.Or(holder.Owed, j.Now)
+		}
+		held = held.With(lapsing)
+	}
+	return held.Lapse(vacant)
+}
 
 // overwrite takes a later write to an open key.
 func (j Judge) overwrite(held Slot, record Record) Verdict {
-	if j.breaks(Collected, len(held) == 0 && j.Policy.Forgetful() && record.Version <= j.Floor) {
+	if len(held) == 0 && j.Policy.Forgetful() && record.Version <= j.Floor {
 		return Verdict{Refused: Collected}
 	}
 	if !record.Deleted {

@@ -47,6 +47,10 @@ type Record struct {
 	Reaps bool `json:"reaps,omitempty"`
 	// Withdraws marks a tombstone that is meant for its signer's own claim alone.
 	Withdraws bool `json:"withdraws,omitempty"`
+	// Yielded marks our own tombstone for a claim that lost, and that the user has not released.
+	Yielded bool `json:"yielded,omitempty"`
+	// Owed is when the claim first lost the key because we presumed its owner dead, or zero.
+	Owed time.Duration `json:"owed,omitempty"`
 	// Unproven marks an entry that was taken without a good signature.
 	Unproven bool `json:"unproven,omitempty"`
 	// Recanted is the highest version that we gave this key while our clock ran ahead.

@@ -55,8 +55,8 @@ func (r *Replica) checkStamp(c *cell, in *merge.Offer) bool {
 		return false
 	}
 	r.log.see(r.log.run(in.Origin()), seq)
-	if in.Owner == r.self && in.Stamp.Epoch == r.meta.Epoch {
-		r.meta.Seq = max(r.meta.Seq, in.Stamp.Seq) // our store is an old copy
+	if in.Owner == r.self {
+		r.meta.Seq = max(r.meta.Seq, in.Stamp.Seq) // our store is an old copy, or a new one
 	}
 	return true
 }
@@ -92,9 +92,13 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 		}
 	case in.Deleted && in.Owner != r.self && r.wrote(own) && own.Visible() && in.Version >= own.Version:
 		// It deletes our claim wherever we are taken for dead, and there only a later version undoes it.
-		if v.Refused == merge.NotOwner || v.Refused == merge.Moot || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
+		// A claim from the store may be one that we have since withdrawn, so that is signed again only if it is gone.
+		refused := v.Refused == merge.NotOwner || v.Refused == merge.Moot
+		if refused && r.wroteInThisRun(own) || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
 			r.claims.outbid(c, in.Version)
 		}
+	case in.Deleted && in.Owner == r.self && v.Refused == merge.Stale:
+		r.heedWithdrawal(c, in.Entry)
 	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:
 		r.heardHealthcheck(in.Owner)
 	}
@@ -113,9 +117,9 @@ func (r *Replica) apply(j merge.Judge, c *cell, in merge.Offer) merge.Verdict {
 		return merge.Verdict{Refused: merge.TooFast}
 	}
 	if mortal(j.Policy) && in.Owner != r.self && r.member(in.Owner) == nil {
-		return merge.Verdict{Refused: merge.OverLimit, Detail: errCrowded}
+		return r.unfollowed(in.Entry)
 	}
-	if err := r.quota.check(record, c.slot, v.Slot, j.Policy); err != nil && j.Waived != merge.OverLimit {
+	if err := r.quota.check(record, c.slot, v.Slot, j.Policy); err != nil {
 		return merge.Verdict{Refused: merge.OverLimit, Detail: err}
 	}
 	if prior != nil {
@@ -126,6 +130,18 @@ func (r *Replica) apply(j merge.Judge, c *cell, in merge.Offer) merge.Verdict {
 		r.quota.charge(record, r.clock.now)
 	}
 	return v
+}
+
+// unfollowed says why we do not follow the life of an entry's owner.
+func (r *Replica) unfollowed(e entry.Entry) merge.Verdict {
+	switch err := r.permitLife(e.Owner); {
+	case err == nil:
+		return merge.Verdict{Refused: merge.OverLimit, Detail: errCrowded}
+	case e.Deleted:
+		return merge.Verdict{Refused: merge.Expired} // a former member's tombstone, which has nothing left to delete
+	default:
+		return merge.Verdict{Refused: merge.Forbidden, Detail: err}
+	}
 }
 
 func (r *Replica) report(e entry.Entry, from peer.ID, v merge.Verdict) {

@@ -26,6 +26,9 @@ type claims struct {
 	renew    []*cell // our own, to sign again
 	above    map[*cell]uint64
 
+	lost     map[*cell]uint64 // the versions of our own that had lost at the last look
+	nextLook time.Duration
+
 	holds map[entry.Name]*hold
 	order []*hold
 }
@@ -97,6 +100,30 @@ func (r *Replica) settleClaims() {
 			r.set(c, c.slot.Ranked(holder, merge.Established))
 		} else {
 			r.claims.settling = append(r.claims.settling, c)
+		}
+	}
+}
+
+// yield signs a tombstone for each claim of ours that has stayed lost for as long as
+// the winner could be overruled. The network then knows that the claim has ended,
+// whatever an older copy of our store or another node's says.
+func (r *Replica) yield() {
+	k := &r.claims
+	if r.clock.now < k.nextLook {
+		return
+	}
+	before := k.lost
+	k.lost, k.nextLook = map[*cell]uint64{}, r.clock.now+hearsayWindow
+	for _, c := range r.troubled() {
+		own := c.slot.Of(r.self)
+		if !r.wrote(own) || own.Deleted || own.Visible() || !r.judge(c.name.Bucket).Enforces() {
+			continue
+		}
+		// The version ends this claim, and no later one that the store may lack.
+		if k.lost[c] = own.Version; before[c] == own.Version && r.write(c, Write{Name: c.name, Delete: true}, own.Version+1, "") == nil {
+			tombstone := *c.slot.Of(r.self)
+			tombstone.Yielded = true
+			r.set(c, c.slot.With(tombstone))
 		}
 	}
 }

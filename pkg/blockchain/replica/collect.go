@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
 
@@ -53,7 +51,7 @@ func (r *Replica) collect() {
 		switch row := r.config.Policies[c.name.Bucket]; {
 		case row.Reaped():
 			r.drop(c, func(record *merge.Record) bool {
-				return r.longDead(record.Owner) && row.Reaps(record.Entry) || record.Reaps && now-record.Since >= limits.Retention
+				return r.longDead(record) && row.Reaps(record.Entry) || record.Reaps && now-record.Since >= limits.Retention
 			})
 			r.followOwners(c.slot)
 		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
@@ -77,18 +75,22 @@ func (r *Replica) followOwners(slot merge.Slot) {
 	}
 }
 
-// longDead reports whether nothing that an owner left is needed any more.
-func (r *Replica) longDead(owner peer.ID) bool {
-	if m := r.members.byID[owner]; m != nil {
-		return m.life == merge.Dead && r.clock.now-m.died >= r.config.Limits.Retention
+// longDead reports whether a record's owner has been dead for so long that it is not needed any more.
+func (r *Replica) longDead(record *merge.Record) bool {
+	kept := r.config.Limits.Retention
+	if record.Owed != 0 {
+		kept = r.config.Limits.Horizon
 	}
-	return slices.Contains(r.chores.forgotten, owner)
+	if m := r.members.byID[record.Owner]; m != nil {
+		return m.life == merge.Dead && r.clock.now-m.died >= kept
+	}
+	return slices.Contains(r.chores.forgotten, record.Owner)
 }
 
 // heedFloor acts on the news that a neighbour has collected open tombstones
 // that we may never have seen. We cannot tell which of our older entries they
 // deleted, so we drop them all, and repair brings back those that still stand.
-// What we wrote meanwhile is signed again, above the floor.
+// What we wrote meanwhile is signed again, above the floor, unless it is from an older copy of the store.
 func (r *Replica) heedFloor(floor uint64) {
 	oldest := version(r.clock.network().Add(MaxSkew - r.config.Limits.Horizon))
 	if floor <= max(r.meta.SyncedAt, r.repair.floor) || floor > oldest {
@@ -98,7 +100,7 @@ func (r *Replica) heedFloor(floor uint64) {
 	for c := range r.table.all() {
 		switch record := &c.slot[0]; {
 		case !r.config.Policies[c.name.Bucket].Forgetful() || record.Version > floor:
-		case r.wrote(record) && record.Stamp != nil && record.Stamp.Epoch == r.meta.Epoch && record.Stamp.Seq > r.meta.SyncedSeq:
+		case r.wrote(record) && record.Stamp != nil && record.Stamp.Seq > r.meta.SyncedSeq && (!r.absence.restored || r.wroteInThisRun(record)):
 			r.claims.outbid(c, floor)
 		case r.meta.SyncedAt != 0:
 			r.set(c, nil)

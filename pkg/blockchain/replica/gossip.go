@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -38,7 +39,8 @@ type outbox struct {
 type ownBeat struct {
 	member    member // only its gossip is used
 	next      time.Duration
-	overtaken bool // a peer has shown us a later heartbeat of ours since the last regular one
+	above     uint64 // the next counter is higher
+	overtaken bool   // a peer has shown us a later heartbeat of ours since the last regular one
 }
 
 // heartbeat signs and sends our own, every third of the lease.
@@ -48,18 +50,25 @@ func (r *Replica) heartbeat() {
 		return
 	}
 	beat := protocol.Heartbeat{
-		Owner: r.self, Counter: uint64(max(r.clock.wall.UnixMilli(), 1)),
+		Owner: r.self, Counter: r.nextBeat(),
 		Lease: uint32(r.config.Lease / time.Second), Mode: uint8(r.config.Mode),
 	}
-	if own.beat != nil {
-		beat.Counter = max(beat.Counter, own.beat.Counter+1)
-	}
 	beat.Sig = r.config.Signer.Sign(beat.SignedBytes(r.config.Network))
+	r.absence.firstBeat = cmp.Or(r.absence.firstBeat, beat.Counter)
 	period := r.config.Lease/3 - TickInterval
 	regular := now-own.beatAt >= period && now-own.beatAt < r.config.Lease/2
 	own.beat, own.beatAt, own.lease = &beat, now, r.config.Lease
 	r.beat.next, r.beat.overtaken = now+period, r.beat.overtaken && !regular
 	r.relay(own, !regular)
+}
+
+// nextBeat returns the counter of our next heartbeat: the time in milliseconds, unless we have counted further.
+func (r *Replica) nextBeat() uint64 {
+	counter := max(uint64(max(r.clock.wall.UnixMilli(), 0)), r.beat.above+1)
+	if last := r.beat.member.beat; last != nil {
+		counter = max(counter, last.Counter+1)
+	}
+	return counter
 }
 
 // beatSoon brings our next heartbeat forward, for those who may have missed us.
@@ -93,6 +102,9 @@ func (r *Replica) onGossip(l *link, g *protocol.Gossip) {
 }
 
 func (r *Replica) onBeat(l *link, beat protocol.Heartbeat) {
+	if beat.Owner == r.self {
+		r.heedOwnBeat(beat)
+	}
 	m := r.tree(beat.Owner)
 	if m != nil && m.beat != nil && beat.Counter <= m.beat.Counter {
 		r.onOldBeat(l, m, beat)

@@ -14,7 +14,9 @@ import (
 // The peer has sent its whole ledger, and that holds these claims of ours.
 func (r *Replica) Witnessed(author peer.ID, claims []entry.Name) {
 	r.Heard(author)
-	r.repair.exchanged = true
+	if r.repair.exchanged = true; len(r.links) == 0 {
+		r.caughtUp()
+	}
 	for _, name := range claims {
 		if r.Slot(name) != nil {
 			r.acknowledge(r.table.cell(name), false)

@@ -24,8 +24,8 @@ type roster struct {
 
 // member is an owner's life, as far as we can tell. All its times are our own.
 //
-//	         evidence                lease over              dial failed
-//	(any) ------------> Live -------------------> Doubted ---------------> Dead
+//	         evidence                lease over              dial failed, and we are not cut off
+//	(any) ------------> Live -------------------> Doubted ---------------------------------------> Dead
 type member struct {
 	id    peer.ID
 	score uint32 // in the election
@@ -35,9 +35,12 @@ type member struct {
 	died  time.Duration
 
 	direct      bool // some evidence of it has been more than a heartbeat
+	met         bool // and has come in this run
 	dialling    bool
 	dialled     time.Duration
 	unreachable bool // a dial since the last evidence has failed
+	spared      bool // and we were in the minority
+	presumed    bool // it is dead, unless it was we who were cut off
 
 	reapAt time.Duration // when it is our turn to reap it
 	buried bool          // it is dead and reaped, and the store says so
@@ -64,6 +67,11 @@ func (r *Replica) Life(owner peer.ID) merge.Life {
 		return m.life
 	}
 	return merge.Doubted
+}
+
+func (r *Replica) isPresumed(owner peer.ID) bool {
+	m := r.members.byID[owner]
+	return m != nil && m.presumed
 }
 
 // Member describes an owner, if we follow it.
@@ -115,15 +123,24 @@ func (r *Replica) enlist(m *member) bool {
 
 // Heard is evidence that an owner runs: it has answered a dial, or sent us authenticated traffic.
 func (r *Replica) Heard(owner peer.ID) {
+	if m := r.believe(owner); m != nil {
+		m.met = true
+	}
+}
+
+// believe gives an owner a full lease, and a place even in a full roster.
+func (r *Replica) believe(owner peer.ID) *member {
 	if known := r.members.byID[owner]; (known == nil || known.life == merge.Dead) && owner != r.self && r.mayLive(owner) {
 		r.makeRoom()
 	}
-	if m := r.member(owner); m != nil {
+	m := r.member(owner)
+	if m != nil {
 		if m.direct = true; m.beat == nil {
 			m.lease = max(m.lease, r.config.Lease)
 		}
 		r.revive(m)
 	}
+	return m
 }
 
 // makeRoom stops following the latest arrival that we know only by its
@@ -151,7 +168,7 @@ func (r *Replica) revive(m *member) {
 		r.setBuried(m, false)
 		r.reconsider()
 	}
-	m.heard, m.unreachable = r.clock.now, false
+	m.heard, m.unreachable, m.spared, m.presumed = r.clock.now, false, false, false
 	r.setLife(m, merge.Live)
 }
 
@@ -174,14 +191,19 @@ func (r *Replica) setLife(m *member, life merge.Life) {
 // judgeMembers dials the owners whose lease is running out, and gives up on those that stay silent.
 func (r *Replica) judgeMembers() {
 	now := r.clock.now
+	var evidence *census
 	for _, m := range r.members.active {
 		silent := now - m.heard
-		switch {
-		case silent >= m.lease && m.unreachable:
-			r.die(m)
-			continue
-		case silent >= m.lease:
+		if silent >= m.lease {
 			r.setLife(m, merge.Doubted)
+		}
+		if silent >= m.lease && m.unreachable {
+			if evidence == nil {
+				evidence = r.takeCensus()
+			}
+			if r.judgeSilent(evidence, m); m.life == merge.Dead {
+				continue
+			}
 		}
 		if silent >= m.lease*8/10 && !m.dialling && !m.unreachable && r.members.dials < MaxDials {
 			m.dialling, m.dialled = true, now
@@ -235,7 +257,7 @@ func (m *member) grave() Grave {
 // wake gives every owner a full lease, since their silence was our own.
 func (r *Replica) wake() {
 	for _, m := range r.members.active {
-		m.heard, m.beatAt, m.unreachable = r.clock.now, r.clock.now, false
+		m.heard, m.beatAt, m.unreachable, m.spared = r.clock.now, r.clock.now, false, false
 	}
 	r.beatSoon()
 	r.reconsider()
@@ -254,7 +276,7 @@ func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
 			switch owner := c.slot[i].Owner; {
 			case !mortal(r.config.Policies[c.name.Bucket]) || r.Life(owner) != merge.Doubted:
 			case c.slot[i].Visible():
-				r.Heard(owner)
+				r.believe(owner)
 			default:
 				r.member(owner)
 			}

@@ -145,7 +145,7 @@ func (r *Replica) flushAck(l *link) {
 
 func (r *Replica) flushPushes(l *link) {
 	for l.waiting() && l.sent == l.acked || len(l.queue)+len(l.bulk) >= bulkPush && l.sent-l.acked < pushWindow {
-		p := parcel{policies: r.config.Policies}
+		p := r.newParcel()
 		for l.waiting() && !p.full() {
 			q := l.dequeue()
 			switch record := q.cell.slot.Of(q.owner); {
@@ -177,17 +177,21 @@ func (r *Replica) tickPushes(l *link) {
 // parcel gathers the offers of one message.
 type parcel struct {
 	policies policy.Registry
+	absence  *absence
 	offers   []protocol.Offer
 	bytes    int
 }
 
+func (r *Replica) newParcel() parcel { return parcel{policies: r.config.Policies, absence: &r.absence} }
+
 func (p *parcel) full() bool { return len(p.offers) >= maxOffers || p.bytes >= maxOfferBytes }
 
-// add offers a record with our word on it. It leaves out an entry that has lapsed.
+// add offers a record with our word on it. It leaves out an entry that has
+// lapsed, and a rival that we cannot vouch for.
 func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction bool) {
 	o := protocol.Offer{Entry: protocol.Entry(record.Entry), Stamp: stamp, Correction: correction}
 	switch {
-	case !record.Deleted && !record.Visible():
+	case !record.Deleted && !record.Visible(), record.Standing == merge.Rival && p.absence.predates(record):
 		return
 	case record.Reaps:
 		o.Word = protocol.WordReaps
@@ -195,7 +199,7 @@ func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction boo
 		o.Word = protocol.WordWithdraws
 	case record.Standing == merge.Rival:
 		o.Word = protocol.WordRival
-	case p.policies[record.Bucket].Owned && record.Standing >= merge.Hearsay:
+	case p.policies[record.Bucket].Owned && record.Standing >= merge.Hearsay && !p.absence.predates(record):
 		o.Word = protocol.WordSettled
 	}
 	p.offers = append(p.offers, o)

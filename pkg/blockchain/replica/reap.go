@@ -66,8 +66,7 @@ func (r *Replica) endConflicts() {
 		if len(c.slot.Rivals()) == 0 {
 			continue
 		}
-		j := r.judge(c.name.Bucket)
-		if slot, changed := c.slot.Lapse(func(record *merge.Record) bool { return j.Vacant(record.Entry) }); changed {
+		if slot, changed := r.judge(c.name.Bucket).Vacate(c.slot, func(*merge.Record) bool { return true }); changed {
 			r.set(c, slot)
 		}
 	}

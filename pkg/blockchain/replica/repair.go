@@ -31,6 +31,7 @@ type repairState struct {
 
 // repairs is a link's side of that. Each end pulls for itself.
 type repairs struct {
+	greeted   bool // it has sent a root
 	nextProbe time.Duration
 	differs   bool // its last root was not ours, and no round has followed
 	round     *round
@@ -67,7 +68,9 @@ func (r *Replica) sendRoot(l *link, probe bool) {
 	if l.nextProbe = r.clock.now + RootInterval; r.self > l.peer {
 		l.nextProbe += RootInterval / 6
 	}
-	r.remind(l)
+	if l.greeted || r.absence.ended == 0 {
+		r.remind(l)
+	}
 }
 
 func (r *Replica) onRoot(l *link, root *protocol.Root) {
@@ -75,8 +78,12 @@ func (r *Replica) onRoot(l *link, root *protocol.Root) {
 	r.pollClocks()
 	r.heedFloor(root.Floor)
 	r.step.out.Comparisons++
-	if root.Probe {
+	// Claims from before an absence have waited for what the neighbour knows of us.
+	waited := !l.greeted && r.absence.ended != 0
+	if l.greeted = true; root.Probe {
 		r.sendRoot(l, false)
+	} else if waited {
+		r.remind(l)
 	}
 	if l.differs = root.Hash != r.table.tree.Root(); !l.differs {
 		r.agree(l)
@@ -87,6 +94,7 @@ func (r *Replica) onRoot(l *link, root *protocol.Root) {
 func (r *Replica) agree(l *link) {
 	l.backoff, l.stuck, l.stuckSince = 0, difference{}, 0
 	l.current = true
+	r.caughtUp()
 	r.repair.exchanged, r.repair.equalAt = true, r.clock.now
 	r.log.closeGaps()
 	for _, c := range r.claims.unacked {

@@ -34,9 +34,9 @@ type Config struct {
 	Policies    policy.Registry
 	Permit      func(entry.Entry) error // see merge.Judge
 	Limits      Limits                  // the zero value stands for DefaultLimits
-	// Epoch is a random number. It names our run of sequence numbers if the store is new.
-	Epoch  uint64
-	Waived merge.Reason // see merge.Judge
+	// Epoch is a random number, new at each start, that names this run's sequence
+	// numbers. So none is used twice, however old a copy the store is.
+	Epoch uint64
 }
 
 // Time is the present.
@@ -102,11 +102,13 @@ type Replica struct {
 	members roster
 	links   []*link // in the order in which they connected
 
-	life   func(peer.ID) merge.Life // r.Life, bound once
-	beat   ownBeat
-	claims claims
-	chores chores
-	repair repairState
+	life     func(peer.ID) merge.Life // r.Life, bound once
+	presumed func(peer.ID) bool       // r.isPresumed, likewise
+	absence  absence
+	beat     ownBeat
+	claims   claims
+	chores   chores
+	repair   repairState
 
 	step    step
 	unsaved unsaved
@@ -129,12 +131,13 @@ func New(c Config, stored State, now Time) *Replica {
 	c.Limits = cmp.Or(c.Limits, DefaultLimits())
 	r := &Replica{config: c, self: c.Signer.ID(), meta: stored.Meta}
 	if r.meta.Self != r.self {
-		r.meta.Self, r.meta.Epoch, r.meta.Seq, r.meta.SyncedSeq = r.self, c.Epoch, 0, 0
+		r.meta.Self, r.meta.Seq, r.meta.SyncedSeq, r.meta.Beat = r.self, 0, 0, 0
 	}
+	r.meta.Epoch = c.Epoch
 	// The stored age may lag. A lease on top ends the youth of every claim.
 	r.clock = clock{base: r.meta.Age + c.Lease, unset: true}
 	r.clock.set(now)
-	r.life = r.Life
+	r.life, r.presumed = r.Life, r.isPresumed
 	r.table.buckets = map[string]map[string]*cell{}
 	r.log.runs = map[protocol.Origin]*run{}
 	r.quota = quota{limits: c.Limits, accounts: map[peer.ID]*account{}}
@@ -143,9 +146,8 @@ func New(c Config, stored State, now Time) *Replica {
 	r.unsaved.graves = map[peer.ID]bool{}
 	r.beat.member.id = r.self
 	r.quota.seat(r.self)
-	if r.load(stored); r.absentSince(stored.Meta.SavedAt) {
-		r.comeBack()
-	}
+	r.load(stored)
+	r.resume(r.meta)
 	r.chores.lastTick = r.clock.now
 	return r
 }
@@ -175,8 +177,10 @@ func (r *Replica) Receive(from peer.ID, m protocol.Sync) {
 
 // Tick does what has fallen due. Call it every TickInterval.
 func (r *Replica) Tick() {
-	if r.clock.now-r.chores.lastTick > sleepGap {
+	if passed := r.clock.now - r.chores.lastTick; passed > sleepGap {
 		r.wake()
+	} else {
+		r.catchUp(passed)
 	}
 	r.chores.lastTick = r.clock.now
 
@@ -218,6 +222,6 @@ func (r *Replica) judge(bucket string) merge.Judge {
 	return merge.Judge{
 		Mode: r.config.Mode, Policy: r.config.Policies[bucket], Verify: r.config.Verify, Life: r.life, Permit: r.config.Permit,
 		Now: r.clock.now, Wall: r.clock.network(), Ceiling: r.clock.ceiling(), Blind: r.clock.unset, Floor: r.meta.Floor,
-		Waived: r.config.Waived,
+		Presumed: r.presumed,
 	}
 }

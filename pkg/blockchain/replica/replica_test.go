@@ -203,11 +203,16 @@ func TestAnOwnerThatHadToMakeRoomIsStillReaped(t *testing.T) {
 	}
 	push(w, liar, victim, entries...)
 	liar.Kill()
-	check(t, victim.Step(func() error { victim.Core.Heard(w.NewSigner().ID()); return nil }))
+	newcomer := w.NewSigner().ID()
+	hear := func() { check(t, victim.Step(func() error { victim.Core.Heard(newcomer); return nil })) }
+	hear()
 	if _, followed := victim.Core.Member(entries[2].Owner); followed || victim.Core.Slot(lock(2)).Holder() == nil {
 		t.Fatal("the latest arrival has not made room, or has lost its key by that")
 	}
-	w.Run(6 * lease)
+	for range 6 * lease / time.Second {
+		hear() // or it would take itself for cut off
+		w.Run(time.Second)
+	}
 	wantHeld(t, w, lock(2), false)
 }
 

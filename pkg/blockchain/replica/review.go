@@ -37,11 +37,15 @@ func (r *Replica) Review(buckets ...string) {
 	}
 }
 
-// mayLive asks Permit about an owner's heartbeats, as if they were its healthcheck entry.
-func (r *Replica) mayLive(owner peer.ID) bool {
-	return r.config.Permit == nil ||
-		r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: entry.IDText(owner), Owner: owner}) == nil
+// permitLife asks Permit about an owner's heartbeats, as if they were its healthcheck entry.
+func (r *Replica) permitLife(owner peer.ID) error {
+	if r.config.Permit == nil {
+		return nil
+	}
+	return r.config.Permit(entry.Entry{Bucket: protocol.HealthcheckBucket, Key: entry.IDText(owner), Owner: owner})
 }
+
+func (r *Replica) mayLive(owner peer.ID) bool { return r.permitLife(owner) == nil }
 
 // Forbids reports whether Permit refuses the value that we hold a key with.
 func (r *Replica) Forbids(name entry.Name) bool {

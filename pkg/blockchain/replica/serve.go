@@ -25,7 +25,7 @@ func (r *Replica) onAsk(l *link, ask *protocol.Ask) {
 		return
 	}
 	answer := &protocol.Answer{ID: ask.ID, Root: r.table.tree.Root()}
-	p := parcel{policies: r.config.Policies}
+	p := r.newParcel()
 	switch {
 	case ask.Vector:
 		for _, n := range r.log.sortedRuns() {

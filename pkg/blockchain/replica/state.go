@@ -30,7 +30,9 @@ type Batch State
 type Meta struct {
 	Self  peer.ID `json:"self"`
 	Epoch uint64  `json:"epoch"`
-	Seq   uint64  `json:"seq"` // of our last event
+	Seq   uint64  `json:"seq"` // of our last event; it counts on from one epoch to the next
+	// Beat is a counter that our heartbeats do not pass before the next save.
+	Beat uint64 `json:"beat,omitempty"`
 	// Age is how long the ledger has run, over all starts.
 	Age time.Duration `json:"age"`
 	// SavedAt is our wall clock at the last save, in Unix seconds.
@@ -98,6 +100,7 @@ func (r *Replica) save(save func(Batch) error) error {
 
 func (r *Replica) batch() Batch {
 	r.meta.Age, r.meta.SavedAt = r.clock.now, r.clock.wall.Unix()
+	r.meta.Beat = max(r.meta.Beat, r.nextBeat()+uint64(r.config.Lease.Milliseconds()))
 	b := Batch{
 		Meta:   r.meta,
 		Slots:  make(map[protocol.Hash]merge.Slot, len(r.unsaved.cells)),
@@ -176,6 +179,11 @@ func (r *Replica) refit(c *cell) merge.Slot {
 // wrote reports whether a record is our own word, and not only in our name.
 func (r *Replica) wrote(record *merge.Record) bool {
 	return record != nil && record.Owner == r.self && (record.Stamp != nil || !record.Unproven)
+}
+
+// wroteInThisRun reports whether a record is our own, and cannot have come from an older copy of the store.
+func (r *Replica) wroteInThisRun(record *merge.Record) bool {
+	return record.Owner == r.self && record.Stamp != nil && record.Stamp.Epoch == r.meta.Epoch
 }
 
 // mortal reports whether a bucket's entries depend on their owner's life.

@@ -105,7 +105,7 @@ func (r *Replica) index(c *cell, slot merge.Slot) {
 	c.slot = slot
 	r.quota.move(old, slot, row)
 	own := slot.Of(r.self)
-	lost := own != nil && !own.Deleted && !own.Visible()
+	lost := own != nil && !own.Visible() && (!own.Deleted || own.Yielded)
 	r.table.place(c, lost || len(slot.Rivals()) > 0)
 	for i := range slot {
 		record := &slot[i]

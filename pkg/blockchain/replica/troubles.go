@@ -24,6 +24,8 @@ type Troubles struct {
 	// Skew is how far our wall clock is ahead of the neighbours'. If there is
 	// only one, either clock may be the wrong one.
 	Skew time.Duration
+	// MemberLimit is Limits.Members if that many are followed, and otherwise zero.
+	MemberLimit int
 }
 
 // Dispute is a key that more than one owner wants.
@@ -81,6 +83,9 @@ func (r *Replica) Troubles() (t Troubles) {
 		if l.stuck != (difference{}) && l.lastRound-l.stuckSince >= divergedAfter {
 			t.Diverged = append(t.Diverged, Divergence{l.peer, l.stuck.name})
 		}
+	}
+	if limit := r.config.Limits.Members; len(r.members.active) >= limit {
+		t.MemberLimit = limit
 	}
 	t.Skew = r.clock.skew()
 	return t

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
@@ -56,7 +57,7 @@ func (r *Replica) checkDelete(c *cell, w Write) error {
 
 // Release withdraws our claim to a key, whether it holds the key, is a rival or has lost.
 func (r *Replica) Release(name entry.Name) error {
-	if own := r.Slot(name).Of(r.self); own == nil || own.Deleted {
+	if own := r.Slot(name).Of(r.self); own == nil || own.Deleted && !own.Yielded {
 		return fmt.Errorf("cannot release %s: %w", name, ErrNoClaim)
 	}
 	c := r.table.cell(name)
@@ -114,7 +115,7 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 	j.Ceiling = max(j.Ceiling, version)
 	e := entry.Event{Entry: entry.Entry{
 		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
-		Owner: r.self, Version: version, UpdatedAt: j.Wall.Unix(),
+		Owner: r.self, Version: version, UpdatedAt: min(j.Wall.Unix(), int64(version/uint64(time.Second))),
 	}}
 	if j.Checks() {
 		e.Entry = e.SignedBy(r.config.Signer)
@@ -137,9 +138,10 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 	r.meta.Seq++
 	r.log.see(r.log.run(e.Origin()), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
 
-	// Withdrawing a claim that lost is no news: whoever still offers it gets corrected.
-	if was := before.Of(r.self); !w.Delete || was == nil || was.Visible() || was.Deleted || word != "" {
-		r.spread(c, before, r.self, nil)
+	r.spread(c, before, r.self, nil)
+	r.noteAmended(c, before)
+	if was := before.Of(r.self); w.Delete && was != nil && was.Visible() && j.Policy.Reaped() {
+		r.outdateCopies()
 	}
 	return nil
 }
