@@ -66,11 +66,16 @@ func TestSchedules(t *testing.T) {
 	if *replay != 0 {
 		first, last = *replay, *replay
 	}
-	for seed := first; seed <= last; seed++ {
+	wanted := []string{"admitted", "revoked", "dismissed", "contested", "lost", "barred"}
+	// Some events are rare, so further schedules are played until each has occurred.
+	lacking := func() bool {
+		return *replay == 0 && slices.ContainsFunc(wanted, func(event string) bool { return events[event] == 0 })
+	}
+	for seed := first; seed <= last || seed <= last+200 && lacking(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { newSchedule(t, seed, events).play() })
 	}
 	t.Log(events)
-	for _, event := range []string{"admitted", "revoked", "dismissed", "contested", "lost", "barred"} {
+	for _, event := range wanted {
 		if events[event] == 0 && *replay == 0 {
 			t.Errorf("no schedule had anything %s", event)
 		}
