@@ -83,7 +83,11 @@ func build(root string, packages []string) (string, error) {
 		builds = append(builds, []string{"-race", "-o", filepath.Join(dir, raceProduct), "./cmd/edgevpn"})
 	}
 	for _, pkg := range packages {
-		builds = append(builds, []string{"-o", filepath.Join(dir, path.Base(pkg)), pkg})
+		if pkg != Release {
+			builds = append(builds, []string{"-o", filepath.Join(dir, path.Base(pkg)), pkg})
+		} else if err := buildRelease(root, dir); err != nil {
+			return "", err
+		}
 	}
 	for _, args := range builds {
 		// Without the commit stamped in, a new commit alone causes no link.

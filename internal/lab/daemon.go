@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -155,10 +156,15 @@ func (d *Daemon) WaitReady() {
 }
 
 // Try runs edgevpn with the daemon's token and state directory, and returns
-// whatever came of it. It is safe on any goroutine.
+// whatever came of it. A daemon of the Release gets that version's command. It
+// is safe on any goroutine.
 func (d *Daemon) Try(args ...string) Result {
 	// The plain binary: with the race detector it is many times slower to start.
-	return d.Host.try(d.environment(args), d.Host.lab.program(product), args...)
+	program := product
+	if filepath.Base(d.Binary) == releasedProduct {
+		program = releasedProduct
+	}
+	return d.Host.try(d.environment(args), d.Host.lab.program(program), args...)
 }
 
 // CLI is Try that must succeed. It returns the output, trimmed.
