@@ -1,13 +1,13 @@
-// Package vectors reads, for tests, what was recorded from EdgeVPN 0.35. The
-// recordings are not part of the project: they lie in ../shared beside it.
+// Package vectors reads, for tests, what was recorded from EdgeVPN 0.35.4.
+//
+// One node ran with network.yaml and the key of KeyFile. Through its API it was
+// given notes/kept, notes/gone, which was then deleted, and one DNS record.
+// A recording's rendezvous was computed from the token; all else was observed.
 package vectors
 
 import (
+	"embed"
 	"encoding/json"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -48,7 +48,7 @@ func API(t testing.TB) map[string]string { t.Helper(); return decode[map[string]
 // Network returns the token of the recorded node.
 func Network(t testing.TB) token.Network {
 	t.Helper()
-	network, err := token.Parse(Read(t, "vectors/network.yaml"))
+	network, err := token.Parse(Read(t, "network.yaml"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,32 +82,21 @@ func (c *counting) Read(p []byte) (int, error) {
 
 func decode[T any](t testing.TB, name string) (v T) {
 	t.Helper()
-	if err := json.Unmarshal(Read(t, filepath.Join("vectors", name)), &v); err != nil {
+	if err := json.Unmarshal(Read(t, name), &v); err != nil {
 		t.Fatalf("%s: %v", name, err)
 	}
 	return v
 }
 
-// Read returns a file of ../shared. Where there is no such folder it skips the
-// test, or fails it if the variable CI is "true".
+//go:embed testdata
+var files embed.FS
+
+// Read returns one of the recorded files.
 func Read(t testing.TB, name string) []byte {
 	t.Helper()
-	root, err := os.Getwd()
-	for err == nil && !exists(filepath.Join(root, "go.mod")) && root != filepath.Dir(root) {
-		root = filepath.Dir(root)
-	}
-	shared := filepath.Join(filepath.Dir(root), "shared")
-	if !exists(shared) && os.Getenv("CI") != "true" {
-		t.Skipf("%s, which holds what was recorded from EdgeVPN 0.35, is absent", shared)
-	}
-	text, err := os.ReadFile(filepath.Join(shared, name))
+	text, err := files.ReadFile("testdata/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return text
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }

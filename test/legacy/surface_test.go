@@ -23,7 +23,7 @@ func values(t *testing.T, h *lab.Host) map[string]string {
 	v := map[string]string{
 		"address": "10.1.0.7/24", "interface": "old0", "router": "10.1.0.9", "api-listen": "127.0.0.1:8081", "listen": "127.0.0.1:8053",
 		"dns": "127.0.0.1:8053", "dns-forward-server": "127.0.0.1:9,127.0.0.2:9", "name": "thing", "path": h.WriteFile("thing", "content"),
-		"lease-dir": h.Dir, "privkey-cache-dir": h.Dir, "ledger-state": h.Dir, "config": h.WriteFile("network.yaml", string(vectors.Read(t, "vectors/network.yaml"))),
+		"lease-dir": h.Dir, "privkey-cache-dir": h.Dir, "ledger-state": h.Dir, "config": h.WriteFile("network.yaml", string(vectors.Read(t, "network.yaml"))),
 		"token": vectors.Network(t).Base64(), "log-level": "info", "libp2p-log-level": "dpanic", "mtu": "1200", "ownership": "LOG-ONLY",
 		"listen-maddrs": "/ip4/0.0.0.0/tcp/4001,/ip4/0.0.0.0/udp/4001/quic-v1", "dht-announce-maddrs": "/ip4/192.0.2.1/tcp/4001",
 		"discovery-bootstrap-peers": unreachablePeer, "autorelay-static-peer": unreachablePeer, "whitelist": "/ip4/127.0.0.1",
@@ -110,7 +110,7 @@ func TestWhatThePredecessorLeftIsPickedUp(t *testing.T) {
 	h, network := l.Host("host", l.LAN()), vectors.Network(t)
 	lease := fmt.Sprintf("leases/%x", md5.Sum([]byte(network.OTP.Crypto.Key+"-ek")))
 	files := map[string]string{
-		"privkey": string(vectors.KeyFile(t)), lease: "10.1.0.42", "network.yaml": string(vectors.Read(t, "vectors/network.yaml")),
+		"privkey": string(vectors.KeyFile(t)), lease: "10.1.0.42", "network.yaml": string(vectors.Read(t, "network.yaml")),
 		"ledger/index": "9", "ledger/9": vectors.Signed(t).Block,
 	}
 	home := filepath.Join(h.Dir, ".edgevpn")
