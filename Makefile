@@ -28,7 +28,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run test test-unit test-lab tools lint vet bench sim soak flood fuzz dist test-dist clean
+.PHONY: build run check test test-unit test-lab tools lint vet bench sim soak flood fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -41,6 +41,9 @@ run: build $(if $(EDGEVPNTOKEN),,$(TOKEN_FILE))
 $(TOKEN_FILE): | build
 	@umask 077 && token=$$(bin/edgevpn -g -b) && echo "$$token" > $@
 	@echo "A new network's token is in $@. Copy that file to each host that is to join."
+
+# The quick loop: all but the lab.
+check: test-unit lint
 
 test: test-unit test-lab
 
