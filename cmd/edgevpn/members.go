@@ -25,7 +25,7 @@ sudo edgevpn members add laptop --tag dev`,
 		Action: viaDaemon(0, 0, listMembers),
 		Subcommands: []*cli.Command{{
 			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags",
-			Flags:  adminFlags(tagFlag(), &cli.StringFlag{Name: "name", Usage: "know it as `NAME`"}),
+			Flags:  adminFlags(tagFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
 			Action: atDesk(1, 1, pin),
 		}},
 	}
@@ -56,7 +56,7 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 }
 
 func pin(d *desk, args []string) error {
-	who, err := d.Find(args[0])
+	who, err := d.confirmed(d.Find(args[0]))
 	if err != nil {
 		return err
 	} else if !protocol.HasPublicKey(who.ID) {
@@ -69,8 +69,9 @@ func pin(d *desk, args []string) error {
 	if !d.cli.IsSet("tag") {
 		tags = d.JoinedTags(who.ID)
 	}
-	who.Name = cmp.Or(d.cli.String("name"), who.Name)
-	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Pin(who.ID, who.Name, tags) }); err == nil {
+	name := d.nameToPin(who, args[0])
+	who.Name = cmp.Or(name, who.Name)
+	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Pin(who.ID, name, tags) }); err == nil {
 		d.say("%s is a member; tags: %s", describeKey(who), orDash(strings.Join(tags, ", ")))
 	}
 	return err
@@ -85,7 +86,7 @@ func revokeCommand() *cli.Command {
 }
 
 func revoke(d *desk, args []string) error {
-	who, err := d.Find(args[0])
+	who, err := d.confirmed(d.FindToRemove(args[0]))
 	switch {
 	case err != nil:
 		return err
@@ -119,7 +120,7 @@ func adminCommand() *cli.Command {
 }
 
 func appoint(d *desk, args []string) error {
-	who, err := d.Find(args[0])
+	who, err := d.confirmed(d.Find(args[0]))
 	if err == nil && who.Standing != trust.Admitted {
 		err = fmt.Errorf("%s is no member: invite it first", describeKey(who))
 	}
@@ -133,7 +134,7 @@ func appoint(d *desk, args []string) error {
 }
 
 func dismiss(d *desk, args []string) error {
-	who, err := d.Find(args[0])
+	who, err := d.confirmed(d.FindToRemove(args[0]))
 	if err != nil {
 		return err
 	}

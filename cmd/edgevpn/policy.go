@@ -14,9 +14,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
+
+var errNoPolicy = errors.New("no policy is in force, so this node accepts no traffic: have an admin run `edgevpn policy apply`")
 
 func policyCommand() *cli.Command {
 	return &cli.Command{
@@ -46,6 +49,8 @@ func showPolicy(d *desk, _ []string) error {
 		if s = d.Roster().Lost(d.Self()); s == nil {
 			return errors.New("no policy that was applied here has been lost")
 		}
+	} else if d.Roster().Behind(d.Self()) {
+		return errNoPolicy
 	}
 	if s == nil {
 		return printValue(d.cli.App.Writer, "# No policy has been applied, so every member reaches every other.\nrules: []")
@@ -85,11 +90,15 @@ func summarise(p *policy.Policy) string {
 }
 
 func applyPolicy(d *desk, args []string) error {
-	text, p, err := readPolicy(d.cli, args[0], d.Resolver())
+	var doubts []*trust.UnconfirmedError
+	text, p, err := readPolicy(d.cli, args[0], d.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
 	if err != nil {
 		return err
 	}
 	if err := p.RunTests(d.JoinedTags); err != nil {
+		return fmt.Errorf("%s was not applied: %w", args[0], err)
+	}
+	if err := d.confirmNames(doubts...); err != nil {
 		return fmt.Errorf("%s was not applied: %w", args[0], err)
 	}
 	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Apply(d.Self(), text, p.Names) })
@@ -119,7 +128,9 @@ func checkPolicy(c *cli.Context) error {
 	d, err := openDesk(c)
 	switch {
 	case err == nil:
-		resolve, joined = d.Resolver(), d.JoinedTags
+		joined, resolve = d.JoinedTags, d.Resolver(func(doubt *trust.UnconfirmedError) {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", doubt)
+		})
 	case hasFile && errors.Is(err, errNoDaemon):
 		_, _ = fmt.Fprintln(c.App.ErrWriter, "no daemon is running, so members' names are not checked, and the tags from their invites are unknown")
 	default:
@@ -128,8 +139,8 @@ func checkPolicy(c *cli.Context) error {
 	if hasFile {
 		_, p, err = readPolicy(c, args[0], resolve)
 		args = args[1:]
-	} else {
-		p, err = d.Policy()
+	} else if p, err = d.Policy(); d.Roster().Behind(d.Self()) {
+		err = errNoPolicy
 	}
 	if err != nil {
 		return err

@@ -39,6 +39,8 @@ type Config struct {
 	Services  []NetworkService
 	Legacy    legacy.Settings
 	Trust     trust.Options
+
+	unnamed bool // Name is the host's
 }
 
 // Option changes a Config. A nil one is skipped.
@@ -63,7 +65,7 @@ func newConfig(options []Option) (c Config, err error) {
 	if c.MDNS != nil && c.MDNS.Service == "" {
 		c.MDNS = &discovery.MDNS{Service: c.Network.MDNS}
 	}
-	if c.Name == "" {
+	if c.unnamed = c.Name == ""; c.unnamed {
 		if c.Name, err = os.Hostname(); err != nil {
 			return c, fmt.Errorf("cannot read the host name (%w): name the node with --name", err)
 		}

@@ -52,10 +52,7 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 	if _, err := m.awaitJoin(ctx); err != nil {
 		return nil, err
 	}
-	labels := map[peer.ID][]string{}
-	for _, r := range m.ledger.Live(protocol.NamesBucket) {
-		labels[r.Owner] = append(labels[r.Owner], r.Key)
-	}
+	labels := m.node.MemberNames()
 	var entries []Entry
 	for _, r := range m.ledger.Live(string(kind)) {
 		e, ok := m.find(entryKey{kind, r.Key})
@@ -63,9 +60,10 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 			continue
 		}
 		e.OwnerLabels, e.Denied = labels[e.Owner], m.checkOwner(entryKey{kind, r.Key}, e) != nil
-		label := strings.ToLower(e.OwnerName)
-		if holder, held := m.ledger.Lookup(protocol.NamesBucket, label); !held || holder.Owner == "" {
-			e.OwnerLabels = append(slices.Clip(e.OwnerLabels), label)
+		if kind == Exit && !slices.Contains(e.OwnerLabels, strings.ToLower(e.OwnerName)) {
+			if _, err := m.node.FindMember(e.OwnerName); err != nil {
+				e.NameDoubt = err.Error()
+			}
 		}
 		e.OnRequest = kind == Exit && !m.node.Trust().IsDefaultExit(e.Owner)
 		entries = append(entries, e)

@@ -227,7 +227,7 @@ func TestAnEntryWithoutAnOfferIsRefusedByItsOwner(t *testing.T) {
 	meshtest.WantRefusal(t, err, protocol.RefusedMissing, "no longer offered by its owner")
 }
 
-func TestANameThatTheLedgerGivesToAnotherIsNoLabel(t *testing.T) {
+func TestANameThatAMemberOnlyCallsItselfIsNoLabel(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t, "office", "Office", "Home")
 	value, err := blockchain.Marshal(protocol.Name{PeerID: m[0].Node.ID().String()})
@@ -236,9 +236,9 @@ func TestANameThatTheLedgerGivesToAnotherIsNoLabel(t *testing.T) {
 	for i, name := range []string{"a", "b", "c"} {
 		offer(t, m[i], name, echo)
 	}
-	nodetest.Wait(t, "the labels office, none and home", func() bool {
+	nodetest.Wait(t, "the labels office, none and none", func() bool {
 		listed, _ := m[2].List(t.Context(), services.Service)
-		return slices.EqualFunc(listed, []string{"office=office", "Office=", "Home=home"}, func(e services.Entry, want string) bool {
+		return slices.EqualFunc(listed, []string{"office=office", "Office=", "Home="}, func(e services.Entry, want string) bool {
 			return e.OwnerName+"="+strings.Join(e.OwnerLabels, ",") == want
 		})
 	})

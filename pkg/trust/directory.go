@@ -2,10 +2,9 @@ package trust
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -18,6 +17,9 @@ import (
 type Directory struct {
 	*view
 	names map[peer.ID]string // the last that each member went by
+
+	indexOnce sync.Once
+	indexed   map[string]*namesakes
 }
 
 // Directory returns the network as the node knows it now.
@@ -27,7 +29,7 @@ func (g *Guard) Directory() (*Directory, error) {
 	}
 	g.managed.mu.Lock()
 	defer g.managed.mu.Unlock()
-	return &Directory{g.managed.view.Load(), maps.Clone(g.managed.names)}, nil
+	return &Directory{view: g.managed.view.Load(), names: maps.Clone(g.managed.names)}, nil
 }
 
 // Roster returns who is in the network, and why.
@@ -70,8 +72,14 @@ func (d *Directory) List() (all []Listing) {
 		}
 		all = append(all, l)
 	}
+	joined := map[peer.ID]string{} // a pin without a name does not hide these
+	for _, s := range d.roster.Statements() {
+		if s.Witness {
+			joined[s.Under.Signer] = cmp.Or(joined[s.Under.Signer], s.Under.Join.Name)
+		}
+	}
 	for _, m := range d.roster.Members() {
-		add(m.ID, m.Name, Admitted, m.Since, m.Invite)
+		add(m.ID, cmp.Or(m.Name, joined[m.ID]), Admitted, m.Since, m.Invite)
 	}
 	for _, invite := range d.roster.Invites() {
 		for _, use := range invite.Contested {
@@ -84,52 +92,6 @@ func (d *Directory) List() (all []Listing) {
 		add(s.Revoke.Peer, s.Revoke.Name, Revoked, s.Time, roster.ID{})
 	}
 	return all
-}
-
-// Find returns the key that has a peer ID or a name. A peer ID need not be known.
-// Members choose their names, so one that two keys go by is an error.
-func (d *Directory) Find(word string) (Listing, error) { return find(d.List(), word) }
-
-func find(all []Listing, word string) (Listing, error) {
-	word = strings.TrimSpace(word)
-	id, notID := peer.Decode(word)
-	var found []Listing
-	for _, l := range all {
-		if l.ID == id || notID != nil && word != "" && (strings.EqualFold(l.Name, word) || strings.EqualFold(l.JoinedAs, word)) {
-			found = append(found, l)
-		}
-	}
-	// A name is free again once its key is revoked.
-	if len(found) > 0 && found[0].Standing != Revoked {
-		found = slices.DeleteFunc(found, func(l Listing) bool { return l.Standing == Revoked })
-	}
-	switch {
-	case len(found) > 0 && (len(found) == 1 || notID == nil || found[0].Standing == Revoked):
-		return found[0], nil
-	case notID == nil:
-		return Listing{ID: id}, nil
-	case len(found) == 0:
-		return Listing{}, fmt.Errorf("no member is called %.64q: `edgevpn members` lists them", word)
-	}
-	return Listing{}, fmt.Errorf("%d members are called %q, among them %s and %s: use a peer ID", len(found), word, found[0].ID, found[1].ID)
-}
-
-// Resolver finds members by name for a policy. A name that the policy in force
-// has bound keeps its key for as long as that is a member, whatever others call themselves.
-func (d *Directory) Resolver() policy.Resolver {
-	all := slices.DeleteFunc(d.List(), func(l Listing) bool { return l.Standing == Held })
-	return func(name string) (peer.ID, error) {
-		if id, bound := d.policy.Names[name]; bound && d.admit(id) == nil {
-			return id, nil
-		}
-		// A member that took a tag's name must not get what was meant for the tag.
-		isTag := slices.ContainsFunc(all, func(l Listing) bool { return slices.Contains(l.Tags, name) })
-		l, err := find(all, name)
-		if isTag && (err != nil || !slices.Contains(l.Tags, name)) {
-			return "", fmt.Errorf("%q is a tag: write tag:%s, or the peer ID of the member that you mean", name, name)
-		}
-		return l.ID, err
-	}
 }
 
 // JoinedTags returns the tags that a member has apart from the policy, or that a held key would have.

@@ -69,6 +69,7 @@ type managed struct {
 
 func (m *managed) govern(c *blockchain.Config) {
 	c.Policies[protocol.RosterBucket] = blockchain.BucketPolicy{Strict: true, MaxValue: roster.MaxSize}
+	c.KeepHosts = true
 	builtin, declared := ledgerpolicy.Builtin(c.Network), c.Policies
 	c.Permit = func(e blockchain.Entry) (err error) {
 		if e.Bucket == protocol.RosterBucket {

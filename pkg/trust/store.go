@@ -108,7 +108,7 @@ func (s Snapshot) Open() (*Directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Directory{newView(roster.New(network, s.Memory, statements...), s.Self, nil, nil), map[peer.ID]string{}}
+	d := &Directory{view: newView(roster.New(network, s.Memory, statements...), s.Self, nil, nil), names: map[peer.ID]string{}}
 	for text, name := range s.Names {
 		if id, err := peer.Decode(text); err == nil {
 			d.names[id] = name

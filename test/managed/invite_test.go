@@ -89,7 +89,7 @@ func TestInviteSpentOnBothSidesOfAPartition(t *testing.T) {
 	}
 	early.Host.WaitPing(w.admin.IPv6(), lab.Patience)
 
-	w.admin.CLI("members", "add", "late")
+	w.admin.CLI("members", "add", late.ID())
 	late.Host.WaitPing(early.IPv6(), lab.Patience)
 	w.admin.WaitFor("the end of the contest", lab.Patience, func(s lab.Status) bool { return s.Warning("invite-contested") == "" })
 }
@@ -107,6 +107,7 @@ func TestFirstKeyAppointsAdminsFromOffLine(t *testing.T) {
 	deputy := w.daemon("deputy", w.invite())
 	w.join(deputy)
 
+	w.confirm(deputy)
 	wantFailure(t, w.admin.Try("admin", "add", "deputy"), "--admin-key")
 	w.admin.CLI("admin", "add", "deputy", "--admin-key", backup)
 	w.Wait("the appointment", promptly, func() bool { return w.lookUp(deputy, deputy).Admin })

@@ -84,6 +84,14 @@ func (w *world) join(daemons ...*lab.Daemon) {
 	w.WaitSettled(lab.Patience, append(daemons, w.admin)...)
 }
 
+// confirm has the admin vouch for the members' names, as a script must before it uses them.
+func (w *world) confirm(daemons ...*lab.Daemon) {
+	w.t.Helper()
+	for _, d := range daemons {
+		w.admin.CLI("members", "add", d.ID(), "--name", d.Host.Name)
+	}
+}
+
 // waitPath pings from a to b until they use the world's path.
 func (w *world) waitPath(a, b *lab.Daemon) {
 	w.t.Helper()

@@ -28,6 +28,7 @@ func TestRulesFilterPackets(t *testing.T) {
 		// The weakest mode of ownership must change nothing.
 		db, dev := w.daemon("db", w.invite(), "--ownership=off"), w.daemon("laptop", w.invite("--tag", "dev"))
 		w.join(db, dev)
+		w.confirm(db)
 		w.waitPath(dev, db)
 		for _, h := range []*lab.Host{db.Host, dev.Host} {
 			serveEcho(h, ":22")
@@ -96,6 +97,7 @@ func TestRulesCoverServicesFilesAndEgress(t *testing.T) {
 		w.admin.Restart()
 		server, client := w.daemon("server", w.invite(), exit...), w.daemon("client", w.invite())
 		w.join(server, client)
+		w.confirm(server, client)
 		serveEcho(server.Host, "127.0.0.1:7")
 		// The file is large enough to go through the tunnel, where the rules let it.
 		content := strings.Repeat("report", 1<<20)
@@ -143,6 +145,7 @@ func TestGrantsAndSettingsTakeEffectAtOnce(t *testing.T) {
 	db := w.daemon("db1", w.invite())
 	squatter := w.daemon("squatter", w.invite(), "--name", "db", "--address", "10.7.0.5/24", "--egress")
 	w.join(db, squatter)
+	w.confirm(db)
 	wantText(t, w.get(db, "/api/ledger/egress"), squatter.ID())
 
 	const policy = `grants:
@@ -206,6 +209,7 @@ func TestConcurrentPoliciesConverge(t *testing.T) {
 	w := newWorld(t)
 	deputy := w.daemon("deputy", w.invite())
 	w.join(deputy)
+	w.confirm(deputy)
 	w.admin.CLI("admin", "add", "deputy")
 	w.apply(w.admin, "rules: []\n", deputy)
 

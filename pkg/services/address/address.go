@@ -71,9 +71,11 @@ type Service struct {
 	claimed    netip.Prefix      // what claim is for
 	withheld   bool              // what claim's value says
 	judge      choice.Judge
-	remembered netip.Prefix // what the state file says
-	listening  bool         // a new node is still waiting to hear of members
-	lans       LANs         // nil when they need to be read again
+	onTrial    netip.Addr          // the last that was picked, until its claim has settled
+	vacated    map[netip.Addr]bool // the picked addresses that turned out to be recent members'
+	remembered netip.Prefix        // what the state file says
+	listening  bool                // a new node is still waiting to hear of members
+	lans       LANs                // nil when they need to be read again
 	machines   blockchain.Decoder[protocol.Machine]
 
 	imposed atomic.Pointer[netip.Prefix] // by SetSubnet; never nil
@@ -106,7 +108,10 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 	if c.LANs == nil {
 		c.LANs = HostLANs
 	}
-	s := &Service{node: n, ledger: ledger, device: d, config: c, log: n.Logger(), changed: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
+	s := &Service{
+		node: n, ledger: ledger, device: d, config: c, log: n.Logger(),
+		vacated: map[netip.Addr]bool{}, changed: make(chan struct{}, 1), wake: make(chan struct{}, 1),
+	}
 	s.imposed.Store(&netip.Prefix{})
 	s.view.Store(&view{})
 	s.remembered, _, err = state.Load[netip.Prefix](n.State(), stateFile, stateVersion)

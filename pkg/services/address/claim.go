@@ -101,6 +101,9 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 		return former, full
 	}
 	lost := s.claim == nil || s.judge.Lost(s.claim, self)
+	if a := s.replacement(all); a.IsValid() && !lost {
+		return a, full
+	}
 	imposed := *s.imposed.Load()
 	subnet := cmp.Or(imposed, s.config.Subnet.Masked(), common, s.claimed.Masked())
 	if a := s.granted(subnet); a.IsValid() {
@@ -118,22 +121,18 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 		subnet = s.ownSubnet()
 	}
 
-	// Inside a LAN every address is withheld, and one is as good as another.
-	var near LANs
-	if !s.lans.cover(subnet) {
-		near = s.lans.overlapping(subnet)
-	}
-	onLAN := func(a netip.Addr) bool { _, on := near.holding(a); return on }
+	onLAN := s.onLANWithin(subnet)
 	if a := s.claimed.Addr(); !lost && isHost(subnet, a) && !onLAN(a) {
 		return netip.PrefixFrom(a, subnet.Bits()), full
 	}
-	if a := s.config.Subnet.Addr(); s.claim == nil && isHost(subnet, a) && !all[a].live && !onLAN(a) {
+	if a := s.config.Subnet.Addr(); s.claim == nil && isHost(subnet, a) && !all[a].holds && !onLAN(a) {
 		return netip.PrefixFrom(a, subnet.Bits()), full
 	}
-	a, ok := all.pick(subnet, self, func(a netip.Addr) bool { return onLAN(a) || s.reserved(a) || a == s.claimed.Addr() })
+	a, ok := s.pick(all, subnet)
 	if !ok {
 		return want, subnet
 	}
+	s.onTrial = a
 	return netip.PrefixFrom(a, subnet.Bits()), full
 }
 

@@ -78,6 +78,7 @@ type member struct {
 	owner  peer.ID
 	subnet netip.Prefix // zero if it names none that holds its address
 	live   bool
+	holds  bool // it is live, or the address waits for it
 }
 
 // members is the machines bucket, by address.
@@ -90,7 +91,7 @@ func (s *Service) readMembers() members {
 		if err != nil {
 			continue
 		}
-		m := member{owner: r.Owner, live: s.ledger.IsOwnerLive(r.Owner)}
+		m := member{owner: r.Owner, live: s.ledger.IsOwnerLive(r.Owner), holds: s.ledger.Holds(r)}
 		if machine != nil {
 			// EdgeVPN 0.35 publishes no subnet, and its leases are all /24.
 			stated := cmp.Or(machine.Subnet, netip.PrefixFrom(a, DefaultBits).String())
@@ -150,9 +151,10 @@ func (ms members) outside(subnet netip.Prefix) int {
 }
 
 // pick returns the address in subnet that self should claim: the first free
-// one from where its key hashes to. A dead member's address is the last resort,
-// since that member may return. It reports false if the subnet is full.
-func (ms members) pick(subnet netip.Prefix, self peer.ID, avoid func(netip.Addr) bool) (netip.Addr, bool) {
+// one from where its key hashes to. An address that a dead member has, or has
+// vacated, is the last resort, since that member may return and people still know
+// it by that address. It reports false if the subnet is full.
+func (ms members) pick(subnet netip.Prefix, self peer.ID, avoid, vacated func(netip.Addr) bool) (netip.Addr, bool) {
 	base := binary.BigEndian.Uint32(subnet.Addr().AsSlice())
 	hosts := uint32(1)<<(32-subnet.Bits()) - 2
 	// People count fixed addresses from 1, so the search starts above those.
@@ -166,8 +168,8 @@ func (ms members) pick(subnet netip.Prefix, self peer.ID, avoid func(netip.Addr)
 		binary.BigEndian.PutUint32(raw[:], base+1+(start+i)%hosts)
 		a := netip.AddrFrom4(raw)
 		switch m, taken := ms[a]; {
-		case m.live || avoid(a):
-		case !taken:
+		case m.holds || avoid(a):
+		case !taken && !vacated(a):
 			return a, true
 		case !abandoned.IsValid():
 			abandoned = a

@@ -16,14 +16,14 @@ func TestPickingFillsASubnetExactly(t *testing.T) {
 		subnet := netip.PrefixFrom(netip.MustParseAddr("10.255.255.255"), rapid.IntRange(25, 30).Draw(t, "bits")).Masked()
 		seed, all := rapid.String().Draw(t, "seed"), members{}
 		for {
-			a, ok := all.pick(subnet, peer.ID(fmt.Sprint(seed, len(all))), nowhere)
+			a, ok := all.pick(subnet, peer.ID(fmt.Sprint(seed, len(all))), nowhere, nowhere)
 			if !ok {
 				break
 			}
-			if all[a].live || CheckAddress(netip.PrefixFrom(a, subnet.Bits())) != nil || !subnet.Contains(a) {
+			if all[a].holds || CheckAddress(netip.PrefixFrom(a, subnet.Bits())) != nil || !subnet.Contains(a) {
 				t.Fatalf("picked %v in %v", a, subnet)
 			}
-			all[a] = member{live: true}
+			all[a] = member{holds: true}
 		}
 		if want := 1<<(32-subnet.Bits()) - 2; len(all) != want {
 			t.Fatalf("%v is full with %d addresses, want %d", subnet, len(all), want)
@@ -33,11 +33,21 @@ func TestPickingFillsASubnetExactly(t *testing.T) {
 
 func TestADeadMembersAddressIsTheLastResort(t *testing.T) {
 	subnet := netip.MustParsePrefix("10.1.0.0/30")
-	first, _ := members{}.pick(subnet, "self", nowhere)
-	all := members{first: {live: false}}
-	second, _ := all.pick(subnet, "self", nowhere)
-	all[second] = member{live: true}
-	if last, ok := all.pick(subnet, "self", nowhere); second == first || last != first || !ok {
+	first, _ := members{}.pick(subnet, "self", nowhere, nowhere)
+	all := members{first: {holds: false}}
+	second, _ := all.pick(subnet, "self", nowhere, nowhere)
+	all[second] = member{holds: true}
+	if last, ok := all.pick(subnet, "self", nowhere, nowhere); second == first || last != first || !ok {
+		t.Errorf("picked %v, %v and %v", first, second, last)
+	}
+}
+
+func TestAVacatedAddressIsTheLastResort(t *testing.T) {
+	subnet := netip.MustParsePrefix("10.1.0.0/30")
+	first, _ := members{}.pick(subnet, "self", nowhere, nowhere)
+	vacated := func(a netip.Addr) bool { return a == first }
+	second, _ := members{}.pick(subnet, "self", nowhere, vacated)
+	if last, ok := (members{second: {holds: true}}).pick(subnet, "self", nowhere, vacated); second == first || last != first || !ok {
 		t.Errorf("picked %v, %v and %v", first, second, last)
 	}
 }

@@ -17,7 +17,11 @@ func (s *Service) diagnose(all members, full netip.Prefix) (warnings []health.Wa
 		warnings = append(warnings, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
 	}
 	if full.IsValid() {
-		warn(codeFull, "subnet %s is full, so this node has only IPv6 until an address falls free; give the members a larger --subnet", full)
+		fix := "give the members a larger --subnet"
+		if s.node.Network().Managed() {
+			fix = "have an admin revoke the members that are gone for good, or widen settings.subnet"
+		}
+		warn(codeFull, "subnet %s is full, so this node has only IPv6 until an address falls free; %s", full, fix)
 	}
 	if s.claim == nil {
 		return warnings

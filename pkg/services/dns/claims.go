@@ -53,6 +53,9 @@ func (r *Registry) reconcileLocked() error {
 	if r.wishes.Label != "" {
 		hold(labelSlot(r.wishes.Label), protocol.Name{PeerID: self})
 	}
+	if label := r.exitLabel(); label != "" {
+		hold(labelSlot(label), protocol.Name{PeerID: self, Published: true})
+	}
 	for name, records := range r.wishes.Published {
 		label, inside := topLabel(name, r.suffixes)
 		if inside && !needed[labelSlot(label)] && protocol.CheckHostLabel(label) == nil {
@@ -74,6 +77,18 @@ func (r *Registry) reconcileLocked() error {
 		}
 	}
 	return err
+}
+
+// exitLabel returns the label that an exit without a tunnel holds, so that users
+// can choose it by name, or "". It never asks for one that another member has.
+func (r *Registry) exitLabel() string {
+	if _, isExit := r.ledger.GetKey(protocol.EgressBucket, r.node.ID().String()); !isExit || r.tunnel != nil {
+		return ""
+	}
+	if label := plainLabel(r.node.Name()); r.rival(labelSlot(label)) == "" {
+		return label
+	}
+	return ""
 }
 
 // isLocked reports whether the registry has a claim to that slot in that state.
@@ -103,35 +118,47 @@ func (r *Registry) chooseLabelLocked() string {
 	if r.grantee(labelSlot(plain)) == r.node.ID() {
 		return plain
 	}
-	if c, held := r.claims[labelSlot(present)]; present != "" && (!held || r.inDoubt(c) || !r.judge.Lost(c, r.node.ID())) {
+	c, held := r.claims[labelSlot(present)]
+	if present != "" && (!held || r.staysLocked(c)) {
 		return present
 	}
-	r.judge = choice.Judge{}
+	r.judge, r.onTrial = choice.Judge{}, present == "" && !r.node.Named()
 	if present != plain && r.isLocked(labelSlot(present), blockchain.ClaimReleased) {
 		// The user asks for the plain name. If that is taken, this one will still do.
 		delete(r.claims, labelSlot(present))
 		present = ""
 	}
 	taken := func(label string) bool { return label == present || r.rival(labelSlot(label)) != "" }
-	if !taken(plain) {
+	if !taken(plain) && (!r.onTrial || !r.ledger.Vacated(protocol.NamesBucket, plain)) {
 		return plain
 	}
+	r.onTrial = false
 	return freeLabel(plain, r.node.ID(), taken)
+}
+
+// staysLocked reports whether the node keeps its claim to a host name. One that
+// the user did not ask for is given up if it turns out to have been a recent member's.
+func (r *Registry) staysLocked(c claim) bool {
+	if r.onTrial && c.Vacated() {
+		return false
+	}
+	r.onTrial = r.onTrial && c.State() != blockchain.ClaimEstablished
+	return r.inDoubt(c) || !r.judge.Lost(c, r.node.ID())
 }
 
 // inDoubt reports whether a claim waits only for the dial that tells whether its holder is dead.
 func (r *Registry) inDoubt(c claim) bool {
 	holder := c.Holder()
-	return c.State() == blockchain.ClaimRefused && holder != "" && !r.ledger.IsOwnerLive(holder)
+	return c.State() == blockchain.ClaimRefused && holder != "" && r.rival(labelSlot(r.wishes.Label)) == ""
 }
 
-// rival returns the other live member that has the slot, or "".
+// rival returns the other member that has the slot, or for which it waits, or "".
 func (r *Registry) rival(at slot) peer.ID {
 	if owner := r.grantee(at); owner != "" && owner != r.node.ID() {
 		return owner
 	}
-	if record, ok := r.ledger.Lookup(at.bucket, at.key); ok && record.Owner != r.node.ID() {
-		return record.Owner
+	if holder, _ := r.ledger.Holder(at.bucket, at.key); holder != r.node.ID() {
+		return holder
 	}
 	return ""
 }

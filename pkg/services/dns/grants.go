@@ -6,24 +6,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
 // grantee returns the member to which a managed network's policy gives the slot, or "".
 func (r *Registry) grantee(at slot) peer.ID {
 	return r.node.Trust().Policy().Grants.Owners[policy.Slot{Bucket: at.bucket, Key: at.key}]
-}
-
-// granted returns the labels that the policy gives to members.
-func (r *Registry) granted() map[string]peer.ID {
-	labels := map[string]peer.ID{}
-	for at, owner := range r.node.Trust().Policy().Grants.Owners {
-		if at.Bucket == protocol.NamesBucket {
-			labels[at.Key] = owner
-		}
-	}
-	return labels
 }
 
 // withAliases has each granted label lead to its owner, unless that uses the name itself.

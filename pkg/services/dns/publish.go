@@ -153,8 +153,10 @@ const maxNameWarnings = 10
 func (r *Registry) diagnoseLocked(d *Directory) (warnings []health.Warning) {
 	if plain := plainLabel(r.node.Name()); r.wishes.Label != plain && r.wishes.Label != "" {
 		message := fmt.Sprintf("this node is %s.%s, because another member had the name %s; choose a name with --name", r.wishes.Label, protocol.Domain, plain)
-		if r.rival(labelSlot(plain)) == "" {
+		if rival := r.rival(labelSlot(plain)); rival == "" {
 			message += fmt.Sprintf(", or take that one, which is free now, with `edgevpn ledger release names %s`", r.wishes.Label)
+		} else if !r.ledger.IsOwnerLive(rival) {
+			message += fmt.Sprintf(", or have an admin grant it to this node, or revoke %s, for which it waits", rival)
 		}
 		warnings = append(warnings, health.Warning{Code: "name-taken", Message: message})
 	}

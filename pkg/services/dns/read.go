@@ -15,12 +15,25 @@ import (
 // reader turns the entries of live owners into a Directory.
 type reader struct {
 	live     func(bucket string) []blockchain.Record
+	self     peer.ID
+	name     string // of self, if it has a tunnel
 	network  protocol.NetworkID
 	suffixes []string
 	tunnel   Tunnel             // may be nil
 	granted  map[string]peer.ID // the labels that a managed network's policy gives to members
 	machines blockchain.Decoder[protocol.Machine]
 	nodes    blockchain.Decoder[protocol.Node]
+}
+
+// inUse reads the entries of live owners. A label that waits for a member who is
+// away counts too, so that nobody else answers under it.
+func inUse(l *blockchain.Ledger) func(bucket string) []blockchain.Record {
+	return func(bucket string) []blockchain.Record {
+		if bucket == protocol.NamesBucket {
+			return l.Holdings(bucket)
+		}
+		return l.Live(bucket)
+	}
 }
 
 func (r *reader) directory() *Directory {
@@ -57,11 +70,17 @@ func (r *reader) hosts() map[peer.ID]Host {
 		}
 		hosts[record.Owner] = h
 	}
+	add := func(id peer.ID, name string) {
+		hosts[id] = Host{Name: name, Addresses: append(hosts[id].Addresses, protocol.DerivedAddress(r.network, []byte(id)))}
+	}
 	for record, member := range r.nodes.All(r.live(protocol.NodesBucket)) {
-		if member != nil && member.VPN {
-			derived := protocol.DerivedAddress(r.network, []byte(record.Owner))
-			hosts[record.Owner] = Host{Name: member.Name, Addresses: append(hosts[record.Owner].Addresses, derived)}
+		if member != nil && member.VPN && (record.Owner != r.self || r.name == "") {
+			add(record.Owner, member.Name)
 		}
+	}
+	// The node writes its own record in the background, so at a start that is missing or the last run's.
+	if r.name != "" {
+		add(r.self, r.name)
 	}
 	return hosts
 }

@@ -61,6 +61,7 @@ type Registry struct {
 	claims   map[slot]claim
 	reader   reader
 	judge    choice.Judge // of the claim to wishes.Label
+	onTrial  bool         // that label is the host's name, which nobody asked for, and has not settled
 	warnings []health.Warning
 	closed   bool
 
@@ -80,7 +81,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	r := &Registry{
 		node: n, ledger: ledger, tunnel: tunnel, log: n.Logger(), feed: NewFeed(&Directory{}),
 		suffixes: []string{protocol.Domain}, claims: map[slot]claim{},
-		reader: reader{live: ledger.Live, network: n.Network().ID(), tunnel: tunnel},
+		reader: reader{live: inUse(ledger), self: n.ID(), network: n.Network().ID(), tunnel: tunnel},
 	}
 	if !r.transient() {
 		r.state = n.State()
@@ -94,7 +95,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 		r.wishes.Name, r.wishes.Label = "", ""
 	}
 
-	entries, unwatch := ledger.Watch(protocol.NamesBucket, protocol.DNSBucket, protocol.MachinesBucket, protocol.NodesBucket)
+	entries, unwatch := ledger.Watch(protocol.NamesBucket, protocol.DNSBucket, protocol.MachinesBucket, protocol.NodesBucket, protocol.EgressBucket)
 	ctx, cancel := context.WithCancel(context.Background())
 	r.stop = func() { cancel(); unwatch() }
 	r.update(true)
@@ -159,7 +160,8 @@ func (r *Registry) refreshLocked(sweep bool) error {
 	if sweep {
 		err = errors.Join(err, r.sweepLocked())
 	}
-	r.reader.suffixes, r.reader.granted = r.suffixes, r.granted()
+	r.reader.name = r.wishes.Name
+	r.reader.suffixes, r.reader.granted = r.suffixes, r.node.Trust().Policy().Grants.Labels()
 	d := r.reader.directory()
 	if !d.equal(r.Directory()) {
 		r.feed.Set(d)

@@ -72,6 +72,41 @@ func TestALabelIsHeldForAsLongAsItsNames(t *testing.T) {
 	nodetest.Wait(t, "the label to go with its last name", func() bool { return keys(r) == "b" })
 }
 
+// The node writes its record in the background, and in a large network many seconds later.
+func TestANodeHasItsNameBeforeItsRecordSaysSo(t *testing.T) {
+	t.Parallel()
+	n := nodetest.Nodes(t, 1)[0] // its record will never say that it has a tunnel
+	r, err := Join(n, lan{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if hosts := r.Directory().Hosts; len(hosts) != 1 || hosts[0].Name != "node0" || len(hosts[0].Addresses) != 1 {
+		t.Errorf("the hosts are %v", hosts)
+	}
+}
+
+func TestAnExitWithoutATunnelHoldsItsName(t *testing.T) {
+	t.Parallel()
+	network := nodetest.NewNetwork(t)
+	user, exit := network.Start("user"), network.Start("Gateway")
+	r, err := Join(exit, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if id, err := user.FindMember("gateway"); err == nil || !strings.Contains(err.Error(), exit.ID().String()) {
+		t.Errorf("a name that it only calls itself gives %q, %v", id, err)
+	}
+	if err := r.ledger.Put(protocol.EgressBucket, exit.ID().String(), `"ok"`); err != nil {
+		t.Fatal(err)
+	}
+	nodetest.Wait(t, "the name to stand for the exit", func() bool {
+		id, _ := user.FindMember("gateway")
+		return id == exit.ID()
+	})
+}
+
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	nodes := nodetest.Nodes(t, 2)

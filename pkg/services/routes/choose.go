@@ -34,6 +34,7 @@ type situation struct {
 	self    peer.ID
 	exit    peer.ID   // Config.Exit, if it is known
 	trusted []peer.ID // Config.AcceptFrom
+	doubts  []error   // why names among those stand for nobody, although a member goes by them
 	grants  grants
 	offers  map[peer.ID]protocol.Routes // of the other live members
 
@@ -64,6 +65,9 @@ func choose(in *situation) choice {
 		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
 		plan:    host.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != ""},
 		current: map[netip.Prefix]peer.ID{},
+	}
+	for _, doubt := range in.doubts {
+		out.warn("name-unconfirmed", "%v", doubt)
 	}
 	out.serve(in)
 	out.useExit(in)

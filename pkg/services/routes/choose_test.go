@@ -8,7 +8,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
-	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes/host"
 )
 
@@ -168,8 +167,8 @@ func TestAnExitOpensItsLANOnlyIfThatIsOffered(t *testing.T) {
 func TestANameStaysWithTheMemberThatFirstOfferedUnderIt(t *testing.T) {
 	offers, names := map[peer.ID]protocol.Routes{"a": {Exit: true}, "b": {Exit: true}}, memberNames{}
 	for _, holder := range []peer.ID{"a", "b"} {
-		directory := &dns.Directory{Hosts: []dns.Host{{Name: "gateway", ID: holder}}}
-		if got := names.find("Gateway", directory, offers); got != "a" {
+		resolve := func(string) (peer.ID, error) { return holder, nil }
+		if got, _ := names.find("Gateway", resolve, offers); got != "a" {
 			t.Errorf("while %q holds the name, it stands for %q", string(holder), string(got))
 		}
 	}

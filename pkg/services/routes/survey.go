@@ -2,6 +2,7 @@ package routes
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -9,10 +10,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/netwatch"
 	"github.com/mudler/edgevpn/pkg/protocol"
-	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes/host"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // surveyLocked gathers all that a choice depends on.
@@ -32,12 +34,18 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	if in.idle() {
 		return in, nil
 	}
-	directory := s.names.Directory()
+	find := func(name string) peer.ID {
+		id, err := s.members.find(name, s.findMember, in.offers)
+		if err != nil && !errors.Is(err, trust.ErrNoSuchName) && !errors.Is(err, node.ErrUnsettled) {
+			in.doubts = append(in.doubts, err)
+		}
+		return id
+	}
 	if in.Exit != "" {
-		in.exit = s.members.find(in.Exit, directory, in.offers)
+		in.exit = find(in.Exit)
 	}
 	for _, name := range in.AcceptFrom {
-		in.trusted = append(in.trusted, s.members.find(name, directory, in.offers))
+		in.trusted = append(in.trusted, find(name))
 	}
 	if s.host == nil {
 		return in, nil
@@ -74,27 +82,30 @@ func (m memberNames) only(names []string) memberNames {
 	return kept
 }
 
-// find returns the member with that name, address or ID, or "".
-func (m memberNames) find(name string, directory *dns.Directory, offers map[peer.ID]protocol.Routes) peer.ID {
+// find returns the member that name is bound to, or else asks resolve.
+func (m memberNames) find(name string, resolve func(string) (peer.ID, error), offers map[peer.ID]protocol.Routes) (peer.ID, error) {
 	if id, bound := m[name]; bound {
-		return id
+		return id, nil
 	}
-	// An ID comes first, since a member could take another's for its name.
-	id, err := peer.Decode(name)
-	if err != nil {
-		id, _ = directory.FindHost(name)
-	}
-	if addr, err := netip.ParseAddr(name); err == nil {
-		for _, h := range directory.Hosts {
-			if slices.Contains(h.Addresses, addr) {
-				id = h.ID
-			}
-		}
-	}
+	id, err := resolve(name)
 	if _, offering := offers[id]; offering {
 		m[name] = id
 	}
-	return id
+	return id, err
+}
+
+// findMember returns the member with that name, address or ID.
+func (s *Service) findMember(name string) (peer.ID, error) {
+	addr, err := netip.ParseAddr(name)
+	if err != nil {
+		return s.node.FindMember(name)
+	}
+	for _, h := range s.names.Directory().Hosts {
+		if slices.Contains(h.Addresses, addr) {
+			return h.ID, nil
+		}
+	}
+	return "", trust.ErrNoSuchName
 }
 
 // watchHost calls changed after each change to the host's links, addresses, routes or firewall.

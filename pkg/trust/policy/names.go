@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -12,6 +13,26 @@ import (
 
 // Resolver finds the member that has a name, given in lower case.
 type Resolver func(name string) (peer.ID, error)
+
+// BareName returns a member's name in lower case, and without a domain of the network.
+func (p *Policy) BareName(word string) string {
+	name := canonicalDomain(strings.TrimSpace(word))
+	if label, domain, _ := strings.Cut(name, "."); domain == protocol.Domain || slices.Contains(p.Settings.Suffixes, domain) {
+		return label
+	}
+	return name
+}
+
+// Labels returns the member to which each name is granted.
+func (g Grants) Labels() map[string]peer.ID {
+	labels := map[string]peer.ID{}
+	for at, owner := range g.Owners {
+		if at.Bucket == protocol.NamesBucket {
+			labels[at.Key] = owner
+		}
+	}
+	return labels
+}
 
 // namer reads the words that stand for members.
 type namer struct {
