@@ -2,17 +2,14 @@ package api
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // NewZone asks for a zone. Members are given by name or peer ID.
@@ -140,22 +137,13 @@ func (s *Server) onRole(role zones.Role, change func(string, zones.Role, peer.ID
 // findMembers takes peer IDs, and names that leave no doubt.
 func (s *Server) findMembers(names ...string) (ids []peer.ID, err error) {
 	for _, name := range names {
-		name = strings.TrimSpace(name)
-		named := slices.DeleteFunc(append(s.node.Members(), node.Member{ID: s.node.ID(), Name: s.node.Name()}),
-			func(m node.Member) bool { return name == "" || !strings.EqualFold(m.Name, name) })
-		host, isHost := s.directory().FindHost(name)
-		switch id, err := peer.Decode(name); {
-		case err == nil:
-			ids = append(ids, id)
-		case len(named) > 1:
-			return nil, fail(http.StatusConflict, fmt.Errorf("%d members call themselves %.80q: give the peer ID, which `edgevpn status` shows on that member", len(named), name))
-		case len(named) == 1:
-			ids = append(ids, named[0].ID)
-		case isHost:
-			ids = append(ids, host)
-		default:
-			return nil, fail(http.StatusNotFound, fmt.Errorf("no member is called %.80q: give a name from `edgevpn status`, or a peer ID", name))
+		id, err := s.node.AwaitMember(name)
+		if errors.Is(err, trust.ErrNoSuchName) {
+			return nil, fail(http.StatusNotFound, err)
+		} else if err != nil {
+			return nil, fail(http.StatusConflict, err)
 		}
+		ids = append(ids, id)
 	}
 	return ids, nil
 }

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,18 +39,10 @@ func (n *Node) FindMember(word string) (peer.ID, error) {
 }
 
 // AwaitMember is FindMember, but waits the few seconds that a new claim takes to settle.
-func (n *Node) AwaitMember(ctx context.Context, word string) (peer.ID, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*replica.SettleWindow)
-	defer cancel()
-	for {
-		id, err := n.FindMember(word)
-		if !errors.Is(err, ErrUnsettled) {
+func (n *Node) AwaitMember(word string) (peer.ID, error) {
+	for deadline := time.Now().Add(2 * replica.SettleWindow); ; time.Sleep(replica.TickInterval) {
+		if id, err := n.FindMember(word); !errors.Is(err, ErrUnsettled) || time.Now().After(deadline) {
 			return id, err
-		}
-		select {
-		case <-time.After(replica.TickInterval):
-		case <-ctx.Done():
-			return "", err
 		}
 	}
 }

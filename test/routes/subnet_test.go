@@ -224,6 +224,7 @@ func TestAManagedNetworkSaysWhoMayOffer(t *testing.T) {
 	l.WaitSettled(lab.Patience, admin, router)
 	wantBlocked(t, admin.Host, s.printer.IPv4())
 
+	admin.CLI("members", "add", router.ID(), "--name", "gateway")
 	apply := func(policy string) { admin.CLI("policy", "apply", admin.Host.WriteFile("policy.yaml", policy)) }
 	apply("grants:\n  routes: {192.168.0.0/16: gateway}\n  exits: [admin]\n")
 	waitSeenAs(l, admin.Host, s.printer.IPv4(), inside.IPv4)

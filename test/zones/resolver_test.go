@@ -59,6 +59,7 @@ func TestAPolicyGrantsZones(t *testing.T) {
 	member.Token = admin.CLI("invite")
 	member.Start()
 	l.WaitSettled(lab.Patience, admin, member)
+	admin.CLI("members", "add", member.ID(), "--name", "member")
 	grant := func(to string) {
 		admin.CLI("policy", "apply", admin.Host.WriteFile("policy.yaml",
 			"grants:\n  zones:\n    "+origin+": ["+to+"]\nsettings:\n  dns:\n    suffixes: ["+origin+"]\n"))

@@ -161,6 +161,9 @@ func choose(exits []services.Entry, chosen []string) ([]services.Entry, error) {
 			refusal = services.Refuse(protocol.RefusedMissing, "%d exits are called %q: give --exit a peer ID from `edgevpn status`", len(matches), want)
 			continue
 		}
+		if i := slices.IndexFunc(exits, func(e services.Entry) bool { return e.NameDoubt != "" && strings.EqualFold(e.OwnerName, want) }); i >= 0 {
+			refusal = services.Refuse(protocol.RefusedMissing, "--exit: %s", exits[i].NameDoubt)
+		}
 		picked = append(picked, matches...)
 	}
 	if len(picked) == 0 {

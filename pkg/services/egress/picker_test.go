@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
@@ -19,6 +21,7 @@ import (
 // scriptedExit dials nothing. It answers with its name, or refuses with the code that it is set to.
 type scriptedExit struct {
 	id      peer.ID
+	ledger  *blockchain.Ledger
 	refusal atomic.Pointer[protocol.RefusalCode]
 	asked   atomic.Int32
 }
@@ -29,7 +32,7 @@ func startExits(t *testing.T, names ...string) (services.Mesh, map[string]*scrip
 	t.Parallel()
 	members, exits := meshtest.Start(t, names...), map[string]*scriptedExit{}
 	for i, m := range members {
-		e := &scriptedExit{id: m.Node.ID()}
+		e := &scriptedExit{id: m.Node.ID(), ledger: m.Ledger}
 		exits[names[i]] = e
 		meshtest.Go(t, func(ctx context.Context) error {
 			return m.Serve(ctx, services.Offer{Entry: services.Entry{Kind: services.Exit}, Handle: func(_ context.Context, c *services.Conn) {
@@ -100,8 +103,24 @@ func TestAnAutomaticExitIsKeptUntilItFails(t *testing.T) {
 	wantTaken(t, dial, "self")
 }
 
+// holdNames has each exit claim its name, and waits until that stands for it.
+func holdNames(t *testing.T, mesh services.Mesh, exits map[string]*scriptedExit) {
+	t.Helper()
+	for name, e := range exits {
+		meshtest.Must(t, e.ledger.Put(protocol.NamesBucket, name, blockchain.Data(`{"PeerID":"`+e.id.String()+`"}`)))
+	}
+	nodetest.Wait(t, "the names to settle", func() bool {
+		listed, _ := mesh.List(t.Context(), services.Exit)
+		return !slices.ContainsFunc(listed, func(e services.Entry) bool { return len(e.OwnerLabels) == 0 })
+	})
+}
+
 func TestOnlyChosenExitsAreUsedAndInOrder(t *testing.T) {
 	mesh, exits := startExits(t, "self", "a", "b")
+	if _, err := ThroughExits(mesh, []string{"b"}, zap.NewNop())(t.Context(), "site.test:80"); err == nil || !strings.Contains(err.Error(), exits["b"].id.String()) {
+		t.Fatalf("a name that the exit only calls itself gives %v", err)
+	}
+	holdNames(t, mesh, exits)
 	dial := ThroughExits(mesh, []string{"absent", "B", exits["a"].id.String()}, zap.NewNop())
 	wantTaken(t, dial, "b")
 	exits["b"].refusal.Store(new(protocol.RefusedBusy))
@@ -113,7 +132,7 @@ func TestOnlyChosenExitsAreUsedAndInOrder(t *testing.T) {
 
 func TestAnExitIsBlamedForSilenceOnlyIfAnotherGetsThrough(t *testing.T) {
 	mesh, exits := startExits(t, "a", "b")
-	dial := ThroughExits(mesh, []string{"a", "b"}, zap.NewNop())
+	dial := ThroughExits(mesh, []string{exits["a"].id.String(), exits["b"].id.String()}, zap.NewNop())
 	exits["a"].refusal.Store(new(protocol.RefusedNoAnswer))
 	exits["b"].refusal.Store(new(protocol.RefusedClosedPort))
 	wantTaken(t, dial, "closed-port")
