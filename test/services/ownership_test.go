@@ -75,6 +75,12 @@ func TestAnEntryIsItsOwnersUntilThatDies(t *testing.T) {
 	if r := web.curl(user.Host, "http://127.0.0.1:9002", "http://site.test/"); !strings.Contains(r.Stdout, "no live exit") {
 		t.Errorf("a dead exit: %v", r)
 	}
+	// It is called office too, but gets the traffic only once it holds that name.
+	if r := web.curl(user.Host, "http://127.0.0.1:8080", "http://site.test/"); !strings.Contains(r.Stdout, rival.ID()+" calls itself") {
+		t.Errorf("a namesake of a dead exit: %v", r)
+	}
+	rival.WaitFor("the name to fall free", lab.Patience, func(s lab.Status) bool { return strings.Contains(s.Warning("name-taken"), "free now") })
+	rival.CLI("ledger", "release", "names", "office-"+strings.ToLower(rival.ID()[len(rival.ID())-6:]))
 	l.Wait("the other member to take over", lab.Patience, servedBy(rival.Host, rivalExit))
 }
 
