@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -19,10 +20,11 @@ import (
 // keys that they read from disk, and the daemon only publishes.
 type desk struct {
 	*trust.Directory
-	cli    *cli.Context
-	daemon *client.Client
-	slot   state.Slot
-	out    *table
+	snapshot trust.Snapshot
+	cli      *cli.Context
+	daemon   *client.Client
+	slot     state.Slot
+	out      *table
 }
 
 func adminFlags(own ...cli.Flag) []cli.Flag {
@@ -42,7 +44,7 @@ func openDesk(c *cli.Context) (*desk, error) {
 		return nil, err
 	}
 	directory, err := snapshot.Open()
-	return &desk{directory, c, found.client, state.Slot{Folder: filepath.Dir(found.socket)}, newTable(c.App.Writer)}, err
+	return &desk{directory, snapshot, c, found.client, state.Slot{Folder: filepath.Dir(found.socket)}, newTable(c.App.Writer)}, err
 }
 
 // atDesk makes the action of a command that takes between least and most operands.
@@ -88,10 +90,12 @@ func (d *desk) declare(sign func(roster.Admin) (*roster.Statement, error)) (*ros
 // firstAdmin returns the first admin key's hand, or else why it was needed.
 func (d *desk) firstAdmin(why error) (roster.Admin, error) {
 	given := d.cli.String("admin-key")
-	key, err := trust.ReadAdminKey(cmp.Or(given, trust.AdminKeyPath(d.slot)), d.Roster().Network().Root)
+	key, r, err := trust.ReadAdminKey(cmp.Or(given, trust.AdminKeyPath(d.slot)), d.Roster())
 	switch {
 	case err != nil:
 		return roster.Admin{}, err
+	case key != nil && r.Root() != d.Roster().Root():
+		return roster.Admin{}, errors.New("this node has not heard yet that the first admin key was replaced: let it reach a member that has")
 	case key != nil:
 		return d.Roster().Admin(key, time.Now())
 	case given != "":
@@ -102,7 +106,16 @@ func (d *desk) firstAdmin(why error) (roster.Admin, error) {
 	return roster.Admin{}, fmt.Errorf("%w: give it with --admin-key", why)
 }
 
-// reportChanges says whom a statement removes or lets back in, beside its subject.
+// token returns the network's token, with the recovery key if the network has gained one.
+func (d *desk) token() (token.Network, error) {
+	network, err := trust.ReadToken(d.slot)
+	if key := d.Roster().Recovery(); key != network.Recovery() {
+		network.GainedRecovery = key.String()
+	}
+	return network, err
+}
+
+// reportChanges says whom a statement removes, beside its subject.
 func (d *desk) reportChanges(s *roster.Statement, subject trust.Listing) {
 	after := d.Roster().With(s)
 	for _, l := range d.List() {
@@ -111,8 +124,6 @@ func (d *desk) reportChanges(s *roster.Statement, subject trust.Listing) {
 		case l.ID == subject.ID:
 		case l.Standing == trust.Admitted && !stays:
 			d.say("%s is no longer a member: `edgevpn members add %s` brings it back", describeKey(l), l.ID)
-		case l.Standing == trust.Revoked && after.Revocation(l.ID) == nil:
-			d.say("%s is no longer revoked: `edgevpn revoke %s` repeats that", describeKey(l), l.ID)
 		case l.Standing == trust.Held && l.Invite == subject.Invite:
 			d.say("%s, which was held, stays out: `edgevpn members add %s` admits it", describeKey(l), l.ID)
 		case l.Standing == trust.Admitted && l.Invite != "" && l.Invite == subject.Invite:

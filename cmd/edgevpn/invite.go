@@ -68,7 +68,7 @@ func invite(d *desk, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	network, err := trust.ReadToken(d.slot)
+	network, err := d.token()
 	if err != nil {
 		return err
 	}

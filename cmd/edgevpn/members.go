@@ -106,16 +106,18 @@ func revoke(d *desk, args []string) error {
 
 func adminCommand() *cli.Command {
 	return &cli.Command{
-		Name: "admin", Usage: "appoint and dismiss a managed network's admins, with its first admin key",
-		UsageText: "sudo edgevpn admin add laptop --admin-key admin.key",
+		Name: "admin", Usage: "appoint and dismiss a managed network's admins, and recover from a theft",
+		UsageText: `sudo edgevpn admin add laptop --admin-key admin.key
+sudo edgevpn admin remove --undo laptop --since 2d --admin-key admin.key
+sudo edgevpn admin recover laptop --since 2d`,
 		Subcommands: []*cli.Command{{
 			Name: "add", ArgsUsage: "NAME|ID", Usage: "let a member invite, revoke and apply policies",
 			Flags: adminFlags(), Action: atDesk(1, 1, appoint),
 		}, {
 			Name: "remove", ArgsUsage: "NAME|ID", Usage: "make an admin a plain member, and close its invites",
-			Flags:  adminFlags(&cli.BoolFlag{Name: "undo", Usage: "also void all that it ever did as an admin, as after a theft"}),
+			Flags:  adminFlags(append(theftFlags(), &cli.BoolFlag{Name: "undo", Usage: "it was stolen: revoke it, and void what the thief did"})...),
 			Action: atDesk(1, 1, dismiss),
-		}},
+		}, recoverCommand()},
 	}
 }
 
@@ -138,12 +140,12 @@ func dismiss(d *desk, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) {
-		if d.cli.Bool("undo") {
-			return admin.Disown(who.ID)
-		}
-		return admin.Dismiss(who.ID)
-	})
+	if d.cli.Bool("undo") {
+		return undo(d, who)
+	} else if flag := givenTheftFlag(d.cli); flag != "" {
+		return fmt.Errorf("--%s is for a theft: give --undo too", flag)
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Dismiss(who.ID) })
 	if err == nil {
 		d.say("%s is no admin any more", describeKey(who))
 		d.reportChanges(s, trust.Listing{ID: who.ID})

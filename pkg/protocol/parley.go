@@ -11,14 +11,15 @@ import (
 //
 // In a managed network:
 //
-//  1. Known, Digest       the end, if both know each other and the digests match
-//  2. Statements, Join    to a peer that does not know us: why we are a member
-//  3. Statements          the same, to a peer that we have only now come to know
+//  1. Known, Digest, Format   the end, if both know each other and the digests match
+//  2. Statements, Join        to a peer that does not know us: why we are a member
+//  3. Statements              the same, to a peer that we have only now come to know
 //  4. Have
-//  5. Statements          those that the other lacks
+//  5. Statements              those that the other lacks
 //
-// Steps 2 and 3 are skipped if both know each other. Only a Join, and the news
-// of its own revocation, is ever sent to a peer that is not known as a member.
+// Steps 2 and 3 are skipped if both know each other. A peer that is not known as
+// a member is only ever sent a Join and, if it once was one, its own revocation
+// and the decisions that overrule admins.
 //
 // In an open network, for PeerGuard:
 //
@@ -28,6 +29,7 @@ import (
 type Parley struct {
 	Known      bool              `json:",omitempty"` // the receiver is a member, as far as the sender knows
 	Digest     string            `json:",omitempty"` // of all the sender's statements
+	Format     int               `json:",omitempty"` // of the statements that the sender can read
 	Statements []json.RawMessage `json:",omitempty"`
 	Join       json.RawMessage   `json:",omitempty"`
 	Have       []string          `json:",omitempty"` // statement IDs
@@ -38,6 +40,9 @@ type Parley struct {
 
 	Refusal ParleyRefusal `json:",omitempty"`
 }
+
+// FormatRecovery is the first Parley.Format that can follow a replacement of the first admin key.
+const FormatRecovery = 1
 
 // ParleyRefusal says why a peer that holds the token is not admitted.
 type ParleyRefusal string

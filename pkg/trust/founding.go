@@ -13,6 +13,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/trust/recovery"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
@@ -21,27 +22,57 @@ func AdminKeyPath(slot state.Slot) string {
 	return filepath.Join(filepath.Dir(slot.Folder), adminKeyFile)
 }
 
-// ReadAdminKey reads a first admin key. It returns nil if there is no such file.
-func ReadAdminKey(path string, root peer.ID) (crypto.PrivKey, error) {
-	raw, found, err := state.Load[[]byte](folder(filepath.Dir(path)), filepath.Base(path), storeVersion)
-	if err != nil || !found {
-		return nil, err
-	}
-	key, err := crypto.UnmarshalEd25519PrivateKey(raw)
-	if err != nil || !root.MatchesPrivateKey(key) {
-		return nil, fmt.Errorf("%s is not this network's first admin key: give the file that `edgevpn network create` made", path)
-	}
-	return key, nil
+// replacedKey is the file of a first admin key that the recovery secret has put
+// in place. The original's holds the key alone.
+type replacedKey struct {
+	Key         []byte          `json:"key"`
+	Replacement json.RawMessage `json:"replacement"` // so that the key alone can still start the network afresh
 }
 
-// Create makes a managed network, and returns its token and the path of its
-// first admin key. The VPN that stateDir will hold is its first member, and an admin.
-func Create(stateDir string) (network token.Network, keyPath string, err error) {
+// SaveAdminKey stores a first admin key that replaces another.
+func SaveAdminKey(path string, key crypto.PrivKey, replacement *roster.Statement) error {
+	raw, err := key.Raw()
+	if err != nil {
+		return err
+	}
+	return state.Save(folder(filepath.Dir(path)), filepath.Base(path), replacedKeyVersion, replacedKey{raw, replacement.Text()})
+}
+
+// errOtherKey is the answer to a key file that is sound, but rules nothing here.
+var errOtherKey = errors.New("is not this network's first admin key")
+
+// ReadAdminKey reads the first admin key, and returns r with whatever the file
+// says of how the key came to be that. The key is nil if there is no such file.
+func ReadAdminKey(path string, r *roster.Roster) (crypto.PrivKey, *roster.Roster, error) {
+	var file replacedKey
+	dir, name := folder(filepath.Dir(path)), filepath.Base(path)
+	raw, found, err := state.Load[[]byte](dir, name, storeVersion)
+	if file.Key = raw; errors.Is(err, state.ErrVersion) {
+		file, found, err = state.Load[replacedKey](dir, name, replacedKeyVersion)
+	}
+	if err != nil || !found {
+		return nil, r, err
+	}
+	if replacement, err := r.Network().Decode(file.Replacement); err == nil {
+		r = r.With(replacement)
+	}
+	key, err := crypto.UnmarshalEd25519PrivateKey(file.Key)
+	if err == nil && r.Root().MatchesPrivateKey(key) {
+		return key, r, nil
+	} else if r.Replacement() != nil {
+		return nil, r, fmt.Errorf("%s %w, which has been replaced: give the file that the latest `edgevpn admin recover` made", path, errOtherKey)
+	}
+	return nil, r, fmt.Errorf("%s %w: give the file that `edgevpn network create` made", path, errOtherKey)
+}
+
+// Create makes a managed network that secret can recover, and returns its token and the
+// path of its first admin key. The VPN that stateDir will hold is its first member, and an admin.
+func Create(stateDir string, secret recovery.Secret) (network token.Network, keyPath string, err error) {
 	key, root, err := newKey()
 	if err != nil {
 		return network, "", err
 	}
-	network = token.Generate(token.DefaultInterval)
+	network = token.Generate(token.DefaultInterval).WithRecovery(secret.ID())
 	network.Admin = root.String()
 	dir, err := state.Open(stateDir, network.ID(), state.RoleVPN)
 	if err != nil {
@@ -103,12 +134,17 @@ func (m *managed) found(dir *state.Dir) error {
 	if !errors.Is(v.admit(m.self), errStranger) {
 		return nil
 	}
-	root, err := ReadAdminKey(keyPath, m.network.Root)
-	if root == nil {
+	root, r, err := ReadAdminKey(keyPath, v.roster)
+	if errors.Is(err, errOtherKey) && r.Replacement() != nil {
+		return nil // the node needs an invite, like any other
+	} else if root == nil {
 		return err
 	}
-	statements, err := enrol(v.roster, root, m.self, dir.Role != state.RoleClient)
+	statements, err := enrol(r, root, m.self, dir.Role != state.RoleClient)
 	if err == nil {
+		if r.Replacement() != nil {
+			statements = append(statements, r.Replacement())
+		}
 		m.outbox = append(m.outbox, statements...)
 		m.learn(statements...)
 	}

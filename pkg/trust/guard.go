@@ -5,6 +5,7 @@
 package trust
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -162,7 +163,7 @@ func (g *Guard) Vet(talk protocol.Talk, p peer.ID) error {
 func (g *Guard) Admit(p peer.ID) error {
 	switch {
 	case g.managed != nil:
-		return g.managed.view.Load().admit(p)
+		return cmp.Or(g.managed.view.Load().admit(p), g.managed.checkFormat(p))
 	case g.zone != nil:
 		return g.zone.Admit(p)
 	}

@@ -55,6 +55,7 @@ type managed struct {
 	view     atomic.Pointer[view]
 	wake     chan struct{} // the view has changed
 	rejected chan error
+	outdated sync.Map // of peer.ID: members that cannot follow a replacement of the first admin key
 
 	// mu orders changes of view, and guards this group. The ledger calls in
 	// under its own lock, so it is never called under this one.
@@ -62,6 +63,7 @@ type managed struct {
 	outbox   []*roster.Statement // made here, and not yet in the ledger
 	names    map[peer.ID]string  // the last that each member went by
 	refusals map[peer.ID]refusal // the latest from each peer
+	journal  *roster.Journal
 	unsaved  error
 
 	saving sync.Mutex
@@ -117,10 +119,18 @@ func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 	if next.Digest() == before.roster.Digest() {
 		return before
 	}
+	m.journal.Note(before.roster, next, m.self, m.clock().UnixMilli())
 	v := newView(next, m.self, m.config.Inbound, before)
 	m.view.Store(v)
 	signal(m.wake)
 	return v
+}
+
+// wasMember reports whether a key that is no member has been one, as far as this node has seen.
+func (m *managed) wasMember(id peer.ID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.view.Load().roster.Revocation(id) != nil || m.journal.Voided(id)
 }
 
 func (m *managed) learn(statements ...*roster.Statement) *view {
@@ -152,7 +162,14 @@ func (g *Guard) Submit(statement []byte) error {
 	if g.managed == nil {
 		return ErrOpenNetwork
 	}
-	return g.managed.declare(func(*roster.Roster) (*roster.Statement, error) { return g.managed.network.Decode(statement) })
+	m := g.managed
+	return m.declare(func(*roster.Roster) (*roster.Statement, error) {
+		s, err := m.network.Decode(statement)
+		if err == nil {
+			m.journal.NoteLocal(s, m.clock().UnixMilli())
+		}
+		return s, err
+	})
 }
 
 func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
@@ -257,6 +274,9 @@ func (m *managed) logChanges(before, now *view) {
 		if err := now.admit(id); err != nil {
 			log.Info("a member was removed", zap.Stringer("id", id), zap.Error(err))
 		}
+	}
+	if root := now.roster.Root(); root != before.roster.Root() {
+		log.Warn("the recovery secret has replaced the network's first admin key", zap.Stringer("key", root))
 	}
 	if now.policy != before.policy && now.roster.Policy() != nil {
 		log.Info("a new policy is in force", zap.Uint64("version", now.roster.Serial()), zap.Int("rules", len(now.policy.Rules)))

@@ -16,8 +16,11 @@ import (
 )
 
 const (
-	// maxProof bounds the frames of a peer that is not known as a member.
-	maxProof = 256 << 10
+	// maxProof bounds the frames of a peer that is not known as a member. It has
+	// room for the largest decision, which may be all that makes the peer one.
+	maxProof = roster.MaxSize + 2*briefProof
+	// briefProof is what a peer below protocol.FormatRecovery is sure to read.
+	briefProof = 128 << 10
 	// maxCatchUp bounds the statements that one parley brings. The ledger brings the rest.
 	maxCatchUp = 2 * roster.MaxSize
 
@@ -31,15 +34,22 @@ type parley struct {
 	*managed
 	talk protocol.Talk
 	peer peer.ID
+	room int // for statements in a frame that introduces us
 }
 
 func (m *managed) vet(talk protocol.Talk, id peer.ID) error {
-	p, v := parley{m, talk, id}, m.view.Load()
-	ours := protocol.Parley{Known: v.admit(id) == nil}
+	p, v := parley{m, talk, id, briefProof}, m.view.Load()
+	ours := protocol.Parley{Known: v.admit(id) == nil, Format: protocol.FormatRecovery}
 	if ours.Known {
 		ours.Digest = v.roster.Digest().String()
 	}
 	theirs, err := p.swap(ours, protocol.MaxLinkFrame)
+	if err == nil {
+		err = m.noteFormat(id, theirs.Format)
+	}
+	if theirs.Format >= protocol.FormatRecovery {
+		p.room += roster.MaxSize
+	}
 	if err == nil && (!ours.Known || !theirs.Known) {
 		err = p.introduce(ours.Known, theirs.Known)
 	}
@@ -52,7 +62,7 @@ func (m *managed) vet(talk protocol.Talk, id peer.ID) error {
 	m.mu.Lock()
 	delete(m.refusals, id)
 	m.mu.Unlock()
-	return m.view.Load().admit(id)
+	return cmp.Or(m.noteFormat(id, theirs.Format), m.view.Load().admit(id)) // it may have joined only now
 }
 
 // swap makes one step, learns from it, and fails if either side has refused.
@@ -98,8 +108,12 @@ func (p parley) hear(texts []json.RawMessage) error {
 func (p parley) introduce(weKnow, theyKnow bool) error {
 	var ours protocol.Parley
 	v := p.view.Load()
-	if !theyKnow && weKnow {
-		ours.Statements = encodeAll(v.roster.Proof(p.self), maxProof/2)
+	switch {
+	case weKnow:
+		ours.Statements = encodeAll(v.roster.Proof(p.self), p.room)
+	case p.wasMember(p.peer):
+		// The decision that removed it may have removed us too, and must spread all the same.
+		ours.Statements = encodeAll(v.roster.Overrulings(), p.room)
 	}
 	if !theyKnow && p.join != nil && (weKnow || v.admit(p.self) != nil) {
 		ours.Join = p.join.Text()
@@ -112,9 +126,9 @@ func (p parley) introduce(weKnow, theyKnow bool) error {
 	ours = protocol.Parley{Refusal: p.witness(theirs.Join)}
 	v = p.view.Load()
 	if revocation := v.roster.Revocation(p.peer); revocation != nil {
-		ours = protocol.Parley{Refusal: protocol.ParleyRevoked, Statements: encodeAll([]*roster.Statement{revocation}, maxProof/2)}
+		ours = protocol.Parley{Refusal: protocol.ParleyRevoked, Statements: encodeAll([]*roster.Statement{revocation}, p.room)}
 	} else if !theyKnow && !weKnow && v.admit(p.peer) == nil {
-		ours.Statements = encodeAll(v.roster.Proof(p.self), maxProof/2)
+		ours.Statements = encodeAll(v.roster.Proof(p.self), p.room)
 	}
 	_, err = p.swap(ours, maxProof)
 	return err

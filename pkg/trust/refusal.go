@@ -35,8 +35,9 @@ func explain(reason protocol.ParleyRefusal) (message string, final bool) {
 
 func (p parley) noteRefusal(reason protocol.ParleyRefusal) {
 	// Anybody with the token can say no, so only those that the invite names end the attempt.
+	// A node that has been a member keeps running, so that an admin can bring it back.
 	message, final := explain(reason)
-	if final && slices.ContainsFunc(p.inviters, func(a peer.AddrInfo) bool { return a.ID == p.peer }) && p.view.Load().admit(p.self) != nil {
+	if final && slices.ContainsFunc(p.inviters, func(a peer.AddrInfo) bool { return a.ID == p.peer }) && p.view.Load().admit(p.self) != nil && !p.wasMember(p.self) {
 		select {
 		case p.rejected <- errors.New(message):
 		default:

@@ -37,7 +37,7 @@ const (
 
 // schedule is a managed network in which admins invite, revoke and apply
 // policies through partitions and crashes, while members replay old statements
-// and backdate the use of invites.
+// and backdate the use of invites. It ends with a theft, and the answer to that.
 type schedule struct {
 	*sim.World
 	t     *testing.T
@@ -54,6 +54,9 @@ type schedule struct {
 	applied map[peer.ID]*roster.Statement
 	refused map[[2]*view]bool
 	events  map[string]int
+
+	recovery crypto.PrivKey
+	theft    *theft // nil until there is one
 }
 
 type simInvite struct {
@@ -66,7 +69,7 @@ func TestSchedules(t *testing.T) {
 	if *replay != 0 {
 		first, last = *replay, *replay
 	}
-	wanted := []string{"admitted", "revoked", "dismissed", "contested", "lost", "barred"}
+	wanted := []string{"admitted", "revoked", "dismissed", "contested", "lost", "barred", "undone", "recovered", "brought back", "voided"}
 	// Some events are rare, so further schedules are played until each has occurred.
 	lacking := func() bool {
 		return *replay == 0 && slices.ContainsFunc(wanted, func(event string) bool { return events[event] == 0 })
@@ -93,6 +96,10 @@ func newSchedule(t *testing.T, seed uint64, events map[string]int) *schedule {
 	var root peer.ID
 	s.root, root = s.newKey()
 	s.token.Admin = root.String()
+	var recovery peer.ID
+	if s.recovery, recovery = s.newKey(); s.Rand.IntN(2) == 0 {
+		s.token = s.token.WithRecovery(recovery)
+	}
 	s.first = s.add()
 	for _, n := range []*simNode{s.first, s.add(), s.add()} {
 		s.sign(s.first, s.root, func(a roster.Admin) (*roster.Statement, error) { return a.Pin(n.ID, n.Name, nil) })
@@ -100,16 +107,31 @@ func newSchedule(t *testing.T, seed uint64, events map[string]int) *schedule {
 	for _, n := range s.nodes[:2] {
 		s.sign(s.first, s.root, func(a roster.Admin) (*roster.Statement, error) { return a.Appoint(n.ID) })
 	}
+	s.sign(s.first, s.root, func(a roster.Admin) (*roster.Statement, error) { return a.Bind(s.recovery.GetPublic()) }) // unless the token has it
 	s.barred[s.add().ID] = "has only the token"
 	return s
 }
 
 func (s *schedule) play() {
 	s.pass(10 * time.Second)
-	for end := s.Now + chaos; s.Now < end; {
+	s.bustle(chaos)
+	s.settle()
+	s.checkLosersAreTold()
+
+	s.bustle(chaos / 8) // so that the theft finds statements on their way
+	s.playTheft(s.Rand.IntN(2) == 0)
+	s.settle()
+	s.checkOutcome()
+}
+
+func (s *schedule) bustle(d time.Duration) {
+	for end := s.Now + d; s.Now < end; {
 		s.act(pick(s, s.nodes))
 		s.pass(time.Duration(s.Rand.IntN(10)) * beat)
 	}
+}
+
+func (s *schedule) settle() {
 	for _, n := range s.nodes {
 		if n.Side = 0; n.Core == nil {
 			n.Start()
@@ -126,7 +148,6 @@ func (s *schedule) play() {
 			unsettled, calm = err, 0
 		}
 	}
-	s.checkLosersAreTold()
 }
 
 func pick[T any](s *schedule, from []T) T { return from[s.Rand.IntN(len(from))] }
@@ -184,7 +205,15 @@ func (s *schedule) act(n *simNode) {
 	case dice < 30:
 		s.apply(admin)
 	case dice < 45 && n.Running():
-		s.lie(n)
+		s.lie(n, pick(s, s.said))
+	default:
+		s.disturb(n, dice)
+	}
+}
+
+// disturb moves a node to either side of a partition, crashes it or starts it.
+func (s *schedule) disturb(n *simNode, dice int) {
+	switch {
 	case dice < 60:
 		n.Side = s.Rand.IntN(2)
 	case dice < 64 && n.Core != nil:
@@ -220,8 +249,7 @@ func (s *schedule) apply(admin *simNode) {
 }
 
 // lie sends a neighbour an old statement under a new version, or a tombstone in its place.
-func (s *schedule) lie(n *simNode) {
-	old := pick(s, s.said)
+func (s *schedule) lie(n *simNode, old *roster.Statement) {
 	e := blockchain.Entry{Bucket: protocol.RosterBucket, Key: old.ID().String(), Value: blockchain.Data(old.Text())}
 	if e.Deleted = s.Rand.IntN(3) == 0; e.Deleted {
 		e.Value = ""
@@ -246,12 +274,14 @@ func (s *schedule) check(n *simNode) {
 		return slices.ContainsFunc(now.roster.Statements(), func(st *roster.Statement) bool { return kind(st) && !before.roster.Has(st.ID()) })
 	}
 	revocation := isNew(func(st *roster.Statement) bool { return st.Revoke != nil })
-	dismissal := isNew(func(st *roster.Statement) bool { return st.Revoke != nil && st.Revoke.Admins != nil })
+	dismissal := isNew(func(st *roster.Statement) bool { return slices.Contains(now.roster.Overrulings(), st) })
 	for _, other := range s.nodes {
 		was, is := before.admit(other.ID) == nil, now.admit(other.ID) == nil
 		switch {
 		case is && s.barred[other.ID] != "":
 			fail("admits %s, which %s", other.Name, s.barred[other.ID])
+		case is && s.theft.barsAt(n, other):
+			fail("admits %s, although it has the decision against the thief", other.Name)
 		case was && !is && !revocation:
 			fail("has evicted %s without an admin", other.Name)
 		case before.roster.Revocation(other.ID) != nil && now.roster.Revocation(other.ID) == nil && !dismissal:

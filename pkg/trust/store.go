@@ -24,17 +24,23 @@ const (
 	rosterFile = "roster.json"
 	tokenFile  = "token.json" // from which the invite command makes invites
 
-	storeVersion = 1
+	storeVersion       = 1
+	replacedKeyVersion = 2
 )
 
 // Snapshot is all that a node knows about a managed network. It holds no secret.
 type Snapshot struct {
 	Network    protocol.NetworkID `json:"network"`
 	Root       peer.ID            `json:"root"`
+	Recovery   peer.ID            `json:"recovery,omitempty"`
 	Self       peer.ID            `json:"self"`
 	Statements []json.RawMessage  `json:"statements"`
 	Memory     roster.Memory      `json:"memory"`
 	Names      map[string]string  `json:"names,omitempty"` // by peer ID
+	Journal    roster.Journal     `json:"journal"`
+	Former     []json.RawMessage  `json:"former,omitempty"` // the journal's statements
+	// Outdated lists the members, of those met since the node started, that know no recovery keys.
+	Outdated []peer.ID `json:"outdated,omitempty"`
 }
 
 // folder lets the state package keep files in a folder that is not locked.
@@ -51,7 +57,9 @@ func ReadToken(slot state.Slot) (token.Network, error) {
 	return token.Parse([]byte(text))
 }
 
-func rosterNetwork(n token.Network) roster.Network { return roster.Network{ID: n.ID(), Root: n.Root()} }
+func rosterNetwork(n token.Network) roster.Network {
+	return roster.Network{ID: n.ID(), Root: n.Root(), Recovery: n.Recovery()}
+}
 
 func openManaged(g *Guard) (m *managed, err error) {
 	c := g.config
@@ -69,9 +77,16 @@ func openManaged(g *Guard) (m *managed, err error) {
 		// Going on without it would forget revocations.
 		return nil, fmt.Errorf("%w: restore it, or delete it to learn the members anew from the first that answers", err)
 	}
-	stored.Network, stored.Root, stored.Self = m.network.ID, m.network.Root, m.self
+	stored.Network, stored.Root, stored.Recovery, stored.Self = m.network.ID, m.network.Root, m.network.Recovery, m.self
+	stored.Memory.Invite = m.join
+	if gained, err := peer.Decode(c.Network.GainedRecovery); err == nil {
+		stored.Memory.Recovery = gained
+	}
 	stored.Memory.Horizon = min(stored.Memory.Horizon, time.Now().UnixMilli())
 	directory, err := stored.Open()
+	if err == nil {
+		m.journal, err = stored.OpenJournal(directory.roster)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is %w: %w", c.State.Path(rosterFile), state.ErrDamaged, err)
 	}
@@ -87,23 +102,36 @@ func openManaged(g *Guard) (m *managed, err error) {
 
 // Snapshot returns what the node knows of its managed network.
 func (g *Guard) Snapshot() (Snapshot, error) {
-	d, err := g.Directory()
-	if err != nil {
-		return Snapshot{}, err
+	m := g.managed
+	if m == nil {
+		return Snapshot{}, ErrOpenNetwork
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.view.Load().roster
 	s := Snapshot{
-		Network: d.roster.Network().ID, Root: d.roster.Network().Root, Self: g.self,
-		Statements: encodeAll(d.roster.Statements(), math.MaxInt), Memory: d.roster.Memory(), Names: map[string]string{},
+		Network: m.network.ID, Root: m.network.Root, Recovery: m.network.Recovery, Self: g.self,
+		Statements: encodeAll(r.Statements(), math.MaxInt), Memory: r.Memory(), Names: map[string]string{},
+		Journal: *m.journal.Clone(), Former: encodeAll(m.journal.Former(), math.MaxInt), Outdated: m.outdatedMembers(),
 	}
-	for id, name := range d.names {
+	for id, name := range m.names {
 		s.Names[id.String()] = name
 	}
 	return s, nil
 }
 
+// OpenJournal returns the node's journal, given the roster that Open has returned.
+func (s Snapshot) OpenJournal(r *roster.Roster) (*roster.Journal, error) {
+	former, err := decodeAll(r.Network(), s.Former)
+	if err != nil {
+		return nil, err
+	}
+	return roster.ResumeJournal(s.Journal, former, r, s.Self, time.Now().UnixMilli()), nil
+}
+
 // Open checks and evaluates the snapshot.
 func (s Snapshot) Open() (*Directory, error) {
-	network := roster.Network{ID: s.Network, Root: s.Root}
+	network := roster.Network{ID: s.Network, Root: s.Root, Recovery: s.Recovery}
 	statements, err := decodeAll(network, s.Statements)
 	if err != nil {
 		return nil, err

@@ -31,6 +31,8 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 	switch isMember := v.admit(m.self) == nil; {
 	case v.roster.Revocation(m.self) != nil:
 		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite")
+	case !isMember && m.wasMember(m.self):
+		w = warning("admission-void", "the admin that admitted this node has been overruled: have an admin run `edgevpn members add %s`", m.self)
 	case !isMember && refused:
 		w = warning(string(reason), "%s", why)
 	case !isMember && m.join == nil:
@@ -72,6 +74,7 @@ func (m *managed) warnings() (warnings []health.Warning) {
 			warn("revoked-admin", "%s is revoked, but its key can still invite: run `edgevpn admin remove %[1]s` with the first admin key", s.Revoke.Peer)
 		}
 	}
+	warnings = append(warnings, m.recoveryWarnings(v.roster)...)
 	if unsaved != nil {
 		warn("roster-unsaved", "%v: free some space, or a restart may forget recent changes", unsaved)
 	}
@@ -89,4 +92,28 @@ func describeUses(uses []roster.Use) string {
 		words = append(words, word)
 	}
 	return strings.Join(words, " and ")
+}
+
+func (m *managed) recoveryWarnings(r *roster.Roster) (warnings []health.Warning) {
+	switch {
+	case r.RecoveryContested():
+		warnings = append(warnings, warning("recovery-contested", "the first admin key has named several recovery secrets, so it has been stolen, and this node obeys none: "+
+			"restart it with the token that `edgevpn network token` prints on a member that has no such warning"))
+	case r.Recovery() == "" && r.Appointment(m.self) != nil:
+		warnings = append(warnings, warning("no-recovery-secret", "a theft of this network's first admin key would be final: "+
+			"run `edgevpn network recovery` now, because it helps only before one"))
+	}
+	var outdated []string
+	for _, id := range m.outdatedMembers() {
+		if _, isMember := r.Member(id); isMember && r.Replacement() != nil {
+			m.mu.Lock()
+			outdated = append(outdated, fmt.Sprintf("%.40q (%s)", m.names[id], id))
+			m.mu.Unlock()
+		}
+	}
+	if outdated != nil {
+		warnings = append(warnings, warning("members-outdated", "these members still obey the first admin key that was replaced, and are kept out until you upgrade them: %s",
+			strings.Join(outdated, ", ")))
+	}
+	return warnings
 }

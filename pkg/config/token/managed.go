@@ -2,6 +2,7 @@ package token
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -24,6 +25,24 @@ func (n Network) Managed() bool { return n.Admin != "" }
 func (n Network) Root() peer.ID {
 	root, _ := peer.Decode(n.Admin) // Parse has checked it
 	return root
+}
+
+// recoveryMark separates the room's secret from the recovery key. The room goes
+// into the network's ID and keys, so a token with another recovery key is
+// another network's, and releases that know no such key hand it on unchanged.
+const recoveryMark = ".recovery."
+
+// WithRecovery returns a new network that is bound to a recovery key for good.
+func (n Network) WithRecovery(key peer.ID) Network {
+	n.Room += recoveryMark + key.String()
+	return n
+}
+
+// Recovery returns the recovery key that the network was made with, or "".
+func (n Network) Recovery() peer.ID {
+	_, text, _ := strings.Cut(n.Room, recoveryMark)
+	key, _ := peer.Decode(text) // the room of any other network is just a secret
+	return key
 }
 
 func isKey(text string) bool {

@@ -147,6 +147,7 @@ func (n Network) validate() error {
 		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
 		{"room", n.Room != ""},
 		{"admin key", !n.Managed() && n.Invite == nil || isKey(n.Admin)},
+		{"recovery key", n.GainedRecovery == "" || isKey(n.GainedRecovery)},
 		{"max_message_size", n.MaxMessageSize > 0},
 	} {
 		if !required.present {

@@ -36,8 +36,11 @@ type Network struct {
 
 	// Admin is the public half of a managed network's first admin key, written
 	// as a peer ID. It is empty in an open network.
-	Admin  string  `yaml:"admin,omitempty"`
-	Invite *Invite `yaml:"invite,omitempty"`
+	Admin string `yaml:"admin,omitempty"`
+	// GainedRecovery is the public half of the recovery key that a managed
+	// network has gained since it was made. See Recovery for one that it was made with.
+	GainedRecovery string  `yaml:"recovery,omitempty"`
+	Invite         *Invite `yaml:"invite,omitempty"`
 
 	MaxMessageSize int `yaml:"max_message_size"`
 

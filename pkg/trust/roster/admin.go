@@ -15,6 +15,9 @@ import (
 // MaxUses is the most members that one invite can admit.
 const MaxUses = 10_000
 
+// maxSerial is more than honest admins ever count to. A policy beyond it is meant to be the last.
+const maxSerial = 1 << 62
+
 // Why a key may not make a statement.
 var (
 	ErrNotAdmin = errors.New("this node is no admin")
@@ -25,7 +28,7 @@ var (
 type Admin struct {
 	roster *Roster
 	key    crypto.PrivKey
-	under  *Statement // nil for the first admin key
+	under  *Statement // an Appoint; for the first admin key a Replace, or nil
 	now    time.Time
 }
 
@@ -35,19 +38,31 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 	if err != nil {
 		return Admin{}, err
 	}
-	a := Admin{r, key, r.Appointment(id), now}
-	if a.under == nil && id != r.network.Root {
-		return Admin{}, ErrNotAdmin
+	if id == r.Root() {
+		return Admin{r, key, r.rootRight(), now}, nil
+	} else if appointment := r.Appointment(id); appointment != nil {
+		return Admin{r, key, appointment, now}, nil
 	}
-	return a, nil
+	return Admin{}, ErrNotAdmin
 }
+
+func (a Admin) isRoot() bool { return a.under == nil || a.under.Replace != nil }
 
 func (a Admin) sign(body Body) (*Statement, error) {
 	return a.roster.network.Sign(a.key, a.under, a.now, body)
 }
 
 func (a Admin) terms(tags []string) Terms {
-	return Terms{Tags: tags, Serial: max(a.roster.Serial(), a.roster.floor)}
+	return Terms{Tags: tags, Serial: a.roster.leastSerial()}
+}
+
+// leastSerial is what statements ask of the policy. It never repeats a serial
+// that is meant to be the last, which would then outlive its author.
+func (r *Roster) leastSerial() uint64 {
+	if serial := max(r.Serial(), r.floor); serial <= maxSerial {
+		return serial
+	}
+	return 1
 }
 
 // Pin admits a key, or sets the name and tags of a member.
@@ -100,7 +115,7 @@ func (a Admin) Revoke(id peer.ID, name string) (*Statement, error) {
 
 // Appoint makes a member an admin.
 func (a Admin) Appoint(id peer.ID) (*Statement, error) {
-	if a.under != nil {
+	if !a.isRoot() {
 		return nil, ErrNotRoot
 	}
 	return a.sign(Body{Appoint: &Appoint{id}})
@@ -117,29 +132,8 @@ func (a Admin) Dismiss(id peer.ID) (*Statement, error) {
 	return a.revoke(v)
 }
 
-// Disown voids all that a key ever did as an admin. If that includes the policy
-// in force, members accept no traffic until there is a new one.
-func (a Admin) Disown(id peer.ID) (*Statement, error) {
-	var v Revoke
-	for _, s := range a.roster.kept {
-		if s.Appoint != nil && s.Appoint.Peer == id {
-			v.Admins = append(v.Admins, s.id)
-		}
-	}
-	if v.Admins == nil {
-		return nil, errors.New("that member never was an admin")
-	}
-	if p := a.roster.Policy(); p != nil && p.Signer == id {
-		v.Serial = 1
-		if i := slices.IndexFunc(a.roster.policies, func(s *Statement) bool { return s.Signer != id }); i >= 0 {
-			v.Serial += a.roster.policies[i].Policy.Serial
-		}
-	}
-	return a.signRevocation(v)
-}
-
 func (r *Roster) dismiss(v *Revoke, appointments []*Statement) {
-	v.Serial = r.Serial()
+	v.Serial = r.leastSerial()
 	for _, appointment := range appointments {
 		v.Admins = append(v.Admins, appointment.id)
 	}
@@ -159,11 +153,7 @@ func (r *Roster) dismiss(v *Revoke, appointments []*Statement) {
 func (a Admin) revoke(v Revoke) (*Statement, error) {
 	slices.SortFunc(v.Invites, ID.compare)
 	v.Seats = a.roster.seatsToKeep(v)
-	return a.signRevocation(v)
-}
-
-func (a Admin) signRevocation(v Revoke) (*Statement, error) {
-	if v.Admins != nil && a.under != nil {
+	if v.Admins != nil && !a.isRoot() {
 		return nil, ErrNotRoot
 	}
 	return a.sign(Body{Revoke: &v})

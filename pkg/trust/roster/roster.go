@@ -9,14 +9,20 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// Memory is one node's own judgement of the uses of invites. Their times are
-// the word of members, who can lie, so what a node saw first counts for more.
+// Memory is one node's own judgement. The times of statements are
+// the word of their signers, who can lie, so what a node saw first counts for more.
 type Memory struct {
 	// Seats maps each seat that the node has accepted to its invite.
 	Seats map[ID]ID `json:"seats,omitempty"`
 	// Horizon is a time, in Unix milliseconds, before which the node has heard
 	// of every use. A new use of an invite that expired before it is held.
 	Horizon int64 `json:"horizon,omitempty"`
+	// Recovery is the recovery key that a network made without one has gained:
+	// the first that the node heard of, so that a thief's comes too late.
+	Recovery peer.ID `json:"recovery,omitempty"`
+	// Invite is the node's own. If that shows the first admin key to have been
+	// replaced, nothing counts until the node has learnt what stands.
+	Invite *Statement `json:"-"`
 }
 
 // Member is a key that is in the network.
@@ -37,6 +43,9 @@ type Roster struct {
 	kept    []*Statement // all that matter, in order of time
 	byID    map[ID]*Statement
 	digest  ID
+
+	replacement *Statement // the recovery key's latest decision, if any
+	carried     idSet      // what that lets stand
 
 	dismissals map[ID][]idSet // for each appointment, what each of its dismissals keeps
 	closures   map[ID][]idSet // for each invite, the seats that each of its closures keeps
@@ -66,18 +75,29 @@ func inAll(sets []idSet, id ID) bool {
 
 // New evaluates statements, in any order, as a node with that memory.
 func New(n Network, memory Memory, statements ...*Statement) *Roster {
+	return blank(n, memory).evaluate(statements)
+}
+
+func blank(n Network, memory Memory) *Roster {
 	r := &Roster{
-		network: n, memory: Memory{Seats: map[ID]ID{}, Horizon: memory.Horizon}, byID: map[ID]*Statement{},
+		network: n, memory: memory, byID: map[ID]*Statement{},
 		dismissals: map[ID][]idSet{}, closures: map[ID][]idSet{}, confirmed: map[ID]*Statement{},
 		revoked: map[peer.ID]*Statement{}, admins: map[peer.ID][]*Statement{}, members: map[peer.ID]Member{},
 		invites: map[ID]*Statement{}, uses: map[ID][]Use{},
 	}
+	r.memory.Seats = map[ID]ID{}
 	maps.Copy(r.memory.Seats, memory.Seats)
+	return r
+}
+
+func (r *Roster) evaluate(statements []*Statement) *Roster {
 	statements = slices.SortedFunc(slices.Values(statements), (*Statement).compare)
 	statements = slices.CompactFunc(statements, func(a, b *Statement) bool { return a.id == b.id })
-
+	if r.chooseRoot(statements); r.missesReplacement() {
+		statements = nil
+	}
 	for _, s := range statements {
-		if s.Revoke != nil && s.Revoke.Admins != nil {
+		if s.Revoke != nil && s.Revoke.Admins != nil && r.counts(s) {
 			keep := setOf(s.Revoke.Keep)
 			for _, appointment := range s.Revoke.Admins {
 				r.dismissals[appointment] = append(r.dismissals[appointment], keep)
@@ -107,16 +127,25 @@ func New(n Network, memory Memory, statements ...*Statement) *Roster {
 	return r
 }
 
-// counts reports whether an admin's statement survives that admin's dismissal.
+// counts reports whether an admin's statement survives that admin's dismissal,
+// and the replacement of the first admin key.
 func (r *Roster) counts(s *Statement) bool {
-	return s.Under == nil || inAll(r.dismissals[s.Under.id], s.id)
+	switch {
+	case s.binds() != "":
+		return r.Recovery() == "" || s.binds() == r.memory.Recovery
+	case s.replacesRoot():
+		return s == r.replacement
+	case !r.current(s) && !r.carried[s.id]:
+		return false
+	}
+	return s.byRoot() || inAll(r.dismissals[s.Under.id], s.id)
 }
 
 // apply takes in an admin's statement.
 func (r *Roster) apply(s *Statement) {
 	switch {
 	case s.Appoint != nil:
-		if r.dismissals[s.id] == nil {
+		if r.dismissals[s.id] == nil && r.current(s) {
 			r.admins[s.Appoint.Peer] = append(r.admins[s.Appoint.Peer], s)
 		}
 	case s.Pin != nil:
@@ -134,12 +163,14 @@ func (r *Roster) apply(s *Statement) {
 			r.closures[invite] = append(r.closures[invite], seats)
 		}
 		r.confirm(s, s.Revoke.Seats)
-		r.floor = max(r.floor, s.Revoke.Serial)
+		if r.current(s) {
+			r.floor = max(r.floor, s.Revoke.Serial)
+		}
 	case s.Policy != nil:
 		r.policies = append(r.policies, s)
 		return
 	default:
-		return // a Spend or a Join says nothing without a witness
+		return // a Spend, a Join or a Replace says nothing by itself
 	}
 	r.byID[s.id] = s
 }
@@ -265,10 +296,19 @@ func (r *Roster) Proof(id peer.ID) (proof []*Statement) {
 			break
 		}
 	}
-	for _, s := range r.kept {
-		if s.Revoke != nil && s.Revoke.Admins != nil && s.Revoke.Keep == nil {
-			proof = append(proof, s)
+	return append(proof, r.Overrulings()...)
+}
+
+// Overrulings returns the decisions that void what admins did, the weightiest
+// and latest first. They hold whoever brings them.
+func (r *Roster) Overrulings() (all []*Statement) {
+	if r.replacement != nil {
+		all = append(all, r.replacement)
+	}
+	for _, s := range slices.Backward(r.kept) {
+		if s.Revoke != nil && s.Revoke.Admins != nil {
+			all = append(all, s)
 		}
 	}
-	return proof
+	return all
 }

@@ -33,11 +33,16 @@ func minute(n int) time.Time { return time.Unix(1_900_000_000+60*int64(n), 0) }
 type office struct {
 	*Roster
 	root, admin, member key
+
+	journal *Journal // the member's
+	clock   time.Time
 }
 
-func newOffice() *office {
-	o := &office{root: newKey(), admin: newKey(), member: newKey()}
-	o.Roster = New(Network{Root: o.root.id}, Memory{})
+func newOffice() *office { return newOfficeWith("") }
+
+func newOfficeWith(recovery peer.ID) *office {
+	o := &office{root: newKey(), admin: newKey(), member: newKey(), journal: new(Journal).Clone(), clock: minute(0)}
+	o.Roster = New(Network{Root: o.root.id, Recovery: recovery}, Memory{})
 	root := o.as(o.root)
 	o.learn(must(root.Pin(o.admin.id, "admin", nil)), must(root.Pin(o.member.id, "member", nil)), must(root.Appoint(o.admin.id)))
 	return o
@@ -48,7 +53,9 @@ func (o *office) as(k key) Admin { return must(o.Admin(k, minute(0))) }
 // learn takes statements in as they would come from a peer.
 func (o *office) learn(statements ...*Statement) {
 	for _, s := range statements {
+		before := o.Roster
 		o.Roster = o.With(must(o.network.Decode(s.Text())))
+		o.journal.Note(before, o.Roster, o.member.id, o.clock.UnixMilli())
 	}
 }
 
@@ -200,11 +207,6 @@ func TestDismissedAdminCannotBackdate(t *testing.T) {
 	o.learn(must(former.Pin(friend.id, "", nil)), must(former.Revoke(o.member.id, "")), must(former.Apply(o.admin.id, "void", nil)))
 	if o.has(friend) || !o.has(o.member) || !o.has(hired) || o.Policy().Policy.Text != "kept" {
 		t.Errorf("members: %+v, policy: %+v", o.Members(), o.Policy().Policy)
-	}
-
-	o.learn(must(o.as(o.root).Disown(o.admin.id)))
-	if o.has(hired) || o.Policy() != nil || !o.Behind(o.member.id) {
-		t.Errorf("after the undo, members: %+v, policy: %+v, closed: %t", o.Members(), o.Policy(), o.Behind(o.member.id))
 	}
 }
 

@@ -11,6 +11,12 @@
 //	              └ Join             by the newcomer: consents, and gives its name
 //	                  └ Witness      by a member: saw it before the invite expired
 //
+// The recovery key stands above all that:
+//
+//	recovery key
+//	  └ Replace                      names a new first admin key, which signs under it
+//	      └ Revoke                   by the recovery key: puts that into effect, and lists what stands
+//
 // Statements are only ever added. A Roster is a pure function of a set of them
 // and of what one node remembers; nothing here does I/O or reads a clock.
 package roster
@@ -38,7 +44,7 @@ const (
 	// MaxNameLength is the most bytes in a member's name.
 	MaxNameLength = 255
 
-	maxDepth = 5 // from Witness up to Appoint
+	maxDepth = 7 // from Witness up to the statement that binds a recovery key
 )
 
 // ID is the SHA-256 that names a statement or a seat.
@@ -64,7 +70,9 @@ func (id ID) compare(other ID) int { return bytes.Compare(id[:], other[:]) }
 // Network is what statements are bound to.
 type Network struct {
 	ID   protocol.NetworkID
-	Root peer.ID // the first admin key
+	Root peer.ID // the first admin key that it was made with
+	// Recovery is the recovery key that it was made with, if any.
+	Recovery peer.ID
 }
 
 // Statement is a signed Body. Every key in it is written as a peer ID. Only
@@ -91,7 +99,11 @@ type Body struct {
 	Confirm []ID     `json:",omitempty"` // seats that stand whatever a node saw first
 	Revoke  *Revoke  `json:",omitempty"`
 	Policy  *Policy  `json:",omitempty"`
+	Replace *Replace `json:",omitempty"`
 }
+
+// Replace names a first admin key. Of several, the latest counts.
+type Replace struct{ Key peer.ID }
 
 // Appoint makes a member an admin.
 type Appoint struct{ Peer peer.ID }
@@ -133,7 +145,7 @@ type Revoke struct {
 	Invites []ID    `json:",omitempty"` // closed to all seats but Seats
 	Seats   []ID    `json:",omitempty"` // also confirmed
 
-	// Only the first admin key may set these.
+	// Only the first admin key and the recovery key may set these.
 	Admins []ID   `json:",omitempty"` // appointments under which only Keep stands
 	Keep   []ID   `json:",omitempty"`
 	Serial uint64 `json:",omitempty"` // as in Terms, for every member
@@ -228,7 +240,7 @@ func (n Network) checkShape(s *Statement) error {
 	kinds := 0
 	for _, set := range []bool{
 		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
-		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil,
+		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil, s.Replace != nil,
 	} {
 		if set {
 			kinds++
@@ -250,8 +262,12 @@ func (n Network) checkShape(s *Statement) error {
 func (n Network) entitled(s *Statement) bool {
 	under := s.Under
 	switch {
-	case under == nil:
-		return s.Signer == n.Root && s.Spend == nil && s.Join == nil && !s.Witness
+	case s.Replace != nil:
+		return n.mayReplace(s)
+	case s.replacesRoot():
+		return true
+	case s.byRoot():
+		return s.Signer == n.rootUnder(under) && s.Spend == nil && s.Join == nil && !s.Witness
 	case s.Spend != nil:
 		return under.Invite != nil && under.Invite.Key == s.Signer
 	case s.Join != nil:
@@ -263,6 +279,9 @@ func (n Network) entitled(s *Statement) bool {
 	}
 	return under.Appoint != nil && under.Appoint.Peer == s.Signer
 }
+
+// byRoot reports whether s needs no appointment, because it is a first admin key's or the recovery key's.
+func (s *Statement) byRoot() bool { return s.Under == nil || s.Under.Replace != nil }
 
 // invite returns the Invite that a Spend, Join or Witness rests on.
 func (s *Statement) invite() *Statement {
