@@ -3,8 +3,6 @@ package names_test
 import (
 	"strings"
 	"testing"
-
-	"github.com/mudler/edgevpn/internal/lab"
 )
 
 func TestAutomaticChoiceAvoidsWhatARecentMemberHeld(t *testing.T) {
