@@ -19,6 +19,7 @@ NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
+	dnsmasq:dnsmasq-base dhclient:isc-dhcp-client tcpdump:tcpdump dpkg-deb:dpkg \
 	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)

@@ -51,6 +51,8 @@ func commands() []*cli.Command {
 		topic("Running a node",
 			installCommand(),
 			uninstallCommand(),
+			blockCommand(),
+			unblockCommand(),
 			startCommand(),
 			healthCommand(),
 			identityCommand(),

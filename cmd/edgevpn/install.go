@@ -45,6 +45,9 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 			if err := service.Install(c.Context, []byte(network.Base64()+"\n"), settings); err != nil {
 				return err
 			}
+			if err := restartBlocked(c, service); err != nil {
+				return err
+			}
 			status := "sudo edgevpn status"
 			if service.StateDir() != config.SystemStateDir {
 				status += " --state-dir " + service.StateDir()
@@ -57,11 +60,11 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 
 func uninstallCommand() *cli.Command {
 	return &cli.Command{
-		Name: "uninstall", Usage: "stop and remove what install set up",
+		Name: "uninstall", Usage: "stop and remove what install set up, and lift its block",
 		UsageText: "sudo edgevpn uninstall --instance work --purge",
 		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
-			if err := service.Uninstall(c.Context); err != nil {
+			if err := errors.Join(stopAndUnblock(c, service), service.Uninstall(c.Context)); err != nil {
 				return err
 			}
 			if c.Bool("purge") {

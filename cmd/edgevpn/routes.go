@@ -13,10 +13,12 @@ import (
 )
 
 func (d *daemon) startRoutes() (err error) {
-	if d.routes, err = routes.Start(d.node, d.tunnel, d.names); err == nil {
-		d.own(d.routes)
+	if d.routes, err = routes.Start(d.node, d.tunnel, d.names); err != nil {
+		return err
 	}
-	return err
+	d.own(d.routes)
+	d.keepBlock()
+	return nil
 }
 
 // readRoutes changes the running routes' settings. Restarting them would let packets slip past the exit.

@@ -56,5 +56,6 @@ func runVPN(c *cli.Context, args []string) error {
 	case c.Bool("b") && !hasToken(c): // with one it does nothing, as in 0.35
 		return fmt.Errorf("-b goes with -g: run `%s -g -b` to make a token", c.App.Name)
 	}
+	blockEarly(c)
 	return runDaemon(c, &commandLine{args: args, read: readVPN})
 }

@@ -191,6 +191,9 @@ func header(offset, length, register uint32) expr.Any {
 // Redirected matches a connection whose destination has been rewritten.
 func Redirected() Term { return HasBit(Flow(expr.CtKeySTATUS), statusDNAT) }
 
+// InputGroup matches by the group of the interface that a packet came by.
+func InputGroup(group uint32) Term { return compare(Meta(expr.MetaKeyIIFGROUP), Is, native(group)) }
+
 // OutputGroup matches by the group of the interface that a packet leaves by.
 func OutputGroup(group uint32) Term { return compare(Meta(expr.MetaKeyOIFGROUP), Is, native(group)) }
 

@@ -2,6 +2,7 @@
 package systemd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,9 @@ import (
 const (
 	configDir = "/etc/edgevpn"
 	unitDir   = "/etc/systemd/system"
-	mainName  = "edgevpn"
+	// packagedUnitDir is where both kinds of package put the units, since /lib leads to /usr/lib.
+	packagedUnitDir = "/lib/systemd/system"
+	mainName        = "edgevpn"
 
 	// The units run the first of these two that exists.
 	localBinary    = "/usr/local/bin/edgevpn"
@@ -48,6 +51,16 @@ func NewService(instance string) (Service, error) {
 	return Service{instance}, nil
 }
 
+// Current returns the service that this process is the daemon of, if it is one's.
+// It goes by the token's credential, which the units of every release have.
+func Current() (s Service, found bool) {
+	unit := regexp.MustCompile(`/edgevpn(?:@([^/]+))?\.service$`).FindStringSubmatch(os.Getenv("CREDENTIALS_DIRECTORY"))
+	if unit == nil {
+		return s, false
+	}
+	return Service{unit[1]}, true
+}
+
 // either returns main for the main unit, and for an instance the pattern with its name.
 func (s Service) either(main, pattern string) string {
 	if s.instance == "" {
@@ -70,11 +83,40 @@ func (s Service) EnvFile() string { return filepath.Join(configDir, s.either(mai
 // StateDir returns the service's state directory.
 func (s Service) StateDir() string { return s.either("/var/lib/edgevpn", "/var/lib/edgevpn-%i") }
 
-func (s Service) unitFile() string { return s.either("edgevpn.service", "edgevpn@.service") }
+// Interface returns the interface's name, unless the settings give another.
+func (s Service) Interface() string { return s.either("edgevpn0", "evpn-%i") }
 
-// Install stores the token and settings, and starts the service now and at every boot.
+// Command returns what root types to run a subcommand for this service.
+func (s Service) Command(name string) string {
+	return "sudo edgevpn " + name + s.either("", " --instance %i")
+}
+
+// blockUnit restores the service's block at boot, before the network comes up.
+func (s Service) blockUnit() string {
+	return s.either("edgevpn-block.service", "edgevpn-block@%i.service")
+}
+
+func (s Service) blockUnitFile() string {
+	return s.either("edgevpn-block.service", "edgevpn-block@.service")
+}
+
+func (s Service) unitFiles() []string {
+	return []string{s.blockUnitFile(), s.either("edgevpn.service", "edgevpn@.service")}
+}
+
+func exists(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
+}
+
+// BlocksAtBoot is false where only the binary was replaced, under the unit of an earlier release.
+func (s Service) BlocksAtBoot() bool {
+	return exists(unitDir, s.blockUnitFile()) || exists(packagedUnitDir, s.blockUnitFile())
+}
+
+// Install stores the token and settings, and has the service start at every boot. One that runs goes on as it is.
 func (s Service) Install(ctx context.Context, token, settings []byte) error {
-	if err := os.MkdirAll(configDir, 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(configDir, 0o700), os.MkdirAll(s.StateDir(), 0o700)); err != nil {
 		return err
 	}
 	if err := errors.Join(maybe.WriteFile(s.TokenFile(), token, 0o600), maybe.WriteFile(s.EnvFile(), settings, 0o600)); err != nil {
@@ -89,20 +131,43 @@ func (s Service) Install(ctx context.Context, token, settings []byte) error {
 			return err
 		}
 	}
-	if _, err := os.Stat(filepath.Join("/lib/systemd/system", s.unitFile())); err != nil { // no package brought it
-		unit, err := deploy.Units.ReadFile("systemd/" + s.unitFile())
-		if err != nil {
-			return err
-		}
-		if err := maybe.WriteFile(filepath.Join(unitDir, s.unitFile()), unit, 0o644); err != nil {
+	for _, name := range s.unitFiles() {
+		if err := writeUnit(name); err != nil {
 			return err
 		}
 	}
-	if err := systemctl(ctx, "enable", s.Unit()); err != nil { // which also reloads the units
+	return systemctl(ctx, "enable", s.Unit()) // which also reloads the units
+}
+
+// writeUnit does nothing where the unit in force is a package's, and this release's.
+func writeUnit(name string) error {
+	unit, err := deploy.Units.ReadFile("systemd/" + name)
+	if err != nil {
 		return err
 	}
+	if packaged, _ := os.ReadFile(filepath.Join(packagedUnitDir, name)); bytes.Equal(packaged, unit) && !exists(unitDir, name) {
+		return nil
+	}
+	return maybe.WriteFile(filepath.Join(unitDir, name), unit, 0o644)
+}
+
+// Start starts the service, and waits until it is up.
+func (s Service) Start(ctx context.Context) error {
 	if err := systemctl(ctx, "restart", s.Unit()); err != nil {
 		return fmt.Errorf("the service is installed but did not start: `journalctl -u %s` says why; its settings are in %s", s.Unit(), s.EnvFile())
+	}
+	return nil
+}
+
+// Stop stops the daemon, and what would restore its block. The block itself stays.
+func (s Service) Stop(ctx context.Context) error {
+	for _, unit := range []string{s.Unit(), s.blockUnit()} {
+		if systemctl(ctx, "cat", unit) != nil {
+			continue // there is no such unit
+		}
+		if err := systemctl(ctx, "stop", unit); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -118,19 +183,24 @@ func copyBinary(self string) error {
 	return maybe.WriteFile(localBinary, program, 0o755)
 }
 
-// Uninstall stops the service and removes it. The token, settings and state stay.
+// Uninstall removes a service that has stopped. The token, settings and state stay.
 func (s Service) Uninstall(ctx context.Context) error {
 	if systemctl(ctx, "cat", s.Unit()) != nil {
 		return nil // there is no such unit
 	}
-	if err := systemctl(ctx, "disable", "--now", s.Unit()); err != nil {
+	if err := systemctl(ctx, "disable", s.Unit()); err != nil {
 		return err
 	}
+	// A package's upgrade ties an earlier release's unit to the block's in this way.
+	wants := filepath.Join(unitDir, s.Unit()+".wants")
+	_, _ = os.Remove(filepath.Join(wants, s.blockUnit())), os.Remove(wants)
 	if others, _ := filepath.Glob(unitDir + "/*.wants/edgevpn@*.service"); s.instance != "" && len(others) > 0 {
-		return nil // they need the template
+		return nil // they need the templates
 	}
-	if err := os.Remove(filepath.Join(unitDir, s.unitFile())); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, name := range s.unitFiles() {
+		if err := os.Remove(filepath.Join(unitDir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return systemctl(ctx, "daemon-reload")
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -61,6 +62,15 @@ func ReadRoutes(c *cli.Context) (r routes.Config, err error) {
 	slices.SortFunc(r.Offer.Subnets, netip.Prefix.Compare)
 	r.Offer.Subnets = slices.Compact(r.Offer.Subnets)
 	return r, r.Check(!c.Bool("userspace"))
+}
+
+// Diversion reads what a service's settings keep in its tunnel, and that tunnel's
+// name if they give one. It asks no more of them than that, so that no mistake elsewhere opens a leak.
+func (f EnvFile) Diversion() (iface string, r routes.Config, onHost bool) {
+	text := func(name string) string { return strings.TrimSpace(f.Values[name]) }
+	on := func(name string) bool { value, _ := strconv.ParseBool(text(name)); return value }
+	r.Exit, r.Accept = text("EDGEVPNEXITNODE"), on("EDGEVPNACCEPTROUTES") || text("EDGEVPNACCEPTROUTESFROM") != ""
+	return text("IFACE"), r, !on("EDGEVPNUSERSPACE")
 }
 
 // words returns the items of a list, whether commas or spaces part them.

@@ -12,7 +12,7 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { lab.Main(m, lab.Release) }
 
 // machine is a host of the lab that has booted a real systemd. Its root is
 // empty but for a layer over the test machine's /usr, and the lab's binary in /root.
@@ -21,6 +21,7 @@ type machine struct {
 	t    *testing.T
 	root string
 	init string // systemd's process ID
+	halt func()
 }
 
 func boot(t *testing.T, l *lab.Lab, host *lab.Host) machine {
@@ -32,8 +33,8 @@ func boot(t *testing.T, l *lab.Lab, host *lab.Host) machine {
 	m := machine{Host: host, t: t, root: filepath.Join(host.Dir, "machine")}
 	for name, content := range map[string]string{
 		"etc/os-release":                "ID=lab\n",
-		"etc/passwd":                    "root:x:0:0::/root:/bin/sh\nmessagebus:x:100:100::/:/bin/false\n",
-		"etc/group":                     "root:x:0:\nmessagebus:x:100:\n",
+		"etc/passwd":                    "root:x:0:0::/root:/bin/sh\nmessagebus:x:100:100::/:/bin/false\nsystemd-network:x:101:101::/:/bin/false\n",
+		"etc/group":                     "root:x:0:\nmessagebus:x:100:\nsystemd-network:x:101:\n",
 		"etc/machine-id":                "0123456789abcdef0123456789abcdef\n",
 		"etc/systemd/system/lab.target": "[Unit]\nWants=basic.target systemd-journald.service\nAfter=basic.target\n",
 		"etc/systemd/system.conf":       "[Manager]\nDefaultEnvironment=EDGEVPNDHT=false\nShowStatus=no\n",
@@ -42,29 +43,38 @@ func boot(t *testing.T, l *lab.Lab, host *lab.Host) machine {
 	} {
 		host.WriteFile("machine/"+name, content)
 	}
+	host.Run("sh", "-ec", "for dir in bin sbin lib lib64; do ln -s usr/$dir machine/$dir; done; mkdir usr local")
+	return m.powerOn(l)
+}
+
+// powerOn boots a machine that is new or has halted. Its files are as it left them.
+func (m machine) powerOn(l *lab.Lab) machine {
+	t, host := m.t, m.Host
+	t.Helper()
 	// The lab hides /sys, and nspawn wants a control group to start from.
 	nspawn := host.Spawn("sh", "-ec", `
-		for dir in bin sbin lib lib64; do ln -s usr/$dir machine/$dir; done
-		mkdir usr; mount -t cgroup2 none /sys/fs/cgroup
-		group=/sys/fs/cgroup/edgevpn-lab && mkdir -p $group && group=$(mktemp -d $group/XXXXXX)
+		test -e /sys/fs/cgroup/cgroup.procs || mount -t cgroup2 none /sys/fs/cgroup
+		group=$(mktemp -d /sys/fs/cgroup/edgevpn-lab.XXXXXX)
 		echo $$ >$group/cgroup.procs && echo $group >cgroup
 		exec systemd-nspawn --directory machine --register=no --keep-unit --console=pipe --resolv-conf=off --timezone=off \
-			--link-journal=no --capability=CAP_NET_ADMIN --overlay "/usr:$PWD/usr:/usr" --tmpfs /usr/local --bind /dev/net/tun \
+			--link-journal=no --capability=CAP_NET_ADMIN --overlay "/usr:$PWD/usr:/usr" --bind "$PWD/local:/usr/local" --bind /dev/net/tun \
 			--bind-ro "$0:/root/edgevpn" --boot -- --unit=lab.target`, l.Binary())
-	t.Cleanup(func() {
+	m.init, m.halt = "", func() {
+		if !nspawn.Running() {
+			return
+		}
+		if t.Failed() && m.init != "" {
+			t.Log(m.try("journalctl --no-pager --lines 80"))
+		}
 		nspawn.Signal(syscall.SIGTERM)
 		nspawn.Wait(lab.Patience)
-		host.Run("sh", "-ec", `find "$(cat cgroup)" -depth -type d -delete; rmdir /sys/fs/cgroup/edgevpn-lab || true`)
-	})
+		host.Run("sh", "-ec", `find "$(cat cgroup)" -depth -type d -delete`)
+	}
+	t.Cleanup(m.halt)
 	l.Wait("systemd to boot", lab.Patience, func() bool {
 		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", nspawn.PID()))
 		m.init, _, _ = strings.Cut(string(children), " ")
 		return m.init != "" && m.try("systemctl is-active lab.target").OK()
-	})
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(m.try("journalctl --no-pager --lines 80"))
-		}
 	})
 	return m
 }

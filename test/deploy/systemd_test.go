@@ -69,7 +69,7 @@ func TestUnderSystemd(t *testing.T) {
 	peer.Host.WaitPing(address, lab.Patience)
 
 	m.run("edgevpn uninstall; edgevpn uninstall --instance work --purge")
-	m.want("ip link | grep -c vpn", 1, "0")
+	m.want("{ ip link; nft list tables; } | grep -c vpn", 1, "0")
 	m.want("ls /etc/systemd/system/edgevpn*.service /etc/systemd/system/*/edgevpn*.service 2>/dev/null | wc -l", 0, "0")
 	m.want("echo /etc/edgevpn/* /var/lib/edgevpn*.", 0, "/etc/edgevpn/edgevpn.env /etc/edgevpn/edgevpn.token /var")
 	m.want("ls /var/lib/edgevpn-work", 2, "No such file")
@@ -93,8 +93,10 @@ func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {
 		}
 		return string(text)
 	}
-	unnamed := strings.NewReplacer(" network %i", "", "Environment=IFACE=evpn-%i\n", "", "edgevpn-%i", "edgevpn", "%i", "edgevpn")
-	if got, want := unnamed.Replace(read("edgevpn@.service")), read("edgevpn.service"); got != want {
-		t.Errorf("the template, without its instance, is\n%s\nand the unit is\n%s", got, want)
+	unnamed := strings.NewReplacer(" network %i", "", "Environment=IFACE=evpn-%i\n", "", " --instance %i", "", "@%i", "", "edgevpn-%i", "edgevpn", "%i", "edgevpn")
+	for _, unit := range []string{"edgevpn", "edgevpn-block"} {
+		if got, want := unnamed.Replace(read(unit+"@.service")), read(unit+".service"); got != want {
+			t.Errorf("the template, without its instance, is\n%s\nand the unit is\n%s", got, want)
+		}
 	}
 }

@@ -2,9 +2,14 @@
 
 package underlay
 
-import "syscall"
+import (
+	"net/netip"
+	"syscall"
+)
 
 // Control does nothing, since only Linux routes into the tunnel.
 func Control(_, _ string, _ syscall.RawConn) error { return nil }
 
 func diverted() bool { return false }
+
+func gateways() []netip.Addr { return nil }

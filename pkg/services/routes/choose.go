@@ -1,7 +1,6 @@
 package routes
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -45,6 +44,7 @@ type situation struct {
 	// shielded says that a rule that opens the internet must not open those too.
 	shielded bool
 
+	// current holds each subnet that has been accepted, with its last router if that is known.
 	current map[netip.Prefix]peer.ID
 	answers map[peer.ID]bool // to the last probe, of those that have had one
 }
@@ -69,9 +69,12 @@ func choose(in *situation) choice {
 	for _, doubt := range in.doubts {
 		out.warn("name-unconfirmed", "%v", doubt)
 	}
+	out.plan.Attached = in.attached()
 	out.serve(in)
 	out.useExit(in)
+	out.keepAccepted(in)
 	out.useSubnets(in)
+	out.closeOrphans(in)
 	out.keepDirect(in)
 	return out
 }
@@ -119,8 +122,8 @@ func (out *choice) serve(in *situation) {
 	if out.offer.Exit {
 		closed := slices.Concat(host.Private(), host.Neighbourhood())
 		for _, lan := range in.lans {
-			// A LAN's IPv6 addresses are global, and only a firewall that the exit is behind keeps them private.
-			if lan.Attached() && lan.Prefix.Addr().Is6() {
+			// A LAN's addresses may be public, and then only a firewall that the exit is behind keeps them private.
+			if lan.Attached() {
 				closed = append(closed, lan.Prefix)
 			}
 		}
@@ -196,36 +199,58 @@ func (out *choice) useSubnets(in *situation) {
 			out.warn("router-unavailable", "%q is unknown, offline or offers no subnet: run it with --advertise-routes, or name another with --accept-routes-from", name)
 		}
 	}
-	// Those in use come first, so that no flood of offers pushes them past the limit.
-	rank := func(p netip.Prefix) int { return min(len(in.current[p]), 1) }
-	for _, subnet := range slices.SortedFunc(maps.Keys(offered), func(a, b netip.Prefix) int { return cmp.Or(rank(b)-rank(a), a.Compare(b)) }) {
+	for _, subnet := range slices.SortedFunc(maps.Keys(offered), netip.Prefix.Compare) {
 		route := Route{Subnet: subnet, Routers: offered[subnet]}
 		candidates := slices.DeleteFunc(slices.Clone(route.Routers), func(id peer.ID) bool {
 			return len(in.AcceptFrom) > 0 && !slices.Contains(in.trusted, id)
 		})
+		_, accepted := out.current[subnet]
 		switch {
 		case route.Routers[0] == in.self:
 			route.State = Offered
 		case !in.Accept || len(candidates) == 0:
 			route.State = Available
-		case in.isLocal(subnet):
+		case in.isOwn(subnet):
 			route.State = Local
-		case len(out.plan.Routes) == MaxSubnets:
+		case !accepted && len(out.current) >= MaxSubnets: // so no flood of offers pushes out those in use
 			route.State = Available
-			out.warn("too-many-routes", "members offer more than %d subnets, and the rest are not used: name the routers with --accept-routes-from", MaxSubnets)
+			out.warn("too-many-routes", "members have offered more than %d subnets, and the rest are not used: name the routers with --accept-routes-from", MaxSubnets)
+		case out.isLocal(in, subnet):
+			route.State, out.current[subnet] = Local, candidates[0] // the host may leave that LAN
 		default:
 			route.Via, route.State = out.pick(in, subnet, candidates)
 		}
 		out.status.Subnets = append(out.status.Subnets, route)
 	}
-	slices.SortFunc(out.plan.Routes, netip.Prefix.Compare)
-	slices.SortFunc(out.status.Subnets, func(a, b Route) int { return a.Subnet.Compare(b.Subnet) })
 }
 
-// isLocal reports whether the host reaches all of a subnet by itself.
-func (in *situation) isLocal(subnet netip.Prefix) bool {
-	return withinAny(subnet, in.overlay) || withinAny(subnet, in.Offer.Subnets) ||
-		slices.ContainsFunc(in.lans, func(lan host.LAN) bool { return lan.Prefix == subnet || lan.Attached() && within(subnet, lan.Prefix) })
+// keepAccepted carries over the subnets that the settings still accept. No member's
+// silence ends one, or its traffic would leave by the default route.
+func (out *choice) keepAccepted(in *situation) {
+	allKnown := len(in.trusted) > 0 && !slices.Contains(in.trusted, "")
+	for subnet, router := range in.current {
+		dismissed := allKnown && router != "" && !slices.Contains(in.trusted, router)
+		if in.Accept && !dismissed && !in.isOwn(subnet) {
+			out.current[subnet] = router
+		}
+	}
+}
+
+// closeOrphans leads each accepted subnet that has no router into the tunnel, where it ends unless a wider one has.
+func (out *choice) closeOrphans(in *situation) {
+	out.plan.Closed = slices.SortedFunc(maps.Keys(out.current), netip.Prefix.Compare)
+	routed := slices.Clone(out.plan.Routes)
+	var orphans []netip.Prefix
+	for _, subnet := range out.plan.Closed {
+		if !withinAny(subnet, routed) && !out.isLocal(in, subnet) {
+			orphans, out.subnets.Routers[subnet] = append(orphans, subnet), nil
+		}
+	}
+	if len(orphans) > 0 {
+		out.warn("subnet-unavailable", "no member offers %s any more (%d such subnets), so its traffic is held back: "+
+			"start its router, or turn --accept-routes off and on to forget it", orphans[0], len(orphans))
+	}
+	out.plan.Routes = slices.SortedFunc(slices.Values(slices.Concat(routed, orphans)), netip.Prefix.Compare)
 }
 
 // pick stays with a router for as long as it answers, since connections do not survive a change.
@@ -249,32 +274,4 @@ func (out *choice) pick(in *situation, subnet netip.Prefix, candidates []peer.ID
 	out.plan.Routes = append(out.plan.Routes, subnet)
 	out.subnets.Routers[subnet] = append([]peer.ID{router}, slices.DeleteFunc(candidates, func(id peer.ID) bool { return id == router })...)
 	return router, state
-}
-
-// keepDirect keeps the host's own networks out of the tunnel, in both directions.
-func (out *choice) keepDirect(in *situation) {
-	if !out.plan.Accept && !out.plan.UseExit {
-		return
-	}
-	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
-	for _, lan := range in.lans {
-		// Any DHCP server can hand out routes to public addresses, with a gateway or without, which would lead past the exit.
-		if !out.plan.UseExit || lan.Attached() && in.inPublicSubnet(lan.Prefix) || withinAny(lan.Prefix, host.Private()) {
-			direct = append(direct, lan.Prefix)
-		}
-	}
-	slices.SortFunc(direct, netip.Prefix.Compare)
-	out.plan.Direct = slices.Compact(direct)
-	for _, prefix := range out.plan.Direct {
-		out.subnets.Routers[prefix] = nil
-	}
-}
-
-// inPublicSubnet reports whether a network lies within the subnet of one of the host's public addresses.
-func (in *situation) inPublicSubnet(network netip.Prefix) bool {
-	const link6 = 64 // DHCPv6 assigns a /128, and leaves it to the router to announce the link
-	return slices.ContainsFunc(in.addresses, func(own netip.Prefix) bool {
-		return within(network, netip.PrefixFrom(own.Addr(), min(own.Bits(), link6))) &&
-			!slices.ContainsFunc(host.Private(), func(private netip.Prefix) bool { return private.Contains(own.Addr()) })
-	})
 }

@@ -54,13 +54,15 @@ type Service struct {
 	tunnel *vpn.VPN
 	names  dns.Source
 	host   *host.Host // nil for a tunnel without an interface on the host
+	block  *Block     // nil unless the node is an installed service
 	log    *zap.Logger
 
 	mu        sync.Mutex // guards the fields below, and orders changes to the host
 	config    *Config    // nil before the first Configure and after Close
 	running   bool       // a Configure has succeeded
+	explained bool       // the log has said how to lift the block
 	members   memberNames
-	current   map[netip.Prefix]peer.ID // the router in use
+	current   map[netip.Prefix]peer.ID // the accepted subnets, each with its last router
 	subnets   vpn.Subnets              // as the tunnel has them
 	announced protocol.Routes
 	resolvers exitResolvers
@@ -99,6 +101,16 @@ func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
 	return s, nil
 }
 
+// Keep makes the service maintain b, which Close leaves in place. It comes before Configure.
+func (s *Service) Keep(b *Block) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.block, s.current = b, b.accepted()
+}
+
+// followsHostLocked reports whether anything depends on the host's networks and firewall.
+func (s *Service) followsHostLocked(c *Config) bool { return !c.idle() || s.block != nil }
+
 // Configure changes the settings in one step, so no packet passes beside an
 // exit that both the old and the new ones name. After an error, call it again or Close.
 func (s *Service) Configure(c Config) error {
@@ -107,7 +119,7 @@ func (s *Service) Configure(c Config) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.host != nil && !c.idle() && s.unwatch == nil {
+	if s.host != nil && s.followsHostLocked(&c) && s.unwatch == nil {
 		var err error
 		if s.unwatch, err = watchHost(s.rouse); err != nil {
 			return err
@@ -151,7 +163,7 @@ func (s *Service) run(ctx context.Context) {
 			if !s.config.idle() {
 				renamed = s.names.Changed()
 			}
-			if err := s.reconcileLocked(); err != nil || !s.config.idle() {
+			if err := s.reconcileLocked(); err != nil || s.followsHostLocked(s.config) {
 				recheck = time.After(recheckInterval)
 			}
 		}
@@ -178,7 +190,9 @@ func (s *Service) reconcileLocked() error {
 	in, err := s.surveyLocked()
 	if err == nil {
 		out := choose(in)
+		s.keepBlockLocked(&out)
 		err = s.applyLocked(in, &out)
+		s.explainShutOutLocked(&out)
 		s.logChanges(s.view.Load().status, out.status)
 		s.view.Store(&view{out.status, out.warnings})
 	}
@@ -252,6 +266,9 @@ func (s *Service) Close() error {
 	if s.unwatch != nil {
 		s.unwatch()
 		s.unwatch = nil
+	}
+	if s.block != nil && s.block.record.Diverts() {
+		s.log.Warn("traffic for the exit or the accepted subnets stays blocked while the service is stopped", zap.String("to lift that", s.block.Advice))
 	}
 	// After a start that has failed, an exit that a crashed run used still holds traffic back.
 	if s.config == nil || !s.running && s.config.Exit != "" && s.host != nil && s.host.FoundBlocked() {

@@ -31,7 +31,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 			in.offers[id] = offer
 		}
 	}
-	if in.idle() {
+	if !s.followsHostLocked(s.config) {
 		return in, nil
 	}
 	find := func(name string) peer.ID {
@@ -112,7 +112,7 @@ func (s *Service) findMember(name string) (peer.ID, error) {
 func watchHost(changed func()) (stop func(), err error) {
 	stopFirewall, err := host.WatchFirewall(changed)
 	if err != nil {
-		return nil, err
+		stopFirewall = func() {} // without nftables there is nothing to watch, and what needs them says so
 	}
 	watcher, err := netwatch.New()
 	if err != nil {

@@ -12,7 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mudler/edgevpn/internal/nft"
+	"github.com/mudler/edgevpn/pkg/node/underlay"
 )
+
+// formerExitChain is the name that underlay.ExitChain has in the table of an earlier release.
+const formerExitChain = "departures"
 
 // firewall keeps the tunnel's nftables table.
 type firewall struct {
@@ -27,9 +31,11 @@ func tableOf(tunnel string) *nft.Table {
 	return nft.NewTable(nftables.TableFamilyINet, "edgevpn-"+tunnel)
 }
 
-// anyBlocks reports whether the table of one of these tunnels holds traffic back.
+// anyBlocks reports whether the table of one of these tunnels holds traffic back for an exit.
 func anyBlocks(tunnels []string) bool {
-	return slices.ContainsFunc(tunnels, func(tunnel string) bool { return tableOf(tunnel).Rules(blockChain) > 0 })
+	return slices.ContainsFunc(tunnels, func(tunnel string) bool {
+		return tableOf(tunnel).Rules(formerExitChain)+tableOf(tunnel).Rules(underlay.ExitChain) > 0
+	})
 }
 
 func (f *firewall) remove() error {

@@ -4,7 +4,8 @@
 // Both tables are named after the tunnel's interface and belong to it alone, so
 // a plan replaces whatever they hold, even what a crashed run left there. Only
 // kernel parameters need a record of how they were, which is in the state
-// directory before they change.
+// directory before they change. An installed service has a third table, its
+// Block, which outlasts the daemon.
 package host
 
 import (
@@ -18,10 +19,14 @@ type Plan struct {
 	Overlay []netip.Prefix
 	// Direct holds the networks that stay out of the tunnel.
 	Direct []netip.Prefix
+	// Attached holds those of them that the host is on.
+	Attached []LAN
 
 	// Accept says that routes may lead into the tunnel, and Routes are those that do.
 	Accept bool
 	Routes []netip.Prefix
+	// Closed holds every accepted subnet, with a router or without.
+	Closed []netip.Prefix
 	// UseExit sends all else into the tunnel too, or nowhere.
 	UseExit bool
 
@@ -36,12 +41,50 @@ type Plan struct {
 func (p *Plan) diverts() bool  { return p.Accept || p.UseExit }
 func (p *Plan) forwards() bool { return len(p.Offered) > 0 || p.OfferExit }
 
+// Block is the traffic that must not leave beside a tunnel, whether or not that is there.
+type Block struct {
+	Interface string         `json:"interface"`
+	Overlay   []netip.Prefix `json:"overlay,omitempty"`
+	Subnets   []netip.Prefix `json:"subnets,omitempty"`
+	// Exit blocks all else too.
+	Exit bool `json:"exit,omitempty"`
+	// Routed networks pass, and Attached ones while the host is on them. So does a LAN that it joins later.
+	Routed   []netip.Prefix `json:"routed,omitempty"`
+	Attached []LAN          `json:"attached,omitempty"`
+}
+
+// Block returns what the plan keeps from leaving beside that tunnel.
+func (p *Plan) Block(tunnel string) Block {
+	b := Block{Interface: tunnel, Subnets: p.Closed, Exit: p.UseExit, Attached: p.Attached}
+	for _, own := range p.Overlay {
+		b.Overlay = append(b.Overlay, own.Masked())
+	}
+	for _, direct := range p.Direct {
+		if !slices.Contains(Neighbourhood(), direct) && !slices.ContainsFunc(p.Attached, func(lan LAN) bool { return lan.Prefix == direct }) {
+			b.Routed = append(b.Routed, direct)
+		}
+	}
+	return b
+}
+
+// Diverts reports whether more than the overlay is blocked.
+func (b *Block) Diverts() bool { return b.Exit || len(b.Subnets) > 0 }
+
 // LAN is a network that the host has a route to without the tunnel.
 type LAN struct {
-	Prefix netip.Prefix
+	Prefix    netip.Prefix `json:"prefix"`
+	Interface string       `json:"interface"`
 	// OnLink is false for a network behind a gateway.
-	OnLink bool
+	OnLink bool `json:"-"`
+	// Learned says that the route may come from DHCP or a router advertisement, and so from anybody on the link.
+	Learned bool `json:"-"`
 }
+
+// How much of a public subnet counts as the host's LAN. Whoever hands out addresses can make the subnet as wide as it likes.
+const (
+	PublicLANBits4 = 22
+	LANBits6       = 64
+)
 
 // Attached reports whether the host is on that network itself. A route that
 // takes half of the internet into another VPN has no gateway either.
@@ -70,12 +113,17 @@ func Internet() []netip.Prefix {
 
 // Private returns the unicast ranges that are no part of the internet.
 func Private() []netip.Prefix {
-	return slices.Concat(linkLocal(), prefixes(
-		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fec0::/10",
-		"168.63.129.16/32", // Azure's platform services, on every one of its hosts
-		"64:ff9b::/96",     // NAT64, which leads to all of the above
-	))
+	return slices.Concat(linkLocal(), SiteLocal(), []netip.Prefix{NAT64()},
+		prefixes("168.63.129.16/32")) // Azure's platform services, on every one of its hosts
 }
+
+// SiteLocal returns the ranges that private networks are numbered from.
+func SiteLocal() []netip.Prefix {
+	return prefixes("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fec0::/10")
+}
+
+// NAT64 returns the range that leads to every IPv4 address, private or public.
+func NAT64() netip.Prefix { return netip.MustParsePrefix("64:ff9b::/96") }
 
 func linkLocal() []netip.Prefix { return prefixes("169.254.0.0/16", "fe80::/10") }
 

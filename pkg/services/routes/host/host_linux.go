@@ -84,3 +84,23 @@ func (h *Host) clear() error {
 	h.touched = false
 	return h.parameters.forget()
 }
+
+// Clear takes back all that a daemon left which had that tunnel, and one of these slots.
+func Clear(tunnel string, slots []state.Slot) (err error) {
+	dirs := []*state.Dir{nil}
+	for _, slot := range slots {
+		dir := &state.Dir{Slot: slot}
+		if record, _, _ := state.Load[parameters](dir, stateFile, stateVersion); record.Interface == tunnel {
+			dirs = append(dirs, dir)
+		}
+	}
+	for _, dir := range dirs {
+		h, failure := Open(tunnel, dir, zap.NewNop())
+		if failure == nil {
+			h.touched = h.touched || anyBlocks([]string{tunnel})
+			failure = h.Apply(Plan{})
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}

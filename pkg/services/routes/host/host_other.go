@@ -27,5 +27,23 @@ func (*Host) Apply(Plan) error { return errNotLinux }
 // FoundBlocked is false.
 func (*Host) FoundBlocked() bool { return false }
 
+// BlockTable stands in for the table that holds a Block.
+type BlockTable struct{}
+
+// NewBlockTable returns one that holds nothing.
+func NewBlockTable(string) *BlockTable { return nil }
+
+// Apply fails.
+func (*BlockTable) Apply(Block) error { return errNotLinux }
+
+// Observe finds nothing.
+func Observe(tunnel string) Block { return Block{Interface: tunnel} }
+
+// Clear does nothing.
+func Clear(string, []state.Slot) error { return nil }
+
+// InUse is false.
+func InUse(string) bool { return false }
+
 // WatchFirewall fails.
 func WatchFirewall(func()) (stop func(), err error) { return nil, errNotLinux }

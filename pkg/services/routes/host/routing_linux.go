@@ -43,19 +43,53 @@ func (r routing) lans() (lans []LAN, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the host's routes: %w", err)
 	}
+	names, leased, err := readLinks()
+	if err != nil {
+		return nil, fmt.Errorf("list the host's interfaces: %w", err)
+	}
 	for _, route := range routes {
 		if route.Type != unix.RTN_UNICAST || route.LinkIndex == tunnel.Attrs().Index {
 			continue
 		}
-		if to := destination(route); to.Bits() > 0 {
-			lans = append(lans, LAN{to, route.Gw == nil && route.Via == nil && route.MultiPath == nil})
+		lan := LAN{
+			Prefix: destination(route), Interface: names[route.LinkIndex],
+			OnLink: route.Gw == nil && route.Via == nil && route.MultiPath == nil, Learned: learned(route, leased[route.LinkIndex]),
+		}
+		if lan.Prefix.Bits() > 0 {
+			lans = append(lans, lan)
 		}
 		// Such a gateway is a neighbour that no route leads to.
 		if gateway, ok := netip.AddrFromSlice(route.Gw); ok && route.Flags&unix.RTNH_F_ONLINK != 0 {
-			lans = append(lans, LAN{nft.Only(gateway.Unmap()), true})
+			lan.Prefix, lan.OnLink = nft.Only(gateway.Unmap()), true
+			lans = append(lans, lan)
 		}
 	}
 	return lans, nil
+}
+
+// readLinks returns, by index, each interface's name, and whether it has an IPv4 address that expires.
+func readLinks() (names map[int]string, leased map[int]bool, err error) {
+	links, linkErr := netlink.LinkList()
+	addrs, addrErr := netlink.AddrList(nil, netlink.FAMILY_V4)
+	names, leased = map[int]string{}, map[int]bool{}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	for _, a := range addrs {
+		leased[a.LinkIndex] = leased[a.LinkIndex] || a.Flags&unix.IFA_F_PERMANENT == 0
+	}
+	return names, leased, errors.Join(linkErr, addrErr)
+}
+
+func learned(route netlink.Route, leased bool) bool {
+	switch int(route.Protocol) {
+	case unix.RTPROT_DHCP, unix.RTPROT_RA, unix.RTPROT_KERNEL: // the kernel's come from a netmask or an advertised prefix
+		return true
+	case unix.RTPROT_BOOT: // dhclient's script runs a plain `ip route add`
+		return leased && route.Family == netlink.FAMILY_V4
+	default:
+		return false
+	}
 }
 
 func destination(route netlink.Route) netip.Prefix {
@@ -64,6 +98,10 @@ func destination(route netlink.Route) netip.Prefix {
 	}
 	prefix, _ := netip.ParsePrefix(route.Dst.String())
 	return prefix
+}
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
 }
 
 func (r routing) apply(p *Plan) error {
@@ -80,8 +118,8 @@ func (r routing) apply(p *Plan) error {
 	}
 	wanted := map[netip.Prefix]netlink.Route{}
 	for _, to := range into {
-		// Without an address of the family the tunnel cannot carry it. Under an exit, the firewall then refuses it.
-		if link.Attrs().Flags&net.FlagUp != 0 && slices.ContainsFunc(p.Overlay, func(own netip.Prefix) bool { return own.Addr().Is4() == to.Addr().Is4() }) {
+		// An interface without an IPv6 address takes no such route. The firewall then refuses the packets.
+		if link.Attrs().Flags&net.FlagUp != 0 && (to.Addr().Is4() || slices.ContainsFunc(p.Overlay, func(own netip.Prefix) bool { return own.Addr().Is6() })) {
 			wanted[to] = netlink.Route{Type: unix.RTN_UNICAST, LinkIndex: link.Attrs().Index, Scope: netlink.SCOPE_LINK}
 		}
 	}
@@ -112,7 +150,7 @@ func (r routing) setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 			if route.Type != kind || kinds[to] == kind {
 				continue
 			}
-			route.Table, route.Dst = r.table(), &net.IPNet{IP: to.Addr().AsSlice(), Mask: net.CIDRMask(to.Bits(), to.Addr().BitLen())}
+			route.Table, route.Dst = r.table(), ipNet(to)
 			if err := netlink.RouteReplace(&route); err != nil {
 				errs = errors.Join(errs, fmt.Errorf("add %s: %w", to, err))
 			}

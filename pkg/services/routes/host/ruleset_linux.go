@@ -18,12 +18,7 @@ const (
 	// byHost is the bit that says that this host opened it, although tracking saw the other end first.
 	byHost = 0x2000
 
-	// blockChain is in the table only while an exit is to be used.
-	blockChain = "departures"
-
 	portDNS, portDNSOverTLS = 53, 853
-
-	neighbourSolicitation, neighbourAdvertisement = 135, 136
 )
 
 // ruleset turns a plan into chains. Accepting a packet ends only our say in it: other tables still have theirs.
@@ -42,10 +37,10 @@ func newRuleset(p *Plan, tunnel string, older *sockets, found *parameters) *nft.
 	r.markArrivals()
 	if p.diverts() {
 		r.markReplies()
+		r.stopLeaks(p.Block(tunnel))
 	}
 	if p.UseExit {
 		r.redirectDNS()
-		r.stopLeaks()
 		r.refuseEarly()
 	}
 	if p.forwards() {
@@ -93,6 +88,9 @@ func (r *ruleset) markReplies() {
 		c.Add(nft.From(own), nft.Accept())
 	}
 	c.Add(nft.Direction(nft.DirectionReply), nft.SetPacketBit(underlay.Mark))
+	for _, dhcp := range dhcpRequests() { // the server may be beyond the LAN
+		c.Add(dhcp, nft.SetPacketBit(underlay.Mark))
+	}
 	// Of a connection that is older than the tracking, such as the SSH session that started us, only the port tells.
 	c.Add(nft.TCPUnderWay(), nft.Jump(older.Name))
 }
@@ -127,26 +125,6 @@ func (r *ruleset) redirectDNS() {
 			c.Add(nft.ToPort(carrier, portDNS), nft.Jump(byServer.Name))
 		}
 	}
-}
-
-// stopLeaks lets nothing else leave beside the tunnel. It does not depend on the interface, so it outlasts a crash.
-func (r *ruleset) stopLeaks() {
-	beside := r.Subchain("beside-tunnel")
-	beside.Add(marked(), nft.Accept())
-	beside.Add(nft.Output(nft.Is, r.tunnel), nft.Accept())
-	beside.Add(nft.Output(nft.Is, "lo"), nft.Accept())
-	beside.Add(membersFlow(), nft.Accept())
-	for _, port := range []uint16{portDNS, portDNSOverTLS} {
-		beside.Add(nft.ToPort(unix.IPPROTO_UDP, port), nft.Drop())
-		beside.Add(nft.ToPort(unix.IPPROTO_TCP, port), nft.Drop())
-	}
-	beside.Each(r.Direct, nft.Accept())
-	// The gateway may be outside the host's own networks.
-	beside.Add(nft.ICMP6(neighbourSolicitation), nft.Accept())
-	beside.Add(nft.ICMP6(neighbourAdvertisement), nft.Accept())
-	beside.Add(nft.Drop())
-	// Only after routing is it certain by which interface a packet leaves.
-	r.Chain(blockChain, nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter).Add(nft.Jump(beside.Name))
 }
 
 // refuseEarly turns down connections that could only time out, so that a program tries its next address or server at once.

@@ -1,0 +1,88 @@
+package routes
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/mudler/edgevpn/pkg/services/routes/host"
+)
+
+// attached returns the networks that the host is on. Of a route that the link
+// may have handed out, that is only the part around one of the host's addresses.
+func (in *situation) attached() (lans []host.LAN) {
+	add := func(prefix netip.Prefix, by string) {
+		if lan := (host.LAN{Prefix: prefix, Interface: by}); !slices.Contains(lans, lan) {
+			lans = append(lans, lan)
+		}
+	}
+	for _, lan := range in.lans {
+		if !lan.OnLink || slices.Contains(host.Neighbourhood(), lan.Prefix) {
+			continue
+		}
+		if !lan.Learned && lan.Attached() && (in.Exit == "" || withinAny(lan.Prefix, host.Private())) {
+			add(lan.Prefix, lan.Interface)
+			continue
+		}
+		for _, own := range in.addresses {
+			if subnet := lanAround(own); subnet.Overlaps(lan.Prefix) && own.Addr().IsGlobalUnicast() && !slices.Contains(in.overlay, own) {
+				add(narrower(subnet, lan.Prefix), lan.Interface)
+			}
+		}
+	}
+	return lans
+}
+
+// lanAround returns how much of an address's subnet can be believed to be a LAN.
+func lanAround(own netip.Prefix) netip.Prefix {
+	bits := max(own.Bits(), host.PublicLANBits4)
+	if own.Addr().Is6() {
+		bits = host.LANBits6 // DHCPv6 assigns a /128, and leaves it to the router to announce the link
+	}
+	for _, site := range host.SiteLocal() {
+		if site.Contains(own.Addr()) {
+			bits = max(min(own.Bits(), host.LANBits6), site.Bits())
+		}
+	}
+	return netip.PrefixFrom(own.Addr(), bits).Masked()
+}
+
+func narrower(a, b netip.Prefix) netip.Prefix {
+	if a.Bits() > b.Bits() {
+		return a
+	}
+	return b
+}
+
+// isOwn reports whether a subnet is in the overlay, or in what this node offers.
+func (in *situation) isOwn(subnet netip.Prefix) bool {
+	return withinAny(subnet, in.overlay) || withinAny(subnet, in.Offer.Subnets)
+}
+
+// isLocal reports whether the host is on all of a subnet, or its administrator has given it a route there.
+func (out *choice) isLocal(in *situation, subnet netip.Prefix) bool {
+	return slices.ContainsFunc(in.lans, func(lan host.LAN) bool { return !lan.Learned && lan.Prefix == subnet }) ||
+		slices.ContainsFunc(out.plan.Attached, func(lan host.LAN) bool { return within(subnet, lan.Prefix) })
+}
+
+// keepDirect keeps the host's own networks out of the tunnel, in both directions.
+func (out *choice) keepDirect(in *situation) {
+	if !out.plan.Accept && !out.plan.UseExit {
+		return
+	}
+	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
+	for _, lan := range out.plan.Attached {
+		direct = append(direct, lan.Prefix)
+	}
+	// Any DHCP server or router can hand out routes, with a gateway or without. None may draw traffic out of the tunnel.
+	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{host.NAT64()})
+	for _, lan := range in.lans {
+		if (!lan.Learned || !withinAny(lan.Prefix, tunnelled)) && (!out.plan.UseExit || withinAny(lan.Prefix, host.Private())) {
+			direct = append(direct, lan.Prefix)
+		}
+	}
+	slices.SortFunc(direct, netip.Prefix.Compare)
+	out.plan.Direct = slices.Compact(direct)
+	for _, prefix := range out.plan.Direct {
+		out.subnets.Routers[prefix] = nil
+	}
+}
