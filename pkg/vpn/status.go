@@ -102,6 +102,8 @@ func (v *VPN) Peers() []PeerStatus {
 	return peers
 }
 
+const exposed = "the host's other networks can reach its overlay addresses and pose as members, unless it runs with --userspace"
+
 // Warnings returns the tunnel's lasting faults.
 func (v *VPN) Warnings() []health.Warning {
 	var warnings []health.Warning
@@ -117,6 +119,11 @@ func (v *VPN) Warnings() []health.Warning {
 			Message: fmt.Sprintf("peers hold the %d tunnels that a node allows them, and more are refused: "+
 				"if the network has fewer members, one is making up identities, so use --allow-peers or a managed network", v.config.maxSessions),
 		})
+	}
+	if v.device != nil {
+		if err := v.device.Exposed(); err != nil {
+			warnings = append(warnings, health.Warning{Code: "overlay-exposed", Message: exposed + ": " + err.Error()})
+		}
 	}
 	stuck := map[Path][]string{}
 	for _, r := range v.remotes.all() {

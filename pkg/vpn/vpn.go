@@ -146,6 +146,9 @@ func (v *VPN) attach() {
 		v.derived = derived
 		v.addressMu.Unlock()
 	}
+	if err := v.device.Exposed(); err != nil {
+		v.log.Warn(exposed, zap.Error(err))
+	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
 	v.node.SetTunnel(v.config.InterfaceName, func(addr netip.Addr) bool { return onHost && v.routes.Load().isOverlay(addr) })
 	for _, queue := range v.device.Queues {
