@@ -84,7 +84,10 @@ func (d *desk) declare(sign func(roster.Admin) (*roster.Statement, error)) (*ros
 	if err != nil {
 		return nil, err
 	}
-	return s, d.daemon.Submit(d.cli.Context, s.Text())
+	if err = d.daemon.Submit(d.cli.Context, s.Text()); err == nil {
+		d.keepZones(admin)
+	}
+	return s, err
 }
 
 // firstAdmin returns the first admin key's hand, or else why it was needed.

@@ -39,10 +39,8 @@ sudo edgevpn zone export corp.example > corp.example.zone`,
 				return showZone(c, daemon, info, err)
 			}),
 		}, {
-			Name: "delete", Aliases: []string{"remove", "rm"}, ArgsUsage: "ZONE", Usage: "delete a zone with its records and keys, on every member", Flags: clientFlags(),
-			Action: viaDaemon(1, 1, func(c *cli.Context, daemon *client.Client, args []string) error {
-				return daemon.DeleteZone(c.Context, args[0])
-			}),
+			Name: "delete", Aliases: []string{"remove", "rm"}, ArgsUsage: "ZONE", Usage: "delete a zone with its records and keys, on every member", Flags: adminFlags(),
+			Action: viaDaemon(1, 1, deleteZone),
 		}, {
 			Name: "import", ArgsUsage: "ZONE FILE", Usage: "write the records of a zone file (- for standard input), and create the zone if need be",
 			Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "replace", Usage: "delete the records that the file does not have"}),
@@ -61,6 +59,9 @@ sudo edgevpn zone export corp.example > corp.example.zone`,
 			zoneRoleCommand(zones.Writer, "choose who may change a zone's records"),
 			zoneRoleCommand(zones.Server, "choose who holds a zone's TSIG and DNSSEC keys"),
 			zoneKeyCommand(),
+			zoneHandoverCommand(),
+			zoneAcceptCommand(),
+			zoneRolloverCommand(),
 			{
 				Name: "sign", ArgsUsage: "ZONE", Usage: "sign a zone with DNSSEC, and print the DS record for its parent",
 				Flags: clientFlags(jsonFlag()), Action: viaDaemon(1, 1, signZone),
@@ -143,6 +144,12 @@ func listZones(c *cli.Context, daemon *client.Client, _ []string) error {
 			if z.DS != "" {
 				state = append(state, "signed")
 			}
+			if z.Frozen {
+				state = append(state, "frozen")
+			}
+			if z.Rollover != nil {
+				state = append(state, "changing keys")
+			}
 			if z.Inside != "" {
 				state = append(state, "hidden by "+z.Inside)
 			}
@@ -181,6 +188,7 @@ func showZone(c *cli.Context, daemon *client.Client, info zones.Info, err error)
 		if z.DS != "" {
 			t.row("signed", z.DS)
 		}
+		describeSuccession(t, z, names.withID(z.OfferedTo))
 		if z.Inside != "" {
 			t.row("hidden by", z.Inside)
 		}

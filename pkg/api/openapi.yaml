@@ -416,6 +416,73 @@ paths:
       responses:
         "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
         <<: *zoneProblems
+  /api/zones/{zone}/handover:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    put:
+      summary: Offer a zone of this node's to a member, or to this node to withdraw the offer
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneHandover"}}}}
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/accept:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    post:
+      summary: Become the owner of a zone that is offered to this node
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/rollover:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    put:
+      summary: Add a new signing key beside the old, unless there is one
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+    delete:
+      summary: Destroy the old signing key
+      parameters:
+        - {name: force, in: query, schema: {type: boolean}, description: Do not wait for caches}
+      responses:
+        "200": {description: The zone, content: {application/json: {schema: {$ref: "#/components/schemas/Zone"}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/admin/handover:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    post:
+      summary: Prepare an admin's handover of any zone
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ZoneHandover"}}}}
+      responses:
+        "200": {description: The hash that an admin must endorse, content: {application/json: {schema: {type: string}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/admin/delete:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    post:
+      summary: Prepare an admin's deletion of a zone
+      x-control-only: true
+      responses:
+        "200": {description: The hash that an admin must endorse, content: {application/json: {schema: {type: string}}}}
+        <<: *zoneProblems
+  /api/zones/{zone}/admin/reserve:
+    parameters:
+      - {$ref: "#/components/parameters/Zone"}
+    get:
+      summary: The signing keys, as they are encrypted to the admins
+      x-control-only: true
+      responses:
+        "200": {description: What a handover with a key that no node has starts from, content: {application/json: {schema: {type: object}}}}
+        <<: *zoneProblems
+  /api/zone-archives:
+    post:
+      summary: Publish what members that have lost their rights wrote in zones
+      x-control-only: true
+      responses:
+        "200": {description: The hashes that an admin must endorse, content: {application/json: {schema: {type: object}}}}
+        <<: *zoneProblems
   /healthz:
     get:
       summary: Whether the node works, or needs a restart
@@ -500,6 +567,18 @@ components:
         keys: {type: array, items: {$ref: "#/components/schemas/ZoneKey"}}
         ds: {type: string, description: A signed zone's DS record}
         dnskey: {type: string, description: A signed zone's DNSKEY record}
+        rollover:
+          type: object
+          description: While the key of ds is being replaced
+          required: [ds, dnskey, replace_after, finish_after]
+          properties:
+            ds: {type: string, description: The new key's DS record}
+            dnskey: {type: string}
+            replace_after: {type: string, format: date-time, description: When the parent can have that DS record in place of the old}
+            finish_after: {type: string, format: date-time, description: When no cache has records that only the old key has signed}
+        replace: {$ref: "#/components/schemas/Strings", description: TSIG keys that a former holder knows}
+        frozen: {type: boolean, description: The owner is no member or has no grant for the zone}
+        offered_to: {$ref: "#/components/schemas/PeerID", description: The member that has yet to take up a handover}
         inside: {type: string, description: The zone that answers for these names instead}
         conflicts:
           type: array
@@ -515,7 +594,7 @@ components:
               lost: {type: array, items: {$ref: "#/components/schemas/ZoneRecord"}, description: None for a deletion}
         left_behind:
           type: object
-          description: Only after removing a writer, if the owner could not take over all that it wrote
+          description: Only after removing a writer or accepting a zone, if the owner could not take over all that it wrote
           required: [count, sets]
           properties:
             count: {type: integer}
@@ -529,6 +608,13 @@ components:
                   name: {type: string}
                   type: {type: string}
                   reason: {type: string}
+    ZoneHandover:
+      type: object
+      required: [member]
+      properties:
+        member: {type: string, description: A name or a peer ID}
+        reserve: {type: object, description: "For an admin: the signing keys, encrypted to this node"}
+        new_key: {type: boolean, description: "For an admin: go ahead without the signing keys"}
     NewZone:
       type: object
       required: [name]

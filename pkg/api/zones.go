@@ -31,7 +31,7 @@ func (s *Server) zoneRoutes() []route {
 	if z == nil {
 		return nil
 	}
-	return []route{
+	return append(s.zoneHandoverRoutes(), []route{
 		{pattern: "GET /api/zones", handle: answer(z.List)},
 		{pattern: "POST /api/zones", handle: onZoneWith(s.createZone)},
 		{pattern: "GET /api/zones/{zone}", handle: onZoneAlone(z.Info)},
@@ -61,7 +61,7 @@ func (s *Server) zoneRoutes() []route {
 		})},
 		{pattern: "PUT /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Sign)},
 		{pattern: "DELETE /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Unsign)},
-	}
+	}...)
 }
 
 // onZone answers with what act makes of the zone in the path.

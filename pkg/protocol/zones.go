@@ -13,12 +13,25 @@ import (
 const (
 	// ZoneFormat is the version of Zone, and of the record sets that belong to one.
 	ZoneFormat = 1
+	// ZoneHandedOver is the format of a zone's entry in the zones bucket once another member
+	// owns the zone. Releases that know of no handovers do not read it, and so stop serving it.
+	ZoneHandedOver = 2
+	// MaxZoneHandovers bounds the handovers of a zone in a row that no admin made.
+	MaxZoneHandovers = 64
 	// MaxZoneMembers bounds a zone's writers, and its servers.
 	MaxZoneMembers = 32
 	// MaxZoneKeys bounds a zone's TSIG keys.
 	MaxZoneKeys = 64
 	// TallyType is the type, at the apex, of a writer's RecordSet that has no records and only adds to the serial.
 	TallyType = 255
+)
+
+// These types are reserved in the DNS. In the zonerecords bucket they mark entries that
+// are no record sets, which every release replicates and keeps to their writer.
+const (
+	CharterType = 61440 // the Zone of a member to which it was handed
+	OfferType   = 61441 // a ZoneOffer
+	ArchiveType = 61442 // a ZoneArchivePart
 )
 
 // Zone is a value of the zones bucket: what an owner says about its zone.
@@ -35,6 +48,54 @@ type Zone struct {
 	Keys    []ZoneKey `json:"keys,omitempty"`
 	DNSKEY  []byte    `json:"dnskey,omitempty"` // the public key of a signed zone
 	Secrets *Sealed   `json:"secrets,omitempty"`
+	// Reserve has the signing keys alone, for the admins of a managed network.
+	Reserve  *Sealed       `json:"reserve,omitempty"`
+	Rollover *ZoneRollover `json:"rollover,omitempty"`
+	// Replace names the TSIG keys that were destroyed, or no longer allow updates, because a former holder knows them.
+	Replace []string `json:"replace,omitempty"`
+
+	// These are only in an entry of CharterType.
+	Handovers []ZoneHandover `json:"handovers,omitempty"`
+	Deleted   bool           `json:"deleted,omitempty"`
+}
+
+// ZoneRollover is a change of the signing key. While it lasts, all keys are published and all sign.
+type ZoneRollover struct {
+	Keys [][]byte `json:"keys"` // the public keys after Zone.DNSKEY; the last one stays
+	// These are the Unix seconds from which no cache has the keys, or any records, without the last key.
+	Published int64 `json:"published"`
+	Signed    int64 `json:"signed"`
+}
+
+// ZoneHandover gives a zone to another member. An owner signs it. An admin endorses its hash instead.
+type ZoneHandover struct {
+	Zone string  `json:"zone"`
+	ID   string  `json:"id"`   // that the zone has in the zones bucket
+	From peer.ID `json:"from"` // the owner, or the node on which the admin acted
+	To   peer.ID `json:"to"`
+	Time int64   `json:"time"` // Unix milliseconds
+	// Turn counts the handovers that admins have made. An owner's has none.
+	Turn uint64 `json:"turn,omitempty"`
+	// After is the hash of the handover that made From the owner, if one did.
+	After string `json:"after,omitempty"`
+	Sig   []byte `json:"sig,omitempty"`
+}
+
+// ZoneOffer is a handover that the new owner has yet to take up.
+type ZoneOffer struct {
+	Zone      string         `json:"zone"`      // Zone.ID
+	Handovers []ZoneHandover `json:"handovers"` // the offered one last
+	// Serial is how far the zone had got. The new owner waits until it has as much.
+	Serial uint64  `json:"serial"`
+	Keys   *Sealed `json:"keys,omitempty"` // the signing keys
+}
+
+// ZoneArchivePart is a piece of the copy of what a member had in a zone when it lost its rights.
+type ZoneArchivePart struct {
+	Zone    string `json:"zone"`    // Zone.ID
+	Archive string `json:"archive"` // the hash of the whole, which an admin endorses
+	Part    int    `json:"part"`    // from 0
+	Data    []byte `json:"data"`
 }
 
 // ZoneKey is a TSIG key without its secret.

@@ -2,7 +2,6 @@ package zones
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -77,15 +76,15 @@ func TestAPolicyGrantsZones(t *testing.T) {
 
 	// A grant that is taken away and given back costs the zone nothing.
 	grant("admin")
-	l.Wait("the zone to go", lab.Patience, func() bool {
-		_, err := member.Request(http.MethodGet, "/api/zones/"+origin, "")
-		return err != nil
-	})
+	member.WaitWarning("zone-frozen", lab.Patience)
+	mustFail(t, member.Try("zone", "record", "add", origin, "new", "A", "192.0.2.81"), "frozen")
+	mustContain(t, resolve(admin, "www."+origin), "192.0.2.80")
 	grant("member")
-	waitResolves(l, admin, "www."+origin, "192.0.2.80")
+	l.Wait("the grant's return", lab.Patience, func() bool { return member.Try("zone", "record", "add", origin, "new", "A", "192.0.2.81").OK() })
+	waitResolves(l, admin, "new."+origin, "192.0.2.81")
 	mustContain(t, admin.CLI("zone", "show", origin), ds)
 
-	// A revoked writer's records go, and with them most of the serial. That does not fall.
+	// A revoked writer's records stay, and so does its part of the serial.
 	const ahead = 2026010100
 	admin.CLI("policy", "apply", admin.Host.WriteFile("policy.yaml", "grants:\n  zones:\n    own.example: [admin]\n"))
 	admin.CLI("zone", "create", "own.example", "--writer", "member")
@@ -97,7 +96,7 @@ func TestAPolicyGrantsZones(t *testing.T) {
 	}
 	l.Wait("the writer's serial", lab.Patience, func() bool { return serial() == ahead })
 	admin.CLI("revoke", "member")
-	waitResolves(l, admin, "www.own.example", "NXDOMAIN")
+	mustContain(t, resolve(admin, "www.own.example"), "192.0.2.66")
 	if got := serial(); got <= ahead {
 		t.Errorf("the serial is %d", got)
 	}

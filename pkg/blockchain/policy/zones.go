@@ -9,7 +9,7 @@ import (
 )
 
 // zones is the row for DNS zones, which outlast their owners' absence.
-func zones() Bucket { return Bucket{Owned: true, Strict: true, Validate: checkZone, MaxEntries: 256} }
+func zones() Bucket { return Bucket{Owned: true, Strict: true, Validate: CheckZone, MaxEntries: 256} }
 
 // zoneRecords is the row for their record sets. Whose entries count is for the
 // zone's readers to decide, so no verdict here depends on the order of arrival.
@@ -20,7 +20,8 @@ func zoneRecords() Bucket {
 	}}
 }
 
-func checkZone(key string, value entry.Data) error {
+// CheckZone reports what keeps a value from describing a zone.
+func CheckZone(key string, value entry.Data) error {
 	var zone protocol.Zone
 	if value.Unmarshal(&zone) != nil || zone.ID == "" {
 		return errors.New("the value must describe a zone; use `edgevpn zone create`")

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
@@ -13,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // maxListed bounds the conflicts that an edition describes, and the sets that a removal does.
@@ -22,9 +22,12 @@ const maxListed = 100
 type book struct {
 	*charter
 	shelf *shelf
+	offer *offer // the handover that is waiting for the new owner, or nil
 
 	drafts map[string][]draft // by canonical name; only the writers'
 	stale  bool               // drafts must be read afresh
+	// barred says of each writer whether it had lost its rights when the drafts were read. Only its archive then counts.
+	barred map[peer.ID]bool
 
 	tallies     map[peer.ID]protocol.RecordSet
 	counts      map[peer.ID]uint64 // the sum over each writer's drafts and tally
@@ -46,24 +49,21 @@ type draft struct {
 
 func newBook(c *charter) *book { return &book{charter: c, shelf: new(shelf), stale: true} }
 
-// amend takes a later charter of the same zone.
-func (b *book) amend(c *charter) {
-	b.stale = b.stale || !slices.Equal(b.Writers, c.Writers) || !bytes.Equal(b.DNSKEY, c.DNSKEY)
+// amend takes a later charter of the same zone, and later rights.
+func (b *book) amend(c *charter, rights trust.ZoneRights) {
+	b.stale = b.stale || !slices.Equal(b.everyWriter(), c.everyWriter()) || !slices.EqualFunc(b.publicKeys(), c.publicKeys(), bytes.Equal) ||
+		slices.ContainsFunc(c.everyWriter(), func(writer peer.ID) bool { return b.barred[writer] != c.bars(rights, writer) })
 	b.charter = c
 }
 
 func (b *book) clear() {
-	b.drafts, b.stale = map[string][]draft{}, false
+	b.drafts, b.barred, b.stale = map[string][]draft{}, map[peer.ID]bool{}, false
 	b.tallies, b.counts, b.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
 	b.builder, b.dirty, b.conflicts = zone.NewBuilder(b.key), map[string]bool{b.Origin(): true}, map[string][]Conflict{}
 }
 
 func (b *book) ledgerKey(writer peer.ID, name string, kind uint16) string {
-	relative := "@"
-	if name != b.Origin() {
-		relative = strings.TrimSuffix(name, "."+b.Origin())
-	}
-	return protocol.RecordSetKey{Zone: b.name, Writer: writer.String(), Type: kind, Name: relative}.String()
+	return protocol.RecordSetKey{Zone: b.name, Writer: writer.String(), Type: kind, Name: b.relative(name)}.String()
 }
 
 // inUse reports whether a type lies where types are assigned, or is a private
@@ -177,8 +177,10 @@ func (b *book) settle() {
 	for name := range b.dirty {
 		key, _ := zone.KeyOf(name) // take has checked it
 		sets, conflicts := b.resolve(name)
-		if name == b.Origin() && b.DNSKEY != nil {
-			sets = withKey(sets, zone.DNSKEY(name, b.DNSKEY))
+		if name == b.Origin() {
+			for _, public := range b.publicKeys() {
+				sets = withKey(sets, zone.DNSKEY(name, public))
+			}
 		}
 		b.builder.Put(key, sets)
 		if delete(b.conflicts, name); conflicts != nil {
@@ -233,7 +235,7 @@ func (b *book) listConflicts() (conflicts []Conflict) {
 	return conflicts
 }
 
-// withKey adds the signing key to the apex, beside any keys that writers have put there.
+// withKey adds a signing key to the apex, beside any keys that writers have put there.
 func withKey(sets [][]dns.RR, key dns.RR) [][]dns.RR {
 	i := slices.IndexFunc(sets, func(set []dns.RR) bool { return set[0].Header().Rrtype == dns.TypeDNSKEY })
 	if i < 0 {

@@ -13,9 +13,12 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
 // charter is a zone's entry. It does not change once it is published.
@@ -26,7 +29,47 @@ type charter struct {
 	owner peer.ID
 	text  blockchain.Data
 
-	secrets *secrets // nil unless this node is a server and could read them
+	hashes []roster.ID // of the Handovers
+
+	unlocked bool
+	secrets  *secrets // nil unless this node is a server or an admin, and could read them
+}
+
+// readCharter returns nil for text that is no charter of that owner's, or is of a later release.
+func (s *Service) readCharter(name string, owner peer.ID, text blockchain.Data) *charter {
+	c := &charter{name: name, owner: owner, text: text}
+	if text.Unmarshal(&c.Zone) != nil || c.Format != protocol.ZoneFormat && c.Format != protocol.ZoneHandedOver || policy.CheckZone(name, text) != nil {
+		return nil
+	}
+	c.key, _ = zone.KeyOf(c.Origin()) // checked with the rest
+	if c.Rollover != nil && (c.DNSKEY == nil || len(c.Rollover.Keys) == 0 || len(c.Rollover.Keys) >= maxSigningKeys) {
+		c.Rollover = nil
+	}
+	if len(c.Handovers) == 0 {
+		c.Handovers, c.Deleted = nil, false
+	} else if c.hashes = s.checkHandovers(name, c.Handovers); c.hashes == nil || c.Handovers[len(c.hashes)-1].To != owner {
+		return nil
+	}
+	return c
+}
+
+// isSameZone reports whether next is a later charter of c's zone.
+func (c *charter) isSameZone(next *charter) bool {
+	return sighting{Owner: c.owner, ID: c.ID, Handover: c.lastHandover()}.is(next)
+}
+
+// bars reports whether one of the zone's writers has lost its rights. The owner's include its grant, while there is a zone.
+func (c *charter) bars(rights trust.ZoneRights, writer peer.ID) bool {
+	return !rights.IsMember(writer) || writer == c.owner && !c.Deleted && !rights.MayOwn(writer, c.name)
+}
+
+// withWriter returns a charter in which a member is a writer too.
+func (c *charter) withWriter(member peer.ID) *charter {
+	wider := *c
+	if !c.mayWrite(member) {
+		wider.Writers = append(slices.Clone(c.Writers), member)
+	}
+	return &wider
 }
 
 // Origin returns the zone's name with its final dot.
@@ -121,7 +164,9 @@ func (s *Service) newCharter(text string) (*charter, error) {
 // establish claims the zone that e was staged for, and fills it. Its serial is that of e's SOA.
 func (s *Service) establish(e *edit) error {
 	c := e.book.charter
-	if b := s.books[c.name]; b != nil {
+	if b := s.books[c.name]; b != nil && b.barred[b.owner] {
+		return failure{s.frozen(b), ErrTaken}
+	} else if b != nil {
 		return fail(ErrTaken, "the zone %s exists already, and belongs to %s", c.name, s.describeMember(b.owner))
 	}
 	if !s.node.Trust().MayOwnZone(s.self, c.name) {
@@ -129,6 +174,10 @@ func (s *Service) establish(e *edit) error {
 	}
 	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.charter, c) {
 		return fail(ErrTaken, "%s lies in the zone %s: ask its owner, %s, to make this node a writer of that", c.name, parent.name, s.describeMember(parent.owner))
+	}
+	// The first owner may be gone, and its entry still hold the name.
+	if gone, claim := s.deleted[c.name], s.claims[c.name]; gone != nil && gone.owner == s.self && claim != nil && claim.owner != s.self {
+		c.Handovers = gone.Handovers
 	}
 	c.Serial, e.serial = uint64(*e.serial-uint32(len(e.staged))), nil
 	if err := s.putCharter(c.name, c.Zone); err != nil {
@@ -139,7 +188,7 @@ func (s *Service) establish(e *edit) error {
 		return fail(ErrTaken, "another member has just created the zone %s", c.name)
 	}
 	if _, err := s.commit(e); err != nil {
-		return errors.Join(err, s.withdraw(c.name))
+		return errors.Join(err, s.withdraw(c))
 	}
 	return nil
 }
@@ -149,35 +198,19 @@ func (s *Service) putCharter(name string, z protocol.Zone) error {
 	if err != nil {
 		return err
 	}
+	change := blockchain.Change{Bucket: protocol.ZonesBucket, Key: name, Value: value}
+	if z.Handovers != nil {
+		change.Bucket, change.Key = protocol.ZoneRecordsBucket, s.paperKey(name, protocol.CharterType, "@")
+	}
 	// Taking over a writer's sets can use up our rate, which then allows the next write in a moment.
 	const tries, pause = 5, 200 * time.Millisecond
 	for try := 1; ; try++ {
-		err = s.apply(blockchain.Change{Bucket: protocol.ZonesBucket, Key: name, Value: value})
+		err = s.apply(change)
 		if !errors.Is(err, merge.TooFast) || try == tries {
 			return err
 		}
 		time.Sleep(pause)
 	}
-}
-
-// Delete removes a zone of this node's, with its records and keys.
-func (s *Service) Delete(name string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	b, err := s.owned(name)
-	if err != nil {
-		return err
-	}
-	return s.withdraw(b.name)
-}
-
-func (s *Service) withdraw(name string) error {
-	if err := s.ledger.Release(protocol.ZonesBucket, name); err != nil {
-		return err
-	}
-	delete(s.memory.Own, name)
-	s.refresh()
-	return s.memory.save()
 }
 
 // open returns a zone's book, up to date.
@@ -198,10 +231,18 @@ func noZone(name string) error {
 
 func (s *Service) owned(name string) (*book, error) {
 	b, err := s.open(name)
-	if err == nil && b.owner != s.self {
+	if err == nil && b.barred[b.owner] {
+		return nil, s.frozen(b)
+	} else if err == nil && b.owner != s.self {
 		return nil, fail(ErrDenied, "only the owner of %s can do that: run it on %s", b.name, s.describeMember(b.owner))
 	}
 	return b, err
+}
+
+// frozen says why nobody can do what a zone's owner could.
+func (s *Service) frozen(b *book) error {
+	return fail(ErrDenied, "%s is frozen, because its owner, %s, is no member or has no grant for it: an admin can run `edgevpn zone handover %[1]s MEMBER`",
+		b.name, s.describeMember(b.owner))
 }
 
 // amendment is a charter that its owner is changing.
@@ -219,27 +260,41 @@ func (s *Service) amend(name string, change func(*amendment) error) (Info, error
 	if err != nil {
 		return Info{}, err
 	}
+	err = s.rewrite(b, func(a *amendment) error {
+		a.Serial++
+		return change(a)
+	})
+	if err != nil && !errors.Is(err, errUnchanged) {
+		return Info{}, err
+	}
+	return s.Info(b.name)
+}
+
+// rewrite is amend for a caller that holds the lock, and that sees to the serial.
+func (s *Service) rewrite(b *book, change func(*amendment) error) (err error) {
 	a := amendment{book: b}
 	if err := b.text.Unmarshal(&a.Zone); err != nil { // a deep copy
-		return Info{}, err
+		return err
 	}
 	if a.secrets, err = s.unseal(b.charter); err != nil {
-		return Info{}, err
+		return err
 	}
-	if err := change(&a); errors.Is(err, errUnchanged) {
-		return s.Info(b.name)
-	} else if err != nil {
-		return Info{}, err
+	if err := s.distrustFormerReaders(&a); err != nil {
+		return err
 	}
-	a.Serial++
-	if a.Secrets, err = s.seal(&a); err != nil {
-		return Info{}, err
+	if err := change(&a); err != nil {
+		return err
 	}
-	if err := s.putCharter(b.name, a.Zone); err != nil {
-		return Info{}, err
+	return s.enact(&a)
+}
+
+// enact makes an amendment this node's charter.
+func (s *Service) enact(a *amendment) error {
+	if err := s.seal(a); err != nil {
+		return err
 	}
-	s.refresh()
-	return s.Info(b.name)
+	defer s.refresh()
+	return s.putCharter(a.book.name, a.Zone)
 }
 
 // errUnchanged ends an amendment that has nothing to do.

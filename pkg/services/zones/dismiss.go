@@ -54,10 +54,16 @@ func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) 
 	})
 	if err == nil && left.Count > 0 {
 		info.LeftBehind = &left
-		s.log.Warn("some writes of a removed writer could not be kept", zap.String("zone", info.Name),
-			zap.Stringer("writer", member), zap.Int("sets", left.Count), zap.String("reason", left.Sets[0].Reason))
+		s.reportLeft(info.Name, member, left)
 	}
 	return info, err
+}
+
+func (s *Service) reportLeft(name string, writer peer.ID, left LeftBehind) {
+	if left.Count > 0 {
+		s.log.Warn("some writes of a removed writer could not be kept", zap.String("zone", name),
+			zap.Stringer("writer", writer), zap.Int("sets", left.Count), zap.String("reason", left.Sets[0].Reason))
+	}
 }
 
 // restsOn reports whether a set would change, or be in conflict, without one of its drafts.

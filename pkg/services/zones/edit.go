@@ -212,7 +212,9 @@ func (s *Service) edit(name string, change func(*edit) error) error {
 }
 
 func (s *Service) checkWriter(b *book) error {
-	if b.mayWrite(s.self) {
+	if b.barred[s.self] {
+		return s.frozen(b)
+	} else if b.mayWrite(s.self) {
 		return nil
 	}
 	return fail(ErrDenied, "this node is no writer of %s: its owner, %s, can run `edgevpn zone writer add %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)

@@ -142,12 +142,15 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 	return nil
 }
 
-// isSigningKey takes the zone's own key out of a set, where an export has put it, and reports whether that was all.
+// isSigningKey takes the zone's own keys out of a set, where an export has put them, and reports whether that was all.
 func (e *edit) isSigningKey(set *fileSet) bool {
 	if e.book.DNSKEY == nil || set.setName != (setName{e.book.Origin(), dns.TypeDNSKEY}) {
 		return false
 	}
-	if set.records = without(set.records, zone.DNSKEY(set.name, e.book.DNSKEY)); len(set.records) == 0 {
+	for _, public := range e.book.publicKeys() {
+		set.records = without(set.records, zone.DNSKEY(set.name, public))
+	}
+	if len(set.records) == 0 {
 		e.stage(set.name, set.kind, nil)
 	}
 	return len(set.records) == 0

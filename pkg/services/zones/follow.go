@@ -1,7 +1,6 @@
 package zones
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,14 +19,17 @@ func (s *Service) refresh() {
 	defer s.remember()
 	s.drain()
 	relisted := false
-	if s.changes == nil || s.reread {
-		if !s.reread && len(s.books) == 0 && len(s.ledger.Bucket(protocol.ZonesBucket)) == 0 {
+	if s.changes == nil || s.reread || s.rights != s.node.Trust().ZoneRights() {
+		if s.changes == nil && !s.reread && s.isIdle() {
 			return
 		}
 		s.subscribe()
-		relisted = s.readCharters()
-		s.reload()
-		s.drain()
+		for loaded := false; !loaded; loaded = s.reload() {
+			relisted = s.readCharters() || relisted
+		}
+		if s.drain(); s.isIdle() {
+			s.endSubscription()
+		}
 	}
 	period := zone.PeriodAt(time.Now())
 	for _, b := range s.books {
@@ -43,9 +45,12 @@ func (s *Service) refresh() {
 		}
 		s.catalog.Store(&catalog)
 	}
-	if len(s.books) == 0 {
-		s.endSubscription()
-	}
+}
+
+// isIdle reports whether there is nothing of any zone to follow.
+func (s *Service) isIdle() bool {
+	return len(s.books)+len(s.archives.best) == 0 &&
+		len(s.ledger.Bucket(protocol.ZonesBucket)) == 0 && len(s.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0
 }
 
 func (s *Service) subscribe() {
@@ -53,6 +58,12 @@ func (s *Service) subscribe() {
 		s.changes, s.unsubscribe = s.ledger.Subscribe(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
 		for _, b := range s.books {
 			b.stale = true
+		}
+		s.papers = newPapers()
+		for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
+			if key, err := protocol.ParseRecordSetKey(r.Key); err == nil {
+				s.takePaper(key, r)
+			}
 		}
 	}
 }
@@ -81,50 +92,57 @@ func (s *Service) drain() {
 }
 
 func (s *Service) take(r blockchain.Record) {
-	if r.Bucket == protocol.ZonesBucket {
+	key, _ := protocol.ParseRecordSetKey(r.Key) // the bucket's rules have checked it
+	switch b := s.books[key.Zone]; {
+	case r.Bucket == protocol.ZonesBucket || s.takePaper(key, r):
 		s.reread = true
-	} else if key, err := protocol.ParseRecordSetKey(r.Key); err == nil && s.books[key.Zone] != nil {
-		s.books[key.Zone].take(key, r)
+	case b == nil || b.barred[r.Owner]:
+	case b.mayWrite(r.Owner) && b.bars(s.node.Trust().ZoneRights(), r.Owner):
+		// The ledger is dropping what we have yet to archive.
+		b.stale, s.reread = true, true
+	default:
+		b.take(key, r)
 	}
 }
 
 // readCharters opens, amends and closes books, and reports whether any came or went.
 func (s *Service) readCharters() (relisted bool) {
 	s.reread = false
-	gone := maps.Clone(s.books)
-	var added []*book
-	for _, r := range s.ledger.Bucket(protocol.ZonesBucket) {
-		b := s.books[r.Key]
-		if b != nil && b.owner == r.Owner && b.text == r.Value {
-			delete(gone, r.Key)
+	s.readClaims()
+	// The ledger drops a member's entries after the rights have changed. So if those are missing above, this shows why.
+	if rights := s.node.Trust().ZoneRights(); rights != s.rights {
+		s.rights, s.upkeep.settled = rights, time.Now().Add(s.upkeep.patience)
+	}
+	s.archiveBarred()
+	s.readArchives()
+
+	before := s.books
+	s.books, s.deleted = map[string]*book{}, map[string]*book{}
+	for name, candidates := range s.candidates() {
+		c, deletion := s.choose(candidates)
+		if deletion != nil {
+			s.deleted[name] = newBook(deletion)
+			s.load(s.deleted[name], nil)
+		}
+		if c == nil {
 			continue
 		}
-		c := &charter{name: r.Key, owner: r.Owner, text: r.Value}
-		if r.Value.Unmarshal(&c.Zone) != nil || c.Format != protocol.ZoneFormat {
-			continue
-		}
-		c.key, _ = zone.KeyOf(c.Origin()) // the bucket's rules have checked it
-		s.unlock(c)
-		if b != nil && b.owner == c.owner && b.ID == c.ID {
-			delete(gone, r.Key)
-			b.amend(c)
+		if s.unlock(c); before[name] != nil && before[name].isSameZone(c) {
+			s.books[name] = before[name]
+			s.books[name].amend(c, s.rights)
 		} else {
-			added = append(added, newBook(c))
+			s.books[name], relisted = newBook(c), true
 		}
-	}
-	for name := range gone {
-		delete(s.books, name)
-	}
-	for _, b := range added {
-		s.books[b.name] = b
 	}
 	s.retire()
 	s.memory.note(s.books, s.self)
-	return len(gone)+len(added) > 0
+	s.readOffers()
+	s.upkeep.schedule()
+	return relisted || len(before) != len(s.books)
 }
 
-// reload reads the record sets of the stale books afresh.
-func (s *Service) reload() {
+// reload reads the record sets of the stale books afresh. It gives up if the rights have changed meanwhile.
+func (s *Service) reload() (done bool) {
 	var records []blockchain.Record
 	for _, b := range s.books {
 		if !b.stale {
@@ -132,49 +150,42 @@ func (s *Service) reload() {
 		}
 		if records == nil {
 			records = append([]blockchain.Record{}, s.ledger.Bucket(protocol.ZoneRecordsBucket)...)
+			if s.rights != s.node.Trust().ZoneRights() {
+				return false
+			}
 		}
-		b.clear()
-		prefix := b.name + ":"
-		first, _ := slices.BinarySearchFunc(records, prefix, func(r blockchain.Record, key string) int { return strings.Compare(r.Key, key) })
-		for i := first; i < len(records) && strings.HasPrefix(records[i].Key, prefix); i++ {
-			s.take(records[i])
+		s.load(b, records)
+	}
+	return true
+}
+
+// load fills a book from the archives of its writers, and then from the records of the ledger, which are in order.
+func (s *Service) load(b *book, records []blockchain.Record) {
+	b.clear()
+	for _, writer := range b.everyWriter() {
+		b.barred[writer] = b.bars(s.rights, writer)
+		// A member that has its rights back may be off line, so its archive counts until its entries replace that.
+		if a := s.archives.best[b.archiveKey(writer)]; a != nil {
+			a.fill(b)
+			if b.barred[writer] {
+				b.counts[writer] += unseenWrites
+			}
+		}
+	}
+	prefix := b.name + ":"
+	first, _ := slices.BinarySearchFunc(records, prefix, func(r blockchain.Record, key string) int { return strings.Compare(r.Key, key) })
+	for i := first; i < len(records) && strings.HasPrefix(records[i].Key, prefix); i++ {
+		if key, err := protocol.ParseRecordSetKey(records[i].Key); err == nil && !b.barred[records[i].Owner] {
+			b.take(key, records[i])
 		}
 	}
 }
 
-// retire deletes what this node has written, in whatever role, in the zones that their owners have deleted.
-// A zone that is only out of sight, behind a rival or a policy, may return.
-func (s *Service) retire() {
-	deleted := map[string]string{} // their IDs, by name
-	for name, known := range s.memory.Known {
-		if b := s.books[name]; b != nil && known.is(b.charter) {
-			continue
-		}
-		if slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
-			var now protocol.Zone
-			return r.Owner == known.Owner && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != known.ID)
-		}) {
-			deleted[name] = known.ID
-		}
-	}
-	if len(deleted) == 0 {
-		return
-	}
-	var changes []blockchain.Change
-	for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
-		var set protocol.RecordSet
-		name, _, _ := strings.Cut(r.Key, ":")
-		if id, gone := deleted[name]; gone && r.Owner == s.self && (r.Value.Unmarshal(&set) != nil || set.Zone == id) {
-			changes = append(changes, blockchain.Change{Bucket: r.Bucket, Key: r.Key, Delete: true})
-		}
-	}
-	if _, err := s.store(changes); err != nil {
-		s.log.Warn("cannot remove the records of a deleted zone", zap.Error(err))
-		return
-	}
-	for name := range deleted {
-		s.memory.forget(name)
-	}
+// sketch returns the book that a zone would have under a charter that is not in the ledger.
+func (s *Service) sketch(c *charter) *book {
+	b := newBook(c)
+	s.load(b, s.ledger.Bucket(protocol.ZoneRecordsBucket))
+	return b
 }
 
 // publish makes a book's next edition, if anything has changed.
@@ -184,12 +195,12 @@ func (s *Service) publish(b *book, period uint32) {
 		period = 0
 	}
 	renewed := last == nil || last.charter != b.charter || last.period != period
-	if !renewed && len(b.dirty) == 0 {
+	if !renewed && len(b.dirty) == 0 && last.offeredTo == b.offer.heir() {
 		return
 	}
 	b.settle()
 	known := s.memory.Known[b.name]
-	next := &edition{service: s, charter: b.charter, known: known.Since, period: period, conflicts: b.listConflicts()}
+	next := &edition{service: s, charter: b.charter, known: known.Since, period: period, frozen: b.barred[b.owner], offeredTo: b.offer.heir(), conflicts: b.listConflicts()}
 	if renewed {
 		next.signer = s.signer(b.charter, period)
 	} else {

@@ -25,6 +25,14 @@ type Info struct {
 	// DS and DNSKEY are whole records, or empty if the zone is not signed.
 	DS     string `json:"ds,omitempty"`
 	DNSKEY string `json:"dnskey,omitempty"`
+	// Rollover is there while the key of DS is being replaced.
+	Rollover *Rollover `json:"rollover,omitempty"`
+	// Replace names the TSIG keys that a former holder knows, and that are to be added again or removed.
+	Replace []string `json:"replace,omitempty"`
+	// Frozen says that the owner is no member, or has no grant for the zone. What it wrote is still served.
+	Frozen bool `json:"frozen,omitempty"`
+	// OfferedTo is the member that has yet to take up a handover.
+	OfferedTo peer.ID `json:"offered_to,omitempty"`
 	// Inside names the zone that answers for these names instead, if there is one.
 	Inside    string     `json:"inside,omitempty"`
 	Conflicts []Conflict `json:"conflicts"` // the first 100
@@ -91,6 +99,7 @@ func (s *Service) Info(name string) (Info, error) {
 func (e *edition) info() Info {
 	info := Info{
 		Name: e.name, Owner: e.owner, Serial: e.serial, Inside: e.inside(),
+		Frozen: e.frozen, OfferedTo: e.offeredTo, Replace: e.Replace, Rollover: e.rollover(),
 		Writers: append([]peer.ID{}, e.Writers...), Servers: append([]peer.ID{}, e.Servers...),
 		Keys: append([]protocol.ZoneKey{}, e.Keys...), Conflicts: append([]Conflict{}, e.conflicts...),
 	}
@@ -98,12 +107,18 @@ func (e *edition) info() Info {
 		info.Records = e.zone.Len()
 	}
 	if e.DNSKEY != nil {
-		key := zone.DNSKEY(e.Origin(), e.DNSKEY)
-		if ds := key.ToDS(dns.SHA256); ds != nil {
-			info.DS, info.DNSKEY = strings.ReplaceAll(ds.String(), "\t", " "), strings.ReplaceAll(key.String(), "\t", " ")
-		}
+		info.DS, info.DNSKEY = e.describeKey(e.DNSKEY)
 	}
 	return info
+}
+
+// describeKey returns the DS and DNSKEY records of a signing key.
+func (c *charter) describeKey(public []byte) (ds, dnskey string) {
+	key := zone.DNSKEY(c.Origin(), public)
+	if digest := key.ToDS(dns.SHA256); digest != nil {
+		return strings.ReplaceAll(digest.String(), "\t", " "), strings.ReplaceAll(key.String(), "\t", " ")
+	}
+	return "", ""
 }
 
 func (e *edition) inside() string {
@@ -115,22 +130,33 @@ func (e *edition) inside() string {
 
 // Warnings lists what is amiss in the zones that this node has.
 func (s *Service) Warnings() []health.Warning {
-	var conflicted, hidden, ahead []string
-	for _, e := range s.editions() {
-		if e.mayWrite(s.self) && len(e.conflicts) > 0 {
-			conflicted = append(conflicted, e.name)
+	editions, rights := s.editions(), s.node.Trust().ZoneRights()
+	those := func(match func(*edition) bool) (names []string) {
+		for _, e := range editions {
+			if match(e) {
+				names = append(names, e.name)
+			}
 		}
-		if e.ahead {
-			ahead = append(ahead, e.name)
-		}
-		if e.owner == s.self && e.inside() != "" {
-			hidden = append(hidden, e.name)
-		}
+		return names
+	}
+	own := func(match func(*edition) bool) []string {
+		return those(func(e *edition) bool { return e.owner == s.self && !e.frozen && match(e) })
 	}
 	return slices.Concat(
-		warn("zone-conflict", conflicted, "writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
-		warn("zone-hidden", hidden, "%s lies in an earlier zone of another member, which answers instead: have that zone's owner make this node a writer"),
-		warn("zone-serial", ahead, "this node holds the serial of %s above that of other members, because writes that it had counted are gone: start one of its writers, or on one set the SOA with a later serial than this node's"),
+		warn("zone-conflict", those(func(e *edition) bool { return e.mayWrite(s.self) && len(e.conflicts) > 0 }),
+			"writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
+		warn("zone-hidden", own(func(e *edition) bool { return e.inside() != "" }),
+			"%s lies in an earlier zone of another member, which answers instead: have that zone's owner make this node a writer"),
+		warn("zone-serial", those(func(e *edition) bool { return e.ahead }),
+			"this node holds the serial of %s above that of other members, because writes that it had counted are gone: start one of its writers, or on one set the SOA with a later serial than this node's"),
+		warn("zone-frozen", those(func(e *edition) bool {
+			return e.frozen && (e.mayWrite(s.self) || slices.Contains(rights.Admins(), s.self))
+		}),
+			"the owner of %s is no member, or has no grant for it: it is still served, and an admin can run `edgevpn zone handover`"),
+		warn("zone-rollover", own(func(e *edition) bool { return e.Rollover != nil }),
+			"the signing key of %s is being replaced: `edgevpn zone show` has the DS record for the parent, and the next step"),
+		warn("zone-keys", own(func(e *edition) bool { return len(e.Replace) > 0 }),
+			"a former holder knows TSIG keys of %s: `edgevpn zone show` lists them; add each again with `edgevpn zone key add`, or remove it"),
 	)
 }
 

@@ -38,10 +38,14 @@ type sighting struct {
 	Owner peer.ID `json:"owner"`
 	ID    string  `json:"id"`
 	Since int64   `json:"since"` // Unix milliseconds
+	// Handover is the hash of the one that made Owner the owner, if one did.
+	Handover string `json:"handover,omitempty"`
 	progress
 }
 
-func (s sighting) is(c *charter) bool { return s.Owner == c.owner && s.ID == c.ID }
+func (s sighting) is(c *charter) bool {
+	return s.ID == c.ID && (s.Owner == c.owner || s.Handover != "" || c.Handovers != nil)
+}
 
 func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 	m, _, err := state.Load[memory](dir, memoryFile, memoryVersion)
@@ -58,9 +62,17 @@ func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 // note takes in what has changed about the charters.
 func (m *memory) note(books map[string]*book, self peer.ID) {
 	for name, b := range books {
-		if !m.Known[name].is(b.charter) {
-			m.Known[name] = sighting{Owner: b.owner, ID: b.ID, Since: time.Now().UnixMilli()}
+		known := m.Known[name]
+		if !known.is(b.charter) {
+			known = sighting{ID: b.ID, Since: time.Now().UnixMilli()}
+		}
+		if known.Owner != b.owner || known.Handover != b.lastHandover() {
+			known.Owner, known.Handover = b.owner, b.lastHandover()
+			m.Known[name] = known
 			m.hurry()
+		}
+		if b.Handovers != nil {
+			continue // the first owner's charter counts again if the handover is undone
 		}
 		own := m.Own[name]
 		if delete(m.Own, name); b.owner == self {
@@ -83,6 +95,7 @@ func (m *memory) put(name string, s sighting) {
 
 func (m *memory) forget(name string) {
 	delete(m.Known, name)
+	delete(m.Own, name)
 	m.hurry()
 }
 
@@ -101,12 +114,13 @@ func (m *memory) save() error {
 	return err
 }
 
-// remember saves the memory, if it has changed and that is due.
+// remember saves the memory and the archives, if they have changed and that is due.
 func (s *Service) remember() {
-	if !s.memory.changed || time.Now().Before(s.memory.due) {
+	if !s.memory.changed && !s.archives.changed || time.Now().Before(s.memory.due) {
 		return
 	}
-	if err := s.memory.save(); err != nil {
+	if err := errors.Join(s.archives.save(), s.memory.save()); err != nil {
+		s.memory.due = time.Now().Add(saveRetry)
 		s.log.Warn("cannot store the list of zones", zap.Error(err))
 	}
 }
@@ -115,9 +129,6 @@ func (s *Service) remember() {
 func (s *Service) restore() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, b := range s.books {
-		b.recount = true // a writer may have been revoked
-	}
 	for name, text := range s.memory.Own {
 		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
 			return r.Owner == s.self || !r.Deleted

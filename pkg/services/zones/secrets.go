@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
@@ -31,6 +32,7 @@ const DefaultAlgorithm = "hmac-sha256"
 type secrets struct {
 	TSIG   map[string][]byte `json:"tsig,omitempty"` // by key name
 	DNSSEC []byte            `json:"dnssec,omitempty"`
+	Next   [][]byte          `json:"next,omitempty"` // the private halves of a rollover's keys
 }
 
 // purpose binds secrets to one zone. A member that copied them into a zone of
@@ -39,56 +41,101 @@ func (s *Service) purpose(c *charter) string {
 	return strings.Join([]string{"edgevpn zone secrets", s.node.Network().ID().String(), c.name, c.owner.String(), c.ID}, "\x00")
 }
 
-func (s *Service) seal(a *amendment) (*protocol.Sealed, error) {
-	if len(a.TSIG) == 0 && a.DNSSEC == nil {
+// servers lists those who are to read all of a zone's secrets.
+func (s *Service) servers(z protocol.Zone) []peer.ID {
+	return append([]peer.ID{s.self}, slices.DeleteFunc(slices.Clone(z.Servers), func(p peer.ID) bool { return !s.rights.IsMember(p) })...)
+}
+
+// admins lists those who are to read the signing keys, so that these outlast the owner and its servers.
+func (s *Service) admins() []peer.ID {
+	if s.rights.FirstKey() == "" {
+		return nil
+	}
+	admins := s.rights.Admins()
+	return append([]peer.ID{s.rights.FirstKey()}, admins[:min(len(admins), protocol.MaxZoneMembers)]...)
+}
+
+// seal encrypts an amendment's secrets, for a charter of this node's.
+func (s *Service) seal(a *amendment) (err error) {
+	purpose := s.purpose(&charter{Zone: a.Zone, name: a.book.name, owner: s.self})
+	if a.Secrets, err = a.secrets.seal(purpose, s.servers(a.Zone)...); err == nil {
+		a.Reserve, err = a.signingOnly().seal(purpose, s.admins()...)
+	}
+	return err
+}
+
+func (k secrets) signingOnly() secrets { return secrets{DNSSEC: k.DNSSEC, Next: k.Next} }
+
+// seal returns nil if there is no secret, or no reader.
+func (k secrets) seal(purpose string, readers ...peer.ID) (*protocol.Sealed, error) {
+	if len(k.TSIG) == 0 && k.DNSSEC == nil || len(readers) == 0 {
 		return nil, nil
 	}
-	plain, err := json.Marshal(a.secrets)
+	plain, err := json.Marshal(k)
 	if err != nil {
 		return nil, err
 	}
-	return vault.Seal(plain, s.purpose(a.book.charter), append([]peer.ID{s.self}, a.Servers...))
+	return vault.Seal(plain, purpose, readers)
 }
 
-func (s *Service) unseal(c *charter) (opened secrets, err error) {
-	opened.TSIG = map[string][]byte{}
-	if c.Secrets == nil {
-		return opened, nil
+func (s *Service) unseal(c *charter) (secrets, error) { return s.unsealOf(c, c.Secrets) }
+
+// unsealOf opens any secrets that are bound to a charter.
+func (s *Service) unsealOf(c *charter, sealed *protocol.Sealed) (opened secrets, err error) {
+	if sealed != nil {
+		var host, plain []byte
+		if host, err = s.hostKey().Raw(); err == nil {
+			plain, err = vault.Open(sealed, s.purpose(c), ed25519.PrivateKey(host))
+		}
+		if err == nil && json.Unmarshal(plain, &opened) != nil {
+			err = errors.New("they are damaged") // the decoder's error could quote one
+		}
 	}
-	host, err := s.node.Host().Peerstore().PrivKey(s.self).Raw()
 	if err != nil {
-		return opened, err
+		return secrets{}, fmt.Errorf("cannot read the keys of %s: %w", c.name, err)
 	}
-	plain, err := vault.Open(c.Secrets, s.purpose(c), ed25519.PrivateKey(host))
-	if err == nil && json.Unmarshal(plain, &opened) != nil {
-		err = errors.New("they are damaged") // the decoder's error could quote one
-	}
-	if err != nil {
-		return opened, fmt.Errorf("cannot read the keys of %s: %w", c.name, err)
+	if opened.TSIG == nil {
+		opened.TSIG = map[string][]byte{}
 	}
 	return opened, nil
 }
 
-// unlock reads a new charter's secrets, if they are meant for this node.
+func (s *Service) hostKey() crypto.PrivKey { return s.node.Host().Peerstore().PrivKey(s.self) }
+
+func isReader(sealed *protocol.Sealed, p peer.ID) bool {
+	return sealed != nil && sealed.Keys[p.String()] != nil
+}
+
+// unlock reads a charter's secrets before it is first published, if they are meant for this node.
 func (s *Service) unlock(c *charter) {
-	if c.owner != s.self && !slices.Contains(c.Servers, s.self) {
+	if c.unlocked {
 		return
 	}
-	if opened, err := s.unseal(c); err == nil {
+	c.unlocked = true
+	sealed := c.Secrets
+	if !isReader(sealed, s.self) {
+		sealed = c.Reserve
+	}
+	if !isReader(sealed, s.self) {
+		return
+	}
+	if opened, err := s.unsealOf(c, sealed); err == nil {
 		c.secrets = &opened
 	} else {
 		s.log.Warn("cannot read a zone's keys", zap.Error(err))
 	}
 }
 
-// signer returns nil unless the zone is signed, and this node has the key.
+// signer returns nil unless the zone is signed, and this node has the keys.
 func (s *Service) signer(c *charter, period uint32) *zone.Signer {
 	if c.DNSKEY == nil || c.secrets == nil {
 		return nil
 	}
-	signer, err := zone.NewSigner(c.Origin(), c.secrets.DNSSEC, c.DNSKEY, period)
-	if err != nil {
+	keys := c.privateKeys(*c.secrets)
+	signer, err := zone.NewSigner(c.Origin(), period, keys...)
+	if err != nil || keys == nil {
 		s.log.Warn("a zone's signing key is not valid", zap.String("zone", c.name))
+		return nil
 	}
 	return signer
 }
@@ -110,7 +157,7 @@ func (s *Service) Unsign(name string) (Info, error) {
 		if a.DNSKEY == nil {
 			return errUnchanged
 		}
-		a.DNSSEC, a.DNSKEY = nil, nil
+		a.setSigningKeys(nil)
 		a.Serial += uint64(zone.PeriodAt(time.Now())) + 1 // the period no longer counts towards the serial
 		return nil
 	})
@@ -139,6 +186,9 @@ func (s *Service) AddKey(name string, key protocol.ZoneKey, secret []byte) (_ In
 		return Info{}, fail(ErrInvalid, "the key must allow updates, transfers or both")
 	}
 	return s.amend(name, func(a *amendment) error {
+		if slices.Contains(a.Replace, key.Name) {
+			a.dropKey(key.Name)
+		}
 		if a.TSIG[key.Name] != nil {
 			return fail(ErrTaken, "%s has a key named %s already: remove that first, or choose another name", a.book.name, key.Name)
 		} else if len(a.Keys) == protocol.MaxZoneKeys {
@@ -156,11 +206,16 @@ func (s *Service) RemoveKey(name, keyName string) (Info, error) {
 		return Info{}, err
 	}
 	return s.amend(name, func(a *amendment) error {
-		if a.TSIG[keyName] == nil {
+		if a.TSIG[keyName] == nil && !slices.Contains(a.Replace, keyName) {
 			return fail(ErrNotFound, "%s has no key named %s: `edgevpn zone show` lists its keys", a.book.name, keyName)
 		}
-		delete(a.TSIG, keyName)
-		a.Keys = slices.DeleteFunc(a.Keys, func(k protocol.ZoneKey) bool { return k.Name == keyName })
+		a.dropKey(keyName)
 		return nil
 	})
+}
+
+func (a *amendment) dropKey(name string) {
+	delete(a.TSIG, name)
+	a.Keys = slices.DeleteFunc(a.Keys, func(k protocol.ZoneKey) bool { return k.Name == name })
+	a.Replace = slices.DeleteFunc(a.Replace, func(other string) bool { return other == name })
 }

@@ -13,7 +13,7 @@ import (
 
 // The serial is the charter's, plus a part for each writer: the sum of its entries' counts.
 //
-// A part would fall when entries vanish, as a revoked writer's do. So each writer that has seen it higher
+// A part would fall when entries vanish, as a revoked writer's do on a node that has no archive of them. So each writer that has seen it higher
 // puts a mark on it, in an entry of its own, the tally. A part is at least its highest mark, so neither
 // the number of marks nor the order in which they and the revocation arrive changes the sum.
 
@@ -45,23 +45,29 @@ func (b *book) part(writer peer.ID) uint64 {
 
 // dormantPart returns the part that a member would have if it became a writer.
 func (s *Service) dormantPart(b *book, member peer.ID) uint64 {
-	alone := newBook(&charter{Zone: protocol.Zone{ID: b.ID}, name: b.name, key: b.key, owner: member})
-	alone.clear()
-	for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
-		if key, err := protocol.ParseRecordSetKey(r.Key); err == nil && key.Zone == b.name {
-			alone.take(key, r)
-		}
+	return s.sketch(b.withWriter(member)).part(member)
+}
+
+// outrun returns the Serial with which a charter takes the zone past all that this node, or likely any other, has served.
+func (s *Service) outrun(c *charter) uint64 {
+	return c.Serial + s.memory.Known[c.name].Sum + unseenWrites - s.sketch(c).sum()
+}
+
+// sum returns the serial as the ledger has it.
+func (b *book) sum() uint64 {
+	sum := b.Serial
+	for _, writer := range b.everyWriter() {
+		sum += b.part(writer)
 	}
-	return max(alone.part(member), b.part(member))
+	return sum
 }
 
 // advance returns the progress that the ledger makes on p, and whether that is ahead of the ledger.
 func (b *book) advance(p progress) (next progress, ahead bool) {
-	next = progress{Sum: b.Serial, Parts: map[string]uint64{}}
+	next = progress{Sum: b.sum(), Parts: map[string]uint64{}}
 	for _, writer := range b.everyWriter() {
-		part, id := b.part(writer), writer.String()
-		next.Sum += part
-		next.Parts[id] = max(part, p.Parts[id])
+		id := writer.String()
+		next.Parts[id] = max(b.part(writer), p.Parts[id])
 	}
 	// In 32 bits alone, a node that has missed two long jumps would take them for a fall.
 	if ahead = int64(p.Sum-next.Sum) > 0 && zone.Later(uint32(p.Sum), uint32(next.Sum)); ahead {
@@ -72,7 +78,7 @@ func (b *book) advance(p progress) (next progress, ahead bool) {
 
 // keepTally makes up in the ledger for the parts that have fallen, if this node is a writer.
 func (s *Service) keepTally(b *book) {
-	if !b.recount || !b.mayWrite(s.self) {
+	if !b.recount || b.stale || !b.mayWrite(s.self) || b.barred[s.self] {
 		return
 	}
 	held, seen := b.tallies[s.self], s.memory.Known[b.name].Parts
@@ -85,8 +91,8 @@ func (s *Service) keepTally(b *book) {
 			if highest := max(seen[id], part); highest > b.counts[writer] {
 				next.Count += highest - b.counts[writer] + 1
 			}
-		// A member that is shut out may have made writes of which we saw none.
-		case mark > part && (seen[id] > part || part == 0 && s.node.Trust().Admit(writer) != nil):
+		// A member that is shut out may have made writes that we never saw, and not every node has its archive.
+		case mark > part && (seen[id] > part || part == b.counts[writer] && !s.rights.IsMember(writer)):
 			next.Marks[id] = mark
 		case held.Marks[id] > 0:
 			next.Marks[id] = held.Marks[id]

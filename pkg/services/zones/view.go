@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -24,6 +25,8 @@ type edition struct {
 	period    uint32 // of its signatures; 0 if it is not signed
 	serial    uint32
 	ahead     bool // the serial is held above the ledger's
+	frozen    bool // its owner has lost its rights
+	offeredTo peer.ID
 	signer    *zone.Signer
 	zone      *zone.Zone // nil until its SOA has arrived
 	conflicts []Conflict
@@ -38,8 +41,10 @@ func (e *edition) Key(name string) (key protocol.ZoneKey, secret []byte, found b
 	if i < 0 || e.secrets == nil {
 		return key, nil, false
 	}
-	secret = e.secrets.TSIG[e.Keys[i].Name]
-	return e.Keys[i], secret, len(secret) >= MinSecret
+	key, secret = e.Keys[i], e.secrets.TSIG[e.Keys[i].Name]
+	// Who has lost its rights must not go on writing with the secret that it knows.
+	key.Update = key.Update && !e.frozen && !hasFormerReader(e.Secrets, e.service.node.Trust().ZoneRights())
+	return key, secret, len(secret) >= MinSecret
 }
 
 // Acceptance is how far a node's operator wants a zone served.

@@ -3,7 +3,8 @@
 // A zone is one entry of its owner, the charter, and an entry for each record
 // set that a writer has written. All that a node serves, the serial included,
 // follows from those entries, so nodes with one ledger give the same answers.
-// docs/zones.md has the rules.
+// A handover gives it another owner with a charter of its own, and archives keep
+// what members wrote that have lost their rights. docs/zones.md has the rules.
 package zones
 
 import (
@@ -23,6 +24,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // The kinds of failure, for errors.Is. Any other error is the ledger's.
@@ -70,6 +72,14 @@ type Service struct {
 	mu     sync.Mutex // guards the fields below, and is held for the whole of a write
 	books  map[string]*book
 	memory memory
+	// deleted has the zones that were deleted after a handover. Their charters keep earlier ones from counting again.
+	deleted map[string]*book
+	// claims has the entries of the zones bucket, which are the first owners' charters.
+	claims   map[string]*charter
+	papers   papers
+	archives archives
+	rights   trust.ZoneRights // that the books follow
+	upkeep   upkeep
 	// changes is nil while there is no zone.
 	changes     <-chan blockchain.Record
 	unsubscribe func()
@@ -92,9 +102,13 @@ func Start(n *node.Node) (*Service, error) {
 	if s.memory, err = loadMemory(n.State(), s.log); err != nil {
 		return nil, err
 	}
+	if err := s.loadArchives(); err != nil {
+		return nil, err
+	}
+	s.upkeep.patience = endorseAfter
 	limit := replica.DefaultLimits().Owner
 	s.spare = replica.Size{Entries: limit.Entries / 10, Bytes: limit.Bytes / 10}
-	s.reread = len(s.memory.Known) > 0 // one may have been deleted since
+	s.reread = len(s.memory.Known)+len(s.archives.best) > 0 // one may have been deleted since
 	if s.reread && len(ledger.Bucket(protocol.ZonesBucket)) == 0 {
 		s.memory.forgetParts() // the ledger may have been lost, and what has yet to come back has not vanished
 	}
@@ -116,10 +130,12 @@ func Start(n *node.Node) (*Service, error) {
 }
 
 func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, again <-chan time.Time) {
-	for {
+	for synced := s.ledger.Synced(); ; {
 		select {
 		case <-ctx.Done():
 			return
+		case <-synced:
+			synced = nil
 		case <-policy:
 			s.restore()
 		case <-entries:
@@ -135,15 +151,15 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 	}
 }
 
-// update catches up with the ledger. The channel receives when the memory is to be saved, or signatures may have to be renewed.
+// update catches up with the ledger. The channel receives when the memory is to be saved, upkeep is due, or signatures may have to be renewed.
 func (s *Service) update() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The ledger can signal a change before it has sent us the record. It does both under its lock, which any read waits for.
 	s.ledger.GetKey(protocol.ZonesBucket, "")
 	s.refresh()
-	var waits []time.Duration
-	if s.memory.changed {
+	waits := s.keepUp()
+	if s.memory.changed || s.archives.changed {
 		waits = append(waits, time.Until(s.memory.due))
 	}
 	for _, b := range s.books {

@@ -17,9 +17,10 @@ import (
 const (
 	// Period is how often all signatures are made afresh.
 	Period = 7 * 24 * time.Hour
-	// A signature holds from a day before its period, for slow clocks, until three periods after it.
+	// Lifetime is how long a signature holds, from the start of its period.
+	Lifetime = 4 * Period
+	// It also holds for a day before that, for slow clocks.
 	backdating = 24 * time.Hour
-	lifetime   = 4 * Period
 
 	keyTTL = 3600
 )
@@ -48,7 +49,17 @@ func GenerateKey() (private, public []byte, err error) {
 	}
 }
 
-// DNSKEY returns the record of a zone's one key, which signs both itself and the data.
+// PublicKey returns the public half of a key from GenerateKey, or nil if it is none.
+func PublicKey(private []byte) []byte {
+	key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), private)
+	if err != nil {
+		return nil
+	}
+	point, _ := key.PublicKey.Bytes() // the key is a valid one
+	return point[1:]
+}
+
+// DNSKEY returns the record of a zone's key, which signs both itself and the data.
 func DNSKEY(origin string, public []byte) *dns.DNSKEY {
 	return &dns.DNSKEY{
 		Hdr:   dns.RR_Header{Name: origin, Rrtype: dns.TypeDNSKEY, Class: dns.ClassINET, Ttl: keyTTL},
@@ -59,25 +70,32 @@ func DNSKEY(origin string, public []byte) *dns.DNSKEY {
 
 // Signer makes one period's signatures for a zone. They are the same on every server.
 type Signer struct {
-	key      deterministic
+	keys     []deterministic
 	template dns.RRSIG
 }
 
-// NewSigner takes a key from GenerateKey.
-func NewSigner(origin string, private, public []byte, period uint32) (*Signer, error) {
-	key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), private)
-	if err != nil {
-		return nil, err
-	}
+// NewSigner takes private keys from GenerateKey. Each signs every set.
+func NewSigner(origin string, period uint32, keys ...[]byte) (*Signer, error) {
 	start := PeriodStart(period)
-	return &Signer{deterministic{key}, dns.RRSIG{
-		Algorithm: dns.ECDSAP256SHA256, KeyTag: DNSKEY(origin, public).KeyTag(), SignerName: origin,
-		Inception: uint32(start.Add(-backdating).Unix()), Expiration: uint32(start.Add(lifetime).Unix()),
-	}}, nil
+	s := &Signer{template: dns.RRSIG{
+		Algorithm: dns.ECDSAP256SHA256, SignerName: origin,
+		Inception: uint32(start.Add(-backdating).Unix()), Expiration: uint32(start.Add(Lifetime).Unix()),
+	}}
+	for _, private := range keys {
+		key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), private)
+		if err != nil {
+			return nil, err
+		}
+		s.keys = append(s.keys, deterministic{key, DNSKEY(origin, PublicKey(private)).KeyTag()})
+	}
+	return s, nil
 }
 
 // deterministic signs as RFC 6979 does.
-type deterministic struct{ *ecdsa.PrivateKey }
+type deterministic struct {
+	*ecdsa.PrivateKey
+	tag uint16
+}
 
 func (k deterministic) Sign(_ io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
 	return k.PrivateKey.Sign(nil, digest, opts)
@@ -88,7 +106,7 @@ type signature struct {
 	records []dns.RR
 }
 
-// sign returns a set's RRSIG record. It is made once, when it is first needed.
+// sign returns a set's RRSIG records. They are made once, when they are first needed.
 func (s *Signer) sign(data *set) []dns.RR {
 	if cached := data.signature.Load(); cached != nil && cached.signer == s {
 		return cached.records
@@ -100,11 +118,14 @@ func (s *Signer) sign(data *set) []dns.RR {
 		records[0] = dns.Copy(records[0])
 		records[0].Header().Name = `\042` + header.Name[1:]
 	}
-	made, sig := &signature{signer: s}, s.template
-	sig.OrigTtl = data.signedTTL
-	if sig.Sign(s.key, records) == nil { // it fails only for records that cannot be sent either
-		sig.Hdr.Name, sig.Hdr.Ttl = header.Name, header.Ttl
-		made.records = []dns.RR{&sig}
+	made := &signature{signer: s}
+	for _, key := range s.keys {
+		sig := s.template
+		sig.KeyTag, sig.OrigTtl = key.tag, data.signedTTL
+		if sig.Sign(key, records) == nil { // it fails only for records that cannot be sent either
+			sig.Hdr.Name, sig.Hdr.Ttl = header.Name, header.Ttl
+			made.records = append(made.records, &sig)
+		}
 	}
 	data.signature.Store(made)
 	return made.records

@@ -76,7 +76,7 @@ func TestEachPeriodHasSignaturesOfItsOwn(t *testing.T) {
 	b := NewBuilder(key("test."))
 	build(t, b, "test. SOA ns. mail. 0 1 1 1 1", "www.test. A 192.0.2.1")
 	for _, period := range []uint32{3000, 3010} {
-		signer, err := NewSigner("test.", private, public, period)
+		signer, err := NewSigner("test.", period, private)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,0 +1,177 @@
+package zones
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/vault"
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+func (s *Service) signedBytes(h protocol.ZoneHandover) []byte {
+	h.Sig = nil
+	text, _ := json.Marshal(h) // every field has a plain type
+	network := s.node.Network().ID()
+	return slices.Concat([]byte("edgevpn zone handover\x00"), network[:], text)
+}
+
+func (s *Service) hashHandover(h protocol.ZoneHandover) roster.ID {
+	return sha256.Sum256(s.signedBytes(h))
+}
+
+// checkHandovers returns the hashes of handovers, or nil unless each is signed by the owner
+// that the one before made. The first may be an admin's. Whether that counts is for weigh to say.
+func (s *Service) checkHandovers(name string, handovers []protocol.ZoneHandover) (hashes []roster.ID) {
+	if len(handovers) > protocol.MaxZoneHandovers {
+		return nil
+	}
+	for i, h := range handovers {
+		follows := i == 0 || h.Turn == 0 && h.From == handovers[i-1].To && h.After == hashes[i-1].String()
+		if h.Zone != name || h.ID != handovers[0].ID || !follows || h.Turn == 0 && !entry.Verify(h.From, s.signedBytes(h), h.Sig) {
+			return nil
+		}
+		hashes = append(hashes, s.hashHandover(h))
+	}
+	return hashes
+}
+
+// Handover asks for a zone to go to another member.
+type Handover struct {
+	To peer.ID
+	// ByAdmin makes one that counts once an admin has endorsed it. Otherwise this node must be the owner.
+	ByAdmin bool
+	// Reserve has the signing keys for a node that holds none: see Reserve.OpenFor.
+	Reserve *protocol.Sealed
+	// NewKey goes ahead without them. Validators then reject the zone until its parent has the new DS record.
+	NewKey bool
+}
+
+// HandOver offers a zone, and returns the hash of the handover. The new owner takes up an admin's
+// by itself, and an owner's with Accept. A handover to the present owner withdraws this node's offer.
+func (s *Service) HandOver(name string, wanted Handover) (roster.ID, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	open := s.owned
+	if wanted.ByAdmin {
+		open = s.open
+	}
+	b, err := open(name)
+	if err != nil {
+		return roster.ID{}, err
+	}
+	defer s.refresh()
+	switch former := s.charterOf(b.name, wanted.To); {
+	case !protocol.HasPublicKey(wanted.To):
+		return roster.ID{}, fail(ErrInvalid, "%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", wanted.To)
+	case !s.rights.MayOwn(wanted.To, b.name):
+		return roster.ID{}, fail(ErrDenied, "the network's policy does not grant %s to %s: an admin can, under grants.zones", b.name, s.describeMember(wanted.To))
+	case wanted.To == b.owner && s.papers.offers[s.offerKey(b.name)] == nil:
+		return roster.ID{}, fail(ErrInvalid, "%s belongs to %s already", b.name, s.describeMember(b.owner))
+	case wanted.To == b.owner:
+		return roster.ID{}, s.apply(blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: s.offerKey(b.name), Delete: true})
+	case wanted.ByAdmin && former != nil && !former.Deleted && former.ID == b.ID && former.turn() > b.turn():
+		return former.hashes[0], nil // that handover was undone, and the member still has the zone as it then was
+	}
+	offer, err := s.newOffer(b, wanted)
+	if err != nil {
+		return roster.ID{}, err
+	}
+	value, _ := blockchain.Marshal(offer) // every field has a plain type
+	return s.hashHandover(offer.Handovers[len(offer.Handovers)-1]),
+		s.apply(blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: s.offerKey(b.name), Value: value})
+}
+
+func (s *Service) offerKey(name string) string { return s.paperKey(name, protocol.OfferType, "@") }
+
+func (s *Service) newOffer(b *book, wanted Handover) (offer protocol.ZoneOffer, err error) {
+	var handover protocol.ZoneHandover
+	if wanted.ByAdmin {
+		handover, err = s.adminsHandover(b, wanted.To)
+	} else {
+		handover, err = s.ownersHandover(b, wanted.To)
+		offer.Handovers = slices.Clone(b.Handovers)
+	}
+	if err != nil {
+		return offer, err
+	}
+	offer.Zone, offer.Serial, offer.Handovers = b.ID, b.sum(), append(offer.Handovers, handover)
+
+	keys, err := s.unsealOf(b.charter, wanted.Reserve)
+	if err != nil {
+		return offer, invalid(err)
+	} else if b.secrets != nil {
+		keys = *b.secrets
+	}
+	if b.DNSKEY != nil && b.privateKeys(keys) == nil && !isReader(b.Secrets, wanted.To) && !isReader(b.Reserve, wanted.To) && !wanted.NewKey {
+		return offer, fail(ErrDenied, "neither this node nor the new owner has the signing key of %s: give the first admin key with --admin-key, "+
+			"run this on one of the zone's servers, or hand the zone to one. If the key is lost, add --new-key: "+
+			"validators then reject the zone until its parent has the new DS record", b.name)
+	}
+	offer.Keys, err = keys.signingOnly().seal(s.purpose(b.charter), wanted.To)
+	return offer, err
+}
+
+func (s *Service) ownersHandover(b *book, to peer.ID) (h protocol.ZoneHandover, err error) {
+	if len(b.Handovers) == protocol.MaxZoneHandovers {
+		return h, fail(ErrInvalid, "owners can hand a zone on %d times in a row: export it, delete it, and import it on the new owner", protocol.MaxZoneHandovers)
+	}
+	h = protocol.ZoneHandover{Zone: b.name, ID: b.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), After: b.lastHandover()}
+	h.Sig, err = s.hostKey().Sign(s.signedBytes(h))
+	return h, err
+}
+
+// adminsHandover returns one that overrules all that this node knows of, once it is endorsed.
+func (s *Service) adminsHandover(b *book, to peer.ID) (protocol.ZoneHandover, error) {
+	turn := b.turn()
+	if b.offer != nil {
+		turn = max(turn, b.offer.turn())
+	}
+	if s.rights.FirstKey() == "" {
+		return protocol.ZoneHandover{}, failure{trust.ErrOpenNetwork, ErrDenied}
+	} else if turn == math.MaxUint64 {
+		return protocol.ZoneHandover{}, fail(ErrDenied, "an admin has used up the numbers for handovers of %s: remove that admin with --undo", b.name)
+	}
+	return protocol.ZoneHandover{Zone: b.name, ID: b.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), Turn: turn + 1}, nil
+}
+
+// Reserve is a zone's signing keys, as they are encrypted to the network's admins.
+type Reserve struct {
+	Sealed  *protocol.Sealed `json:"sealed"` // nil if there are none
+	Purpose string           `json:"purpose"`
+}
+
+// Reserve returns that of a zone. It is no secret: the ledger has it too.
+func (s *Service) Reserve(name string) (Reserve, error) {
+	e, err := s.edition(name)
+	if err != nil {
+		return Reserve{}, err
+	}
+	return Reserve{e.Reserve, s.purpose(e.charter)}, nil
+}
+
+// OpenFor opens the reserve with an admin key that no node has, and encrypts it to a node.
+func (r Reserve) OpenFor(node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
+	if r.Sealed == nil {
+		return nil, errors.New("the zone has no keys for admins")
+	}
+	raw, err := key.Raw()
+	if err != nil {
+		return nil, err
+	}
+	plain, err := vault.Open(r.Sealed, r.Purpose, raw)
+	if err != nil {
+		return nil, err
+	}
+	return vault.Seal(plain, r.Purpose, []peer.ID{node})
+}

@@ -1,0 +1,143 @@
+package zones
+
+import (
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// offer is a handover that waits for the new owner. Its charter has only that owner and the handovers.
+type offer struct {
+	*charter
+	serial uint64
+	keys   *protocol.Sealed
+}
+
+// heir returns the member to which the zone is offered, or "" for a nil offer.
+func (o *offer) heir() peer.ID {
+	if o == nil {
+		return ""
+	}
+	return o.owner
+}
+
+func (o *offer) isAdmins() bool { return len(o.Handovers) == 1 && o.turn() != 0 }
+
+// readOffer returns nil unless an entry is an offer, and is written by the member that made its handover.
+func (s *Service) readOffer(name string, r blockchain.Record) *offer {
+	var o protocol.ZoneOffer
+	if r.Value.Unmarshal(&o) != nil {
+		return nil
+	}
+	hashes := s.checkHandovers(name, o.Handovers)
+	if hashes == nil || o.Handovers[len(hashes)-1].From != r.Owner {
+		return nil
+	}
+	c := &charter{Zone: protocol.Zone{ID: o.Zone, Handovers: o.Handovers}, name: name, owner: o.Handovers[len(hashes)-1].To, hashes: hashes}
+	return &offer{c, o.Serial, o.Keys}
+}
+
+// readOffers gives each book the best offer that would replace its owner.
+func (s *Service) readOffers() {
+	for _, b := range s.books {
+		b.offer = nil
+	}
+	for _, o := range s.papers.offers {
+		b := s.books[o.name]
+		if b == nil || b.ID != o.ID || b.firstID() != o.firstID() || !s.rights.MayOwn(o.owner, o.name) {
+			continue
+		}
+		last := o.Handovers[len(o.Handovers)-1]
+		if o.isAdmins() && o.turn() <= b.turn() || !o.isAdmins() && (last.From != b.owner || last.After != b.lastHandover()) {
+			continue
+		}
+		if t := s.weigh(o.charter); t.valid && (b.offer == nil || t.compare(s.weigh(b.offer.charter)) > 0) {
+			b.offer = o
+		}
+	}
+}
+
+// hasCaughtUp reports whether this node has the zone as the maker of its offer did.
+func (s *Service) hasCaughtUp(b *book) bool {
+	for writer, barred := range b.barred {
+		if a := s.archives.best[b.archiveKey(writer)]; barred && a != nil && !s.isEndorsed(a) {
+			return false
+		}
+	}
+	return !b.stale && int64(b.sum()-b.offer.serial) >= 0
+}
+
+// Accept makes this node the owner of a zone that its owner has offered to it. An offer needs
+// consent, because a node answers for its own zones whatever their names, and stores their records.
+func (s *Service) Accept(name string) (Info, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.open(name)
+	switch {
+	case err != nil:
+		return Info{}, err
+	case b.offer.heir() != s.self && b.owner == s.self:
+		return s.Info(b.name)
+	case b.offer.heir() != s.self:
+		return Info{}, fail(ErrNotFound, "%s is not offered to this node: its owner, %s, can run `edgevpn zone handover %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
+	case !s.hasCaughtUp(b):
+		return Info{}, fail(ErrNotFound, "some records of %s have yet to arrive: try again in a moment", b.name)
+	case !b.offer.isAdmins() && len(s.inheritedKeys(b)) < len(b.publicKeys()):
+		return Info{}, fail(ErrInvalid, "the signing key of %s has changed since the offer: have its owner run `edgevpn zone handover` again", b.name)
+	}
+	left, err := s.takeOver(b)
+	if err != nil {
+		return Info{}, err
+	}
+	info, err := s.Info(b.name)
+	if left.Count > 0 {
+		info.LeftBehind = &left
+	}
+	return info, err
+}
+
+// inheritedKeys returns the zone's signing keys, as far as this node has them or is offered them.
+func (s *Service) inheritedKeys(b *book) [][]byte {
+	if b.secrets != nil {
+		return b.privateKeys(*b.secrets)
+	}
+	offered, _ := s.unsealOf(b.charter, b.offer.keys) // without them the zone only gets a new key
+	return b.privateKeys(offered)
+}
+
+// takeOver writes as our own the sets that rest on the owner's entries, and then our charter.
+// The former owner keeps no role, and no key that it knows stays in use beyond the rollover.
+func (s *Service) takeOver(b *book) (left LeftBehind, err error) {
+	a := &amendment{book: b}
+	if err := b.text.Unmarshal(&a.Zone); err != nil { // a deep copy
+		return left, err
+	}
+	a.Format, a.Handovers = protocol.ZoneFormat, b.offer.Handovers
+	for _, role := range []Role{Writer, Server} {
+		holders := role.holders(&a.Zone)
+		*holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == s.self || p == b.owner })
+	}
+	a.distrustKeys()
+	a.Keys = nil
+	if a.setSigningKeys(s.inheritedKeys(b)); b.DNSKEY != nil {
+		if err := a.addSigningKey(); err != nil {
+			return left, err
+		}
+	}
+
+	// What this node wrote in an earlier role counts again, so the sets must replace that too.
+	former, joint := b.owner, s.sketch(b.withWriter(s.self))
+	joint.shelf = b.shelf
+	left = s.adopt(joint, former)
+	a.Serial = s.outrun(&charter{Zone: a.Zone, name: b.name, key: b.key, owner: s.self})
+	if err := s.enact(a); err != nil {
+		return left, err
+	}
+	s.log.Info("this node now owns a zone", zap.String("zone", b.name), zap.Stringer("from", former))
+	s.reportLeft(b.name, former, left)
+	return left, nil
+}

@@ -1,0 +1,143 @@
+package zones
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+const (
+	// endorseAfter is how long an admin's node waits for the endorsement that an admin's command makes.
+	// In that time it also hears what it has missed.
+	endorseAfter = 20 * time.Second
+	upkeepRetry  = time.Minute
+)
+
+// upkeep is when a node next does by itself what follows from a change of charters or rights.
+type upkeep struct {
+	patience time.Duration // endorseAfter, unless a test cannot wait
+	due      bool          // for our own charters
+	retry    time.Time     // after a failure
+	endorse  time.Time     // zero if nothing has changed
+	// settled is when the rights will have stood for a while. A decision that takes several statements can leave members out in between.
+	settled time.Time
+}
+
+func (u *upkeep) schedule() {
+	if u.due = true; u.endorse.IsZero() {
+		u.endorse = time.Now().Add(u.patience)
+	}
+}
+
+// keepUp does what is due, and returns after what times to call it again. It needs the service's lock.
+func (s *Service) keepUp() (waits []time.Duration) {
+	u := &s.upkeep
+	if wait := time.Until(u.retry); wait > 0 {
+		return []time.Duration{wait}
+	}
+	if err := errors.Join(s.takeUpOffers(), s.tendCharters(), s.endorse()); err != nil {
+		s.log.Warn("cannot keep up with a zone's owner or keys, and will try again", zap.Error(err))
+		u.schedule()
+		u.retry = time.Now().Add(upkeepRetry)
+		return []time.Duration{upkeepRetry}
+	}
+	if !u.endorse.IsZero() {
+		waits = append(waits, time.Until(u.endorse))
+	}
+	if u.due && s.isSynced() {
+		waits = append(waits, time.Until(u.settled))
+	}
+	return waits
+}
+
+// takeUpOffers takes over the zones that an admin has handed to this node.
+func (s *Service) takeUpOffers() (err error) {
+	for _, b := range s.everyBook() {
+		if s.books[b.name] == b && b.offer.heir() == s.self && b.offer.isAdmins() && s.hasCaughtUp(b) {
+			_, failure := s.takeOver(b)
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// endorse has an admin's node vouch for what no admin's command has.
+func (s *Service) endorse() error {
+	if s.rights.FirstKey() != "" && time.Now().Before(s.upkeep.endorse) || s.upkeep.endorse.IsZero() {
+		return nil
+	}
+	if s.upkeep.endorse = (time.Time{}); !slices.Contains(s.rights.Admins(), s.self) {
+		return nil
+	}
+	due, err := s.preserve()
+	if due.Hashes != nil {
+		err = errors.Join(err, s.node.Trust().Endorse(due.Hashes))
+	}
+	return err
+}
+
+// tendCharters brings this node's charters in line with the network. It waits
+// for a first exchange, so that a store from a backup does not replace later ones.
+func (s *Service) tendCharters() (err error) {
+	if !s.upkeep.due || !s.isSynced() {
+		return nil
+	}
+	s.upkeep.due = false
+	for _, b := range s.everyBook() {
+		err = errors.Join(err, s.markHandedOver(b))
+		switch {
+		case s.books[b.name] != b || b.owner != s.self || b.barred[s.self] || !s.isOutdated(b.charter):
+		case time.Now().Before(s.upkeep.settled) && (hasFormerReader(b.Secrets, s.rights) || hasFormerReader(b.Reserve, s.rights)):
+			s.upkeep.due = true
+		default:
+			err = errors.Join(err, s.rewrite(b, s.reclaim))
+		}
+	}
+	return err
+}
+
+func (s *Service) isSynced() bool {
+	select {
+	case <-s.ledger.Synced():
+		return true
+	default:
+		return false
+	}
+}
+
+// markHandedOver has a zone's first owner say that it is no longer, to releases that know of no handovers.
+func (s *Service) markHandedOver(b *book) error {
+	claim := s.claims[b.name]
+	if b.Handovers == nil || claim == nil || claim.owner != s.self || claim.ID != b.firstID() || claim.Format == protocol.ZoneHandedOver {
+		return nil
+	}
+	marked := claim.Zone
+	marked.Format = protocol.ZoneHandedOver
+	return s.putCharter(b.name, marked)
+}
+
+// isOutdated reports whether a charter of ours counts again after a handover, or is encrypted to others than it should be.
+func (s *Service) isOutdated(c *charter) bool {
+	differs := func(sealed *protocol.Sealed, readers []peer.ID) bool {
+		slices.Sort(readers)
+		return slices.ContainsFunc(readers, func(p peer.ID) bool { return !isReader(sealed, p) }) ||
+			sealed != nil && len(sealed.Keys) != len(slices.Compact(readers))
+	}
+	if c.Format == protocol.ZoneHandedOver {
+		return true
+	}
+	return c.secrets != nil && (differs(c.Secrets, s.servers(c.Zone)) || c.privateKeys(*c.secrets) != nil && differs(c.Reserve, s.admins()))
+}
+
+// reclaim ends a handover that was undone. The serial passes the other owner's.
+func (s *Service) reclaim(a *amendment) error {
+	if a.Format == protocol.ZoneHandedOver {
+		a.Format, a.Serial = protocol.ZoneFormat, s.outrun(a.book.charter)
+	}
+	return nil
+}
