@@ -33,7 +33,7 @@ func (d *desk) confirmNames(doubts ...*trust.UnconfirmedError) error {
 	}
 	out, answers := d.cli.App.ErrWriter, bufio.NewScanner(d.cli.App.Reader)
 	for _, doubt := range doubts {
-		_, _ = fmt.Fprintf(out, "%s.\nIt joined on %s%s. `edgevpn status` on a machine shows its peer ID.\nIs that the one you mean? [y/N] ",
+		_, _ = fmt.Fprintf(out, "%s.\nIt was admitted on %s%s. `edgevpn status` on a machine shows its peer ID.\nIs that the one you mean? [y/N] ",
 			text.Plain(doubt.Doubt()), doubt.Key.Since.Local().Format("2006-01-02 15:04"), text.Plain(describeJoin(doubt.Key)))
 		if !agrees(d.cli.Context, answers) {
 			return fmt.Errorf("nothing was changed: in place of %.64q, give the peer ID of the member that you mean", doubt.Name)

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // pingTimeout leaves time to find a peer and open a session with it.
@@ -70,6 +72,8 @@ func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
 		wanted = id.String()
 	} else if found {
 		wanted = s.node.Name()
+	} else if holder, _ := s.ledger.Holder(protocol.NamesBucket, strings.ToLower(wanted)); holder != "" && !s.ledger.IsOwnerLive(holder) {
+		return Peer{}, fmt.Errorf("%q is %s, which is offline", wanted, holder)
 	}
 	if self := s.status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
 		return Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)

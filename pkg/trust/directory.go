@@ -53,7 +53,7 @@ type Listing struct {
 	Standing Standing  `json:"standing"`
 	Admin    bool      `json:"admin"`
 	Tags     []string  `json:"tags"`
-	Invite   string    `json:"invite,omitempty"` // empty if it is pinned
+	Invite   string    `json:"invite,omitempty"` // empty if it used none
 	Since    time.Time `json:"since"`            // that it has had this standing
 }
 
@@ -72,14 +72,19 @@ func (d *Directory) List() (all []Listing) {
 		}
 		all = append(all, l)
 	}
-	joined := map[peer.ID]string{} // a pin without a name does not hide these
+	joins := map[peer.ID]*roster.Statement{}
 	for _, s := range d.roster.Statements() {
 		if s.Witness {
-			joined[s.Under.Signer] = cmp.Or(joined[s.Under.Signer], s.Under.Join.Name)
+			joins[s.Under.Signer] = cmp.Or(joins[s.Under.Signer], s.Under)
 		}
 	}
 	for _, m := range d.roster.Members() {
-		add(m.ID, cmp.Or(m.Name, joined[m.ID]), Admitted, m.Since, m.Invite)
+		// A pin that confirms a name or sets tags does not hide how the member came in.
+		if join := joins[m.ID]; join != nil {
+			spend := join.Under
+			m.Name, m.Invite = cmp.Or(m.Name, join.Join.Name), cmp.Or(m.Invite, spend.Under.ID())
+		}
+		add(m.ID, m.Name, Admitted, m.Since, m.Invite)
 	}
 	for _, invite := range d.roster.Invites() {
 		for _, use := range invite.Contested {

@@ -110,6 +110,9 @@ func TestANameThatAMemberChoseNeedsAnAdminsWord(t *testing.T) {
 	o.wantDoubt(toGrant, "db", db, "")
 
 	o.pin(db, "db")
+	if l := must(o.directory().Find("db")); l.Invite != ShortID(o.roster.Invites()[0].ID) {
+		t.Errorf("the pin has hidden its invite: %v", l)
+	}
 	impostor := o.join("db")
 	for _, word := range []string{"db", " Db.EdgeVPN.internal. ", db.String()} {
 		o.want(toGrant, word, db)

@@ -53,6 +53,8 @@ func TestAnAddressAndANameWaitForAMemberThatIsAway(t *testing.T) {
 		}
 	}
 
+	wantFailure(t, w.admin.Try("ping", "laptop"), laptopID)
+
 	laptop.Start()
 	w.Wait("the name to lead to the laptop again", lab.Patience, func() bool { return resolve(t, heir, "laptop") == laptopIPv6 })
 	pings := laptop.Host.Count("input", "icmp type echo-request")

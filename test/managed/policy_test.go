@@ -167,9 +167,12 @@ settings:
 	})
 	serveEcho(db.Host, ":7")
 	wantOpen(t, w.Lab, w.admin.Host, at(granted, 7))
-	if exits, _ := db.Request(http.MethodGet, "/api/ledger/egress", ""); strings.Contains(exits, squatter.ID()) {
-		t.Errorf("a member without the grant is an exit: %s", exits)
+	if why := w.get(db, "/api/why/egress/"+squatter.ID()); !strings.Contains(why, `"records":[]`) {
+		t.Errorf("a member without the grant is an exit: %s", why)
 	}
+	w.Wait("the policy's lease", lab.Patience, func() bool {
+		return strings.Contains(w.get(w.admin, "/api/why/machines/"+granted.String()), `"lease_seconds":45`)
+	})
 
 	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return w.admin.Host.DialContext(ctx, network, "127.0.0.1:15353")

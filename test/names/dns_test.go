@@ -93,6 +93,22 @@ func TestAHostNameHasOneOwner(t *testing.T) {
 	waitDig(t, l, witness, "10.1.0.3", "web"+domain)
 }
 
+func TestAZoneRoleGoesToTheHolderOfTheName(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	lan := l.LAN()
+	holder, owner := l.Host("holder", lan).Start("--name", "web.example.com"), l.Host("owner", lan).Start()
+	waitEstablished(l, "names", "web", holder, owner)
+	impostor, relay := l.Host("impostor", lan).Start("--name", "web"), l.Host("relay", lan).Start("start")
+	l.WaitSettled(lab.Patience, holder, owner, impostor, relay)
+
+	owner.CLI("zone", "create", "office.example", "--writer", "web")
+	if zone := owner.CLI("zone", "show", "--json", "office.example"); !strings.Contains(zone, holder.ID()) || strings.Contains(zone, impostor.ID()) {
+		t.Errorf("the role is not the holder's alone: %s", zone)
+	}
+	refused(t, owner, relay.ID()+" calls itself", "zone", "create", "other.example", "--writer", "relay")
+}
+
 func TestAPublishedNameHasOneOwner(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
