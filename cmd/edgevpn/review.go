@@ -93,11 +93,12 @@ func (d *desk) review(theft roster.Theft, drop []string) (*roster.Plan, error) {
 	switch {
 	case c.Bool("dry-run"):
 		return nil, nil
-	case c.Bool("yes"):
-	case interactive(c):
+	case interactive(c) && !c.Bool("yes"):
 		err = r.ask()
-	case r.plan.Undated:
+	case r.plan.Undated && !c.Bool("yes"):
 		err = fmt.Errorf("%w: check the list, which rests on dates that a thief can choose, and then give --yes", errUnchanged)
+	default:
+		err = r.checkKeptNames()
 	}
 	if err != nil {
 		return nil, err
@@ -142,6 +143,17 @@ func (r *reviewer) find(word string) (peer.ID, error) {
 		return found[0], nil
 	}
 	return "", fmt.Errorf("%d keys are called %q, among them %s and %s: use a peer ID", len(found), word, found[0], found[1])
+}
+
+// checkKeptNames refuses a name that only its member vouches for, when nobody is there to check the list.
+func (r *reviewer) checkKeptNames() error {
+	for _, word := range r.cli.StringSlice("keep") {
+		l, err := r.Find(word)
+		if id, _ := r.find(word); err != nil || l.ID != id {
+			return fmt.Errorf("%w: no admin has confirmed the name %q, so give --keep its peer ID from the list", errUnchanged, clip(word, 24))
+		}
+	}
+	return nil
 }
 
 // amend applies one of the operator's choices. A choice that fails changes nothing.
@@ -260,7 +272,7 @@ func (r *reviewer) showReplacement() {
 		}
 	}
 	for _, id := range r.snapshot.Outdated {
-		if !slices.Contains(r.plan.Drop, id) {
+		if slices.ContainsFunc(r.plan.Fates, func(f roster.Fate) bool { return f.ID == id && f.Stays }) {
 			r.say("Upgrade %s: its release goes on obeying the old key, so the others keep it out until then.", describeKey(trust.Listing{ID: id, Name: r.plan.Names[id]}))
 		}
 	}

@@ -46,6 +46,8 @@ func undo(d *desk, who trust.Listing) error {
 	}
 	if after.Recovery() != "" {
 		d.say("if a copy of the first admin key was on that machine, also run `edgevpn admin recover`")
+	} else {
+		d.say("if a copy of the first admin key was on that machine, run `edgevpn network recovery` before the thief does, and then `edgevpn admin recover`")
 	}
 	return err
 }

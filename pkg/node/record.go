@@ -69,7 +69,10 @@ func (n *Node) spacing() time.Duration {
 
 func (n *Node) currentRecord() blockchain.Data {
 	advert := n.Advert()
-	// Strings and booleans always encode.
-	record, _ := blockchain.Marshal(protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load()})
+	node := protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load()}
+	if n.Network().Managed() {
+		node.Format = protocol.FormatRecovery
+	}
+	record, _ := blockchain.Marshal(node) // plain types always encode
 	return record
 }

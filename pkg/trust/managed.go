@@ -55,7 +55,7 @@ type managed struct {
 	view     atomic.Pointer[view]
 	wake     chan struct{} // the view has changed
 	rejected chan error
-	outdated sync.Map // of peer.ID: members that cannot follow a replacement of the first admin key
+	formats  formats
 
 	// mu orders changes of view, and guards this group. The ledger calls in
 	// under its own lock, so it is never called under this one.
@@ -261,6 +261,7 @@ func (m *managed) noteNames(ledger *blockchain.Ledger) {
 			m.mu.Lock()
 			m.names[record.Owner] = node.Name
 			m.mu.Unlock()
+			m.formats.published.Store(record.Owner, node.Format)
 		}
 	}
 }

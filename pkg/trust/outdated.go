@@ -2,22 +2,26 @@ package trust
 
 import (
 	"errors"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 var errOutdated = errors.New("its release still obeys the first admin key that has been replaced")
 
-// noteFormat remembers whether a member can follow a replacement of the first
-// admin key, and returns what checkFormat does.
+// formats holds each member's protocol.Parley.Format, by peer ID.
+type formats struct {
+	told      sync.Map // to this node, since it started
+	published sync.Map // in the ledger, where it may be from before an upgrade
+}
+
+// noteFormat remembers what a peer has told us, and returns what checkFormat does.
 func (m *managed) noteFormat(id peer.ID, format int) error {
-	if format >= protocol.FormatRecovery {
-		m.outdated.Delete(id)
-	} else if m.view.Load().admit(id) == nil {
-		m.outdated.Store(id, nil)
+	m.formats.told.Delete(id)
+	if m.view.Load().admit(id) == nil {
+		m.formats.told.Store(id, format)
 	}
 	return m.checkFormat(id)
 }
@@ -26,18 +30,20 @@ func (m *managed) noteFormat(id peer.ID, format int) error {
 func (m *managed) checkFormat(id peer.ID) error {
 	if m.view.Load().roster.Replacement() == nil {
 		return nil
-	} else if _, outdated := m.outdated.Load(id); outdated {
+	} else if format, told := m.formats.told.Load(id); told && format == 0 {
 		return errOutdated
 	}
 	return nil
 }
 
+// outdatedMembers lists the keys that cannot follow a replacement of the first admin key.
 func (m *managed) outdatedMembers() (ids []peer.ID) {
-	for key := range m.outdated.Range {
-		if id, _ := key.(peer.ID); !errors.Is(m.view.Load().admit(id), errStranger) {
-			ids = append(ids, id)
+	outdated := map[peer.ID]bool{}
+	for _, source := range []*sync.Map{&m.formats.published, &m.formats.told} {
+		for key, format := range source.Range {
+			id, _ := key.(peer.ID)
+			outdated[id] = format == 0
 		}
 	}
-	slices.Sort(ids)
-	return ids
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(outdated)), func(id peer.ID) bool { return !outdated[id] || id == m.self })
 }

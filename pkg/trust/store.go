@@ -39,7 +39,7 @@ type Snapshot struct {
 	Names      map[string]string  `json:"names,omitempty"` // by peer ID
 	Journal    roster.Journal     `json:"journal"`
 	Former     []json.RawMessage  `json:"former,omitempty"` // the journal's statements
-	// Outdated lists the members, of those met since the node started, that know no recovery keys.
+	// Outdated lists the keys whose release, when last heard of, knew no recovery keys.
 	Outdated []peer.ID `json:"outdated,omitempty"`
 }
 
@@ -92,6 +92,9 @@ func openManaged(g *Guard) (m *managed, err error) {
 	}
 	maps.Copy(m.names, directory.names)
 	m.names[m.self] = c.Name
+	for _, id := range stored.Outdated {
+		m.formats.published.Store(id, 0)
+	}
 	m.view.Store(newView(directory.roster, m.self, c.Inbound, directory.view))
 	if c.State == nil {
 		return m, nil

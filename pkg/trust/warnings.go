@@ -30,7 +30,8 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 	why, refused := explain(reason)
 	switch isMember := v.admit(m.self) == nil; {
 	case v.roster.Revocation(m.self) != nil:
-		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite")
+		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite, "+
+			"unless a thief did it (`edgevpn admin --help`)")
 	case !isMember && m.wasMember(m.self):
 		w = warning("admission-void", "the admin that admitted this node has been overruled: have an admin run `edgevpn members add %s`", m.self)
 	case !isMember && refused:
