@@ -39,6 +39,7 @@ func undo(d *desk, who trust.Listing) error {
 	if after == nil {
 		return err
 	}
+	d.keepZones(admin)
 	if after.Revocation(who.ID) != nil {
 		d.say("%s is no admin any more, and is revoked", describeKey(who))
 	} else {
@@ -103,6 +104,9 @@ func recoverNetwork(d *desk, stolen []string) error {
 	path := trust.AdminKeyPath(d.slot)
 	if unsaved := trust.SaveAdminKey(path, key, statements[0]); unsaved != nil {
 		return errors.Join(err, fmt.Errorf("the old key rules no more, but the new one cannot be stored (%w): put that right, and run this again", unsaved))
+	}
+	if admin, err := after.Admin(key, time.Now()); err == nil { // as the decision has just made it
+		d.keepZones(admin)
 	}
 	d.say("the first admin key is replaced: move %s somewhere safe, off this machine; the recovery secret stays valid", path)
 	return err

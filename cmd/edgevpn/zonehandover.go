@@ -106,7 +106,7 @@ func awaitTakeover(ctx context.Context, daemon *client.Client, zone string) (zon
 // openReserve returns a zone's signing keys for the daemon, if the first admin key is at hand and opens them.
 // If it does not, the daemon says whether they were needed.
 func (d *desk) openReserve(zone string) *protocol.Sealed {
-	key, _ := trust.ReadAdminKey(cmp.Or(d.cli.String("admin-key"), trust.AdminKeyPath(d.slot)), d.Roster().Network().Root)
+	key, _, _ := trust.ReadAdminKey(cmp.Or(d.cli.String("admin-key"), trust.AdminKeyPath(d.slot)), d.Roster())
 	reserve, err := d.daemon.ZoneReserve(d.cli.Context, zone)
 	if key == nil || err != nil {
 		return nil

@@ -41,7 +41,7 @@ func (z ZoneRights) FirstKey() peer.ID {
 	if z.view == nil {
 		return ""
 	}
-	return z.view.roster.Network().Root
+	return z.view.roster.Root()
 }
 
 // Admins lists the members that are admins, in order of joining.
