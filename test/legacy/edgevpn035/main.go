@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -51,7 +52,7 @@ func run() (err error) {
 	bootstrap := flag.String("bootstrap", "", "the DHT's first peer")
 	pattern := flag.String("publish", "", "an expression to publish in the dns bucket, for this address")
 	natted := flag.Bool("natted", false, "be reachable through the bootstrap peer's relay, and punch holes")
-	late := flag.Bool("punch-late", false, "with -natted: learn the outside address, which punching needs, only once a circuit has come")
+	late := flag.Bool("punch-late", false, "with -natted: call no member, as between two searches, and be ready to punch only once a circuit has come")
 	flag.Parse()
 	if c.Network, err = token.Parse([]byte(os.Getenv("EDGEVPNTOKEN"))); err != nil {
 		return err
@@ -91,7 +92,11 @@ func run() (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	dial := dialler(func(p peer.AddrInfo) { _ = n.Host.Connect(ctx, p) })
+	dial := dialler(func(p peer.AddrInfo) {
+		if !*late || strings.HasSuffix(*bootstrap, p.ID.String()) {
+			_ = n.Host.Connect(ctx, p)
+		}
+	})
 	if *useDHT {
 		err = searchDHT(ctx, n, c.Network, *bootstrap, dial)
 	} else {
