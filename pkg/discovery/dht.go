@@ -24,6 +24,9 @@ import (
 const (
 	// maxProviders is how many members one lookup reports. One is enough to join.
 	maxProviders = 32
+	// maxRecords is how many records it reads to find them. A server keeps a
+	// record for two days, long after it has forgotten the addresses.
+	maxRecords = 1 << 16
 
 	// A server keeps records for strangers, so their rate and life bound its memory.
 	recordLife  = 12 * time.Hour
@@ -49,6 +52,7 @@ type Kademlia struct {
 	dht     *dht.IpfsDHT
 	role    event.Emitter
 	records *rate.Limiter
+	sender  *pb.ProtocolMessenger
 }
 
 // Join prepares h as a client of whichever DHT its connected peers serve.
@@ -67,6 +71,9 @@ func (d *DHT) Join(h host.Host, n token.Network) (_ *Kademlia, err error) {
 	}, d.options)...)
 	if err != nil {
 		return nil, errors.Join(err, k.role.Close())
+	}
+	if k.sender, err = pb.NewProtocolMessenger(k.dht.MessageSender()); err != nil {
+		return nil, errors.Join(err, k.Close())
 	}
 	return k, nil
 }
@@ -118,17 +125,25 @@ func directly(ctx context.Context) context.Context {
 	return network.WithForceDirectDial(ctx, "DHT lookup")
 }
 
-// Announce stores the host's addresses under key.
-func (k *Kademlia) Announce(ctx context.Context, key cid.Cid) error {
-	return k.dht.Provide(directly(ctx), key, true)
-}
-
-// Find calls found for the peers that announced themselves under key.
+// Find calls found for the peers that announced themselves under key, and whose addresses are still known.
 func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrInfo)) {
-	for p := range k.dht.FindProvidersAsync(directly(ctx), key, maxProviders) {
-		if p.ID != k.host.ID() {
+	ctx, stop := context.WithCancel(directly(ctx))
+	defer stop()
+	var reported []peer.ID
+	read := 0
+	// The library's own limit would count the records that have no address.
+	for p := range k.dht.FindProvidersAsync(ctx, key, 0) {
+		if p.ID != k.host.ID() && len(p.Addrs) > 0 {
 			found(p)
+			reported = append(reported, p.ID)
 		}
+		if read++; len(reported) == maxProviders || read == maxRecords {
+			break
+		}
+	}
+	// Of each peer it passes on the first server's addresses, and only stores the others', which may be newer.
+	for _, p := range reported {
+		found(k.host.Peerstore().PeerInfo(p))
 	}
 }
 

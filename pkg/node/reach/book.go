@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -181,18 +182,6 @@ func (b *book) all() map[peer.ID]contact {
 	return all
 }
 
-// leads reports whether no live member has a lower ID than ours.
-func (b *book) leads() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for p, c := range b.contacts {
-		if c.Live && p < b.self {
-			return false
-		}
-	}
-	return true
-}
-
 func (b *book) bootstrapsAreMembers() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -204,11 +193,13 @@ func (b *book) bootstrapsAreMembers() bool {
 	return true
 }
 
-func (b *book) countLive() (live int) {
+func (b *book) countLive() int { return b.countLiveWhere(func(peer.ID) bool { return true }) }
+
+func (b *book) countLiveWhere(counts func(peer.ID) bool) (live int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, c := range b.contacts {
-		if c.Live {
+	for p, c := range b.contacts {
+		if c.Live && counts(p) {
 			live++
 		}
 	}
@@ -314,8 +305,11 @@ func (r *Reach) heard(p peer.AddrInfo) {
 		// Our own ID at another's address is a clone, which a link will show.
 		return CheckDialable(addr) != nil || p.ID == r.id && place.mayBeOwn(addr)
 	})
+	// A server gives all that a roaming member has had in a day, so each search tries others.
+	rand.Shuffle(len(addrs), func(i, j int) { addrs[i], addrs[j] = addrs[j], addrs[i] })
+	addrs = addrs[:min(len(addrs), maxAddrs)]
 	slices.SortFunc(addrs, ma.Multiaddr.Compare)
-	if len(addrs) > 0 && r.book.hear(p.ID, addrs[:min(len(addrs), maxAddrs)]) {
+	if len(addrs) > 0 && r.book.hear(p.ID, addrs) {
 		r.changed.Raise()
 	}
 }

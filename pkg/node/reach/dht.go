@@ -3,22 +3,25 @@ package reach
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ipfs/go-cid"
+	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/pkg/discovery"
+	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
 // A round in the public DHT opens dozens of connections, so a node with company
-// makes few: enough to stay findable, and to notice a second group that formed
-// at the same time.
+// makes few: enough to know which servers should hold its record, and to notice
+// a second group that formed at the same time.
 const (
 	roundTimeout = time.Minute
 	// A node that is alone waits firstRound, doubling up to lastRound.
@@ -27,7 +30,7 @@ const (
 	calmRound, calmFactor, quietRound = 2 * time.Second, 12, 4 * time.Hour
 	// busyRounds is the wait under which connections stay open for the next round.
 	busyRounds = 20 * time.Second
-	// Changes of address bring a round forward, but only so often.
+	// A change of address or the loss of the record's servers brings a round forward, but only so often.
 	earlyEvery, earlyBurst = 30 * time.Minute, 8
 	// Any one member's record lets a newcomer in, so in a network of more than
 	// promptMembers each round is put off by up to turnEach for every further one.
@@ -39,11 +42,14 @@ type search struct {
 	*Reach
 	addrs     []ma.Multiaddr // what the records in announced hold
 	announced map[cid.Cid]time.Time
+	found     map[peer.ID]bool // by the last round, under the lasting rendezvous
+	wayIn     bool             // addrs has one that anyone can dial
 	serving   bool
+	started   time.Time
 }
 
 func (r *Reach) searchDHT() {
-	s := &search{Reach: r, announced: map[cid.Cid]time.Time{}}
+	s := &search{Reach: r, announced: map[cid.Cid]time.Time{}, started: time.Now()}
 	early := rate.NewLimiter(rate.Every(earlyEvery), earlyBurst)
 	// A lone node must be there in each window in which 0.35 looks.
 	longest := cmp.Or(r.config.SearchInterval, lastRound)
@@ -56,8 +62,10 @@ func (r *Reach) searchDHT() {
 		r.waitUntil(r.ctx, newsGrace, s.knowsOutsider)
 	}
 	for first := true; s.awaitTurn() && s.enter(); first = false {
-		windows := s.keepsWindows()
-		s.round(first || windows || r.alone())
+		s.settle()
+		inWindows := first || s.keepsWindows() || r.alone()
+		s.round(inWindows)
+		windows := inWindows && s.keepsWindows()
 		alone, wait := r.alone(), calm
 		if alone {
 			wait, lonely, calm = lonely, min(2*lonely, longest), calmRound
@@ -71,10 +79,26 @@ func (r *Reach) searchDHT() {
 		sleep(r.ctx, firstRound)
 		r.waitUntil(r.ctx, wait-firstRound, func() bool {
 			s.chooseRole()
-			return !alone && r.alone() || !windows && s.keepsWindows() || !sameAddrs(s.addrs, r.publicAddrs()) && (alone || early.Allow())
+			return !alone && r.alone() || !windows && s.keepsWindows() || s.outdated() && (alone || early.Allow())
 		})
 	}
 }
+
+// outdated reports whether the servers lack the node's present addresses.
+func (s *search) outdated() bool { return s.record.lost.Load() || !sameAddrs(s.addrs, s.publicAddrs()) }
+
+// settle stops listing our addresses once the node has run for settleTime.
+// Servers that hear of it drop them, so the round that follows announces anew.
+func (s *search) settle() {
+	if time.Since(s.started) >= settleTime && !s.mustList() && !s.record.unlisted.Swap(true) {
+		sleep(s.ctx, transport.IdentifyLag)
+		clear(s.announced)
+	}
+}
+
+// mustList reports whether others learn from identify where we are, as a
+// server's neighbours and 0.35 peers do.
+func (s *search) mustList() bool { return s.serving || s.HasGuests() }
 
 func (s *search) knowsOutsider() bool {
 	return s.book.public || slices.ContainsFunc(s.host.Network().Peers(), s.Foreign)
@@ -82,12 +106,12 @@ func (s *search) knowsOutsider() bool {
 
 // awaitTurn spreads the rounds of a large network, and reports whether the node still runs.
 func (s *search) awaitTurn() bool {
-	for s.ctx.Err() == nil && s.needless() {
+	for s.ctx.Err() == nil && s.needsNoRounds() {
 		s.searching.Store(false)
-		s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return !s.needless() })
+		s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return !s.needsNoRounds() })
 	}
 	wait := turn(s.book.countLive()+1, rand.Float64())
-	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() }
+	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() || s.lostWayIn() }
 	if wait > 0 && !urgent() {
 		s.searching.Store(false)
 		s.waitUntil(s.ctx, wait, urgent)
@@ -95,10 +119,17 @@ func (s *search) awaitTurn() bool {
 	return s.ctx.Err() == nil
 }
 
-// needless reports whether a round could find nobody new: every way into the
+// lostWayIn reports whether the node's record has become useless to a newcomer,
+// as every member's does when the last reachable one goes. It then takes a
+// round to meet a relay, and another to announce it.
+func (s *search) lostWayIn() bool {
+	return len(s.addrs) > 0 && s.outdated() && (!s.wayIn || !s.place.Load().hasWayIn())
+}
+
+// needsNoRounds reports whether a round could find nobody new: every way into the
 // DHT is a member, which names itself to whoever looks for the network there.
-func (s *search) needless() bool {
-	return s.config.SearchInterval == 0 && !s.HasGuests() && !s.alone() && s.book.bootstrapsAreMembers()
+func (r *Reach) needsNoRounds() bool {
+	return r.config.SearchInterval == 0 && !r.HasGuests() && !r.alone() && r.book.bootstrapsAreMembers()
 }
 
 // turn is how long one of so many members puts off a round, for a lot from 0 to 1.
@@ -120,9 +151,10 @@ func (s *search) enter() bool {
 
 // keepsWindows reports whether to go on announcing in each window, which is
 // the only place where 0.35 looks. In a network's own DHT that is cheap, so the
-// first of the live members always does.
+// first of the live members that are found there always does.
 func (s *search) keepsWindows() bool {
-	return s.config.SearchInterval > 0 || s.HasGuests() || !s.book.public && s.book.leads()
+	return s.config.SearchInterval > 0 || s.HasGuests() ||
+		!s.book.public && s.book.countLiveWhere(func(p peer.ID) bool { return p < s.id && s.found[p] }) == 0
 }
 
 // chooseRole makes a reachable member a server of a network's own DHT. Guests
@@ -132,6 +164,9 @@ func (s *search) chooseRole() {
 	if serve := own && reachable || (own || reachable) && s.HasGuests(); serve != s.serving && s.kademlia.Serve(serve) == nil {
 		s.serving = serve
 	}
+	if s.mustList() {
+		s.record.unlisted.Store(false)
+	}
 }
 
 // round announces the node where it is not yet, and looks for others.
@@ -140,33 +175,50 @@ func (s *search) round(windowsToo bool) {
 	defer cancel()
 	s.rounds.Add(1)
 	s.weighSightings()
-	if now := s.publicAddrs(); !sameAddrs(s.addrs, now) {
-		s.addrs = now
+	if s.outdated() {
+		s.addrs, s.wayIn = s.publicAddrs(), s.place.Load().hasWayIn()
+		s.record.lost.Store(false)
 		clear(s.announced)
 	}
 	keys := []cid.Cid{discovery.LastingRendezvous(s.config.Network)}
 	if windowsToo {
 		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
 	}
+	maps.DeleteFunc(s.announced, func(key cid.Cid, at time.Time) bool {
+		return !slices.Contains(keys, key) || time.Since(at) >= quietRound
+	})
 	var queries sync.WaitGroup
-	failures := make([]error, len(keys))
+	found, announced := map[peer.ID]bool{}, make([]bool, len(keys))
 	for i, key := range keys {
-		queries.Go(func() { s.kademlia.Find(ctx, key, s.heard) })
-		if time.Since(s.announced[key]) >= quietRound {
-			queries.Go(func() { failures[i] = s.kademlia.Announce(ctx, key) })
+		lasting := i == 0
+		queries.Go(func() {
+			s.kademlia.Find(ctx, key, func(p peer.AddrInfo) {
+				if s.heard(p); lasting {
+					found[p.ID] = true
+				}
+			})
+		})
+		if _, done := s.announced[key]; !done {
+			queries.Go(func() { announced[i] = s.announce(ctx, key, lasting) })
 		}
 	}
 	queries.Wait()
-	for key := range s.announced {
-		if !slices.Contains(keys, key) {
-			delete(s.announced, key)
-		}
-	}
+	s.found = found
 	for i, key := range keys {
-		if failures[i] != nil {
-			s.log.Debug("cannot announce in the DHT", zap.Error(failures[i]))
-		} else if time.Since(s.announced[key]) >= quietRound {
+		if announced[i] {
 			s.announced[key] = time.Now()
 		}
 	}
+}
+
+func (s *search) announce(ctx context.Context, key cid.Cid, lasting bool) bool {
+	servers, err := s.kademlia.Announce(ctx, key)
+	if err != nil {
+		s.log.Debug("cannot announce in the DHT", zap.Error(err))
+	}
+	// With no servers at all, the first refresh fails and asks for another round.
+	if lasting && (err == nil || s.record.stored.Load() == nil) {
+		s.record.stored.Store(&stored{servers, s.addrs})
+	}
+	return err == nil
 }

@@ -26,6 +26,7 @@ type place struct {
 	seen     outside
 	mapping  portmap.Mapping
 	circuits []ma.Multiaddr // through the relays that hold a place for us
+	public   []ma.Multiaddr // circuits that name their relay's address, and so serve a newcomer
 	proved   bool           // a member reached us from outside, uninvited
 	waited   bool           // for a relay, since we first learned our outside address
 
@@ -87,6 +88,9 @@ func (p *place) reachable() bool {
 		return leadsOutside(addr) && (addr[0].Code() == ma.P_IP4 || !p.host.Route4.Source.IsValid())
 	})
 }
+
+// hasWayIn reports whether a newcomer anywhere can likely dial this node, or a relay of it.
+func (p *place) hasWayIn() bool { return p.reachable() || len(p.public) > 0 }
 
 // leadsOutside reports whether addr has a public IP address, or a DNS name.
 func leadsOutside(addr ma.Multiaddr) bool {
@@ -153,12 +157,7 @@ func (r *Reach) publicAddrs() []ma.Multiaddr {
 	if len(r.config.Announce) > 0 {
 		addrs = slices.Clone(r.config.Announce)
 	}
-	for _, circuit := range p.circuits {
-		if _, at := transport.RelayOf(circuit); len(at) > 0 {
-			addrs = append(addrs, circuit)
-		}
-	}
-	return addrs
+	return append(addrs, p.public...)
 }
 
 // ListenAddrs returns the addresses that another node can take as its

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/metrics"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -80,6 +82,7 @@ type Reach struct {
 	book      *book
 	upgrades  upgrades
 	sightings sightings
+	record    record
 
 	placing sync.Mutex // held while place is replaced
 	place   atomic.Pointer[place]
@@ -93,7 +96,7 @@ type Reach struct {
 	wantOutside atomic.Bool               // a relay that is no member is needed
 	aloneSince  atomic.Pointer[time.Time] // nil while there is a link
 
-	rounds atomic.Uint64 // in the DHT
+	rounds, refreshes atomic.Uint64 // in the DHT
 
 	arrived func(peer.ID)
 	started bool
@@ -110,12 +113,9 @@ type tunnel struct {
 }
 
 // Open takes the port. Nothing is answered or dialled until Start.
-func Open(c Config) (_ *Reach, err error) {
-	r := &Reach{config: c, log: c.Logger, bandwidth: new(transport.Bandwidth), derived: protocol.DerivedPrefix(c.Network.ID())}
-	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
-		return nil, err
-	}
-	if r.book, err = openBook(c, r.id); err != nil {
+func Open(c Config) (*Reach, error) {
+	r, err := newReach(c)
+	if err != nil {
 		return nil, err
 	}
 	if r.watcher, err = netwatch.New(); err != nil {
@@ -125,23 +125,43 @@ func Open(c Config) (_ *Reach, err error) {
 		r.watcher.Close()
 		return nil, err
 	}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.place.Store(&place{})
 	r.readHost(false)
-	hostConfig := transport.Config{Key: c.Key, Addrs: r.publicAddrs, Bandwidth: r.bandwidth, Forbidden: r.Forbidden, Marked: c.Marked}
-	if hostConfig.QUIC, err = r.ports.shareWithQUIC(r.socket); err == nil {
-		r.host, err = transport.New(hostConfig)
+	shared, err := r.ports.shareWithQUIC(r.socket)
+	if err == nil {
+		err = r.buildHost(shared, r.bandwidth)
 	}
 	if err != nil {
-		r.cancel()
 		r.watcher.Close()
 		return nil, errors.Join(err, r.socket.Close())
 	}
+	return r, nil
+}
+
+func newReach(c Config) (r *Reach, err error) {
+	r = &Reach{config: c, log: c.Logger, bandwidth: new(transport.Bandwidth), derived: protocol.DerivedPrefix(c.Network.ID())}
+	r.place.Store(&place{})
+	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
+		return nil, err
+	}
+	r.book, err = openBook(c, r.id)
+	return r, err
+}
+
+func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err error) {
+	c := r.config
+	r.host, err = transport.New(transport.Config{
+		Key: c.Key, QUIC: quic, Addrs: r.publicAddrs, Unlisted: r.record.unlisted.Load,
+		Bandwidth: meter, Forbidden: r.Forbidden, Marked: c.Marked,
+	})
+	if err != nil {
+		return err
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.Mesh = link.New(r.host, link.Config{
 		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
 		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
 	})
-	return r, nil
+	return nil
 }
 
 // Start begins to answer and to dial. It calls arrived for each new link.
@@ -149,6 +169,23 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 	r.arrived, r.started = arrived, true
 	r.work.Go(func() { r.watcher.Run(r.ctx, r.readHost) })
 	r.Handle(protocol.PunchProtocol, r.answerPunch)
+	if err := errors.Join(r.startDCUtR(), r.startHost()); err != nil {
+		return err
+	}
+	if r.config.MDNS != nil {
+		r.work.Go(r.searchLAN)
+	}
+	if r.config.PortMapping {
+		r.work.Go(r.mapPorts)
+	}
+	for _, loop := range []func(){r.upgradeLinks, r.remember, r.forgetMeters} {
+		r.work.Go(loop)
+	}
+	return nil
+}
+
+// startHost starts the parts that use the network through libp2p alone.
+func (r *Reach) startHost() error {
 	if r.config.Relay {
 		relay, err := r.ServeRelay(r.config.RelayRate)
 		if err != nil {
@@ -162,7 +199,7 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 	}
 	r.work.Go(func() { r.collectSightings(identified) })
 	r.host.Network().Notify(&network.NotifyBundle{DisconnectedF: func(network.Network, network.Conn) { r.changed.Raise() }})
-	if err := errors.Join(r.startDCUtR(), r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
+	if err := errors.Join(r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
 		return err
 	}
 	if r.config.DHT != nil {
@@ -171,31 +208,30 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 		}
 		r.parts = append(r.parts, r.kademlia)
 		r.work.Go(r.searchDHT)
+		r.work.Go(r.refreshRecord)
 	}
-	if r.config.MDNS != nil {
-		r.work.Go(r.searchLAN)
-	}
-	if r.config.PortMapping {
-		r.work.Go(r.mapPorts)
-	}
-	for _, loop := range []func(){r.observe, r.seek, r.holdRelays, r.upgradeLinks, r.remember, r.forgetMeters} {
+	for _, loop := range []func(){r.observe, r.seek, r.holdRelays} {
 		r.work.Go(loop)
 	}
 	return nil
 }
 
 // Close ends every connection and frees the port. It must not run during Start.
-func (r *Reach) Close() (err error) {
-	r.cancel()
+func (r *Reach) Close() error {
 	if !r.started {
 		r.watcher.Close()
 	}
+	return errors.Join(r.closeHost(), r.socket.Close())
+}
+
+func (r *Reach) closeHost() (err error) {
+	r.cancel()
 	for _, part := range slices.Backward(r.parts) {
 		err = errors.Join(err, part.Close())
 	}
 	err = errors.Join(err, r.Mesh.Close())
 	r.work.Wait()
-	return errors.Join(err, r.socket.Close())
+	return err
 }
 
 // Host returns the libp2p host.

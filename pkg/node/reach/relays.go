@@ -44,7 +44,7 @@ type offer struct {
 	session uint64 // changes when a reservation is lost with its connection
 	merit   int
 	rtt     time.Duration
-	via     []ma.Multiaddr // of an outside one; a member's ID is enough
+	via     []ma.Multiaddr // circuits that name its address
 }
 
 // The merits of a member as a relay. Others need to be able to reach it too.
@@ -129,6 +129,10 @@ func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
 		if b := s.bookings[o.id]; b != nil && (b.release != nil || b.busy) {
 			o.rtt = o.rtt/2 - switchGain
 		}
+		// The relay's own record is no way in if it has the DHT off, or seldom announces.
+		if o.merit&meritReachable != 0 && !s.place.Load().reachable() {
+			o.via = viaMember(o.id, contacts[o.id])
+		}
 		if o.merit > 0 {
 			offers = append(offers, o)
 		}
@@ -155,6 +159,18 @@ func meritOf(l link.Info, c contact) (merit int) {
 		merit |= meritBridge
 	}
 	return merit
+}
+
+// viaMember returns our addresses through a reachable member: by the first of
+// its public addresses under QUIC, and the first under TCP.
+func viaMember(id peer.ID, c contact) (via []ma.Multiaddr) {
+	addrs := slices.Concat(c.Addrs, c.given)
+	for _, kind := range []transport.Kind{transport.QUIC, transport.TCP} {
+		if i := slices.IndexFunc(addrs, func(at ma.Multiaddr) bool { return transport.KindOf(at) == kind && leadsOutside(at) }); i >= 0 {
+			via = append(via, addrs[i].Encapsulate(transport.Via(id)))
+		}
+	}
+	return via
 }
 
 // outsideOffers lists the non-members that we have dialled and that relay,
@@ -311,14 +327,16 @@ func (s *relays) advertise(chosen []offer) {
 			b.release = nil
 		}
 	}
-	var circuits []ma.Multiaddr
+	var circuits, public []ma.Multiaddr
 	slices.SortFunc(chosen, func(a, b offer) int { return cmp.Compare(a.id, b.id) })
 	for _, o := range chosen {
-		if circuits = append(circuits, o.via...); !o.outside {
-			circuits = append(circuits, transport.Via(o.id))
+		if public = append(public, o.via...); o.outside {
+			circuits = append(circuits, o.via...)
+		} else {
+			circuits = append(circuits, transport.Via(o.id)) // the ledger has its addresses
 		}
 	}
-	s.updatePlace(func(p *place) { p.circuits = circuits })
+	s.updatePlace(func(p *place) { p.circuits, p.public = circuits, public })
 }
 
 // tidy forgets the relays that are gone, and returns the time to the next step.

@@ -215,6 +215,6 @@ func (r *Reach) describeLoneliness(contacts map[peer.ID]contact) string {
 func (r *Reach) Counters() map[string]uint64 {
 	counters := r.Mesh.Counters()
 	maps.Copy(counters, r.socket.Counters())
-	counters["dht_rounds"] = r.rounds.Load()
+	counters["dht_rounds"], counters["dht_refreshes"] = r.rounds.Load(), r.refreshes.Load()
 	return counters
 }

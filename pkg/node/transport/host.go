@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -30,13 +31,19 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 )
 
+// IdentifyLag is more than the 5 s at which libp2p looks for a change of addresses.
+const IdentifyLag = 7 * time.Second
+
 // Config describes a host.
 type Config struct {
 	Key crypto.PrivKey
 	// QUIC holds the sockets to run QUIC on, at most one for each family.
 	QUIC []net.PacketConn
-	// Addrs returns the addresses that any peer, member or not, is told.
+	// Addrs returns the addresses that any peer, member or not, may be told.
 	Addrs func() []ma.Multiaddr
+	// Unlisted, if set, reports whether libp2p's identify leaves them out. Peers
+	// hear of a change within IdentifyLag.
+	Unlisted func() bool
 	// Forbidden reports the addresses that are never dialled or accepted.
 	Forbidden Forbidden
 	Bandwidth metrics.Reporter
@@ -49,6 +56,7 @@ type Config struct {
 type Host struct {
 	*basichost.BasicHost
 
+	addrs     func() []ma.Multiaddr
 	swarm     *swarm.Swarm
 	upgrader  transport.Upgrader
 	adopter   *adopter
@@ -95,19 +103,29 @@ func New(c Config) (*Host, error) {
 	basic, err := basichost.NewHost(sw, &basichost.HostOpts{
 		EventBus:                bus,
 		UserAgent:               "edgevpn",
-		AddrsFactory:            func([]ma.Multiaddr) []ma.Multiaddr { return c.Addrs() },
+		AddrsFactory:            c.listedAddrs,
 		DisableSignedPeerRecord: true, // they are ordered by the wall clock
 	})
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver}
+	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
 	}
 	return h, nil
 }
+
+func (c Config) listedAddrs([]ma.Multiaddr) []ma.Multiaddr {
+	if c.Unlisted != nil && c.Unlisted() {
+		return nil
+	}
+	return c.Addrs()
+}
+
+// Addrs returns the host's addresses, whether or not identify lists them.
+func (h *Host) Addrs() []ma.Multiaddr { return h.addrs() }
 
 func (h *Host) addTransports(c Config, resources network.ResourceManager) error {
 	muxer := *yamux.DefaultTransport
