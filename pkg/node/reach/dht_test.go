@@ -50,6 +50,18 @@ func TestANewcomerComesInByARelayThatHasTheDHTOff(t *testing.T) {
 	})
 }
 
+// In a network this large a round would be put off by hours.
+func TestARelayIsFoundAtOnceWhenTheLastReachableMemberDies(t *testing.T) {
+	simulate(t, 3, nil, func(w *world) {
+		w.idlers = 200
+		w.found(public, home, home)
+		w.pass(20 * time.Minute)
+		w.members[0].kill()
+		w.pass(2 * time.Minute)
+		w.wantJoin()
+	})
+}
+
 func TestRecordsWithNoAddressHideNoMember(t *testing.T) {
 	simulate(t, 3, nil, func(w *world) {
 		w.found(public, home)
