@@ -26,7 +26,7 @@ func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
 		record.Owed = prior.Owed
 	}
 	switch {
-	case j.Enforces() && in.Word == protocol.WordSettled && owed(&record, holder):
+	case j.Enforces() && vouched(in) && owed(&record, holder):
 		return Verdict{Slot: returned(held, record)}
 	case holder == nil:
 		return Verdict{Slot: held.With(record)}

@@ -41,10 +41,10 @@ type Judge struct {
 	Now     time.Duration // on the ledger's own clock
 	Wall    time.Time     // the network's time
 	Ceiling uint64        // versions above it lie in the future
-	// Blind says that our clock is not set. Ceiling is then only the neighbours'
-	// word, which keeps an entry out but never condemns one that is held.
-	Blind bool
-	Floor uint64 // open tombstones up to it have been collected
+	// Condemned is the ceiling by the latest clock in sight. It takes fewer clocks
+	// to keep an entry out than to give up one that is held. Zero condemns nothing.
+	Condemned uint64
+	Floor     uint64 // open tombstones up to it have been collected
 }
 
 // Offer is an entry, and where it comes from.
@@ -102,7 +102,7 @@ func (j Judge) prior(held Slot, in Offer) *Record {
 // while a clock was wrong, gives way to any other, so it cannot pin its key.
 func (j Judge) supersedes(in, prior entry.Entry) bool {
 	order := entry.Compare(in, prior)
-	return order > 0 || order < 0 && !j.Blind && prior.Version > j.Ceiling && in.Version <= j.Ceiling
+	return order > 0 || order < 0 && j.Condemned != 0 && prior.Version > j.Condemned && in.Version <= j.Ceiling
 }
 
 // repeat judges an offer that brings no new entry. It may still be news that

@@ -229,6 +229,25 @@ func TestAStoreThatIsOlderThanAllTombstonesRevivesNothing(t *testing.T) {
 	}
 }
 
+func TestARestoredOwnerThatWasReapedLearnsItsLaterWrite(t *testing.T) {
+	w := start(3, nil)
+	owner := w.Nodes[0]
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	backup := owner.Backup()
+	check(t, owner.Write(replica.Write{Name: lock(0), Value: `2`}))
+	w.Run(time.Second)
+	owner.Kill()
+	w.Run(3 * lease)
+	restore(owner, backup)
+	w.Run(2 * replica.RootInterval)
+	for _, n := range w.Nodes {
+		if holder := n.Core.Slot(lock(0)).Holder(); holder == nil || holder.Value != `2` {
+			t.Errorf("%s has %s", n.Name, w.Describe(n.Core.Slot(lock(0))))
+		}
+	}
+}
+
 func TestARestoredStoreReusesNoSequenceNumber(t *testing.T) {
 	w := start(2, nil)
 	n := w.Nodes[0]

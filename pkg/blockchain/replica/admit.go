@@ -27,6 +27,11 @@ func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
 	if o.Correction {
 		return c, before
 	}
+	if later := c.slot.Of(in.Owner); v.Refused == merge.Stale && in.Owner == l.peer && later != nil && !later.Deleted && !later.Visible() {
+		// The owner has an older copy of its store, and nobody else would send it an entry that has lapsed.
+		l.enqueue(queued{cell: c, owner: in.Owner, version: later.Version, amends: true})
+		return c, before
+	}
 	// The sender is behind: tell it what beat its offer.
 	switch v.Refused {
 	case merge.Stale, merge.Taken, merge.Outrun:
@@ -80,6 +85,9 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 		return merge.Verdict{Refused: merge.Stale}
 	}
 
+	if from == in.Owner && j.Condemned != 0 && (j.Policy.Owned || len(before) > 0 && before[0].Owner == from) {
+		j.Condemned = j.Ceiling // a clock that is ahead does not speak for an entry that its own node takes back
+	}
 	v := r.apply(j, c, in)
 	r.report(in.Entry, from, v)
 	if news(c, before, in.Owner) != nil {
@@ -91,18 +99,28 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 			r.step.out.Concurrent++
 		}
 	case in.Deleted && in.Owner != r.self && r.wrote(own) && own.Visible() && in.Version >= own.Version:
-		// It deletes our claim wherever we are taken for dead, and there only a later version undoes it.
-		// A claim from the store may be one that we have since withdrawn, so that is signed again only if it is gone.
-		refused := v.Refused == merge.NotOwner || v.Refused == merge.Moot
-		if refused && r.wroteInThisRun(own) || v.Slot != nil && !v.Slot.Of(r.self).Visible() {
-			r.claims.outbid(c, in.Version)
-		}
+		r.defend(c, *own, in.Version, v)
 	case in.Deleted && in.Owner == r.self && v.Refused == merge.Stale:
 		r.heedWithdrawal(c, in.Entry)
 	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:
 		r.heardHealthcheck(in.Owner)
 	}
 	return v
+}
+
+// defend answers another's tombstone, which deletes our claim wherever we are taken for dead.
+// A claim from the store is only offered again. It may be one that we have since
+// withdrawn, and a later version would undo that.
+func (r *Replica) defend(c *cell, own merge.Record, tombstone uint64, v merge.Verdict) {
+	deleted := v.Slot != nil && !v.Slot.Of(r.self).Visible()
+	switch {
+	case r.wroteInThisRun(&own) && (deleted || v.Refused == merge.NotOwner || v.Refused == merge.Moot):
+		r.claims.outbid(c, tombstone)
+	case deleted && c.slot.Holder() == nil:
+		own.Standing, own.Acked = merge.Unacknowledged, max(own.Acked, 1)
+		r.set(c, c.slot.With(own))
+		r.reconsider()
+	}
 }
 
 // apply merges an offer and, if the limits allow, puts the result in the table.

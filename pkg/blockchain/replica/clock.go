@@ -110,6 +110,15 @@ func (c *clock) ceiling() uint64 {
 	return latest + uint64(MaxSkew)
 }
 
+// condemned returns the version above which our clock and every neighbour's put
+// an entry in the future. It is zero if ours is not set, or there is no other.
+func (c *clock) condemned() uint64 {
+	if c.unset || len(c.peers) == 0 {
+		return 0
+	}
+	return max(version(c.wall), version(c.peer(len(c.peers)-1))) + uint64(MaxSkew)
+}
+
 // ownCeiling is ceiling for what we wrote ourselves. Two neighbours can outvote our clock here.
 func (c *clock) ownCeiling() uint64 {
 	switch len(c.peers) {

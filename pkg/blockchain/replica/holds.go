@@ -68,20 +68,15 @@ func (r *Replica) reannounce() {
 	}
 	r.recant()
 	r.yield()
-	renew, versions := r.claims.renew, r.claims.above
-	r.claims.renew, r.claims.above = nil, nil
-	for _, c := range renew {
-		above := versions[c]
-		if own := c.slot.Of(r.self); above != 0 && own != nil && r.absence.predates(own) && r.config.Policies[c.name.Bucket].Owned {
-			r.claims.outbid(c, above) // a tombstone of our own may be on its way
-			continue
-		}
+	for _, c := range r.claims.renew {
 		// If this is refused the key is another's by now, which the warnings say.
 		// What others still hold of ours is then withdrawn.
+		above := r.claims.above[c]
 		if err := r.Renew(c.name, above); lost(err) && 0 < above && above < r.clock.ceiling() {
 			_ = r.write(c, Write{Name: c.name, Delete: true}, max(r.NextVersion(c.name), above+1), "")
 		}
 	}
+	r.claims.renew, r.claims.above = nil, nil
 	for _, h := range r.claims.order {
 		r.keep(h)
 	}

@@ -221,7 +221,7 @@ func sameSlot(a, b merge.Slot) bool { return len(a) == len(b) && (len(a) == 0 ||
 func (r *Replica) judge(bucket string) merge.Judge {
 	return merge.Judge{
 		Mode: r.config.Mode, Policy: r.config.Policies[bucket], Verify: r.config.Verify, Life: r.life, Permit: r.config.Permit,
-		Now: r.clock.now, Wall: r.clock.network(), Ceiling: r.clock.ceiling(), Blind: r.clock.unset, Floor: r.meta.Floor,
+		Now: r.clock.now, Wall: r.clock.network(), Ceiling: r.clock.ceiling(), Condemned: r.clock.condemned(), Floor: r.meta.Floor,
 		Presumed: r.presumed,
 	}
 }

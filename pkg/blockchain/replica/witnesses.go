@@ -23,35 +23,38 @@ const minorityLeases = 15
 
 // census holds the evidence of one moment. Its lists are sorted.
 type census struct {
-	direct   int             // members that are not dead and have been more than a heartbeat to us
-	silent   int             // those of them whose heartbeat is overdue
-	presumed []time.Duration // when we presumed others dead
-	heard    []time.Duration // when we last had evidence of the members that are not overdue
-	met      []time.Duration // the same, for those that have reached us themselves in this run
+	known    int             // the members that are not dead, and have been more than a heartbeat to us
+	presumed []time.Duration // when we presumed such members dead
+
+	// When we last had evidence of each member whose heartbeat is not overdue: of
+	// all, of the known ones, and of those that have reached us themselves in this run.
+	heard, heardKnown, heardMet []time.Duration
 }
 
 func (r *Replica) takeCensus() *census {
 	c := &census{}
 	for _, m := range r.members.active {
-		present := m.life == merge.Live && r.clock.now-m.heard <= m.lease/2
 		if m.direct {
-			if c.direct++; !present {
-				c.silent++
-			}
+			c.known++
 		}
-		if present {
-			if c.heard = append(c.heard, m.heard); m.met {
-				c.met = append(c.met, m.heard)
-			}
+		if m.life != merge.Live || r.clock.now-m.heard > m.lease/2 {
+			continue
+		}
+		if c.heard = append(c.heard, m.heard); m.direct {
+			c.heardKnown = append(c.heardKnown, m.heard)
+		}
+		if m.met {
+			c.heardMet = append(c.heardMet, m.heard)
 		}
 	}
 	for _, m := range r.members.dead {
-		if m.presumed {
+		if m.presumed && m.direct {
 			c.presumed = append(c.presumed, m.died)
 		}
 	}
-	slices.Sort(c.heard)
-	slices.Sort(c.met)
+	for _, times := range [][]time.Duration{c.heard, c.heardKnown, c.heardMet} {
+		slices.Sort(times)
+	}
 	return c
 }
 
@@ -66,14 +69,11 @@ func after(times []time.Duration, t time.Duration) int {
 func (r *Replica) sides(c *census, m *member) (gone, here, met int) {
 	// Only what we heard after it had missed a heartbeat shows that we could have heard it.
 	missed := m.heard + m.lease/2
-	here, met = 1+after(c.heard, missed), 1+after(c.met, missed)
+	here, met = 1+after(c.heard, missed), 1+after(c.heardMet, missed)
 	if len(r.links) < 2 {
 		here = met // all else is one neighbour's word
 	}
-	if gone = c.silent; here == 1 {
-		gone = c.direct // a long lease does not hide that we hear nobody
-	}
-	if !m.direct {
+	if gone = c.known - after(c.heardKnown, missed); !m.direct {
 		gone++
 	}
 	return gone + after(c.presumed, m.heard), here, met
@@ -84,6 +84,9 @@ func (r *Replica) judgeSilent(c *census, m *member) {
 	gone, here, met := r.sides(c, m)
 	switch {
 	case gone > here && r.clock.now-m.heard < m.lease+minorityLeases*r.config.Lease:
+		if !m.spared {
+			r.reconsider() // neighbours with longer leases may only have had nothing to say
+		}
 		m.spared = true
 	case gone <= here && m.spared:
 		m.spared, m.unreachable = false, false // that dial was made while we were cut off

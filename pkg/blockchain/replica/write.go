@@ -128,7 +128,7 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 
 	before := c.slot
 	if own := before.Of(r.self); own != nil && own.Version > version {
-		j.Ceiling, j.Blind = own.Version-1, false // we are recanting it
+		j.Ceiling, j.Condemned = own.Version-1, own.Version-1 // we are recanting it
 	}
 	v := r.apply(j, c, merge.Offer{Event: e, Word: word, Local: true})
 	if r.report(e.Entry, r.self, v); v.Slot == nil {
