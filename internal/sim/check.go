@@ -1,13 +1,12 @@
 package sim
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
-
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
@@ -16,311 +15,329 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// honest is a node whose every step is checked, against what the world knows
-// and never against the node's own opinion.
-type honest struct {
-	*Node
-	gone bool // for good
+// What docs/ledger.md promises about claims.
+const (
+	catchUpTime = time.Minute
+	yieldTime   = 25 * time.Second
+	crowdedKey  = 64
+)
 
-	// stepped is when it last ran.
-	stepped time.Duration
-	// unreachable holds the owners whose last dial from here failed.
-	unreachable map[peer.ID]bool
-	// deleted holds, by key and owner, the version of the tombstone that the node has had.
-	deleted map[authored]uint64
-	// wrote holds the node's last write to each key, for as long as it has kept its store.
-	wrote map[entry.Name]entry.Entry
-}
-
-// authored is a key and its owner. The owner is empty in an open bucket.
-type authored struct {
-	name  entry.Name
-	owner peer.ID
-}
-
-// history is what is known about a whole run.
-type history struct {
-	healed bool
-	// ahead holds the nodes whose clock has been ahead, or unset: those can let in entries from the future.
-	ahead map[*Node]bool
-	// issued holds the highest sequence number of each honest origin.
-	issued map[protocol.Origin]uint64
-}
-
-func (r *run) watch(n *Node) *honest {
-	h := &honest{Node: n, unreachable: map[peer.ID]bool{}, deleted: map[authored]uint64{}, wrote: map[entry.Name]entry.Entry{}}
-	n.Dialled = func(owner peer.ID, reached bool) { h.unreachable[owner] = !reached }
-	n.Observe = func(out replica.Output) {
-		meta := n.Core.Meta()
-		origin := protocol.Origin{Peer: n.ID, Epoch: meta.Epoch}
-		r.history.issued[origin] = max(r.history.issued[origin], meta.Seq)
-		for _, change := range out.Changes {
-			if err := r.checkChange(h, change); err != nil {
-				r.failf("on %s, %s went from %s to %s: %v", n.Name, change.Name, r.Describe(change.Before), r.Describe(change.After), err)
-			}
-			r.noteWrite(h, change)
-		}
-		h.stepped = r.Now
-		if entries := n.Core.Count(); len(out.Changes) > 0 && entries > n.Config.Limits.Total.Entries {
-			r.failf("%s holds %d entries, which is over the limit", n.Name, entries)
-		}
-	}
-	return h
-}
-
-// forgetUnstored is for a node that has been killed. It cannot be held to what its disk
-// does not have, and an old disk's entry from the future does not stand in for a later tombstone.
-func (r *run) forgetUnstored(n *honest, storeLost bool) {
-	if storeLost {
-		clear(n.wrote)
-	}
-	for key, version := range n.deleted {
-		if !slices.ContainsFunc(n.Disk.Slots[key.name.Hash()], func(rec merge.Record) bool {
-			return rec.Version >= version && !r.misdated(rec.Entry) && (key.owner == "" || key.owner == rec.Owner)
-		}) {
-			delete(n.deleted, key)
-		}
-	}
-}
-
-func (r *run) isHonest(id peer.ID) bool {
-	return slices.ContainsFunc(r.honest, func(n *honest) bool { return n.ID == id })
-}
-
-// misdated reports whether an entry was written while some clock ran ahead.
-func (r *run) misdated(e entry.Entry) bool {
-	return e.Version > uint64(r.Wall().Add(2*replica.MaxSkew).UnixNano())
-}
-
-func (r *run) noteWrite(n *honest, c replica.Change) {
-	own, was := c.After.Of(n.ID), c.Before.Of(n.ID)
+// checkStep judges all that an honest node has done in one step.
+func (r *run) checkStep(n *honest, out replica.Output) {
 	meta := n.Core.Meta()
-	if own != nil && own.Stamp != nil && own.Stamp.Epoch == meta.Epoch && (was == nil || was.Stamp != own.Stamp) && n.Core.StoreFailure() == nil {
-		if n.wrote[c.Name] = own.Entry; r.misdated(own.Entry) || own.Recanted != 0 {
-			delete(n.wrote, c.Name)
+	origin := protocol.Origin{Peer: n.ID, Epoch: meta.Epoch}
+	r.history.issued[origin] = max(r.history.issued[origin], meta.Seq)
+	if answer := n.message.Answer; answer != nil && !n.agreed {
+		root, _ := n.Core.Root()
+		n.agreed = answer.Root == root
+	}
+	if out.LifeChanged {
+		r.checkLives(n)
+	}
+	for _, c := range out.Changes {
+		if err := r.checkChange(n, c, out.Refusals); err != nil {
+			r.failf("on %s, %s went from %s to %s: %v", n.Name, c.Name, r.Describe(c.Before), r.Describe(c.After), err)
+		}
+		r.noteChange(n, c)
+	}
+	if entries := n.Core.Count(); len(out.Changes) > 0 && entries > n.Config.Limits.Total.Entries {
+		r.failf("%s holds %d entries, which is over the limit", n.Name, entries)
+	}
+	if err := cmp.Or(r.checkLeases(n), r.checkAmended(n), r.checkReturn(n), r.checkYields(n)); err != nil {
+		r.failf("%s %v", n.Name, err)
+	}
+}
+
+func (r *run) checkChange(n *honest, c replica.Change, refusals []replica.Refusal) error {
+	// Under observe a breach of ownership is accepted, but never in silence.
+	observed := r.mode == merge.Observe && slices.ContainsFunc(refusals, func(f replica.Refusal) bool { return f.Accepted && f.Name == c.Name })
+	if err := cmp.Or(r.checkAdmissible(n, c), r.checkSigned(n, c), r.checkBounds(c)); err != nil {
+		return err
+	}
+	if r.takesThePresentForTheFuture(n, c) {
+		for _, rec := range c.Before {
+			r.forgetDeletion(n, keyOf(n, rec.Entry))
+		}
+		delete(n.wrote, c.Name)
+		return nil
+	}
+	if err := cmp.Or(r.checkOrder(n, c), r.checkStaysDeleted(n, c), r.checkStaysReaped(n, c)); err != nil || observed {
+		return err
+	}
+	return cmp.Or(r.checkGenuine(c), r.checkKept(n, c), r.checkFirstWins(c), r.checkEstablishes(n, c), r.checkHearsay(n, c), r.checkSuccession(n, c))
+}
+
+// takesThePresentForTheFuture reports whether a change replaces a record with an older
+// one, where every clock that the node can see says that the record is from the future.
+// No node can tell that from clocks that were ahead and have been set.
+func (r *run) takesThePresentForTheFuture(n *honest, c replica.Change) bool {
+	if own, was := c.After.Of(n.ID), c.Before.Of(n.ID); own != nil && was != nil && own.Recanted >= was.Version && own.Version < was.Version {
+		earliest, _ := n.toldTimes() // two neighbours can outvote its clock about its own entries
+		return was.Version > uint64(max(r.Wall().Add(earliest).UnixNano(), 0))
+	}
+	return n.Skew != unset && slices.ContainsFunc(c.Before, func(rec merge.Record) bool {
+		now := c.After.Of(rec.Owner)
+		_, latest := n.toldTimes()
+		if n.from != nil && n.from.ID == rec.Owner {
+			latest = n.Skew // the author itself takes it back
+		}
+		return (now == nil || now.Version < rec.Version) && !r.misdated(rec.Entry) && rec.Version > uint64(r.Wall().Add(latest+replica.MaxSkew/2).UnixNano())
+	})
+}
+
+// arrivals returns the entries that a change has brought.
+func arrivals(c replica.Change) (entries []entry.Entry) {
+	for _, rec := range c.After {
+		if was := c.Before.Of(rec.Owner); was == nil || entry.Compare(was.Entry, rec.Entry) != 0 {
+			entries = append(entries, rec.Entry)
 		}
 	}
+	return entries
 }
 
-func (r *run) checkChange(n *honest, c replica.Change) error {
-	// A node cannot tell old from new while it takes the present for the future.
-	// That needs its own clock to be behind or, for its own entries, outvoted.
-	own, was := c.After.Of(n.ID), c.Before.Of(n.ID)
-	if n.Skew < 0 && n.Skew != unset || own != nil && was != nil && own.Recanted >= was.Version && own.Version < was.Version {
-		maps.DeleteFunc(n.deleted, func(key authored, _ uint64) bool { return key.name == c.Name })
-		delete(n.wrote, c.Name)
-		return r.checkGenuine(c)
-	}
-	return errors.Join(r.checkGenuine(c), r.checkKept(n, c), r.checkFirstWins(c), r.checkStaysDeleted(n, c), r.checkStaysReaped(n, c))
-}
-
-// checkStaysReaped: an owner that is gone, and that the node has found dead, gains no leased key there.
-func (r *run) checkStaysReaped(n *honest, c replica.Change) error {
-	for _, rec := range c.After {
-		was, owner := c.Before.Of(rec.Owner), r.byID[rec.Owner]
-		if rec.Visible() && (was == nil || !was.Visible()) && n.Config.Policies[c.Name.Bucket].Reaped() &&
-			(owner == nil || owner.Core == nil) && n.Core.Life(rec.Owner) == merge.Dead {
-			return errors.New("a dead owner's entry came back")
+// checkAdmissible: no mode takes what is malformed, forbidden, or from the future by every clock in sight.
+func (r *run) checkAdmissible(n *honest, c replica.Change) error {
+	for _, e := range arrivals(c) {
+		switch _, latest := n.toldTimes(); {
+		case !e.Deleted && !json.Valid([]byte(e.Value)):
+			return errors.New("a malformed entry was taken")
+		case e.Bucket == forbidden:
+			return errors.New("a forbidden entry was taken")
+		case n.from != nil && r.misdated(e) && n.Skew != unset && latest < replica.MaxSkew:
+			return errors.New("an entry from the future was taken, although no clock in sight was ahead")
+		}
+		if event := c.After.Of(e.Owner).Event; event.Stamp != nil && !event.StampVerifies(n.Config.Network, r.Verify) {
+			return errors.New("a forged stamp was taken")
 		}
 	}
 	return nil
 }
 
-// checkGenuine: every record is its owner's own word, about itself, in a bucket that it may write.
+// checkGenuine: every record is its owner's own word, about itself.
 func (r *run) checkGenuine(c replica.Change) error {
-	for _, rec := range c.After {
-		if was := c.Before.Of(rec.Owner); was != nil && entry.Compare(was.Entry, rec.Entry) == 0 {
-			continue
-		}
-		switch machine := rec.Bucket == protocol.MachinesBucket && !rec.Deleted; {
-		case !rec.Verifies(r.Verify):
+	for _, e := range arrivals(c) {
+		switch machine := e.Bucket == protocol.MachinesBucket && !e.Deleted; {
+		case !e.Verifies(r.Verify):
 			return errors.New("a forged entry was taken")
-		case r.misdated(rec.Entry) && len(r.history.ahead) == 0:
-			return errors.New("an entry from the future was taken, although no clock was ahead")
-		case rec.Bucket == forbidden:
-			return errors.New("a forbidden entry was taken")
-		case machine && policy.OwnerInValue(rec.Key, rec.Value) != entry.IDText(rec.Owner):
+		case machine && policy.OwnerInValue(e.Key, e.Value) != entry.IDText(e.Owner):
 			return errors.New("an address was bound to a peer that did not claim it")
-		case machine && rec.Key[0] == ':':
+		case machine && e.Key[0] == ':':
 			return errors.New("an address was claimed under a second spelling")
 		}
 	}
 	return nil
 }
 
-// checkKept: no live owner loses an established key.
-func (r *run) checkKept(n *honest, c replica.Change) error {
+// checkBounds: strangers cannot pile records on a key.
+func (r *run) checkBounds(c replica.Change) error {
 	was, now := c.Before.Holder(), c.After.Holder()
-	if was == nil || was.Standing != merge.Established || !n.Config.Policies[c.Name.Bucket].Owned || !r.isHonest(was.Owner) {
-		return nil
-	}
-	own := c.After.Of(was.Owner)
 	switch {
-	case r.misdated(was.Entry):
-		return nil
-	case now != nil && now.Owner == was.Owner && now.Version < was.Version:
-		return errors.New("an entry was rolled back")
-	case was.Owner == n.ID && c.Name.Bucket != deeds && r.Now-n.stepped > n.Config.Lease:
-		return nil // it was not live: it has only now come back
-	case now != nil && now.Owed != 0:
-		return nil
-	case now != nil && now.Owner == was.Owner, own != nil && own.Deleted, n.unreachable[was.Owner] && c.Name.Bucket != deeds:
-		return nil
+	case now != nil && (was == nil || was.Owner != now.Owner): // one that gains the key always has a place
+	case len(c.After.Rivals()) > max(len(c.Before.Rivals()), merge.MaxRivals):
+		return errors.New("the key has too many rivals")
+	case len(c.After) > max(len(c.Before), crowdedKey)+1:
+		return errors.New("the key has too many records")
 	}
-	return errors.New("a live owner lost an established key")
+	return nil
 }
 
-// checkFirstWins: where nothing goes wrong, a claim never loses its key to a later one that is just as new.
-// A claim has the date of its last update, which may have come in this very step.
-func (r *run) checkFirstWins(c replica.Change) error {
-	was, now := c.Before.Holder(), c.After.Holder()
-	if r.weather == fair && was != nil && now != nil && now.Standing == merge.Provisional && now.Owner != was.Owner &&
-		now.Version > c.After.Of(was.Owner).Version && !c.After.Of(was.Owner).Deleted {
-		return errors.New("a later claim beat an earlier one")
+// checkSigned: a node uses no sequence number twice, and signs nothing by itself that it has deleted.
+func (r *run) checkSigned(n *honest, c replica.Change) error {
+	if !r.signed(n, c) {
+		return nil
+	}
+	own, was := c.After.Of(n.ID), c.Before.Of(n.ID)
+	number := protocol.Span{Origin: own.Origin(), First: own.Stamp.Seq}
+	if used, found := r.history.numbered[number]; found && used != own.Digest() {
+		return errors.New("a sequence number was used twice")
+	}
+	r.history.numbered[number] = own.Digest()
+	held := slices.ContainsFunc(n.holds, func(hold replica.Write) bool { return hold.Name == c.Name })
+	if !own.Deleted && !n.working && !held && was != nil && own.Version > was.Version && was.Recanted == 0 && r.ended(n, was.Entry) {
+		return errors.New("what was deleted was signed again")
+	}
+	return nil
+}
+
+// checkOrder: no entry is rolled back, unless it is from the future.
+func (r *run) checkOrder(n *honest, c replica.Change) error {
+	for _, was := range c.Before {
+		now := c.After.Of(was.Owner)
+		if !n.Config.Policies[c.Name.Bucket].Owned {
+			now = c.After.Newest()
+		}
+		if now != nil && now.Version < was.Version && !r.misdated(was.Entry) {
+			return errors.New("an entry was rolled back")
+		}
 	}
 	return nil
 }
 
 // checkStaysDeleted: what a node has seen deleted does not come back there.
 func (r *run) checkStaysDeleted(n *honest, c replica.Change) error {
-	row := n.Config.Policies[c.Name.Bucket]
-	key := func(rec merge.Record) authored {
-		if row.Owned {
-			return authored{c.Name, rec.Owner}
-		}
-		return authored{name: c.Name}
-	}
-	for _, rec := range c.Before {
-		// Once a dead owner's tombstone is collected, the owner answers for its keys again if it returns.
-		if row.Reaped() && c.After.Of(rec.Owner) == nil {
-			delete(n.deleted, key(rec))
-		}
-	}
 	for _, rec := range c.After {
-		switch {
-		case r.misdated(rec.Entry):
-			// It has replaced what was there, and gives way to anything so that it cannot pin the key.
-			if delete(n.deleted, key(rec)); !row.Owned {
-				delete(n.wrote, c.Name)
-			}
-		case rec.Deleted:
-			n.deleted[key(rec)] = rec.Version
-		case rec.Visible() && rec.Version < n.deleted[key(rec)]:
+		if rec.Visible() && rec.Version < n.deleted[keyOf(n, rec.Entry)] {
 			return errors.New("a deleted entry came back")
 		}
 	}
 	return nil
 }
 
-// checkSettled returns what is still amiss in a healed world.
-func (r *run) checkSettled() error {
-	running := r.staying()
-	for _, n := range running {
-		if !n.Running() {
-			return fmt.Errorf("%s is not running", n.Name)
-		}
-	}
-	for _, n := range running {
-		for _, check := range []func(*honest, []*honest) error{r.checkAgreement, r.checkLiveness, r.checkWritesLast, r.checkVector} {
-			if err := check(n, running); err != nil {
-				return fmt.Errorf("after %s, %s: %w", r.Now.Round(time.Second), n.Name, err)
-			}
+// checkStaysReaped: an owner that the node has found dead gains no leased key there.
+func (r *run) checkStaysReaped(n *honest, c replica.Change) error {
+	for _, rec := range c.After {
+		was, e := c.Before.Of(rec.Owner), n.evidence[rec.Owner]
+		if rec.Visible() && (was == nil || !was.Visible()) && n.Config.Policies[c.Name.Bucket].Reaps(rec.Entry) && e != nil && e.dead {
+			return errors.New("a dead owner's entry came back")
 		}
 	}
 	return nil
 }
 
-func (r *run) names() (names []entry.Name) {
-	for _, bucket := range []string{protocol.MachinesBucket, locks, deeds, notes} {
-		for i := range keysPerBucket {
-			names = append(names, keyIn(bucket, i))
-		}
+// checkKept: an owner loses an established key only by its own word, by a death
+// that checkDeath has passed, or to an owner that the node had wrongly given up before.
+func (r *run) checkKept(n *honest, c replica.Change) error {
+	was, now, row := c.Before.Holder(), c.After.Holder(), n.Config.Policies[c.Name.Bucket]
+	if was == nil || was.Standing != merge.Established || !row.Owned || !r.isHonest(was.Owner) || r.misdated(was.Entry) {
+		return nil
 	}
-	return names
-}
-
-// sides returns the entries that a node's root covers for a key.
-func sides(slot merge.Slot) (entries []entry.Entry) {
-	for _, rec := range slot {
-		if rec.Visible() {
-			entries = append(entries, rec.Entry)
-		}
-	}
-	slices.SortFunc(entries, entry.Compare)
-	return entries
-}
-
-// checkAgreement: all hold the same entries, so where they differ on a holder, they name the same conflict.
-func (r *run) checkAgreement(n *honest, running []*honest) error {
-	first := running[0]
-	for _, name := range r.names() {
-		ours, theirs := n.Core.Slot(name), first.Core.Slot(name)
-		if !slices.EqualFunc(sides(ours), sides(theirs), func(a, b entry.Entry) bool { return entry.Compare(a, b) == 0 }) {
-			return fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
-		}
-		named := slices.ContainsFunc(n.Core.Troubles().Conflicts, func(d replica.Dispute) bool { return d.Name == name })
-		switch holder := ours.Holder(); {
-		case holder == nil:
-		case named != (len(sides(ours)) > 1), !named && holder.Owner != theirs.Holder().Owner:
-			return fmt.Errorf("%s is %s, which its warnings do not say", name, r.Describe(ours))
-		case named && r.weather == fair:
-			return fmt.Errorf("%s is in conflict, although nothing went wrong", name)
-		}
-	}
-	// Each node of a full ledger keeps the junk that reached it first.
-	ours, _ := n.Core.Root()
-	if theirs, _ := first.Core.Root(); ours != theirs && r.weather != flood {
-		return fmt.Errorf("its root differs from %s's", first.Name)
+	own, e := c.After.Of(was.Owner), n.evidence[was.Owner]
+	switch {
+	case now != nil && now.Owner == was.Owner && now.Standing >= merge.Hearsay, own != nil && own.Deleted:
+	case e != nil && e.dead && row.Reaps(was.Entry):
+	case now != nil && now.Owner != was.Owner && slices.ContainsFunc(n.losses[c.Name], func(l loss) bool { return l.owner == now.Owner && !l.final }):
+	case was.Owner == n.ID && row.Reaps(was.Entry) && r.mayHaveBeenAway(n):
+	case was.Owner == n.ID && slices.ContainsFunc(offersIn(n.message), func(o protocol.Offer) bool { return o.Owner == n.ID && o.Deleted && n.starts > 1 }):
+	default:
+		return errors.New("a live owner lost an established key")
 	}
 	return nil
 }
 
-// checkLiveness: those that run are live and have their claims; those that do not are reaped.
-func (r *run) checkLiveness(n *honest, running []*honest) error {
-	for _, other := range running {
-		if n.Core.Life(other.ID) != merge.Live {
-			return fmt.Errorf("it does not take %s for live", other.Name)
-		}
+// mayHaveBeenAway reports whether a node is back from an absence of a lease, as far as
+// it can tell. After a crash it knows only to half a lease how long that was.
+func (r *run) mayHaveBeenAway(n *honest) bool {
+	upset, found := r.history.upset[n.Node]
+	return n.away > n.Config.Lease || n.fresh &&
+		(n.away > n.Config.Lease/2 || found && upset > r.Now-n.away-2*n.Config.Lease)
+}
+
+// checkReturn: an owner that was away for over its lease does not take its leased keys for established.
+func (r *run) checkReturn(n *honest) error {
+	_, upset := r.history.upset[n.Node]
+	if n.away <= n.Config.Lease+2*time.Second || n.from != nil || upset && r.weather == stormy {
+		return nil
 	}
-	for _, hold := range n.holds {
-		if n.Core.Slot(hold.Name).Holder() == nil {
-			return fmt.Errorf("it has not claimed %s, which is free", hold.Name)
-		}
-	}
-	for _, name := range r.names() {
-		for _, e := range sides(n.Core.Slot(name)) {
-			if owner := r.byID[e.Owner]; n.Config.Policies[name.Bucket].Reaped() && (owner == nil || !owner.Running()) {
-				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))
-			}
+	for _, name := range allNames {
+		if own := n.Core.Slot(name).Of(n.ID); own != nil && own.Visible() && own.Standing != merge.Unacknowledged && n.Config.Policies[name.Bucket].Reaps(own.Entry) {
+			return fmt.Errorf("was away for %s, and has %s as %s", n.away, name, r.Describe(n.Core.Slot(name)))
 		}
 	}
 	return nil
 }
 
-// checkWritesLast: a write that returned is replaced only by a later one. So
-// nothing that its owner deleted is back, on any node.
-func (r *run) checkWritesLast(n *honest, _ []*honest) error {
-	for _, name := range r.names() {
-		wrote, found := n.wrote[name]
-		slot := n.Core.Slot(name)
-		now := slot.Newest()
-		if n.Config.Policies[name.Bucket].Owned {
-			now = slot.Of(n.ID)
-		}
-		collected := now == nil && (wrote.Deleted || r.weather == forgetful)
-		if found && !collected && (now == nil || entry.Compare(now.Entry, wrote) < 0) {
-			return fmt.Errorf("its write to %s is lost: %s", name, r.Describe(slot))
+// checkAmended: a restored claim that the user has written over does not stay established once its tombstone has come.
+func (r *run) checkAmended(n *honest) error {
+	for _, o := range offersIn(n.message) {
+		e := entry.Entry(o.Entry)
+		if version := n.amended[e.Name()]; version != 0 && e.Owner == n.ID && e.Deleted && e.Version > version && e.Verifies(r.Verify) &&
+			n.catchingUp() && n.Config.Policies[e.Bucket].Owned {
+			return fmt.Errorf("still has %s as %s", e.Name(), r.Describe(n.Core.Slot(e.Name())))
 		}
 	}
 	return nil
 }
 
-// checkVector: no claim of a liar's has advanced a vector clock past what an origin has written.
-func (r *run) checkVector(n *honest, _ []*honest) error {
-	for origin, seen := range n.Core.Vector() {
-		if r.isHonest(origin.Peer) && seen > r.history.issued[origin] {
-			return errors.New("its vector clock is ahead of an origin")
+// catchingUp reports whether a node has started, and has had no reason yet to trust its store.
+func (n *honest) catchingUp() bool { return !n.agreed && n.world.Now-n.started < catchUpTime }
+
+// checkYields: a claim that stays lost is ended for good, so that no store can bring it back.
+func (r *run) checkYields(n *honest) error {
+	if n.DiskFull || n.Core.StoreFailure() != nil {
+		clear(n.lost)
+	}
+	for _, since := range n.lost {
+		if r.Now-since > yieldTime+noticedSleep {
+			return errors.New("has not signed that it has lost a claim")
 		}
 	}
 	return nil
+}
+
+// checkEstablishes: a new claim is established only after its window or on a
+// neighbour's word, and our own only once we have had a neighbour.
+func (r *run) checkEstablishes(n *honest, c replica.Change) error {
+	was, now := c.Before.Holder(), c.After.Holder()
+	if was == nil || now == nil || r.mode != merge.Enforce || !n.Config.Policies[c.Name.Bucket].Owned {
+		return nil
+	}
+	settles := was.Owner == now.Owner && was.Standing <= merge.Provisional && now.Standing == merge.Established
+	switch {
+	case settles && now.Owner == n.ID && !n.connected:
+		return errors.New("a claim that no neighbour has seen in this run was established")
+	case settles && n.from == nil && r.Now-n.arrived[c.Name] < replica.SettleWindow:
+		return errors.New("a claim was established within its window")
+	}
+	return nil
+}
+
+// checkHearsay: what a stranger has just said of a key gives way to a trusted peer's word, and to no other.
+func (r *run) checkHearsay(n *honest, c replica.Change) error {
+	was, now := c.Before.Holder(), c.After.Holder()
+	if was == nil || now == nil || was.Standing != merge.Hearsay || n.from == nil || len(n.losses[c.Name]) > 0 {
+		return nil
+	}
+	trusted, left := slices.Contains(n.Trusts, n.from.ID), c.After.Of(was.Owner)
+	if !trusted && left != nil && left.Standing == merge.Rival {
+		return errors.New("one stranger has overruled another")
+	}
+	for _, o := range offersIn(n.message) {
+		if rec := c.After.Of(o.Owner); trusted && now.Standing == merge.Hearsay && now.Since == was.Since && o.Word == protocol.WordSettled &&
+			rec != nil && rec.Standing == merge.Rival && entry.Compare(rec.Entry, entry.Entry(o.Entry)) == 0 && rec.Name() == entry.Entry(o.Entry).Name() {
+			return errors.New("a stranger's word has stood against a trusted peer's")
+		}
+	}
+	return nil
+}
+
+// checkSuccession: when the holder leaves a conflict, a rival that still stands gets the key.
+func (r *run) checkSuccession(n *honest, c replica.Change) error {
+	if c.After.Holder() != nil {
+		return nil
+	}
+	for _, rival := range c.Before.Rivals() {
+		now, e := c.After.Of(rival.Owner), n.evidence[rival.Owner]
+		if now != nil && !now.Deleted && r.isHonest(rival.Owner) && e != nil && !e.dead && c.Before.Holder().Owner != n.ID {
+			return errors.New("no rival has succeeded the holder")
+		}
+	}
+	return nil
+}
+
+// checkFirstWins: where nothing goes wrong, a claim never loses its key to a later one that is just as new.
+// A claim has the date of its last update, which may have come in this very step. Under observe the latest wins.
+func (r *run) checkFirstWins(c replica.Change) error {
+	was, now := c.Before.Holder(), c.After.Holder()
+	if was == nil || now == nil || now.Owner == was.Owner || r.weather != fair || c.Name.Bucket == notes || c.After.Of(was.Owner).Deleted {
+		return nil
+	}
+	switch later := entry.Compare(now.Entry, c.After.Of(was.Owner).Entry) > 0; {
+	case r.mode == merge.Enforce && later && now.Standing == merge.Provisional:
+		return errors.New("a later claim beat an earlier one")
+	case r.mode == merge.Observe && !later:
+		return errors.New("an earlier claim beat a later one")
+	}
+	return nil
+}
+
+// checkWords: a node that has started does not vouch for a claim that has ended, before it could have learned better.
+func (r *run) checkWords(n *honest, m protocol.Sync) {
+	if !n.catchingUp() {
+		return
+	}
+	for _, o := range offersIn(m) {
+		if e := entry.Entry(o.Entry); vouches(o) && n.starts > 1 && !n.misled[e.Name()] && r.ended(n, e) {
+			r.failf("%s vouches for %s's claim to %s, which has ended", n.Name, r.Name(e.Owner), e.Name())
+		}
+	}
 }

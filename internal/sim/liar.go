@@ -2,10 +2,11 @@ package sim
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
-	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -20,7 +21,7 @@ type liar struct {
 	seq    uint64
 
 	// Its habits, each of which holds for the whole run.
-	withholdsBeats, withholdsPushes, inflatesVectors, garblesTrees, stalls bool
+	withholdsBeats, withholdsPushes, inflatesVectors, garblesTrees, stalls, hidesTombstones bool
 }
 
 func (r *run) corrupt(n *Node) *liar {
@@ -28,8 +29,9 @@ func (r *run) corrupt(n *Node) *liar {
 	l := &liar{
 		Node: n, run: r,
 		withholdsBeats: habit(), withholdsPushes: habit(), inflatesVectors: habit(), garblesTrees: habit(), stalls: habit(),
+		hidesTombstones: habit() || r.weather == absences && r.Rand.IntN(2) == 0,
 	}
-	n.Name = "liar-" + n.Name
+	n.Name, n.Config.Lease = "liar-"+n.Name, allowedLease(l.someLease())
 	n.Hear, n.Say = l.overhear, l.tamper
 	return l
 }
@@ -46,6 +48,11 @@ func (l *liar) overhear(m protocol.Sync) {
 }
 
 func (l *liar) tamper(m *protocol.Sync) (send bool) {
+	if tombstone := func(o protocol.Offer) bool { return o.Deleted }; l.hidesTombstones && m.Push != nil {
+		m.Push.Offers = slices.DeleteFunc(m.Push.Offers, tombstone)
+	} else if l.hidesTombstones && m.Answer != nil {
+		m.Answer.Offers = slices.DeleteFunc(m.Answer.Offers, tombstone)
+	}
 	switch {
 	case m.Gossip != nil && l.withholdsBeats:
 		own := &protocol.Gossip{}
@@ -79,13 +86,15 @@ func (l *liar) tamper(m *protocol.Sync) (send bool) {
 func (l *liar) lie() {
 	lies := []func(){
 		l.forge, l.bindVictim, l.misspell, l.trespass, l.replay, l.replay, l.replayBeats, l.steal, l.fakePartition,
-		l.pin, l.equivocate, l.falseTombstone, l.multiply, l.falseClock,
+		l.pin, l.equivocate, l.falseTombstone, l.multiply, l.falseClock, l.forgeBeat, l.changeLease, l.garble,
 	}
 	switch l.run.weather {
 	case forgetful:
 		lies = []func(){l.replay}
 	case flood:
-		lies = []func(){l.fill, l.multiply}
+		lies = []func(){l.fill, l.multiply, l.besiege}
+	case absences:
+		lies = []func(){l.fakePartition, l.fakePartition, l.steal, l.falseTombstone, l.falseTombstone, l.multiply, l.replay, l.replayBeats, l.changeLease}
 	default:
 	}
 	if len(l.streams) > 0 {
@@ -122,7 +131,7 @@ func (l *liar) offer(what string, offers ...protocol.Offer) {
 }
 
 func (l *liar) someWord() protocol.Word {
-	return pick(l.world, []protocol.Word{"", protocol.WordSettled, protocol.WordRival, protocol.WordReaps})
+	return pick(l.world, []protocol.Word{"", protocol.WordSettled, protocol.WordRival, protocol.WordReaps, protocol.WordWithdraws})
 }
 
 func (l *liar) victim() *honest { return pick(l.world, l.run.honest) }
@@ -147,9 +156,13 @@ func (l *liar) bindVictim() {
 
 // misspell claims an address under another spelling.
 func (l *liar) misspell() {
-	name := keyIn(protocol.MachinesBucket, l.world.Rand.IntN(keysPerBucket))
+	l.push("misspells an address", "", l.ownEntry(misspelt(l.world.Rand.IntN(keysPerBucket))))
+}
+
+func misspelt(i int) entry.Name {
+	name := keyIn(protocol.MachinesBucket, i)
 	name.Key = "::ffff:" + name.Key
-	l.push("misspells an address", "", l.ownEntry(name))
+	return name
 }
 
 func (l *liar) trespass() { l.push("trespasses", "", l.ownEntry(keyIn(forbidden, 0))) }
@@ -214,9 +227,58 @@ func (l *liar) multiply() {
 	}
 }
 
+// besiege has many identities vouch for their claims to one key, or withdraw them.
+func (l *liar) besiege() {
+	name, deleted := keyIn(deeds, keysPerBucket), l.world.Rand.IntN(2) == 0
+	var entries []entry.Entry
+	for range crowdedKey + 6 {
+		sybil := l.world.NewSigner()
+		e := l.entry(sybil, name, -time.Hour)
+		if deleted {
+			e.Value, e.Deleted = "", true
+		}
+		entries = append(entries, e.SignedBy(sybil))
+	}
+	l.push("besieges", protocol.WordSettled, entries...)
+}
+
+// someLease returns any lease that is allowed, short ones more often, or one that is not.
+func (l *liar) someLease() uint32 {
+	least, most := replica.MinLease.Seconds(), replica.MaxLease.Seconds()
+	between := least * math.Pow(most/least, l.world.Rand.Float64())
+	return uint32(pick(l.world, []float64{least, least, between, between, most, 0, math.MaxUint32}))
+}
+
+func (l *liar) changeLease() {
+	l.Config.Lease = allowedLease(l.someLease())
+	l.world.tracef("%s takes a lease of %s", l.Name, l.Config.Lease)
+	_ = l.Step(func() error { l.Core.SetLease(l.Config.Lease); return nil })
+}
+
+// forgeBeat says that a victim is alive, and for how long.
+func (l *liar) forgeBeat() {
+	beat := protocol.Heartbeat{Owner: l.victim().ID, Counter: math.MaxInt64, Lease: l.someLease(), Mode: uint8(l.Config.Mode)}
+	beat.Sig = l.Config.Signer.Sign(beat.SignedBytes(l.Config.Network))
+	l.Send(pick(l.world, l.Neighbours()), protocol.Sync{Gossip: &protocol.Gossip{Beats: []protocol.Heartbeat{beat}}})
+}
+
+// garble signs a value that is not JSON, or sends an entry under a stamp that its owner did not sign.
+func (l *liar) garble() {
+	if len(l.offers) > 0 && l.world.Rand.IntN(2) == 0 {
+		if o := pick(l.world, l.offers); o.Stamp != nil {
+			o.Stamp = &protocol.Stamp{Epoch: o.Stamp.Epoch, Seq: o.Stamp.Seq + 1000, Sig: o.Stamp.Sig}
+			l.offer("forges a stamp", o)
+		}
+		return
+	}
+	e := l.ownEntry(keyIn(notes, l.world.Rand.IntN(keysPerBucket)))
+	e.Value = "{"
+	l.push("garbles", "", e.SignedBy(l.Config.Signer))
+}
+
 func (l *liar) sybil() entry.Signer {
 	sybil := l.world.NewSigner()
-	beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: 10, Mode: uint8(merge.Enforce)}
+	beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: l.someLease(), Mode: uint8(l.Config.Mode)}
 	beat.Sig = sybil.Sign(beat.SignedBytes(l.Config.Network))
 	for _, to := range l.Neighbours() {
 		l.Send(to, protocol.Sync{Gossip: &protocol.Gossip{Beats: []protocol.Heartbeat{beat}}})

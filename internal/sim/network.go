@@ -145,7 +145,9 @@ func (n *Node) Connect(other *Node) {
 }
 
 func (n *Node) attach(s *stream) {
-	n.streams = append(n.streams, s)
+	if n.streams = append(n.streams, s); n.Contact != nil {
+		n.Contact(s.peer, protocol.Sync{})
+	}
 	_ = n.Step(func() error { n.Core.Connect(s.peer.ID, slices.Contains(n.Trusts, s.peer.ID)); return nil })
 }
 
@@ -221,6 +223,9 @@ func (n *Node) receive(s *stream, m protocol.Sync) {
 	case !n.Running():
 		n.world.After(n.frozenUntil-n.world.Now, func() { n.receive(s, m) })
 	default:
+		if n.Contact != nil {
+			n.Contact(s.peer, m)
+		}
 		if n.Hear != nil {
 			n.Hear(m)
 		}

@@ -40,6 +40,8 @@ type Node struct {
 	Observe func(replica.Output)
 	// Dialled, if set, sees the outcome of every dial of a doubted owner.
 	Dialled func(owner peer.ID, reached bool)
+	// Contact, if set, sees who sends each message. A new stream counts as an empty one.
+	Contact func(from *Node, m protocol.Sync)
 	// Hear and Say, if set, see each message in and out. Say may change it, or return false to drop it.
 	Hear func(protocol.Sync)
 	Say  func(*protocol.Sync) bool

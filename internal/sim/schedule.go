@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -31,9 +30,11 @@ const (
 
 	warmUp = 8 * time.Second
 	chaos  = 60 * time.Second
-	// calm is the least that a world runs after its faults are healed, and patience the most.
+	// calm is the least that a world runs after its faults are healed. It has
+	// patience to settle, and must then stay so for the time of proof.
 	calm     = 30 * time.Second
-	patience = 10 * time.Minute
+	patience = 15 * time.Minute
+	proof    = 45 * time.Second
 
 	keysPerBucket = 4
 )
@@ -51,6 +52,7 @@ const (
 	fair      weather = iota // no faults and no liars, so there is no excuse for a conflict
 	forgetful                // a short horizon for tombstones, and a liar that replays
 	flood                    // a liar that tries to fill the ledger
+	absences                 // one long absence or restored store after another, on a good network
 	stormy                   // everything else at once
 )
 
@@ -58,6 +60,13 @@ const (
 type run struct {
 	*World
 	weather weather
+	mode    merge.Mode
+	// keepsHosts makes half of the addresses wait for their owners, as in a managed network.
+	keepsHosts bool
+	// retention is short in most runs, so that what the dead leave is collected.
+	retention time.Duration
+	// focus, if set, is a key that gets more than its share of writes and lies.
+	focus   entry.Name
 	honest  []*honest
 	liars   []*liar
 	history history
@@ -68,39 +77,48 @@ type run struct {
 func Run(seed uint64, o Options) error {
 	w := NewWorld(seed)
 	w.RealCrypto, w.Trace, w.Discovery = o.RealCrypto, o.Trace, 10*time.Second
-	r := &run{World: w, weather: min(weather(w.Rand.IntN(12)), stormy)}
-	r.history = history{ahead: map[*Node]bool{}, issued: map[protocol.Origin]uint64{}}
+	r := &run{World: w, mode: merge.Enforce, keepsHosts: w.Rand.IntN(4) == 0, history: newHistory()}
+	r.weather = pick(w, []weather{fair, forgetful, flood, absences, absences, absences, stormy, stormy, stormy, stormy, stormy, stormy})
+	r.retention = pick(w, []time.Duration{40 * time.Second, 40 * time.Second, 40 * time.Second, day})
+	if r.weather != flood && w.Rand.IntN(6) == 0 {
+		r.mode = merge.Observe
+	}
+	w.tracef("the weather is %d, the mode %s, and hosts are kept: %t", r.weather, r.mode, r.keepsHosts)
 	r.populate()
 	r.Run(warmUp)
-	if r.weather == fair { // discovery is random, and may have left islands
-		r.RunUntil(patience, time.Second, func() bool { return len(r.honest[0].Core.Live()) == len(r.honest) })
+	if r.weather == fair || r.weather == absences { // discovery is random, and may have left islands
+		r.RunUntil(patience, time.Second, func() bool { return len(r.honest[0].Core.Live()) == len(r.Nodes) })
 	}
 
-	if r.weather == stormy {
+	switch r.weather {
+	case absences:
+		for range 2 {
+			r.episode()
+		}
+	case stormy:
 		w.Latency, w.Jitter = w.between(time.Millisecond, 100*time.Millisecond), w.between(0, 400*time.Millisecond)
 		w.Reorder, w.Loss = w.Rand.IntN(2) == 0, pick(w, []float64{0, 0, 0.02, 0.2})
-	}
-	for end := w.Now + chaos; w.Now < end && r.failure == nil; {
-		r.act()
-		r.Run(w.between(0, time.Second))
+		fallthrough
+	default:
+		r.bustle(chaos, time.Second)
 	}
 	r.heal()
 	r.Run(calm)
+	r.settle()
+	return r.failure
+}
 
-	var unsettled error
-	r.RunUntil(patience, 5*time.Second, func() bool {
-		unsettled = r.checkSettled()
-		return unsettled == nil || r.failure != nil
-	})
-	if r.failure != nil {
-		return r.failure
+// bustle makes things happen for a while, with up to a pause between them.
+func (r *run) bustle(d, pause time.Duration) {
+	for end := r.Now + d; r.Now < end && r.failure == nil; {
+		r.act()
+		r.Run(r.between(0, pause))
 	}
-	return unsettled
 }
 
 func (r *run) config() replica.Config {
 	limits := replica.DefaultLimits()
-	limits.Retention = 40 * time.Second
+	limits.Retention = r.retention
 	switch r.weather {
 	case forgetful:
 		limits.Horizon = 40 * time.Second
@@ -109,10 +127,13 @@ func (r *run) config() replica.Config {
 	default:
 	}
 	policies := policy.Builtin(protocol.NetworkID{})
+	if r.keepsHosts {
+		policies.KeepHosts()
+	}
 	policies[locks] = policy.Bucket{Owned: true, Expiry: policy.Liveness, Reclaimable: true}
 	policies[deeds] = policy.Bucket{Owned: true}
 	return replica.Config{
-		Mode: merge.Enforce, Lease: time.Duration(pick(r.World, []int{10, 10, 20})) * time.Second, Policies: policies, Limits: limits,
+		Mode: r.mode, Lease: time.Duration(pick(r.World, []int{10, 10, 20})) * time.Second, Policies: policies, Limits: limits,
 		Permit: func(e entry.Entry) error {
 			if e.Bucket == forbidden {
 				return errors.New("nobody may")
@@ -123,10 +144,14 @@ func (r *run) config() replica.Config {
 }
 
 func (r *run) populate() {
-	for range 3 + r.Rand.IntN(4) {
+	least := 3
+	if r.weather == absences {
+		least = 2
+	}
+	for range least + r.Rand.IntN(7-least) {
 		r.honest = append(r.honest, r.watch(r.Add(r.config())))
 	}
-	for range [...]int{fair: 0, forgetful: 1, flood: 1, stormy: r.Rand.IntN(3)}[r.weather] {
+	for range [...]int{fair: 0, forgetful: 1, flood: 1, absences: r.Rand.IntN(3), stormy: r.Rand.IntN(3)}[r.weather] {
 		r.liars = append(r.liars, r.corrupt(r.Add(r.config())))
 	}
 	for _, n := range r.Nodes {
@@ -152,6 +177,9 @@ func (r *run) act() {
 }
 
 func (r *run) someName() entry.Name {
+	if r.focus != (entry.Name{}) && r.Rand.IntN(3) == 0 {
+		return r.focus
+	}
 	return keyIn(pick(r.World, []string{protocol.MachinesBucket, locks, deeds, notes}), r.Rand.IntN(keysPerBucket))
 }
 
@@ -161,13 +189,22 @@ func keyIn(bucket string, i int) entry.Name {
 
 // value returns a new value that fits any bucket.
 func (r *run) value(name entry.Name, owner peer.ID) entry.Data {
-	return entry.Data(fmt.Sprintf(`{"PeerID":%q,"Address":%q,"Version":"%d"}`, entry.IDText(owner), name.Key, r.Rand.Uint32()))
+	var subnet string
+	if name.Key[len(name.Key)-1]%2 == 0 {
+		subnet = "10.1.0.0/24" // the address of a tunnel, which keepsHosts is about
+	}
+	return entry.Data(fmt.Sprintf(`{"PeerID":%q,"Address":%q,"Subnet":%q,"Version":"%d"}`, entry.IDText(owner), name.Key, subnet, r.Rand.Uint32()))
 }
 
 // work is what a node's users and services do.
-func (r *run) work(n *honest, name entry.Name) {
+func (r *run) work(n *honest, name entry.Name) { r.change(n, name, r.Rand.IntN(3) == 0) }
+
+// change has a node's user write a key, or undo that.
+func (r *run) change(n *honest, name entry.Name, undo bool) {
 	var err error
-	switch undo := r.Rand.IntN(3) == 0; {
+	n.working = true
+	defer func() { n.working = false }()
+	switch {
 	case name.Bucket != protocol.MachinesBucket && undo:
 		err = n.Write(replica.Write{Name: name, Delete: true})
 	case name.Bucket != protocol.MachinesBucket:
@@ -181,114 +218,6 @@ func (r *run) work(n *honest, name entry.Name) {
 	if errors.Is(err, merge.OverLimit) {
 		r.failf("%s cannot write within its reserve: %v", n.Name, err)
 	}
-}
-
-func (r *run) fault(n *honest) {
-	if !n.Running() {
-		return
-	}
-	switch r.Rand.IntN(9) {
-	case 0, 1:
-		for _, other := range r.Nodes {
-			other.Side = r.Rand.IntN(2)
-			r.tracef("%s is on side %d", other.Name, other.Side)
-		}
-	case 2:
-		r.tracef("the partition heals")
-		for _, other := range r.Nodes {
-			other.Side = 0
-		}
-	case 3:
-		r.crash(n, nil)
-	case 4:
-		r.crash(n, &replica.State{})
-	case 5:
-		backup := n.Backup()
-		r.After(r.between(0, 10*time.Second), func() {
-			if n.Running() && !r.history.healed {
-				r.crash(n, &backup)
-			}
-		})
-	case 6:
-		n.Freeze(r.between(time.Second, 25*time.Second))
-	case 7:
-		r.setClock(n.Node, pick(r.World, []time.Duration{0, -3 * day, -day, 3 * day, unset}))
-	case 8:
-		r.tracef("%s's disk is full", n.Name)
-		n.DiskFull = true
-		r.After(r.between(0, 15*time.Second), func() { n.DiskFull = false })
-	}
-}
-
-func (r *run) setClock(n *Node, skew time.Duration) {
-	r.tracef("%s's clock is off by %s", n.Name, skew)
-	if n.Skew = skew; skew > 0 || skew == unset {
-		r.history.ahead[n] = true
-	}
-}
-
-// crash kills a node and, most of the time, starts it again: from another disk if one is given.
-func (r *run) crash(n *honest, disk *replica.State) {
-	n.Kill()
-	if disk != nil {
-		r.tracef("%s loses its store, and has one with %d keys", n.Name, len(disk.Slots))
-		n.Disk = *disk
-	}
-	r.forgetUnstored(n, disk != nil)
-	if n.gone = r.Rand.IntN(5) == 0 && len(r.staying()) > 3; !n.gone {
-		r.After(time.Duration(pick(r.World, []int{1, 5, 25, 70}))*time.Second, func() {
-			if n.Core == nil {
-				n.Start()
-			}
-		})
-	}
-}
-
-// staying lists the honest nodes that have not gone for good.
-func (r *run) staying() []*honest {
-	return slices.DeleteFunc(slices.Clone(r.honest), func(n *honest) bool { return n.gone })
-}
-
-// heal ends the faults, and the lies but for withholding and replays. One clock may stay
-// wrong, unless it is ahead and others could make use of that.
-func (r *run) heal() {
-	r.tracef("everything heals")
-	r.history.healed, r.Loss = true, 0
-	running := r.staying()
-	for i, n := range running {
-		if n.Side, n.DiskFull = 0, false; i > 0 || len(running) < 4 || n.Skew > 0 && (len(r.history.ahead) > 1 || len(r.liars) > 0) {
-			n.Skew = 0
-		}
-		if n.Core == nil {
-			n.Start()
-		}
-	}
-	for _, l := range r.liars {
-		if l.Side, l.Skew = 0, 0; r.Rand.IntN(2) == 0 {
-			l.Kill()
-		}
-		for range 10 {
-			r.After(r.between(0, calm*2/3), l.replay)
-		}
-	}
-	// To a clock that is unset or ahead, another's entry from the future looks just
-	// like neighbours that lie about the time. Only setting the clock can end that.
-	r.After(calm/3, func() {
-		if n := running[0]; (n.Skew == unset || n.Skew > 0) && r.holdsMisdated(n) {
-			r.setClock(n.Node, 0)
-		}
-	})
-	// No key is pinned, if this write lasts.
-	r.After(calm/2, func() {
-		name, n := keyIn(notes, 0), running[len(running)-1]
-		_ = n.Write(replica.Write{Name: name, Value: r.value(name, n.ID)})
-	})
-}
-
-func (r *run) holdsMisdated(n *honest) bool {
-	return slices.ContainsFunc(r.names(), func(name entry.Name) bool {
-		return slices.ContainsFunc(n.Core.Slot(name), func(rec merge.Record) bool { return rec.Owner != n.ID && r.misdated(rec.Entry) })
-	})
 }
 
 func (r *run) failf(format string, args ...any) {

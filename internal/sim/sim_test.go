@@ -20,6 +20,7 @@ var (
 	seeds  = flag.Uint64("seeds", 300, "how many schedules TestSchedules plays")
 	from   = flag.Uint64("from", 1, "the first of them")
 	replay = flag.Uint64("seed", 0, "play only this schedule, and print its trace")
+	first  = flag.Bool("first", false, "stop at the first schedule that fails")
 )
 
 // reportEvery is how many schedules lie between two lines of progress, which -v shows.
@@ -44,7 +45,7 @@ func TestSchedules(t *testing.T) {
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for i := next.Add(1) - 1; i < *seeds; i = next.Add(1) - 1 {
+			for i := next.Add(1) - 1; i < *seeds && (!*first || failures.Load() == 0); i = next.Add(1) - 1 {
 				if err := Run(*from+i, Options{}); err != nil {
 					failures.Add(1)
 					t.Errorf("seed %d: %v\nreplay: go test ./internal/sim -run Schedules -seed %[1]d", *from+i, err)
@@ -68,10 +69,10 @@ func TestRealSignatures(t *testing.T) {
 
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(4) {
-		var first, second bytes.Buffer
-		_, _ = Run(seed, Options{Trace: &first}), Run(seed, Options{Trace: &second})
-		if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) {
-			t.Errorf("seed %d gave two traces, of %d and %d bytes", seed, first.Len(), second.Len())
+		var once, twice bytes.Buffer
+		_, _ = Run(seed, Options{Trace: &once}), Run(seed, Options{Trace: &twice})
+		if once.Len() == 0 || !bytes.Equal(once.Bytes(), twice.Bytes()) {
+			t.Errorf("seed %d gave two traces, of %d and %d bytes", seed, once.Len(), twice.Len())
 		}
 	}
 }

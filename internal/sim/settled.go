@@ -1,0 +1,193 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
+)
+
+// settle runs a healed world until nothing is amiss, and then requires that nothing becomes so.
+func (r *run) settle() {
+	var amiss error
+	r.RunUntil(patience, 5*time.Second, func() bool {
+		amiss = r.checkSettled(proof)
+		return amiss == nil || r.failure != nil
+	})
+	if amiss != nil {
+		r.failf("it does not settle: %v", amiss)
+	}
+	for left := proof - 5*time.Second; left >= 0 && r.failure == nil; left -= 5 * time.Second {
+		r.Run(5 * time.Second)
+		if err := r.checkSettled(left); err != nil {
+			r.failf("it had settled, and now: %v", err)
+		}
+	}
+}
+
+// checkSettled returns what is still amiss in a healed world, or will be within some time, when a lease runs out.
+func (r *run) checkSettled(within time.Duration) error {
+	running := r.staying()
+	for _, n := range running {
+		if !n.Running() {
+			return fmt.Errorf("%s is not running", n.Name)
+		}
+	}
+	for _, n := range running {
+		if err := cmp.Or(r.checkAgreement(n, running), r.checkLiveness(n, running), r.checkReaped(n, within),
+			r.checkRightful(n), r.checkWritesLast(n), r.checkEndsLast(n), r.checkVector(n)); err != nil {
+			return fmt.Errorf("%s: %w", n.Name, err)
+		}
+	}
+	return nil
+}
+
+// allNames holds the keys that schedules write, with those that only observe lets liars have.
+var allNames = func() (names []entry.Name) {
+	for i := range keysPerBucket {
+		for _, bucket := range []string{protocol.MachinesBucket, locks, deeds, notes} {
+			names = append(names, keyIn(bucket, i))
+		}
+		names = append(names, keyIn(protocol.MachinesBucket, keysPerBucket+i), misspelt(i))
+	}
+	return names
+}()
+
+// sides returns the entries that a node's root covers for a key.
+func sides(slot merge.Slot) (entries []entry.Entry) {
+	for _, rec := range slot {
+		if rec.Visible() {
+			entries = append(entries, rec.Entry)
+		}
+	}
+	slices.SortFunc(entries, entry.Compare)
+	return entries
+}
+
+// surplus reports whether an entry is part of a flood. Full rosters keep different ones, and cannot follow their owners.
+func (r *run) surplus(e entry.Entry) bool { return r.weather == flood && r.byID[e.Owner] == nil }
+
+// checkAgreement: all hold the same entries, so where they differ on a holder, they name the same conflict.
+func (r *run) checkAgreement(n *honest, running []*honest) error {
+	first, lingering := running[0], false
+	lingers := func(e entry.Entry) bool {
+		return r.surplus(e) || slices.ContainsFunc(running, func(n *honest) bool { return r.lingers(n, e.Owner, r.Now) })
+	}
+	same := func(a, b []entry.Entry) bool {
+		return slices.EqualFunc(a, b, func(a, b entry.Entry) bool { return entry.Compare(a, b) == 0 })
+	}
+	for _, name := range allNames {
+		ours, theirs := n.Core.Slot(name), first.Core.Slot(name)
+		if !same(sides(ours), sides(theirs)) {
+			if same(slices.DeleteFunc(sides(ours), lingers), slices.DeleteFunc(sides(theirs), lingers)) {
+				lingering = true
+				continue
+			}
+			return fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
+		}
+		named := slices.ContainsFunc(n.Core.Troubles().Conflicts, func(d replica.Dispute) bool { return d.Name == name })
+		switch holder := ours.Holder(); {
+		case holder == nil:
+		case named != (len(sides(ours)) > 1), !named && holder.Owner != theirs.Holder().Owner:
+			return fmt.Errorf("%s is %s, which its warnings do not say", name, r.Describe(ours))
+		case named && r.weather == fair:
+			return fmt.Errorf("%s is in conflict, although nothing went wrong", name)
+		}
+	}
+	// Each node of a full ledger keeps the junk that reached it first.
+	ours, _ := n.Core.Root()
+	if theirs, _ := first.Core.Root(); ours != theirs && r.weather != flood && !lingering {
+		return fmt.Errorf("its root differs from %s's", first.Name)
+	}
+	return nil
+}
+
+// checkLiveness: those that run are live and have their claims.
+func (r *run) checkLiveness(n *honest, running []*honest) error {
+	for _, other := range running {
+		if n.Core.Life(other.ID) != merge.Live {
+			return fmt.Errorf("it does not take %s for live", other.Name)
+		}
+	}
+	for _, hold := range n.holds {
+		if n.Core.Slot(hold.Name).Holder() == nil {
+			return fmt.Errorf("it has not claimed %s, which is free", hold.Name)
+		}
+	}
+	return nil
+}
+
+// checkReaped: an owner that is gone has only the keys that wait for it, or that its lease still covers.
+func (r *run) checkReaped(n *honest, within time.Duration) error {
+	for _, name := range allNames {
+		for _, e := range sides(n.Core.Slot(name)) {
+			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e) || r.lingers(n, e.Owner, r.Now-maxDialTime))
+			if n.Config.Policies[name.Bucket].Reaps(e) && !r.alive(e.Owner) && due {
+				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))
+			}
+		}
+	}
+	return nil
+}
+
+// checkRightful: an owner that ran all along has the keys that the node took from it while cut off.
+func (r *run) checkRightful(n *honest) error {
+	for _, name := range allNames {
+		losses, holder := n.losses[name], n.Core.Slot(name).Holder()
+		for _, lost := range losses {
+			if holder != nil && holder.Owner == lost.owner {
+				break // it, or one that lost the key before it
+			}
+			if since, holds := r.history.holding[authored{name, lost.owner}]; lost.owed && holds && since < lost.at && r.alive(lost.owner) {
+				return fmt.Errorf("%s is %s, and was %s's until the node was cut off", name, r.Describe(n.Core.Slot(name)), r.Name(lost.owner))
+			}
+		}
+	}
+	return nil
+}
+
+// checkEndsLast: what its owner has deleted, released or yielded is not back, whichever stores were restored.
+func (r *run) checkEndsLast(n *honest) error {
+	for _, name := range allNames {
+		for _, e := range sides(n.Core.Slot(name)) {
+			if r.ended(n, e) {
+				return fmt.Errorf("%s has %s's entry again, which was deleted", name, r.Name(e.Owner))
+			}
+		}
+	}
+	return nil
+}
+
+// checkWritesLast: a write that returned is replaced only by a later one. So
+// nothing that its owner deleted is back, on any node.
+func (r *run) checkWritesLast(n *honest) error {
+	for _, name := range allNames {
+		wrote, found := n.wrote[name]
+		slot := n.Core.Slot(name)
+		now := slot.Newest()
+		if n.Config.Policies[name.Bucket].Owned {
+			now = slot.Of(n.ID)
+		}
+		collected := wrote.Deleted && (now == nil || now.Deleted) || now == nil && r.weather == forgetful
+		if found && !collected && (now == nil || entry.Compare(now.Entry, wrote) < 0) {
+			return fmt.Errorf("its write to %s is lost: %s", name, r.Describe(slot))
+		}
+	}
+	return nil
+}
+
+// checkVector: no claim of a liar's has advanced a vector clock past what an origin has written.
+func (r *run) checkVector(n *honest) error {
+	for origin, seen := range n.Core.Vector() {
+		if r.isHonest(origin.Peer) && seen > r.history.issued[origin] {
+			return errors.New("its vector clock is ahead of an origin")
+		}
+	}
+	return nil
+}
