@@ -115,15 +115,14 @@ func (r *run) checkLives(n *honest) {
 		case dead && !e.dead:
 			died = append(died, owner)
 		case !dead && e.dead:
-			if e.dead = false; e.last != r.Now {
+			if e.dead = false; e.last != r.Now && !r.surplus(owner) {
 				r.failf("%s takes a dead owner for live again, with no new evidence", n.Name)
 			}
 		}
 	}
 	slices.Sort(died)
 	for _, owner := range died {
-		// A full roster drops heartbeats and forgets members.
-		if r.weather == flood && r.byID[owner] == nil {
+		if r.surplus(owner) {
 			continue
 		}
 		if err := cmp.Or(r.checkDeath(n, n.evidence[owner]), checkConflictsEnd(n, owner)); err != nil {

@@ -330,6 +330,9 @@ func (r *run) isHonest(id peer.ID) bool {
 // alive reports whether an owner's process exists. A made-up identity has none.
 func (r *run) alive(id peer.ID) bool { return r.byID[id] != nil && r.byID[id].Core != nil }
 
+// surplus reports whether an owner is part of a flood. Full rosters keep different ones, and drop the heartbeats of the rest.
+func (r *run) surplus(id peer.ID) bool { return r.weather == flood && r.byID[id] == nil }
+
 // misdated reports whether an entry was written while some clock ran ahead.
 func (r *run) misdated(e entry.Entry) bool {
 	return e.Version > uint64(r.Wall().Add(2*replica.MaxSkew).UnixNano())

@@ -70,14 +70,11 @@ func sides(slot merge.Slot) (entries []entry.Entry) {
 	return entries
 }
 
-// surplus reports whether an entry is part of a flood. Full rosters keep different ones, and cannot follow their owners.
-func (r *run) surplus(e entry.Entry) bool { return r.weather == flood && r.byID[e.Owner] == nil }
-
 // checkAgreement: all hold the same entries, so where they differ on a holder, they name the same conflict.
 func (r *run) checkAgreement(n *honest, running []*honest) error {
 	first, lingering := running[0], false
 	lingers := func(e entry.Entry) bool {
-		return r.surplus(e) || slices.ContainsFunc(running, func(n *honest) bool { return r.lingers(n, e.Owner, r.Now) })
+		return r.surplus(e.Owner) || slices.ContainsFunc(running, func(n *honest) bool { return r.lingers(n, e.Owner, r.Now) })
 	}
 	same := func(a, b []entry.Entry) bool {
 		return slices.EqualFunc(a, b, func(a, b entry.Entry) bool { return entry.Compare(a, b) == 0 })
@@ -127,7 +124,7 @@ func (r *run) checkLiveness(n *honest, running []*honest) error {
 func (r *run) checkReaped(n *honest, within time.Duration) error {
 	for _, name := range allNames {
 		for _, e := range sides(n.Core.Slot(name)) {
-			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e) || r.lingers(n, e.Owner, r.Now-maxDialTime))
+			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e.Owner) || r.lingers(n, e.Owner, r.Now-maxDialTime))
 			if n.Config.Policies[name.Bucket].Reaps(e) && !r.alive(e.Owner) && due {
 				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))
 			}
