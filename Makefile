@@ -29,7 +29,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run check test test-unit test-lab tools lint vet bench sim soak flood fuzz dist test-dist clean
+.PHONY: build run check test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -83,6 +83,10 @@ bench: tools
 sim:
 	go test -v -timeout 0 ./internal/sim -from $(FROM) -seeds $(SEEDS)
 	go test -timeout 0 ./pkg/trust -run Schedules -seeds $$(($(SEEDS) / 40 + 14))
+
+# ARGS holds flags for internal/sim/mutate.
+mutate:
+	go run ./internal/sim/mutate $(ARGS)
 
 # ARGS holds flags for test/soak.
 soak: flood
