@@ -11,6 +11,7 @@ import (
 	"github.com/mudler/edgevpn/internal/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/underlay"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
 
@@ -94,6 +95,14 @@ func stopAndUnblock(c *cli.Context, service systemd.Service) error {
 	stopErr := service.Stop(c.Context)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
 	return errors.Join(stopErr, b.Lift(b.tunnel))
+}
+
+// withBlockAdvice tells whoever asks a daemon that is gone why the internet is gone too.
+func withBlockAdvice(err error) error {
+	if errors.Is(err, errNoDaemon) && underlay.Diverted() {
+		return fmt.Errorf("%w; traffic is held back for an exit, which `sudo edgevpn unblock` lifts for a service", err)
+	}
+	return err
 }
 
 // blockEarly does the block unit's work where there is none, before anything can keep the daemon from starting.

@@ -24,7 +24,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal kills
 	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
 		if !errors.Is(err, errSilent) {
-			fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(err.Error(), "\n", "; ")))
+			fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(withBlockAdvice(err).Error(), "\n", "; ")))
 		}
 		os.Exit(1)
 	}

@@ -22,7 +22,6 @@ type home struct {
 	exit                 *lab.Daemon
 	dhcp, capture        *lab.Process
 	gateway4, gateway6   netip.Addr
-	pingers              []*lab.Pinger
 	flags                string
 }
 
@@ -100,7 +99,7 @@ func (h *home) targets() []netip.Addr {
 
 func (h *home) wantTunnel() {
 	h.t.Helper()
-	for _, to := range []netip.Addr{h.exit.IPv4(), h.exit.IPv6(), h.printer.IPv4(), h.web.IPv4(), h.web.IPv6()} {
+	for _, to := range h.targets() {
 		h.WaitPing(to, lab.Patience)
 	}
 }
@@ -114,7 +113,7 @@ func (h *home) watch() {
 	h.capture = h.router.Spawn("tcpdump", "-Z", "root", "--immediate-mode", "-lnti", "eth0", filter)
 	h.capture.WaitLog("listening on", lab.Patience)
 	for _, to := range h.targets() {
-		h.pingers = append(h.pingers, h.StartPing(to, 5*time.Millisecond))
+		h.StartPing(to, 5*time.Millisecond)
 	}
 }
 
@@ -182,7 +181,8 @@ func (h *home) mendDaemon() {
 func (h *home) reboot() {
 	h.t.Helper()
 	h.breakDaemon()
-	h.run("ln -s ../edgevpn.service /etc/systemd/system/lab.target.wants/")
+	h.run(`ln -s ../edgevpn.service /etc/systemd/system/lab.target.wants/
+		echo flush ruleset >/etc/nftables.conf; systemctl add-wants lab.target nftables.service`)
 	h.halt()
 	h.Run("sh", "-ec", "ip link set eth0 down; ip address flush eth0; nft flush ruleset")
 	h.machine = h.powerOn(h.lab)
@@ -204,7 +204,9 @@ func TestAServiceLeaksNothingUntilItIsTurnedOff(t *testing.T) {
 	h.wantNoLeak("in a restart")
 	h.run("systemctl stop edgevpn")
 	h.want("journalctl -u edgevpn", 0, "sudo edgevpn unblock")
+	h.want("edgevpn status", 1, "sudo edgevpn unblock")
 	h.wantNoLeak("once stopped")
+	h.run("nft list ruleset | nft --check --file -") // as people save their firewall
 	h.reboot()
 
 	// With the exit's name to look up, and no peer remembered.
@@ -225,6 +227,8 @@ func TestAServiceLeaksNothingUntilItIsTurnedOff(t *testing.T) {
 	h.wantLeaks("without routes", h.web.IPv4(), h.web.IPv6(), h.printer.IPv4())
 	h.move("10.1.0.", "3fff:9::") // the overlay's own subnet
 	h.move("192.168.7.", "3fff:7::")
+	h.run("systemctl start edgevpn-block; systemctl reload nftables")
+	h.lab.Wait("the block to follow the host's firewall", lab.Patience, func() bool { return h.try("nft list table inet edgevpn.block").OK() })
 	h.run("edgevpn uninstall")
 	h.wantOpen("once uninstalled")
 }

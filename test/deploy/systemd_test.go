@@ -54,6 +54,8 @@ func TestUnderSystemd(t *testing.T) {
 	m.want("edgevpn install --token-file second --instance work --address 10.2.0.1/24", 0, "--state-dir /var/lib/edgevpn-work")
 	m.want("edgevpn status --state-dir /var/lib/edgevpn-work", 0, "evpn-work")
 
+	m.want("systemctl is-active edgevpn-block@work; nft list table inet edgevpn-work.block", 0, "10.2.0.0/24")
+
 	for _, unit := range []string{"edgevpn.service", "edgevpn@work.service"} {
 		if complaints := m.run("systemd-analyze verify --man=no " + unit); complaints != "" {
 			t.Errorf("systemd-analyze verify %s: %s", unit, complaints)

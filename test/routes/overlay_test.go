@@ -35,8 +35,11 @@ func addContainer(l *lab.Lab, engine *lab.Host) *lab.Host {
 
 // withoutNftables has another process own the tables that the daemon would write, so that the kernel refuses them.
 func withoutNftables(l *lab.Lab, h *lab.Host) {
-	h.Spawn("sh", "-c", `{ for family in inet arp; do echo "add table $family edgevpn.guard.edgevpn0 { flags owner; }"; done; sleep infinity; } | nft -i`)
-	l.Wait("the tables to be taken", lab.Patience, func() bool { return strings.Count(h.Nft("list tables"), "edgevpn.guard") == 2 })
+	h.Spawn("sh", "-c", `{
+		for table in "inet edgevpn.guard.edgevpn0" "arp edgevpn.guard.edgevpn0" "inet edgevpn.block"; do echo "add table $table { flags owner; }"; done
+		sleep infinity
+	} | nft -i`)
+	l.Wait("the tables to be taken", lab.Patience, func() bool { return strings.Count(h.Nft("list tables"), "edgevpn.") == 3 })
 }
 
 func TestOverlayAddressesAreReachedAndBelievedOnlyThroughTheTunnel(t *testing.T) {
@@ -154,5 +157,47 @@ func TestTwoNetworksAndALANInsideTheOverlayShareAHost(t *testing.T) {
 	waitSeenAs(l, peer, daemons[1].IPv4(), daemons[3].IPv4())
 	if tables := server.Nft("list tables"); strings.Contains(tables, "edgevpn0") || !strings.Contains(tables, "second0") {
 		t.Errorf("the tables are %s", tables)
+	}
+}
+
+// test/deploy has the real systemd. This service has no routes.
+func TestAStoppedServiceKeepsTheOverlayClosed(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"nftables", "no-nftables"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			lan := l.LAN()
+			server, router := l.Host("server", lan), l.Host("router", lan)
+			member := l.Host("member", lan).Start("--address", "10.1.0.2/24")
+			for _, gateway := range []netip.Addr{router.IPv4(), router.IPv6()} {
+				server.Run("ip", "route", "add", "default", "via", gateway.String())
+			}
+			if kind == "no-nftables" {
+				withoutNftables(l, server)
+			}
+			server.Run("mkdir", "/var/lib/edgevpn")
+			service := server.Daemon("--address", "10.1.0.1/24")
+			service.Env = []string{"CREDENTIALS_DIRECTORY=/run/credentials/edgevpn.service"}
+			service.Start().WaitWarning("unit-outdated", lab.Patience)
+			server.WaitPing(member.IPv4(), lab.Patience)
+			l.Wait("the address to be on record", lab.Patience, func() bool { return server.Try("grep", "10.1.0.0/24", "/var/lib/edgevpn/block.json").OK() })
+
+			leaked4, leaked6 := router.Count("prerouting", "ip daddr "+member.IPv4().String()), router.Count("prerouting", "ip6 daddr "+member.IPv6().String())
+			service.Stop()
+			for _, to := range []netip.Addr{member.IPv4(), member.IPv6()} {
+				wantBlocked(t, server, to)
+			}
+			if leaked4() > 0 || leaked6() > 0 {
+				t.Errorf("%d packets of IPv4 and %d of IPv6 left by the default route", leaked4(), leaked6())
+			}
+			if kind == "nftables" {
+				wantOnlyTheTrueSource(t, router, server, member.IPv4(), router.IPv4(), server.IPv4())
+				wantOnlyTheTrueSource(t, router, server, member.IPv6(), router.IPv6(), server.IPv6())
+			}
+			service.Start()
+			server.WaitPing(member.IPv4(), lab.Patience)
+			server.WaitPing(member.IPv6(), lab.Patience)
+		})
 	}
 }

@@ -23,7 +23,7 @@ func Resolver() *net.Resolver {
 	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
 		dialer := &net.Dialer{Control: Control}
 		local, err := netip.ParseAddrPort(server)
-		if err != nil || !local.Addr().IsLoopback() || !diverted() {
+		if err != nil || !local.Addr().IsLoopback() || !Diverted() {
 			return dialer.DialContext(ctx, network, server)
 		}
 		servers, turn := substitutes(local), failures.Load()

@@ -17,8 +17,8 @@ func Control(_, _ string, socket syscall.RawConn) error {
 	return socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, Mark) })
 }
 
-// diverted reports whether an exit node takes the host's unmarked packets, or they are held back for one.
-func diverted() bool {
+// Diverted reports whether an exit node takes the host's unmarked packets, or they are held back for one.
+func Diverted() bool {
 	rules, _ := netlink.RuleList(netlink.FAMILY_V4)
 	if slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Priority == ExitPriority && r.Mark == Mark }) {
 		return true

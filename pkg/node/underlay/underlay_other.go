@@ -10,6 +10,7 @@ import (
 // Control does nothing, since only Linux routes into the tunnel.
 func Control(_, _ string, _ syscall.RawConn) error { return nil }
 
-func diverted() bool { return false }
+// Diverted is false.
+func Diverted() bool { return false }
 
 func gateways() []netip.Addr { return nil }

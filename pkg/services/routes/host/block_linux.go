@@ -19,6 +19,8 @@ const (
 
 	neighbourSolicitation, neighbourAdvertisement = 135, 136
 
+	leakChain = "beside-tunnel"
+
 	// siteBits4 is the length of the widest private LAN.
 	siteBits4 = 8
 )
@@ -45,7 +47,7 @@ func (r *ruleset) stopLeaks(b Block) {
 	}
 
 	// Only after routing is it certain by which interface a packet leaves.
-	c := r.Chain("beside-tunnel", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter)
+	c := r.Chain(leakChain, nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter)
 	r.passAlways(c, b)
 	if b.Exit {
 		for _, port := range []uint16{portDNS, portDNSOverTLS} {

@@ -40,7 +40,7 @@ func (t *BlockTable) Apply(b Block) error {
 		return t.setUnreachable(nil)
 	case b.Diverts():
 		return explainFirewall(err)
-	case t.table.Rules("beside-tunnel") > 0:
+	case t.table.Rules(leakChain) > 0:
 		return err
 	default: // a node without routes must work without nftables
 		return t.setUnreachable(b.Overlay)

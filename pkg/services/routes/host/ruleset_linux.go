@@ -69,6 +69,9 @@ func (r *ruleset) markArrivals() {
 	c.Add(nft.FirstSeen(), nft.ToThisHost(), nft.Jump(older.Name))
 	if r.diverts() {
 		c.Add(nft.Input(nft.Is, r.tunnel), nft.Accept())
+		for _, own := range r.Overlay { // or translate would give a neighbour that forges the host's source its overlay address
+			c.Add(nft.Input(nft.IsNot, "lo"), nft.To(own), nft.FromThisHost(), nft.ToOtherHost(), nft.Drop())
+		}
 		c.Add(membersFlow(), nft.Accept())
 		c.Add(nft.ToThisHost(), nft.SetPacketBit(underlay.Mark))
 		c.Add(nft.Direction(nft.DirectionReply), nft.SetPacketBit(underlay.Mark))
