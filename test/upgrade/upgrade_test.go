@@ -70,7 +70,7 @@ func upgradeManaged(n *network, order []int) {
 	version := 0
 	apply := func(guestsReach *lab.Daemon) {
 		version++
-		text := fmt.Sprintf(policy, version, guestsReach.Host.Name)
+		text := fmt.Sprintf(policy, version, guestsReach.ID())
 		admin.CLI("policy", "apply", admin.Host.WriteFile("policy.yaml", text))
 		for _, d := range n.nodes {
 			n.Wait("the policy on "+d.Host.Name, lab.Patience, func() bool { return d.Try("policy", "show").Stdout == text })
