@@ -46,6 +46,20 @@ func TestTwoHomesMeetThroughAnOutsiderAndGoDirect(t *testing.T) {
 	}
 }
 
+// The only record in the DHT is that of a member behind a NAT, and the outsider relays for nobody.
+func TestAReleasedNewcomerComesInByARelayThatHasTheDHTOff(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	o := startOutsider(l, "-relay=false")
+	hub := l.Host("hub", l.Internet()).Start("start", "--dht=false")
+	hostA, _ := home(l, "a", lab.Ordinary)
+	a := hostA.Start("start", o.bootstrap()+","+hub.Listen()[0])
+	hostB, _ := home(l, "b", lab.Ordinary)
+	b := hostB.Daemon("start", o.bootstrap())
+	b.Binary = l.Released()
+	l.WaitSettled(lab.Patience, hub, a, b.Start())
+}
+
 func TestReachableMemberServesTheDHT(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

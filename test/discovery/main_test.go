@@ -15,7 +15,7 @@ import (
 
 const bootstrapFlag = "--discovery-bootstrap-peers="
 
-func TestMain(m *testing.M) { lab.Main(m, "./test/discovery/outsider") }
+func TestMain(m *testing.M) { lab.Main(m, "./test/discovery/outsider", lab.Release) }
 
 // outsider is a DHT server, and perhaps a relay, that holds no token.
 type outsider struct {
