@@ -46,15 +46,15 @@ func TestTwoHomesMeetThroughAnOutsiderAndGoDirect(t *testing.T) {
 	}
 }
 
-// The only record in the DHT is that of a member behind a NAT, and the outsider relays for nobody.
+// The only record in the DHT is that of a member whom no punch can reach, and the outsider relays for nobody.
 func TestAReleasedNewcomerComesInByARelayThatHasTheDHTOff(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	o := startOutsider(l, "-relay=false")
 	hub := l.Host("hub", l.Internet()).Start("start", "--dht=false")
-	hostA, _ := home(l, "a", lab.Ordinary)
+	hostA, _ := home(l, "a", lab.Symmetric)
 	a := hostA.Start("start", o.bootstrap()+","+hub.Listen()[0])
-	hostB, _ := home(l, "b", lab.Ordinary)
+	hostB, _ := home(l, "b", lab.Symmetric)
 	b := hostB.Daemon("start", o.bootstrap())
 	b.Binary = l.Released()
 	l.WaitSettled(lab.Patience, hub, a, b.Start())
