@@ -22,6 +22,7 @@ func zoneHandoverCommand() *cli.Command {
 	return &cli.Command{
 		Name: "handover", ArgsUsage: "ZONE MEMBER", Usage: "give a zone to another member, as its owner or as an admin, and start to replace its keys",
 		Flags: adminFlags(jsonFlag(),
+			&cli.StringFlag{Name: "recovery-file", TakesFile: true, Usage: "open the signing key with the recovery secret in `FILE` (- for standard input), if no member has it"},
 			&cli.BoolFlag{Name: "new-key", Usage: "go ahead although the signing key is lost; validators reject the zone until its parent has the new DS record"}),
 		Action: viaDaemon(2, 2, handOverZone),
 	}
@@ -81,7 +82,10 @@ func handOverZone(c *cli.Context, daemon *client.Client, args []string) error {
 		info, err := daemon.OfferZone(c.Context, before.Name, args[1])
 		return showZone(c, daemon, info, err)
 	}
-	wanted := api.ZoneHandover{Member: args[1], NewKey: c.Bool("new-key"), Reserve: d.openReserve(before.Name)}
+	wanted := api.ZoneHandover{Member: args[1], NewKey: c.Bool("new-key")}
+	if wanted.Reserve, err = d.openReserve(before.Name); err != nil {
+		return err
+	}
 	if err := d.endorse(func() (roster.ID, error) { return daemon.PrepareZoneHandover(c.Context, before.Name, wanted) }); err != nil {
 		return err
 	}
@@ -103,16 +107,29 @@ func awaitTakeover(ctx context.Context, daemon *client.Client, zone string) (zon
 	}
 }
 
-// openReserve returns a zone's signing keys for the daemon, if the first admin key is at hand and opens them.
-// If it does not, the daemon says whether they were needed.
-func (d *desk) openReserve(zone string) *protocol.Sealed {
-	key, _, _ := trust.ReadAdminKey(cmp.Or(d.cli.String("admin-key"), trust.AdminKeyPath(d.slot)), d.Roster())
+// openReserve returns a zone's signing keys for the daemon, if a key that opens them is at hand.
+// If none is, the daemon says whether they were needed.
+func (d *desk) openReserve(zone string) (*protocol.Sealed, error) {
 	reserve, err := d.daemon.ZoneReserve(d.cli.Context, zone)
-	if key == nil || err != nil {
-		return nil
+	if err != nil {
+		return nil, err
 	}
-	opened, _ := reserve.OpenFor(d.Self(), key)
-	return opened
+	if d.cli.IsSet("recovery-file") {
+		secret, err := readSecret(d.cli)
+		if err != nil {
+			return nil, err
+		}
+		opened, err := reserve.OpenFor(d.Self(), secret.Key())
+		if err != nil {
+			err = fmt.Errorf("this recovery secret does not open the keys of %s (%w): leave --recovery-file out", zone, err)
+		}
+		return opened, err
+	}
+	var opened *protocol.Sealed
+	if key, _, _ := trust.ReadAdminKey(cmp.Or(d.cli.String("admin-key"), trust.AdminKeyPath(d.slot)), d.Roster()); key != nil {
+		opened, _ = reserve.OpenFor(d.Self(), key)
+	}
+	return opened, nil
 }
 
 func deleteZone(c *cli.Context, daemon *client.Client, args []string) error {
@@ -183,7 +200,7 @@ func describeSuccession(t *table, z zones.Info, offeredTo string) {
 	}
 	if r := z.Rollover; r != nil {
 		t.row("new key", r.DS)
-		t.row("step 1", fmt.Sprintf("After %s, and once all secondaries have the serial above, give the parent this DS record in place of the old.", r.ReplaceAfter.Format(time.RFC3339)))
+		t.row("step 1", fmt.Sprintf("After %s, and once each of the zone's name servers publishes the new key, give the parent this DS record in place of the old.", r.ReplaceAfter.Format(time.RFC3339)))
 		t.row("step 2", fmt.Sprintf("When the old record's TTL has passed too, and after %s, run `edgevpn zone rollover finish %s` on the owner.", r.FinishAfter.Format(time.RFC3339), z.Name))
 	}
 }

@@ -36,12 +36,17 @@ func (z ZoneRights) Endorsed(id roster.ID) (since int64, endorsed bool) {
 	return 0, false
 }
 
-// FirstKey returns the first admin key, or "" in an open network.
-func (z ZoneRights) FirstKey() peer.ID {
+// Managed reports whether the network has admins.
+func (z ZoneRights) Managed() bool { return z.view != nil }
+
+// OfflineKeys lists the keys that rule the network and are no node's: the first admin key, and the recovery key if there is one.
+func (z ZoneRights) OfflineKeys() []peer.ID {
 	if z.view == nil {
-		return ""
+		return nil
+	} else if recovery := z.view.roster.Recovery(); recovery != "" {
+		return []peer.ID{z.view.roster.Root(), recovery}
 	}
-	return z.view.roster.Root()
+	return []peer.ID{z.view.roster.Root()}
 }
 
 // Admins lists the members that are admins, in order of joining.

@@ -16,7 +16,8 @@ func newManagedWorld(t *testing.T, names ...string) *world {
 	w.Require("dig", "delv", "nsupdate", "dnssec-verify")
 	w.client = w.Host("client", w.Internet())
 	admin := w.Host("admin", w.Internet()).Daemon("--zone-listen", ":53")
-	admin.Token = admin.CLI("network", "create")
+	created := admin.Try("network", "create")
+	admin.Token, w.recovery = strings.TrimSpace(created.Stdout), created.Stderr
 	admin.Start()
 	w.nodes = []*lab.Daemon{admin}
 	for _, name := range names {
@@ -35,9 +36,9 @@ func (w *world) join(invite, name string) *lab.Daemon {
 }
 
 // grant lets only this member own the zone.
-func (w *world) grant(on, to *lab.Daemon, flags ...string) {
+func (w *world) grant(on, to *lab.Daemon) {
 	file := on.Host.WriteFile("policy.yaml", fmt.Sprintf("grants:\n  zones:\n    %s: [%s]\n", origin, to.ID()))
-	on.CLI(append(append([]string{"policy", "apply"}, flags...), file)...)
+	on.CLI("policy", "apply", file)
 	w.WaitSettled(lab.Patience, w.nodes...)
 }
 
@@ -148,6 +149,27 @@ func TestAZoneOutlastsItsOwner(t *testing.T) {
 	w.owner = heir
 	w.finishRollover(old, fresh, heir, server)
 	mustContain(t, w.dig(heir, "since."+origin), "192.0.2.81")
+}
+
+// The first machine is the only admin, and the zone's owner and only server. Its first admin key goes with it.
+func TestASignedZoneOutlastsTheTheftOfTheFirstMachine(t *testing.T) {
+	w := newManagedWorld(t, "heir", "other")
+	stolen, heir, other := w.nodes[0], w.nodes[1], w.nodes[2]
+	w.grant(stolen, stolen)
+	old := w.found(stolen)
+	w.converge()
+	stolen.Kill()
+	w.nodes, w.owner = w.nodes[1:], heir
+
+	secret := heir.Host.WriteFile("secret", w.recovery)
+	heir.CLI("admin", "recover", "--recovery-file", secret, "--yes", stolen.ID())
+	w.converge()
+	mustContain(t, w.dig(other, "www."+origin), "192.0.2.80")
+	w.grant(heir, heir)
+	mustFail(t, heir.Try("zone", "handover", origin, heir.ID()), "--recovery-file")
+	fresh := w.newDS(heir.CLI("zone", "handover", origin, heir.ID(), "--recovery-file", secret))
+	w.mustValidate(old, heir)
+	w.mustValidate(fresh, heir)
 }
 
 func TestAnOwnerHandsItsZoneOverInAnOpenNetwork(t *testing.T) {

@@ -31,6 +31,8 @@ type world struct {
 	client  *lab.Host
 	keyFile string // on the client
 	secret  string
+	// recovery is what `network create` has said beside the token.
+	recovery string
 }
 
 // newWorld has the first node import the sample, and make all three its writers and servers.

@@ -129,6 +129,8 @@ type archives struct {
 	dir     *state.Dir
 	changed bool // since they were saved
 	best    map[archiveKey]*archive
+	// endorsed has those of them that were endorsed when the rights were last read.
+	endorsed map[roster.ID]bool
 }
 
 func (s *Service) loadArchives() error {

@@ -1,7 +1,6 @@
 package zones
 
 import (
-	"errors"
 	"strings"
 
 	"go.uber.org/zap"
@@ -68,10 +67,12 @@ func (s *Service) isDeleted(name string, known sighting) bool {
 	switch {
 	case b != nil && known.is(b.charter):
 		return false
-	case gone != nil && gone.ID == known.ID:
+	case gone != nil && (gone.ID == known.ID || gone.firstID() == known.ID):
 		return gone.turn() == 0 || gone.owner == s.self // what rests on an admin's word can be undone
+	case b != nil && b.Handovers != nil && (b.firstID() == known.ID || b.lastHandover() == known.Handover):
+		return b.turn() == 0 || b.owner == s.self // its last owner has made it anew
 	case known.Handover != "":
-		return b != nil && b.lastHandover() == known.Handover
+		return false
 	}
 	return s.rights.MayOwn(known.Owner, name) && s.isWithdrawn(name, known.Owner, known.ID)
 }
@@ -94,13 +95,7 @@ func (s *Service) retire() {
 			changes = append(changes, blockchain.Change{Bucket: r.Bucket, Key: r.Key, Delete: true})
 		}
 	}
-	_, err := s.store(changes)
-	for name, id := range deleted {
-		if claim := s.claims[name]; claim != nil && claim.owner == s.self && claim.ID == id {
-			err = errors.Join(err, s.release(name))
-		}
-	}
-	if err != nil {
+	if _, err := s.store(changes); err != nil {
 		s.log.Warn("cannot remove the records of a deleted zone", zap.Error(err))
 		return
 	}

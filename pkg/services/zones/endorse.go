@@ -80,9 +80,23 @@ func (s *Service) readArchives() {
 			s.keep(a)
 		}
 	}
+	before := s.archives.endorsed
+	s.archives.endorsed = map[roster.ID]bool{}
+	for _, a := range s.archives.best {
+		s.archives.endorsed[a.hash] = s.isEndorsed(a)
+		if b := s.books[a.Zone]; b != nil && s.isEndorsed(a) != before[a.hash] {
+			b.stale = true // the serial jumps
+		}
+	}
 }
 
-// published returns those of the wanted archives that the ledger has whole.
+// awaitsArchive reports whether what counts of a writer is still this node's own archive, which an admin's may replace.
+func (s *Service) awaitsArchive(b *book, writer peer.ID) bool {
+	a := s.archives.best[b.archiveKey(writer)]
+	return b.barred[writer] && a != nil && !s.isEndorsed(a)
+}
+
+// published returns those of the wanted archives that the ledger has whole, and is not about to drop.
 func (s *Service) published(wanted func(roster.ID) bool) map[roster.ID][]byte {
 	type copyKey struct {
 		carrier peer.ID
@@ -90,7 +104,7 @@ func (s *Service) published(wanted func(roster.ID) bool) map[roster.ID][]byte {
 	}
 	copies := map[copyKey][]*part{}
 	for _, p := range s.papers.parts {
-		if key := (copyKey{carrier: p.carrier}); key.hash.UnmarshalText([]byte(p.Archive)) == nil && wanted(key.hash) {
+		if key := (copyKey{carrier: p.carrier}); key.hash.UnmarshalText([]byte(p.Archive)) == nil && wanted(key.hash) && s.rights.IsMember(p.carrier) {
 			copies[key] = append(copies[key], p)
 		}
 	}
@@ -132,7 +146,7 @@ func (s *Service) preserve() (due Endorsable, err error) {
 		}
 		for writer, barred := range b.barred {
 			a := s.archives.best[b.archiveKey(writer)]
-			if a == nil || !barred {
+			if a == nil || !barred && a.charter != b.charter {
 				continue
 			}
 			if published[a.hash] == nil {
@@ -141,7 +155,7 @@ func (s *Service) preserve() (due Endorsable, err error) {
 			if s.isEndorsed(a) {
 				continue
 			}
-			if due.Hashes = append(due.Hashes, a.hash); writer == b.owner && !b.Deleted {
+			if due.Hashes = append(due.Hashes, a.hash); barred && writer == b.owner && !b.Deleted {
 				due.Frozen = append(due.Frozen, b.name)
 			}
 		}

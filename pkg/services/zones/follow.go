@@ -167,7 +167,7 @@ func (s *Service) load(b *book, records []blockchain.Record) {
 		// A member that has its rights back may be off line, so its archive counts until its entries replace that.
 		if a := s.archives.best[b.archiveKey(writer)]; a != nil {
 			a.fill(b)
-			if b.barred[writer] {
+			if b.barred[writer] && s.isEndorsed(a) {
 				b.counts[writer] += unseenWrites
 			}
 		}

@@ -114,7 +114,7 @@ func (s *Service) newOffer(b *book, wanted Handover) (offer protocol.ZoneOffer, 
 		keys = *b.secrets
 	}
 	if b.DNSKEY != nil && b.privateKeys(keys) == nil && !isReader(b.Secrets, wanted.To) && !isReader(b.Reserve, wanted.To) && !wanted.NewKey {
-		return offer, fail(ErrDenied, "neither this node nor the new owner has the signing key of %s: give the first admin key with --admin-key, "+
+		return offer, fail(ErrDenied, "neither this node nor the new owner has the signing key of %s: give --admin-key or --recovery-file, "+
 			"run this on one of the zone's servers, or hand the zone to one. If the key is lost, add --new-key: "+
 			"validators then reject the zone until its parent has the new DS record", b.name)
 	}
@@ -137,7 +137,7 @@ func (s *Service) adminsHandover(b *book, to peer.ID) (protocol.ZoneHandover, er
 	if b.offer != nil {
 		turn = max(turn, b.offer.turn())
 	}
-	if s.rights.FirstKey() == "" {
+	if !s.rights.Managed() {
 		return protocol.ZoneHandover{}, failure{trust.ErrOpenNetwork, ErrDenied}
 	} else if turn == math.MaxUint64 {
 		return protocol.ZoneHandover{}, fail(ErrDenied, "an admin has used up the numbers for handovers of %s: remove that admin with --undo", b.name)
@@ -160,7 +160,7 @@ func (s *Service) Reserve(name string) (Reserve, error) {
 	return Reserve{e.Reserve, s.purpose(e.charter)}, nil
 }
 
-// OpenFor opens the reserve with an admin key that no node has, and encrypts it to a node.
+// OpenFor opens the reserve with the first admin key or the recovery key, and encrypts it to a node.
 func (r Reserve) OpenFor(node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
 	if r.Sealed == nil {
 		return nil, errors.New("the zone has no keys for admins")

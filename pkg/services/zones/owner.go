@@ -13,23 +13,14 @@ import (
 // A name can have several charters: the claim in the zones bucket, one for each member to which
 // the zone was handed, and those in archives. This file decides which counts. It needs the service's lock.
 
-// source is where a charter was found. Between charters with equal handovers, the highest counts.
-type source int
-
-const (
-	ownArchive source = iota // that no admin has endorsed
-	inLedger
-	endorsedArchive
-)
-
 // candidate is a charter that may count.
 type candidate struct {
 	*charter
 	title
-	source source
+	inLedger bool // and not only in an archive
 }
 
-// title is how well some handovers back an owner. That of a first owner is valid, and otherwise zero.
+// title is how well a charter is backed. Its fields count in their order.
 type title struct {
 	valid bool
 	turn  uint64 // of the admin's handover that they start from
@@ -38,14 +29,16 @@ type title struct {
 	endorsed int
 	// witnessed says that they include the one that this node follows, which an earlier owner cannot take back.
 	witnessed bool
-	length    int
-	last      string
+	// archived says that an admin has endorsed an archive with this charter. Who claims the name afterwards does not get it.
+	archived bool
+	length   int
+	last     string
 }
 
 func (t title) compare(other title) int {
 	return cmp.Or(compareBool(t.valid, other.valid), cmp.Compare(t.turn, other.turn), cmp.Compare(t.start, other.start),
-		cmp.Compare(t.endorsed, other.endorsed), compareBool(t.witnessed, other.witnessed), cmp.Compare(t.length, other.length),
-		cmp.Compare(t.last, other.last))
+		cmp.Compare(t.endorsed, other.endorsed), compareBool(t.witnessed, other.witnessed), compareBool(t.archived, other.archived),
+		cmp.Compare(t.length, other.length), cmp.Compare(t.last, other.last))
 }
 
 func compareBool(a, b bool) int {
@@ -71,15 +64,15 @@ func (s *Service) weigh(c *charter) title {
 		} else if c.Handovers[i].Turn != 0 {
 			return title{}
 		}
-		if hash.String() == s.memory.Known[c.name].Handover && (settled == i+1 || !s.ownedWhenRevoked(c, c.Handovers[i].From)) {
+		if hash.String() == s.memory.Known[c.name].Handover && (settled == i+1 || !s.isContradicted(c, c.Handovers[i].From)) {
 			t.witnessed, settled = true, i+1
 		}
 	}
-	first, claim := c.Handovers[0], s.claims[c.name]
+	first := c.Handovers[0]
 	if first.Turn != 0 {
 		t.turn, t.start = first.Turn, c.hashes[0].String()
 	}
-	t.valid = (settled > 0 || claim != nil && claim.owner == first.From && claim.ID == first.ID) &&
+	t.valid = (settled > 0 || c.restsOn(s.claims[c.name])) &&
 		!slices.ContainsFunc(c.Handovers[settled:], func(h protocol.ZoneHandover) bool { return !s.rights.MayOwn(h.From, c.name) })
 	if !t.valid {
 		return title{}
@@ -87,10 +80,25 @@ func (s *Service) weigh(c *charter) title {
 	return t
 }
 
-// ownedWhenRevoked reports whether an admin vouches that a former member still had the zone when it went.
-func (s *Service) ownedWhenRevoked(c *charter, former peer.ID) bool {
-	a := s.archives.best[c.archiveKey(former)]
-	return a != nil && a.charter != nil && !s.rights.IsMember(former) && s.isEndorsed(a)
+// restsOn reports whether a claim, which may be nil, holds the name for a zone that was handed over.
+func (c *charter) restsOn(claim *charter) bool {
+	return claim != nil && claim.ID == c.firstID() && (claim.owner == c.Handovers[0].From ||
+		claim.Format == protocol.ZoneHandedOver && slices.ContainsFunc(c.Handovers, func(h protocol.ZoneHandover) bool { return h.To == claim.owner }))
+}
+
+// isContradicted reports whether an admin vouches for something else than a handover that this node has witnessed:
+// that its signer still had the zone when it was revoked, or that the name is that of another member's frozen zone.
+func (s *Service) isContradicted(c *charter, signer peer.ID) bool {
+	for key, a := range s.archives.best {
+		if key.Zone != c.name || a.charter == nil || !s.isEndorsed(a) {
+			continue
+		}
+		involved := key.Member == c.owner || slices.ContainsFunc(c.Handovers, func(h protocol.ZoneHandover) bool { return h.From == key.Member })
+		if key.Member == signer && !s.rights.IsMember(signer) || !involved && c.turn() == 0 && a.charter.bars(s.rights, key.Member) {
+			return true
+		}
+	}
+	return false
 }
 
 // readClaims follows the zones bucket.
@@ -113,26 +121,26 @@ func (s *Service) candidates() map[string][]candidate {
 	all := map[string][]candidate{}
 	for name, c := range s.claims {
 		if s.rights.MayOwn(c.owner, name) {
-			all[name] = append(all[name], candidate{c, s.weigh(c), inLedger})
+			all[name] = append(all[name], candidate{c, s.weigh(c), true})
 		}
 	}
 	for _, c := range s.papers.charters {
 		if t := s.weigh(c); t.valid && !c.bars(s.rights, c.owner) {
-			all[c.name] = append(all[c.name], candidate{c, t, inLedger})
+			all[c.name] = append(all[c.name], candidate{c, t, true})
 		}
 	}
 	for _, a := range s.archives.best {
-		c, found := a.charter, ownArchive
+		c := a.charter
 		if c == nil {
 			continue
-		} else if s.isEndorsed(a) {
-			found = endorsedArchive
 		}
+		t := s.weigh(c)
+		t.archived = s.isEndorsed(a)
 		// Its owner's own word counts again with its rights. And only an admin can say that a deletion came too late.
-		if barred := c.bars(s.rights, c.owner); !barred && s.hasSpoken(c) || barred && found == ownArchive && s.isWithdrawn(c.name, c.owner, c.ID) {
+		if barred := c.bars(s.rights, c.owner); !barred && s.hasSpoken(c) || barred && !t.archived && s.isWithdrawn(c.name, c.owner, c.ID) {
 			continue
 		}
-		all[c.name] = append(all[c.name], candidate{c, s.weigh(c), found})
+		all[c.name] = append(all[c.name], candidate{c, t, false})
 	}
 	return all
 }
@@ -162,7 +170,7 @@ func (s *Service) isWithdrawn(name string, owner peer.ID, id string) bool {
 // choose returns the charter that counts, and the best one that says that a zone of the name was deleted. Either may be nil.
 func (s *Service) choose(candidates []candidate) (chosen, deletion *charter) {
 	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(b.title.compare(a.title), cmp.Compare(b.source, a.source), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
+		return cmp.Or(b.title.compare(a.title), compareBool(b.inLedger, a.inLedger), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
 	})
 	deleted := map[string]bool{}
 	for _, c := range candidates {

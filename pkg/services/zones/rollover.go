@@ -151,7 +151,7 @@ func hasFormerReader(sealed *protocol.Sealed, rights trust.ZoneRights) bool {
 		return false
 	}
 	for text := range sealed.Keys {
-		if reader, err := peer.Decode(text); err == nil && !rights.IsMember(reader) && reader != rights.FirstKey() {
+		if reader, err := peer.Decode(text); err == nil && !rights.IsMember(reader) && !slices.Contains(rights.OfflineKeys(), reader) {
 			return true
 		}
 	}

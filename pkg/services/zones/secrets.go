@@ -48,11 +48,8 @@ func (s *Service) servers(z protocol.Zone) []peer.ID {
 
 // admins lists those who are to read the signing keys, so that these outlast the owner and its servers.
 func (s *Service) admins() []peer.ID {
-	if s.rights.FirstKey() == "" {
-		return nil
-	}
 	admins := s.rights.Admins()
-	return append([]peer.ID{s.rights.FirstKey()}, admins[:min(len(admins), protocol.MaxZoneMembers)]...)
+	return append(s.rights.OfflineKeys(), admins[:min(len(admins), protocol.MaxZoneMembers)]...)
 }
 
 // seal encrypts an amendment's secrets, for a charter of this node's.

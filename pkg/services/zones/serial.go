@@ -92,7 +92,7 @@ func (s *Service) keepTally(b *book) {
 				next.Count += highest - b.counts[writer] + 1
 			}
 		// A member that is shut out may have made writes that we never saw, and not every node has its archive.
-		case mark > part && (seen[id] > part || part == b.counts[writer] && !s.rights.IsMember(writer)):
+		case mark > part && (seen[id] > part || part == b.counts[writer] && !s.rights.IsMember(writer) && !s.awaitsArchive(b, writer)):
 			next.Marks[id] = mark
 		case held.Marks[id] > 0:
 			next.Marks[id] = held.Marks[id]

@@ -63,12 +63,8 @@ func (s *Service) readOffers() {
 
 // hasCaughtUp reports whether this node has the zone as the maker of its offer did.
 func (s *Service) hasCaughtUp(b *book) bool {
-	for writer, barred := range b.barred {
-		if a := s.archives.best[b.archiveKey(writer)]; barred && a != nil && !s.isEndorsed(a) {
-			return false
-		}
-	}
-	return !b.stale && int64(b.sum()-b.offer.serial) >= 0
+	return !b.stale && int64(b.sum()-b.offer.serial) >= 0 &&
+		!slices.ContainsFunc(b.everyWriter(), func(writer peer.ID) bool { return s.awaitsArchive(b, writer) })
 }
 
 // Accept makes this node the owner of a zone that its owner has offered to it. An offer needs

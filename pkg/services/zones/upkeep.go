@@ -68,7 +68,7 @@ func (s *Service) takeUpOffers() (err error) {
 
 // endorse has an admin's node vouch for what no admin's command has.
 func (s *Service) endorse() error {
-	if s.rights.FirstKey() != "" && time.Now().Before(s.upkeep.endorse) || s.upkeep.endorse.IsZero() {
+	if s.rights.Managed() && time.Now().Before(s.upkeep.endorse) || s.upkeep.endorse.IsZero() {
 		return nil
 	}
 	if s.upkeep.endorse = (time.Time{}); !slices.Contains(s.rights.Admins(), s.self) {
@@ -89,7 +89,7 @@ func (s *Service) tendCharters() (err error) {
 	}
 	s.upkeep.due = false
 	for _, b := range s.everyBook() {
-		err = errors.Join(err, s.markHandedOver(b))
+		err = errors.Join(err, s.tendClaim(b))
 		switch {
 		case s.books[b.name] != b || b.owner != s.self || b.barred[s.self] || !s.isOutdated(b.charter):
 		case time.Now().Before(s.upkeep.settled) && (hasFormerReader(b.Secrets, s.rights) || hasFormerReader(b.Reserve, s.rights)):
@@ -110,15 +110,24 @@ func (s *Service) isSynced() bool {
 	}
 }
 
-// markHandedOver has a zone's first owner say that it is no longer, to releases that know of no handovers.
-func (s *Service) markHandedOver(b *book) error {
-	claim := s.claims[b.name]
-	if b.Handovers == nil || claim == nil || claim.owner != s.self || claim.ID != b.firstID() || claim.Format == protocol.ZoneHandedOver {
-		return nil
+// tendClaim sees to the entry in the zones bucket of a zone that was handed over.
+func (s *Service) tendClaim(b *book) error {
+	switch claim := s.claims[b.name]; {
+	case b.Handovers == nil:
+	case claim == nil:
+		// In an open network a newcomer has only that entry to go by, and its first owner has given it up.
+		if _, held := s.ledger.GetKey(protocol.ZonesBucket, b.name); !held && !b.Deleted && b.owner == s.self && !s.rights.Managed() {
+			return s.putCharter(b.name, protocol.Zone{Format: protocol.ZoneHandedOver, ID: b.firstID()})
+		}
+	case claim.owner != s.self || claim.ID != b.firstID():
+	case b.Deleted && (b.turn() == 0 || b.owner == s.self):
+		return s.release(b.name)
+	case claim.Format != protocol.ZoneHandedOver:
+		marked := claim.Zone
+		marked.Format = protocol.ZoneHandedOver
+		return s.putCharter(b.name, marked)
 	}
-	marked := claim.Zone
-	marked.Format = protocol.ZoneHandedOver
-	return s.putCharter(b.name, marked)
+	return nil
 }
 
 // isOutdated reports whether a charter of ours counts again after a handover, or is encrypted to others than it should be.
