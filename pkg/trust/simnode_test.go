@@ -31,13 +31,6 @@ type simNode struct {
 	seen  *view // at the last check
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func (s *schedule) newKey() (crypto.PrivKey, peer.ID) {
 	var seed [32]byte
 	for i := range seed {
