@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -44,6 +45,9 @@ func undo(d *desk, who trust.Listing) error {
 		d.say("%s is no admin any more, and is revoked", describeKey(who))
 	} else {
 		d.say("%s is no admin any more", describeKey(who))
+	}
+	if !slices.ContainsFunc(after.Members(), func(m roster.Member) bool { return after.Appointment(m.ID) != nil }) {
+		d.say("no member is an admin now: `edgevpn admin add` appoints one")
 	}
 	if after.Recovery() != "" {
 		d.say("if a copy of the first admin key was on that machine, also run `edgevpn admin recover`")
