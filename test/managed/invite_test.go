@@ -29,7 +29,7 @@ func TestInviteAdmitsWithTheAdminOffLine(t *testing.T) {
 	wantFailure(t, first.Try("revoke", "late"), "this node is no admin")
 	w.admin.Start()
 	w.waitStanding(w.admin, late, "member")
-	wantText(t, w.admin.CLI("members"), "late", late.ID(), "dev", "admin")
+	wantText(t, w.admin.CLI("members"), "late", late.ID(), "dev", "live, admin")
 }
 
 func TestSpentInvitesAreRefusedWithTheReason(t *testing.T) {
