@@ -138,6 +138,10 @@ func (t *Table) replace(r *Ruleset) (err error) {
 		if conn, err = nftables.New(nftables.WithSockOptions(widen)); err != nil {
 			return err
 		}
+		// A transaction would wake whoever watches the firewall, and that may be our caller.
+		if _, err := conn.ListTableOfFamily(table.Name, table.Family); r == nil && errors.Is(err, unix.ENOENT) {
+			return nil
+		}
 		conn.DelTable(conn.AddTable(table)) // deleting an absent table would be an error
 		if r == nil {
 			return conn.Flush()

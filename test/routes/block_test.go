@@ -124,3 +124,49 @@ func TestNothingButAStopLiftsTheBlock(t *testing.T) {
 	client.Stop()
 	wantSettings(t, laptop, before)
 }
+
+func TestAStoppedServiceStillAnswersVisitorsAndLeavesAnotherNetworkAlone(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	web, server := l.Host("web", l.Internet()), l.Host("server", l.Internet())
+	serveMirror(web)
+	serveMirror(server)
+	session := web.Dial("tcp", netip.AddrPortFrom(server.IPv4(), 80).String())
+	readLine(session)
+	service := asService(server.Daemon("--exit-node", "gateway", "--address", "10.1.0.1/24"))
+	service.Start().Stop()
+
+	wantBlocked(t, server, web.IPv4())
+	waitSeenAs(l, web, server.IPv4(), web.IPv4())
+	waitSeenAs(l, web, server.IPv6(), web.IPv6())
+	if fmt.Fprintln(session, "still here"); readLine(session) != "still here" {
+		t.Error("the session that started the service broke")
+	}
+
+	// This one even has the same subnet.
+	token := l.NewToken()
+	far := web.Daemon("--address", "10.1.0.2/24")
+	far.Token = token
+	near := server.Daemon("--address", "10.1.0.3/24", "--interface", "other0", far.Start().Bootstrap())
+	near.Token = token
+	near.Start()
+	waitSeenAs(l, server, far.IPv4(), near.IPv4())
+	near.Stop()
+	wantBlocked(t, server, web.IPv4())
+}
+
+func TestAServiceWithNothingToBlockLeavesTheFirewallAtRest(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	h := l.Host("server", l.Internet())
+	asService(h.Daemon("--userspace")).Start()
+	// The kernel numbers the tables as they are made.
+	handle := func() (n int) {
+		_, text, _ := strings.Cut(h.Run("sh", "-c", "nft add table probe; nft --handle list table probe; nft delete table probe"), "handle ")
+		_, _ = fmt.Sscan(text, &n)
+		return n
+	}
+	if first := handle(); first != 1 {
+		t.Errorf("%d tables were made", first-1)
+	}
+}

@@ -118,3 +118,10 @@ func wantBlocked(t *testing.T, from *lab.Host, mirror netip.Addr) {
 		t.Errorf("%s reached %v, as %v", from.Name, mirror, seen)
 	}
 }
+
+// asService has a daemon take itself for the installed one. test/deploy has the real systemd.
+func asService(d *lab.Daemon) *lab.Daemon {
+	d.Host.Run("mkdir", "/var/lib/edgevpn")
+	d.Env = append(d.Env, "CREDENTIALS_DIRECTORY=/run/credentials/edgevpn.service")
+	return d
+}

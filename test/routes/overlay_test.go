@@ -160,7 +160,6 @@ func TestTwoNetworksAndALANInsideTheOverlayShareAHost(t *testing.T) {
 	}
 }
 
-// test/deploy has the real systemd. This service has no routes.
 func TestAStoppedServiceKeepsTheOverlayClosed(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"nftables", "no-nftables"} {
@@ -176,9 +175,7 @@ func TestAStoppedServiceKeepsTheOverlayClosed(t *testing.T) {
 			if kind == "no-nftables" {
 				withoutNftables(l, server)
 			}
-			server.Run("mkdir", "/var/lib/edgevpn")
-			service := server.Daemon("--address", "10.1.0.1/24")
-			service.Env = []string{"CREDENTIALS_DIRECTORY=/run/credentials/edgevpn.service"}
+			service := asService(server.Daemon("--address", "10.1.0.1/24"))
 			service.Start().WaitWarning("unit-outdated", lab.Patience)
 			server.WaitPing(member.IPv4(), lab.Patience)
 			l.Wait("the address to be on record", lab.Patience, func() bool { return server.Try("grep", "10.1.0.0/24", "/var/lib/edgevpn/block.json").OK() })
