@@ -69,8 +69,14 @@ func (p *Plan) Replace(recovery, next crypto.PrivKey, now time.Time) ([]*Stateme
 
 // verdict lists what stands of the statements that the decision would void, and
 // closes every invite that the thief could use, or that it had closed itself.
+// It names nothing else of the thief's, which could otherwise make it too large to sign.
 func (p *Plan) verdict(voided func(*Statement) bool) (v Revoke) {
-	closed := maps.Clone(p.exposed)
+	closed := idSet{}
+	for _, s := range p.all {
+		if s.Witness && p.exposed[s.invite().id] && !voided(s.invite()) {
+			closed[s.invite().id] = true
+		}
+	}
 	for _, s := range p.all {
 		if s.Revoke != nil && p.tainted(s) {
 			for _, invite := range s.Revoke.Invites {
@@ -85,7 +91,7 @@ func (p *Plan) verdict(voided func(*Statement) bool) (v Revoke) {
 			if invite := s.invite(); voided(invite) && !slices.Contains(v.Keep, invite.id) {
 				v.Keep, closed[invite.id] = append(v.Keep, invite.id), true
 			}
-		case voided(s) && s.Invite == nil && s.Policy == nil:
+		case voided(s) && s.Invite == nil && s.Policy == nil && s.binds() == "":
 			v.Keep = append(v.Keep, s.id)
 		}
 	}

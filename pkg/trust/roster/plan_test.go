@@ -332,3 +332,34 @@ func TestOnlyTheRecoveryKeyReplaces(t *testing.T) {
 		}
 	}
 }
+
+// A statement has a greatest size, so a thief that could lengthen the decision could prevent it.
+func TestThiefCannotSwellTheDecision(t *testing.T) {
+	secret := newKey()
+	b := newBurglary("")
+	b.clock = minute(3)
+	binding := must(b.as(b.root).Bind(secret.GetPublic()))
+	b.learn(binding)
+	b.clock = stolenAt
+	sizes := func() [2]int {
+		undo := must(b.Assess(b.journal, Theft{Admin: b.admin.id, Since: stolenAt, Self: b.member.id}))
+		replace := must(b.Assess(b.journal, Theft{Since: stolenAt, Self: b.member.id}))
+		return [2]int{len(must(b.as(b.root).Undo(undo))[0].Text()), len(must(replace.Replace(secret, newKey(), minute(0)))[0].Text())}
+	}
+	want := sizes()
+	for name, sign := range map[string]func(int){
+		"invites that it uses":   func(int) { b.learn(b.vouch(b.admin, b.invite(1), newKey(), minute(1))) },
+		"the recovery key again": func(i int) { b.learn(must(b.network.Sign(b.root, nil, minute(i+1), binding.Body))) },
+	} {
+		for i := range 5 {
+			sign(i)
+		}
+		got := sizes()
+		if got != want {
+			t.Errorf("with %s, the decisions grow from %v to %v bytes", name, want, got)
+		}
+		want = got
+	}
+	b.recover(t, secret, Theft{Since: stolenAt, Drop: []peer.ID{b.admin.id}})
+	b.want(t, "honest", b.member, b.hired, b.guest)
+}
