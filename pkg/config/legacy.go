@@ -14,14 +14,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/pkg/legacy"
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
 // Legacy holds what only the flags of EdgeVPN 0.35 can say.
 type Legacy struct {
-	Wire      legacy.Settings
+	Wire      compat035.Settings
 	Heartbeat time.Duration
 	KeyCache  string // the directory of the cached identity, or empty
 	Tunnel    []vpn.Option
@@ -108,7 +108,7 @@ func ReadLegacy(c *cli.Context) (l Legacy, err error) {
 
 	l.KeyCache = KeyCache(c)
 	if dir := c.String("ledger-state"); dir != "" {
-		if l.Wire.Stored, err = legacy.ReadStored(dir); err != nil {
+		if l.Wire.Stored, err = compat035.ReadStored(dir); err != nil {
 			return l, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
 		}
 	}

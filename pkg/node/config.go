@@ -15,11 +15,11 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -37,7 +37,7 @@ type Config struct {
 	Lease     time.Duration // 0 for the ledger's default
 	Policies  blockchain.Registry
 	Services  []NetworkService
-	Legacy    legacy.Settings
+	Legacy    compat035.Settings
 	Trust     trust.Options
 
 	unnamed bool // Name is the host's

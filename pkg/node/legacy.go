@@ -3,13 +3,15 @@ package node
 import (
 	"time"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
-	"github.com/mudler/edgevpn/pkg/legacy"
 )
 
 // WithLegacy repeats the settings of the network's EdgeVPN 0.35 peers, where
 // they are not that release's defaults. WithOwnershipTTL replaces the lease.
-func WithLegacy(settings legacy.Settings) Option { return set(func(c *Config) { c.Legacy = settings }) }
+func WithLegacy(settings compat035.Settings) Option {
+	return set(func(c *Config) { c.Legacy = settings })
+}
 
 // WithHeartbeat states the lease as EdgeVPN 0.35 does, by the time between two
 // heartbeats. It yields to WithOwnershipTTL. Zero changes nothing.
@@ -23,16 +25,16 @@ func WithHeartbeat(interval time.Duration) Option {
 
 // Legacy returns the wire to EdgeVPN 0.35 peers, which is nil until the node has
 // started, and in a managed network.
-func (n *Node) Legacy() *legacy.Wire { return n.legacy.Load() }
+func (n *Node) Legacy() *compat035.Wire { return n.legacy.Load() }
 
 func (n *Node) startLegacy() {
 	c := n.config
 	if c.Network.Managed() {
 		return
 	}
-	wire := legacy.Config{Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits}
+	wire := compat035.Config{Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits}
 	if zone := n.guard.Zone(); zone != nil {
 		wire.Zone = zone
 	}
-	n.legacy.Store(legacy.Start(wire))
+	n.legacy.Store(compat035.Start(wire))
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/replication"
@@ -44,7 +44,7 @@ type Node struct {
 	guard      *trust.Guard
 	vpn        atomic.Bool
 	replicator atomic.Pointer[replication.Replicator] // nil until started
-	legacy     atomic.Pointer[legacy.Wire]            // likewise, and always in a managed network
+	legacy     atomic.Pointer[compat035.Wire]         // likewise, and always in a managed network
 	record     reach.Signal                           // something other than Reach has changed our record
 
 	life     sync.Mutex // held while starting or closing

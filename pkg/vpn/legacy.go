@@ -5,7 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/pkg/legacy"
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
@@ -22,7 +22,7 @@ func WithStaticPeers(owners map[netip.Addr]peer.ID) Option {
 // sendLegacy sends a packet of any size to a 0.35 peer.
 func (v *VPN) sendLegacy(r *remote, p *packet.Packet) {
 	v.noteFlow(r, p)
-	mtu := legacy.MTU
+	mtu := compat035.MTU
 	if !p.Is4() {
 		mtu = packet.MinIPv6MTU
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/health"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
 
@@ -91,7 +91,7 @@ func (v *VPN) Peers() []PeerStatus {
 	for _, r := range v.remotes.all() {
 		report := r.lastReport()
 		if v.legacy.Carries(r.id) {
-			report.way, report.mtu = path.Way{Kind: PathStream}, legacy.MTU
+			report.way, report.mtu = path.Way{Kind: PathStream}, compat035.MTU
 		}
 		peers = append(peers, PeerStatus{
 			ID: r.id, Path: report.way.Kind, Endpoint: report.way.Endpoint, Via: report.way.Via,

@@ -24,8 +24,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -44,7 +44,7 @@ type VPN struct {
 	node    *node.Node
 	ledger  *blockchain.Ledger
 	socket  *udp.Socket
-	legacy  *legacy.Wire
+	legacy  *compat035.Wire
 	network protocol.NetworkID
 	log     *zap.Logger
 	relay   relayService

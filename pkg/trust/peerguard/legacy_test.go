@@ -3,8 +3,8 @@ package peerguard
 import (
 	"testing"
 
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/internal/vectors"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 

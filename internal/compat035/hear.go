@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"bytes"
@@ -8,9 +8,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035/gossip"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
-	"github.com/mudler/edgevpn/pkg/legacy/gossip"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 

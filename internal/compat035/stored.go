@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"errors"

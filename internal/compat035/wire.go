@@ -1,4 +1,4 @@
-// Package legacy is the wire of EdgeVPN 0.35, which lets a network be upgraded
+// Package compat035 is the wire of EdgeVPN 0.35, which lets a network be upgraded
 // one node at a time. It sleeps until such a peer names the network's topic.
 //
 //	guests.go    which peers are 0.35's, and which of them have shown the token
@@ -13,7 +13,7 @@
 //	rollout.go   whether it is safe to enforce
 //
 // docs/upgrading.md describes what users see.
-package legacy
+package compat035
 
 import (
 	"cmp"
@@ -28,11 +28,11 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035/gossip"
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/config/token"
-	"github.com/mudler/edgevpn/pkg/legacy/gossip"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )

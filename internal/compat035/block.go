@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"bytes"
@@ -11,8 +11,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 

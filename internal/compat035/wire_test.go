@@ -1,4 +1,4 @@
-package legacy_test
+package compat035_test
 
 import (
 	"bytes"
@@ -13,9 +13,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/internal/standin"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -106,7 +106,7 @@ func TestHeartbeatsOutlastManyWindows(t *testing.T) {
 	m := newMixed(t)
 	m.Token.OTP.Crypto.Interval = 1
 	const lease = 4 * time.Second
-	a := m.native("a", blockchain.Enforce, "10.1.0.1", node.WithLegacy(legacy.Settings{Lease: lease}))
+	a := m.native("a", blockchain.Enforce, "10.1.0.1", node.WithLegacy(compat035.Settings{Lease: lease}))
 	relay := m.native("relay", blockchain.Enforce, "")
 	old := m.old(standin.Config{Mode: "enforce", Window: lease}, "10.1.0.2", a, relay)
 	m.wait("seven routers", func() bool { return old.Routers.Load() >= 7 })

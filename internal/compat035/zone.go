@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"slices"
@@ -6,8 +6,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 

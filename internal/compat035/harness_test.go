@@ -1,4 +1,4 @@
-package legacy_test
+package compat035_test
 
 import (
 	"encoding/json"

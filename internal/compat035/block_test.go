@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"encoding/hex"
@@ -12,11 +12,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/internal/vectors"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/discovery"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 )
 
 func recordedBlock(t *testing.T, r vectors.Recording) blockchain.Block {

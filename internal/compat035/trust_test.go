@@ -1,4 +1,4 @@
-package legacy_test
+package compat035_test
 
 import (
 	"context"
@@ -14,9 +14,9 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/internal/standin"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/legacy"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -55,7 +55,7 @@ func TestBothGatesOpen(t *testing.T) {
 			old := m.old(standin.Config{Mode: "enforce", Gate: true}, "10.1.0.2")
 			old.Put(protocol.TrustKeysBucket, "ecdsa_1", public)
 			old.Put(protocol.TrustZoneBucket, old.ID().String(), "")
-			var settings legacy.Settings
+			var settings compat035.Settings
 			if stored {
 				must(0, json.Unmarshal([]byte(text(old.Block())), &settings.Stored))(t)
 			}

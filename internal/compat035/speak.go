@@ -1,4 +1,4 @@
-package legacy
+package compat035
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
-	"github.com/mudler/edgevpn/pkg/legacy/seal"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
