@@ -17,7 +17,7 @@ func (r *run) episode() {
 	r.change(n, r.focus, false)
 	r.bustle(pick(r.World, []time.Duration{time.Second, 10 * time.Second}), 2*time.Second)
 	backup := n.Backup()
-	r.change(n, r.focus, r.Rand.IntN(3) > 0)
+	r.change(n, r.focus, r.Rand.IntN(2) == 0)
 	r.bustle(pick(r.World, []time.Duration{time.Second, 10 * time.Second}), time.Second)
 	r.Run(pick(r.World, []time.Duration{time.Second, time.Second, 25 * time.Second}))
 
@@ -45,8 +45,13 @@ func (r *run) episode() {
 	default:
 		r.kill(n, &backup)
 	}
+	// In some absences nobody wants the key, and little else happens.
+	pause := away / 10
+	if r.Rand.IntN(3) == 0 {
+		r.focus, pause = entry.Name{}, away/2
+	}
 	if away > time.Second {
-		r.bustle(away, away/10)
+		r.bustle(away, pause)
 	}
 
 	r.tracef("%s is back", n.Name)

@@ -95,6 +95,9 @@ func Run(seed uint64, o Options) error {
 		for range 2 {
 			r.episode()
 		}
+	case forgetful:
+		r.bustle(chaos/2, time.Second)
+		r.Run(2 * replica.RootInterval) // so that tombstones are collected before the last replays
 	case stormy:
 		w.Latency, w.Jitter = w.between(time.Millisecond, 100*time.Millisecond), w.between(0, 400*time.Millisecond)
 		w.Reorder, w.Loss = w.Rand.IntN(2) == 0, pick(w, []float64{0, 0, 0.02, 0.2})

@@ -1,6 +1,7 @@
 package blockchain_test
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 func TestOnlyTheOwnerChangesAKey(t *testing.T) {
@@ -277,6 +280,42 @@ func TestReviewDropsWhatIsForbiddenAndFetchesItWhenAllowed(t *testing.T) {
 			picky.Review(notes)
 			w.pass(settled)
 			w.wantValue(notes, "key", want, picky)
+		}
+	})
+}
+
+func TestALostClaimIsNamedUntilItIsReleased(t *testing.T) {
+	inNetwork(t, func(w *network) {
+		loner, all := w.start(), w.mesh(2)
+		w.must(loner.Put(locks, "door", `1`))
+		w.must(all[0].Put(locks, "door", `2`))
+		w.pass(settled)
+		w.link(loner, all[1])
+		w.pass(time.Minute)
+		records := loner.Why(locks, "door").Records
+		if len(records) != 2 || records[0].Deleted == records[1].Deleted || loner.warning("claim-conflict") == "" {
+			t.Errorf("once it has yielded it has %+v, and warns %v", records, loner.Warnings())
+		}
+		if w.must(loner.Release(locks, "door")); len(loner.Warnings()) > 0 {
+			t.Errorf("after the release it warns %v", loner.Warnings())
+		}
+	})
+}
+
+func TestTheMemberLimitIsAWarningWhileItIsReached(t *testing.T) {
+	inNetwork(t, func(w *network) {
+		m, limit := w.start(), replica.DefaultLimits().Members
+		for i := range limit {
+			if i == limit-1 {
+				if w.pass(time.Second); len(m.Warnings()) > 0 {
+					t.Errorf("with room for one more it warns %v", m.Warnings())
+				}
+			}
+			key := sha256.Sum256(fmt.Append(nil, i))
+			m.NoteAlive(protocol.PeerID(key[:]))
+		}
+		if w.pass(time.Second); !strings.Contains(m.warning("member-limit"), fmt.Sprint(limit)) {
+			t.Errorf("at the limit it warns %v", m.Warnings())
 		}
 	})
 }
