@@ -252,8 +252,8 @@ func (r *run) noteLoss(n *honest, c replica.Change) {
 func (r *run) noteTombstones(n *honest, c replica.Change) {
 	row := n.Config.Policies[c.Name.Bucket]
 	for _, rec := range c.Before {
-		// A tombstone that is collected no longer stops a liar's replay, or what a bad network lets through.
-		if key := keyOf(n, rec.Entry); rec.Deleted && len(c.After) < len(c.Before) && c.After.Of(rec.Owner) == nil {
+		// A record that is collected no longer stops a liar's replay, or what a bad network lets through.
+		if key := keyOf(n, rec.Entry); c.After.Of(rec.Owner) == nil && (row.Owned || len(c.After) == 0) {
 			if row.Reaped() {
 				delete(n.deleted, key)
 			}
