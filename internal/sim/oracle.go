@@ -149,6 +149,8 @@ func (r *run) noteContact(n *honest, from *Node, m protocol.Sync) {
 	n.from, n.message, n.connected = from, m, true
 	r.noteEvidence(n, from, m)
 	switch {
+	case m == protocol.Sync{}:
+		delete(n.clocks, from)
 	case m.Root != nil:
 		root, _ := n.Core.Root()
 		n.agreed = n.agreed || m.Root.Hash == root

@@ -71,9 +71,9 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 	j := r.judge(in.Bucket)
 	before := c.slot
 	own := before.Of(r.self)
-	if r.wrote(own) && in.Owner == r.self && own.Version < in.Version && in.Version <= own.Recanted {
+	if r.wrote(own) && in.Owner == r.self && own.Version < in.Version && in.Version <= own.Recanted && (!j.Checks() || in.Verifies(j.Verify)) {
 		// We wrote it while our clock ran ahead. Once others would take it, we must outbid it.
-		if in.Version <= r.clock.ownCeiling() && in.Verifies(j.Verify) {
+		if in.Version <= r.clock.ownCeiling() && j.Checks() {
 			r.claims.outbid(c, in.Version)
 		}
 		return merge.Verdict{Refused: merge.Future}
@@ -99,7 +99,7 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 			r.step.out.Concurrent++
 		}
 	case in.Deleted && in.Owner != r.self && r.wrote(own) && own.Visible() && in.Version >= own.Version:
-		r.defend(c, *own, in.Version, v)
+		r.defend(c, *own, in, v)
 	case in.Deleted && in.Owner == r.self && v.Refused == merge.Stale:
 		r.heedWithdrawal(c, in.Entry)
 	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:
@@ -111,11 +111,12 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 // defend answers another's tombstone, which deletes our claim wherever we are taken for dead.
 // A claim from the store is only offered again. It may be one that we have since
 // withdrawn, and a later version would undo that.
-func (r *Replica) defend(c *cell, own merge.Record, tombstone uint64, v merge.Verdict) {
+func (r *Replica) defend(c *cell, own merge.Record, tombstone merge.Offer, v merge.Verdict) {
 	deleted := v.Slot != nil && !v.Slot.Of(r.self).Visible()
+	aimed := v.Refused == merge.NotOwner || v.Refused == merge.Moot && tombstone.Word != protocol.WordWithdraws
 	switch {
-	case r.wroteInThisRun(&own) && (deleted || v.Refused == merge.NotOwner || v.Refused == merge.Moot):
-		r.claims.outbid(c, tombstone)
+	case r.wroteInThisRun(&own) && (deleted || aimed):
+		r.claims.outbid(c, tombstone.Version)
 	case deleted && c.slot.Holder() == nil:
 		own.Standing, own.Acked = merge.Unacknowledged, max(own.Acked, 1)
 		r.set(c, c.slot.With(own))
