@@ -62,6 +62,7 @@ type Service struct {
 	running   bool       // a Configure has succeeded
 	explained bool       // the log has said how to lift the block
 	members   memberNames
+	stored    memberNames              // in exitFile
 	current   map[netip.Prefix]peer.ID // the accepted subnets, each with its last router
 	subnets   vpn.Subnets              // as the tunnel has them
 	announced protocol.Routes
@@ -89,6 +90,9 @@ func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{node: n, ledger: ledger, tunnel: tunnel, names: names, log: n.Logger(), wake: make(chan struct{}, 1)}
+	if err := s.loadExit(); err != nil {
+		return nil, err
+	}
 	if name := tunnel.Interface(); name != "" {
 		if s.host, err = host.Open(name, n.State(), s.log); err != nil {
 			return nil, err

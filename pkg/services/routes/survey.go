@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -35,7 +34,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 		return in, nil
 	}
 	find := func(name string) peer.ID {
-		id, err := s.members.find(name, s.findMember, in.offers)
+		id, err := s.findLocked(name, in.offers)
 		if err != nil && !errors.Is(err, trust.ErrNoSuchName) && !errors.Is(err, node.ErrUnsettled) {
 			in.doubts = append(in.doubts, err)
 		}
@@ -43,6 +42,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	}
 	if in.Exit != "" {
 		in.exit = find(in.Exit)
+		s.storeExitLocked(in.Exit)
 	}
 	for _, name := range in.AcceptFrom {
 		in.trusted = append(in.trusted, find(name))
@@ -66,46 +66,6 @@ func hostAddresses() (addrs []netip.Prefix, err error) {
 		}
 	}
 	return addrs, err
-}
-
-// memberNames holds the member that each name in the settings stood for when that
-// first made an offer. Whoever takes the name after its death gets no traffic.
-type memberNames map[string]peer.ID
-
-func (m memberNames) only(names []string) memberNames {
-	kept := memberNames{}
-	for _, name := range names {
-		if id, bound := m[name]; bound {
-			kept[name] = id
-		}
-	}
-	return kept
-}
-
-// find returns the member that name is bound to, or else asks resolve.
-func (m memberNames) find(name string, resolve func(string) (peer.ID, error), offers map[peer.ID]protocol.Routes) (peer.ID, error) {
-	if id, bound := m[name]; bound {
-		return id, nil
-	}
-	id, err := resolve(name)
-	if _, offering := offers[id]; offering {
-		m[name] = id
-	}
-	return id, err
-}
-
-// findMember returns the member with that name, address or ID.
-func (s *Service) findMember(name string) (peer.ID, error) {
-	addr, err := netip.ParseAddr(name)
-	if err != nil {
-		return s.node.FindMember(name)
-	}
-	for _, h := range s.names.Directory().Hosts {
-		if slices.Contains(h.Addresses, addr) {
-			return h.ID, nil
-		}
-	}
-	return "", trust.ErrNoSuchName
 }
 
 // watchHost calls changed after each change to the host's links, addresses, routes or firewall.
