@@ -172,6 +172,12 @@ func TestAStoppedServiceKeepsTheOverlayClosed(t *testing.T) {
 			for _, gateway := range []netip.Addr{router.IPv4(), router.IPv6()} {
 				server.Run("ip", "route", "add", "default", "via", gateway.String())
 			}
+			// Many LANs are numbered from the same /8 as the overlay.
+			near := func(h *lab.Host, addr string) netip.Addr {
+				h.Run("ip", "address", "add", addr+"/24", "dev", "eth0")
+				return netip.MustParseAddr(addr)
+			}
+			nearServer, nearRouter := near(server, "10.77.0.1"), near(router, "10.77.0.2")
 			if kind == "no-nftables" {
 				withoutNftables(l, server)
 			}
@@ -191,6 +197,7 @@ func TestAStoppedServiceKeepsTheOverlayClosed(t *testing.T) {
 			if kind == "nftables" {
 				wantOnlyTheTrueSource(t, router, server, member.IPv4(), router.IPv4(), server.IPv4())
 				wantOnlyTheTrueSource(t, router, server, member.IPv6(), router.IPv6(), server.IPv6())
+				wantOnlyTheTrueSource(t, router, server, member.IPv4().Next(), nearRouter, nearServer)
 			}
 			service.Start()
 			server.WaitPing(member.IPv4(), lab.Patience)

@@ -136,13 +136,20 @@ func (r *ruleset) doubtMembers(b Block) {
 	c.Add(nft.InputGroup(tun.Group), nft.Accept())
 	c.Add(udpPorts(portDHCPServer, portDHCPClient), nft.Accept())
 	for _, overlay := range b.Overlay {
-		if overlay.Addr().Is4() { // the host may have joined a LAN that has those addresses
-			c.Add(nft.From(overlay), nft.To(netip.PrefixFrom(overlay.Addr(), siteBits4)), nft.Accept())
+		if overlay.Addr().Is4() {
+			site := netip.PrefixFrom(overlay.Addr(), siteBits4)
 			for _, attached := range b.Attached {
 				if attached.Prefix.Overlaps(overlay) {
 					c.Add(nft.Input(nft.Is, attached.Interface), nft.From(attached.Prefix), nft.Accept())
 				}
 			}
+			for _, attached := range b.Attached {
+				if attached.Prefix.Overlaps(site) && !attached.Prefix.Overlaps(overlay) {
+					c.Add(nft.From(overlay), nft.To(attached.Prefix), nft.Drop())
+				}
+			}
+			// The host may since have joined a LAN that has the overlay's addresses.
+			c.Add(nft.From(overlay), nft.To(site), nft.Accept())
 		}
 		c.Add(nft.From(overlay), nft.ToThisHost(), nft.Drop())
 	}
