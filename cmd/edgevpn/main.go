@@ -2,30 +2,9 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"os"
-	"os/signal"
-	"strings"
-	"syscall"
 
-	"github.com/mudler/edgevpn/internal/text"
+	"github.com/mudler/edgevpn/internal/cli"
 )
 
-// errSilent is from a command that has printed its answer, which was no.
-var errSilent = errors.New("the answer is no")
-
-func main() {
-	// quic-go would print this advice past our logger, and the socket is not its own.
-	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
-	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
-		if !errors.Is(err, errSilent) {
-			fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(withBlockAdvice(err).Error(), "\n", "; ")))
-		}
-		os.Exit(1)
-	}
-}
+func main() { os.Exit(cli.Main()) }

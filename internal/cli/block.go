@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/internal/systemd"
+	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/pkg/services/routes"
+)
+
+func blockCommand() *cli.Command {
+	return &cli.Command{
+		Name: "block", Usage: "keep the service's traffic from leaving beside its tunnel",
+		Description: "systemd runs this at boot, before the network comes up, and so does a package's upgrade.",
+		UsageText:   "sudo edgevpn block --instance work",
+		Flags:       []cli.Flag{instanceFlag()},
+		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+			b, err := readBlock(c, service)
+			return errors.Join(err, b.restore())
+		}),
+	}
+}
+
+func unblockCommand() *cli.Command {
+	return &cli.Command{
+		Name: "unblock", Usage: "stop the service, and let its traffic leave directly",
+		Description: "This needs no daemon. The block is back when the service next starts.",
+		UsageText:   "sudo edgevpn unblock",
+		Flags:       []cli.Flag{instanceFlag()},
+		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+			if err := stopAndUnblock(c, service); err != nil {
+				return err
+			}
+			_, err := fmt.Fprintf(c.App.Writer, "%s is stopped, and nothing is blocked until it starts again or the host boots. `%s` prevents both.\n",
+				service.Unit(), service.Command("uninstall"))
+			return err
+		}),
+	}
+}
+
+// serviceBlock is a service's block, with the settings that bear on it.
+type serviceBlock struct {
+	*routes.Block
+	tunnel   string
+	settings routes.Config
+	onHost   bool
+}
+
+// readBlock returns as much as it can read, also with an error.
+func readBlock(c *cli.Context, service systemd.Service) (b serviceBlock, err error) {
+	file, fileErr := config.ReadEnvFile(service.EnvFile(), c.App.Flags, true)
+	b.tunnel, b.settings, b.onHost = file.Diversion()
+	b.tunnel = cmp.Or(b.tunnel, service.Interface())
+	b.Block, err = routes.OpenBlock(service.StateDir())
+	return b, errors.Join(fileErr, err)
+}
+
+func (b serviceBlock) restore() error {
+	if !b.onHost {
+		return nil
+	}
+	return b.Restore(b.tunnel, b.settings)
+}
+
+// restartBlocked restarts the service with its new settings, so that nothing
+// leaves in between, and what they turn off is lifted even if it does not start.
+func restartBlocked(c *cli.Context, service systemd.Service) error {
+	// The daemon of an earlier release takes its own block along. What fails here, the new one reports.
+	b, _ := readBlock(c, service)
+	_ = b.restore()
+	if err := service.Stop(c.Context); err != nil {
+		return err
+	}
+	b, _ = readBlock(c, service)
+	if b.onHost {
+		_, _ = b.restore(), b.Trim(b.tunnel, b.settings)
+	} else {
+		_ = b.Lift(b.tunnel)
+	}
+	err := service.Start(c.Context)
+	if err != nil && b.Diverts() {
+		return fmt.Errorf("%w; its traffic is blocked meanwhile, which `%s` lifts", err, service.Command("unblock"))
+	}
+	return err
+}
+
+func stopAndUnblock(c *cli.Context, service systemd.Service) error {
+	stopErr := service.Stop(c.Context)
+	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
+	return errors.Join(stopErr, b.Lift(b.tunnel))
+}
+
+// withBlockAdvice tells whoever asks a daemon that is gone why the internet is gone too.
+func withBlockAdvice(err error) error {
+	if errors.Is(err, errNoDaemon) && underlay.Diverted() {
+		return fmt.Errorf("%w; traffic is held back for an exit, which `sudo edgevpn unblock` lifts for a service", err)
+	}
+	return err
+}
+
+// blockEarly does the block unit's work where there is none, before anything can keep the daemon from starting.
+func blockEarly(c *cli.Context) {
+	if service, installed := systemd.Current(); installed && !service.BlocksAtBoot() {
+		b, _ := readBlock(c, service) // the daemon reports what fails here
+		_ = b.restore()
+	}
+}
+
+// keepBlock has the daemon of an installed service maintain its block.
+func (d *daemon) keepBlock() {
+	service, installed := systemd.Current()
+	if !installed {
+		return
+	}
+	block, err := routes.OpenBlock(service.StateDir())
+	if err != nil {
+		d.log.Warn("the record of what to block is unreadable, and starts anew", zap.Error(err))
+	}
+	block.Advice = service.Command("unblock")
+	d.routes.Keep(block)
+	if d.tunnel.Interface() != "" {
+		d.parts = append(d.parts, unitCheck{service})
+	}
+}
+
+// unitCheck warns of units that the daemon, on its read-only file system, cannot renew.
+type unitCheck struct{ systemd.Service }
+
+// Warnings implements api.Part.
+func (u unitCheck) Warnings() []health.Warning {
+	if u.BlocksAtBoot() {
+		return nil
+	}
+	return []health.Warning{{
+		Code:    "unit-outdated",
+		Message: "the unit is an earlier release's, so traffic can leave in the clear during boot: run `" + u.Command("install") + "`",
+	}}
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/internal/unixsock"
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/node/state"
+)
+
+var errNoDaemon = errors.New("no daemon is running")
+
+// clientFlags are the flags of a command that only talks to a daemon. A token
+// is needed only to choose between networks.
+func clientFlags(own ...cli.Flag) []cli.Flag {
+	return slices.Concat(own, config.StateFlags(), config.TokenFlags())
+}
+
+func hasToken(c *cli.Context) bool {
+	_, err := config.ReadToken(c)
+	return err == nil
+}
+
+// listSlots returns the state directory and its slots: only those of the
+// token's network, if a token was given.
+func listSlots(c *cli.Context) (root string, slots []state.Slot, err error) {
+	if root, err = config.ReadStateDir(c); err != nil {
+		return "", nil, err
+	}
+	if slots, err = state.List(root); err != nil {
+		return "", nil, fmt.Errorf("cannot read the state directory (%w): run as the daemon's user, or give its --state-dir", err)
+	}
+	network, err := config.ReadToken(c)
+	if errors.Is(err, config.ErrNoToken) {
+		return root, slots, nil
+	} else if err != nil {
+		return "", nil, err
+	}
+	id := network.ID().String()
+	return root, slices.DeleteFunc(slots, func(s state.Slot) bool { return s.Network != id }), nil
+}
+
+// first returns the preferred one of slots, which must all be of one network.
+func first(root string, slots []state.Slot) (state.Slot, error) {
+	if slices.ContainsFunc(slots, func(s state.Slot) bool { return s.Network != slots[0].Network }) {
+		return state.Slot{}, fmt.Errorf("several networks use %s: choose one with EDGEVPNTOKEN, --token-file or --config", root)
+	}
+	return slots[0], nil
+}
+
+// findDaemon returns the running daemon that has one of the roles.
+func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
+	root, slots, err := listSlots(c)
+	if err != nil {
+		return nil, err
+	}
+	if slots = running(c.Context, slots, roles); len(slots) == 0 {
+		return nil, explainNoDaemon(c, root, roles)
+	}
+	slot, err := first(root, slots)
+	if err != nil {
+		return nil, err
+	}
+	socket := slot.Path(api.ControlSocket)
+	return &daemon{client: client.NewClient(client.WithHost("unix://" + socket)), socket: socket}, nil
+}
+
+// running keeps the slots that have one of the roles, and a node that answers.
+func running(ctx context.Context, slots []state.Slot, roles []state.Role) []state.Slot {
+	return slices.DeleteFunc(slots, func(s state.Slot) bool {
+		if !slices.Contains(roles, s.Role) {
+			return true
+		}
+		conn, err := unixsock.Dial(ctx, s.Path(api.ControlSocket))
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err != nil
+	})
+}
+
+// explainNoDaemon returns errNoDaemon with the likeliest fix.
+func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
+	if all, _ := state.List(root); hasToken(c) && len(running(c.Context, all, roles)) > 0 {
+		return fmt.Errorf("%w in %s for this token's network, but one is for another: check the token, or give none", errNoDaemon, root)
+	}
+	fix := "start one with `sudo edgevpn --token-file FILE`, or give its --state-dir"
+	if _, err := os.ReadDir(config.SystemStateDir); errors.Is(err, fs.ErrPermission) {
+		fix = "use sudo to reach one that runs as root, or give its --state-dir"
+	}
+	return fmt.Errorf("%w in %s: %s", errNoDaemon, root, fix)
+}
+
+// viaDaemon makes the action of a command that takes between least and most
+// operands and talks to any running node, a command's own included.
+func viaDaemon(least, most int, action func(*cli.Context, *client.Client, []string) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		given, err := operands(c, least, most)
+		if err != nil {
+			return err
+		}
+		d, err := findDaemon(c, state.RoleVPN, state.RoleNode, state.RoleClient)
+		if err != nil {
+			return err
+		}
+		return action(c, d.client, given)
+	}
+}

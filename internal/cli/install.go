@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/internal/systemd"
+	"github.com/mudler/edgevpn/pkg/config"
+)
+
+func instanceFlag() cli.Flag {
+	return &cli.StringFlag{Name: "instance", Usage: "the `NAME` of a further network on this host, which runs as edgevpn@NAME"}
+}
+
+func installCommand() *cli.Command {
+	return &cli.Command{
+		Name: "install", Usage: "run the VPN under systemd, now and at every boot",
+		Description: "The flags that it is given are saved for the service. Run it again to change them.",
+		UsageText: `sudo edgevpn install --token-file token --name nas
+sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
+		Flags: append(vpnFlags(), instanceFlag()),
+		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+			if err := chooseToken(c, service); err != nil {
+				return err
+			}
+			checked, err := readVPN(c)
+			if err != nil {
+				return err
+			}
+			settings, err := settingsToInstall(c, service)
+			if err != nil {
+				return err
+			}
+			network := checked.node.Token
+			folder := filepath.Join(service.StateDir(), network.ID().String())
+			if _, err := os.Stat(folder); err != nil && network.Managed() && network.Invite == nil {
+				fmt.Fprintf(c.App.Writer, "The service gets a new identity, which an admin must admit with `edgevpn members add`. "+
+					"If this host is a member already, stop the service and put that state directory's folder in place of %s.\n", folder)
+			}
+			if err := service.Install(c.Context, []byte(network.Base64()+"\n"), settings); err != nil {
+				return err
+			}
+			if err := restartBlocked(c, service); err != nil {
+				return err
+			}
+			status := "sudo edgevpn status"
+			if service.StateDir() != config.SystemStateDir {
+				status += " --state-dir " + service.StateDir()
+			}
+			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Unit(), service.EnvFile(), status)
+			return err
+		}),
+	}
+}
+
+func uninstallCommand() *cli.Command {
+	return &cli.Command{
+		Name: "uninstall", Usage: "stop and remove what install set up, and lift its block",
+		UsageText: "sudo edgevpn uninstall --instance work --purge",
+		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
+		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+			if err := errors.Join(stopAndUnblock(c, service), service.Uninstall(c.Context)); err != nil {
+				return err
+			}
+			if c.Bool("purge") {
+				if network, err := config.ReadTokenFile(service.TokenFile()); err == nil {
+					return service.Purge(network.ID().String())
+				}
+				return service.Purge("")
+			}
+			_, err := fmt.Fprintf(c.App.Writer, "%s is removed. %s, %s and %s are kept, unless you add --purge.\n",
+				service.Unit(), service.TokenFile(), service.EnvFile(), service.StateDir())
+			return err
+		}),
+	}
+}
+
+func viaService(action func(*cli.Context, systemd.Service) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		if _, err := operands(c, 0, 0); err != nil {
+			return err
+		}
+		service, err := systemd.NewService(c.String("instance"))
+		if err != nil {
+			return err
+		}
+		return action(c, service)
+	}
+}
+
+// chooseToken falls back on the token that was installed before, and refuses
+// to replace that of another network, of which the file may be the only copy.
+func chooseToken(c *cli.Context, service systemd.Service) error {
+	installed, err := config.ReadTokenFile(service.TokenFile())
+	if err != nil {
+		return nil //nolint:nilerr // there is no token to keep
+	}
+	given, err := config.ReadToken(c)
+	if errors.Is(err, config.ErrNoToken) {
+		return c.Set("token-file", service.TokenFile())
+	} else if err == nil && given.ID() != installed.ID() {
+		return fmt.Errorf("%s holds another network's token: add --instance NAME to run both, or delete that file", service.TokenFile())
+	}
+	return err
+}
+
+// settingsToInstall returns the service's environment file, with the flags that were given.
+func settingsToInstall(c *cli.Context, service systemd.Service) ([]byte, error) {
+	if dir, err := config.ReadStateDir(c); err != nil || c.IsSet("state-dir") && dir != service.StateDir() {
+		return nil, fmt.Errorf("the service keeps its state in %s: leave --state-dir out, and move that directory's content there", service.StateDir())
+	}
+	values := map[string]string{}
+	ignored := config.IgnoredFlags(c)
+	for _, flag := range c.Command.Flags {
+		name := flag.Names()[0]
+		if !c.IsSet(name) || slices.Contains(ignored, "--"+name) || slices.Contains([]string{"instance", "state-dir", "token", "token-file", "config"}, name) {
+			continue
+		}
+		if config.Variable(flag) == "" {
+			return nil, fmt.Errorf("--%s cannot be saved for the service: leave it out", name)
+		}
+		values[config.Variable(flag)] = flagText(c, flag)
+	}
+	file, err := config.ReadEnvFile(service.EnvFile(), c.App.Flags, true)
+	if err != nil {
+		return nil, err
+	}
+	return file.With(values)
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+func membersCommand() *cli.Command {
+	return &cli.Command{
+		Name: "members", Usage: "list the members of a managed network",
+		UsageText: `sudo edgevpn members
+sudo edgevpn members add laptop --tag dev`,
+		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked too"}),
+		Action: viaDaemon(0, 0, listMembers),
+		Subcommands: []*cli.Command{{
+			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags",
+			Flags:  adminFlags(tagFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
+			Action: asAdmin(1, 1, pin),
+		}},
+	}
+}
+
+func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
+	members, err := daemon.Members(c.Context)
+	if err != nil {
+		return err
+	}
+	members = slices.DeleteFunc(members, func(m api.Member) bool { return m.Standing == trust.Revoked && !c.Bool("all") })
+	return show(c, members, func(t *table, members []api.Member) {
+		t.row("NAME", "ID", "ADDRESS", "TAGS", "STATE")
+		for _, m := range members {
+			name, state := orDash(m.Name), string(m.Standing)
+			if m.JoinedAs != "" {
+				name += " (joined as " + m.JoinedAs + ")"
+			}
+			if m.Standing == trust.Admitted {
+				state = map[bool]string{true: "live", false: "offline"}[m.Live]
+			}
+			if m.Admin {
+				state += ", admin"
+			}
+			t.row(name, m.ID.String(), join(m.Addresses), orDash(strings.Join(m.Tags, ",")), state)
+		}
+	})
+}
+
+func pin(d *adminClient, args []string) error {
+	who, err := d.confirmed(d.Find(args[0]))
+	if err != nil {
+		return err
+	} else if !protocol.HasPublicKey(who.ID) {
+		return fmt.Errorf("%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", who.ID)
+	}
+	tags, err := readTags(d.cli)
+	if err != nil {
+		return err
+	}
+	if !d.cli.IsSet("tag") {
+		tags = d.JoinedTags(who.ID)
+	}
+	name := d.nameToPin(who, args[0])
+	who.Name = cmp.Or(name, who.Name)
+	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Pin(who.ID, name, tags) }); err == nil {
+		d.say("%s is a member; tags: %s", describeKey(who), orDash(strings.Join(tags, ", ")))
+	}
+	return err
+}
+
+func revokeCommand() *cli.Command {
+	return &cli.Command{
+		Name: "revoke", ArgsUsage: "NAME|ID", Usage: "remove a member from a managed network, for good",
+		UsageText: "sudo edgevpn revoke laptop",
+		Flags:     adminFlags(), Action: asAdmin(1, 1, revoke),
+	}
+}
+
+func revoke(d *adminClient, args []string) error {
+	who, err := d.confirmed(d.FindToRemove(args[0]))
+	switch {
+	case err != nil:
+		return err
+	case who.Standing == trust.Revoked:
+		d.say("%s is revoked already", describeKey(who))
+		return nil
+	case who.ID == d.Self():
+		return errors.New("that is this node, which could then tell nobody: revoke it from another")
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Revoke(who.ID, who.Name) })
+	if err == nil {
+		d.say("revoked %s", describeKey(who))
+		d.reportChanges(s, who)
+	}
+	return err
+}
+
+func adminCommand() *cli.Command {
+	return &cli.Command{
+		Name: "admin", Usage: "appoint and dismiss a managed network's admins, and recover from a theft",
+		UsageText: `sudo edgevpn admin add laptop --admin-key admin.key
+sudo edgevpn admin remove --undo laptop --since 2d --admin-key admin.key
+sudo edgevpn admin recover laptop --since 2d`,
+		Subcommands: []*cli.Command{{
+			Name: "add", ArgsUsage: "NAME|ID", Usage: "let a member invite, revoke and apply policies",
+			Flags: adminFlags(), Action: asAdmin(1, 1, appoint),
+		}, {
+			Name: "remove", ArgsUsage: "NAME|ID", Usage: "make an admin a plain member, and close its invites",
+			Flags:  adminFlags(append(theftFlags(), &cli.BoolFlag{Name: "undo", Usage: "it was stolen: revoke it, and void what the thief did"})...),
+			Action: asAdmin(1, 1, dismiss),
+		}, recoverCommand()},
+	}
+}
+
+func appoint(d *adminClient, args []string) error {
+	who, err := d.confirmed(d.Find(args[0]))
+	if err == nil && who.Standing != trust.Admitted {
+		err = fmt.Errorf("%s is no member: invite it first", describeKey(who))
+	}
+	if err == nil && !who.Admin {
+		_, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Appoint(who.ID) })
+	}
+	if err == nil {
+		d.say("%s is an admin", describeKey(who))
+	}
+	return err
+}
+
+func dismiss(d *adminClient, args []string) error {
+	who, err := d.confirmed(d.FindToRemove(args[0]))
+	if err != nil {
+		return err
+	}
+	if d.cli.Bool("undo") {
+		return undo(d, who)
+	} else if flag := givenTheftFlag(d.cli); flag != "" {
+		return fmt.Errorf("--%s is for a theft: give --undo too", flag)
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Dismiss(who.ID) })
+	if err == nil {
+		d.say("%s is no admin any more", describeKey(who))
+		d.reportChanges(s, trust.Listing{ID: who.ID})
+	}
+	return err
+}

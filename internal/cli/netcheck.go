@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/reach"
+)
+
+func netcheckCommand() *cli.Command {
+	return &cli.Command{
+		Name: "netcheck", Usage: "examine this host's UDP, NAT, relays and clock",
+		UsageText: "sudo edgevpn netcheck",
+		Flags:     clientFlags(jsonFlag()),
+		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {
+			report, err := daemon.Netcheck(c.Context)
+			if err != nil {
+				return err
+			}
+			return show(c, report, describeNetcheck)
+		}),
+	}
+}
+
+func describeNetcheck(t *table, r node.Netcheck) {
+	t.row("UDP", map[reach.UDP]string{
+		reach.UDPWorks:   fmt.Sprintf("works, on port %d", r.Port),
+		reach.UDPBlocked: fmt.Sprintf("blocked: peers answer only by TCP; let UDP out from port %d", r.Port),
+		reach.UDPUnknown: "unknown: no peer answers",
+	}[r.UDP])
+	t.row("NAT", map[reach.NAT]string{
+		reach.NATNone:      "none",
+		reach.NATOrdinary:  "ordinary: direct paths can be punched",
+		reach.NATSymmetric: "symmetric: peers behind a NAT are reached through a relay, unless the port is forwarded",
+		reach.NATUnknown:   "unknown: it takes two peers outside this network to tell",
+	}[r.NAT])
+	t.row("Public address", join(r.Public))
+	mapping := "none"
+	if r.Mapping != "" {
+		mapping = fmt.Sprintf("%s, by %s", r.Mapped, r.Mapping)
+	}
+	t.row("Port mapping", mapping)
+	t.row("Reachable", map[bool]string{true: "yes", false: "only by punching or through a relay"}[r.Reachable])
+	label := "Relays"
+	for _, relay := range r.Relays {
+		detail := "not a member"
+		if relay.Member {
+			detail = latency(relay.LatencyMS)
+		}
+		t.row(label, fmt.Sprintf("%s (%s)", cmp.Or(relay.Name, relay.ID.String()), detail))
+		label = ""
+	}
+	if len(r.Relays) == 0 {
+		t.row(label, "none")
+	}
+	clock := "unknown: no member is connected"
+	if offset := r.ClockOffsetMS; offset != nil && *offset == 0 {
+		clock = "agrees with the members"
+	} else if offset != nil {
+		clock = reach.DescribeOffset(time.Duration(*offset)*time.Millisecond) + " the members"
+	}
+	t.row("Clock", clock)
+	for _, w := range r.Warnings {
+		t.row("Warning", w.Message)
+	}
+}

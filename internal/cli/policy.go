@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
+)
+
+var errNoPolicy = errors.New("no policy is in force, so this node accepts no traffic: have an admin run `edgevpn policy apply`")
+
+func policyCommand() *cli.Command {
+	return &cli.Command{
+		Name: "policy", Usage: "show, check and apply a managed network's tags, access rules, grants and settings",
+		UsageText: `sudo edgevpn policy show > policy.yaml
+sudo edgevpn policy check policy.yaml laptop db1:5432
+sudo edgevpn policy apply policy.yaml`,
+		Subcommands: []*cli.Command{{
+			Name: "show", Usage: "print the policy in force",
+			Flags:  clientFlags(&cli.BoolFlag{Name: "lost", Usage: "print the one applied here that a concurrent edit replaced"}),
+			Action: asAdmin(0, 0, showPolicy),
+		}, {
+			Name: "check", ArgsUsage: "[FILE] [FROM TO:PORT]", Usage: "check a file and run its tests, or say which rule decides",
+			Description: "PORT is 22, 53/udp, icmp, service/NAME, file/NAME or egress. With no FILE, the policy in force is used. " +
+				"Exits 1 if the answer is no.",
+			Flags: clientFlags(), Action: checkPolicy,
+		}, {
+			Name: "apply", ArgsUsage: "FILE", Usage: "put a file in force on every member, if its tests pass",
+			Flags: adminFlags(), Action: asAdmin(1, 1, applyPolicy),
+		}},
+	}
+}
+
+func showPolicy(d *adminClient, _ []string) error {
+	s := d.Roster().Policy()
+	if d.cli.Bool("lost") {
+		if s = d.Roster().Lost(d.Self()); s == nil {
+			return errors.New("no policy that was applied here has been lost")
+		}
+	} else if d.Roster().Behind(d.Self()) {
+		return errNoPolicy
+	}
+	if s == nil {
+		return printValue(d.cli.App.Writer, "# No policy has been applied, so every member reaches every other.\nrules: []")
+	}
+	return printValue(d.cli.App.Writer, strings.TrimSuffix(s.Policy.Text, "\n"))
+}
+
+// readPolicy reads a file, or standard input for "-".
+func readPolicy(c *cli.Context, path string, resolve policy.Resolver) (text string, p *policy.Policy, err error) {
+	source := c.App.Reader
+	if path != "-" {
+		f, err := os.Open(path)
+		if err != nil {
+			return "", nil, fmt.Errorf("cannot read the policy: %w", err)
+		}
+		defer f.Close()
+		source = f
+	}
+	// UTF-16 takes twice the bytes. What is cut off here is over the limit either way.
+	file, err := io.ReadAll(io.LimitReader(source, 4*policy.MaxSize))
+	if err == nil {
+		text = policy.Text(file)
+		p, err = policy.Parse(text, resolve)
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return text, p, nil
+}
+
+func summarise(p *policy.Policy) string {
+	summary := fmt.Sprintf("rules: %d, tests passed: %d", len(p.Rules), len(p.Tests))
+	if len(p.Rules) == 0 {
+		summary += "; with no rules, every member reaches every other"
+	}
+	return summary
+}
+
+func applyPolicy(d *adminClient, args []string) error {
+	var doubts []*trust.UnconfirmedError
+	text, p, err := readPolicy(d.cli, args[0], d.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
+	if err != nil {
+		return err
+	}
+	if err := p.RunTests(d.JoinedTags); err != nil {
+		return fmt.Errorf("%s was not applied: %w", args[0], err)
+	}
+	if err := d.confirmNames(doubts...); err != nil {
+		return fmt.Errorf("%s was not applied: %w", args[0], err)
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Apply(d.Self(), text, p.Names) })
+	if err != nil {
+		return err
+	}
+	d.say("applied version %d; %s", s.Policy.Serial, summarise(p))
+	before, _ := d.Policy()
+	for _, name := range slices.Sorted(maps.Keys(p.Names)) {
+		if id := p.Names[name]; id != before.Names[name] {
+			d.say("%s stands for %s", name, id)
+		}
+	}
+	return nil
+}
+
+// checkPolicy takes FILE, FROM TO:PORT, both or neither. A file needs no daemon.
+func checkPolicy(c *cli.Context) error {
+	args, err := operands(c, 0, 3)
+	if err != nil {
+		return err
+	}
+	hasFile, asks := len(args)%2 == 1, len(args) >= 2
+	var p *policy.Policy
+	resolve, joined := func(name string) (peer.ID, error) { return peer.ID(name), nil }, func(peer.ID) []string { return nil }
+	out := newTable(c.App.Writer)
+	d, err := newAdminClient(c)
+	switch {
+	case err == nil:
+		joined, resolve = d.JoinedTags, d.Resolver(func(doubt *trust.UnconfirmedError) {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", doubt)
+		})
+	case hasFile && errors.Is(err, errNoDaemon):
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "no daemon is running, so members' names are not checked, and the tags from their invites are unknown")
+	default:
+		return err
+	}
+	if hasFile {
+		_, p, err = readPolicy(c, args[0], resolve)
+		args = args[1:]
+	} else if p, err = d.Policy(); d.Roster().Behind(d.Self()) {
+		err = errNoPolicy
+	}
+	if err != nil {
+		return err
+	}
+	if !asks {
+		if err := p.RunTests(joined); err != nil {
+			return err
+		}
+		out.row("ok; " + summarise(p))
+		return out.flush()
+	}
+	if d != nil {
+		if args, err = d.nameAddresses(args); err != nil {
+			return err
+		}
+	}
+	decision, err := p.Check(args[0], args[1], resolve, joined)
+	if err != nil {
+		return err
+	}
+	if out.row(decision.String()); !decision.Allowed {
+		err = errSilent
+	}
+	return errors.Join(out.flush(), err)
+}
+
+// nameAddresses puts a member's ID in place of its address in FROM and TO:PORT.
+func (d *adminClient) nameAddresses(args []string) ([]string, error) {
+	status, err := d.daemon.Status(d.cli.Context)
+	if err != nil {
+		return nil, err
+	}
+	from, to := args[0], args[1]
+	for _, p := range append(status.Peers, api.Peer{ID: status.Self.ID, Addresses: status.Self.Addresses}) {
+		for _, a := range p.Addresses {
+			if from == a.String() {
+				from = p.ID.String()
+			}
+			if port, found := strings.CutPrefix(to, strings.TrimSuffix(netip.AddrPortFrom(a, 0).String(), "0")); found {
+				to = p.ID.String() + ":" + port
+			}
+		}
+	}
+	return []string{from, to}, nil
+}

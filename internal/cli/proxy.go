@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/services/egress"
+)
+
+func proxyCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "proxy",
+		Usage:     "serve an HTTP and SOCKS5 proxy that leaves through a member with --egress",
+		UsageText: "edgevpn proxy --token-file token --exit office\ncurl --proxy socks5h://127.0.0.1:8080 https://example.com",
+		Flags: slices.Concat([]cli.Flag{
+			&cli.StringFlag{Name: "listen", EnvVars: []string{"PROXYLISTEN"}, Value: "127.0.0.1:8080", Usage: "the `HOST:PORT` to listen on"},
+			&cli.StringSliceFlag{
+				Name: "exit", EnvVars: []string{"EDGEVPNPROXYEXIT"},
+				Usage: "use only this `MEMBER`, by name or peer ID; repeat it for fallbacks, in order (default: any exit; in a managed network, any that the policy names)",
+			},
+			&cli.StringFlag{Name: "password", EnvVars: []string{"EDGEVPNPROXYPASSWORD"}, Usage: "serve only the clients that give this `SECRET`"},
+			// Leases decide which exits are alive, so there are no timers to set.
+			config.InertFlag("interval", "PROXYINTERVAL"),
+			config.InertFlag("dead-interval", "PROXYDEADINTERVAL"),
+		}, config.APIFlags("127.0.0.1:8081"), nodeFlags()),
+		Action: runProxy,
+	}
+}
+
+func runProxy(c *cli.Context) error {
+	if _, err := operands(c, 0, 0); err != nil {
+		return err
+	}
+	var exits []string
+	for _, exit := range c.StringSlice("exit") {
+		if exit = strings.TrimSpace(exit); exit != "" {
+			exits = append(exits, exit)
+		}
+	}
+	settings, err := config.ReadAPI(c)
+	if err != nil {
+		return err
+	}
+	password, err := config.ReadProxyPassword(c, "password")
+	if err != nil {
+		return err
+	}
+	address, err := hostPort(c.String("listen"))
+	if err != nil {
+		return err
+	}
+	l, err := listenTCP(address)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	return withDaemon(c, func(ctx context.Context, d *daemon) error {
+		if err := d.serveAPI(ctx, settings); err != nil {
+			return err
+		}
+		logListening(d.log, l.Addr(), password == "")
+		egress.ProxyWithPassword(ctx, l, password, egress.ThroughExits(d.mesh, exits, d.log), d.log)
+		return nil
+	})
+}
+
+// readExit returns what offers the daemon's node as an exit, if the flags say so.
+func readExit(c *cli.Context) (starter, error) {
+	settings, err := config.ReadEgress(c)
+	return func(d *daemon) (io.Closer, error) {
+		if !settings.Enabled {
+			return nil, nil
+		}
+		settings.Interface = d.tunnel.Interface()
+		return egress.Start(d.node, d.mesh, settings.Config)
+	}, err
+}

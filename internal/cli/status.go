@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/pkg/api"
+)
+
+// statusTimeout is how long a daemon that is stopped or stuck is waited for.
+const statusTimeout = 10 * time.Second
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name: "status", Usage: "show this node, its peers and any warnings",
+		UsageText: `sudo edgevpn status
+sudo edgevpn status --json | jq -r '.peers[].name'`,
+		Flags: clientFlags(jsonFlag()),
+		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {
+			ctx, cancel := context.WithTimeout(c.Context, statusTimeout)
+			defer cancel()
+			status, err := daemon.Status(ctx)
+			if err != nil {
+				return err
+			}
+			return show(c, status, describeStatus)
+		}),
+	}
+}
+
+// names are what members are called.
+type names map[peer.ID]string
+
+func namesIn(s api.Status) names {
+	n := names{s.Self.ID: distinct(s.Self.Name, s.Self.DNSName)}
+	for _, p := range s.Peers {
+		n[p.ID] = distinct(p.Name, p.DNSName)
+	}
+	return n
+}
+
+// distinct adds the label under which a member resolves, if that is not its name.
+func distinct(name, dnsName string) string {
+	if label, _, _ := strings.Cut(dnsName, "."); label != "" && !strings.EqualFold(label, name) {
+		return name + " (" + label + ")"
+	}
+	return name
+}
+
+func memberNames(ctx context.Context, daemon *client.Client) (names, error) {
+	status, err := daemon.Status(ctx)
+	return namesIn(status), err
+}
+
+// of returns a member's name, or else its ID.
+func (n names) of(id peer.ID) string { return orDash(cmp.Or(n[id], id.String())) }
+
+// withID returns a member's ID, after its name if it has one.
+func (n names) withID(id peer.ID) string { return strings.TrimSpace(n[id] + " " + id.String()) }
+
+func describeStatus(t *table, s api.Status) {
+	names := namesIn(s)
+	t.row("name", names[s.Self.ID])
+	t.row("id", s.Self.ID.String())
+	t.row("addresses", join(s.Self.Addresses))
+	t.row("interface", orDash(s.Self.Interface))
+	t.row("ledger", fmt.Sprintf("%d entries, root %.12s, ownership %s", s.Ledger.Entries, s.Ledger.Root, s.Ownership))
+	for _, author := range slices.Sorted(maps.Keys(s.Ledger.Observed)) {
+		t.row("observed", strconv.FormatUint(s.Ledger.Observed[author], 10)+" writes that enforce would refuse, from "+author)
+	}
+	describeRollout(t, s)
+	label := "listen"
+	for _, address := range s.Self.Listen {
+		t.row(label, address)
+		label = ""
+	}
+
+	t.row()
+	if len(s.Peers) == 0 {
+		t.row("No peers yet.")
+	} else {
+		t.row("PEER", "ADDRESS", "PATH", "ENDPOINT", "LATENCY", "RECEIVED", "SENT")
+	}
+	for _, p := range s.Peers {
+		path := p.Path
+		if !p.Live {
+			path = "offline"
+		}
+		t.row(names[p.ID], join(p.Addresses[:min(len(p.Addresses), 1)]), path, endpoint(p.Route, names[p.Via]),
+			latency(p.LatencyMS), size(p.RxBytes), size(p.TxBytes))
+	}
+
+	describeRoutes(t, s, names)
+
+	if len(s.Warnings) > 0 {
+		t.row()
+	}
+	for _, warning := range s.Warnings {
+		t.row("warning (" + warning.Code + "): " + warning.Message)
+	}
+}
+
+// endpoint says where a route leads first.
+func endpoint(r api.Route, viaName string) string {
+	switch {
+	case r.Via != "":
+		return "via " + cmp.Or(viaName, r.Via.String())
+	case r.Endpoint.IsValid():
+		return r.Endpoint.String()
+	default:
+		return "-"
+	}
+}
+
+func latency(milliseconds float64) string {
+	if milliseconds == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f ms", milliseconds)
+}
