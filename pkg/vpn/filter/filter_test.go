@@ -180,6 +180,26 @@ func TestFlowsAreBoundedAndExpire(t *testing.T) {
 	})
 }
 
+func TestManyPeersShareOneBoundOnFlows(t *testing.T) {
+	const peers = MaxFlows/MaxPeerFlows + 1
+	e := ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
+	f := newFixture(t, "{from: any, to: self, ports: 53}")
+	for i := range peers {
+		id := peer.ID(fmt.Sprint(i))
+		f.access.Members[id] = policy.Member{ID: id}
+	}
+	for i := range peers {
+		for port := range uint16(MaxPeerFlows) {
+			if !f.Inbound(peer.ID(fmt.Sprint(i)), e.in(policy.UDP, ports(port, 53, 0)), false) {
+				t.Fatalf("query %d of peer %d is refused", port, i)
+			}
+		}
+	}
+	if f.Flows() != MaxFlows+reserve {
+		t.Errorf("the filter follows %d flows, want %d and the last peer's reserve", f.Flows(), MaxFlows)
+	}
+}
+
 // dice makes small random policies, so that rules often overlap and touch.
 type dice struct{ *rand.Rand }
 
