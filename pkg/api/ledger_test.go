@@ -92,14 +92,24 @@ func TestChangesStreamDirectlyAndForwarded(t *testing.T) {
 
 func TestNoAnswerHoldsTheToken(t *testing.T) {
 	f := newFixture(t)
-	network := f.self.Network()
-	for _, path := range []string{"status", "blockchain", "entries", "summary", "peerstore", "metrics/protocol"} {
-		_, answer := f.call("GET /api/"+path, "")
-		for _, secret := range []string{network.Room, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
+	network, read := f.self.Network(), 0
+	for _, r := range f.server.routes() {
+		// The streams of changes have no end, and repeat what other routes hold.
+		if !strings.HasPrefix(r.pattern, "GET ") || strings.Contains(r.pattern, "{") || strings.HasSuffix(r.pattern, "/changes") {
+			continue
+		}
+		status, answer := f.call(r.pattern, "")
+		if status == http.StatusOK {
+			read++
+		}
+		for _, secret := range []string{network.Base64(), network.Room, network.Rendezvous, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
 			if strings.Contains(answer, secret) {
-				t.Errorf("/api/%s shows a part of the token", path)
+				t.Errorf("%s shows the token, or a part of it", r.pattern)
 			}
 		}
+	}
+	if read < 20 {
+		t.Errorf("only %d routes have answered", read)
 	}
 	f.want("GET /debug/pprof/", "", http.StatusNotFound, "no such route")
 }

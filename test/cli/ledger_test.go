@@ -91,14 +91,28 @@ func TestStatusAndPing(t *testing.T) {
 func TestWhatPeersWriteStaysText(t *testing.T) {
 	t.Parallel()
 	l, a, b := pair(t)
+	l.Require("script")
 	const hostile = "\x1b[2J\u009b31m\u202e\rforged"
+	watch := a.Host.Spawn(l.Binary(), "ledger", "watch", "notes")
+	watch.WaitLog("watching", lab.Patience)
 	b.CLI("ledger", "put", "notes", "key", hostile)
-	b.CLI("ledger", "put", "notes", "object", "{\"k\":\"\u009b\u202e\"}")
+	b.CLI("ledger", "put", "notes", "object", "{\"k\":\"\u009b\u202eforged\"}")
 	b.Try("ledger", "put", "notes", hostile, "value") // the ledger may refuse such a key
-	l.WaitSettled(lab.Patience, a, b)
-	for _, command := range []string{"ledger list", "ledger list --json", "ledger get notes", "ledger why notes key", "status"} {
-		if out := a.CLI(strings.Fields(command)...); strings.ContainsAny(out, "\x1b\u009b\u202e\r") {
-			t.Errorf("%s printed control characters: %q", command, out)
+	// --name refuses it, but a member can write its own record.
+	record, _ := json.Marshal(map[string]string{"Name": hostile})
+	b.CLI("ledger", "put", "nodes", b.ID(), string(record))
+	a.WaitFor("the name", lab.Patience, func(s lab.Status) bool { return s.Peer(b.ID()).Name == hostile })
+	watch.WaitLog("object", lab.Patience)
+
+	shown := map[string]string{"ledger watch": watch.Log()}
+	for _, command := range []string{"ledger list", "ledger list --json", "ledger get notes", "ledger why notes key", "status", "status --json"} {
+		shown[command] = a.CLI(strings.Fields(command)...)
+	}
+	onTerminal := a.Host.Run("script", "--quiet", "--return", "--command", l.Binary()+" ledger get notes key", "/dev/null")
+	shown["ledger get, on a terminal"] = strings.ReplaceAll(onTerminal, "\r\n", "\n")
+	for command, out := range shown {
+		if strings.ContainsAny(out, "\x1b\u009b\u202e\r") || !strings.Contains(out, "forged") {
+			t.Errorf("%s should print the peer's text without its control characters: %q", command, out)
 		}
 	}
 	if got := a.CLI("ledger", "get", "notes", "key"); got != hostile {
