@@ -97,6 +97,9 @@ func (d *adminClient) review(theft roster.Theft, drop []string) (*roster.Plan, e
 		err = r.ask()
 	case r.plan.Undated && !c.Bool("yes"):
 		err = fmt.Errorf("%w: check the list, which rests on dates that a thief can choose, and then give --yes", errUnchanged)
+	case r.readmitsBlindly() && !c.Bool("yes"):
+		err = fmt.Errorf("%w: revoked members would come back, even those revoked before the theft: "+
+			"give --since, or --keep or --drop for each, or --yes", errUnchanged)
 	default:
 		err = r.checkKeptNames()
 	}
@@ -143,6 +146,12 @@ func (r *reviewer) find(word string) (peer.ID, error) {
 		return found[0], nil
 	}
 	return "", fmt.Errorf("%d keys are called %q, among them %s and %s: use a peer ID", len(found), word, found[0], found[1])
+}
+
+// readmitsBlindly reports whether the plan brings back a member only because no time of the theft was given.
+func (r *reviewer) readmitsBlindly() bool {
+	p := r.plan
+	return p.Since.IsZero() && slices.ContainsFunc(p.Fates, func(f roster.Fate) bool { return f.Stays && !f.Was && !slices.Contains(p.Keep, f.ID) })
 }
 
 // checkKeptNames refuses a name that only its member vouches for, when nobody is there to check the list.

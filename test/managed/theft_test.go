@@ -98,6 +98,7 @@ func TestUndoSinceVoidsWhatTheThiefDid(t *testing.T) {
 	undo := []string{"admin", "remove", "--undo", thief.ID(), "--admin-key", key}
 	wantRow(t, desk.CLI(append(undo, "--dry-run", "--since", since)...), friend, "is removed")
 	wantFailure(t, desk.Try(append(undo, "--since", since, "--keep", "friend")...), "give --keep its peer ID")
+	wantFailure(t, desk.Try(undo...), "would come back") // the sleeper, whom an honest admin may have revoked
 	refusing := atConsole(t, desk, undo...)
 	if refusing.answer("Go ahead?", "no"); refusing.cmd.Wait() == nil || !w.lookUp(desk, thief).Admin {
 		t.Fatal("a no, or a dry run, has changed something")
