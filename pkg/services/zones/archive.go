@@ -27,7 +27,7 @@ const (
 	maxArchiveSize = 256 << 20
 )
 
-// archive is what one member had in one zone when it lost its rights. It never changes.
+// archive is what one member had in one zone when it, or the zone's owner, lost its rights. It never changes.
 // It is stored as gzip of JSON values: the header, and then an archivedSet for each entry.
 type archive struct {
 	archiveHeader
@@ -45,7 +45,7 @@ type archiveKey struct {
 type archiveHeader struct {
 	Format int `json:"format"`
 	archiveKey
-	// Round counts how often the member has lost its rights.
+	// Round counts how often that has happened.
 	Round   uint64          `json:"round"`
 	Charter blockchain.Data `json:"charter,omitempty"`
 }

@@ -60,12 +60,15 @@ func TestARevokedOwnerCannotDeleteOrGiveAwayItsZone(t *testing.T) {
 			owner.ok(owner.HandOver(corp, Handover{To: other.self}))
 			settle(owner, other)
 			other.ok(other.Accept(corp))
-			other.ok(nil, other.set("www A 192.0.2.66"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newManaged(t, 3)
 			owner, admin, other := w.all[0], w.all[1], w.all[2]
+			owner.ok(owner.Appoint(corp, Writer, other.self))
+			w.settle()
+			other.ok(nil, other.set("own A 192.0.2.2")) // which it clears if it believes the deletion
+			w.settle()
 			w.stop(admin)
 			act(owner, other)
 			w.settle()
@@ -75,6 +78,7 @@ func TestARevokedOwnerCannotDeleteOrGiveAwayItsZone(t *testing.T) {
 			w.resume(other)
 			w.awaitOwner(owner.self)
 			w.expect("www A", "192.0.2.1")
+			w.expect("own A", "192.0.2.2")
 		})
 	}
 }
@@ -82,16 +86,24 @@ func TestARevokedOwnerCannotDeleteOrGiveAwayItsZone(t *testing.T) {
 func TestALargeZoneIsArchivedWholeAndOutlastsItsCarrier(t *testing.T) {
 	w := newManaged(t, 3)
 	owner, carrier, other := w.all[0], w.all[1], w.all[2]
+	const sets, size = 8, partSize / 3 // which fill several parts
 	var file []byte
-	for i := range blockchain.SubscriptionBuffer + 500 { // so that the ledger drops more than a subscriber can follow
-		file = fmt.Appendf(file, "host%d 60 TXT %s\n", i, rand.Text())
+	for i := range sets {
+		data := make([]byte, size)
+		_, _ = rand.Read(data)
+		file = fmt.Appendf(file, "host%d 60 TYPE65280 \\# %d %x\n", i, size, data)
 	}
 	owner.ok(owner.Import(corp, file, false))
 	w.settle()
 	before := owner.serial()
-	w.revoke(carrier, owner)
+	carrier.mu.Lock()
+	carrier.unsubscribe() // as the ledger does when it drops more than a subscriber can follow
+	w.revokeOnly(carrier, owner)
+	nodetest.Wait(t, "the entries to go", func() bool { return len(carrier.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0 })
+	carrier.mu.Unlock()
+	w.preserve(carrier)
 	want := carrier.export()
-	if info := carrier.info(); info.Records != 3+blockchain.SubscriptionBuffer+500 || !zone.Later(info.Serial, before) {
+	if info := carrier.info(); info.Records != 3+sets || !zone.Later(info.Serial, before) {
 		t.Fatalf("after the serial %d the zone is %+v", before, info)
 	}
 	w.revoke(other, carrier)

@@ -25,11 +25,13 @@ func (s *Service) everyBook() []*book {
 	return slices.AppendSeq(slices.Collect(maps.Values(s.books)), maps.Values(s.deleted))
 }
 
-// archiveBarred archives the writers that have lost their rights since their drafts were read.
+// archiveBarred archives the writers that have lost their rights since their drafts were read. With an owner it
+// archives all, because that can still tell one who has not heard yet that the zone is deleted, and to clear its entries.
 func (s *Service) archiveBarred() {
 	for _, b := range s.everyBook() {
+		freezes := !b.barred[b.owner] && b.bars(s.rights, b.owner)
 		for writer, was := range b.barred {
-			if was || !b.bars(s.rights, writer) {
+			if was || !freezes && !b.bars(s.rights, writer) {
 				continue
 			}
 			round := uint64(1)
@@ -40,7 +42,7 @@ func (s *Service) archiveBarred() {
 			}
 			a, _ := s.readArchive(b.pack(writer, round)) // pack has just made it
 			s.keep(a)
-			b.barred[writer] = true
+			b.barred[writer] = b.bars(s.rights, writer)
 		}
 	}
 }
@@ -146,7 +148,7 @@ func (s *Service) preserve() (due Endorsable, err error) {
 		}
 		for writer, barred := range b.barred {
 			a := s.archives.best[b.archiveKey(writer)]
-			if a == nil || !barred && a.charter != b.charter {
+			if a == nil || !barred && !b.barred[b.owner] && a.charter != b.charter {
 				continue
 			}
 			if published[a.hash] == nil {

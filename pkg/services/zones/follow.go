@@ -100,6 +100,8 @@ func (s *Service) take(r blockchain.Record) {
 	case b.mayWrite(r.Owner) && b.bars(s.node.Trust().ZoneRights(), r.Owner):
 		// The ledger is dropping what we have yet to archive.
 		b.stale, s.reread = true, true
+	case r.Deleted && s.archives.best[b.archiveKey(r.Owner)] != nil:
+		b.stale, s.reread = true, true // the archive's entry counts again
 	default:
 		b.take(key, r)
 	}
