@@ -189,11 +189,16 @@ func TestAZoneIsFrozenWhileItsGrantIsGone(t *testing.T) {
 		want := fmt.Sprint("192.0.2.", last)
 		owner.ok(nil, owner.set("www A "+want))
 		w.settle()
-		w.grant(admin, admin.self.String())
-		if err := owner.set("www A 192.0.2.66"); !errors.Is(err, ErrDenied) {
-			t.Error(err)
+		away := last == 3 // the second time, the owner never sees its zone frozen
+		if away {
+			w.stop(owner)
 		}
-		owner.ok(nil, owner.forge(owner.self, "evil", address(66)))
+		if w.grant(admin, admin.self.String()); !away {
+			if err := owner.set("www A 192.0.2.66"); !errors.Is(err, ErrDenied) {
+				t.Error(err)
+			}
+			owner.ok(nil, owner.forge(owner.self, "evil", address(66)))
+		}
 		w.join()
 		w.settle()
 		w.expect("www A", want)
@@ -201,12 +206,17 @@ func TestAZoneIsFrozenWhileItsGrantIsGone(t *testing.T) {
 
 		// It is not lost when the grant returns while its owner is away.
 		before := admin.serial()
-		w.stop(owner)
+		if !away {
+			w.stop(owner)
+		}
 		w.grant(admin, "any")
 		w.expect("www A", want)
 		owner = w.resume(owner)
 		nodetest.Wait(t, "the owner's entry", func() bool { return len(admin.ledger.Bucket(protocol.ZonesBucket)) == 1 })
-		owner.ok(nil, owner.Remove(corp, Selection{Name: "evil"}))
+		if !away {
+			owner.ok(nil, owner.Remove(corp, Selection{Name: "evil"}))
+		}
+		w.settle() // the owner has yet to fetch the archive, and with it the serial
 		agree(before, w.all...)
 	}
 	owner.ok(nil, owner.Delete(corp))

@@ -33,6 +33,7 @@ type book struct {
 	counts      map[peer.ID]uint64 // the sum over each writer's drafts and tally
 	recount     bool               // our tally may have to change
 	tallyFailed bool
+	floor       uint64 // what others may have counted as our part while we were barred
 
 	builder   *zone.Builder
 	dirty     map[string]bool // names that the builder has yet to follow
@@ -59,6 +60,7 @@ func (b *book) amend(c *charter, rights trust.ZoneRights) {
 func (b *book) clear() {
 	b.drafts, b.barred, b.stale = map[string][]draft{}, map[peer.ID]bool{}, false
 	b.tallies, b.counts, b.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
+	b.floor = 0
 	b.builder, b.dirty, b.conflicts = zone.NewBuilder(b.key), map[string]bool{b.Origin(): true}, map[string][]Conflict{}
 }
 

@@ -171,6 +171,8 @@ func (s *Service) load(b *book, records []blockchain.Record) {
 			a.fill(b)
 			if b.barred[writer] && s.isEndorsed(a) {
 				b.counts[writer] += unseenWrites
+			} else if writer == s.self && s.isEndorsed(a) {
+				b.floor = b.counts[writer] + unseenWrites
 			}
 		}
 	}

@@ -88,7 +88,7 @@ func (s *Service) keepTally(b *book) {
 		switch mark := min(max(seen[id], part)+unseenWrites, maxMark); {
 		case writer == s.self:
 			// Below a mark, our writes would not move the serial.
-			if highest := max(seen[id], part); highest > b.counts[writer] {
+			if highest := max(seen[id], part, b.floor); highest > b.counts[writer] {
 				next.Count += highest - b.counts[writer] + 1
 			}
 		// A member that is shut out may have made writes that we never saw, and not every node has its archive.
