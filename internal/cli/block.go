@@ -8,10 +8,10 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/systemd"
+	"github.com/mudler/edgevpn/internal/platform/systemd"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/health"
-	"github.com/mudler/edgevpn/pkg/node/underlay"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/internal/systemd"
+	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
 )
 

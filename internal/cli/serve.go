@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/systemd"
+	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
 )
 

@@ -13,7 +13,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/mudler/edgevpn/internal/tcpowner"
+	"github.com/mudler/edgevpn/internal/platform/tcpowner"
 )
 
 // safetyHeaders keep a browser from storing an answer, or running it as a page.

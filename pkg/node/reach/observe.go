@@ -11,7 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 
-	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/internal/platform/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 

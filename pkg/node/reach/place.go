@@ -7,8 +7,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/mudler/edgevpn/internal/platform/netwatch"
 	"github.com/mudler/edgevpn/pkg/discovery/portmap"
-	"github.com/mudler/edgevpn/pkg/node/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 

@@ -14,8 +14,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/platform/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/link"
-	"github.com/mudler/edgevpn/pkg/node/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 

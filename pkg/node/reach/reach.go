@@ -24,10 +24,10 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform/netwatch"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/link"
-	"github.com/mudler/edgevpn/pkg/node/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/node/udp"

@@ -8,7 +8,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 func dialer(marked bool) *net.Dialer {

@@ -18,7 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform/resolved"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns/forward"
-	"github.com/mudler/edgevpn/pkg/services/dns/resolved"
 )
 
 // startSplit keeps systemd-resolved sending the directory's domains to us until

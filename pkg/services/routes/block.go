@@ -14,8 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/node/state"
-	"github.com/mudler/edgevpn/pkg/services/routes/host"
 )
 
 const (

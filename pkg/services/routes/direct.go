@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/mudler/edgevpn/pkg/services/routes/host"
+	"github.com/mudler/edgevpn/internal/platform/host"
 )
 
 // attached returns the networks that the host is on. Of a route that the link

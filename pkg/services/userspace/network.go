@@ -16,11 +16,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes"
-	"github.com/mudler/edgevpn/pkg/services/routes/host"
 	"github.com/mudler/edgevpn/pkg/vpn"
 	"github.com/mudler/edgevpn/pkg/vpn/netstack"
 )

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mudler/edgevpn/pkg/node/netwatch"
+	"github.com/mudler/edgevpn/internal/platform/netwatch"
 )
 
 // repairInterval is how soon a guard is put back, if it is one that others can remove.

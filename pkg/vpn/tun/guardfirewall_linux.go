@@ -6,7 +6,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/internal/nft"
+	"github.com/mudler/edgevpn/internal/platform/nft"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 // usableAddresses returns the global addresses by the index of their interface.

@@ -11,8 +11,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/internal/nft"
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/nft"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 // routing keeps a routing table of the tunnel's own, which a rule has every

@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/internal/nft"
+	"github.com/mudler/edgevpn/internal/platform/nft"
 )
 
 // BlockTable holds a service's Block on the host. It is apart from the tunnel's

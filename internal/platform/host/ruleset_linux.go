@@ -8,8 +8,8 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/internal/nft"
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/nft"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 const (

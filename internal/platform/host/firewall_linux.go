@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"github.com/mudler/edgevpn/internal/nft"
-	"github.com/mudler/edgevpn/pkg/node/underlay"
+	"github.com/mudler/edgevpn/internal/platform/nft"
+	"github.com/mudler/edgevpn/internal/platform/underlay"
 )
 
 // formerExitChain is the name that underlay.ExitChain has in the table of an earlier release.
