@@ -43,10 +43,11 @@ func TestAnswersAsRecorded(t *testing.T) {
 	for line, recorded := range vectors.API(t) {
 		status, answer := f.call(line, "")
 		answer, whole := strings.CutSuffix(answer, "\n")
-		if line == "GET /api/ledger" { // which has a further bucket
+		if line == "GET /api/ledger" { // which has two buckets that 0.35 lacks
 			var buckets map[string]map[string]blockchain.Data
 			_ = json.Unmarshal([]byte(answer), &buckets) // if not, the comparison fails
 			delete(buckets, protocol.NodesBucket)
+			delete(buckets, protocol.NamesBucket)
 			answer = string(must(json.Marshal(buckets))(t))
 		}
 		answer = strings.Replace(answer, `},"PeerID":"`+id+`"}`, "}}", 1) // a name also says whose it is

@@ -86,8 +86,16 @@ func FuzzSync(f *testing.F) {
 		f.Add(encodeSync(f, m))
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		if m, err := ReadSync(bytes.NewReader(frame)); err != nil && !reflect.DeepEqual(m, Sync{}) {
-			t.Fatalf("a bad frame yields %+v", m)
+		m, err := ReadSync(bytes.NewReader(frame))
+		if err != nil {
+			if !reflect.DeepEqual(m, Sync{}) {
+				t.Fatalf("a bad frame yields %+v", m)
+			}
+			return
+		}
+		passedOn := encodeSync(t, m)
+		if again, err := ReadSync(bytes.NewReader(passedOn)); err != nil || !bytes.Equal(encodeSync(t, again), passedOn) {
+			t.Fatalf("%+v is passed on as %+v, %v", m, again, err)
 		}
 	})
 }

@@ -29,7 +29,7 @@ func TestUnderSystemd(t *testing.T) {
 	m.want("edgevpn status", 0, `my "nas"`) // at once, since the unit waits for the daemon's word
 	peer.Host.WaitPing(address, lab.Patience)
 	peer.Host.Copy(m.Host, address, 1<<20)
-	m.want("stat -c %a /etc/edgevpn/* | uniq", 0, "600")
+	m.want(`echo "modes: $(stat -c %a /etc/edgevpn/* | sort -u | xargs)."`, 0, "modes: 600.")
 	m.want("systemctl is-enabled edgevpn", 0, "enabled")
 	m.want("grep CapEff /proc/$(systemctl show -P MainPID edgevpn)/status", 0, "0000000000001400")
 	m.want("systemctl show edgevpn | grep -cF $(tr -d '\\r' <token)", 1, "0")
