@@ -35,7 +35,7 @@ func unblockCommand() *cli.Command {
 		UsageText:   "sudo edgevpn unblock",
 		Flags:       []cli.Flag{instanceFlag()},
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
-			if err := stopAndUnblock(c, service); err != nil {
+			if err := stopAndUnblock(c, service, (*routes.Block).Suspend); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintf(c.App.Writer, "%s is stopped, and nothing is blocked until it starts again or the host boots. `%s` prevents both.\n",
@@ -91,10 +91,10 @@ func restartBlocked(c *cli.Context, service systemd.Service) error {
 	return err
 }
 
-func stopAndUnblock(c *cli.Context, service systemd.Service) error {
+func stopAndUnblock(c *cli.Context, service systemd.Service, lift func(b *routes.Block, tunnel string) error) error {
 	stopErr := service.Stop(c.Context)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
-	return errors.Join(stopErr, b.Lift(b.tunnel))
+	return errors.Join(stopErr, lift(b.Block, b.tunnel))
 }
 
 // withBlockAdvice tells whoever asks a daemon that is gone why the internet is gone too.

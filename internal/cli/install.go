@@ -11,6 +11,7 @@ import (
 
 	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/services/routes"
 )
 
 func instanceFlag() cli.Flag {
@@ -64,7 +65,7 @@ func uninstallCommand() *cli.Command {
 		UsageText: "sudo edgevpn uninstall --instance work --purge",
 		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
-			if err := errors.Join(stopAndUnblock(c, service), service.Uninstall(c.Context)); err != nil {
+			if err := errors.Join(stopAndUnblock(c, service, (*routes.Block).Lift), service.Uninstall(c.Context)); err != nil {
 				return err
 			}
 			if c.Bool("purge") {

@@ -162,8 +162,15 @@ func (h *home) wantLeaks(when string, want ...netip.Addr) {
 func (h *home) wantOpen(when string) {
 	h.t.Helper()
 	h.wantLeaks(when, h.targets()...)
-	if left := h.run("nft list tables; ip rule; ip -6 rule; ls /var/lib/edgevpn"); strings.Contains(left, "edgevpn") || strings.Contains(left, "fwmark") || strings.Contains(left, "block") {
+	if left := h.run("nft list tables; ip rule; ip -6 rule"); strings.Contains(left, "edgevpn") || strings.Contains(left, "fwmark") {
 		h.t.Errorf("%s, the host has\n%s", when, left)
+	}
+}
+
+func (h *home) wantNoRecord() {
+	h.t.Helper()
+	if left := h.run("ls /var/lib/edgevpn"); strings.Contains(left, "block") {
+		h.t.Errorf("the state directory still has\n%s", left)
 	}
 }
 
@@ -231,6 +238,7 @@ func TestAServiceLeaksNothingUntilItIsTurnedOff(t *testing.T) {
 	h.lab.Wait("the block to follow the host's firewall", lab.Patience, func() bool { return h.try("nft list table inet edgevpn.block").OK() })
 	h.run("edgevpn uninstall")
 	h.wantOpen("once uninstalled")
+	h.wantNoRecord()
 }
 
 func TestAnUpgradeOfAServiceLeaksNothing(t *testing.T) {
@@ -263,6 +271,14 @@ func TestAnUpgradeOfAServiceLeaksNothing(t *testing.T) {
 			h.breakDaemon()
 			h.run("systemctl kill --signal KILL edgevpn; " + remove)
 			h.wantOpen("after " + remove)
+			if by == "package" {
+				h.wantNoRecord()
+				return
+			}
+			// The daemon is still broken and the router dead, so only the record tells what to close.
+			h.want("edgevpn install --exit-node ''", 1, "did not start")
+			h.watch()
+			h.wantLeaks("at the start after "+remove, h.web.IPv4(), h.web.IPv6())
 		})
 	}
 }

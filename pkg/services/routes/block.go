@@ -83,14 +83,26 @@ func (b *Block) Trim(tunnel string, c Config) error {
 // Lift removes the block and its record, and what a daemon that crashed has left on the host.
 func (b *Block) Lift(tunnel string) error { return b.replaceRemains(tunnel, blockRecord{}) }
 
+// Suspend is Lift that keeps the record, from which Restore brings the whole block back.
+func (b *Block) Suspend(tunnel string) error {
+	return errors.Join(b.table.Apply(host.Block{}), b.clearRemains(cmp.Or(b.record.Interface, tunnel)))
+}
+
 func (b *Block) replaceRemains(tunnel string, next blockRecord) error {
 	tunnel = cmp.Or(b.record.Interface, tunnel)
 	err := b.set(next)
-	if err != nil && next.Diverts() || host.InUse(tunnel) { // the remains still block, or are another daemon's
+	if err != nil && next.Diverts() { // the remains still block
 		return err
 	}
-	slots, listErr := state.List(b.dir.Folder)
-	return errors.Join(err, listErr, host.Clear(tunnel, slots))
+	return errors.Join(err, b.clearRemains(tunnel))
+}
+
+func (b *Block) clearRemains(tunnel string) error {
+	if host.InUse(tunnel) { // they are another daemon's
+		return nil
+	}
+	slots, err := state.List(b.dir.Folder)
+	return errors.Join(err, host.Clear(tunnel, slots))
 }
 
 // set changes the host even if the file cannot be written, and the other way round.
