@@ -207,7 +207,9 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 	case e != nil && e.dead && row.Reaps(was.Entry):
 	case now != nil && now.Owner != was.Owner && slices.ContainsFunc(n.losses[c.Name], func(l loss) bool { return l.owner == now.Owner && !l.final }):
 	case was.Owner == n.ID && row.Reaps(was.Entry) && r.mayHaveBeenAway(n):
-	case was.Owner == n.ID && slices.ContainsFunc(offersIn(n.message), func(o protocol.Offer) bool { return o.Owner == n.ID && o.Deleted && n.starts > 1 }):
+	case was.Owner == n.ID && n.starts > 1 && slices.ContainsFunc(offersIn(n.message), func(o protocol.Offer) bool {
+		return o.Owner == n.ID && o.Deleted && entry.Entry(o.Entry).Name() == c.Name
+	}):
 	default:
 		return errors.New("a live owner lost an established key")
 	}
@@ -336,7 +338,7 @@ func (r *run) checkWords(n *honest, m protocol.Sync) {
 		return
 	}
 	for _, o := range offersIn(m) {
-		if e := entry.Entry(o.Entry); vouches(o) && n.starts > 1 && !n.misled[e.Name()] && r.ended(n, e) {
+		if e := entry.Entry(o.Entry); vouches(o) && n.starts > 1 && !n.misled[keyOf(n, e)] && r.ended(n, e) {
 			r.failf("%s vouches for %s's claim to %s, which has ended", n.Name, r.Name(e.Owner), e.Name())
 		}
 	}

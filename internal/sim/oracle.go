@@ -89,9 +89,9 @@ type session struct {
 
 	evidence map[peer.ID]*evidence
 	clocks   map[*Node]time.Duration // the skew of the last time that each neighbour told
-	// misled holds the keys for which a neighbour has backed what the store had.
+	// misled holds the claims of the store that a neighbour has backed.
 	// agreed says that one has backed all of it.
-	misled map[entry.Name]bool
+	misled map[authored]bool
 	agreed bool
 	// lost holds since when each claim of its own has been lost, while it could have signed so.
 	lost map[entry.Name]time.Duration
@@ -120,7 +120,7 @@ func (r *run) beginStep(n *honest) {
 		n.session = session{
 			core: n.Core, fresh: true, arrived: map[entry.Name]time.Duration{}, amended: map[entry.Name]uint64{},
 			evidence: map[peer.ID]*evidence{}, clocks: map[*Node]time.Duration{},
-			misled: map[entry.Name]bool{}, lost: map[entry.Name]time.Duration{},
+			misled: map[authored]bool{}, lost: map[entry.Name]time.Duration{},
 		}
 		n.starts++
 		r.noteStart(n)
@@ -157,12 +157,12 @@ func (r *run) noteContact(n *honest, from *Node, m protocol.Sync) {
 		n.clocks[from] = time.Unix(m.Root.Time, 0).Sub(r.Wall())
 	case m.Ack != nil:
 		for _, held := range m.Ack.Held {
-			n.misled[entry.Name{Bucket: held.Bucket, Key: held.Key}] = true
+			n.misled[authored{entry.Name{Bucket: held.Bucket, Key: held.Key}, n.ID}] = true
 		}
 	}
 	for _, o := range offersIn(m) {
 		if !o.Deleted {
-			n.misled[entry.Entry(o.Entry).Name()] = true
+			n.misled[keyOf(n, entry.Entry(o.Entry))] = true
 		}
 	}
 }
@@ -209,7 +209,7 @@ func (r *run) noteChange(n *honest, c replica.Change) {
 	}
 	if own == nil || !own.Visible() || was == nil || own.Standing != was.Standing || own.Since != was.Since {
 		delete(n.amended, c.Name)
-	} else if r.signed(n, c) && n.starts > 1 && own.Standing >= merge.Hearsay && !n.misled[c.Name] && r.ended(n, was.Entry) && n.amended[c.Name] == 0 {
+	} else if r.signed(n, c) && n.starts > 1 && own.Standing >= merge.Hearsay && !n.misled[keyOf(n, own.Entry)] && r.ended(n, was.Entry) && n.amended[c.Name] == 0 {
 		n.amended[c.Name] = was.Version
 	}
 	if r.signed(n, c) && n.Core.StoreFailure() == nil {
