@@ -89,7 +89,7 @@ func (w *Wire) joined(conn network.Conn) bool {
 	}
 	g.conn.Store(&conn)
 	g.record, g.upgraded = w.recordOf(g.id), false
-	w.reach.Probe(g.id) // after a step back, a link to its earlier self may linger
+	w.links.Probe(g.id) // after a step back, a link to its earlier self may linger
 	w.reviewLocked(g)
 	w.owed = w.owed || w.isListener(g)
 	wake(w.speaking)
@@ -110,7 +110,7 @@ func (w *Wire) guestLocked(p peer.ID) *guest {
 	}
 	g := &guest{id: p, packets: make(chan []byte, packetQueue), since: time.Now(), record: w.recordOf(p)}
 	ctx, cancel := context.WithCancel(w.ctx)
-	release := w.reach.Keep(p)
+	release := w.links.Keep(p)
 	g.ctx, g.drop = ctx, func() { cancel(); release() }
 	w.guests[p] = g
 	w.work.Go(func() { w.sendPackets(g) })
@@ -137,7 +137,7 @@ func (w *Wire) isNative(p peer.ID) bool { return p == w.self || !w.Carries(p) &&
 // mayUse reports whether p could be a guest at all. A member that can make a
 // hello never gets this wire.
 func (w *Wire) mayUse(p peer.ID) bool {
-	_, linked := w.reach.Link(p)
+	_, linked := w.links.Link(p)
 	return !linked && w.config.Admits(p)
 }
 
@@ -146,7 +146,7 @@ func (w *Wire) reviewLocked(g *guest) {
 	if record := w.recordOf(g.id); record != g.record {
 		g.record, g.upgraded = record, record != 0
 	}
-	_, linked := w.reach.Link(g.id)
+	_, linked := w.links.Link(g.id)
 	own := g.conn.Load()
 	subscribed, live, talking := own != nil && !(*own).IsClosed(), w.ledger.IsOwnerLive(g.id), time.Since(g.heard) < recently
 	if !subscribed && (linked || g.upgraded || !live && !talking) {
@@ -166,7 +166,7 @@ func (w *Wire) setAdmittedLocked(g *guest, admit bool) {
 	admitted := map[peer.ID]*guest{}
 	maps.Copy(admitted, *w.admitted.Load())
 	if admit {
-		admitted[g.id], g.unhost, w.owed = g, w.reach.Guest(g.id), true
+		admitted[g.id], g.unhost, w.owed = g, w.links.Guest(g.id), true
 		w.log.Info("a peer runs EdgeVPN 0.35", zap.Stringer("id", g.id))
 	} else {
 		g.unhost()

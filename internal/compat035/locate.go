@@ -88,9 +88,9 @@ func (w *Wire) visit(p peer.ID) {
 // locate asks a few members for a peer's addresses.
 func (w *Wire) locate(ctx context.Context, p peer.ID) []ma.Multiaddr {
 	const asked = 3
-	links := w.reach.Links()
+	links := w.links.Links()
 	for _, i := range rand.Perm(len(links))[:min(len(links), asked)] {
-		s, err := w.reach.OpenStream(ctx, links[i].Peer, protocol.LocateProtocol)
+		s, err := w.links.OpenStream(ctx, links[i].Peer, protocol.LocateProtocol)
 		if err != nil {
 			continue
 		}

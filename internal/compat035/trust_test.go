@@ -120,8 +120,8 @@ func TestAPeerWithNoEntryStillSharesTheLedger(t *testing.T) {
 				return valueAt(a, notes, "key") != "" && old.Live(a.ID())
 			})
 			// A signed value names its writer, and a bare one nobody.
-			if a.HasGuests() != (mode == "enforce") || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
-				t.Errorf("guests %v, rollout %+v", a.HasGuests(), a.Legacy().Rollout())
+			if node.PartsOf(a).Links.HasGuests() != (mode == "enforce") || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
+				t.Errorf("guests %v, rollout %+v", node.PartsOf(a).Links.HasGuests(), a.Legacy().Rollout())
 			}
 		})
 	}

@@ -33,6 +33,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -73,6 +74,7 @@ type Wire struct {
 	config   Config
 	self     peer.ID
 	reach    *reach.Reach
+	links    *link.Mesh
 	ledger   *blockchain.Ledger
 	log      *zap.Logger
 	leaf     *gossip.Leaf
@@ -105,7 +107,7 @@ func Start(c Config) *Wire {
 	c.Lease, c.Broadcast = cmp.Or(c.Lease, policy.HealthcheckTTL), cmp.Or(c.Broadcast, defaultBroadcast)
 	host := c.Reach.Host()
 	w := &Wire{
-		config: c, self: host.ID(), reach: c.Reach, ledger: c.Ledger, log: c.Logger,
+		config: c, self: host.ID(), reach: c.Reach, links: c.Reach.Links(), ledger: c.Ledger, log: c.Logger,
 		handlers: map[libp2pprotocol.ID]*atomic.Pointer[network.StreamHandler]{},
 		tending:  make(chan struct{}, 1), speaking: make(chan struct{}, 1), guests: map[peer.ID]*guest{},
 	}
@@ -125,7 +127,7 @@ func Start(c Config) *Wire {
 		Host: host, MaxSize: min(cmp.Or(c.Network.MaxMessageSize, maxMessage), maxMessage),
 		Wanted: w.wants, Joined: w.joined, Deliver: w.deliver,
 	})
-	w.reach.Handle(protocol.LocateProtocol, w.answerLocate)
+	w.links.Handle(protocol.LocateProtocol, w.answerLocate)
 	w.work.Go(w.tend)
 	w.work.Go(w.speak)
 	return w
@@ -136,7 +138,7 @@ func (w *Wire) Close() {
 	if w == nil {
 		return
 	}
-	w.reach.Unhandle(protocol.LocateProtocol)
+	w.links.Unhandle(protocol.LocateProtocol)
 	w.mu.Lock()
 	w.cancel()
 	w.mu.Unlock()

@@ -213,7 +213,7 @@ func TestAnotherTokenGetsNothing(t *testing.T) {
 	m.wait("its messages to be refused", func() bool { return a.Counters()["legacy_messages_refused"] > 0 })
 	_ = stranger.SendPacket(a.ID(), []byte("packet")) // the counter tells
 	m.wait("its stream to be refused", func() bool { return a.Counters()["legacy_streams_refused"] > 0 })
-	if len(a.Members()) > 0 || a.Counters()["legacy_blocks_sent"] > 0 || a.HasGuests() {
+	if len(a.Members()) > 0 || a.Counters()["legacy_blocks_sent"] > 0 || node.PartsOf(a).Links.HasGuests() {
 		t.Errorf("members %v, counters %v", a.Members(), a.Legacy().Counters())
 	}
 }

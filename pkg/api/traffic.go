@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/metrics"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -59,7 +60,7 @@ func (m *tunnelMeter) read(now time.Time, peers []vpn.PeerStatus) map[peer.ID]Tr
 func (s *Server) trafficRoutes() []route {
 	return []route{
 		{pattern: "GET /api/metrics", handle: answer(func() Traffic {
-			return sum(s.node.Bandwidth().GetBandwidthTotals(), s.tunnelTotal())
+			return sum(node.PartsOf(s.node).Reach.Bandwidth().GetBandwidthTotals(), s.tunnelTotal())
 		})},
 		{pattern: "GET /api/metrics/peer", handle: answer(s.trafficByPeer)},
 		{pattern: "GET /api/metrics/peer/{id}", handle: func(w http.ResponseWriter, r *http.Request) error {
@@ -94,7 +95,7 @@ func (s *Server) tunnelTotal() (total Traffic) {
 
 func (s *Server) trafficByPeer() map[string]Traffic {
 	all := map[string]Traffic{}
-	for _, source := range []map[peer.ID]Traffic{s.node.Bandwidth().GetBandwidthByPeer(), s.tunnelByPeer()} {
+	for _, source := range []map[peer.ID]Traffic{node.PartsOf(s.node).Reach.Bandwidth().GetBandwidthByPeer(), s.tunnelByPeer()} {
 		for id, t := range source {
 			all[id.String()] = sum(all[id.String()], t)
 		}
@@ -104,7 +105,7 @@ func (s *Server) trafficByPeer() map[string]Traffic {
 
 func (s *Server) trafficByProtocol() map[string]Traffic {
 	all := map[string]Traffic{}
-	for id, t := range s.node.Bandwidth().GetBandwidthByProtocol() {
+	for id, t := range node.PartsOf(s.node).Reach.Bandwidth().GetBandwidthByProtocol() {
 		all[string(id)] = t
 	}
 	if s.tunnel != nil {

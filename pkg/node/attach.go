@@ -16,19 +16,19 @@ func Attach[T io.Closer](n *Node, start func(*Node) (T, error)) (part T, err err
 	if n.closed {
 		return part, link.ErrClosed
 	}
-	for _, attached := range n.parts {
+	for _, attached := range n.attached {
 		if found, is := attached.(T); is {
 			return found, nil
 		}
 	}
 	if part, err = start(n); err == nil {
-		n.parts = append(n.parts, part)
+		n.attached = append(n.attached, part)
 	}
 	return part, err
 }
 
-func (n *Node) closeParts() (err error) {
-	for _, part := range slices.Backward(n.parts) {
+func (n *Node) closeAttached() (err error) {
+	for _, part := range slices.Backward(n.attached) {
 		err = errors.Join(err, part.Close())
 	}
 	return err

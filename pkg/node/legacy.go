@@ -32,7 +32,7 @@ func (n *Node) startLegacy() {
 	if c.Network.Managed() {
 		return
 	}
-	wire := compat035.Config{Settings: c.Legacy, Network: c.Network, Reach: n.Reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.Admits}
+	wire := compat035.Config{Settings: c.Legacy, Network: c.Network, Reach: n.reach, Ledger: n.ledger, Logger: c.Logger, Admits: n.links.Admits}
 	if zone := n.guard.Zone(); zone != nil {
 		wire.Zone = zone
 	}

@@ -85,7 +85,7 @@ func newRoster(n *Node) *roster {
 func (r *roster) follow(ctx context.Context) {
 	entries, stopEntries := r.node.ledger.Watch(protocol.NodesBucket)
 	defer stopEntries()
-	links, stopLinks := r.node.WatchLinks()
+	links, stopLinks := r.node.reach.WatchLinks()
 	defer stopLinks()
 	var connected []peer.ID
 	for listed := true; ; {
@@ -125,7 +125,7 @@ func (r *roster) read() {
 		}
 	}
 	r.parsed, r.members = parsed, members
-	r.node.SetMembers(members)
+	r.node.reach.SetMembers(members)
 }
 
 func (r *roster) log(connected []peer.ID) {

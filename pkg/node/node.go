@@ -10,7 +10,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -34,12 +33,11 @@ const KnownPeersFile = reach.KnownPeersFile
 // Netcheck is what a node has just found out about its connectivity.
 type Netcheck = reach.Netcheck
 
-// Node is one member. Its streams, links and addresses are those of the
-// embedded Reach: see Handle, OpenStream, Keep, Links and UDPEndpoints.
+// Node is one member of a network.
 type Node struct {
-	*reach.Reach
-
 	config     Config
+	reach      *reach.Reach
+	links      *link.Mesh
 	ledger     *blockchain.Ledger
 	guard      *trust.Guard
 	vpn        atomic.Bool
@@ -50,7 +48,7 @@ type Node struct {
 	life     sync.Mutex // held while starting or closing
 	closed   bool
 	closeErr error
-	parts    []io.Closer        // see Attach
+	attached []io.Closer        // see Attach
 	cancel   context.CancelFunc // nil until started
 	work     sync.WaitGroup
 }
@@ -81,11 +79,12 @@ func New(options ...Option) (*Node, error) {
 	}
 	n.guard.Govern(&ledger)
 	c.Guard, c.Inviters = n.guard, n.guard.Inviters()
-	if n.Reach, err = reach.Open(c.Config); err != nil {
+	if n.reach, err = reach.Open(c.Config); err != nil {
 		return nil, err
 	}
+	n.links = n.reach.Links()
 	if n.ledger, err = blockchain.Open(ledger); err != nil {
-		return nil, errors.Join(err, n.Reach.Close())
+		return nil, errors.Join(err, n.reach.Close())
 	}
 	if n.ledger.Index() > 0 {
 		n.config.Legacy.Stored = nil // an earlier run has taken it in
@@ -120,15 +119,15 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	detach := context.AfterFunc(ctx, func() { _ = n.Close() }) // a later Close returns the error
 	n.cancel = func() { detach(); cancel() }
 
-	n.guard.Start(n.ledger, n)
+	n.guard.Start(n.ledger, n.links)
 	roster := newRoster(n)
-	n.Movable(protocol.ReplicationProtocol)
-	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.Trusted, Logger: n.config.Logger}))
+	n.links.Movable(protocol.ReplicationProtocol)
+	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
 	n.startLegacy()
-	if err := n.Reach.Start(n.ledger.NoteAlive); err != nil {
+	if err := n.reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err
 	}
-	n.config.Logger.Info("node started", zap.String("name", n.Name()), zap.Stringer("id", n.ID()), zap.Int("port", n.Socket().Port()))
+	n.config.Logger.Info("node started", zap.String("name", n.Name()), zap.Stringer("id", n.ID()), zap.Int("port", n.reach.Socket().Port()))
 	n.work.Go(func() { roster.follow(running) })
 	n.work.Go(func() { n.publish(running) })
 	n.work.Go(func() { n.logWarnings(running) })
@@ -146,16 +145,16 @@ func (n *Node) Close() error {
 	if n.cancel != nil {
 		n.cancel()
 		n.work.Wait()
-		n.closeErr = n.closeParts()
+		n.closeErr = n.closeAttached()
 		n.Legacy().Close()
 		n.replicator.Load().Close()
 	}
-	n.closeErr = errors.Join(n.closeErr, n.Reach.Close(), n.guard.Close(), n.ledger.Close())
+	n.closeErr = errors.Join(n.closeErr, n.reach.Close(), n.guard.Close(), n.ledger.Close())
 	return n.closeErr
 }
 
 // ID returns the node's peer ID.
-func (n *Node) ID() peer.ID { return n.Host().ID() }
+func (n *Node) ID() peer.ID { return n.reach.Host().ID() }
 
 // Name returns the node's name.
 func (n *Node) Name() string { return n.config.Name }
@@ -178,26 +177,28 @@ func (n *Node) State() *state.Dir { return n.config.State }
 // Relaying returns whether the node relays for members, and the cap on that, or 0.
 func (n *Node) Relaying() (on bool, bitsPerSecond int64) { return n.config.Relay, n.config.RelayRate }
 
+// ListenAddrs returns the addresses that another node can take as its
+// bootstrap peer: announced, mapped and local ones, with the peer ID.
+func (n *Node) ListenAddrs() []string { return n.reach.ListenAddrs() }
+
+// Netcheck tests UDP afresh against a few peers, which takes some seconds.
+func (n *Node) Netcheck(ctx context.Context) (Netcheck, error) { return n.reach.Netcheck(ctx) }
+
+// Readmit asks the functions of WithAdmission again about every connected
+// member, and closes the connections of those that they now refuse.
+func (n *Node) Readmit() { n.links.Readmit() }
+
 // Connected returns the members to which there is a link now.
 func (n *Node) Connected() (peers []peer.ID) {
-	for _, l := range n.Links() {
+	for _, l := range n.links.Links() {
 		peers = append(peers, l.Peer)
 	}
 	return peers
 }
 
-// SetTunnel tells the members that this node runs a tunnel. From then on the
-// named interface is never advertised, and no connection goes to or comes from
-// an address for which overlay, which must not block, reports true.
-func (n *Node) SetTunnel(name string, overlay func(netip.Addr) bool) {
-	n.Reach.SetTunnel(name, overlay)
-	n.vpn.Store(true)
-	n.record.Raise()
-}
-
 // Counters returns how often each notable thing has happened, in the ledger too.
 func (n *Node) Counters() map[string]uint64 {
-	counters := n.Reach.Counters()
+	counters := n.reach.Counters()
 	maps.Copy(counters, n.ledger.Counters())
 	maps.Copy(counters, n.Legacy().Counters())
 	if r := n.replicator.Load(); r != nil {

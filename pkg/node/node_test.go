@@ -56,8 +56,8 @@ func TestMembersLearnOfEachOtherThroughAThird(t *testing.T) {
 	if got, err := io.ReadAll(s); string(got) != "hello" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	want := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(b.Socket().Port()))
-	if l, _ := a.Link(b.ID()); l.Remote != want {
+	want := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(node.PartsOf(b).Reach.Socket().Port()))
+	if l, _ := node.PartsOf(a).Links.Link(b.ID()); l.Remote != want {
 		t.Errorf("the link leads to %v, want %v", l.Remote, want)
 	}
 
@@ -72,7 +72,7 @@ func TestTheRecordFollowsTheNode(t *testing.T) {
 	if nodes[0].Members()[0].VPN {
 		t.Error("a node without a tunnel claims one")
 	}
-	nodes[1].SetTunnel("edgevpn0", func(netip.Addr) bool { return false })
+	node.SetTunnel(nodes[1], "edgevpn0", func(netip.Addr) bool { return false })
 	nodetest.Wait(t, "the new record", func() bool { return nodes[0].Members()[0].VPN })
 }
 
@@ -89,11 +89,11 @@ func TestNeverDialsThroughTheTunnel(t *testing.T) {
 	w := nodetest.NewNetwork(t)
 	hub := w.Start("hub")
 	a := w.New("a", nodetest.Bootstrap(hub))
-	a.SetTunnel("edgevpn0", netip.Addr.IsLoopback)
+	node.SetTunnel(a, "edgevpn0", netip.Addr.IsLoopback)
 	if err := a.Start(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if err := a.Connect(t.Context(), hub.ID()); err == nil || len(hub.Connected()) > 0 {
+	if err := node.PartsOf(a).Links.Connect(t.Context(), hub.ID()); err == nil || len(hub.Connected()) > 0 {
 		t.Errorf("connecting gave %v", err)
 	}
 }
@@ -101,7 +101,7 @@ func TestNeverDialsThroughTheTunnel(t *testing.T) {
 func TestABlockedSubnetIsNotAccepted(t *testing.T) {
 	w := nodetest.NewNetwork(t)
 	hub := w.Start("hub", node.WithBlockedSubnets(netip.MustParsePrefix("127.0.0.0/8")))
-	if err := w.StartAlone("a", nodetest.Bootstrap(hub)).Connect(t.Context(), hub.ID()); err == nil || len(hub.Connected()) > 0 {
+	if err := node.PartsOf(w.StartAlone("a", nodetest.Bootstrap(hub))).Links.Connect(t.Context(), hub.ID()); err == nil || len(hub.Connected()) > 0 {
 		t.Errorf("connecting gave %v", err)
 	}
 }
@@ -110,7 +110,7 @@ func TestARestartNeedsOnlyTheStateDirectory(t *testing.T) {
 	w, root := nodetest.NewNetwork(t), t.TempDir()
 	hub := w.Start("hub")
 	first := w.Start("a", w.State(root))
-	port, known := first.Socket().Port(), first.State().Path(node.KnownPeersFile)
+	port, known := node.PartsOf(first).Reach.Socket().Port(), first.State().Path(node.KnownPeersFile)
 	w.Stop(first)
 
 	// Known peers are enough, as after `edgevpn identity reset`.
@@ -118,8 +118,8 @@ func TestARestartNeedsOnlyTheStateDirectory(t *testing.T) {
 		t.Fatal(err)
 	}
 	second := w.New("a", w.State(root))
-	if second.ID() != first.ID() || second.Socket().Port() != port || !second.Trusted(hub.ID()) {
-		t.Errorf("ID %s on port %d, was %s on %d; the hub is known: %v", second.ID(), second.Socket().Port(), first.ID(), port, second.Trusted(hub.ID()))
+	if second.ID() != first.ID() || node.PartsOf(second).Reach.Socket().Port() != port || !node.PartsOf(second).Reach.Trusted(hub.ID()) {
+		t.Errorf("ID %s on port %d, was %s on %d; the hub is known: %v", second.ID(), node.PartsOf(second).Reach.Socket().Port(), first.ID(), port, node.PartsOf(second).Reach.Trusted(hub.ID()))
 	}
 	if err := second.Start(t.Context()); err != nil {
 		t.Fatal(err)
@@ -142,7 +142,7 @@ func TestARestartNeedsOnlyTheStateDirectory(t *testing.T) {
 
 func TestAPortInUseIsOneLine(t *testing.T) {
 	w := nodetest.NewNetwork(t)
-	port := w.Start("first").Socket().Port()
+	port := node.PartsOf(w.Start("first")).Reach.Socket().Port()
 	for _, listen := range []string{"/ip4/127.0.0.1/udp/0/quic-v1", "/ip4/127.0.0.1/tcp/0"} {
 		_, err := node.New(node.WithNetwork(w.Token), node.ListenAddresses(listen), node.WithPort(uint16(port)))
 		if text := fmt.Sprint(err); !strings.Contains(text, fmt.Sprint("port ", port, ": address already in use")) ||

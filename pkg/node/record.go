@@ -25,7 +25,7 @@ const (
 
 // publish keeps this node's entry in the nodes bucket true.
 func (n *Node) publish(ctx context.Context) {
-	moved, stopMoved := n.WatchLinks()
+	moved, stopMoved := n.reach.WatchLinks()
 	defer stopMoved()
 	changed, stopChanged := n.record.Watch()
 	defer stopChanged()
@@ -68,7 +68,7 @@ func (n *Node) spacing() time.Duration {
 }
 
 func (n *Node) currentRecord() blockchain.Data {
-	advert := n.Advert()
+	advert := n.reach.Advert()
 	node := protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load()}
 	if n.Network().Managed() {
 		node.Format = protocol.FormatRecovery

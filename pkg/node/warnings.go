@@ -19,7 +19,7 @@ const (
 
 // Warnings returns what is wrong with the node and its ledger now.
 func (n *Node) Warnings() []health.Warning {
-	warnings := slices.Concat(n.guard.Warnings(), n.Reach.Warnings(), n.Legacy().Warnings())
+	warnings := slices.Concat(n.guard.Warnings(), n.reach.Warnings(), n.Legacy().Warnings())
 	// The ledger notices a wrong clock too, by other means.
 	skewed := slices.ContainsFunc(warnings, func(w health.Warning) bool { return w.Code == reach.WarnClockSkew })
 	return append(warnings, slices.DeleteFunc(n.ledger.Warnings(), func(w health.Warning) bool {
@@ -40,7 +40,7 @@ func (n *Node) logWarnings(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		now := append(n.guard.Warnings(), n.Reach.Warnings()...)
+		now := append(n.guard.Warnings(), n.reach.Warnings()...)
 		for _, w := range now {
 			lasting := slices.ContainsFunc(before, func(old health.Warning) bool { return old.Code == w.Code })
 			if !lasting && w.Code != reach.WarnNoPeers && time.Since(logged[w.Code]) > warningPause {

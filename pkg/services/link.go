@@ -64,7 +64,7 @@ func (m *Local) superseded(l *link) bool {
 		return false
 	}
 	s, remote := l.conn.(streamConn)
-	return remote && m.node.Superseded(s.Conn())
+	return remote && m.parts.Links.Superseded(s.Conn())
 }
 
 // retire keeps new connections off l. Those that it carries go on.

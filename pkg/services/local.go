@@ -18,6 +18,7 @@ import (
 // Local is the Mesh of a node in this process. A node has at most one.
 type Local struct {
 	node    *node.Node
+	parts   node.Parts
 	ledger  *blockchain.Ledger
 	log     *zap.Logger
 	started time.Time
@@ -43,7 +44,7 @@ func Start(n *node.Node) (*Local, error) {
 		return nil, err
 	}
 	m := &Local{
-		node: n, ledger: ledger, log: n.Logger(), started: time.Now(),
+		node: n, parts: node.PartsOf(n), ledger: ledger, log: n.Logger(), started: time.Now(),
 		offers: map[entryKey]*offer{}, links: map[peer.ID]*link{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

@@ -81,7 +81,7 @@ func (c *controller) run(events <-chan event) {
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithCancel(c.v.ctx)
 	defer cancel()
-	defer c.v.node.Keep(c.remote.id)()
+	defer c.v.links.Keep(c.remote.id)()
 	timer := time.NewTimer(neededFor)
 	defer timer.Stop()
 	for {
@@ -252,7 +252,7 @@ func (c *controller) pathChanged(way path.Way) {
 	c.v.log.Debug("tunnel path", zap.Stringer("peer", c.remote.id), zap.Stringer("path", way.Kind),
 		zap.Stringer("endpoint", way.Endpoint), zap.Stringer("via", way.Via))
 	if way.Kind == path.Direct {
-		c.v.node.Upgrade(c.remote.id) // QUIC can use the same hole
+		c.v.reach.Upgrade(c.remote.id) // QUIC can use the same hole
 	}
 }
 

@@ -43,12 +43,12 @@ type observation struct {
 func (v *VPN) usable(e netip.AddrPort) bool {
 	addr := e.Addr()
 	routable := addr.IsGlobalUnicast() || addr.IsLoopback() || addr.Is4() && addr.IsLinkLocalUnicast()
-	return routable && e.Port() != 0 && !v.node.Forbidden(addr)
+	return routable && e.Port() != 0 && !v.reach.Forbidden(addr)
 }
 
 // endpoints returns ours, sorted into those of our interfaces and the rest.
 func (v *VPN) endpoints() (s protocol.Signal) {
-	known := v.node.UDPEndpoints()
+	known := v.reach.UDPEndpoints()
 	w := &v.place
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -26,7 +26,7 @@ func (v *VPN) startGuard() {
 		for {
 			select {
 			case <-changed:
-				v.Evict(v.node.Admits)
+				v.Evict(v.links.Admits)
 			case <-sweep:
 				v.filter.Sweep()
 			case <-v.ctx.Done():

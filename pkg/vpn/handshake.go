@@ -47,7 +47,7 @@ func (c *controller) needsHandshake() bool {
 	case c.stream == nil:
 		return way.Kind == path.Stream
 	}
-	return c.v.node.ID() < c.remote.id && c.v.node.Superseded(c.stream.conn.Conn())
+	return c.v.node.ID() < c.remote.id && c.v.links.Superseded(c.stream.conn.Conn())
 }
 
 // dialIfDue opens a handshake, and returns when it would open the next.
@@ -60,7 +60,7 @@ func (c *controller) dialIfDue() (next time.Time) {
 		return d.next
 	}
 	if c.ring.Current() != nil && c.finder.Failing() || d.attempts > 0 {
-		c.v.node.Probe(c.remote.id)
+		c.v.links.Probe(c.remote.id)
 	}
 	d.pause = min(max(2*d.pause, firstPause), longestPause)
 	d.last, d.next = c.now, c.now.Add(d.pause)

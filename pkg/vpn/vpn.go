@@ -27,6 +27,8 @@ import (
 	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/link"
+	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/filter"
@@ -42,6 +44,8 @@ type VPN struct {
 
 	// Start sets these.
 	node    *node.Node
+	reach   *reach.Reach
+	links   *link.Mesh
 	ledger  *blockchain.Ledger
 	socket  *udp.Socket
 	legacy  *compat035.Wire
@@ -107,14 +111,16 @@ func (v *VPN) Start(n *node.Node) error {
 		return err
 	}
 	v.node, v.ledger, v.network, v.log = n, ledger, n.Network().ID(), cmp.Or(v.config.Logger, n.Logger())
-	v.socket, v.relay = n.Socket(), newRelayService(n.Relaying())
+	parts := node.PartsOf(n)
+	v.reach, v.links = parts.Reach, parts.Links
+	v.socket, v.relay = v.reach.Socket(), newRelayService(n.Relaying())
 	v.legacy = n.Legacy()
 	v.startGuard()
 	v.controlOut = v.newOutbound()
 	v.inbounds.New = func() any { return v.newInbound() }
 
 	changes, stopChanges := ledger.Watch(protocol.MachinesBucket)
-	moves, stopMoves := n.WatchNetwork()
+	moves, stopMoves := v.reach.WatchNetwork()
 	if v.device != nil {
 		v.attach()
 	}
@@ -150,7 +156,7 @@ func (v *VPN) attach() {
 		v.log.Warn(exposed, zap.Error(err))
 	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
-	v.node.SetTunnel(v.config.InterfaceName, func(addr netip.Addr) bool { return onHost && v.routes.Load().isOverlay(addr) })
+	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool { return onHost && v.routes.Load().isOverlay(addr) })
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {
 			err := queue.Serve(v.newOutbound())

@@ -104,7 +104,7 @@ func join(address string) (*member, error) {
 	if m.Node, err = node.New(node.WithNetwork(network), withKey, node.WithBootstrapPeers(addr)); err != nil {
 		return nil, err
 	}
-	return m, m.Reach.Start(func(peer.ID) {})
+	return m, node.PartsOf(m.Node).Reach.Start(func(peer.ID) {})
 }
 
 // replicate calls send again and again on one stream, and discards the replies.
@@ -184,7 +184,7 @@ func (m *member) sendKeyOffers() error {
 
 // reconnect goes through the handshakes of QUIC and of the token, and hangs up.
 func (m *member) reconnect() error {
-	return errors.Join(m.Connect(context.Background(), m.target), m.Host().Network().ClosePeer(m.target))
+	return errors.Join(node.PartsOf(m.Node).Links.Connect(context.Background(), m.target), m.Host().Network().ClosePeer(m.target))
 }
 
 // sendJunk sends random datagrams. By their first byte, half are the tunnel's and half are QUIC's.

@@ -89,14 +89,14 @@ func (r *Reach) awaitPunch(p peer.ID) error {
 	if name, _ := r.host.Peerstore().Get(p, "AgentVersion"); name != agent || !limited() {
 		return link.ErrForeign
 	}
-	defer r.Keep(p)()
+	defer r.links.Keep(p)()
 	canPunch := func() bool {
 		spoken, _ := r.host.Peerstore().SupportsProtocols(p, holepunch.Protocol)
 		return len(spoken) > 0
 	}
 	could := canPunch()
 	r.waitUntil(r.ctx, dcutrWait, func() bool { return !limited() || !could && canPunch() })
-	if r.Foreign(p) {
+	if r.links.Foreign(p) {
 		return link.ErrForeign
 	}
 	for _, c := range r.host.Network().ConnsToPeer(p) {

@@ -60,13 +60,13 @@ type Relay struct {
 
 // Netcheck tests UDP afresh against a few peers, which takes up to checkTimeout.
 func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
-	r.ProbeAll() // the answers carry our address and the peers' clocks
+	r.links.ProbeAll() // the answers carry our address and the peers' clocks
 	works, answered := r.testUDP(ctx)
 	if err := cmp.Or(ctx.Err(), r.ctx.Err()); err != nil {
 		return Netcheck{}, err
 	}
 	r.weighSightings()
-	p, links := r.place.Load(), r.Links()
+	p, links := r.place.Load(), r.links.Links()
 	report := Netcheck{
 		UDP: UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, NATUnknown), Public: []netip.AddrPort{},
 		Mapping: p.mapping.Method, Mapped: p.mapping.UDP, Reachable: p.reachable(),
@@ -118,7 +118,7 @@ func (r *Reach) peersToTest() (peers []peer.ID) {
 	if len(peers) > 0 {
 		return peers
 	}
-	for _, l := range r.Links() {
+	for _, l := range r.links.Links() {
 		if len(peers) < maxChecked && l.Kind != transport.Circuit {
 			peers = append(peers, l.Peer)
 		}
@@ -128,9 +128,9 @@ func (r *Reach) peersToTest() (peers []peer.ID) {
 
 // test returns the best transport by which p answers now.
 func (r *Reach) test(ctx context.Context, p peer.ID) transport.Kind {
-	if l, ok := r.Link(p); ok && l.Kind == transport.QUIC {
+	if l, ok := r.links.Link(p); ok && l.Kind == transport.QUIC {
 		// Opening a stream takes a round trip, and falls back on another link if that fails.
-		if s, err := r.OpenStream(ctx, p, protocol.PunchProtocol); err == nil {
+		if s, err := r.links.OpenStream(ctx, p, protocol.PunchProtocol); err == nil {
 			_ = s.Reset()
 			return transport.KindOf(s.Conn().RemoteMultiaddr())
 		}
@@ -140,7 +140,7 @@ func (r *Reach) test(ctx context.Context, p peer.ID) transport.Kind {
 		return transport.KindOf(route.Addr) == transport.Circuit
 	})
 	before := r.host.Network().ConnsToPeer(p)
-	_ = r.Dial(ctx, p, routes) // a non-member is an error, yet answers
+	_ = r.links.Dial(ctx, p, routes) // a non-member is an error, yet answers
 	best := transport.Unknown
 	for _, c := range r.host.Network().ConnsToPeer(p) {
 		if !slices.ContainsFunc(before, func(old network.Conn) bool { return old == c }) {

@@ -57,7 +57,7 @@ func (r *Reach) collectSightings(identified event.Subscription) {
 	for {
 		select {
 		case e := <-identified.Out():
-			if e, ok := e.(event.EvtPeerIdentificationCompleted); ok && r.Foreign(e.Peer) {
+			if e, ok := e.(event.EvtPeerIdentificationCompleted); ok && r.links.Foreign(e.Peer) {
 				r.sightings.add(e.Conn, e)
 			}
 			r.changed.Raise() // it may be a DHT server or a relay
@@ -113,7 +113,7 @@ func (r *Reach) observe() {
 
 func (r *Reach) weighSightings() {
 	all := r.sightings.current()
-	for _, l := range r.Links() {
+	for _, l := range r.links.Links() {
 		if l.Observed.IsValid() && !l.Stalled {
 			all = append(all, sighting{l.Observed, l.Kind == transport.QUIC})
 		}

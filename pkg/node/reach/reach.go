@@ -67,8 +67,6 @@ type Config struct {
 
 // Reach is one node's presence on the underlay network.
 type Reach struct {
-	*link.Mesh
-
 	config    Config
 	id        peer.ID
 	log       *zap.Logger
@@ -76,6 +74,7 @@ type Reach struct {
 	ports     ports
 	socket    *udp.Socket
 	host      *transport.Host
+	links     *link.Mesh
 	watcher   *netwatch.Watcher
 	kademlia  *discovery.Kademlia // nil without the DHT
 	derived   netip.Prefix        // of the overlay addresses that follow from keys
@@ -157,7 +156,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 		return err
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.Mesh = link.New(r.host, link.Config{
+	r.links = link.New(r.host, link.Config{
 		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
 		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
 	})
@@ -168,7 +167,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 func (r *Reach) Start(arrived func(peer.ID)) error {
 	r.arrived, r.started = arrived, true
 	r.work.Go(func() { r.watcher.Run(r.ctx, r.readHost) })
-	r.Handle(protocol.PunchProtocol, r.answerPunch)
+	r.links.Handle(protocol.PunchProtocol, r.answerPunch)
 	if err := errors.Join(r.startDCUtR(), r.startHost()); err != nil {
 		return err
 	}
@@ -187,7 +186,7 @@ func (r *Reach) Start(arrived func(peer.ID)) error {
 // startHost starts the parts that use the network through libp2p alone.
 func (r *Reach) startHost() error {
 	if r.config.Relay {
-		relay, err := r.ServeRelay(r.config.RelayRate)
+		relay, err := r.links.ServeRelay(r.config.RelayRate)
 		if err != nil {
 			return err
 		}
@@ -199,7 +198,7 @@ func (r *Reach) startHost() error {
 	}
 	r.work.Go(func() { r.collectSightings(identified) })
 	r.host.Network().Notify(&network.NotifyBundle{DisconnectedF: func(network.Network, network.Conn) { r.changed.Raise() }})
-	if err := errors.Join(r.host.Start(r.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
+	if err := errors.Join(r.host.Start(r.links.RelayClient()), r.ports.listenTCP(r.host)); err != nil {
 		return err
 	}
 	if r.config.DHT != nil {
@@ -229,10 +228,13 @@ func (r *Reach) closeHost() (err error) {
 	for _, part := range slices.Backward(r.parts) {
 		err = errors.Join(err, part.Close())
 	}
-	err = errors.Join(err, r.Mesh.Close())
+	err = errors.Join(err, r.links.Close())
 	r.work.Wait()
 	return err
 }
+
+// Links returns the connections to members.
+func (r *Reach) Links() *link.Mesh { return r.links }
 
 // Host returns the libp2p host.
 func (r *Reach) Host() host.Host { return r.host }
@@ -302,9 +304,9 @@ func (r *Reach) readHost(woke bool) {
 	}
 	r.log.Debug("the host's network changed", zap.Bool("woke", woke), zap.Stringers("addresses", now.Subnets))
 	if rerouted {
-		r.DropForeign()
+		r.links.DropForeign()
 	}
-	r.ProbeAll()
+	r.links.ProbeAll()
 	r.book.retryAll()
 	r.moved.Raise()
 	r.changed.Raise()
@@ -319,7 +321,7 @@ func (r *Reach) linkArrived(l link.Info) {
 }
 
 // alone reports whether no member is connected.
-func (r *Reach) alone() bool { return len(r.Links()) == 0 }
+func (r *Reach) alone() bool { return len(r.links.Links()) == 0 }
 
 // onChange calls step now, after each change, and when the wait that it returns
 // is over, until the node closes.

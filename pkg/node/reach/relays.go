@@ -121,7 +121,7 @@ func countReachable(offers []offer) (n int) {
 
 // memberOffers lists the willing members with a direct link, the best first.
 func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
-	for _, l := range s.Links() {
+	for _, l := range s.links.Links() {
 		if !l.Relay || l.Kind == transport.Circuit {
 			continue
 		}
@@ -179,7 +179,7 @@ func (s *relays) outsideOffers() (offers []offer) {
 	for _, c := range s.host.Network().Conns() {
 		id := c.RemotePeer()
 		spoken, _ := s.host.Peerstore().SupportsProtocols(id, circuit.ProtoIDv2Hop)
-		if len(spoken) == 0 || !s.Foreign(id) || !transport.Outbound(c) || transport.KindOf(c.RemoteMultiaddr()) == transport.Circuit ||
+		if len(spoken) == 0 || !s.links.Foreign(id) || !transport.Outbound(c) || transport.KindOf(c.RemoteMultiaddr()) == transport.Circuit ||
 			slices.ContainsFunc(offers, func(o offer) bool { return o.id == id }) {
 			continue
 		}
@@ -266,7 +266,7 @@ func (s *relays) try(p peer.ID, b *booking, work func(context.Context) (time.Dur
 }
 
 func (s *relays) reserve(ctx context.Context, o offer, b *booking) (renewIn time.Duration, err error) {
-	reservation, err := client.Reserve(network.WithNoDial(ctx, "connected"), s.RelayClient(), peer.AddrInfo{ID: o.id})
+	reservation, err := client.Reserve(network.WithNoDial(ctx, "connected"), s.links.RelayClient(), peer.AddrInfo{ID: o.id})
 	if err != nil {
 		return 0, err
 	}
@@ -302,8 +302,8 @@ func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Dur
 		b := s.booking(p)
 		if !b.busy && have < relayChoice && !time.Now().Before(b.next) {
 			s.try(p, b, func(ctx context.Context) (time.Duration, error) {
-				err := s.ConnectDirect(ctx, p)
-				if l, _ := s.Link(p); err == nil && !l.Relay {
+				err := s.links.ConnectDirect(ctx, p)
+				if l, _ := s.links.Link(p); err == nil && !l.Relay {
 					return lastRelayRetry, nil // its record is out of date
 				}
 				return 0, err
@@ -321,7 +321,7 @@ func (s *relays) advertise(chosen []offer) {
 	for p, b := range s.bookings {
 		isChosen := slices.ContainsFunc(chosen, func(o offer) bool { return o.id == p })
 		if isChosen && b.release == nil {
-			b.release = s.Keep(p)
+			b.release = s.links.Keep(p)
 		} else if !isChosen && b.release != nil {
 			b.release()
 			b.release = nil

@@ -61,11 +61,11 @@ func (r *Reach) seek() {
 	budget, jitter := rate.NewLimiter(rate.Every(missingEvery), missingBurst), rand.Float64()
 	r.onChange(func() time.Duration {
 		s := situation{now: time.Now(), connected: map[peer.ID]bool{}, outside: r.searching.Load() || r.wantOutside.Load(), jitter: jitter}
-		for _, l := range r.Links() {
+		for _, l := range r.links.Links() {
 			s.connected[l.Peer], s.links = true, s.links+1
 		}
 		for _, p := range r.host.Network().Peers() {
-			s.connected[p] = s.connected[p] || r.Foreign(p)
+			s.connected[p] = s.connected[p] || r.links.Foreign(p)
 		}
 		due, wait := r.book.due(s, budget)
 		for _, p := range due {
@@ -78,9 +78,9 @@ func (r *Reach) seek() {
 func (r *Reach) dial(p peer.ID) {
 	var err error
 	if p != r.id {
-		err = r.Connect(r.ctx, p)
-	} else if !slices.ContainsFunc(r.Twins(), func(t link.Twin) bool { return t.Witness == p }) {
-		err = r.Dial(r.ctx, p, r.routes(p))
+		err = r.links.Connect(r.ctx, p)
+	} else if !slices.ContainsFunc(r.links.Twins(), func(t link.Twin) bool { return t.Witness == p }) {
+		err = r.links.Dial(r.ctx, p, r.routes(p))
 	}
 	if errors.Is(err, link.ErrForeign) {
 		err = r.awaitPunch(p)

@@ -68,7 +68,7 @@ func (r *Reach) Upgrade(p peer.ID) {
 
 func (r *Reach) upgradeLinks() {
 	r.onChange(func() time.Duration {
-		links := r.Links()
+		links := r.links.Links()
 		r.upgrades.mu.Lock()
 		defer r.upgrades.mu.Unlock()
 		limit := lastUDPRetry
@@ -142,7 +142,7 @@ func (r *Reach) upgradeLink(l link.Info, u *upgrade) {
 func (r *Reach) askPunch(p peer.ID) (protocol.Punch, error) {
 	ctx, cancel := context.WithTimeout(r.ctx, punchTimeout)
 	defer cancel()
-	s, err := r.OpenStream(ctx, p, protocol.PunchProtocol)
+	s, err := r.links.OpenStream(ctx, p, protocol.PunchProtocol)
 	if err != nil {
 		return protocol.Punch{}, err
 	}
@@ -168,7 +168,7 @@ func (r *Reach) answerPunch(s network.Stream) {
 		return
 	}
 	_ = s.Close()
-	if l, ok := r.Link(p); ok {
+	if l, ok := r.links.Link(p); ok {
 		_ = r.punch(l, theirs, followerDelay+2*l.RTT) // the leader tries again
 	}
 }
@@ -206,12 +206,12 @@ func (r *Reach) punch(l link.Info, theirs protocol.Punch, wait time.Duration) er
 		return transport.KindOf(route.Addr) <= l.Kind
 	})
 	r.knock(routes, l.RTT)
-	if r.waitUntil(r.ctx, wait, func() bool { now, _ := r.Link(l.Peer); return now.Kind == transport.QUIC }) {
+	if r.waitUntil(r.ctx, wait, func() bool { now, _ := r.links.Link(l.Peer); return now.Kind == transport.QUIC }) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, upgradeDial+4*l.RTT)
 	defer cancel()
-	return r.Dial(ctx, l.Peer, routes)
+	return r.links.Dial(ctx, l.Peer, routes)
 }
 
 func (r *Reach) knock(routes []transport.Route, rtt time.Duration) {
@@ -236,7 +236,7 @@ func (r *Reach) knock(routes []transport.Route, rtt time.Duration) {
 
 // udpFails reports whether every link is over TCP, and one has tried for QUIC in vain.
 func (r *Reach) udpFails() bool {
-	links := r.Links()
+	links := r.links.Links()
 	r.upgrades.mu.Lock()
 	defer r.upgrades.mu.Unlock()
 	failed := false

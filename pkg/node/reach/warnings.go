@@ -42,10 +42,10 @@ func (r *Reach) Warnings() (warnings []health.Warning) {
 			warnings = append(warnings, health.Warning{Code: code, Message: message})
 		}
 	}
-	links, contacts := r.Links(), r.book.all()
-	twins := r.Twins()
+	links, contacts := r.links.Links(), r.book.all()
+	twins := r.links.Twins()
 	warn(WarnDuplicateIdentity, describeTwins(twins))
-	for _, p := range r.Cloned() {
+	for _, p := range r.links.Cloned() {
 		warn(WarnDuplicateIdentity, fmt.Sprintf("two running nodes have the identity of %s, and only the first is served: "+
 			"stop the copy and run `edgevpn identity reset` on it", nameOf(p, contacts)))
 	}
@@ -111,7 +111,7 @@ func clockOffset(links []link.Info) time.Duration {
 }
 
 // ClockOffset returns how far this host's clock is ahead of most connected members'.
-func (r *Reach) ClockOffset() time.Duration { return clockOffset(r.Links()) }
+func (r *Reach) ClockOffset() time.Duration { return clockOffset(r.links.Links()) }
 
 func describeSkew(links []link.Info, contacts map[peer.ID]contact) string {
 	offset := clockOffset(links)
@@ -213,7 +213,7 @@ func (r *Reach) describeLoneliness(contacts map[peer.ID]contact) string {
 
 // Counters returns how often each notable thing has happened.
 func (r *Reach) Counters() map[string]uint64 {
-	counters := r.Mesh.Counters()
+	counters := r.links.Counters()
 	maps.Copy(counters, r.socket.Counters())
 	counters["dht_rounds"], counters["dht_refreshes"] = r.rounds.Load(), r.refreshes.Load()
 	return counters

@@ -152,9 +152,9 @@ func (w *world) found(kinds ...kind) {
 				other.book.touch(n.id) // or it would take the link for a sign that its port is open
 				must(other.socket.WriteTo(nil, n.socket.LocalAddr()))
 			}
-			must(0, n.Dial(context.Background(), other.id, []transport.Route{{Addr: transport.Addr(transport.QUIC, other.socket.outside)}}))
-			n.Keep(other.id)
-			other.Keep(n.id)
+			must(0, n.links.Dial(context.Background(), other.id, []transport.Route{{Addr: transport.Addr(transport.QUIC, other.socket.outside)}}))
+			n.links.Keep(other.id)
+			other.links.Keep(n.id)
 		}
 		w.members = append(w.members, n)
 	}

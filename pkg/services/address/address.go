@@ -123,7 +123,7 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 
 	// Both watches begin before the first look, so that no change is missed.
 	entries, stopEntries := ledger.Watch(machines)
-	links, stopLinks := n.WatchNetwork()
+	links, stopLinks := node.PartsOf(n).Reach.WatchNetwork()
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stop = func() { cancel(); stopEntries(); stopLinks() }
 

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) { nodetest.Main(m) }
 // join starts the registry of a node that counts as having a tunnel.
 func join(t *testing.T, n *node.Node) *Registry {
 	t.Helper()
-	n.SetTunnel("test0", lan{}.OnLAN)
+	node.SetTunnel(n, "test0", lan{}.OnLAN)
 	r, err := Join(n, lan{})
 	if err != nil {
 		t.Fatal(err)

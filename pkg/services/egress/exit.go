@@ -124,7 +124,7 @@ func (e *Exit) survey() (surroundings, error) {
 	}
 	host := surroundings{own: prefixes(addrs), overlay: []netip.Prefix{protocol.DerivedPrefix(e.node.Network().ID())}}
 	// Behind NAT, the address that others see leads to the router's own services, or back to this host.
-	for _, endpoint := range e.node.UDPEndpoints() {
+	for _, endpoint := range node.PartsOf(e.node).Reach.UDPEndpoints() {
 		a := endpoint.Addr().Unmap()
 		host.own = append(host.own, netip.PrefixFrom(a, a.BitLen()))
 	}
