@@ -206,7 +206,7 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 	case now != nil && now.Owner == was.Owner && now.Standing >= merge.Hearsay, own != nil && own.Deleted:
 	case e != nil && e.dead && row.Reaps(was.Entry):
 	case now != nil && now.Owner != was.Owner && slices.ContainsFunc(n.losses[c.Name], func(l loss) bool { return l.owner == now.Owner && !l.final }):
-	case was.Owner == n.ID && row.Reaps(was.Entry) && r.mayHaveBeenAway(n):
+	case was.Owner == n.ID && row.Reaps(was.Entry) && (r.mayHaveBeenAway(n) || r.learnsOfAnAncientCopy(n, was)):
 	case was.Owner == n.ID && n.starts > 1 && slices.ContainsFunc(offersIn(n.message), func(o protocol.Offer) bool {
 		return o.Owner == n.ID && o.Deleted && entry.Entry(o.Entry).Name() == c.Name
 	}):
@@ -214,6 +214,14 @@ func (r *run) checkKept(n *honest, c replica.Change) error {
 		return errors.New("a live owner lost an established key")
 	}
 	return nil
+}
+
+// learnsOfAnAncientCopy reports whether a restored node has been shown a heartbeat of its own
+// before it has caught up, at a time when a tombstone for that stored record could be collected.
+func (r *run) learnsOfAnAncientCopy(n *honest, stored *merge.Record) bool {
+	return n.copied != 0 && !n.agreed && (stored.Stamp == nil || stored.Stamp.Epoch != n.Core.Meta().Epoch) &&
+		r.Wall().Add(n.Skew).Sub(time.Unix(n.copied, 0)) > n.Config.Limits.Retention &&
+		n.message.Gossip != nil && slices.ContainsFunc(n.message.Gossip.Beats, func(b protocol.Heartbeat) bool { return b.Owner == n.ID })
 }
 
 // mayHaveBeenAway reports whether a node is back from an absence of a lease, as far as

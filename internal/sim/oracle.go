@@ -69,6 +69,7 @@ type honest struct {
 	session
 	stepped time.Duration // when it last ran
 	starts  int
+	copied  int64 // when, by its own clock, the last copy that it was restored from was made
 	// deleted holds the version of each tombstone that it has had and stored.
 	deleted map[authored]uint64
 	// wrote holds its last write to each key, for as long as it has kept its store.
@@ -317,6 +318,7 @@ func (r *run) noteKilled(n *honest, storeLost bool) {
 		}
 	}
 	clear(n.wrote)
+	n.copied = n.Disk.Meta.SavedAt
 	maps.DeleteFunc(r.history.holding, func(key authored, _ time.Duration) bool { return key.owner == n.ID })
 	for _, losses := range n.losses {
 		for i := range losses {

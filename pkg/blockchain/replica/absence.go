@@ -34,8 +34,8 @@ type absence struct {
 	storedBeat, firstBeat uint64
 	// restored says that we have been shown one, so the store is an older copy.
 	restored bool
-	// ancient says that the store is older than the others keep a dead owner's tombstones.
-	ancient bool
+	// ancientAt is when the store is older than the others keep a dead owner's tombstones.
+	ancientAt time.Duration
 }
 
 // predates reports whether a record is from before an absence that we have not caught up on.
@@ -57,7 +57,7 @@ func (r *Replica) resume(stored Meta) {
 	if stored.SavedAt >= earliestSetClock {
 		away = r.clock.wall.Sub(time.Unix(stored.SavedAt, 0))
 	}
-	r.absence.ancient = away > r.config.Limits.Retention
+	r.absence.ancientAt = r.clock.now + r.config.Limits.Retention - away
 	for _, c := range r.claims.settling {
 		if own := c.slot.Of(r.self); own != nil && own.Standing == merge.Provisional {
 			r.retract(c, 0) // we have not seen its window end
@@ -142,6 +142,13 @@ func (r *Replica) outdateCopies() {
 	r.beatSoon()
 }
 
+// noteFirstBeat keeps the first heartbeat of this run that a neighbour can have had.
+func (r *Replica) noteFirstBeat() {
+	if beat := r.beat.member.beat; r.absence.firstBeat == 0 && beat != nil && len(r.links) > 0 {
+		r.absence.firstBeat = beat.Counter
+	}
+}
+
 // heedOwnBeat looks for proof that the store is an older copy. A neighbour greets
 // us with the last heartbeat that it had of us, before it says anything else.
 //
@@ -155,12 +162,13 @@ func (r *Replica) heedOwnBeat(beat protocol.Heartbeat) {
 		!r.config.Verify(r.self, beat.SignedBytes(r.config.Network), beat.Sig) {
 		return
 	}
-	if a.restored = true; !a.ancient {
+	if a.restored = true; r.clock.now <= a.ancientAt {
 		return
 	}
 	for c := range r.table.all() {
 		r.drop(c, func(record *merge.Record) bool {
-			return record.Standing == merge.Unacknowledged && !r.wroteInThisRun(record) && r.config.Policies[c.name.Bucket].Reaps(record.Entry)
+			unconfirmed := record.Standing == merge.Unacknowledged || record.Owner == r.self && record.Visible() && a.predates(record)
+			return unconfirmed && !r.wroteInThisRun(record) && r.config.Policies[c.name.Bucket].Reaps(record.Entry)
 		})
 	}
 }

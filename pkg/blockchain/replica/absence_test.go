@@ -229,6 +229,29 @@ func TestAStoreThatIsOlderThanAllTombstonesRevivesNothing(t *testing.T) {
 	}
 }
 
+func TestACopyThatOutlivesTheTombstonesWhileCutOffRevivesNothing(t *testing.T) {
+	for _, restored := range []bool{true, false} {
+		w := start(3, func(l *replica.Limits) { l.Retention = time.Minute })
+		owner := w.Nodes[0]
+		check(t, put(owner, lock(0)), put(owner, lock(1)), owner.Hold(lock(2), `1`))
+		w.Run(3 * time.Second)
+		backup := owner.Backup()
+		check(t, owner.Release(lock(0)))
+		w.Run(2 * time.Second)
+		if owner.Kill(); restored {
+			owner.Disk = backup
+		}
+		owner.Side = 1
+		owner.Start()
+		w.Run(4 * time.Minute)
+		owner.Side = 0
+		w.Run(time.Minute)
+		wantHeld(t, w, lock(0), false)
+		wantHeld(t, w, lock(1), !restored)
+		wantHeld(t, w, lock(2), true)
+	}
+}
+
 func TestARestoredOwnerThatWasReapedLearnsItsLaterWrite(t *testing.T) {
 	w := start(3, nil)
 	owner := w.Nodes[0]

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -54,11 +53,11 @@ func (r *Replica) heartbeat() {
 		Lease: uint32(r.config.Lease / time.Second), Mode: uint8(r.config.Mode),
 	}
 	beat.Sig = r.config.Signer.Sign(beat.SignedBytes(r.config.Network))
-	r.absence.firstBeat = cmp.Or(r.absence.firstBeat, beat.Counter)
 	period := r.config.Lease/3 - TickInterval
 	regular := now-own.beatAt >= period && now-own.beatAt < r.config.Lease/2
 	own.beat, own.beatAt, own.lease = &beat, now, r.config.Lease
 	r.beat.next, r.beat.overtaken = now+period, r.beat.overtaken && !regular
+	r.noteFirstBeat()
 	r.relay(own, !regular)
 }
 

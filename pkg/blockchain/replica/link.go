@@ -40,6 +40,7 @@ func (r *Replica) Connect(p peer.ID, trusted bool) bool {
 	l.current = r.meta.SyncedSeq == r.meta.Seq
 	r.links = append(r.links, l)
 	r.Heard(p)
+	r.noteFirstBeat()
 	r.greet(l)
 	r.sendRoot(l, false)
 	return true
