@@ -14,21 +14,17 @@ func apiCommand() *cli.Command {
 		Name: "api", Usage: "serve the HTTP API and the dashboard on a TCP address",
 		UsageText: `sudo edgevpn api                  # beside a daemon; then open http://127.0.0.1:8080
 edgevpn api --token-file token    # with a node of its own`,
-		Flags: slices.Concat(config.APICommandFlags(defaultAPIAddress), nodeFlags()),
+		Flags: slices.Concat(config.APICommandFlags(), config.NodeFlags()),
 		Action: func(c *cli.Context) error {
 			if _, err := operands(c, 0, 0); err != nil {
 				return err
 			}
-			settings, err := config.ReadAPICommand(c)
+			endpoints, err := config.ReadAPICommand(c)
 			if err != nil {
 				return err
 			}
 			return withDaemon(c, func(ctx context.Context, d *daemon) error {
-				if err := d.serveAPI(ctx, settings); err != nil {
-					return err
-				}
-				<-ctx.Done()
-				return nil
+				return d.servingAPI(ctx, endpoints, func() { <-ctx.Done() })
 			})
 		},
 	}

@@ -3,22 +3,14 @@ package cli
 import (
 	"context"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/config"
 )
-
-// buildVersion returns the version that the go command took from git.
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return ""
-}
 
 func commands() []*cli.Command {
 	return slices.Concat(
@@ -82,10 +74,7 @@ sudo edgevpn status                       # see who is there`
 
 // run carries out one command line.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	app := newApp(stdout, stderr)
-	app.Action = func(c *cli.Context) error { return runVPN(c, args) }
-	app.Command("start").Action = func(c *cli.Context) error { return runStart(c, args) }
-	return runApp(ctx, app, args)
+	return runApp(ctx, newApp(stdout, stderr), args)
 }
 
 func newApp(stdout, stderr io.Writer) *cli.App {
@@ -95,9 +84,10 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		UsageText:       examples,
 		HideHelpCommand: true,
 		Description:     description,
-		Version:         buildVersion(),
-		Flags:           slices.Concat(generateFlags(), vpnFlags(), config.EnvFileFlags()),
+		Version:         edgevpn.Version(),
+		Flags:           slices.Concat(generateFlags(), config.VPNFlags(), config.EnvFileFlags()),
 		Commands:        commands(),
+		Action:          runVPN,
 		Writer:          stdout,
 		ErrWriter:       stderr,
 		OnUsageError:    usageError,

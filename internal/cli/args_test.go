@@ -8,10 +8,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/config"
 )
 
 func TestFlagsMayStandAnywhere(t *testing.T) {
-	root := &cli.Command{Flags: vpnFlags(), Subcommands: commands()}
+	root := &cli.Command{Flags: config.VPNFlags(), Subcommands: commands()}
 	for typed, want := range map[string]string{
 		"--state-dir d status":                 "status --state-dir d",
 		"--state-dir status status":            "status --state-dir status",
@@ -33,7 +34,7 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 func FuzzArrangeKeepsOperandsInOrder(f *testing.F) {
 	f.Add("b", "k", "-5")
 	f.Add("--", "--json", "")
-	root := &cli.Command{Flags: vpnFlags(), Subcommands: commands()}
+	root := &cli.Command{Flags: config.VPNFlags(), Subcommands: commands()}
 	f.Fuzz(func(t *testing.T, a, b, c string) {
 		arrange(root, []string{a, b, c})
 		args := []string{"ledger", "put", "--", a, b, c}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v2"
-	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/internal/platform/underlay"
 	"github.com/mudler/edgevpn/pkg/config"
@@ -113,33 +113,27 @@ func blockEarly(c *cli.Context) {
 	}
 }
 
-// keepBlock has the daemon of an installed service maintain its block.
-func (d *daemon) keepBlock() {
+// keepBlock has the VPN of an installed service maintain its block. An error means that the block starts anew.
+func keepBlock(settings *edgevpn.Config) (err error) {
 	service, installed := systemd.Current()
-	if !installed {
-		return
+	if !installed || settings.Mode == edgevpn.Relay {
+		return nil
 	}
-	block, err := routes.OpenBlock(service.StateDir())
-	if err != nil {
-		d.log.Warn("the record of what to block is unreadable, and starts anew", zap.Error(err))
+	settings.Block, err = routes.OpenBlock(service.StateDir())
+	settings.Block.Advice = service.Command("unblock")
+	if settings.Mode == edgevpn.Kernel {
+		settings.Warnings = func() []health.Warning { return checkUnit(service) }
 	}
-	block.Advice = service.Command("unblock")
-	d.routes.Keep(block)
-	if d.tunnel.Interface() != "" {
-		d.parts = append(d.parts, unitCheck{service})
-	}
+	return err
 }
 
-// unitCheck warns of units that the daemon, on its read-only file system, cannot renew.
-type unitCheck struct{ systemd.Service }
-
-// Warnings implements api.Part.
-func (u unitCheck) Warnings() []health.Warning {
-	if u.BlocksAtBoot() {
+// checkUnit warns of units that the daemon, on its read-only file system, cannot renew.
+func checkUnit(service systemd.Service) []health.Warning {
+	if service.BlocksAtBoot() {
 		return nil
 	}
 	return []health.Warning{{
 		Code:    "unit-outdated",
-		Message: "the unit is an earlier release's, so traffic can leave in the clear during boot: run `" + u.Command("install") + "`",
+		Message: "the unit is an earlier release's, so traffic can leave in the clear during boot: run `" + service.Command("install") + "`",
 	}}
 }

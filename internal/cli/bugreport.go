@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -30,7 +31,7 @@ func bugreportCommand() *cli.Command {
 		Flags:       clientFlags(),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) (err error) {
 			report := bugreport{
-				Time: time.Now(), Version: buildVersion(),
+				Time: time.Now(), Version: edgevpn.Version(),
 				Platform: runtime.GOOS + "/" + runtime.GOARCH + " " + runtime.Version(),
 			}
 			if report.Status, err = daemon.Status(c.Context); err != nil {

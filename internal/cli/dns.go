@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/netip"
 	"slices"
@@ -28,16 +27,16 @@ func dnsCommand() *cli.Command {
 		Name: "dns", Usage: "publish and list names; with no subcommand, run a resolver for them",
 		UsageText: `sudo edgevpn dns add wiki
 sudo edgevpn dns list`,
-		Flags: slices.Concat(config.DNSCommandFlags(), nodeFlags()), Action: serveDNS,
+		Flags: slices.Concat(config.DNSCommandFlags(), config.NodeFlags()), Action: serveDNS,
 		Subcommands: []*cli.Command{{
-			Name: "add", ArgsUsage: "NAME [ADDRESS | OTHER-NAME | TYPE DATA]...", Flags: nodeFlags(), Action: addName,
+			Name: "add", ArgsUsage: "NAME [ADDRESS | OTHER-NAME | TYPE DATA]...", Flags: config.NodeFlags(), Action: addName,
 			Usage: "publish a name or wildcard, which leads to this node unless you say where",
 			UsageText: `edgevpn dns add wiki
 edgevpn dns add '*.apps.edgevpn.internal' 10.1.0.7
 edgevpn dns add mail A 10.1.0.9 MX '10 mail.edgevpn.internal'`,
 		}, {
 			Name: "list", Aliases: []string{"ls"}, Usage: "list the live members' host names and published names",
-			Flags: append(nodeFlags(), jsonFlag()), Action: listNames,
+			Flags: append(config.NodeFlags(), jsonFlag()), Action: listNames,
 		}, {
 			Name: "remove", Aliases: []string{"rm"}, ArgsUsage: "NAME", Usage: "withdraw a name that this node published",
 			Flags: clientFlags(),
@@ -48,43 +47,19 @@ edgevpn dns add mail A 10.1.0.9 MX '10 mail.edgevpn.internal'`,
 	}
 }
 
-// startNames starts the node's registry.
-func (d *daemon) startNames(tunnel dns.Tunnel) (err error) {
-	if d.names, err = dns.Join(d.node, tunnel); err == nil {
-		d.own(d.names)
-	}
-	return err
-}
-
-func readResolver(c *cli.Context) (starter, error) {
-	settings, err := config.ReadDNS(c)
-	return func(d *daemon) (io.Closer, error) {
-		d.resolver.Store(nil)
-		if !settings.Listen.IsValid() {
-			return nil, nil
-		}
-		settings.Link, settings.Authorities = d.tunnel.Interface(), []dns.Authority{d.acceptedZones(settings.Allow)}
-		resolver, err := dns.Serve(d.names, settings, d.log)
-		if err != nil {
-			return nil, err
-		}
-		d.resolver.Store(resolver)
-		if d.node.Network().Managed() { // followPolicy passes on later changes
-			resolver.SetUpstreams(d.node.Trust().Policy().Settings.Upstreams)
-		}
-		return namesWarner{resolver, d, settings}, nil
-	}, err
-}
-
 func serveDNS(c *cli.Context) error {
 	if c.Args().Present() {
 		return unknownCommand(c)
 	}
-	settings, err := config.ReadDNS(c)
+	given, err := config.ReadDNS(c)
 	if err != nil {
 		return err
-	} else if !settings.Listen.IsValid() {
+	} else if given.Off {
 		return errors.New("there is nowhere to serve DNS: give --listen an address such as 127.0.0.1:53")
+	}
+	settings, err := given.Resolver()
+	if err != nil {
+		return err
 	}
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
 		directory, err := d.client.Directory(ctx)
@@ -103,14 +78,14 @@ func serveDNS(c *cli.Context) error {
 // withDirectory runs work with a node that has had time to hear from a member.
 func withDirectory(c *cli.Context, work func(context.Context, *daemon, *dns.Directory) error) error {
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
-		if d.node != nil {
-			ledger, err := d.node.Ledger()
+		if d.own != nil {
+			ledger, err := d.own.Node().Ledger()
 			if err != nil {
 				return err
 			}
 			select {
 			case <-ledger.Synced():
-				d.names.Refresh()
+				d.own.Names().Refresh()
 			case <-time.After(memberPatience):
 				d.log.Warn("no other member has answered, so their names are not known yet")
 			case <-ctx.Done():
@@ -158,7 +133,7 @@ func addName(c *cli.Context) error {
 			_, domain, _ := strings.Cut(name, ".")
 			t.row(fmt.Sprintf("It is outside %s, so it resolves only on members that run with --dns-allow %s.", protocol.Domain, domain))
 		}
-		if d.node == nil {
+		if d.own == nil {
 			return t.flush()
 		}
 		t.row("No daemon is running, so the name lasts until this command is stopped.")

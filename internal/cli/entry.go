@@ -6,12 +6,13 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services"
 )
 
 // entryFlags are the flags of a command about one named entry.
 func entryFlags(own ...cli.Flag) []cli.Flag {
-	return slices.Concat([]cli.Flag{&cli.StringFlag{Name: "name", Usage: "the `NAME`, in place of the first argument"}}, own, nodeFlags())
+	return slices.Concat([]cli.Flag{&cli.StringFlag{Name: "name", Usage: "the `NAME`, in place of the first argument"}}, own, config.NodeFlags())
 }
 
 // entryOperands returns an entry's name and the value that the flag called second can also give. A flag wins over an

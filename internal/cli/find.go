@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/internal/unixsock"
 	"github.com/mudler/edgevpn/pkg/api"
@@ -70,8 +71,7 @@ func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket := slot.Path(api.ControlSocket)
-	return &daemon{client: client.NewClient(client.WithHost("unix://" + socket)), socket: socket}, nil
+	return daemonAt(slot.Path(api.ControlSocket)), nil
 }
 
 // running keeps the slots that have one of the roles, and a node that answers.
@@ -94,7 +94,7 @@ func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
 		return fmt.Errorf("%w in %s for this token's network, but one is for another: check the token, or give none", errNoDaemon, root)
 	}
 	fix := "start one with `sudo edgevpn --token-file FILE`, or give its --state-dir"
-	if _, err := os.ReadDir(config.SystemStateDir); errors.Is(err, fs.ErrPermission) {
+	if _, err := os.ReadDir(edgevpn.SystemStateDir); errors.Is(err, fs.ErrPermission) {
 		fix = "use sudo to reach one that runs as root, or give its --state-dir"
 	}
 	return fmt.Errorf("%w in %s: %s", errNoDaemon, root, fix)

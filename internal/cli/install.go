@@ -6,9 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services/routes"
@@ -24,12 +26,12 @@ func installCommand() *cli.Command {
 		Description: "The flags that it is given are saved for the service. Run it again to change them.",
 		UsageText: `sudo edgevpn install --token-file token --name nas
 sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
-		Flags: append(vpnFlags(), instanceFlag()),
+		Flags: append(config.VPNFlags(), instanceFlag()),
 		Action: viaService(func(c *cli.Context, service systemd.Service) error {
 			if err := chooseToken(c, service); err != nil {
 				return err
 			}
-			checked, err := readVPN(c)
+			checked, err := config.ReadVPN(c)
 			if err != nil {
 				return err
 			}
@@ -37,7 +39,7 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 			if err != nil {
 				return err
 			}
-			network := checked.node.Token
+			network := checked.Token
 			folder := filepath.Join(service.StateDir(), network.ID().String())
 			if _, err := os.Stat(folder); err != nil && network.Managed() && network.Invite == nil {
 				fmt.Fprintf(c.App.Writer, "The service gets a new identity, which an admin must admit with `edgevpn members add`. "+
@@ -50,7 +52,7 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 				return err
 			}
 			status := "sudo edgevpn status"
-			if service.StateDir() != config.SystemStateDir {
+			if service.StateDir() != edgevpn.SystemStateDir {
 				status += " --state-dir " + service.StateDir()
 			}
 			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Unit(), service.EnvFile(), status)
@@ -132,4 +134,13 @@ func settingsToInstall(c *cli.Context, service systemd.Service) ([]byte, error) 
 		return nil, err
 	}
 	return file.With(values)
+}
+
+// flagText returns a flag's value as its variable would give it.
+func flagText(c *cli.Context, flag cli.Flag) string {
+	name := flag.Names()[0]
+	if _, isList := flag.(*cli.StringSliceFlag); isList {
+		return strings.Join(c.StringSlice(name), ",")
+	}
+	return fmt.Sprint(c.Value(name))
 }

@@ -31,7 +31,7 @@ func withOffer(c *cli.Context, kind services.Kind, work func(context.Context, *d
 		return ownNode(c, work)
 	}
 	err := withDaemon(c, func(ctx context.Context, d *daemon) error {
-		if d.node != nil {
+		if d.own != nil {
 			return work(ctx, d)
 		}
 		ctx, leave := context.WithCancelCause(ctx)

@@ -33,7 +33,7 @@ func TestComposeSetsRealVariables(t *testing.T) {
 		t.Error("the sidecar gets no token")
 	}
 	for name := range environment {
-		if !slices.ContainsFunc(vpnFlags(), func(flag cli.Flag) bool { return config.Variable(flag) == name }) {
+		if !slices.ContainsFunc(config.VPNFlags(), func(flag cli.Flag) bool { return config.Variable(flag) == name }) {
 			t.Errorf("there is no variable %s", name)
 		}
 	}

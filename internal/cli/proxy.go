@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"io"
 	"slices"
 	"strings"
 
@@ -27,7 +26,7 @@ func proxyCommand() *cli.Command {
 			// Leases decide which exits are alive, so there are no timers to set.
 			config.InertFlag("interval", "PROXYINTERVAL"),
 			config.InertFlag("dead-interval", "PROXYDEADINTERVAL"),
-		}, config.APIFlags("127.0.0.1:8081"), nodeFlags()),
+		}, config.APIFlags("127.0.0.1:8081"), config.NodeFlags()),
 		Action: runProxy,
 	}
 }
@@ -42,12 +41,12 @@ func runProxy(c *cli.Context) error {
 			exits = append(exits, exit)
 		}
 	}
-	settings, err := config.ReadAPI(c)
+	endpoints, err := config.ReadAPI(c)
 	if err != nil {
 		return err
 	}
-	password, err := config.ReadProxyPassword(c, "password")
-	if err != nil {
+	password := egress.Password(strings.TrimSpace(c.String("password")))
+	if err := password.Check("--password"); err != nil {
 		return err
 	}
 	address, err := hostPort(c.String("listen"))
@@ -60,23 +59,9 @@ func runProxy(c *cli.Context) error {
 	}
 	defer l.Close()
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
-		if err := d.serveAPI(ctx, settings); err != nil {
-			return err
-		}
-		logListening(d.log, l.Addr(), password == "")
-		egress.ProxyWithPassword(ctx, l, password, egress.ThroughExits(d.mesh, exits, d.log), d.log)
-		return nil
+		return d.servingAPI(ctx, endpoints, func() {
+			logListening(d.log, l.Addr(), password == "")
+			egress.ProxyWithPassword(ctx, l, password, egress.ThroughExits(d.mesh, exits, d.log), d.log)
+		})
 	})
-}
-
-// readExit returns what offers the daemon's node as an exit, if the flags say so.
-func readExit(c *cli.Context) (starter, error) {
-	settings, err := config.ReadEgress(c)
-	return func(d *daemon) (io.Closer, error) {
-		if !settings.Enabled {
-			return nil, nil
-		}
-		settings.Interface = d.tunnel.Interface()
-		return egress.Start(d.node, d.mesh, settings.Config)
-	}, err
 }

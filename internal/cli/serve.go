@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"sync"
@@ -10,49 +11,83 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/internal/platform/systemd"
 	"github.com/mudler/edgevpn/pkg/config"
 )
 
-// daemonSettings are the flags of the VPN or of `edgevpn start`, read and checked.
-type daemonSettings struct {
-	node   config.Node
-	plan   plan
-	setups []setup
+// runVPN is the program with no command.
+func runVPN(c *cli.Context) error {
+	switch {
+	case c.Bool("g"):
+		return generate(c)
+	case c.Args().Present():
+		return unknownCommand(c)
+	case c.Bool("b") && !hasToken(c): // with one it does nothing, as in 0.35
+		return fmt.Errorf("-b goes with -g: run `%s -g -b` to make a token", c.App.Name)
+	}
+	blockEarly(c)
+	return runDaemon(c, config.VPNFlags, config.ReadVPN)
+}
+
+func startCommand() *cli.Command {
+	return &cli.Command{
+		Name: "start", Usage: "join with no interface and no root, as a relay and a meeting point",
+		UsageText: "edgevpn start --token-file token --port 4001",
+		Flags:     append(config.RelayFlags(), config.EnvFileFlags()...),
+		Action: func(c *cli.Context) error {
+			if _, err := operands(c, 0, 0); err != nil {
+				return err
+			}
+			return runDaemon(c, config.RelayFlags, config.ReadRelay)
+		},
+	}
 }
 
 // runDaemon keeps a node running until it is stopped, and reloads it on SIGHUP.
-func runDaemon(c *cli.Context, line *commandLine) error {
+func runDaemon(c *cli.Context, flags func() []cli.Flag, read func(*cli.Context) (edgevpn.Config, error)) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	c, err := line.reread(c)
+	source := config.NewSource(c, func() []cli.Flag { return config.WithLegacyFlags(flags()) })
+	c, others, err := source.Read()
 	if err != nil {
 		return err
 	}
-	settings, err := line.read(c)
+	for name, value := range others { // libraries read these, once, from the environment
+		_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
+	}
+	settings, err := read(c)
 	if err != nil {
 		return err
 	}
-	return runNode(c, settings.node, settings.plan, func(ctx context.Context, d *daemon) error {
+	reread := func() (edgevpn.Config, error) {
+		c, _, err := source.Read()
+		if err != nil {
+			return edgevpn.Config{}, err
+		}
+		return read(c)
+	}
+	unreadable := keepBlock(&settings)
+	return runNode(c, settings, func(ctx context.Context, d *daemon) error {
+		if unreadable != nil {
+			d.log.Warn("the record of what to block is unreadable, and starts anew", zap.Error(unreadable))
+		}
 		var reloads sync.WaitGroup
 		defer reloads.Wait()
 		reloads.Go(func() {
-			d.reloader.follow(ctx, hangups, func() ([]string, error) { return d.reloader.reload(c, settings, line) })
+			for {
+				select {
+				case <-hangups:
+					_ = d.own.Reload(reread) // the daemon logs a failure, and warns of it
+				case <-ctx.Done():
+					return
+				}
+			}
 		})
-		return untilStopped(ctx, d)
+		systemd.Supervise(ctx, d.log, d.client.Live)
+		d.log.Info("stopping")
+		return nil
 	})
-}
-
-// untilStopped is the work of a command that only keeps its node running.
-func untilStopped(ctx context.Context, d *daemon) error {
-	if d.tunnel != nil && d.tunnel.Interface() != "" {
-		d.log.Info("tunnel up", zap.String("interface", d.tunnel.Interface()), zap.Stringers("addresses", d.tunnel.Addresses()))
-	} else if d.stack != nil {
-		d.log.Info("tunnel up in userspace", zap.Stringers("addresses", d.tunnel.Addresses()))
-	}
-	systemd.Supervise(ctx, d.log, d.client.Live)
-	d.log.Info("stopping")
-	return nil
 }

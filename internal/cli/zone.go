@@ -13,7 +13,6 @@ import (
 
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
@@ -86,31 +85,6 @@ func zoneRoleCommand(role zones.Role, usage string) *cli.Command {
 		{Name: "add", ArgsUsage: "ZONE MEMBER", Usage: "add a " + string(role) + ", by name or peer ID", Flags: clientFlags(jsonFlag()), Action: set(true)},
 		{Name: "remove", Aliases: []string{"delete", "rm"}, ArgsUsage: "ZONE MEMBER", Usage: "remove a " + string(role), Flags: clientFlags(jsonFlag()), Action: set(false)},
 	}}
-}
-
-// startZones has the node follow the network's zones.
-func (d *daemon) startZones() (err error) {
-	if d.zones, err = zones.Start(d.node); err == nil {
-		d.own(d.zones)
-	}
-	return err
-}
-
-// acceptedZones returns the zones that the mesh resolver answers for: those within allow, or within the policy's suffixes.
-func (d *daemon) acceptedZones(allow []string) zones.View {
-	return d.zones.View(func(name string) zones.Acceptance {
-		return max(zones.Within(allow, name), zones.Within(d.names.Directory().Suffixes, name))
-	})
-}
-
-func readZoneServer(c *cli.Context) (starter, error) {
-	settings, err := config.ReadZones(c)
-	return func(d *daemon) (io.Closer, error) {
-		if len(settings.Listen) == 0 {
-			return nil, nil
-		}
-		return d.zones.Listen(settings)
-	}, err
 }
 
 func createZone(c *cli.Context, daemon *client.Client, args []string) error {

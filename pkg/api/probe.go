@@ -75,7 +75,7 @@ func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
 	} else if holder, _ := s.ledger.Holder(protocol.NamesBucket, strings.ToLower(wanted)); holder != "" && !s.ledger.IsOwnerLive(holder) {
 		return Peer{}, fmt.Errorf("%q is %s, which is offline", wanted, holder)
 	}
-	if self := s.status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
+	if self := s.Status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
 		return Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
 	}
 	for _, p := range peers {

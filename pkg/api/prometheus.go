@@ -36,7 +36,7 @@ type statusCollector struct{ server *Server }
 func (statusCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c statusCollector) Collect(out chan<- prometheus.Metric) {
-	status, m := c.server.status(), samples(out)
+	status, m := c.server.Status(), samples(out)
 	m.add("info", "The node's version and ownership mode.", 1, prometheus.Labels{"version": status.Self.Version, "ownership": status.Ownership})
 	m.add("ledger_entries", "Undeleted entries in the ledger.", float64(status.Ledger.Entries), nil)
 	m.addPeers(status.Peers)

@@ -76,7 +76,7 @@ func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 
 
 func (s *Server) statusRoutes() []route {
 	return []route{
-		{pattern: "GET /api/status", handle: answer(s.status)},
+		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
 	}
 }
@@ -86,7 +86,8 @@ func answer[T any](read func() T) handler {
 	return func(w http.ResponseWriter, _ *http.Request) error { return reply(w, read()) }
 }
 
-func (s *Server) status() Status {
+// Status returns what GET /api/status answers.
+func (s *Server) Status() Status {
 	summary := s.ledger.Summary()
 	status := Status{
 		Self: Self{

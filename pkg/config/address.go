@@ -12,11 +12,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/services/address"
 )
 
-// AddressFlags say which overlay address the node takes.
-func AddressFlags() []cli.Flag {
+func addressFlags() []cli.Flag {
 	const category = "Address"
 	return []cli.Flag{
 		&cli.StringFlag{
@@ -38,40 +38,30 @@ func AddressFlags() []cli.Flag {
 	}
 }
 
-// ReadAddress reads AddressFlags.
-func ReadAddress(c *cli.Context) (config address.Config, err error) {
-	given, err := readPrefix(c, "address", "an address such as 10.1.0.1/24")
-	if err != nil {
-		return config, err
+func readAddress(c *cli.Context, s *edgevpn.Config) (err error) {
+	const example = "an address such as 10.1.0.1/24"
+	a := &s.Address
+	if a.Fixed, err = readPrefix(c, "address", example); err != nil {
+		return err
 	}
-	if config.Subnet, err = readPrefix(c, "subnet", "a subnet such as 10.1.0.0/24"); err != nil {
-		return config, err
+	if a.Subnet, err = readPrefix(c, "subnet", "a subnet such as 10.1.0.0/24"); err != nil {
+		return err
 	}
-	if config.Subnet = config.Subnet.Masked(); config.Subnet.IsValid() {
-		if err := address.CheckSubnet(config.Subnet); err != nil {
-			return config, invalid("subnet", c.String("subnet"), fmt.Sprintf("a subnet such as 10.1.0.0/24 (%v)", err))
+	if a.Subnet = a.Subnet.Masked(); a.Subnet.IsValid() && a.Fixed.IsValid() && !strings.Contains(c.String("address"), "/") {
+		a.Fixed = netip.PrefixFrom(a.Fixed.Addr(), a.Subnet.Bits())
+	}
+	if !c.Bool("dhcp") {
+		return nil
+	}
+	// An address that disagrees with the subnet stays, for validation to refuse.
+	if a.Fixed.IsValid() && (!a.Subnet.IsValid() || a.Subnet == a.Fixed.Masked()) {
+		if err := address.CheckSubnet(a.Fixed); err != nil {
+			return invalid("address", c.String("address"), fmt.Sprintf("%s (%v)", example, err))
 		}
-		if given.IsValid() && !strings.Contains(c.String("address"), "/") {
-			given = netip.PrefixFrom(given.Addr(), config.Subnet.Bits())
-		}
-		if given.IsValid() && given.Masked() != config.Subnet {
-			return config, fmt.Errorf("--address %s and --subnet %s disagree: give only one of them", given, config.Subnet)
-		}
+		a.Fixed, a.Subnet = netip.Prefix{}, a.Fixed
 	}
-	switch {
-	case !given.IsValid():
-	case c.Bool("dhcp"):
-		config.Subnet, err = given, address.CheckSubnet(given)
-	default:
-		config.Fixed, err = given, address.CheckAddress(given)
-	}
-	if err != nil {
-		return config, invalid("address", c.String("address"), fmt.Sprintf("an address such as 10.1.0.1/24 (%v)", err))
-	}
-	if c.Bool("dhcp") {
-		config.Inherited, err = readLease(c)
-	}
-	return config, err
+	a.Inherited, err = readLease(c)
+	return err
 }
 
 // readPrefix reads an address whose prefix length may be left out. It returns

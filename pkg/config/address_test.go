@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/config/token"
 )
 
@@ -24,6 +24,15 @@ func describeSettings(flags []cli.Flag, line string, read func(*cli.Context) (st
 		return err.Error()
 	}
 	return strings.ReplaceAll(said, "invalid Prefix", "-")
+}
+
+// describeVPN returns what describe says of the VPN's settings on a command line, or their error.
+func describeVPN(t *testing.T, args []string, describe func(edgevpn.Config) string) string {
+	s, err := readArgs(t, args...)
+	if err != nil {
+		return err.Error()
+	}
+	return strings.ReplaceAll(describe(s), "invalid Prefix", "-")
 }
 
 func TestReadAddress(t *testing.T) {
@@ -51,17 +60,17 @@ func TestReadAddress(t *testing.T) {
 		"--dhcp" + leases("nonsense"):             "holds no IPv4 address",
 		leases("10.1.0.9"):                        "from -",
 
-		"--address 10.1.0":                           `--address "10.1.0" is not valid`,
-		"--address 10.1.0.0/24":                      "belong to no host",
-		"--address 10.1.0.255/24":                    "belong to no host",
-		"--address 127.0.0.2/8":                      "reserved",
-		"--subnet 10.1.0.0/31":                       "from 8 to 30",
-		"--subnet fd00::/64":                         "automatic addresses are IPv4",
-		"--address 10.1.0.1/24 --subnet 10.2.0.0/24": "disagree",
+		"--address 10.1.0":                                  `--address "10.1.0" is not valid`,
+		"--address 10.1.0.0/24":                             "belong to no host",
+		"--address 10.1.0.255/24":                           "belong to no host",
+		"--address 127.0.0.2/8":                             "reserved",
+		"--subnet 10.1.0.0/31":                              "from 8 to 30",
+		"--dhcp --address 10.1.0.1/24 --subnet 10.2.0.0/24": "disagree",
+		"--subnet fd00::/64":                                "automatic addresses are IPv4",
+		"--address 10.1.0.1/24 --subnet 10.2.0.0/24":        "disagree",
 	} {
-		got := describeSettings(slices.Concat(AddressFlags(), TokenFlags()), line, func(c *cli.Context) (string, error) {
-			a, err := ReadAddress(c)
-			return fmt.Sprint("fixed ", a.Fixed, " subnet ", a.Subnet, " from ", a.Inherited), err
+		got := describeVPN(t, strings.Fields(line), func(s edgevpn.Config) string {
+			return fmt.Sprint("fixed ", s.Address.Fixed, " subnet ", s.Address.Subnet, " from ", s.Address.Inherited)
 		})
 		if !strings.Contains(got, want) {
 			t.Errorf("%q: got %q, want %q", line, got, want)

@@ -9,20 +9,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/api"
 )
 
-const (
-	categoryAPI       = "HTTP API"
-	defaultSocketMode = 0o660
-	shortestSecret    = 16
-)
-
-// API says where the HTTP API is served besides the control socket.
-type API struct {
-	Endpoints []api.Endpoint
-	Debug     bool
-}
+const categoryAPI = "HTTP API"
 
 // APIFlags are the flags of a command that serves the API on request, at
 // address by default.
@@ -37,8 +28,8 @@ func APIFlags(address string) []cli.Flag {
 }
 
 // APICommandFlags are the flags of the command that always serves it.
-func APICommandFlags(address string) []cli.Flag {
-	return apiFlags(&cli.StringFlag{Name: "listen", Aliases: []string{"api-listen"}, Value: address})
+func APICommandFlags() []cli.Flag {
+	return apiFlags(&cli.StringFlag{Name: "listen", Aliases: []string{"api-listen"}, Value: defaults().API.Listen})
 }
 
 func apiFlags(listen *cli.StringFlag) []cli.Flag {
@@ -54,39 +45,38 @@ func apiFlags(listen *cli.StringFlag) []cli.Flag {
 	}
 }
 
-// ReadAPI reads APIFlags.
-func ReadAPI(c *cli.Context) (a API, err error) {
-	if a.Debug = c.Bool("debug"); c.Bool("api") {
-		a, err = ReadAPICommand(c)
+func readAPI(c *cli.Context, s *edgevpn.Config) (err error) {
+	s.API, err = parseAPI(c, c.Bool("api"))
+	s.API.HealthListen = trimmed(c, "health-listen")
+	return err
+}
+
+// ReadAPI reads APIFlags, for a command that serves the API of whichever node it works through.
+func ReadAPI(c *cli.Context) ([]api.Endpoint, error) {
+	var s edgevpn.Config
+	if err := readAPI(c, &s); err != nil {
+		return nil, err
 	}
-	if address := strings.TrimSpace(c.String("health-listen")); address != "" {
-		a.Endpoints = append(a.Endpoints, api.Endpoint{Address: address, SocketMode: defaultSocketMode, ProbesOnly: true})
-	}
-	return a, err
+	return s.API.Endpoints()
 }
 
 // ReadAPICommand reads APICommandFlags.
-func ReadAPICommand(c *cli.Context) (API, error) {
-	bearer, err := readSecret(c, "api-token")
+func ReadAPICommand(c *cli.Context) ([]api.Endpoint, error) {
+	a, err := parseAPI(c, true)
 	if err != nil {
-		return API{}, err
+		return nil, err
 	}
-	e := api.Endpoint{Address: strings.TrimSpace(c.String("api-listen")), Bearer: bearer, SocketMode: defaultSocketMode}
-	if text := strings.TrimSpace(os.Getenv("APILISTENUNIXMODE")); text != "" {
-		mode, err := strconv.ParseUint(text, 8, 9)
-		if err != nil {
-			return API{}, fmt.Errorf("APILISTENUNIXMODE %q is not valid: give an octal mode such as 0660", text)
-		}
-		e.SocketMode = fs.FileMode(mode)
-	}
-	return API{Endpoints: []api.Endpoint{e}, Debug: c.Bool("debug")}, nil
+	return a.Endpoints()
 }
 
-// readSecret reads a flag that is empty or holds a secret which strangers may try to guess.
-func readSecret(c *cli.Context, flag string) (string, error) {
-	secret := strings.TrimSpace(c.String(flag))
-	if secret != "" && len(secret) < shortestSecret {
-		return "", fmt.Errorf("--%s is easy to guess: give at least %d characters, such as those of `openssl rand -hex 16`", flag, shortestSecret)
+func parseAPI(c *cli.Context, enabled bool) (edgevpn.API, error) {
+	a := edgevpn.API{Enabled: enabled, Listen: trimmed(c, "api-listen"), Token: trimmed(c, "api-token"), Debug: c.Bool("debug")}
+	if text := strings.TrimSpace(os.Getenv("APILISTENUNIXMODE")); enabled && text != "" {
+		mode, err := strconv.ParseUint(text, 8, 9)
+		if err != nil || mode == 0 {
+			return a, fmt.Errorf("APILISTENUNIXMODE %q is not valid: give an octal mode such as 0660", text)
+		}
+		a.SocketMode = fs.FileMode(mode)
 	}
-	return secret, nil
+	return a, nil
 }

@@ -5,13 +5,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/urfave/cli/v2"
+	"github.com/mudler/edgevpn"
 )
 
 func TestReadDNS(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                              "{Listen:127.0.0.1:15353 Clients:[] Allow:[] Authorities:[] Forward:true Upstreams:[] CacheSize:200 ResolvConf: Split:true",
-		"--dns OFF":                     "Listen:invalid AddrPort",
+		"--dns OFF":                     "Off:true",
+		"--dns-cache-size 0":            "CacheSize:0",
 		"--dns :53":                     "Listen:[::]:53",
 		"--dns ::1":                     "Listen:[::1]:53",
 		"--dns localhost:5300":          "Listen:127.0.0.1:5300",
@@ -28,9 +29,9 @@ func TestReadDNS(t *testing.T) {
 		"--dns-forward-server ns.example": "give an address",
 		"--dns 127.0.0.1:53 --dns-forward-server 127.0.0.1": "is not valid",
 	} {
-		got := describeSettings(DNSFlags(), line, func(c *cli.Context) (string, error) {
-			d, err := ReadDNS(c)
-			return fmt.Sprintf("%+v", d), err
+		got := describeVPN(t, strings.Fields(line), func(s edgevpn.Config) string {
+			d, _ := s.DNS.Resolver() // they have been validated
+			return fmt.Sprintf("%+v Off:%t", d, s.DNS.Off)
 		})
 		if !strings.Contains(got, want) {
 			t.Errorf("%q: got %q, want %q", line, got, want)

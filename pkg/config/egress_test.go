@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/urfave/cli/v2"
+	"github.com/mudler/edgevpn"
 )
 
 func TestReadEgress(t *testing.T) {
@@ -18,15 +18,7 @@ func TestReadEgress(t *testing.T) {
 		"--egress|--egress-allow=::ffff:10.0.0.0/104": `--egress-allow "::ffff:10.0.0.0/104" is not valid`,
 		"--egress-allow=10.0.0.0/8":                   "--egress-allow is for an exit",
 	} {
-		var got string
-		app := &cli.App{Flags: EgressFlags(), Action: func(c *cli.Context) error {
-			e, err := ReadEgress(c)
-			got = fmt.Sprint(e.Enabled, e.Allow)
-			return err
-		}}
-		if err := app.Run(strings.Split("edgevpn|"+line, "|")); err != nil {
-			got = err.Error()
-		}
+		got := describeVPN(t, strings.Split(line, "|"), func(s edgevpn.Config) string { return fmt.Sprint(s.Egress.Enabled, s.Egress.Allow) })
 		if !strings.HasPrefix(got, want) {
 			t.Errorf("%q gives %q, want %q", line, got, want)
 		}

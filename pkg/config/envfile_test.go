@@ -14,7 +14,7 @@ func TestEnvFileReadsAsPeopleSaveIt(t *testing.T) {
 		"\ufeff# settings\r\n\r\n edgevpnLogLevel = 'debug' \r\n; more\r\nexport https_proxy=\"a \\\"b\\\" \\\\c\"",
 		"EDGEVPNLOGLEVEL=info\rEDGEVPNLOGLEVEL=debug\rhttps_proxy='a \"b\" \\c'\r",
 	} {
-		file, err := parseEnv(content, LogFlags())
+		file, err := parseEnv(content, logFlags())
 		if err != nil || !maps.Equal(file.Values, want) {
 			t.Errorf("%q: got %q, %v", content, file.Values, err)
 		}
@@ -28,7 +28,7 @@ func TestEnvFileErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 		"EDGEVPNLOGLEVL=secret":    "line 1: there is no setting EDGEVPNLOGLEVL",
 		"A\x00=\x00s\x00e\x00cret": "line 1: not a setting",
 	} {
-		_, err := parseEnv(content, LogFlags())
+		_, err := parseEnv(content, logFlags())
 		if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v, want %s", content, err, want)
 		}
@@ -38,7 +38,7 @@ func TestEnvFileErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 func FuzzEnvFileKeepsWhatIsSet(f *testing.F) {
 	f.Add("# note\nA=1\nedgevpnloglevel='x'\n", `a "b" \ $c`)
 	f.Fuzz(func(t *testing.T, content, value string) {
-		file, err := parseEnv(content, LogFlags())
+		file, err := parseEnv(content, logFlags())
 		if err != nil || strings.Contains(value, "\ufeff") {
 			return
 		}
@@ -47,7 +47,7 @@ func FuzzEnvFileKeepsWhatIsSet(f *testing.F) {
 			return
 		}
 		file.Values["EDGEVPNLOGLEVEL"] = value
-		if again, err := parseEnv(string(text), LogFlags()); err != nil || !maps.Equal(again.Values, file.Values) {
+		if again, err := parseEnv(string(text), logFlags()); err != nil || !maps.Equal(again.Values, file.Values) {
 			t.Fatalf("%q reads as %q, %v; want %q", text, again.Values, err, file.Values)
 		}
 	})

@@ -7,18 +7,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/node"
 )
 
-// Ledger says how a node treats the ownership of ledger entries.
-type Ledger struct {
-	Mode  blockchain.Mode
-	Lease time.Duration // zero for the default
-}
-
-// LedgerFlags are the flags of Ledger.
-func LedgerFlags() []cli.Flag {
+func ledgerFlags() []cli.Flag {
 	const category = "Ledger"
 	return []cli.Flag{
 		&cli.StringFlag{
@@ -32,33 +25,28 @@ func LedgerFlags() []cli.Flag {
 	}
 }
 
-// ReadLedger reads LedgerFlags.
-func ReadLedger(c *cli.Context) (Ledger, error) {
+func readLedger(c *cli.Context, s *edgevpn.Config) error {
 	mode, err := blockchain.ParseMode(c.String("ownership"))
 	if err != nil {
-		return Ledger{}, invalid("ownership", c.String("ownership"), "enforce, observe or off")
+		return invalid("ownership", c.String("ownership"), "enforce, observe or off")
 	}
-	lease, ok := parseLease(c.String("ownership-ttl"))
-	if !ok {
-		return Ledger{}, invalid("ownership-ttl", c.String("ownership-ttl"), "a time from 10s to 24h, such as 90s or 5m")
+	s.Ledger.Ownership = map[blockchain.Mode]edgevpn.Ownership{
+		blockchain.Enforce: edgevpn.OwnershipEnforce, blockchain.Observe: edgevpn.OwnershipObserve, blockchain.Off: edgevpn.OwnershipOff,
+	}[mode]
+	if s.Ledger.Lease, err = parseLease(c.String("ownership-ttl")); err != nil {
+		return invalid("ownership-ttl", c.String("ownership-ttl"), "a time from 10s to 24h, such as 90s or 5m")
 	}
-	return Ledger{mode, lease}, nil
+	return nil
 }
 
 // parseLease reads a duration or, as EdgeVPN 0.35 does, a number of seconds in which 0 is the default.
-func parseLease(typed string) (time.Duration, bool) {
+func parseLease(typed string) (time.Duration, error) {
 	typed = strings.ToLower(strings.TrimSpace(typed))
 	if typed == "" {
-		return 0, true
+		return 0, nil
 	}
 	if _, err := strconv.Atoi(typed); err == nil {
 		typed += "s"
 	}
-	lease, err := time.ParseDuration(typed)
-	return lease, err == nil && (lease == 0 || blockchain.CheckLease(lease) == nil)
-}
-
-// Options returns the settings as options for a node.
-func (l Ledger) Options() []node.Option {
-	return []node.Option{node.WithOwnership(l.Mode), node.WithOwnershipTTL(l.Lease)}
+	return time.ParseDuration(typed)
 }

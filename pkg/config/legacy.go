@@ -2,30 +2,18 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/internal/compat035"
-	"github.com/mudler/edgevpn/pkg/node"
-	"github.com/mudler/edgevpn/pkg/vpn"
+	"github.com/mudler/edgevpn"
 )
-
-// Legacy holds what only the flags of EdgeVPN 0.35 can say.
-type Legacy struct {
-	Wire      compat035.Settings
-	Heartbeat time.Duration
-	KeyCache  string // the directory of the cached identity, or empty
-	Tunnel    []vpn.Option
-}
 
 // inert marks, as its usage, a flag that is accepted and changes nothing.
 const inert = "has no effect"
@@ -79,40 +67,23 @@ func IgnoredFlags(c *cli.Context) (names []string) {
 	return names
 }
 
-// ReadLegacy reads the flags of WithLegacyFlags that keep a meaning.
-func ReadLegacy(c *cli.Context) (l Legacy, err error) {
-	var timeout time.Duration
+// readLegacy reads the flags of WithLegacyFlags that keep a meaning.
+func readLegacy(c *cli.Context, s *edgevpn.Config) (err error) {
+	s.Compat035 = edgevpn.Compat035{
+		Present: c.Bool("enable-healthchecks"), KeyCache: KeyCache(c), LedgerState: c.String("ledger-state"),
+	}
 	for flag, into := range map[string]*time.Duration{
-		"ledger-synchronization-interval": &l.Wire.Broadcast, "aliveness-healthcheck-interval": &l.Heartbeat, "timeout": &timeout,
+		"ledger-synchronization-interval": &s.Compat035.Broadcast, "aliveness-healthcheck-interval": &s.Compat035.Heartbeat, "timeout": &s.Tunnel.Timeout,
 	} {
-		if text := strings.TrimSpace(c.String(flag)); text != "" && text != "0" {
+		if text := trimmed(c, flag); text != "" && text != "0" {
 			if *into = parseInterval(text); *into < time.Second {
-				return l, invalid(flag, text, "a number of seconds, or a time such as 15s")
+				return invalid(flag, text, "a number of seconds, or a time such as 15s")
 			}
 		}
 	}
-	l.Wire.Present = c.Bool("enable-healthchecks")
-	if timeout > 0 {
-		l.Tunnel = append(l.Tunnel, vpn.WithTimeout(timeout.String()))
-	}
-	if readers := c.Int("concurrency"); readers < 0 {
-		return l, invalid("concurrency", strconv.Itoa(readers), "a positive number")
-	} else if readers > 0 {
-		l.Tunnel = append(l.Tunnel, vpn.WithConcurrency(readers))
-	}
-	table, err := parsePeerTable(c.StringSlice("static-peertable"))
-	if err != nil {
-		return l, err
-	}
-	l.Tunnel = append(l.Tunnel, vpn.WithStaticPeers(table))
-
-	l.KeyCache = KeyCache(c)
-	if dir := c.String("ledger-state"); dir != "" {
-		if l.Wire.Stored, err = compat035.ReadStored(dir); err != nil {
-			return l, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
-		}
-	}
-	return l, nil
+	s.Tunnel.Readers = c.Int("concurrency")
+	s.Tunnel.StaticPeers, err = parsePeerTable(words(c, "static-peertable"))
+	return err
 }
 
 // KeyCache returns the directory that --privkey-cache names, or "" without that flag.
@@ -124,14 +95,12 @@ func KeyCache(c *cli.Context) string {
 	return cmp.Or(c.String("privkey-cache-dir"), filepath.Join(home, ".edgevpn"))
 }
 
-// Options returns the settings as options for a node. They come after the ledger's.
-func (l Legacy) Options() []node.Option {
-	return []node.Option{node.WithLegacy(l.Wire), node.WithHeartbeat(l.Heartbeat)}
-}
-
 func parsePeerTable(pairs []string) (map[netip.Addr]peer.ID, error) {
+	if len(pairs) == 0 {
+		return nil, nil
+	}
 	table := map[netip.Addr]peer.ID{}
-	for pair := range strings.FieldsSeq(strings.Join(pairs, " ")) {
+	for _, pair := range pairs {
 		address, id, _ := strings.Cut(pair, ":")
 		addr, badAddress := netip.ParseAddr(address)
 		owner, badID := peer.Decode(id)

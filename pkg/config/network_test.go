@@ -5,31 +5,16 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/urfave/cli/v2"
 )
-
-func readNetworkArgs(args ...string) (n Network, err error) {
-	app := &cli.App{Flags: NetworkFlags(), Action: func(c *cli.Context) error {
-		n, err = ReadNetwork(c)
-		return err
-	}}
-	err = app.Run(append([]string{"edgevpn"}, args...))
-	return n, err
-}
 
 const somePeer = "/ip4/203.0.113.7/tcp/1/p2p/12D3KooWA4Xop1JaT3MHxwYMkCepYsv4iPVopMXwCz5iHYdBfeSB"
 
 func TestNetworkSettings(t *testing.T) {
-	n, err := readNetworkArgs()
-	if err != nil || !n.DHT || !n.MDNS || !n.PortMapping || !n.Relay || n.Port != 0 || n.RelayRate != 0 || n.SearchInterval != 0 {
-		t.Errorf("defaults: %+v, %v", n, err)
-	}
 	t.Setenv("EDGEVPNBOOTSTRAPPEERS", "\ufeff\""+somePeer+",\r\n "+somePeer+" "+somePeer+"\",")
 	t.Setenv("EDGEVPNDHTANNOUNCEMADDRS", "/dns/vpn.example.org/tcp/443/wss")
 	t.Setenv("EDGEVPN_RELAY_SERVICE", "false")
-	n, err = readNetworkArgs("--port", " 443\r", "--relay-rate=1.5 Mbit/s", "--discovery-interval=90", "--libp2p-log-level=WARN")
-	if err != nil || len(n.Bootstrap) != 3 || len(n.Announce) != 1 || n.Relay || n.Port != 443 || n.RelayRate != 1_500_000 || n.SearchInterval != 90*time.Second {
+	s, err := readArgs(t, "--port", " 443\r", "--relay-rate=1.5 Mbit/s", "--discovery-interval=90", "--libp2p-log-level=WARN")
+	if n := s.Network; err != nil || len(n.Bootstrap) != 3 || len(n.Announce) != 1 || !n.NoRelay || n.Port != 443 || n.RelayRate != 1_500_000 || n.SearchInterval != 90*time.Second {
 		t.Errorf("got %+v, %v", n, err)
 	}
 }
@@ -46,7 +31,7 @@ func TestBadNetworkSettingsNameTheFlagAndTheFix(t *testing.T) {
 		"--discovery-bootstrap-peers=" + strings.Replace(somePeer, "tcp", "udp", 1),
 	} {
 		flag, _, _ := strings.Cut(arg, "=")
-		_, err := readNetworkArgs(arg)
+		_, err := readArgs(t, arg)
 		if text := fmt.Sprint(err); !strings.HasPrefix(text, flag) || !strings.Contains(text, "give ") || strings.Contains(text, "\n") {
 			t.Errorf("%s: %v", arg, err)
 		}

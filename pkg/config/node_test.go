@@ -8,46 +8,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/config/token"
-	"github.com/mudler/edgevpn/pkg/node"
-	"github.com/mudler/edgevpn/pkg/vpn"
 )
-
-// These settings take too long to show in a running node.
-func TestTimesReachTheNodeAndTheTunnel(t *testing.T) {
-	t.Setenv("EDGEVPNTOKEN", token.Generate(token.DefaultInterval).Base64())
-	for line, want := range map[string]string{
-		"":                                    "lease 0s, search 0s, broadcast 0s, present false, timeout 0s.",
-		"--aliveness-healthcheck-interval 30": "lease 2m0s,",
-		"--aliveness-healthcheck-interval 30 --ownership-ttl 45": "lease 45s,",
-		"--discovery-interval 90":                                "search 1m30s,",
-		"--ledger-synchronization-interval 7":                    "broadcast 7s,",
-		"--enable-healthchecks":                                  "present true,",
-		"--timeout 3s":                                           "timeout 3s.",
-	} {
-		got := describeSettings(WithLegacyFlags(NodeFlags()), line, func(c *cli.Context) (string, error) {
-			settings, err := ReadNode(c)
-			var n node.Config
-			var tunnel vpn.Config
-			apply(t, &n, settings.Options())
-			apply(t, &tunnel, settings.Legacy.Tunnel)
-			return fmt.Sprintf("lease %v, search %v, broadcast %v, present %t, timeout %v.",
-				n.Lease, n.SearchInterval, n.Legacy.Broadcast, n.Legacy.Present, tunnel.Timeout), err
-		})
-		if !strings.Contains(got, want) {
-			t.Errorf("%q: got %q, want %q", line, got, want)
-		}
-	}
-}
-
-func apply[Config any, Option ~func(*Config) error](t *testing.T, c *Config, options []Option) {
-	t.Helper()
-	for _, option := range options {
-		if err := option(c); err != nil {
-			t.Fatal(err)
-		}
-	}
-}
 
 func TestWhichOfSeveralTokensCounts(t *testing.T) {
 	t.Chdir(t.TempDir())
@@ -66,6 +29,26 @@ func TestWhichOfSeveralTokensCounts(t *testing.T) {
 		})
 		if got != tokens[want].ID().String() {
 			t.Errorf("%q gives %s, which is not the %s's network", line, got, want)
+		}
+	}
+}
+
+func TestTimesAreRead(t *testing.T) {
+	for line, want := range map[string]string{
+		"":                                    "heartbeat 0s, lease 0s, search 0s, broadcast 0s, present false, timeout 0s,",
+		"--aliveness-healthcheck-interval 30": "heartbeat 30s,",
+		"--ownership-ttl 45":                  "lease 45s,",
+		"--discovery-interval 90":             "search 1m30s,",
+		"--ledger-synchronization-interval 7": "broadcast 7s,",
+		"--enable-healthchecks":               "present true,",
+		"--timeout 3s":                        "timeout 3s,",
+	} {
+		got := describeVPN(t, strings.Fields(line), func(s edgevpn.Config) string {
+			return fmt.Sprintf("heartbeat %v, lease %v, search %v, broadcast %v, present %t, timeout %v,", s.Compat035.Heartbeat,
+				s.Ledger.Lease, s.Network.SearchInterval, s.Compat035.Broadcast, s.Compat035.Present, s.Tunnel.Timeout)
+		})
+		if !strings.Contains(got, want) {
+			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}
 }

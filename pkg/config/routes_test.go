@@ -2,11 +2,10 @@ package config
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/urfave/cli/v2"
+	"github.com/mudler/edgevpn"
 )
 
 func TestRoutesAndUserspaceFlags(t *testing.T) {
@@ -20,11 +19,11 @@ func TestRoutesAndUserspaceFlags(t *testing.T) {
 		"--advertise-exit --exit-node=a":                               "not both",
 		"--advertise-exit --userspace":                                 "leave out --userspace",
 		"--router=gateway":                                             "overlay address",
-		"--userspace":                                                  "[] 127.0.0.1:1080 [] <nil> <nil> <nil>",
-		"--userspace --userspace-proxy=:9":                             "[] 127.0.0.1:9 [] <nil> <nil> <nil>",
-		"--userspace --userspace-proxy=localhost:9":                    "[] 127.0.0.1:9 [] <nil> <nil> <nil>",
-		"--userspace --userspace-proxy=[::1]:9":                        "[] [::1]:9 [] <nil> <nil> <nil>",
-		"--userspace --userspace-proxy=OFF":                            "[] invalid AddrPort [] <nil> <nil> <nil>",
+		"--userspace":                                                  "[] 127.0.0.1:1080 []",
+		"--userspace --userspace-proxy=:9":                             "[] 127.0.0.1:9 []",
+		"--userspace --userspace-proxy=localhost:9":                    "[] 127.0.0.1:9 []",
+		"--userspace --userspace-proxy=[::1]:9":                        "[] [::1]:9 []",
+		"--userspace --userspace-proxy=OFF":                            "[] invalid AddrPort []",
 		"--userspace --userspace-proxy=127.0.0.1":                      "or off",
 		"--userspace --userspace-forward=22,80:8080/tcp,53/UDP,22":     "[{22 22 false} {80 8080 false} {53 53 true}]",
 		"--userspace --userspace-forward=80:1,80:2":                    "keep one",
@@ -33,16 +32,11 @@ func TestRoutesAndUserspaceFlags(t *testing.T) {
 		"--userspace --userspace-proxy-password=short":                 "easy to guess",
 		"--userspace-forward=22":                                       "add --userspace",
 	} {
-		var got string
-		app := cli.App{Flags: slices.Concat(RoutesFlags(), RouterFlags(), UserspaceFlags(), GatewayFlags()), Action: func(c *cli.Context) error {
-			r, routesErr := ReadRoutes(c)
-			_, routerErr := ReadRouter(c)
-			g, gatewayErr := ReadGateway(c)
-			got = fmt.Sprint(r.Offer.Subnets, g.Proxy, g.Forwards, routesErr, routerErr, gatewayErr)
-			return nil
-		}}
-		if err := app.Run(strings.Fields("edgevpn " + args)); err != nil || !strings.Contains(got, want) {
-			t.Errorf("%s gives %s (%v), want %s", args, got, err, want)
+		got := describeVPN(t, strings.Fields(args), func(s edgevpn.Config) string {
+			return fmt.Sprint(s.Routes.Offer.Subnets, s.Gateway.Proxy, s.Gateway.Forwards)
+		})
+		if !strings.Contains(got, want) {
+			t.Errorf("%s gives %s, want %s", args, got, want)
 		}
 	}
 }

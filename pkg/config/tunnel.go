@@ -2,37 +2,23 @@ package config
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
 const categoryTunnel = "Tunnel"
 
-// Tunnel holds the settings of the tunnel interface and its sessions.
-type Tunnel struct {
-	Interface string
-	MTU       int
-	// Offload covers the UDP socket too, which is the node's.
-	Offload bool
-	// Configure is false if the user sets the interface up.
-	Configure     bool
-	RekeyInterval time.Duration
-}
-
-// TunnelFlags are the flags of a command that runs the tunnel.
-func TunnelFlags() []cli.Flag {
+func tunnelFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{
-			Name: "interface", Category: categoryTunnel, EnvVars: []string{"IFACE"}, Value: vpn.DefaultInterface,
+			Name: "interface", Category: categoryTunnel, EnvVars: []string{"IFACE"}, Value: defaults().Tunnel.Interface,
 			Usage: "the tunnel interface's `NAME`",
 		},
 		&cli.IntFlag{
-			Name: "mtu", Category: categoryTunnel, EnvVars: []string{"EDGEVPNMTU"}, Value: vpn.DefaultMTU,
+			Name: "mtu", Category: categoryTunnel, EnvVars: []string{"EDGEVPNMTU"}, Value: defaults().Tunnel.MTU,
 			Usage: "the interface's MTU in `BYTES`; smaller paths work without changing it",
 		},
 		&cli.BoolFlag{
@@ -44,33 +30,24 @@ func TunnelFlags() []cli.Flag {
 			Usage: "set the interface's addresses and MTU, bring it up, and remove it on exit",
 		},
 		&cli.DurationFlag{
-			Name: "rekey-interval", Category: categoryTunnel, EnvVars: []string{"EDGEVPNREKEYINTERVAL"}, Value: vpn.DefaultRekeyInterval,
+			Name: "rekey-interval", Category: categoryTunnel, EnvVars: []string{"EDGEVPNREKEYINTERVAL"}, Value: defaults().Tunnel.RekeyInterval,
 			Usage: "the `TIME` after which a session's keys change",
 		},
 	}
 }
 
-// ReadTunnel reads TunnelFlags.
-func ReadTunnel(c *cli.Context) (Tunnel, error) {
-	t := Tunnel{
-		Interface: strings.TrimSpace(c.String("interface")), MTU: c.Int("mtu"),
-		Offload: c.Bool("offload"), Configure: c.Bool("bootstrap-iface"), RekeyInterval: c.Duration("rekey-interval"),
-	}
+func readTunnel(c *cli.Context, s *edgevpn.Config) error {
+	t := &s.Tunnel
+	t.Interface, t.MTU, t.RekeyInterval = trimmed(c, "interface"), c.Int("mtu"), c.Duration("rekey-interval")
+	t.NoOffload, t.Unmanaged = !c.Bool("offload"), !c.Bool("bootstrap-iface")
+	// A Config would take these for its defaults.
 	switch {
-	case !vpn.ValidInterfaceName(t.Interface):
-		return Tunnel{}, invalid("interface", t.Interface, "1 to 15 characters without spaces, slashes, colons or percent signs, such as "+vpn.DefaultInterface)
-	case t.MTU < vpn.MinMTU || t.MTU > vpn.MaxMTU:
-		return Tunnel{}, invalid("mtu", strconv.Itoa(t.MTU), fmt.Sprintf("a number from %d to %d", vpn.MinMTU, vpn.MaxMTU))
-	case t.RekeyInterval < vpn.MinRekeyInterval:
-		return Tunnel{}, invalid("rekey-interval", t.RekeyInterval.String(), fmt.Sprintf("%v or more", vpn.MinRekeyInterval))
+	case t.Interface == "":
+		return invalid("interface", "", "1 to 15 characters, such as "+vpn.DefaultInterface)
+	case t.MTU == 0:
+		return invalid("mtu", "0", fmt.Sprintf("a number from %d to %d", vpn.MinMTU, vpn.MaxMTU))
+	case t.RekeyInterval == 0:
+		return invalid("rekey-interval", "0s", fmt.Sprintf("%v or more", vpn.MinRekeyInterval))
 	}
-	return t, nil
-}
-
-// Options returns the settings as the tunnel takes them.
-func (t Tunnel) Options() []vpn.Option {
-	return []vpn.Option{
-		vpn.WithInterfaceName(t.Interface), vpn.WithInterfaceMTU(t.MTU), vpn.WithOffload(t.Offload),
-		vpn.NetLinkBootstrap(t.Configure), vpn.WithRekeyInterval(t.RekeyInterval),
-	}
+	return nil
 }

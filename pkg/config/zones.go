@@ -1,15 +1,12 @@
 package config
 
 import (
-	"net/netip"
-
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/pkg/services/zones"
+	"github.com/mudler/edgevpn"
 )
 
-// ZoneFlags are the flags of the authoritative server.
-func ZoneFlags() []cli.Flag {
+func zoneFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringSliceFlag{
 			Name: "zone-listen", Category: categoryDNS, EnvVars: []string{"EDGEVPNZONELISTEN"},
@@ -22,18 +19,8 @@ func ZoneFlags() []cli.Flag {
 	}
 }
 
-// ReadZones reads ZoneFlags.
-func ReadZones(c *cli.Context) (config zones.Config, err error) {
-	config.Listen, err = readDNSList(c, "zone-listen", "an address such as 192.0.2.1, 127.0.0.1:5353 or :53", func(text string) (netip.AddrPort, bool) {
-		address, err := parseDNSAddress(text)
-		return address, err == nil
-	})
-	if err != nil {
-		return config, err
-	}
-	config.Domains, err = readDNSList(c, "zone-serve", "a domain such as corp.example", func(text string) (string, bool) {
-		domain, err := zones.ParseName(text)
-		return domain, err == nil
-	})
-	return config, err
+func readZones(c *cli.Context, s *edgevpn.Config) (err error) {
+	s.Zones.Domains = words(c, "zone-serve")
+	s.Zones.Listen, err = readList(c, "zone-listen", "an address such as 192.0.2.1, 127.0.0.1:5300 or :53", parseDNSAddress)
+	return err
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { lab.Main(m, "./examples/wiki", "./test/userspace/testdata/onhost") }
 
 // padding makes an answer take many packets.
 const padding = 1 << 20

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/egress"
+	"github.com/mudler/edgevpn/pkg/services/overlay"
 )
 
 const (
@@ -39,18 +41,23 @@ type Gateway struct {
 	Forwards []Forward
 }
 
-// Check refuses a gateway that other hosts could use unasked.
+// Check refuses a gateway that other hosts could use unasked, or that leads a port to two places.
 func (g Gateway) Check() error {
 	if g.Proxy.IsValid() && !g.Proxy.Addr().IsLoopback() && g.Password == "" {
 		return fmt.Errorf("whoever reaches the proxy on %v would act as this member: "+
 			"listen on 127.0.0.1, or set --userspace-proxy-password (EDGEVPNUSERSPACEPROXYPASSWORD)", g.Proxy)
 	}
-	return nil
+	for _, f := range g.Forwards {
+		if i := slices.IndexFunc(g.Forwards, func(other Forward) bool { return other.Port == f.Port && other.UDP == f.UDP }); g.Forwards[i] != f {
+			return fmt.Errorf("--userspace-forward leads port %d to both %d and %d: keep one", f.Port, g.Forwards[i].Local, f.Local)
+		}
+	}
+	return g.Password.Check("--userspace-proxy-password")
 }
 
 // Server is a running Gateway.
 type Server struct {
-	network *Network
+	network *overlay.Network
 	log     *zap.Logger
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
@@ -58,8 +65,8 @@ type Server struct {
 	seldom rate.Sometimes
 }
 
-// Serve runs a gateway until Close.
-func (w *Network) Serve(g Gateway, log *zap.Logger) (*Server, error) {
+// Serve runs a gateway to a network in userspace, until Close.
+func Serve(w *overlay.Network, g Gateway, log *zap.Logger) (*Server, error) {
 	if err := g.Check(); err != nil {
 		return nil, err
 	}

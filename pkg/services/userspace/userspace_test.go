@@ -37,8 +37,7 @@ func joinTwo(t *testing.T) (a, b *userspace.Network) {
 
 func TestListenAndDial(t *testing.T) {
 	a, b := joinTwo(t)
-	registry, _ := b.Names.(*dns.Registry)
-	meshtest.Must(t, registry.Publish("wiki.edgevpn.internal", dns.Records{"CNAME": "node1.edgevpn.internal."}))
+	meshtest.Must(t, b.Names.Publish("wiki.edgevpn.internal", dns.Records{"CNAME": "node1.edgevpn.internal."}))
 	nodetest.Wait(t, "the nodes to know each other", func() bool {
 		addrs, _ := a.Names.Directory().Addresses("wiki.edgevpn.internal")
 		return len(addrs) == 2 && a.Tunnel.Reaches(b.Addresses()[0]) && b.Tunnel.Reaches(a.Addresses()[0])
@@ -108,7 +107,7 @@ func TestOneAddressCannotFillAForwardedPortOrTheLog(t *testing.T) {
 		}
 	}()
 	core, logged := observer.New(zap.WarnLevel)
-	server, err := b.Serve(userspace.Gateway{Forwards: []userspace.Forward{{Port: 80, Local: netip.MustParseAddrPort(greeter.Addr().String()).Port()}}}, zap.New(core))
+	server, err := userspace.Serve(b.Network, userspace.Gateway{Forwards: []userspace.Forward{{Port: 80, Local: netip.MustParseAddrPort(greeter.Addr().String()).Port()}}}, zap.New(core))
 	meshtest.Must(t, err)
 	defer server.Close()
 

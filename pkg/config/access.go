@@ -3,26 +3,17 @@ package config
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/pkg/node"
-	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-// Trust is what a node asks of its peers beyond the token.
-type Trust struct {
-	Guard        trust.Options
-	Allow, Block []peer.ID
-}
-
-// TrustFlags are the flags of Trust.
-func TrustFlags() []cli.Flag {
+func accessFlags() []cli.Flag {
 	const category = "Access"
 	toggle := func(name, variable, usage string) cli.Flag {
 		return &cli.BoolFlag{Name: name, Category: category, EnvVars: []string{variable}, Usage: usage}
@@ -44,7 +35,7 @@ func TrustFlags() []cli.Flag {
 			Usage: "this node's key, as `JSON`: " + authExample,
 		},
 		&cli.StringFlag{
-			Name: "peergate-interval", Category: category, EnvVars: []string{"EDGEVPNPEERGATEINTERVAL"}, Value: "120",
+			Name: "peergate-interval", Category: category, EnvVars: []string{"EDGEVPNPEERGATEINTERVAL"}, DefaultText: "120",
 			Usage: "run --peergate-autoclean every `SECONDS`",
 		},
 	}
@@ -52,44 +43,32 @@ func TrustFlags() []cli.Flag {
 
 const authExample = `{"ecdsa":{"private_key":"KEY"}}`
 
-// ReadTrust reads TrustFlags.
-func ReadTrust(c *cli.Context) (t Trust, err error) {
-	inbound, err := restriction(c, "allow-inbound", "none, or what members may reach")
-	if err != nil {
-		return t, err
+func readAccess(c *cli.Context, s *edgevpn.Config) (err error) {
+	a := &s.Access
+	// A list that was given but is empty must not allow everything, so it is not nil.
+	if len(c.StringSlice("allow-inbound")) > 0 {
+		a.Inbound = []policy.Rule{}
 	}
-	for _, text := range inbound {
+	for _, text := range c.StringSlice("allow-inbound") {
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
 		rule, err := policy.ParseInbound(text)
 		if err != nil {
-			return t, fmt.Errorf("--allow-inbound %q is not valid: %w", text, err)
+			return fmt.Errorf("--allow-inbound %q is not valid: %w", text, err)
 		}
-		t.Guard.Inbound = append(t.Guard.Inbound, rule)
+		a.Inbound = append(a.Inbound, rule)
 	}
-	allowed, err := restriction(c, "allow-peers", "at least one peer ID")
-	if err != nil {
-		return t, err
+	if a.AllowPeers, err = peerIDs("allow-peers", words(c, "allow-peers")); err != nil {
+		return err
+	} else if a.AllowPeers == nil && len(c.StringSlice("allow-peers")) > 0 {
+		a.AllowPeers = []peer.ID{}
 	}
-	if t.Allow, err = peerIDs("allow-peers", allowed); err != nil {
-		return t, err
+	if a.BlockPeers, err = peerIDs("block-peers", addressList(c, "block-peers")); err != nil {
+		return err
 	}
-	if t.Block, err = peerIDs("block-peers", addressList(c, "block-peers")); err != nil {
-		return t, err
-	}
-	t.Guard.PeerGuard, err = readPeerGuard(c)
-	return t, err
-}
-
-// restriction reads a list that allows everything when it is missing, and so must not be empty by accident.
-func restriction(c *cli.Context, flag, fix string) (items []string, err error) {
-	for _, item := range c.StringSlice(flag) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	if items == nil && len(c.StringSlice(flag)) > 0 {
-		return nil, invalid(flag, "", fix)
-	}
-	return items, nil
+	a.PeerGuard, err = readPeerGuard(c)
+	return err
 }
 
 func peerIDs(flag string, texts []string) (ids []peer.ID, err error) {
@@ -114,7 +93,7 @@ func readPeerGuard(c *cli.Context) (_ *peerguard.Config, err error) {
 		Gate: c.Bool("peergate"), Relaxed: c.Bool("peergate-relaxed"), AutoClean: c.Bool("peergate-autoclean"),
 		Interval: parseInterval(c.String("peergate-interval")),
 	}
-	if zone.Interval <= 0 {
+	if zone.Interval == 0 && c.String("peergate-interval") != "" {
 		return nil, invalid("peergate-interval", c.String("peergate-interval"), "a positive number of seconds")
 	}
 	if auth := strings.TrimSpace(c.String("peergate-auth")); auth != "" {
@@ -123,14 +102,4 @@ func readPeerGuard(c *cli.Context) (_ *peerguard.Config, err error) {
 		}
 	}
 	return zone, nil
-}
-
-// Options returns the settings as options for node.New.
-func (t Trust) Options() []node.Option {
-	return []node.Option{node.WithTrust(t.Guard), node.WithAdmission(func(p peer.ID) error {
-		if slices.Contains(t.Block, p) || t.Allow != nil && !slices.Contains(t.Allow, p) {
-			return errors.New("it is in --block-peers, or not in --allow-peers")
-		}
-		return nil
-	})}
 }

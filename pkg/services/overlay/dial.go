@@ -1,13 +1,10 @@
-// Package userspace puts a node on the overlay with no interface and no
-// privileges. A Go program gets Listen and Dial on overlay addresses; for other
-// programs, Serve runs a proxy into the mesh and forwards ports to loopback.
-package userspace
+package overlay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -16,31 +13,14 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
-	"github.com/mudler/edgevpn/pkg/services/dns"
-	"github.com/mudler/edgevpn/pkg/services/routes"
-	"github.com/mudler/edgevpn/pkg/vpn"
-	"github.com/mudler/edgevpn/pkg/vpn/netstack"
 )
 
 // attemptTimeout is how long one of a name's addresses is tried while it has others.
 const attemptTimeout = 5 * time.Second
-
-// Network is the overlay as one node sees it. Join makes one; so can a program
-// that starts the parts itself, with the Stack as the Tunnel's.
-type Network struct {
-	Stack  *netstack.Stack
-	Tunnel *vpn.VPN
-	Names  dns.Source
-	Routes *routes.Service
-
-	started []io.Closer // by Join, in order
-}
-
-// Addresses returns the node's overlay addresses. The IPv4 one comes first, once it has been claimed.
-func (w *Network) Addresses() []netip.Addr { return w.Tunnel.Addresses() }
 
 // DialContext connects over "tcp" or "udp", or one family of either, and fits http.Transport.
 //
@@ -53,7 +33,7 @@ func (w *Network) DialContext(ctx context.Context, network, address string) (con
 		err = net.UnknownNetworkError(network)
 	}
 	var addrs []netip.Addr
-	if err == nil {
+	if err = cmp.Or(context.Cause(w.life), err); err == nil {
 		addrs, err = w.lookup(ctx, name)
 	}
 	if err == nil {
@@ -76,13 +56,16 @@ func (w *Network) Dial(network, address string) (net.Conn, error) {
 }
 
 func (w *Network) dial(ctx context.Context, carrier string, to netip.AddrPort, othersWait bool) (net.Conn, error) {
-	if carrier == "udp" {
-		return w.Stack.DialUDP(to)
-	}
 	if othersWait {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
+	}
+	if w.Stack == nil {
+		dialer := net.Dialer{Control: platform.BindToInterface(w.Tunnel.Interface())}
+		return dialer.DialContext(ctx, carrier, to.String())
+	} else if carrier == "udp" {
+		return w.Stack.DialUDP(to)
 	}
 	conn, err := w.Stack.DialTCP(ctx, to)
 	if err != nil {
@@ -126,48 +109,6 @@ func (w *Network) dialExitResolver(ctx context.Context, network, _ string) (net.
 		return nil, syscall.ENETUNREACH
 	}
 	return w.dial(ctx, network, netip.AddrPortFrom(host.ExitResolver(own[0]), 53), false)
-}
-
-// Listen accepts TCP connections from members. An address such as ":80" stands
-// for all of the node's overlay addresses, present and future.
-func (w *Network) Listen(network, address string) (net.Listener, error) {
-	at, err := listenAddress("tcp", network, address)
-	if err == nil {
-		var l net.Listener
-		if l, err = w.Stack.ListenTCP(at); err == nil {
-			return l, nil
-		}
-	}
-	return nil, fmt.Errorf("listen %s %s: %w", network, address, err)
-}
-
-// ListenPacket is Listen for UDP.
-func (w *Network) ListenPacket(network, address string) (net.PacketConn, error) {
-	at, err := listenAddress("udp", network, address)
-	if err == nil {
-		var conn net.PacketConn
-		if conn, err = w.Stack.ListenUDP(at); err == nil {
-			return conn, nil
-		}
-	}
-	return nil, fmt.Errorf("listen %s %s: %w", network, address, err)
-}
-
-func listenAddress(want, network, address string) (netip.AddrPort, error) {
-	carrier, family := splitNetwork(network)
-	if carrier != want {
-		return netip.AddrPort{}, net.UnknownNetworkError(network)
-	}
-	name, port, err := splitAddress(address)
-	var addr netip.Addr
-	switch {
-	case err != nil:
-	case name != "":
-		addr, err = netip.ParseAddr(name)
-	case family == "4":
-		addr = netip.IPv4Unspecified()
-	}
-	return netip.AddrPortFrom(addr, port), err
 }
 
 // splitNetwork turns "tcp4" into "tcp" and "4".

@@ -1,0 +1,62 @@
+package edgevpn
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/internal/compat035"
+	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/dns"
+)
+
+// wire035 returns the option that attaches 0.35's protocols to a node.
+func (c Config) wire035() (_ node.Option, err error) {
+	settings := compat035.Settings{Broadcast: c.Compat035.Broadcast, Present: c.Compat035.Present}
+	if dir := c.Compat035.LedgerState; dir != "" {
+		if settings.Stored, err = compat035.ReadStored(dir); err != nil {
+			return nil, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
+		}
+	}
+	return node.WithLegacy(settings), nil
+}
+
+// adoptCachedKey gives the node the identity that 0.35 left, if it is to have that.
+func (a *assembly) adoptCachedKey() error {
+	folder := a.config.Compat035.KeyCache
+	if folder == "" {
+		return nil
+	}
+	held, err := a.dir.AdoptCachedKey(folder)
+	if errors.Is(err, state.ErrKeyInUse) {
+		a.log.Warn("another edgevpn is running with the cached key, so this one has an identity of its own", zap.String("directory", folder))
+		return nil
+	} else if err == nil {
+		a.own(held)
+	}
+	return err
+}
+
+// unresolvedNames035 tells a host which served DNS under 0.35, where any name
+// could be published, of the names that it no longer answers.
+func (d *Daemon) unresolvedNames035(settings dns.Config) []health.Warning {
+	if settings.Listen == dns.DefaultListen() || d.node.Legacy().Peers() == nil {
+		return nil
+	}
+	directory := d.names.Directory()
+	domains := slices.Concat(settings.Allow, directory.Suffixes)
+	for _, n := range directory.Names {
+		if !slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix("."+n.Name, "."+domain) }) {
+			return []health.Warning{{Code: "legacy-dns", Message: fmt.Sprintf(
+				"%s is published, but a name outside %s resolves only in a domain that this node allows: if it is yours, add --dns-allow %s",
+				n.Name, protocol.Domain, strings.TrimPrefix(n.Name, "*."))}}
+		}
+	}
+	return nil
+}
