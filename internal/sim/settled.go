@@ -70,6 +70,14 @@ func sides(slot merge.Slot) (entries []entry.Entry) {
 	return entries
 }
 
+// sidesBeside is sides without the entries that linger, and without a new claim that one of them keeps out elsewhere.
+func sidesBeside(slot, elsewhere merge.Slot, lingers func(entry.Entry) bool) []entry.Entry {
+	blocked := elsewhere.Holder() != nil && lingers(elsewhere.Holder().Entry)
+	return slices.DeleteFunc(sides(slot), func(e entry.Entry) bool {
+		return lingers(e) || blocked && slot.Of(e.Owner).Standing == merge.Unacknowledged
+	})
+}
+
 // checkAgreement: all hold the same entries, so where they differ on a holder, they name the same conflict.
 func (r *run) checkAgreement(n *honest, running []*honest) error {
 	first, lingering := running[0], false
@@ -82,7 +90,7 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 	for _, name := range allNames {
 		ours, theirs := n.Core.Slot(name), first.Core.Slot(name)
 		if !same(sides(ours), sides(theirs)) {
-			if same(slices.DeleteFunc(sides(ours), lingers), slices.DeleteFunc(sides(theirs), lingers)) {
+			if same(sidesBeside(ours, theirs, lingers), sidesBeside(theirs, ours, lingers)) {
 				lingering = true
 				continue
 			}
