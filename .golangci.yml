@@ -35,7 +35,7 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point down only; docs/design.md has the layers.
+      # Imports point down only; docs/internals/design.md has the layers.
       rules:
         protocol:
           files: ["**/pkg/protocol/**", "!$test"]

@@ -1,5 +1,5 @@
 # Needs Go and make; each target installs whatever else it uses.
-# docs/testing.md describes the targets and their variables.
+# docs/internals/testing.md describes the targets and their variables.
 
 ARGS       ?=
 TOKEN_FILE ?= edgevpn.token

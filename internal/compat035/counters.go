@@ -7,7 +7,7 @@ import (
 
 type counter int
 
-// The counters, in the order of counterNames. docs/upgrading.md explains each.
+// The counters, in the order of counterNames. docs/guide/upgrading.md explains each.
 const (
 	blocksHeard counter = iota
 	blocksSent

@@ -12,7 +12,7 @@
 //	stored.go    the ledger that 0.35 left on the disk
 //	rollout.go   whether it is safe to enforce
 //
-// docs/upgrading.md describes what users see.
+// docs/guide/upgrading.md describes what users see.
 package compat035
 
 import (

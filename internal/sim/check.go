@@ -15,7 +15,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// What docs/ledger.md promises about claims.
+// What docs/internals/ledger.md promises about claims.
 const (
 	catchUpTime = time.Minute
 	yieldTime   = 25 * time.Second

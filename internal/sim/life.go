@@ -14,7 +14,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// What docs/ledger.md promises about liveness.
+// What docs/internals/ledger.md promises about liveness.
 const (
 	noticedSleep   = 4 * time.Second
 	minorityLeases = 15

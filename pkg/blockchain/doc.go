@@ -14,5 +14,5 @@
 //	replica  the state machine: claims, liveness, reaping, limits, replication
 //	store    the file
 //
-// docs/ledger.md and docs/replication.md describe the rules and the protocol.
+// docs/internals/ledger.md and docs/internals/replication.md describe the rules and the protocol.
 package blockchain

@@ -12,7 +12,7 @@ import (
 
 const (
 	// ReplicationProtocol is the lasting stream between two neighbours. Both
-	// ends send Sync frames on it; docs/replication.md has the exchanges.
+	// ends send Sync frames on it; docs/internals/replication.md has the exchanges.
 	ReplicationProtocol = "/edgevpn/replication/1"
 
 	// AliveProtocol carries nothing: accepting the stream shows that a member runs.

@@ -9,7 +9,7 @@ import (
 
 type counter int
 
-// The counters, in the order of counterNames. docs/tunnel.md explains each.
+// The counters, in the order of counterNames. docs/internals/tunnel.md explains each.
 const (
 	dropNoRoute counter = iota
 	dropNoSession

@@ -1,5 +1,5 @@
 // Package bench measures real daemons in the lab and prints Markdown tables.
-// make bench runs it; docs/testing.md lists the benchmarks and their flags.
+// make bench runs it; docs/internals/testing.md lists the benchmarks and their flags.
 package bench
 
 import (

@@ -4,7 +4,7 @@
 // set that a writer has written. All that a node serves, the serial included,
 // follows from those entries, so nodes with one ledger give the same answers.
 // A handover gives it another owner with a charter of its own, and archives keep
-// what members wrote that have lost their rights. docs/zones.md has the rules.
+// what members wrote that have lost their rights. docs/reference/zones.md has the rules.
 package zones
 
 import (

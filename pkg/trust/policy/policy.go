@@ -1,5 +1,5 @@
 // Package policy reads a managed network's policy file, and answers questions
-// about it by plain evaluation, one rule after another. docs/managed.md
+// about it by plain evaluation, one rule after another. docs/reference/managed.md
 // describes the file.
 package policy
 
