@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/state"
-	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
@@ -24,7 +22,7 @@ func (c Config) wire035() (_ node.Option, err error) {
 			return nil, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
 		}
 	}
-	return node.WithLegacy(settings), nil
+	return node.WithWire(compat035.New(settings)), nil
 }
 
 // adoptCachedKey gives the node the identity that 0.35 left, if it is to have that.
@@ -46,17 +44,13 @@ func (a *assembly) adoptCachedKey() error {
 // unresolvedNames035 tells a host which served DNS under 0.35, where any name
 // could be published, of the names that it no longer answers.
 func (d *Daemon) unresolvedNames035(settings dns.Config) []health.Warning {
-	if settings.Listen == dns.DefaultListen() || d.node.Legacy().Peers() == nil {
+	if settings.Listen == dns.DefaultListen() {
 		return nil
 	}
 	directory := d.names.Directory()
-	domains := slices.Concat(settings.Allow, directory.Suffixes)
+	var published []string
 	for _, n := range directory.Names {
-		if !slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix("."+n.Name, "."+domain) }) {
-			return []health.Warning{{Code: "legacy-dns", Message: fmt.Sprintf(
-				"%s is published, but a name outside %s resolves only in a domain that this node allows: if it is yours, add --dns-allow %s",
-				n.Name, protocol.Domain, strings.TrimPrefix(n.Name, "*."))}}
-		}
+		published = append(published, n.Name)
 	}
-	return nil
+	return compat035.NameWarnings(node.PartsOf(d.node).Wire, published, slices.Concat(settings.Allow, directory.Suffixes))
 }

@@ -147,7 +147,7 @@ func (a *assembly) startNode(ctx context.Context) error {
 	if level := a.config.Log.Libp2p; level != nil {
 		node.RouteLibraryLogs(a.log, *level)
 	}
-	if a.node, err = node.New(append(append([]node.Option{wire}, a.config.nodeOptions()...), node.WithState(a.dir), node.WithLogger(a.log))...); err != nil {
+	if a.node, err = node.Open(append(append([]node.Option{wire}, a.config.nodeOptions()...), node.WithState(a.dir), node.WithLogger(a.log))...); err != nil {
 		return err
 	}
 	a.started = append(a.started, a.node) // not as a part: the API asks the node for its warnings itself

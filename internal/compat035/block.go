@@ -163,3 +163,12 @@ func (s *nonces) add(n seal.Nonce) bool {
 	s.newer[n] = true
 	return true
 }
+
+// keyed returns an entry as a block has it. One that is not signed is bare.
+func keyed(e blockchain.Entry) blockchain.Keyed {
+	k := blockchain.Keyed{Bucket: e.Bucket, Key: e.Key, SignedData: blockchain.SignedData{Value: e.Value, Deleted: e.Deleted}}
+	if len(e.Sig) > 0 {
+		k.Owner, k.Version, k.UpdatedAt, k.Sig = e.Owner.String(), e.Version, e.UpdatedAt, e.Sig
+	}
+	return k
+}

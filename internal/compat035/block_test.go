@@ -62,7 +62,7 @@ func TestRecordedEntriesAreSignedAgainToTheByte(t *testing.T) {
 		if got := hex.EncodeToString(e.SignedBytes()); got != r.SignedBytes[name] {
 			t.Errorf("%s: got\n%s\nwant\n%s", name, got, r.SignedBytes[name])
 		}
-		if got := (blockchain.Held{Entry: e.SignedBy(signer)}).Keyed(); !reflect.DeepEqual(got, k) {
+		if got := keyed(e.SignedBy(signer)); !reflect.DeepEqual(got, k) {
 			t.Errorf("got %+v, want %+v", got, k)
 		}
 		delete(r.SignedBytes, name)

@@ -29,7 +29,7 @@ func (c *counters) add(which counter, n int) { c[which].Add(uint64(n)) }
 func (w *Wire) Counters() map[string]uint64 {
 	totals := map[string]uint64{}
 	for i, name := range strings.Fields(counterNames) {
-		if w != nil && w.counters[i].Load() > 0 {
+		if w.counters[i].Load() > 0 {
 			totals["legacy_"+name] = w.counters[i].Load()
 		}
 	}

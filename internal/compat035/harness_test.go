@@ -137,7 +137,7 @@ func warns(n *node.Node, code, words string) bool {
 }
 
 func inTheWay(n *node.Node) (ids []peer.ID) {
-	for _, b := range n.Legacy().Rollout().InTheWay {
+	for _, b := range node.PartsOf(n).Wire.Rollout().InTheWay {
 		ids = append(ids, b.ID)
 	}
 	return ids

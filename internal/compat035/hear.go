@@ -21,13 +21,13 @@ const (
 	rest = 3
 )
 
-// said is what a guest's last block showed of the guest.
+// said is what a peer's last block showed of the peer.
 type said struct {
-	// named is whether it holds an entry of the guest's. The seal covers no
+	// named is whether it holds an entry of the peer's. The seal covers no
 	// author, so without that anyone may have copied it from a neighbour.
 	named        bool
 	bare, signed bool // the forms in it; an empty block has both
-	unsigned     bool // the guest writes bare values
+	unsigned     bool // the peer writes bare values
 	listsUs      bool // in the users bucket
 	shutsUsOut   bool // of its trust zone
 	// withheld holds those of our addresses that it gives to another, although
@@ -95,13 +95,13 @@ func (w *Wire) take(m gossip.Message) error {
 func (w *Wire) note(p peer.ID, s said) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	g := w.guestLocked(p)
-	if g == nil {
+	old := w.peerLocked(p)
+	if old == nil {
 		return false
 	}
-	w.owed = w.owed || s.bare != g.said.bare || s.signed != g.said.signed
-	g.heard, g.said, g.upgraded, g.proven = time.Now(), s, false, g.proven || s.named
-	w.reviewLocked(g)
+	w.owed = w.owed || s.bare != old.said.bare || s.signed != old.said.signed
+	old.heard, old.said, old.upgraded, old.proven = time.Now(), s, false, old.proven || s.named
+	w.reviewLocked(old)
 	return true
 }
 

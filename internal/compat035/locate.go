@@ -90,12 +90,12 @@ func (w *Wire) locate(ctx context.Context, p peer.ID) []ma.Multiaddr {
 	const asked = 3
 	links := w.links.Links()
 	for _, i := range rand.Perm(len(links))[:min(len(links), asked)] {
-		s, err := w.links.OpenStream(ctx, links[i].Peer, protocol.LocateProtocol)
+		s, err := w.links.OpenStream(ctx, links[i].Peer, locateProtocol)
 		if err != nil {
 			continue
 		}
 		_ = s.SetDeadline(time.Now().Add(firstVisit)) // if the stream has ended, the read says so
-		answer, _ := protocol.ReadFrame[located](s, protocol.MaxLocateFrame)
+		answer, _ := protocol.ReadFrame[located](s, maxLocateFrame)
 		_ = s.Close()
 		if addrs := reach.ParseAddrs(answer[p.String()]); len(addrs) > 0 {
 			return addrs
@@ -107,15 +107,15 @@ func (w *Wire) locate(ctx context.Context, p peer.ID) []ma.Multiaddr {
 func (w *Wire) answerLocate(s network.Stream) {
 	defer s.Close()
 	answer := located{}
-	for _, g := range slices.Collect(maps.Values(*w.admitted.Load())) {
-		conn := w.connection(g)
+	for _, old := range slices.Collect(maps.Values(*w.admitted.Load())) {
+		conn := w.connection(old)
 		if conn == nil {
 			continue
 		}
 		// With libp2p's reuse of ports, a connection comes from where the peer listens.
-		addrs := slices.DeleteFunc(append([]ma.Multiaddr{conn.RemoteMultiaddr()}, w.reach.Host().Peerstore().Addrs(g.id)...),
+		addrs := slices.DeleteFunc(append([]ma.Multiaddr{conn.RemoteMultiaddr()}, w.reach.Host().Peerstore().Addrs(old.id)...),
 			func(addr ma.Multiaddr) bool { return transport.KindOf(addr) == transport.Unknown })
-		answer[g.id.String()] = reach.FormatAddrs(addrs[:min(len(addrs), maxLocated)])
+		answer[old.id.String()] = reach.FormatAddrs(addrs[:min(len(addrs), maxLocated)])
 	}
 	_ = s.SetDeadline(time.Now().Add(visitTimeout))
 	_ = protocol.WriteFrame(s, answer) // the caller asks another

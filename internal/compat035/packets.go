@@ -9,14 +9,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 const (
-	// MTU is that of a 0.35 node's interface, and the most that one should be sent.
-	MTU = 1200
-
 	maxPacket = 1<<16 - 1
 	// So many packets wait for one peer, and so many are on their way. libp2p
 	// lets a connection have 256 streams.
@@ -24,37 +19,40 @@ const (
 	packetTimeout                = 5 * time.Second
 )
 
+// MTU is that of a 0.35 node's interface.
+func (*Wire) MTU() int { return 1200 }
+
 // Send queues a copy of one IP packet for a peer that the wire Carries. It
 // never blocks, and reports whether there was room.
 func (w *Wire) Send(p peer.ID, packet []byte) bool {
-	g := w.admittedGuest(p)
-	if g == nil {
+	old := w.admittedPeer(p)
+	if old == nil {
 		return false
 	}
 	select {
-	case g.packets <- slices.Clone(packet):
+	case old.packets <- slices.Clone(packet):
 		return true
 	default:
 		return false
 	}
 }
 
-// sendPackets writes a guest's packets in order. Only the wait for each
+// sendPackets writes a peer's packets in order. Only the wait for each
 // stream's end, which takes a round trip, is concurrent.
-func (w *Wire) sendPackets(g *guest) {
+func (w *Wire) sendPackets(old *oldPeer) {
 	var closing sync.WaitGroup
 	defer closing.Wait()
 	inFlight := make(chan struct{}, packetsInFlight)
 	for {
 		var packet []byte
 		select {
-		case packet = <-g.packets:
-		case <-g.ctx.Done():
+		case packet = <-old.packets:
+		case <-old.ctx.Done():
 			return
 		}
 		inFlight <- struct{}{}
-		ctx, cancel := context.WithTimeout(g.ctx, packetTimeout)
-		s, err := w.open(ctx, g, protocol.LegacyVPN)
+		ctx, cancel := context.WithTimeout(old.ctx, packetTimeout)
+		s, err := w.open(ctx, old, packetProtocol)
 		if err != nil {
 			cancel()
 			<-inFlight
@@ -75,17 +73,24 @@ func (w *Wire) sendPackets(g *guest) {
 	}
 }
 
-// Receive has deliver called, on many goroutines, with each packet that a 0.35
-// peer sends. Whether the peer may send it is for deliver to check.
+// Receive implements wire.Packets.
 func (w *Wire) Receive(deliver func(from peer.ID, packet []byte)) (stop func()) {
-	return w.Handle(protocol.LegacyVPN, func(s network.Stream) {
-		_ = s.SetDeadline(time.Now().Add(packetTimeout)) // if the stream has ended, the read says so
-		packet, err := io.ReadAll(io.LimitReader(s, maxPacket+1))
-		if err != nil || len(packet) > maxPacket {
-			_ = s.Reset()
-			return
-		}
-		deliver(s.Conn().RemotePeer(), packet)
-		_ = s.Close()
-	})
+	w.receiver.Store(&deliver)
+	return func() { w.receiver.CompareAndSwap(&deliver, nil) }
+}
+
+func (w *Wire) acceptPacket(s network.Stream) {
+	from, deliver := s.Conn().RemotePeer(), w.receiver.Load()
+	if deliver == nil || !w.Carries(from) {
+		w.refuse(s)
+		return
+	}
+	_ = s.SetDeadline(time.Now().Add(packetTimeout)) // if the stream has ended, the read says so
+	packet, err := io.ReadAll(io.LimitReader(s, maxPacket+1))
+	if err != nil || len(packet) > maxPacket {
+		_ = s.Reset()
+		return
+	}
+	(*deliver)(from, packet)
+	_ = s.Close()
 }

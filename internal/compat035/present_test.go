@@ -11,7 +11,7 @@ import (
 
 func TestANodeWithNoEntrySendsHeartbeatsWhenToldTo(t *testing.T) {
 	m := newMixed(t)
-	n := m.native("relay", blockchain.Enforce, "", node.WithLegacy(compat035.Settings{Present: true}))
+	n := m.native("relay", blockchain.Enforce, "", node.WithWire(compat035.New(compat035.Settings{Present: true})))
 	old := m.old(standin.Config{Mode: "enforce"}, "10.1.0.2", n)
 	m.wait("its heartbeat", func() bool { return old.Live(n.ID()) })
 }

@@ -13,32 +13,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 const maxNamed = 8 // peers in one warning
-
-// Peer is a live peer that runs EdgeVPN 0.35.
-type Peer struct {
-	ID        peer.ID `json:"id"`
-	Name      string  `json:"name"` // its host's, if it has an address
-	Connected bool    `json:"connected"`
-}
-
-// Rollout says how far an upgrade has come.
-type Rollout struct {
-	// SafeToEnforce is whether enforce would keep all that the live peers own.
-	SafeToEnforce bool      `json:"safe_to_enforce"`
-	InTheWay      []Blocker `json:"in_the_way"`
-	Peers         []Peer    `json:"legacy_peers"`
-}
-
-// Blocker is a peer that enforce would cut off, in whole or in part.
-type Blocker struct {
-	ID     peer.ID `json:"id"`
-	Name   string  `json:"name"`
-	Reason string  `json:"reason"` // and what to do about it
-}
 
 const (
 	reasonUnsigned = "it runs EdgeVPN 0.35 and sends unsigned entries: upgrade it"
@@ -46,10 +25,7 @@ const (
 )
 
 // Peers lists the 0.35 peers by ID.
-func (w *Wire) Peers() (peers []Peer) {
-	if w == nil {
-		return nil
-	}
+func (w *Wire) Peers() (peers []wire.Peer) {
 	ids := slices.Collect(maps.Keys(*w.admitted.Load()))
 	for _, p := range w.ledger.LiveOwners() {
 		if _, beats := w.ledger.Held(protocol.HealthcheckBucket, p.String()); beats && !w.Carries(p) && !w.isNative(p) {
@@ -62,8 +38,8 @@ func (w *Wire) Peers() (peers []Peer) {
 	slices.Sort(ids)
 	names := w.names()
 	for _, p := range ids {
-		g := w.admittedGuest(p)
-		peers = append(peers, Peer{ID: p, Name: names[p], Connected: g != nil && w.connection(g) != nil})
+		old := w.admittedPeer(p)
+		peers = append(peers, wire.Peer{ID: p, Name: names[p], Connected: old != nil && w.connection(old) != nil})
 	}
 	return peers
 }
@@ -81,15 +57,12 @@ func (w *Wire) names() map[peer.ID]string {
 }
 
 // Rollout returns nil for a network that has finished one, or never had any.
-func (w *Wire) Rollout() *Rollout {
-	if w == nil {
-		return nil
-	}
-	r := &Rollout{InTheWay: []Blocker{}, Peers: append([]Peer{}, w.Peers()...)}
+func (w *Wire) Rollout() *wire.Rollout {
+	r := &wire.Rollout{InTheWay: []wire.Blocker{}, Peers: append([]wire.Peer{}, w.Peers()...)}
 	if reasons := w.blockers(); len(reasons) > 0 {
 		names := w.names()
 		for _, p := range slices.Sorted(maps.Keys(reasons)) {
-			r.InTheWay = append(r.InTheWay, Blocker{p, names[p], reasons[p]})
+			r.InTheWay = append(r.InTheWay, wire.Blocker{ID: p, Name: names[p], Reason: reasons[p]})
 		}
 	}
 	if r.SafeToEnforce = len(r.InTheWay) == 0; r.SafeToEnforce && len(r.Peers) == 0 && w.ledger.Mode() == blockchain.Enforce {
@@ -120,13 +93,13 @@ func (w *Wire) blockers() map[peer.ID]string {
 	return reasons
 }
 
-// unsigned lists the guests that write bare values, and are still there.
+// unsigned lists the peers that write bare values, and are still there.
 func (w *Wire) unsigned() (peers []peer.ID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for p, g := range w.guests {
+	for p, old := range w.peers {
 		// One that we have heard only through others has no connection to lose.
-		if w.isListener(g) && g.said.unsigned && (w.connection(g) != nil || g.conn.Load() == nil && time.Since(g.heard) < recently) {
+		if w.isListener(old) && old.said.unsigned && (w.connection(old) != nil || old.conn.Load() == nil && time.Since(old.heard) < recently) {
 			peers = append(peers, p)
 		}
 	}
@@ -136,9 +109,6 @@ func (w *Wire) unsigned() (peers []peer.ID) {
 
 // Warnings returns what goes wrong between this node and the 0.35 peers.
 func (w *Wire) Warnings() (warnings []health.Warning) {
-	if w == nil {
-		return nil
-	}
 	warn := func(code, format string, args ...any) {
 		warnings = append(warnings, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
 	}
@@ -159,7 +129,30 @@ func (w *Wire) Warnings() (warnings []health.Warning) {
 	if w.truncated.Load() && len(*w.admitted.Load()) > 0 {
 		warn("legacy-truncated", "the ledger is too large for the 0.35 wire, so those peers get only its latest entries: upgrade them")
 	}
+	for _, bucket := range []string{protocol.ServicesBucket, protocol.FilesBucket} {
+		if names := w.offered(bucket); len(names) > 1 && (w.memberCalled.Load() || len(w.Peers()) > 0) {
+			warn("legacy-ambiguous", "this node offers the %s %q, and a 0.35 peer cannot say which it wants, so it gets none: "+
+				"give each command the token, and it runs a node of its own", bucket, names)
+		}
+	}
 	return warnings
+}
+
+// NameWarnings is for a node that serves DNS to other hosts. Under 0.35 any name
+// could be published, so while w has peers it tells of one that is outside the
+// domains which the node answers for.
+func NameWarnings(w wire.Members, published, domains []string) []health.Warning {
+	if len(w.Peers()) == 0 {
+		return nil
+	}
+	for _, name := range published {
+		if !slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix("."+name, "."+domain) }) {
+			return []health.Warning{{Code: "legacy-dns", Message: fmt.Sprintf(
+				"%s is published, but a name outside %s resolves only in a domain that this node allows: if it is yours, add --dns-allow %s",
+				name, protocol.Domain, strings.TrimPrefix(name, "*."))}}
+		}
+	}
+	return nil
 }
 
 // addressWait returns how long enforcing peers will keep an address of ours for a 0.35 peer.
@@ -170,8 +163,8 @@ func (w *Wire) addressWait(address string) (wait time.Duration, waiting bool) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, g := range *w.admitted.Load() {
-		if until := time.Until(g.said.withheld[address]); until > 0 && w.connection(g) != nil {
+	for _, old := range *w.admitted.Load() {
+		if until := time.Until(old.said.withheld[address]); until > 0 && w.connection(old) != nil {
 			wait, waiting = max(wait, until), true
 		}
 	}

@@ -40,19 +40,19 @@ type digest struct {
 	versions uint64
 }
 
-// forms returns the forms in which the guests are to be answered.
+// forms returns the forms in which the peers are to be answered.
 func (w *Wire) forms() (bare, signed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, g := range w.guests {
-		if w.isListener(g) {
-			bare, signed = bare || g.said.bare, signed || g.said.signed
+	for _, old := range w.peers {
+		if w.isListener(old) {
+			bare, signed = bare || old.said.bare, signed || old.said.signed
 		}
 	}
 	return bare && w.ledger.Mode() != blockchain.Enforce, signed
 }
 
-// speak keeps the guests' ledgers current, for as long as there are any.
+// speak keeps the peers' ledgers current, for as long as there are any.
 func (w *Wire) speak() {
 	for {
 		select {
@@ -187,7 +187,7 @@ func (v view) signedBlock() blockchain.Block {
 	s := storage{}
 	for _, h := range slices.Concat(v.own, v.open, v.passed) {
 		if !h.Deleted || len(h.Sig) > 0 {
-			put(s, h.Keyed())
+			put(s, keyed(h.Entry))
 		}
 	}
 	return newBlock(0, s)
@@ -199,7 +199,7 @@ func (s *speaker) additions(v view, caughtUp bool) (ours []blockchain.Keyed) {
 	for _, h := range slices.Concat(v.own, v.open) {
 		theirs := blockchain.Keyed{Bucket: h.Bucket, Key: h.Key, SignedData: s.chain.top.Storage[h.Bucket][h.Key]}
 		if named := s.ledger.Policy(h.Bucket).OwnerOf != nil; named && (!h.Deleted || s.ownerOf(theirs) == s.self) || !named && caughtUp {
-			ours = append(ours, h.Keyed())
+			ours = append(ours, keyed(h.Entry))
 		}
 	}
 	return ours
@@ -208,7 +208,7 @@ func (s *speaker) additions(v view, caughtUp bool) (ours []blockchain.Keyed) {
 // publish sends a block in each window that some neighbour is in.
 func (w *Wire) publish(b blockchain.Block) {
 	text := pack(b)
-	for _, window := range seal.Around(w.config.Network, time.Now()) {
+	for _, window := range seal.Around(w.node.Network, time.Now()) {
 		if !w.leaf.Subscribed(window.LedgerTopic) {
 			continue
 		}
@@ -221,17 +221,17 @@ func (w *Wire) publish(b blockchain.Block) {
 	}
 }
 
-// introduce notes when each guest was first sent our entry in the users bucket.
+// introduce notes when each peer was first sent our entry in the users bucket.
 func (w *Wire) introduce(v view) {
 	name := entry.Name{Bucket: protocol.UsersBucket, Key: w.self.String()}
 	listed := slices.ContainsFunc(v.own, func(h blockchain.Held) bool { return h.Name() == name && !h.Deleted })
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, g := range w.guests {
+	for _, old := range w.peers {
 		if !listed {
-			g.introduced = time.Time{}
-		} else if g.introduced.IsZero() && !g.heard.IsZero() {
-			g.introduced = time.Now()
+			old.introduced = time.Time{}
+		} else if old.introduced.IsZero() && !old.heard.IsZero() {
+			old.introduced = time.Now()
 		}
 	}
 }

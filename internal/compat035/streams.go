@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -11,6 +12,7 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -24,50 +26,76 @@ const (
 	userPoll  = 25 * time.Millisecond
 )
 
-// ErrUnreachable means that there is no connection to a 0.35 peer.
-var ErrUnreachable = errors.New("the 0.35 peer is not connected")
+var errNotConnected = errors.New("the 0.35 peer is not connected")
 
-func streamProtocols() []libp2pprotocol.ID {
-	return []libp2pprotocol.ID{protocol.LegacyVPN, protocol.LegacyService, protocol.LegacyFile, protocol.LegacyEgress}
+// streamProtocols gives the protocol for the entries of each bucket.
+func streamProtocols() map[string]libp2pprotocol.ID {
+	return map[string]libp2pprotocol.ID{protocol.ServicesBucket: serviceProtocol, protocol.FilesBucket: fileProtocol, protocol.EgressBucket: exitProtocol}
 }
 
-// Handle serves one of 0.35's protocols to the peers that the wire Carries, and
-// but for packets only to those that the users bucket lists.
-func (w *Wire) Handle(id libp2pprotocol.ID, handle network.StreamHandler) (stop func()) {
-	if w == nil {
-		return func() {}
-	}
-	w.handlers[id].Store(&handle)
-	return func() { w.handlers[id].Store(nil) }
+// Serve implements wire.Streams.
+func (w *Wire) Serve(offers wire.Offers) (stop func()) {
+	w.offers.Store(&offers)
+	return func() { w.offers.CompareAndSwap(&offers, nil) }
 }
 
-// accept stands in front of every handler.
-func (w *Wire) accept(s network.Stream) {
-	p, handle := s.Conn().RemotePeer(), w.handlers[s.Protocol()].Load()
-	allowed := handle != nil && w.Carries(p)
-	if handle != nil && s.Protocol() != protocol.LegacyVPN {
-		allowed = w.poll(w.ctx, userPatience, func() bool {
-			_, listed := w.ledger.Lookup(protocol.UsersBucket, p.String())
-			return listed && w.Carries(p)
-		})
+func (w *Wire) offered(bucket string) []string {
+	if offers := w.offers.Load(); offers != nil {
+		return (*offers).Offered(bucket)
 	}
-	if !allowed {
-		w.counters.add(streamsRefused, 1)
-		_ = s.Reset()
-		return
-	}
-	(*handle)(s)
+	return nil
 }
 
-// Open opens a stream for a service, a file or an exit to a peer that the wire
-// Carries. The caller must have put this node in the users bucket.
-func (w *Wire) Open(ctx context.Context, p peer.ID, id libp2pprotocol.ID) (network.Stream, error) {
-	g := w.admittedGuest(p)
-	if g == nil {
-		return nil, ErrUnreachable
+// acceptStream serves the 0.35 peers that the users bucket lists. It also serves
+// members a service, because programs written for 0.35 open that stream by hand,
+// and go on doing so when both ends have been upgraded.
+func (w *Wire) acceptStream(s network.Stream, bucket string) {
+	p, offers := s.Conn().RemotePeer(), w.offers.Load()
+	isUser := func() bool {
+		_, listed := w.ledger.Lookup(protocol.UsersBucket, p.String())
+		return listed && w.Carries(p)
 	}
-	w.poll(ctx, userPatience, func() bool { return w.knowsUs(g) })
-	s, err := w.open(ctx, g, id)
+	switch linked, member := w.links.FromMember(s); {
+	case offers != nil && member && bucket == protocol.ServicesBucket:
+		w.memberCalled.Store(true)
+		(*offers).Pass(linked, bucket)
+	case offers == nil || member || !w.poll(w.ctx, userPatience, isUser):
+		w.refuse(s)
+	case bucket == protocol.EgressBucket:
+		(*offers).Proxy(s, func(ctx context.Context, dial wire.Dialer) error { return answerRequest(ctx, s, dial) })
+	default:
+		(*offers).Pass(s, bucket)
+	}
+}
+
+func (w *Wire) refuse(s network.Stream) {
+	w.counters.add(streamsRefused, 1)
+	_ = s.Reset()
+}
+
+// Open implements wire.Streams.
+func (w *Wire) Open(ctx context.Context, owner peer.ID, bucket, target string) (network.Stream, error) {
+	exit := bucket == protocol.EgressBucket
+	if _, port, _ := net.SplitHostPort(target); exit && port == "443" {
+		return nil, &protocol.Refusal{Code: protocol.RefusedNoRoute, Reason: "this exit runs EdgeVPN 0.35, which carries only plain HTTP: upgrade it"}
+	}
+	s, err := w.call(ctx, owner, streamProtocols()[bucket])
+	if err != nil {
+		return nil, &protocol.Refusal{Code: protocol.RefusedUnreachable, Reason: "the owner, which runs EdgeVPN 0.35, does not answer: check that it is running"}
+	}
+	if exit {
+		s = newExitStream(s)
+	}
+	return s, nil
+}
+
+func (w *Wire) call(ctx context.Context, p peer.ID, id libp2pprotocol.ID) (network.Stream, error) {
+	old := w.admittedPeer(p)
+	if old == nil {
+		return nil, errNotConnected
+	}
+	w.poll(ctx, userPatience, func() bool { return w.knowsUs(old) })
+	s, err := w.open(ctx, old, id)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +106,11 @@ func (w *Wire) Open(ctx context.Context, p peer.ID, id libp2pprotocol.ID) (netwo
 	return s, nil
 }
 
-// knowsUs reports whether a guest can be taken to list this node as a user.
-func (w *Wire) knowsUs(g *guest) bool {
+// knowsUs reports whether a peer can be taken to list this node as a user.
+func (w *Wire) knowsUs(old *oldPeer) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return g.said.listsUs || !g.introduced.IsZero() && time.Since(g.introduced) >= userDelay
+	return old.said.listsUs || !old.introduced.IsZero() && time.Since(old.introduced) >= userDelay
 }
 
 func (w *Wire) poll(ctx context.Context, patience time.Duration, done func() bool) bool {
@@ -95,10 +123,10 @@ func (w *Wire) poll(ctx context.Context, patience time.Duration, done func() boo
 }
 
 // open does not wait for the peer to accept the protocol.
-func (w *Wire) open(ctx context.Context, g *guest, id libp2pprotocol.ID) (network.Stream, error) {
-	conn := w.connection(g)
+func (w *Wire) open(ctx context.Context, old *oldPeer, id libp2pprotocol.ID) (network.Stream, error) {
+	conn := w.connection(old)
 	if conn == nil {
-		return nil, ErrUnreachable
+		return nil, errNotConnected
 	}
 	s, err := conn.NewStream(ctx)
 	if err != nil {

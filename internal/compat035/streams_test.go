@@ -217,7 +217,7 @@ func TestAnOldClientIsNeverSentToTheWrongService(t *testing.T) {
 			return forward.Expose(ctx, p.mesh, forward.Service{Name: name, Target: target}, zap.NewNop())
 		})
 	}
-	p.wait("the warning", func() bool { return len(p.mesh.Warnings()) == 1 })
+	p.wait("the warning", func() bool { return warns(p.node, "legacy-ambiguous", `services ["one" "two"]`) })
 	if answer, err := p.call(protocol.ServicesBucket, "two", standin.Service, fmt.Sprintf(webRequest, target)); err == nil {
 		t.Errorf("got %q", answer)
 	}

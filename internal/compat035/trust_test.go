@@ -19,6 +19,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/forward"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -60,7 +61,7 @@ func TestBothGatesOpen(t *testing.T) {
 				must(0, json.Unmarshal([]byte(text(old.Block())), &settings.Stored))(t)
 			}
 			a := m.native("a", blockchain.Enforce, "10.1.0.1",
-				node.WithLegacy(settings), node.WithTrust(trust.Options{PeerGuard: &peerguard.Config{Key: key, Gate: true}}))
+				node.WithWire(compat035.New(settings)), node.WithTrust(trust.Options{PeerGuard: &peerguard.Config{Key: key, Gate: true}}))
 			m.connect(old, a)
 			if !stored {
 				m.wait("the warning", func() bool { return warns(a, "legacy-gated", old.ID().String()) })
@@ -80,7 +81,7 @@ func TestAManagedNetworkHasNoOldWire(t *testing.T) {
 	m.Token.Admin = "12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
 	a := m.StartAlone("a")
 	spoken := a.Host().Mux().Protocols()
-	if a.Legacy() != nil || slices.ContainsFunc(spoken, func(id libp2pprotocol.ID) bool {
+	if node.PartsOf(a).Wire != wire.None() || slices.ContainsFunc(spoken, func(id libp2pprotocol.ID) bool {
 		return strings.Contains(string(id), "sub/") || strings.HasSuffix(string(id), "/0.1")
 	}) {
 		t.Errorf("it speaks %v", spoken)
@@ -99,8 +100,8 @@ func TestACopiedBlockAdmitsNobodyButItsAuthor(t *testing.T) {
 	stranger := m.old(standin.Config{Mode: "enforce", Quiet: true}, "", a)
 	m.wait("the copy", func() bool { stranger.PublishData(sealed); return valueAt(a, notes, "key") != "" })
 	m.connect(old, a)
-	m.wait("the original", func() bool { old.PublishData(sealed); return a.Legacy().Carries(old.ID()) })
-	if a.Legacy().Carries(stranger.ID()) || nodetest.Ledger(a).IsOwnerLive(stranger.ID()) {
+	m.wait("the original", func() bool { old.PublishData(sealed); return node.PartsOf(a).Wire.Carries(old.ID()) })
+	if node.PartsOf(a).Wire.Carries(stranger.ID()) || nodetest.Ledger(a).IsOwnerLive(stranger.ID()) {
 		t.Errorf("the stranger was admitted: %+v", a.Members())
 	}
 }
@@ -120,8 +121,8 @@ func TestAPeerWithNoEntryStillSharesTheLedger(t *testing.T) {
 				return valueAt(a, notes, "key") != "" && old.Live(a.ID())
 			})
 			// A signed value names its writer, and a bare one nobody.
-			if node.PartsOf(a).Links.HasGuests() != (mode == "enforce") || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
-				t.Errorf("guests %v, rollout %+v", node.PartsOf(a).Links.HasGuests(), a.Legacy().Rollout())
+			if node.PartsOf(a).Links.HasExempt() != (mode == "enforce") || slices.Contains(inTheWay(a), old.ID()) != (mode == "off") {
+				t.Errorf("admitted %v, rollout %+v", node.PartsOf(a).Links.HasExempt(), node.PartsOf(a).Wire.Rollout())
 			}
 		})
 	}

@@ -1,13 +1,15 @@
-// Package compat035 is the wire of EdgeVPN 0.35, which lets a network be upgraded
-// one node at a time. It sleeps until such a peer names the network's topic.
+// Package compat035 is the plug-in for the wire of EdgeVPN 0.35, which lets a
+// network be upgraded one node at a time. It sleeps until such a peer names the
+// network's topic. Package wire says how it is attached.
 //
-//	guests.go    which peers are 0.35's, and which of them have shown the token
+//	peers.go     which peers are 0.35's, and which of them have shown the token
 //	locate.go    finding those that only other members have met
 //	hear.go      their blocks -> the ledger, through its ordinary merge
 //	speak.go     the ledger -> blocks, in the forms that were heard
 //	chain.go     the race for the highest block, among peers with ownership off
 //	packets.go   a stream for each packet
 //	streams.go   services, files and exits
+//	exit.go      the one HTTP request that a stream to an exit carries
 //	zone.go      their PeerGuard
 //	stored.go    the ledger that 0.35 left on the disk
 //	rollout.go   whether it is safe to enforce
@@ -25,17 +27,15 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/compat035/gossip"
 	"github.com/mudler/edgevpn/internal/compat035/seal"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
-	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
-	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 )
 
 const (
@@ -56,29 +56,25 @@ type Settings struct {
 	Stored *blockchain.Block
 }
 
-// Config describes a wire.
-type Config struct {
-	Settings
-	Network token.Network
-	Reach   *reach.Reach // not started yet
-	Ledger  *blockchain.Ledger
-	Logger  *zap.Logger
-	// Admits has the last word on each peer. It must be quick.
-	Admits func(peer.ID) bool
-	Zone   Zone // nil without PeerGuard
-}
+// New returns the plug-in. It stays off in a managed network, which 0.35 cannot join.
+func New(s Settings) wire.Plugin { return plugin{s} }
 
-// Wire is one node's end of it. The nil Wire, which a managed network has,
-// carries nobody.
+type plugin struct{ settings Settings }
+
+func (p plugin) Lease() time.Duration { return p.settings.Lease }
+
+// Wire is one node's end of it. It implements wire.Wire.
 type Wire struct {
-	config   Config
+	config   Settings
+	node     wire.Node
 	self     peer.ID
 	reach    *reach.Reach
 	links    *link.Mesh
 	ledger   *blockchain.Ledger
 	log      *zap.Logger
 	leaf     *gossip.Leaf
-	handlers map[libp2pprotocol.ID]*atomic.Pointer[network.StreamHandler]
+	offers   atomic.Pointer[wire.Offers]           // nil while the node has no services
+	receiver atomic.Pointer[func(peer.ID, []byte)] // nil while it has no tunnel
 	counters counters
 	started  time.Time
 
@@ -88,8 +84,9 @@ type Wire struct {
 	// A send wakes the loop of that name.
 	tending, speaking chan struct{}
 
-	admitted  atomic.Pointer[map[peer.ID]*guest] // never changed once stored
-	truncated atomic.Bool                        // the last block left entries out
+	admitted     atomic.Pointer[map[peer.ID]*oldPeer] // never changed once stored
+	truncated    atomic.Bool                          // the last block left entries out
+	memberCalled atomic.Bool                          // a program on one of our own nodes has opened a service stream
 
 	// exchange is held while a block is taken in or made, and comes before mu.
 	exchange  sync.Mutex
@@ -97,48 +94,48 @@ type Wire struct {
 	unclaimed nonces // of blocks that did not name their author
 	chain     chain
 
-	mu     sync.Mutex
-	guests map[peer.ID]*guest
-	owed   bool // some peer has just subscribed, or is behind
+	mu    sync.Mutex
+	peers map[peer.ID]*oldPeer
+	owed  bool // some peer has just subscribed, or is behind
 }
 
 // Start lets 0.35 peers find the node.
-func Start(c Config) *Wire {
-	c.Lease, c.Broadcast = cmp.Or(c.Lease, policy.HealthcheckTTL), cmp.Or(c.Broadcast, defaultBroadcast)
-	host := c.Reach.Host()
+func (p plugin) Start(n wire.Node) wire.Wire {
+	if n.Network.Managed() {
+		return wire.None()
+	}
+	c, host := p.settings, n.Reach.Host()
+	c.Lease, c.Broadcast, c.Present = cmp.Or(n.Lease, policy.HealthcheckTTL), cmp.Or(c.Broadcast, defaultBroadcast), c.Present || n.AlwaysListed
 	w := &Wire{
-		config: c, self: host.ID(), reach: c.Reach, links: c.Reach.Links(), ledger: c.Ledger, log: c.Logger,
-		handlers: map[libp2pprotocol.ID]*atomic.Pointer[network.StreamHandler]{},
-		tending:  make(chan struct{}, 1), speaking: make(chan struct{}, 1), guests: map[peer.ID]*guest{},
+		config: c, node: n, self: host.ID(), reach: n.Reach, links: n.Reach.Links(), ledger: n.Ledger, log: n.Logger,
+		tending: make(chan struct{}, 1), speaking: make(chan struct{}, 1), peers: map[peer.ID]*oldPeer{},
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
-	w.admitted.Store(new(map[peer.ID]*guest))
-	if c.Stored != nil {
+	w.admitted.Store(new(map[peer.ID]*oldPeer))
+	if c.Stored != nil && n.NewLedger {
 		w.restore(*c.Stored)
 	}
 	w.started = time.Now()
-	for _, id := range streamProtocols() {
-		w.handlers[id] = new(atomic.Pointer[network.StreamHandler])
-	}
-	for id := range w.handlers {
-		host.SetStreamHandler(id, w.accept)
+	host.SetStreamHandler(packetProtocol, w.acceptPacket)
+	for bucket, id := range streamProtocols() {
+		host.SetStreamHandler(id, func(s network.Stream) { w.acceptStream(s, bucket) })
 	}
 	w.leaf = gossip.Start(gossip.Config{
-		Host: host, MaxSize: min(cmp.Or(c.Network.MaxMessageSize, maxMessage), maxMessage),
+		Host: host, MaxSize: min(cmp.Or(n.Network.MaxMessageSize, maxMessage), maxMessage),
 		Wanted: w.wants, Joined: w.joined, Deliver: w.deliver,
 	})
-	w.links.Handle(protocol.LocateProtocol, w.answerLocate)
+	w.links.Handle(locateProtocol, w.answerLocate)
 	w.work.Go(w.tend)
 	w.work.Go(w.speak)
 	return w
 }
 
-// Close comes before that of the node's Reach and ledger.
+// Name implements wire.Members.
+func (*Wire) Name() string { return "EdgeVPN 0.35" }
+
+// Close implements wire.Wire.
 func (w *Wire) Close() {
-	if w == nil {
-		return
-	}
-	w.links.Unhandle(protocol.LocateProtocol)
+	w.links.Unhandle(locateProtocol)
 	w.mu.Lock()
 	w.cancel()
 	w.mu.Unlock()
@@ -147,14 +144,14 @@ func (w *Wire) Close() {
 }
 
 func (w *Wire) wants(topic string) bool {
-	return slices.ContainsFunc(seal.Around(w.config.Network, time.Now()), func(window seal.Window) bool {
-		return topic == window.LedgerTopic || topic == window.PublicTopic && w.config.Zone != nil
+	return slices.ContainsFunc(seal.Around(w.node.Network, time.Now()), func(window seal.Window) bool {
+		return topic == window.LedgerTopic || topic == window.PublicTopic && w.node.Gate != nil
 	})
 }
 
 // windowOf returns the present window, or its neighbour, that has a topic.
 func (w *Wire) windowOf(topic string) (seal.Window, bool) {
-	for _, window := range seal.Around(w.config.Network, time.Now()) {
+	for _, window := range seal.Around(w.node.Network, time.Now()) {
 		if topic == window.LedgerTopic {
 			return window, true
 		}

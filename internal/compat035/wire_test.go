@@ -67,7 +67,7 @@ func TestBothSidesSeeEachOtherInEveryMode(t *testing.T) {
 			if got := valueAt(a, notes, "ours") + valueAt(a, notes, "theirs") + valueAt(a, notes, "doomed"); got != `"second"` {
 				t.Errorf("an echo has undone a change: the values are %s", got)
 			}
-			if !isMember(a, old.ID()) || a.Legacy().Carries(b.ID()) || old.Get(protocol.NodesBucket, a.ID().String()) != "" {
+			if !isMember(a, old.ID()) || node.PartsOf(a).Wire.Carries(b.ID()) || old.Get(protocol.NodesBucket, a.ID().String()) != "" {
 				t.Errorf("members are %+v, and the 0.35 peer holds %+v", a.Members(), old.Block())
 			}
 			block := old.Block()
@@ -78,7 +78,7 @@ func TestBothSidesSeeEachOtherInEveryMode(t *testing.T) {
 				t.Errorf("a peer in mode %s was answered with %s", c.theirs, text(block))
 			}
 			if c.ours != blockchain.Off && slices.Contains(inTheWay(b), old.ID()) != (c.theirs == "off") {
-				t.Errorf("the rollout is %+v", b.Legacy().Rollout())
+				t.Errorf("the rollout is %+v", node.PartsOf(b).Wire.Rollout())
 			}
 		})
 	}
@@ -106,7 +106,7 @@ func TestHeartbeatsOutlastManyWindows(t *testing.T) {
 	m := newMixed(t)
 	m.Token.OTP.Crypto.Interval = 1
 	const lease = 4 * time.Second
-	a := m.native("a", blockchain.Enforce, "10.1.0.1", node.WithLegacy(compat035.Settings{Lease: lease}))
+	a := m.native("a", blockchain.Enforce, "10.1.0.1", node.WithWire(compat035.New(compat035.Settings{Lease: lease})))
 	relay := m.native("relay", blockchain.Enforce, "")
 	old := m.old(standin.Config{Mode: "enforce", Window: lease}, "10.1.0.2", a, relay)
 	m.wait("seven routers", func() bool { return old.Routers.Load() >= 7 })
@@ -121,8 +121,8 @@ func TestCostsNothingAmongNativeNodes(t *testing.T) {
 	m := newMixed(t)
 	a, b := m.native("a", blockchain.Enforce, "10.1.0.1"), m.native("b", blockchain.Enforce, "10.1.0.2")
 	m.waitOwner(a, "10.1.0.2", b.ID())
-	b.Legacy().Receive(func(peer.ID, []byte) { t.Error("a member got in by the old wire") })
-	s, err := a.Host().NewStream(t.Context(), b.ID(), protocol.LegacyVPN)
+	node.PartsOf(b).Wire.Receive(func(peer.ID, []byte) { t.Error("a member got in by the old wire") })
+	s, err := a.Host().NewStream(t.Context(), b.ID(), "/edgevpn/0.1")
 	if err == nil {
 		_, _ = s.Write([]byte("packet"))
 		_, err = io.ReadAll(s)
@@ -130,7 +130,7 @@ func TestCostsNothingAmongNativeNodes(t *testing.T) {
 	if !errors.Is(err, network.ErrReset) {
 		t.Errorf("a member's stream on the old wire: %v", err)
 	}
-	if counters := a.Legacy().Counters(); len(counters) > 0 || a.Legacy().Rollout() != nil || slices.Contains(nodetest.Ledger(a).Buckets(), protocol.HealthcheckBucket) {
+	if counters := node.PartsOf(a).Wire.Counters(); len(counters) > 0 || node.PartsOf(a).Wire.Rollout() != nil || slices.Contains(nodetest.Ledger(a).Buckets(), protocol.HealthcheckBucket) {
 		t.Errorf("the wire has been at work: %v, buckets %v", counters, nodetest.Ledger(a).Buckets())
 	}
 }
@@ -145,7 +145,7 @@ func TestEnforceRefusesUnsignedEntriesAndNamesTheirSender(t *testing.T) {
 	if ownerAt(a, "10.1.0.2") != "" || valueAt(a, notes, "key") != "" || a.Counters()["legacy_unsigned_refused"] == 0 {
 		t.Errorf("the ledger holds %v", nodetest.Ledger(a).CurrentData())
 	}
-	if r := a.Legacy().Rollout(); r.SafeToEnforce || !slices.Equal(inTheWay(a), []peer.ID{old.ID()}) {
+	if r := node.PartsOf(a).Wire.Rollout(); r.SafeToEnforce || !slices.Equal(inTheWay(a), []peer.ID{old.ID()}) {
 		t.Errorf("the rollout is %+v", r)
 	}
 }
@@ -207,14 +207,14 @@ func TestTheWireCannotWeakenEnforce(t *testing.T) {
 func TestAnotherTokenGetsNothing(t *testing.T) {
 	m := newMixed(t)
 	a := m.native("a", blockchain.Observe, "10.1.0.1")
-	a.Legacy().Receive(func(peer.ID, []byte) { t.Error("a stranger's packet was delivered") })
+	node.PartsOf(a).Wire.Receive(func(peer.ID, []byte) { t.Error("a stranger's packet was delivered") })
 	m.Token.OTP.Crypto.Key = "it knows the topic, as any neighbour of a 0.35 peer does"
 	stranger := m.old(standin.Config{Mode: "off"}, "10.1.0.2", a)
 	m.wait("its messages to be refused", func() bool { return a.Counters()["legacy_messages_refused"] > 0 })
 	_ = stranger.SendPacket(a.ID(), []byte("packet")) // the counter tells
 	m.wait("its stream to be refused", func() bool { return a.Counters()["legacy_streams_refused"] > 0 })
-	if len(a.Members()) > 0 || a.Counters()["legacy_blocks_sent"] > 0 || node.PartsOf(a).Links.HasGuests() {
-		t.Errorf("members %v, counters %v", a.Members(), a.Legacy().Counters())
+	if len(a.Members()) > 0 || a.Counters()["legacy_blocks_sent"] > 0 || node.PartsOf(a).Links.HasExempt() {
+		t.Errorf("members %v, counters %v", a.Members(), node.PartsOf(a).Wire.Counters())
 	}
 }
 

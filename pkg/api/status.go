@@ -10,9 +10,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/vpn"
@@ -20,14 +21,14 @@ import (
 
 // Status is all that `edgevpn status` shows.
 type Status struct {
-	Self      Self               `json:"self"`
-	Ownership string             `json:"ownership"`
-	Ledger    LedgerStatus       `json:"ledger"`
-	Peers     []Peer             `json:"peers"`
-	Routes    routes.Status      `json:"routes,omitzero"`
-	Rollout   *compat035.Rollout `json:"rollout,omitempty"`
-	Warnings  []health.Warning   `json:"warnings"`
-	Counters  map[string]uint64  `json:"counters"`
+	Self      Self              `json:"self"`
+	Ownership string            `json:"ownership"`
+	Ledger    LedgerStatus      `json:"ledger"`
+	Peers     []Peer            `json:"peers"`
+	Routes    routes.Status     `json:"routes,omitzero"`
+	Rollout   *wire.Rollout     `json:"rollout,omitempty"`
+	Warnings  []health.Warning  `json:"warnings"`
+	Counters  map[string]uint64 `json:"counters"`
 }
 
 // Self is the node that answers.
@@ -98,7 +99,7 @@ func (s *Server) Status() Status {
 		Ownership: summary.Mode.String(),
 		Ledger:    LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
 		Peers:     s.peers(),
-		Rollout:   s.node.Legacy().Rollout(),
+		Rollout:   node.PartsOf(s.node).Wire.Rollout(),
 		Warnings:  orEmpty(s.node.Warnings()),
 		Counters:  map[string]uint64{},
 	}

@@ -83,7 +83,7 @@ func (s *Server) tunnelByPeer() map[peer.ID]Traffic {
 		return nil
 	}
 	// The packets of 0.35 peers ride streams of tunnelProtocol, which libp2p has counted.
-	return s.meter.read(time.Now(), slices.DeleteFunc(s.tunnel.Peers(), func(p vpn.PeerStatus) bool { return s.node.Legacy().Carries(p.ID) }))
+	return s.meter.read(time.Now(), slices.DeleteFunc(s.tunnel.Peers(), func(p vpn.PeerStatus) bool { return node.PartsOf(s.node).Wire.Carries(p.ID) }))
 }
 
 func (s *Server) tunnelTotal() (total Traffic) {

@@ -40,8 +40,8 @@ type Config struct {
 	Path    string // of the store; empty keeps the ledger in memory
 	Mode    Mode
 	Lease   time.Duration // zero stands for DefaultLease
-	// LegacyLease is that of a 0.35 peer, which publishes none. Zero stands for that release's default.
-	LegacyLease time.Duration
+	// WireLease is that of a peer on another wire, which publishes none. Zero stands for policy.HealthcheckTTL.
+	WireLease time.Duration
 	// Policies are the rules for buckets beyond the built-in ones. Every member needs the same.
 	Policies Registry
 	// KeepHosts makes each member's address and host name wait for it, however long
@@ -125,7 +125,7 @@ func Open(c Config) (*Ledger, error) {
 	l.journal = newJournal(l.log)
 	l.journal.note(replica.Output{}) // the counters show from the start
 	l.core = replica.New(replica.Config{
-		Signer: signer, Verify: entry.Verify, Network: c.Network, Mode: c.Mode, Lease: c.Lease, LegacyLease: c.LegacyLease,
+		Signer: signer, Verify: entry.Verify, Network: c.Network, Mode: c.Mode, Lease: c.Lease, WireLease: c.WireLease,
 		Policies: l.policies, Permit: c.Permit, Epoch: rand.Uint64(),
 	}, stored, l.now())
 	l.living.publish(l.core.Live())

@@ -15,20 +15,21 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // MaxNameLength is the most bytes that a node's name may have.
 const MaxNameLength = 253
 
-// Config is what the options of New add up to.
+// Config is what the options of Open add up to.
 type Config struct {
 	reach.Config
 
@@ -37,8 +38,11 @@ type Config struct {
 	Lease     time.Duration // 0 for the ledger's default
 	Policies  blockchain.Registry
 	Services  []NetworkService
-	Legacy    compat035.Settings
 	Trust     trust.Options
+
+	Wire wire.Plugin // may be nil
+	// AlwaysListed has the peers of Wire list the node even while it owns no entry.
+	AlwaysListed bool
 
 	unnamed bool // Name is the host's
 }
@@ -129,6 +133,19 @@ func WithOwnership(mode blockchain.Mode) Option { return set(func(c *Config) { c
 
 // WithOwnershipTTL sets how long the node's entries outlast its last sign of life.
 func WithOwnershipTTL(lease time.Duration) Option { return set(func(c *Config) { c.Lease = lease }) }
+
+// WithHeartbeat states the lease by the time between two heartbeats, of which it
+// spans four. It yields to WithOwnershipTTL. Zero changes nothing.
+func WithHeartbeat(interval time.Duration) Option {
+	return set(func(c *Config) {
+		if c.Lease == 0 && interval > 0 {
+			c.Lease = min(max(4*interval, replica.MinLease), replica.MaxLease)
+		}
+	})
+}
+
+// WithWire attaches a plug-in for peers that speak other protocols. With nil there is none.
+func WithWire(plugin wire.Plugin) Option { return set(func(c *Config) { c.Wire = plugin }) }
 
 // WithPolicy registers a bucket's rules. Every member needs the same ones.
 func WithPolicy(bucket string, policy blockchain.BucketPolicy) Option {

@@ -39,7 +39,7 @@ func (n *Node) Members() []Member {
 		m.ID, m.Live, m.Connected = id, true, true
 		members[id] = m
 	}
-	for _, p := range n.Legacy().Peers() {
+	for _, p := range n.wire().Peers() {
 		members[p.ID] = Member{ID: p.ID, Name: p.Name, Live: n.ledger.IsOwnerLive(p.ID), Connected: p.Connected}
 	}
 	return slices.SortedFunc(maps.Values(members), func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })

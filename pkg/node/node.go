@@ -5,7 +5,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,13 +15,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/replication"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
@@ -42,7 +41,8 @@ type Node struct {
 	guard      *trust.Guard
 	vpn        atomic.Bool
 	replicator atomic.Pointer[replication.Replicator] // nil until started
-	legacy     atomic.Pointer[compat035.Wire]         // likewise, and always in a managed network
+	plugged    atomic.Pointer[wire.Wire]              // likewise
+	newLedger  bool                                   // it was empty when it was opened
 	record     reach.Signal                           // something other than Reach has changed our record
 
 	life     sync.Mutex // held while starting or closing
@@ -53,9 +53,9 @@ type Node struct {
 	work     sync.WaitGroup
 }
 
-// New opens the ledger and takes the port. The node answers and dials nobody
+// Open opens the ledger and takes the port. The node answers and dials nobody
 // until Start, and must be closed either way.
-func New(options ...Option) (*Node, error) {
+func Open(options ...Option) (*Node, error) {
 	c, err := newConfig(options)
 	if err != nil {
 		return nil, err
@@ -66,8 +66,7 @@ func New(options ...Option) (*Node, error) {
 	}
 	maps.Copy(c.Policies, policies) // the network's word is final
 	ledger := blockchain.Config{Key: c.Key, Network: c.Network.ID(), Mode: c.Ownership, Lease: c.Lease, Policies: c.Policies, Logger: c.Logger}
-	c.Legacy.Lease = cmp.Or(c.Lease, c.Legacy.Lease)
-	ledger.LegacyLease = c.Legacy.Lease
+	ledger.WireLease, c.NativeOnly = c.wireLease(), c.Wire == nil
 	n := &Node{config: c}
 	if c.State != nil {
 		ledger.Path = c.State.Path(blockchain.StoreFile)
@@ -86,9 +85,7 @@ func New(options ...Option) (*Node, error) {
 	if n.ledger, err = blockchain.Open(ledger); err != nil {
 		return nil, errors.Join(err, n.reach.Close())
 	}
-	if n.ledger.Index() > 0 {
-		n.config.Legacy.Stored = nil // an earlier run has taken it in
-	}
+	n.newLedger = n.ledger.Index() == 0
 	return n, nil
 }
 
@@ -123,7 +120,7 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	roster := newRoster(n)
 	n.links.Movable(protocol.ReplicationProtocol)
 	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
-	n.startLegacy()
+	n.startWire()
 	if err := n.reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err
 	}
@@ -146,7 +143,7 @@ func (n *Node) Close() error {
 		n.cancel()
 		n.work.Wait()
 		n.closeErr = n.closeAttached()
-		n.Legacy().Close()
+		n.wire().Close()
 		n.replicator.Load().Close()
 	}
 	n.closeErr = errors.Join(n.closeErr, n.reach.Close(), n.guard.Close(), n.ledger.Close())
@@ -200,7 +197,7 @@ func (n *Node) Connected() (peers []peer.ID) {
 func (n *Node) Counters() map[string]uint64 {
 	counters := n.reach.Counters()
 	maps.Copy(counters, n.ledger.Counters())
-	maps.Copy(counters, n.Legacy().Counters())
+	maps.Copy(counters, n.wire().Counters())
 	if r := n.replicator.Load(); r != nil {
 		maps.Copy(counters, r.Counters())
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 )
 
 // Parts are the insides of a node, on which the tunnel, the services and the
@@ -12,10 +13,11 @@ import (
 type Parts struct {
 	Reach *reach.Reach
 	Links *link.Mesh
+	Wire  wire.Wire // wire.None without a plug-in, and until the node has started
 }
 
 // PartsOf returns the parts of n.
-func PartsOf(n *Node) Parts { return Parts{Reach: n.reach, Links: n.links} }
+func PartsOf(n *Node) Parts { return Parts{Reach: n.reach, Links: n.links, Wire: n.wire()} }
 
 // SetTunnel is how a tunnel tells the members that it runs on n. From then on the
 // named interface is never advertised, and no connection goes to or comes from

@@ -19,7 +19,7 @@ const (
 
 // Warnings returns what is wrong with the node and its ledger now.
 func (n *Node) Warnings() []health.Warning {
-	warnings := slices.Concat(n.guard.Warnings(), n.reach.Warnings(), n.Legacy().Warnings())
+	warnings := slices.Concat(n.guard.Warnings(), n.reach.Warnings(), n.wire().Warnings())
 	// The ledger notices a wrong clock too, by other means.
 	skewed := slices.ContainsFunc(warnings, func(w health.Warning) bool { return w.Code == reach.WarnClockSkew })
 	return append(warnings, slices.DeleteFunc(n.ledger.Warnings(), func(w health.Warning) bool {

@@ -41,7 +41,7 @@ type Entry struct {
 
 	UDP    bool   `json:",omitempty"` // services
 	Size   int64  `json:",omitempty"` // files
-	SHA256 string `json:",omitempty"` // files, in hex; empty from EdgeVPN 0.35
+	SHA256 string `json:",omitempty"` // files, in hex; empty from an owner on another wire
 
 	// Lookup and List fill in the rest.
 	Owner     peer.ID `json:",omitempty"`

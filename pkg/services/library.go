@@ -24,7 +24,7 @@ func Of(n *node.Node) (*Local, error) { return node.Attach(n, Start) }
 // sends heartbeats and reaps the dead without being asked, so the other two times are not used.
 func Alive(heartbeat, _, _ time.Duration) []node.Option {
 	return []node.Option{node.WithHeartbeat(heartbeat), func(c *node.Config) error {
-		c.Legacy.Present = true
+		c.AlwaysListed = true
 		return nil
 	}}
 }

@@ -121,8 +121,8 @@ func (m *Local) connect(owner peer.ID) (net.Conn, error) {
 		}
 		return near, nil
 	}
-	if m.node.Legacy().Carries(owner) {
-		return m.connectLegacy(owner)
+	if m.parts.Wire.Carries(owner) {
+		return m.connectRaw(owner)
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, linkTimeout)
 	defer cancel()

@@ -53,7 +53,7 @@ func Start(n *node.Node) (*Local, error) {
 			_ = s.Reset()
 		}
 	})
-	m.serveLegacy()
+	context.AfterFunc(m.ctx, m.parts.Wire.Serve(rawOffers{m}))
 	m.spawn(m.releaseLeftovers)
 	rules, stop := n.Trust().Watch()
 	m.spawn(func() { defer stop(); m.followRules(rules) })

@@ -98,7 +98,7 @@ func (m *Local) find(k entryKey) (Entry, bool) {
 		return Entry{}, false
 	}
 	e, ok := decodeEntry(k, r.Value)
-	if !ok || !m.isLive(e.Owner) || e.Kind == File && e.SHA256 == "" && !m.node.Legacy().Carries(e.Owner) {
+	if !ok || !m.isLive(e.Owner) || e.Kind == File && e.SHA256 == "" && !m.parts.Wire.Carries(e.Owner) {
 		return Entry{}, false
 	}
 	e.OwnerName, e.Own = m.record(e.Owner).Name, e.Owner == m.node.ID()

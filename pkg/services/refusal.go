@@ -12,12 +12,7 @@ import (
 )
 
 // Refusal is a failure with a reason that can travel to the other end of a stream.
-type Refusal struct {
-	Code   protocol.RefusalCode
-	Reason string // one line of plain text
-}
-
-func (r *Refusal) Error() string { return r.Reason }
+type Refusal = protocol.Refusal
 
 // Refuse returns a *Refusal with a formatted reason.
 func Refuse(code protocol.RefusalCode, format string, args ...any) error {

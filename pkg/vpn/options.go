@@ -200,3 +200,9 @@ func Logger(log node.StandardLogger) Option {
 
 // WithoutInterface makes a tunnel that only relays and answers pings.
 func WithoutInterface() Option { return set(true, nil, func(c *Config) { c.noInterface = true }) }
+
+// WithStaticPeers has these pairs alone say who has which address, and so who
+// may send packets. The ledger's addresses are then not routed.
+func WithStaticPeers(owners map[netip.Addr]peer.ID) Option {
+	return set(true, nil, func(c *Config) { c.StaticPeers = owners })
+}

@@ -62,8 +62,8 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 		}
 		return false
 	}
-	if o.v.legacy.Carries(r.id) {
-		o.v.sendLegacy(r, p)
+	if o.v.other.Carries(r.id) {
+		o.v.sendByWire(r, p)
 		return false
 	}
 	if out := r.outlet.Load(); out == nil || !o.aim(r, out) {

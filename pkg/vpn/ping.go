@@ -3,6 +3,7 @@ package vpn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -36,8 +37,8 @@ func (v *VPN) Ping(ctx context.Context, id peer.ID) (PingResult, error) {
 	if id == v.node.ID() {
 		return PingResult{}, errors.New("that is this node: name another member")
 	}
-	if v.legacy.Carries(id) {
-		return PingResult{}, errors.New("that peer runs EdgeVPN 0.35, which answers no probe: use ping on its address")
+	if v.other.Carries(id) {
+		return PingResult{}, fmt.Errorf("that peer runs %s, which answers no probe: use ping on its address", v.other.Name())
 	}
 	r, result := v.remotes.get(v.network, id), make(chan PingResult, 1)
 	posted := v.post(r, func(c *controller) {

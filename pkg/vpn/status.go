@@ -10,7 +10,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
@@ -90,8 +89,8 @@ func (v *VPN) Peers() []PeerStatus {
 	var peers []PeerStatus
 	for _, r := range v.remotes.all() {
 		report := r.lastReport()
-		if v.legacy.Carries(r.id) {
-			report.way, report.mtu = path.Way{Kind: PathStream}, compat035.MTU
+		if v.other.Carries(r.id) {
+			report.way, report.mtu = path.Way{Kind: PathStream}, v.other.MTU()
 		}
 		peers = append(peers, PeerStatus{
 			ID: r.id, Path: report.way.Kind, Endpoint: report.way.Endpoint, Via: report.way.Via,
@@ -127,7 +126,7 @@ func (v *VPN) Warnings() []health.Warning {
 	}
 	stuck := map[Path][]string{}
 	for _, r := range v.remotes.all() {
-		if report := r.lastReport(); !v.legacy.Carries(r.id) && time.Since(report.inUse) < neededFor && report.inUse.Sub(report.since) >= warnAfter {
+		if report := r.lastReport(); !v.other.Carries(r.id) && time.Since(report.inUse) < neededFor && report.inUse.Sub(report.since) >= warnAfter {
 			stuck[report.way.Kind] = append(stuck[report.way.Kind], r.id.String())
 		}
 	}

@@ -24,12 +24,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/node/udp"
+	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/filter"
 	"github.com/mudler/edgevpn/pkg/vpn/tun"
@@ -48,7 +48,7 @@ type VPN struct {
 	links   *link.Mesh
 	ledger  *blockchain.Ledger
 	socket  *udp.Socket
-	legacy  *compat035.Wire
+	other   wire.Wire // to the peers that have no session
 	network protocol.NetworkID
 	log     *zap.Logger
 	relay   relayService
@@ -112,9 +112,8 @@ func (v *VPN) Start(n *node.Node) error {
 	}
 	v.node, v.ledger, v.network, v.log = n, ledger, n.Network().ID(), cmp.Or(v.config.Logger, n.Logger())
 	parts := node.PartsOf(n)
-	v.reach, v.links = parts.Reach, parts.Links
+	v.reach, v.links, v.other = parts.Reach, parts.Links, parts.Wire
 	v.socket, v.relay = v.reach.Socket(), newRelayService(n.Relaying())
-	v.legacy = n.Legacy()
 	v.startGuard()
 	v.controlOut = v.newOutbound()
 	v.inbounds.New = func() any { return v.newInbound() }
@@ -130,7 +129,7 @@ func (v *VPN) Start(n *node.Node) error {
 	connections := &network.NotifyBundle{ConnectedF: v.connected}
 	n.Host().Network().Notify(connections)
 	v.undo = []func(){
-		stopChanges, stopMoves, stopReceiving, v.legacy.Receive(v.receiveLegacy),
+		stopChanges, stopMoves, stopReceiving, v.other.Receive(v.receiveByWire),
 		func() { n.Unhandle(protocol.TunnelProtocol) },
 		func() { n.Host().Network().StopNotify(connections) },
 	}

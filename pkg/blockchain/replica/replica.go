@@ -29,11 +29,11 @@ type Config struct {
 	Network protocol.NetworkID
 	Mode    merge.Mode
 	Lease   time.Duration
-	// LegacyLease is that of an owner with only 0.35's heartbeats. Zero stands for policy.HealthcheckTTL.
-	LegacyLease time.Duration
-	Policies    policy.Registry
-	Permit      func(entry.Entry) error // see merge.Judge
-	Limits      Limits                  // the zero value stands for DefaultLimits
+	// WireLease is that of an owner whose only heartbeats are in the healthcheck bucket. Zero stands for policy.HealthcheckTTL.
+	WireLease time.Duration
+	Policies  policy.Registry
+	Permit    func(entry.Entry) error // see merge.Judge
+	Limits    Limits                  // the zero value stands for DefaultLimits
 	// Epoch is a random number, new at each start, that names this run's sequence
 	// numbers. So none is used twice, however old a copy the store is.
 	Epoch uint64

@@ -66,7 +66,7 @@ type Mesh struct {
 	peers     map[peer.ID]*remote
 	links     map[network.Conn]*link
 	strangers map[network.Conn]*stranger // every connection that is not a link
-	guests    map[peer.ID]int
+	exempt    map[peer.ID]int
 	movable   map[libp2pprotocol.ID]bool
 	changed   chan struct{} // closed and replaced at each change
 
@@ -90,7 +90,7 @@ func New(h *transport.Host, c Config) *Mesh {
 		peers:     map[peer.ID]*remote{},
 		links:     map[network.Conn]*link{},
 		strangers: map[network.Conn]*stranger{},
-		guests:    map[peer.ID]int{},
+		exempt:    map[peer.ID]int{},
 		movable:   map[libp2pprotocol.ID]bool{},
 		changed:   make(chan struct{}),
 	}

@@ -80,7 +80,7 @@ func (m *Mesh) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
 	}))
 }
 
-// serverHost shows libp2p's relay nothing but members and guests.
+// serverHost shows libp2p's relay nothing but members and exempt peers.
 type serverHost struct {
 	host.Host
 	mesh  *Mesh
@@ -100,7 +100,7 @@ func (h serverHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pproto
 	switch {
 	case l != nil:
 		s, err = h.mesh.openOn(ctx, l, ids[0])
-	case h.mesh.isGuest(p):
+	case h.mesh.isExempt(p):
 		s, err = h.Host.NewStream(network.WithNoDial(ctx, "relay"), p, ids...)
 	default:
 		err = errors.Join(network.ErrNoConn, err)

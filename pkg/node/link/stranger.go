@@ -45,7 +45,7 @@ func (m *Mesh) strangerLocked(c network.Conn) *stranger {
 	var oldest network.Conn
 	inbound := 0
 	for other, s := range m.strangers {
-		if !s.inbound || m.guests[other.RemotePeer()] > 0 {
+		if !s.inbound || m.exempt[other.RemotePeer()] > 0 {
 			continue
 		}
 		if inbound++; oldest == nil || s.opened.Before(m.strangers[oldest].opened) {
@@ -66,8 +66,8 @@ func (m *Mesh) accept(s network.Stream) {
 	m.mu.Lock()
 	from := m.strangerLocked(s.Conn())
 	limit := maxStrangerStreams
-	if m.guests[s.Conn().RemotePeer()] > 0 {
-		limit = maxGuestStreams
+	if m.exempt[s.Conn().RemotePeer()] > 0 {
+		limit = maxExemptStreams
 	}
 	full := from != nil && from.streams >= limit
 	if from != nil && !full {
@@ -121,7 +121,7 @@ func (m *Mesh) admitted(c network.Conn) *link {
 func (m *Mesh) sweepStrangersLocked(welcome bool) {
 	for c, s := range m.strangers {
 		r := m.peers[c.RemotePeer()]
-		kept := m.guests[c.RemotePeer()] > 0 || r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
+		kept := m.exempt[c.RemotePeer()] > 0 || r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
 		if s.ticks++; s.ticks < strangerTicks || kept || !s.inbound && (welcome || carriesCircuit(c)) {
 			continue
 		}
@@ -144,7 +144,7 @@ func (m *Mesh) DropForeign() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for c, s := range m.strangers {
-		if !s.inbound && m.isForeign(c.RemotePeer()) && m.guests[c.RemotePeer()] == 0 {
+		if !s.inbound && m.isForeign(c.RemotePeer()) && m.exempt[c.RemotePeer()] == 0 {
 			m.closeLocked(c)
 		}
 	}

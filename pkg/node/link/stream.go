@@ -44,20 +44,17 @@ func (m *Mesh) Handle(id libp2pprotocol.ID, handle network.StreamHandler) {
 	m.handle(id, handle, false)
 }
 
-func (m *Mesh) handle(id libp2pprotocol.ID, handle network.StreamHandler, guestsToo bool) {
+func (m *Mesh) handle(id libp2pprotocol.ID, handle network.StreamHandler, exemptToo bool) {
 	// Not through the host, which would push its new list of protocols to every peer.
 	m.host.Mux().AddHandler(id, func(_ libp2pprotocol.ID, opened io.ReadWriteCloser) error {
 		s, _ := opened.(network.Stream)
-		l := m.admitted(s.Conn())
-		if l == nil && guestsToo && m.isGuest(s.Conn().RemotePeer()) {
-			handle(s)
-			return nil
-		} else if l == nil {
+		if admitted, ok := m.FromMember(s); ok {
+			s = admitted
+		} else if !exemptToo || !m.isExempt(s.Conn().RemotePeer()) {
 			m.counters.streamsRefused.Add(1)
 			return s.ResetWithError(network.StreamGated)
 		}
-		l.reads.Add(1)
-		handle(&stream{Stream: s, link: l})
+		handle(s)
 		return nil
 	})
 }
@@ -139,4 +136,15 @@ func (m *Mesh) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (netwo
 	}
 	_ = s.Reset()
 	return nil, err
+}
+
+// FromMember is the check that Handle makes, for a handler that serves others too.
+// It returns the stream to use in place of s, if s came over a link.
+func (m *Mesh) FromMember(s network.Stream) (network.Stream, bool) {
+	l := m.admitted(s.Conn())
+	if l == nil {
+		return nil, false
+	}
+	l.reads.Add(1)
+	return &stream{Stream: s, link: l}, true
 }

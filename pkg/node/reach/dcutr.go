@@ -52,6 +52,9 @@ type dcutr struct {
 }
 
 func (r *Reach) startDCUtR() error {
+	if r.config.NativeOnly {
+		return nil
+	}
 	identified, err := r.host.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
 	if err != nil {
 		return err
@@ -86,7 +89,7 @@ func (d dcutr) calledBy035(e event.EvtPeerIdentificationCompleted) bool {
 // has learned its outside address, so an open circuit would stay useless.
 func (r *Reach) awaitPunch(p peer.ID) error {
 	limited := func() bool { return r.host.Network().Connectedness(p) == network.Limited }
-	if name, _ := r.host.Peerstore().Get(p, "AgentVersion"); name != agent || !limited() {
+	if name, _ := r.host.Peerstore().Get(p, "AgentVersion"); r.config.NativeOnly || name != agent || !limited() {
 		return link.ErrForeign
 	}
 	defer r.links.Keep(p)()

@@ -98,7 +98,7 @@ func (s *search) settle() {
 
 // mustList reports whether others learn from identify where we are, as a
 // server's neighbours and 0.35 peers do.
-func (s *search) mustList() bool { return s.serving || s.links.HasGuests() }
+func (s *search) mustList() bool { return s.serving || s.links.HasExempt() }
 
 func (s *search) knowsOutsider() bool {
 	return s.book.public || slices.ContainsFunc(s.host.Network().Peers(), s.links.Foreign)
@@ -129,7 +129,7 @@ func (s *search) lostWayIn() bool {
 // needsNoRounds reports whether a round could find nobody new: every way into the
 // DHT is a member, which names itself to whoever looks for the network there.
 func (r *Reach) needsNoRounds() bool {
-	return r.config.SearchInterval == 0 && !r.links.HasGuests() && !r.alone() && r.book.bootstrapsAreMembers()
+	return r.config.SearchInterval == 0 && !r.links.HasExempt() && !r.alone() && r.book.bootstrapsAreMembers()
 }
 
 // turn is how long one of so many members puts off a round, for a lot from 0 to 1.
@@ -153,15 +153,15 @@ func (s *search) enter() bool {
 // the only place where 0.35 looks. In a network's own DHT that is cheap, so the
 // first of the live members that are found there always does.
 func (s *search) keepsWindows() bool {
-	return s.config.SearchInterval > 0 || s.links.HasGuests() ||
-		!s.book.public && s.book.countLiveWhere(func(p peer.ID) bool { return p < s.id && s.found[p] }) == 0
+	return s.config.SearchInterval > 0 || s.links.HasExempt() ||
+		!s.config.NativeOnly && !s.book.public && s.book.countLiveWhere(func(p peer.ID) bool { return p < s.id && s.found[p] }) == 0
 }
 
-// chooseRole makes a reachable member a server of a network's own DHT. Guests
-// may have no other server, so they waive one of the two conditions.
+// chooseRole makes a reachable member a server of a network's own DHT. Exempt
+// peers may have no other server, so they waive one of the two conditions.
 func (s *search) chooseRole() {
 	own, reachable := !s.book.public, s.place.Load().reachable()
-	if serve := own && reachable || (own || reachable) && s.links.HasGuests(); serve != s.serving && s.kademlia.Serve(serve) == nil {
+	if serve := own && reachable || (own || reachable) && s.links.HasExempt(); serve != s.serving && s.kademlia.Serve(serve) == nil {
 		s.serving = serve
 	}
 	if s.mustList() {
@@ -181,7 +181,7 @@ func (s *search) round(windowsToo bool) {
 		clear(s.announced)
 	}
 	keys := []cid.Cid{discovery.LastingRendezvous(s.config.Network)}
-	if windowsToo {
+	if windowsToo && !s.config.NativeOnly {
 		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
 	}
 	maps.DeleteFunc(s.announced, func(key cid.Cid, at time.Time) bool {

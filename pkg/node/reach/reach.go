@@ -53,6 +53,9 @@ type Config struct {
 	MDNS           *discovery.MDNS // likewise
 	SearchInterval time.Duration   // the longest wait between DHT searches; 0 goes quiet in company
 	PortMapping    bool
+	// NativeOnly leaves out what serves only the peers of another wire: libp2p's
+	// hole punching, and the DHT's rendezvous that changes with the time.
+	NativeOnly bool
 
 	Relay     bool
 	RelayRate int64 // in bits per second; 0 for no cap

@@ -95,7 +95,7 @@ func (r *Reach) dial(p peer.ID) {
 	r.changed.Raise()
 }
 
-// Visit connects to a peer that is no member, such as a guest, by all that is
+// Visit connects to a peer that is no member, such as an exempt peer, by all that is
 // known of it and by extra. If that fails it asks the DHT where the peer is.
 func (r *Reach) Visit(ctx context.Context, p peer.ID, extra []ma.Multiaddr) error {
 	if r.host.Network().Connectedness(p) == network.Connected {

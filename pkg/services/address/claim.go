@@ -12,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
@@ -141,7 +142,7 @@ func (s *Service) choose(all members) (want, full netip.Prefix) {
 func (s *Service) former(all members) (address netip.Prefix, due bool) {
 	address = netip.MustParsePrefix(formerDefault)
 	return address, all[address.Addr()].owner == s.node.ID() && address.Addr() != s.claimed.Addr() &&
-		!s.config.Fixed.IsValid() && !s.config.Subnet.IsValid() && (s.claim == nil || s.claim.Young()) && s.node.Legacy().Peers() != nil
+		!s.config.Fixed.IsValid() && !s.config.Subnet.IsValid() && (s.claim == nil || s.claim.Young()) && node.PartsOf(s.node).Wire.Peers() != nil
 }
 
 func (s *Service) synced() bool {

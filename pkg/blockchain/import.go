@@ -9,22 +9,13 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
 
-// What package legacy needs in order to trade entries with EdgeVPN 0.35.
+// What a plug-in needs in order to trade entries with peers that do not replicate as we do.
 
 // Held is the last word on a key: its holder, or else its latest tombstone.
 type Held struct {
 	Entry
 	// Reaps marks a tombstone for a dead owner, which is nobody's wish.
 	Reaps bool
-}
-
-// Keyed returns the entry as a Block has it. One that is not signed is bare.
-func (h Held) Keyed() Keyed {
-	k := Keyed{h.Bucket, h.Key, SignedData{Value: h.Value, Deleted: h.Deleted}}
-	if len(h.Sig) > 0 {
-		k.Owner, k.Version, k.UpdatedAt, k.Sig = h.Owner.String(), h.Version, h.UpdatedAt, h.Sig
-	}
-	return k
 }
 
 func lastWord(slot merge.Slot) (Held, bool) {
@@ -58,7 +49,7 @@ func (l *Ledger) AllHeld() (all []Held) {
 	return all
 }
 
-// Witnessed records that a 0.35 peer has sent its whole ledger, with these
+// Witnessed records that such a peer has sent its whole ledger, with these
 // claims of ours in it. That is evidence of the peer, acknowledges the claims,
 // and counts as a first exchange.
 func (l *Ledger) Witnessed(author peer.ID, claims []entry.Name) {
@@ -139,7 +130,7 @@ type Keyed struct {
 	SignedData
 }
 
-// Import merges entries that come with no event, such as a 0.35 peer's, in one
+// Import merges entries that come with no event, such as those of another wire, in one
 // transaction, and passes them on to the neighbours. It returns how many broke a rule and were refused.
 //
 // An entry with no Owner, a bare value or a bare deletion, counts as written

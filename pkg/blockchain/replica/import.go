@@ -10,7 +10,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 )
 
-// Witnessed stands in for the exchange that a 0.35 peer cannot have with us.
+// Witnessed stands in for the exchange that a peer on another wire cannot have with us.
 // The peer has sent its whole ledger, and that holds these claims of ours.
 func (r *Replica) Witnessed(author peer.ID, claims []entry.Name) {
 	r.Heard(author)
@@ -36,7 +36,7 @@ func (r *Replica) Flaw(record *merge.Record) merge.Reason {
 	return misfit
 }
 
-// Import merges an entry that has no event, such as a 0.35 peer's, and passes it on.
+// Import merges an entry that has no event, such as one from another wire, and passes it on.
 func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
 	c := r.table.cell(e.Name())
 	before := c.slot
@@ -47,7 +47,7 @@ func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
 
 func (r *Replica) heardHealthcheck(owner peer.ID) {
 	if m := r.member(owner); m != nil && m.beat == nil {
-		m.lease = max(cmp.Or(r.config.LegacyLease, policy.HealthcheckTTL), MinLease)
+		m.lease = max(cmp.Or(r.config.WireLease, policy.HealthcheckTTL), MinLease)
 	}
 	r.Heard(owner)
 }

@@ -1,30 +1,20 @@
 package vpn
 
 import (
-	"net/netip"
-
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
-// An EdgeVPN 0.35 peer has no session: package legacy takes each packet to it on
-// a stream. It has no offloads and a smaller MTU, so its packets are made whole
-// and cut to size here, as a router would.
+// A peer that another wire carries has no session and no offloads, so its packets
+// are made whole and cut to that wire's MTU here, as a router would.
 
-// WithStaticPeers has these pairs alone say who has which address, and so who
-// may send packets. The ledger's addresses are then not routed.
-func WithStaticPeers(owners map[netip.Addr]peer.ID) Option {
-	return set(true, nil, func(c *Config) { c.StaticPeers = owners })
-}
-
-// sendLegacy sends a packet of any size to a 0.35 peer.
-func (v *VPN) sendLegacy(r *remote, p *packet.Packet) {
+// sendByWire sends a packet of any size to such a peer.
+func (v *VPN) sendByWire(r *remote, p *packet.Packet) {
 	v.noteFlow(r, p)
-	mtu := compat035.MTU
+	mtu := v.other.MTU()
 	if !p.Is4() {
-		mtu = packet.MinIPv6MTU
+		mtu = max(mtu, packet.MinIPv6MTU)
 	}
 	if p.IsSYN() {
 		p.ClampMSS(mtu)
@@ -34,18 +24,18 @@ func (v *VPN) sendLegacy(r *remote, p *packet.Packet) {
 		size = mtu - p.Payload
 	}
 	if size == 0 {
-		v.fitLegacy(r, p, mtu)
+		v.fitToWire(r, p, mtu)
 		return
 	}
 	for segment := range p.Segments(size) {
-		v.fitLegacy(r, &segment, mtu)
+		v.fitToWire(r, &segment, mtu)
 	}
 }
 
-func (v *VPN) fitLegacy(r *remote, p *packet.Packet, mtu int) {
+func (v *VPN) fitToWire(r *remote, p *packet.Packet, mtu int) {
 	send := func(data []byte) {
 		v.noteSent(r, Volume{1, uint64(len(data))})
-		if !v.legacy.Send(r.id, data) {
+		if !v.other.Send(r.id, data) {
 			v.counters.add(dropStreamBacklog, 1)
 		}
 	}
@@ -66,8 +56,8 @@ func (v *VPN) fitLegacy(r *remote, p *packet.Packet, mtu int) {
 	}
 }
 
-// receiveLegacy gives a 0.35 peer's packet to the host, if a session's would pass.
-func (v *VPN) receiveLegacy(from peer.ID, data []byte) {
+// receiveByWire gives such a peer's packet to the host, if a session's would pass.
+func (v *VPN) receiveByWire(from peer.ID, data []byte) {
 	r := v.remotes.find(from)
 	v.withInbound(func(in *inbound) {
 		switch p := &in.packet; {

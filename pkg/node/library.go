@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 )
@@ -17,6 +18,14 @@ import (
 // The names in this file are those of EdgeVPN 0.35's library.
 
 const libraryInterval = 9000
+
+// New is Open with the plug-in for EdgeVPN 0.35's wire, which WithWire can
+// replace or remove. A program written for that release calls New, and must keep
+// talking to its peers unchanged. That is why this file, alone in the package,
+// names the plug-in.
+func New(options ...Option) (*Node, error) {
+	return Open(append([]Option{WithWire(compat035.New(compat035.Settings{}))}, options...)...)
+}
 
 // YAMLConnectionConfig is the content of a token.
 type YAMLConnectionConfig = token.Network

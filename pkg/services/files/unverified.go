@@ -12,7 +12,7 @@ import (
 // noDigest names the partial file of content that has no digest.
 const noDigest = "0000000000000000"
 
-// fetchUnverified receives from an EdgeVPN 0.35 sender, which publishes no size or digest and cannot resume. The file
+// fetchUnverified receives from a sender on another wire, which publishes no size or digest and cannot resume. The file
 // is whole if the sender ends the stream in order.
 func (r *receiver) fetchUnverified(ctx context.Context) (err error) {
 	r.part.close()
@@ -24,7 +24,7 @@ func (r *receiver) fetchUnverified(ctx context.Context) (err error) {
 		return err
 	}
 	r.part.size, r.part.digest = r.part.have, hex.EncodeToString(r.part.hash.Sum(nil))
-	r.log.Warn("the sender runs EdgeVPN 0.35, which publishes no digest: compare the file's SHA-256 yourself")
+	r.log.Warn("the sender runs an older release, which publishes no digest: compare the file's SHA-256 yourself")
 	return r.part.commit()
 }
 
