@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
@@ -38,7 +39,7 @@ type Daemon struct {
 }
 
 // Status is a daemon's state, as `edgevpn status --json` prints it.
-type Status = api.Status
+type Status = types.Status
 
 // Member is who has an overlay address: its peer ID, name and tags.
 type Member = overlay.Member

@@ -13,8 +13,8 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/unixsock"
-	"github.com/mudler/edgevpn/pkg/api"
 )
 
 // Client calls one node. It is safe for concurrent use.
@@ -118,7 +118,7 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 
 // refusal reads an answer that is no success.
 func refusal(response *http.Response) error {
-	problem := api.Problem{Message: response.Status}
+	problem := types.Problem{Message: response.Status}
 	_ = json.NewDecoder(response.Body).Decode(&problem) // if it fails, the status says enough
 	return &Error{Status: response.StatusCode, Message: problem.Message}
 }
@@ -140,7 +140,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 // route joins a route's fixed start and its parameters.
 func route(start string, parameters ...string) string {
 	for _, parameter := range parameters {
-		start += "/" + api.EscapeSegment(parameter)
+		start += "/" + types.EscapeSegment(parameter)
 	}
 	return start
 }

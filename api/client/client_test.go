@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
@@ -84,7 +84,7 @@ func TestHostsAndBearer(t *testing.T) {
 
 func TestAnyKeyArrivesAsItWasWritten(t *testing.T) {
 	_, c := connect(t)
-	const bucket, value = "a/b", blockchain.Data(`{"text":"<&>"}`)
+	const bucket, value = "a/b", types.Data(`{"text":"<&>"}`)
 	keys := []string{"plain", "..", "a/../b", "50% ?#", "clé"}
 	for _, key := range keys {
 		check(t, c.Set(t.Context(), bucket, key, value))
@@ -109,7 +109,7 @@ func TestPutKeepsTheFormOf035(t *testing.T) {
 	if stored, err := c.Get(t.Context(), "notes", "old"); err != nil || stored != `"eyJhIjoiPz8_In0="` {
 		t.Errorf("stored %s, %v", stored, err)
 	}
-	for key, want := range map[string]blockchain.Data{"old": `{"a":"???"}`, "absent": ""} {
+	for key, want := range map[string]types.Data{"old": `{"a":"???"}`, "absent": ""} {
 		if got, err := c.GetBucketKey("notes", key); err != nil || got != want {
 			t.Errorf("%s: got %s, %v; want %s", key, got, err, want)
 		}
@@ -152,7 +152,7 @@ func TestPublishAndWithdrawAName(t *testing.T) {
 			return len(names) == want && (want == 0 || names[0].Records["A"] == "10.1.0.7")
 		})
 	}
-	check(t, c.PublishName(t.Context(), name, dns.Records{"A": "10.1.0.7"}))
+	check(t, c.PublishName(t.Context(), name, types.Records{"A": "10.1.0.7"}))
 	published(1)
 	check(t, c.WithdrawName(t.Context(), name))
 	published(0)

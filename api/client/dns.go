@@ -6,43 +6,42 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // DNS lists the names that live members publish.
-func (c *Client) DNS(ctx context.Context) ([]api.DNSName, error) {
-	return call[[]api.DNSName](ctx, c, http.MethodGet, "/api/dns", nil)
+func (c *Client) DNS(ctx context.Context) ([]types.DNSName, error) {
+	return call[[]types.DNSName](ctx, c, http.MethodGet, "/api/dns", nil)
 }
 
 // PublishName has the node publish a name or wildcard with exactly these records.
-func (c *Client) PublishName(ctx context.Context, name string, records dns.Records) error {
-	_, err := call[api.Accepted](ctx, c, http.MethodPost, "/api/dns", api.DNSName{Regex: name, Records: records})
+func (c *Client) PublishName(ctx context.Context, name string, records types.Records) error {
+	_, err := call[types.Accepted](ctx, c, http.MethodPost, "/api/dns", types.DNSName{Regex: name, Records: records})
 	return err
 }
 
 // WithdrawName removes a name that the node published.
 func (c *Client) WithdrawName(ctx context.Context, name string) error {
-	_, err := call[api.Accepted](ctx, c, http.MethodDelete, route("/api/dns", name), nil)
+	_, err := call[types.Accepted](ctx, c, http.MethodDelete, route("/api/dns", name), nil)
 	return err
 }
 
 // Directory returns the live members' host names and published names.
-func (c *Client) Directory(ctx context.Context) (*dns.Directory, error) {
-	return call[*dns.Directory](ctx, c, http.MethodGet, "/api/directory", nil)
+func (c *Client) Directory(ctx context.Context) (types.Directory, error) {
+	return call[types.Directory](ctx, c, http.MethodGet, "/api/directory", nil)
 }
 
 // FollowDirectory calls take with the directory, now and after each change. It
 // returns nil when ctx ends, and an error if the node stops first.
-func (c *Client) FollowDirectory(ctx context.Context, take func(*dns.Directory)) error {
+func (c *Client) FollowDirectory(ctx context.Context, take func(types.Directory)) error {
 	answer, err := c.open(ctx, http.MethodGet, "/api/directory/changes", nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = answer.Close() }()
 	for lines := json.NewDecoder(answer); ; {
-		d := new(dns.Directory)
-		if err := lines.Decode(d); ctx.Err() != nil {
+		var d types.Directory
+		if err := lines.Decode(&d); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("the daemon has stopped: %w", err)

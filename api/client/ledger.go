@@ -10,22 +10,21 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // Get returns the JSON text stored under a key, or "" if there is none.
-func (c *Client) Get(ctx context.Context, bucket, key string) (blockchain.Data, error) {
-	return call[blockchain.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket, key), nil)
+func (c *Client) Get(ctx context.Context, bucket, key string) (types.Data, error) {
+	return call[types.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket, key), nil)
 }
 
 // Bucket returns a bucket's values by key, or nil if it has none.
-func (c *Client) Bucket(ctx context.Context, bucket string) (map[string]blockchain.Data, error) {
-	return call[map[string]blockchain.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket), nil)
+func (c *Client) Bucket(ctx context.Context, bucket string) (map[string]types.Data, error) {
+	return call[map[string]types.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket), nil)
 }
 
 // Set stores JSON text under a key. When it returns, the write is on the node's disk.
-func (c *Client) Set(ctx context.Context, bucket, key string, value blockchain.Data) error {
+func (c *Client) Set(ctx context.Context, bucket, key string, value types.Data) error {
 	return c.write(ctx, http.MethodPut, route("/api/ledger", bucket, key), json.RawMessage(value))
 }
 
@@ -40,23 +39,23 @@ func (c *Client) Release(ctx context.Context, bucket, key string) error {
 }
 
 func (c *Client) write(ctx context.Context, method, path string, body any) error {
-	_, err := call[api.Accepted](ctx, c, method, path, body)
+	_, err := call[types.Accepted](ctx, c, method, path, body)
 	return err
 }
 
 // Why says who owns a key, and which writes to it were refused.
-func (c *Client) Why(ctx context.Context, bucket, key string) (blockchain.Explanation, error) {
-	return call[blockchain.Explanation](ctx, c, http.MethodGet, route("/api/why", bucket, key), nil)
+func (c *Client) Why(ctx context.Context, bucket, key string) (types.Explanation, error) {
+	return call[types.Explanation](ctx, c, http.MethodGet, route("/api/why", bucket, key), nil)
 }
 
 // Verify has the node check every stored signature.
-func (c *Client) Verify(ctx context.Context) (blockchain.Verification, error) {
-	return call[blockchain.Verification](ctx, c, http.MethodPost, "/api/verify", nil)
+func (c *Client) Verify(ctx context.Context) (types.Verification, error) {
+	return call[types.Verification](ctx, c, http.MethodPost, "/api/verify", nil)
 }
 
 // Entries lists the entries of the buckets, or of all if none is named.
-func (c *Client) Entries(ctx context.Context, buckets ...string) ([]api.Entry, error) {
-	return call[[]api.Entry](ctx, c, http.MethodGet, "/api/entries?"+url.Values{"bucket": buckets}.Encode(), nil)
+func (c *Client) Entries(ctx context.Context, buckets ...string) ([]types.Entry, error) {
+	return call[[]types.Entry](ctx, c, http.MethodGet, "/api/entries?"+url.Values{"bucket": buckets}.Encode(), nil)
 }
 
 // Changes is a stream of changes to the ledger.
@@ -76,8 +75,8 @@ func (c *Client) Watch(ctx context.Context, buckets ...string) (*Changes, error)
 }
 
 // Next waits for a change.
-func (c *Changes) Next() (api.Entry, error) {
-	var entry api.Entry
+func (c *Changes) Next() (types.Entry, error) {
+	var entry types.Entry
 	err := c.lines.Decode(&entry)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("the daemon stopped, or changes came faster than they were read: list the entries, and watch again")
@@ -92,15 +91,15 @@ func (c *Client) Put(bucket, key string, v any) error {
 	if err != nil {
 		return err
 	}
-	value, err := blockchain.Marshal(base64.URLEncoding.EncodeToString(text))
+	value, err := json.Marshal(base64.URLEncoding.EncodeToString(text))
 	if err != nil {
 		return err
 	}
-	return c.Set(context.Background(), bucket, key, value)
+	return c.Set(context.Background(), bucket, key, types.Data(value))
 }
 
 // GetBucketKey returns the JSON text that Put stored, or "" if there is none.
-func (c *Client) GetBucketKey(bucket, key string) (blockchain.Data, error) {
+func (c *Client) GetBucketKey(bucket, key string) (types.Data, error) {
 	value, err := c.Get(context.Background(), bucket, key)
 	if err != nil || value == "" {
 		return "", err
@@ -111,5 +110,5 @@ func (c *Client) GetBucketKey(bucket, key string) (blockchain.Data, error) {
 	if err != nil || decodeErr != nil {
 		return "", fmt.Errorf("%q in %q was not written by Put: read it with Get", key, bucket)
 	}
-	return blockchain.Data(text), nil
+	return types.Data(text), nil
 }

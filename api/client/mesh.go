@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // upgradeTimeout is how long the daemon may take to accept a connection to its mesh.
@@ -46,7 +46,7 @@ func (c *Client) upgrade(ctx context.Context, w io.Writer, r *bufio.Reader) erro
 		return err
 	}
 	request.Header.Set("Connection", "Upgrade")
-	request.Header.Set("Upgrade", services.ControlProtocol)
+	request.Header.Set("Upgrade", types.MeshProtocol)
 	if err := request.Write(w); err != nil {
 		return err
 	}

@@ -5,18 +5,18 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // Members lists the keys that a managed network has heard of.
-func (c *Client) Members(ctx context.Context) ([]api.Member, error) {
-	return call[[]api.Member](ctx, c, http.MethodGet, "/api/members", nil)
+func (c *Client) Members(ctx context.Context) ([]types.Member, error) {
+	return call[[]types.Member](ctx, c, http.MethodGet, "/api/members", nil)
 }
 
-// Roster returns all that the node knows of its managed network. It needs the control socket.
-func (c *Client) Roster(ctx context.Context) (trust.Snapshot, error) {
-	return call[trust.Snapshot](ctx, c, http.MethodGet, "/api/roster", nil)
+// Roster returns all that the node knows of its managed network, as the JSON of a trust.Snapshot.
+// It needs the control socket.
+func (c *Client) Roster(ctx context.Context) (json.RawMessage, error) {
+	return call[json.RawMessage](ctx, c, http.MethodGet, "/api/roster", nil)
 }
 
 // Submit puts an admin's signed statement into effect. It needs the control socket.

@@ -6,36 +6,35 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/mudler/edgevpn/pkg/api"
-	"github.com/mudler/edgevpn/pkg/services/zones"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 const zonesRoute = "/api/zones"
 
 // Zones lists the network's zones.
-func (c *Client) Zones(ctx context.Context) ([]zones.Info, error) {
-	return call[[]zones.Info](ctx, c, http.MethodGet, zonesRoute, nil)
+func (c *Client) Zones(ctx context.Context) ([]types.Zone, error) {
+	return call[[]types.Zone](ctx, c, http.MethodGet, zonesRoute, nil)
 }
 
 // Zone describes one zone.
-func (c *Client) Zone(ctx context.Context, zone string) (zones.Info, error) {
-	return call[zones.Info](ctx, c, http.MethodGet, route(zonesRoute, zone), nil)
+func (c *Client) Zone(ctx context.Context, zone string) (types.Zone, error) {
+	return call[types.Zone](ctx, c, http.MethodGet, route(zonesRoute, zone), nil)
 }
 
 // CreateZone makes the node the owner of a new zone.
-func (c *Client) CreateZone(ctx context.Context, zone api.NewZone) (zones.Info, error) {
-	return call[zones.Info](ctx, c, http.MethodPost, zonesRoute, zone)
+func (c *Client) CreateZone(ctx context.Context, zone types.NewZone) (types.Zone, error) {
+	return call[types.Zone](ctx, c, http.MethodPost, zonesRoute, zone)
 }
 
 // DeleteZone removes a zone that the node owns, with its records and keys.
 func (c *Client) DeleteZone(ctx context.Context, zone string) error {
-	_, err := call[api.Accepted](ctx, c, http.MethodDelete, route(zonesRoute, zone), nil)
+	_, err := call[types.Accepted](ctx, c, http.MethodDelete, route(zonesRoute, zone), nil)
 	return err
 }
 
 // ImportZone writes the record sets of a zone file. With replace, it deletes all others.
-func (c *Client) ImportZone(ctx context.Context, zone string, file []byte, replace bool) (zones.Imported, error) {
-	return call[zones.Imported](ctx, c, postOrPut(replace), route(zonesRoute, zone, "file"), document{"text/dns", file})
+func (c *Client) ImportZone(ctx context.Context, zone string, file []byte, replace bool) (types.Imported, error) {
+	return call[types.Imported](ctx, c, postOrPut(replace), route(zonesRoute, zone, "file"), document{"text/dns", file})
 }
 
 // ExportZone returns a zone file.
@@ -49,42 +48,42 @@ func (c *Client) ExportZone(ctx context.Context, zone string) ([]byte, error) {
 }
 
 // ZoneRecords lists a zone's records of the name and the type selected, or of any.
-func (c *Client) ZoneRecords(ctx context.Context, zone string, sel zones.Selection) ([]zones.Record, error) {
-	return call[[]zones.Record](ctx, c, http.MethodGet, recordsRoute(zone, sel), nil)
+func (c *Client) ZoneRecords(ctx context.Context, zone string, sel types.Selection) ([]types.ZoneRecord, error) {
+	return call[[]types.ZoneRecord](ctx, c, http.MethodGet, recordsRoute(zone, sel), nil)
 }
 
 // WriteZoneRecords adds records to their set, or replaces it, and returns the whole of it.
-func (c *Client) WriteZoneRecords(ctx context.Context, zone string, sel zones.Selection, replace bool) ([]zones.Record, error) {
-	return call[[]zones.Record](ctx, c, postOrPut(replace), route(zonesRoute, zone, "records"), sel)
+func (c *Client) WriteZoneRecords(ctx context.Context, zone string, sel types.Selection, replace bool) ([]types.ZoneRecord, error) {
+	return call[[]types.ZoneRecord](ctx, c, postOrPut(replace), route(zonesRoute, zone, "records"), sel)
 }
 
 // DeleteZoneRecords deletes the records given, or without data their set, or without a type all that the name has.
-func (c *Client) DeleteZoneRecords(ctx context.Context, zone string, sel zones.Selection) error {
-	_, err := call[api.Accepted](ctx, c, http.MethodDelete, recordsRoute(zone, sel), nil)
+func (c *Client) DeleteZoneRecords(ctx context.Context, zone string, sel types.Selection) error {
+	_, err := call[types.Accepted](ctx, c, http.MethodDelete, recordsRoute(zone, sel), nil)
 	return err
 }
 
 // SetZoneRole gives a member, by name or peer ID, a role in a zone, or takes it away.
-func (c *Client) SetZoneRole(ctx context.Context, zone string, role zones.Role, member string, holds bool) (zones.Info, error) {
-	return call[zones.Info](ctx, c, putOrDelete(holds), route(zonesRoute, zone, string(role)+"s", member), nil)
+func (c *Client) SetZoneRole(ctx context.Context, zone string, role types.ZoneRole, member string, holds bool) (types.Zone, error) {
+	return call[types.Zone](ctx, c, putOrDelete(holds), route(zonesRoute, zone, string(role)+"s", member), nil)
 }
 
 // AddZoneKey gives a zone a TSIG key.
-func (c *Client) AddZoneKey(ctx context.Context, zone string, key api.NewZoneKey) (zones.Info, error) {
-	return call[zones.Info](ctx, c, http.MethodPost, route(zonesRoute, zone, "keys"), key)
+func (c *Client) AddZoneKey(ctx context.Context, zone string, key types.NewZoneKey) (types.Zone, error) {
+	return call[types.Zone](ctx, c, http.MethodPost, route(zonesRoute, zone, "keys"), key)
 }
 
 // RemoveZoneKey destroys a TSIG key.
-func (c *Client) RemoveZoneKey(ctx context.Context, zone, key string) (zones.Info, error) {
-	return call[zones.Info](ctx, c, http.MethodDelete, route(zonesRoute, zone, "keys", key), nil)
+func (c *Client) RemoveZoneKey(ctx context.Context, zone, key string) (types.Zone, error) {
+	return call[types.Zone](ctx, c, http.MethodDelete, route(zonesRoute, zone, "keys", key), nil)
 }
 
 // SetZoneSigned gives a zone a signing key, unless it has one, or destroys that.
-func (c *Client) SetZoneSigned(ctx context.Context, zone string, signed bool) (zones.Info, error) {
-	return call[zones.Info](ctx, c, putOrDelete(signed), route(zonesRoute, zone, "dnssec"), nil)
+func (c *Client) SetZoneSigned(ctx context.Context, zone string, signed bool) (types.Zone, error) {
+	return call[types.Zone](ctx, c, putOrDelete(signed), route(zonesRoute, zone, "dnssec"), nil)
 }
 
-func recordsRoute(zone string, sel zones.Selection) string {
+func recordsRoute(zone string, sel types.Selection) string {
 	return route(zonesRoute, zone, "records") + "?" + url.Values{"name": {sel.Name}, "type": {sel.Type}, "data": sel.Data}.Encode()
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -39,9 +40,13 @@ func newAdminClient(c *cli.Context) (*adminClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := found.client.Roster(c.Context)
+	answer, err := found.client.Roster(c.Context)
 	if err != nil {
 		return nil, err
+	}
+	var snapshot trust.Snapshot
+	if err := json.Unmarshal(answer, &snapshot); err != nil {
+		return nil, fmt.Errorf("read the daemon's answer: %w", err)
 	}
 	directory, err := snapshot.Open()
 	return &adminClient{directory, snapshot, c, found.client, state.Slot{Folder: filepath.Dir(found.socket)}, newTable(c.App.Writer)}, err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/node"
 )
 
@@ -19,7 +19,7 @@ type bugreport struct {
 	Time     time.Time     `json:"time"`
 	Version  string        `json:"version"`
 	Platform string        `json:"platform"`
-	Status   api.Status    `json:"status"`
+	Status   types.Status  `json:"status"`
 	Netcheck node.Netcheck `json:"netcheck"`
 }
 

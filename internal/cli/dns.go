@@ -10,9 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
@@ -66,12 +68,13 @@ func serveDNS(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		feed := dns.NewFeed(directory)
+		feed := dns.NewFeed(&dns.Directory{Directory: directory})
 		resolver, err := dns.Serve(feed, settings, d.log)
 		if err != nil {
 			return err
 		}
-		return errors.Join(d.client.FollowDirectory(ctx, feed.Set), resolver.Close())
+		follow := func(next types.Directory) { feed.Set(&dns.Directory{Directory: next}) }
+		return errors.Join(d.client.FollowDirectory(ctx, follow), resolver.Close())
 	})
 }
 
@@ -96,7 +99,7 @@ func withDirectory(c *cli.Context, work func(context.Context, *daemon, *dns.Dire
 		if err != nil {
 			return err
 		}
-		return work(ctx, d, directory)
+		return work(ctx, d, &dns.Directory{Directory: directory})
 	})
 }
 
@@ -188,7 +191,7 @@ func describeDirectory(t *table, d *dns.Directory) {
 		t.row(h.Name+"."+protocol.Domain, h.Name, "host", join(h.Addresses))
 	}
 	for _, n := range d.Names {
-		owner := d.HostName(n.Owner)
+		owner := d.HostName(peer.ID(n.Owner))
 		if owner == "" {
 			owner = n.Owner.String()
 		}

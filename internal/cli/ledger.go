@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 )
 
@@ -136,7 +136,7 @@ func ledgerList(c *cli.Context, daemon *client.Client, buckets []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c, entries, func(t *table, entries []api.Entry) {
+	return show(c, entries, func(t *table, entries []types.Entry) {
 		t.row("BUCKET", "KEY", "OWNER", "VALUE")
 		for _, e := range entries {
 			t.row(e.Bucket, e.Key, names.of(e.Owner), clip(string(e.Value), 80))
@@ -164,7 +164,7 @@ func ledgerWatch(c *cli.Context, daemon *client.Client, buckets []string) error 
 	}
 }
 
-func printChange(w io.Writer, change api.Entry, asJSON bool) error {
+func printChange(w io.Writer, change types.Entry, asJSON bool) error {
 	if asJSON {
 		return printJSON(w, change, "")
 	}

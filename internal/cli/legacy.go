@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config"
 )
@@ -30,7 +30,7 @@ func noteIgnoredFlags(c *cli.Context, log *zap.Logger) {
 }
 
 // describeRollout answers whether it is safe to enforce, and lists who is in the way.
-func describeRollout(t *table, s api.Status) {
+func describeRollout(t *table, s types.Status) {
 	r := s.Rollout
 	if r == nil {
 		return

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -36,15 +36,15 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 	if err != nil {
 		return err
 	}
-	members = slices.DeleteFunc(members, func(m api.Member) bool { return m.Standing == trust.Revoked && !c.Bool("all") })
-	return show(c, members, func(t *table, members []api.Member) {
+	members = slices.DeleteFunc(members, func(m types.Member) bool { return m.Standing == string(trust.Revoked) && !c.Bool("all") })
+	return show(c, members, func(t *table, members []types.Member) {
 		t.row("NAME", "ID", "ADDRESS", "TAGS", "STATE")
 		for _, m := range members {
-			name, state := orDash(m.Name), string(m.Standing)
+			name, state := orDash(m.Name), m.Standing
 			if m.JoinedAs != "" {
 				name += " (joined as " + m.JoinedAs + ")"
 			}
-			if m.Standing == trust.Admitted {
+			if m.Standing == string(trust.Admitted) {
 				state = map[bool]string{true: "live", false: "offline"}[m.Live]
 			}
 			if m.Admin {

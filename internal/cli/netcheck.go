@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 )
@@ -29,15 +30,15 @@ func netcheckCommand() *cli.Command {
 
 func describeNetcheck(t *table, r node.Netcheck) {
 	t.row("UDP", map[reach.UDP]string{
-		reach.UDPWorks:   fmt.Sprintf("works, on port %d", r.Port),
-		reach.UDPBlocked: fmt.Sprintf("blocked: peers answer only by TCP; let UDP out from port %d", r.Port),
-		reach.UDPUnknown: "unknown: no peer answers",
+		types.UDPWorks:   fmt.Sprintf("works, on port %d", r.Port),
+		types.UDPBlocked: fmt.Sprintf("blocked: peers answer only by TCP; let UDP out from port %d", r.Port),
+		types.UDPUnknown: "unknown: no peer answers",
 	}[r.UDP])
 	t.row("NAT", map[reach.NAT]string{
-		reach.NATNone:      "none",
-		reach.NATOrdinary:  "ordinary: direct paths can be punched",
-		reach.NATSymmetric: "symmetric: peers behind a NAT are reached through a relay, unless the port is forwarded",
-		reach.NATUnknown:   "unknown: it takes two peers outside this network to tell",
+		types.NATNone:      "none",
+		types.NATOrdinary:  "ordinary: direct paths can be punched",
+		types.NATSymmetric: "symmetric: peers behind a NAT are reached through a relay, unless the port is forwarded",
+		types.NATUnknown:   "unknown: it takes two peers outside this network to tell",
 	}[r.NAT])
 	t.row("Public address", join(r.Public))
 	mapping := "none"

@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 func pingCommand() *cli.Command {
@@ -58,7 +58,7 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 	}
 }
 
-func printPong(c *cli.Context, pong api.Pong) error {
+func printPong(c *cli.Context, pong types.Pong) error {
 	if c.Bool("json") {
 		return printJSON(c.App.Writer, pong, "")
 	}

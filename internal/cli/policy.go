@@ -13,7 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -174,7 +174,7 @@ func (d *adminClient) nameAddresses(args []string) ([]string, error) {
 		return nil, err
 	}
 	from, to := args[0], args[1]
-	for _, p := range append(status.Peers, api.Peer{ID: status.Self.ID, Addresses: status.Self.Addresses}) {
+	for _, p := range append(status.Peers, types.Peer{ID: status.Self.ID, Addresses: status.Self.Addresses}) {
 		for _, a := range p.Addresses {
 			if from == a.String() {
 				from = p.ID.String()

@@ -3,10 +3,10 @@ package cli
 import (
 	"strings"
 
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 )
 
-func describeRoutes(t *table, s api.Status, names names) {
+func describeRoutes(t *table, s types.Status, names names) {
 	if len(s.Routes.Subnets) == 0 && len(s.Routes.Exits) == 0 {
 		return
 	}

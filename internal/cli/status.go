@@ -10,11 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // statusTimeout is how long a daemon that is stopped or stuck is waited for.
@@ -39,9 +38,9 @@ sudo edgevpn status --json | jq -r '.peers[].name'`,
 }
 
 // names are what members are called.
-type names map[peer.ID]string
+type names map[types.PeerID]string
 
-func namesIn(s api.Status) names {
+func namesIn(s types.Status) names {
 	n := names{s.Self.ID: distinct(s.Self.Name, s.Self.DNSName)}
 	for _, p := range s.Peers {
 		n[p.ID] = distinct(p.Name, p.DNSName)
@@ -63,12 +62,12 @@ func memberNames(ctx context.Context, daemon *client.Client) (names, error) {
 }
 
 // of returns a member's name, or else its ID.
-func (n names) of(id peer.ID) string { return orDash(cmp.Or(n[id], id.String())) }
+func (n names) of(id types.PeerID) string { return orDash(cmp.Or(n[id], id.String())) }
 
 // withID returns a member's ID, after its name if it has one.
-func (n names) withID(id peer.ID) string { return strings.TrimSpace(n[id] + " " + id.String()) }
+func (n names) withID(id types.PeerID) string { return strings.TrimSpace(n[id] + " " + id.String()) }
 
-func describeStatus(t *table, s api.Status) {
+func describeStatus(t *table, s types.Status) {
 	names := namesIn(s)
 	t.row("name", names[s.Self.ID])
 	t.row("id", s.Self.ID.String())
@@ -111,7 +110,7 @@ func describeStatus(t *table, s api.Status) {
 }
 
 // endpoint says where a route leads first.
-func endpoint(r api.Route, viaName string) string {
+func endpoint(r types.Route, viaName string) string {
 	switch {
 	case r.Via != "":
 		return "via " + cmp.Or(viaName, r.Via.String())

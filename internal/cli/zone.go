@@ -8,11 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
@@ -88,7 +87,7 @@ func zoneRoleCommand(role zones.Role, usage string) *cli.Command {
 }
 
 func createZone(c *cli.Context, daemon *client.Client, args []string) error {
-	info, err := daemon.CreateZone(c.Context, api.NewZone{
+	info, err := daemon.CreateZone(c.Context, types.NewZone{
 		Name: args[0], Writers: c.StringSlice("writer"), Servers: c.StringSlice("server"), NameServers: c.StringSlice("ns"),
 	})
 	if err != nil {
@@ -145,7 +144,7 @@ func showZone(c *cli.Context, daemon *client.Client, info zones.Info, err error)
 		return err
 	}
 	return show(c, info, func(t *table, z zones.Info) {
-		members := func(role string, ids ...peer.ID) {
+		members := func(role string, ids ...types.PeerID) {
 			for _, id := range ids {
 				t.row(role, names.withID(id))
 			}

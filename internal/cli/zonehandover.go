@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -78,11 +78,11 @@ func handOverZone(c *cli.Context, daemon *client.Client, args []string) error {
 	if err != nil {
 		return err
 	}
-	if d == nil || before.Owner == d.Self() && !before.Frozen && d.Roster().Appointment(d.Self()) == nil && !c.IsSet("admin-key") {
+	if d == nil || before.Owner == types.PeerID(d.Self()) && !before.Frozen && d.Roster().Appointment(d.Self()) == nil && !c.IsSet("admin-key") {
 		info, err := daemon.OfferZone(c.Context, before.Name, args[1])
 		return showZone(c, daemon, info, err)
 	}
-	wanted := api.ZoneHandover{Member: args[1], NewKey: c.Bool("new-key")}
+	wanted := types.ZoneHandover{Member: args[1], NewKey: c.Bool("new-key")}
 	if wanted.Reserve, err = d.openReserve(before.Name); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (d *adminClient) openReserve(zone string) (*protocol.Sealed, error) {
 		if err != nil {
 			return nil, err
 		}
-		opened, err := reserve.OpenFor(d.Self(), secret.Key())
+		opened, err := zones.OpenReserve(reserve, d.Self(), secret.Key())
 		if err != nil {
 			err = fmt.Errorf("this recovery secret does not open the keys of %s (%w): leave --recovery-file out", zone, err)
 		}
@@ -127,7 +127,7 @@ func (d *adminClient) openReserve(zone string) (*protocol.Sealed, error) {
 	}
 	var opened *protocol.Sealed
 	if key, _, _ := trust.ReadAdminKey(cmp.Or(d.cli.String("admin-key"), trust.AdminKeyPath(d.slot)), d.Roster()); key != nil {
-		opened, _ = reserve.OpenFor(d.Self(), key)
+		opened, _ = zones.OpenReserve(reserve, d.Self(), key)
 	}
 	return opened, nil
 }

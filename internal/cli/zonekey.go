@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 )
@@ -40,7 +40,7 @@ func addZoneKey(c *cli.Context, daemon *client.Client, args []string) error {
 	if c.IsSet("only") && only != "update" && only != "transfer" {
 		return fmt.Errorf("--only %q is not valid: give update or transfer", clip(only, 40))
 	}
-	key := api.NewZoneKey{
+	key := types.NewZoneKey{
 		ZoneKey: protocol.ZoneKey{Name: args[1], Algorithm: c.String("algorithm"), Update: only != "transfer", Transfer: only != "update"},
 		Secret:  make([]byte, secretSize),
 	}
@@ -60,7 +60,7 @@ func addZoneKey(c *cli.Context, daemon *client.Client, args []string) error {
 }
 
 // readSecretFile sets a key's secret, and its algorithm if the file names one. No error quotes the file.
-func readSecretFile(path string, key *api.NewZoneKey) error {
+func readSecretFile(path string, key *types.NewZoneKey) error {
 	const maxSize = 64 << 10
 	content, err := readInput(path, maxSize)
 	if err == nil {

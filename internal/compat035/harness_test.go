@@ -138,7 +138,7 @@ func warns(n *node.Node, code, words string) bool {
 
 func inTheWay(n *node.Node) (ids []peer.ID) {
 	for _, b := range node.PartsOf(n).Wire.Rollout().InTheWay {
-		ids = append(ids, b.ID)
+		ids = append(ids, peer.ID(b.ID))
 	}
 	return ids
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -25,7 +26,7 @@ const (
 )
 
 // Peers lists the 0.35 peers by ID.
-func (w *Wire) Peers() (peers []wire.Peer) {
+func (w *Wire) Peers() (peers []types.LegacyPeer) {
 	ids := slices.Collect(maps.Keys(*w.admitted.Load()))
 	for _, p := range w.ledger.LiveOwners() {
 		if _, beats := w.ledger.Held(protocol.HealthcheckBucket, p.String()); beats && !w.Carries(p) && !w.isNative(p) {
@@ -39,7 +40,7 @@ func (w *Wire) Peers() (peers []wire.Peer) {
 	names := w.names()
 	for _, p := range ids {
 		old := w.admittedPeer(p)
-		peers = append(peers, wire.Peer{ID: p, Name: names[p], Connected: old != nil && w.connection(old) != nil})
+		peers = append(peers, types.LegacyPeer{ID: types.PeerID(p), Name: names[p], Connected: old != nil && w.connection(old) != nil})
 	}
 	return peers
 }
@@ -57,12 +58,12 @@ func (w *Wire) names() map[peer.ID]string {
 }
 
 // Rollout returns nil for a network that has finished one, or never had any.
-func (w *Wire) Rollout() *wire.Rollout {
-	r := &wire.Rollout{InTheWay: []wire.Blocker{}, Peers: append([]wire.Peer{}, w.Peers()...)}
+func (w *Wire) Rollout() *types.Rollout {
+	r := &types.Rollout{InTheWay: []types.Blocker{}, Peers: append([]types.LegacyPeer{}, w.Peers()...)}
 	if reasons := w.blockers(); len(reasons) > 0 {
 		names := w.names()
 		for _, p := range slices.Sorted(maps.Keys(reasons)) {
-			r.InTheWay = append(r.InTheWay, wire.Blocker{ID: p, Name: names[p], Reason: reasons[p]})
+			r.InTheWay = append(r.InTheWay, types.Blocker{ID: types.PeerID(p), Name: names[p], Reason: reasons[p]})
 		}
 	}
 	if r.SafeToEnforce = len(r.InTheWay) == 0; r.SafeToEnforce && len(r.Peers) == 0 && w.ledger.Mode() == blockchain.Enforce {

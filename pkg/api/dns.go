@@ -7,17 +7,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
-
-// DNSName is a published name or wildcard.
-type DNSName struct {
-	// Regex is the name. The field is 0.35's, which took any regular expression.
-	Regex   string
-	Records dns.Records
-	PeerID  peer.ID `json:",omitempty"` // the owner; ignored in a request
-}
 
 func (s *Server) dnsRoutes() []route {
 	if s.names == nil {
@@ -49,16 +42,16 @@ func (s *Server) dnsName(id peer.ID) string {
 	return ""
 }
 
-func (s *Server) publishedNames() []DNSName {
-	names := []DNSName{}
+func (s *Server) publishedNames() []types.DNSName {
+	names := []types.DNSName{}
 	for _, n := range s.names.Directory().Names {
-		names = append(names, DNSName{Regex: n.Name, Records: n.Records, PeerID: n.Owner})
+		names = append(names, types.DNSName{Regex: n.Name, Records: n.Records, PeerID: n.Owner})
 	}
 	return names
 }
 
 func (s *Server) publishName(w http.ResponseWriter, r *http.Request) error {
-	name, err := decode[DNSName](r)
+	name, err := decode[types.DNSName](r)
 	if err != nil {
 		return err
 	}

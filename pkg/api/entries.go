@@ -10,14 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 )
-
-// Entry is a ledger entry, with the state of its owner.
-type Entry struct {
-	blockchain.Record
-	Live bool `json:"live"`
-}
 
 func (s *Server) entryRoutes() []route {
 	return []route{
@@ -28,8 +23,8 @@ func (s *Server) entryRoutes() []route {
 	}
 }
 
-func (s *Server) entry(record blockchain.Record) Entry {
-	return Entry{Record: record, Live: s.ledger.IsOwnerLive(record.Owner)}
+func (s *Server) entry(record blockchain.Record) types.Entry {
+	return types.Entry{Record: record.API(), Live: s.ledger.IsOwnerLive(record.Owner)}
 }
 
 func (s *Server) listEntries(w http.ResponseWriter, r *http.Request) error {
@@ -42,7 +37,7 @@ func (s *Server) listEntries(w http.ResponseWriter, r *http.Request) error {
 	if err != nil || limit < 0 {
 		return fail(http.StatusBadRequest, errors.New("the limit is not valid: give a number of entries"))
 	}
-	entries := []Entry{}
+	entries := []types.Entry{}
 	for _, bucket := range buckets {
 		for _, record := range s.ledger.Bucket(bucket) {
 			if len(entries) < limit && strings.Contains(strings.ToLower(record.Key), contains) {

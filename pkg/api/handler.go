@@ -8,13 +8,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 )
-
-// Problem is the body of every answer that is not a success.
-type Problem struct {
-	Message string `json:"message"`
-}
 
 // handler answers a request, or returns an error before it has written anything.
 type handler func(http.ResponseWriter, *http.Request) error
@@ -32,7 +28,7 @@ func writeProblem(w http.ResponseWriter, err error) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = reply(w, Problem{Message: err.Error()})
+	_ = reply(w, types.Problem{Message: err.Error()})
 }
 
 type statusError struct {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
 )
 
@@ -14,18 +15,13 @@ const (
 	readyPath = "/readyz"
 )
 
-// Health is the answer of a probe that passes.
-type Health struct {
-	Status string `json:"status"` // "ok"
-}
-
 func (s *Server) healthRoutes() []route {
 	probe := func(check func() error) handler {
 		return func(w http.ResponseWriter, _ *http.Request) error {
 			if err := check(); err != nil {
 				return fail(http.StatusServiceUnavailable, err)
 			}
-			return reply(w, Health{"ok"})
+			return reply(w, types.Health{Status: "ok"})
 		}
 	}
 	return []route{

@@ -8,22 +8,17 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 )
 
-// Accepted answers a write. The word is 0.35's; by the time it is sent, the
-// write is on this node's disk.
-type Accepted struct {
-	State string
-}
-
 func accept(w http.ResponseWriter, err error) error {
 	if err != nil {
 		return refused(err)
 	}
-	return reply(w, Accepted{State: "Announcing"})
+	return reply(w, types.Accepted{State: "Announcing"})
 }
 
 func (s *Server) ledgerRoutes() []route {
@@ -110,13 +105,10 @@ func keepValueWhole(r *http.Request) {
 	rest, ok := strings.CutPrefix(r.URL.EscapedPath(), "/api/ledger/")
 	if parts := strings.SplitN(rest, "/", 3); ok && r.Method == http.MethodPut && len(parts) == 3 {
 		if value, err := url.PathUnescape(parts[2]); err == nil {
-			r.URL.RawPath = "/api/ledger/" + parts[0] + "/" + parts[1] + "/" + EscapeSegment(value)
+			r.URL.RawPath = "/api/ledger/" + parts[0] + "/" + parts[1] + "/" + types.EscapeSegment(value)
 		}
 	}
 }
-
-// EscapeSegment makes any text one segment of a path, "." and ".." included.
-func EscapeSegment(s string) string { return strings.ReplaceAll(url.PathEscape(s), ".", "%2E") }
 
 func (s *Server) deleteBucket(w http.ResponseWriter, r *http.Request) error {
 	return accept(w, s.ledger.DeleteBucket(r.PathValue("bucket")))

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap/zaptest"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -74,14 +75,14 @@ func TestChangesStreamDirectlyAndForwarded(t *testing.T) {
 		stream := f.open("GET /api/changes?bucket=notes", "")
 		defer stream.Body.Close()
 		lines, writer := json.NewDecoder(stream.Body), nodetest.Ledger(f.other)
-		next := func(err error) (change Entry) {
+		next := func(err error) (change types.Entry) {
 			if err != nil || lines.Decode(&change) != nil {
 				t.Fatalf("no change: %v", err)
 			}
 			return change
 		}
 		f.want("PUT /api/ledger/elsewhere/a/1", "", http.StatusOK, "")
-		if got := next(writer.Put("notes", "a", `1`)); got.Key != "a" || got.Value != `1` || got.Owner != f.other.ID() || !got.Live {
+		if got := next(writer.Put("notes", "a", `1`)); got.Key != "a" || got.Value != `1` || got.Owner != types.PeerID(f.other.ID()) || !got.Live {
 			t.Errorf("after a put: %+v", got)
 		}
 		if got := next(writer.Delete("notes", "a")); got.Key != "a" || !got.Deleted {

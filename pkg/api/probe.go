@@ -12,19 +12,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // pingTimeout leaves time to find a peer and open a session with it.
 const pingTimeout = 5 * time.Second
-
-// Pong is a peer's answer to a ping inside the tunnel.
-type Pong struct {
-	ID   peer.ID `json:"id"`
-	Name string  `json:"name"`
-	Route
-	ViaName string `json:"via_name,omitempty"`
-}
 
 func (s *Server) probeRoutes() []route {
 	return []route{
@@ -50,22 +43,22 @@ func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), pingTimeout)
 	defer cancel()
-	result, err := s.tunnel.Ping(ctx, target.ID)
+	result, err := s.tunnel.Ping(ctx, peer.ID(target.ID))
 	if err != nil {
 		return fail(http.StatusGatewayTimeout, fmt.Errorf("no answer from %q (%w): see `edgevpn netcheck` on both hosts", target.Name, err))
 	}
-	pong := Pong{
+	pong := types.Pong{
 		ID: target.ID, Name: target.Name,
-		Route: Route{result.Path.String(), result.Endpoint, result.Via, milliseconds(result.RTT)},
+		Route: types.Route{Path: result.Path.String(), Endpoint: result.Endpoint, Via: types.PeerID(result.Via), LatencyMS: milliseconds(result.RTT)},
 	}
-	if i := slices.IndexFunc(peers, func(p Peer) bool { return p.ID == result.Via }); i >= 0 {
+	if i := slices.IndexFunc(peers, func(p types.Peer) bool { return p.ID == types.PeerID(result.Via) }); i >= 0 {
 		pong.ViaName = peers[i].Name
 	}
 	return reply(w, pong)
 }
 
 // findPeer returns the live member that has that name, address or peer ID.
-func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
+func (s *Server) findPeer(peers []types.Peer, wanted string) (types.Peer, error) {
 	address, _ := netip.ParseAddr(wanted)
 	// Several members may ask for one name, and only one of them has it.
 	if id, found := s.directory().FindHost(wanted); found && id != s.node.ID() {
@@ -73,15 +66,15 @@ func (s *Server) findPeer(peers []Peer, wanted string) (Peer, error) {
 	} else if found {
 		wanted = s.node.Name()
 	} else if holder, _ := s.ledger.Holder(protocol.NamesBucket, strings.ToLower(wanted)); holder != "" && !s.ledger.IsOwnerLive(holder) {
-		return Peer{}, fmt.Errorf("%q is %s, which is offline", wanted, holder)
+		return types.Peer{}, fmt.Errorf("%q is %s, which is offline", wanted, holder)
 	}
 	if self := s.Status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
-		return Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
+		return types.Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
 	}
 	for _, p := range peers {
 		if p.Live && (p.ID.String() == wanted || slices.Contains(p.Addresses, address) || strings.EqualFold(p.Name, wanted)) {
 			return p, nil
 		}
 	}
-	return Peer{}, fmt.Errorf("no live member has the name or address %q: `edgevpn status` lists them", wanted)
+	return types.Peer{}, fmt.Errorf("no live member has the name or address %q: `edgevpn status` lists them", wanted)
 }

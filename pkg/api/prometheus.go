@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -70,7 +71,7 @@ func (m samples) add(name, help string, value float64, labels prometheus.Labels)
 	m <- prometheus.MustNewConstMetric(prometheus.NewDesc("edgevpn_"+name, help, nil, labels), kind, value)
 }
 
-func (m samples) addPeers(peers []Peer) {
+func (m samples) addPeers(peers []types.Peer) {
 	const offline = "offline"
 	byPath := map[string]int{offline: 0}
 	for _, path := range []vpn.Path{vpn.PathDirect, vpn.PathRelay, vpn.PathStream, vpn.PathIdle} {

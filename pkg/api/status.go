@@ -10,68 +10,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
-	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
-	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
-
-// Status is all that `edgevpn status` shows.
-type Status struct {
-	Self      Self              `json:"self"`
-	Ownership string            `json:"ownership"`
-	Ledger    LedgerStatus      `json:"ledger"`
-	Peers     []Peer            `json:"peers"`
-	Routes    routes.Status     `json:"routes,omitzero"`
-	Rollout   *wire.Rollout     `json:"rollout,omitempty"`
-	Warnings  []health.Warning  `json:"warnings"`
-	Counters  map[string]uint64 `json:"counters"`
-}
-
-// Self is the node that answers.
-type Self struct {
-	ID        peer.ID      `json:"id"`
-	Name      string       `json:"name"`
-	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
-	Addresses []netip.Addr `json:"addresses"`
-	Listen    []string     `json:"listen"`
-	Interface string       `json:"interface,omitempty"`
-	Network   string       `json:"network"`
-	Version   string       `json:"version"`
-}
-
-// LedgerStatus sums the ledger up. Settled nodes show the same root.
-type LedgerStatus struct {
-	Root    string `json:"root"`
-	Entries int    `json:"entries"`
-	// Observed counts, by author, the writes that were accepted under observe
-	// and that enforce would have refused.
-	Observed map[string]uint64 `json:"observed,omitempty"`
-}
-
-// Peer is another member, and how packets reach it.
-type Peer struct {
-	ID        peer.ID      `json:"id"`
-	Name      string       `json:"name"`
-	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
-	Addresses []netip.Addr `json:"addresses"`
-	Live      bool         `json:"live"`
-	Connected bool         `json:"connected"` // whether there is a libp2p connection
-	Route
-	RxBytes uint64 `json:"rx_bytes"`
-	TxBytes uint64 `json:"tx_bytes"`
-}
-
-// Route is the way that packets take to a peer.
-type Route struct {
-	Path      string         `json:"path"`                // direct, relay, stream or idle
-	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`   // where datagrams are sent
-	Via       peer.ID        `json:"via,omitempty"`       // the relay
-	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
-}
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
@@ -88,16 +32,16 @@ func answer[T any](read func() T) handler {
 }
 
 // Status returns what GET /api/status answers.
-func (s *Server) Status() Status {
+func (s *Server) Status() types.Status {
 	summary := s.ledger.Summary()
-	status := Status{
-		Self: Self{
-			ID: s.node.ID(), Name: s.node.Name(), DNSName: s.dnsName(s.node.ID()),
+	status := types.Status{
+		Self: types.Self{
+			ID: types.PeerID(s.node.ID()), Name: s.node.Name(), DNSName: s.dnsName(s.node.ID()),
 			Addresses: []netip.Addr{}, Listen: orEmpty(s.node.ListenAddrs()),
 			Network: s.node.Network().ID().String(), Version: s.version,
 		},
 		Ownership: summary.Mode.String(),
-		Ledger:    LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
+		Ledger:    types.LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
 		Peers:     s.peers(),
 		Rollout:   node.PartsOf(s.node).Wire.Rollout(),
 		Warnings:  orEmpty(s.node.Warnings()),
@@ -121,7 +65,7 @@ func (s *Server) Status() Status {
 }
 
 // peers lists the other members by name.
-func (s *Server) peers() []Peer {
+func (s *Server) peers() []types.Peer {
 	sessions := map[peer.ID]vpn.PeerStatus{}
 	if s.tunnel != nil {
 		for _, session := range s.tunnel.Peers() {
@@ -131,22 +75,22 @@ func (s *Server) peers() []Peer {
 	claimed := claimedAddresses(s.ledger)
 	network := s.node.Network().ID()
 
-	peers := []Peer{}
+	peers := []types.Peer{}
 	for _, member := range s.node.Members() {
-		p := Peer{
-			ID: member.ID, Name: member.Name, DNSName: s.dnsName(member.ID), Addresses: orEmpty(claimed[member.ID]),
-			Live: member.Live, Connected: member.Connected, Route: Route{Path: vpn.PathIdle.String()},
+		p := types.Peer{
+			ID: types.PeerID(member.ID), Name: member.Name, DNSName: s.dnsName(member.ID), Addresses: orEmpty(claimed[member.ID]),
+			Live: member.Live, Connected: member.Connected, Route: types.Route{Path: vpn.PathIdle.String()},
 		}
 		if member.VPN {
 			p.Addresses = append(p.Addresses, protocol.DerivedAddress(network, []byte(member.ID)))
 		}
 		if session, ok := sessions[member.ID]; ok {
-			p.Route = Route{session.Path.String(), session.Endpoint, session.Via, milliseconds(session.Latency)}
+			p.Route = types.Route{Path: session.Path.String(), Endpoint: session.Endpoint, Via: types.PeerID(session.Via), LatencyMS: milliseconds(session.Latency)}
 			p.RxBytes, p.TxBytes = session.RxBytes, session.TxBytes
 		}
 		peers = append(peers, p)
 	}
-	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(peers, func(a, b types.Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return peers
 }
 

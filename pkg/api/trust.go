@@ -4,17 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/netip"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
-
-// Member is a key that a managed network has heard of.
-type Member struct {
-	trust.Listing
-	Live      bool         `json:"live"`
-	Addresses []netip.Addr `json:"addresses"`
-}
 
 // No route signs anything: the admin commands do, and hand in the result.
 func (s *Server) trustRoutes() []route {
@@ -33,10 +26,13 @@ func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
 	if err != nil {
 		return fail(http.StatusConflict, err)
 	}
-	claimed, members := claimedAddresses(s.ledger), []Member{}
+	claimed, members := claimedAddresses(s.ledger), []types.Member{}
 	for _, l := range directory.List() {
 		live := l.Standing == trust.Admitted && (l.ID == s.node.ID() || s.ledger.IsOwnerLive(l.ID))
-		members = append(members, Member{l, live, orEmpty(claimed[l.ID])})
+		members = append(members, types.Member{
+			ID: types.PeerID(l.ID), Name: l.Name, JoinedAs: l.JoinedAs, Standing: string(l.Standing), Admin: l.Admin, Tags: l.Tags, Invite: l.Invite, Since: l.Since,
+			Live: live, Addresses: orEmpty(claimed[l.ID]),
+		})
 	}
 	return reply(w, members)
 }

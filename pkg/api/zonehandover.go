@@ -3,25 +3,17 @@ package api
 import (
 	"net/http"
 
-	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
-
-// ZoneHandover asks for a zone to go to a member, which is given by name or peer ID.
-type ZoneHandover struct {
-	Member string `json:"member"`
-	// These are for an admin's handover, and are as in zones.Handover.
-	Reserve *protocol.Sealed `json:"reserve,omitempty"`
-	NewKey  bool             `json:"new_key,omitempty"`
-}
 
 // What an admin does is only prepared here. It counts once the admin's command has endorsed the hash in the answer.
 func (s *Server) zoneHandoverRoutes() []route {
 	z := s.zones
 	return []route{
-		{pattern: "PUT /api/zones/{zone}/handover", handle: onZoneWith(func(zone string, wanted ZoneHandover) (zones.Info, error) {
-			if _, err := s.handOver(zone, ZoneHandover{Member: wanted.Member}, false); err != nil {
+		{pattern: "PUT /api/zones/{zone}/handover", handle: onZoneWith(func(zone string, wanted types.ZoneHandover) (zones.Info, error) {
+			if _, err := s.handOver(zone, types.ZoneHandover{Member: wanted.Member}, false); err != nil {
 				return zones.Info{}, err
 			}
 			return z.Info(zone)
@@ -31,7 +23,7 @@ func (s *Server) zoneHandoverRoutes() []route {
 		{pattern: "DELETE /api/zones/{zone}/rollover", handle: onZone(func(zone string, r *http.Request) (zones.Info, error) {
 			return z.FinishRollover(zone, r.URL.Query().Get("force") == "true")
 		})},
-		{pattern: "POST /api/zones/{zone}/admin/handover", controlOnly: true, handle: onZoneWith(func(zone string, wanted ZoneHandover) (roster.ID, error) {
+		{pattern: "POST /api/zones/{zone}/admin/handover", controlOnly: true, handle: onZoneWith(func(zone string, wanted types.ZoneHandover) (roster.ID, error) {
 			return s.handOver(zone, wanted, true)
 		})},
 		{pattern: "POST /api/zones/{zone}/admin/delete", controlOnly: true, handle: onZoneAlone(z.DeleteAsAdmin)},
@@ -40,7 +32,7 @@ func (s *Server) zoneHandoverRoutes() []route {
 	}
 }
 
-func (s *Server) handOver(zone string, wanted ZoneHandover, byAdmin bool) (roster.ID, error) {
+func (s *Server) handOver(zone string, wanted types.ZoneHandover, byAdmin bool) (roster.ID, error) {
 	members, err := s.findMembers(wanted.Member)
 	if err != nil {
 		return roster.ID{}, err

@@ -6,25 +6,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
-
-// NewZone asks for a zone. Members are given by name or peer ID.
-type NewZone struct {
-	Name        string   `json:"name"`
-	Writers     []string `json:"writers,omitempty"`
-	Servers     []string `json:"servers,omitempty"`
-	NameServers []string `json:"name_servers,omitempty"`
-}
-
-// NewZoneKey is a TSIG key. The caller makes the secret, because no answer ever holds one.
-type NewZoneKey struct {
-	protocol.ZoneKey
-	Secret []byte `json:"secret"`
-}
 
 func (s *Server) zoneRoutes() []route {
 	z := s.zones
@@ -35,8 +21,8 @@ func (s *Server) zoneRoutes() []route {
 		{pattern: "GET /api/zones", handle: answer(z.List)},
 		{pattern: "POST /api/zones", handle: onZoneWith(s.createZone)},
 		{pattern: "GET /api/zones/{zone}", handle: onZoneAlone(z.Info)},
-		{pattern: "DELETE /api/zones/{zone}", handle: onZoneAlone(func(zone string) (Accepted, error) {
-			return Accepted{State: "Announcing"}, z.Delete(zone)
+		{pattern: "DELETE /api/zones/{zone}", handle: onZoneAlone(func(zone string) (types.Accepted, error) {
+			return types.Accepted{State: "Announcing"}, z.Delete(zone)
 		})},
 		{pattern: "GET /api/zones/{zone}/file", handle: s.exportZone},
 		{pattern: "POST /api/zones/{zone}/file", handle: onZone(s.importZone)},
@@ -46,14 +32,14 @@ func (s *Server) zoneRoutes() []route {
 		})},
 		{pattern: "POST /api/zones/{zone}/records", handle: onZoneWith(z.Add)},
 		{pattern: "PUT /api/zones/{zone}/records", handle: onZoneWith(z.Set)},
-		{pattern: "DELETE /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) (Accepted, error) {
-			return Accepted{State: "Announcing"}, z.Remove(zone, selection(r))
+		{pattern: "DELETE /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) (types.Accepted, error) {
+			return types.Accepted{State: "Announcing"}, z.Remove(zone, selection(r))
 		})},
 		{pattern: "PUT /api/zones/{zone}/writers/{member}", handle: s.onRole(zones.Writer, z.Appoint)},
 		{pattern: "DELETE /api/zones/{zone}/writers/{member}", handle: s.onRole(zones.Writer, z.Dismiss)},
 		{pattern: "PUT /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Appoint)},
 		{pattern: "DELETE /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Dismiss)},
-		{pattern: "POST /api/zones/{zone}/keys", handle: onZoneWith(func(zone string, key NewZoneKey) (zones.Info, error) {
+		{pattern: "POST /api/zones/{zone}/keys", handle: onZoneWith(func(zone string, key types.NewZoneKey) (zones.Info, error) {
 			return z.AddKey(zone, key.ZoneKey, key.Secret)
 		})},
 		{pattern: "DELETE /api/zones/{zone}/keys/{name}", handle: onZone(func(zone string, r *http.Request) (zones.Info, error) {
@@ -110,7 +96,7 @@ func selection(r *http.Request) zones.Selection {
 	return zones.Selection{Name: query.Get("name"), Type: query.Get("type"), Data: query["data"]}
 }
 
-func (s *Server) createZone(_ string, wanted NewZone) (_ zones.Info, err error) {
+func (s *Server) createZone(_ string, wanted types.NewZone) (_ zones.Info, err error) {
 	plan := zones.Plan{Name: wanted.Name, NameServers: wanted.NameServers}
 	if own := s.dnsName(s.node.ID()); len(plan.NameServers) == 0 && own != "" {
 		plan.NameServers = []string{own}

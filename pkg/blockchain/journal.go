@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 )
 
@@ -24,17 +24,7 @@ const (
 )
 
 // Refusal is an entry that broke a rule.
-type Refusal struct {
-	Time   time.Time `json:"time"`
-	Bucket string    `json:"bucket"`
-	Key    string    `json:"key"`
-	Reason string    `json:"reason"` // a stable name, such as "taken"
-	Detail string    `json:"detail"`
-	Author peer.ID   `json:"author"` // as the entry has it, which a forger chooses
-	From   peer.ID   `json:"from"`   // the neighbour that delivered it
-	// Accepted says that it was taken all the same, because the mode is observe.
-	Accepted bool `json:"accepted,omitempty"`
-}
+type Refusal = types.Refusal
 
 // Routine wraps an answer of Config.Permit that says nothing against the entry's
 // sender or author. The ledger counts such a refusal, and neither logs nor lists it.
@@ -98,7 +88,7 @@ func (j *journal) remember(r replica.Refusal) {
 	}
 	j.recent = append(j.recent[max(len(j.recent)+1-maxRecentRefusals, 0):], Refusal{
 		Time: time.Now(), Bucket: r.Name.Bucket, Key: r.Name.Key,
-		Reason: string(r.Reason), Detail: detail, Author: r.Author, From: r.From, Accepted: r.Accepted,
+		Reason: string(r.Reason), Detail: detail, Author: types.PeerID(r.Author), From: types.PeerID(r.From), Accepted: r.Accepted,
 	})
 	if !j.limiter.Allow() {
 		j.unlogged++

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
@@ -36,10 +37,10 @@ func TestOnlyTheOwnerChangesAKey(t *testing.T) {
 		w.wantValue(locks, "door", `2`, all...)
 		got := witness.Refusals()
 		if len(got) != 2 || got[0].Bucket != machines || got[0].Key != address || got[0].Reason != "taken" ||
-			got[0].Author != thief.id || got[1].Reason != "not_owner" {
+			got[0].Author != types.PeerID(thief.id) || got[1].Reason != "not_owner" {
 			t.Errorf("the refusals are %+v", got)
 		}
-		if why := witness.Why(locks, "door"); len(why.Refusals) != 1 || why.Records[0].Owner != owner.id || why.Records[0].Life != "live" {
+		if why := witness.Why(locks, "door"); len(why.Refusals) != 1 || why.Records[0].Owner != types.PeerID(owner.id) || why.Records[0].Life != "live" {
 			t.Errorf("the key is explained as %+v", why)
 		}
 	})

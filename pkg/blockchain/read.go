@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -21,6 +22,13 @@ type Record struct {
 	Version   uint64    `json:"version"`
 	UpdatedAt time.Time `json:"updated_at"` // by the writer's clock
 	Deleted   bool      `json:"deleted,omitempty"`
+}
+
+// API returns the record in the form of the HTTP API, which differs only in the type of its owner.
+func (r Record) API() types.Record {
+	return types.Record{
+		Bucket: r.Bucket, Key: r.Key, Value: r.Value, Owner: types.PeerID(r.Owner), Version: r.Version, UpdatedAt: r.UpdatedAt, Deleted: r.Deleted,
+	}
 }
 
 func (l *Ledger) record(e Entry) Record {

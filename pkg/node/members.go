@@ -40,7 +40,8 @@ func (n *Node) Members() []Member {
 		members[id] = m
 	}
 	for _, p := range n.wire().Peers() {
-		members[p.ID] = Member{ID: p.ID, Name: p.Name, Live: n.ledger.IsOwnerLive(p.ID), Connected: p.Connected}
+		id := peer.ID(p.ID)
+		members[id] = Member{ID: id, Name: p.Name, Live: n.ledger.IsOwnerLive(id), Connected: p.Connected}
 	}
 	return slices.SortedFunc(maps.Values(members), func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 }

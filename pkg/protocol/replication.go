@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/api/types"
 )
 
 const (
@@ -128,10 +130,7 @@ type Entry struct {
 }
 
 // Data is a value: JSON text, kept as a string.
-type Data string
-
-// Unmarshal decodes the value into v.
-func (d Data) Unmarshal(v any) error { return json.Unmarshal([]byte(d), v) }
+type Data = types.Data
 
 // Stamp makes an entry an event. The entry's owner is its origin, and signs it.
 type Stamp struct {

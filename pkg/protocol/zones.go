@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/api/types"
 )
 
 const (
@@ -99,18 +101,10 @@ type ZoneArchivePart struct {
 }
 
 // ZoneKey is a TSIG key without its secret.
-type ZoneKey struct {
-	Name      string `json:"name"`
-	Algorithm string `json:"algorithm"`
-	Update    bool   `json:"update"`
-	Transfer  bool   `json:"transfer"`
-}
+type ZoneKey = types.ZoneKey
 
 // Sealed is a secret that only some members can read.
-type Sealed struct {
-	Box  []byte            `json:"box"`
-	Keys map[string][]byte `json:"keys"` // the box's key, encrypted to each peer ID
-}
+type Sealed = types.Sealed
 
 // RecordSetKey is a key of the zonerecords bucket. Each writer has keys of its
 // own, so no member can overwrite another's, and readers pick among them.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -15,7 +16,7 @@ import (
 // Their connection is a yamux session. The Remote opens a stream for each call, and reads a verdict and an answer.
 // After a dial the stream is the connection. After an offer it carries new values up and the standing down, and the
 // daemon opens a stream, starting with its Ends, for each caller; so a session holds one offer at most.
-const ControlProtocol = "edgevpn-mesh/1"
+const ControlProtocol = types.MeshProtocol
 
 // maxAnswer bounds an answer, which may list a whole bucket.
 const maxAnswer = 16 << 20

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/lab"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
@@ -54,7 +55,7 @@ func TestAnExitNodeMovesOnlyOnAnAdminsWord(t *testing.T) {
 			t.Fatal(err)
 		}
 		return slices.ContainsFunc(status.Routes.Exits, func(e routes.Exit) bool {
-			return e.ID.String() == exit.ID() && e.State != routes.Available
+			return e.ID.String() == exit.ID() && e.State != types.RouteAvailable
 		})
 	}
 	wait := func(user, exit *lab.Daemon) {

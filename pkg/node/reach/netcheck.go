@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
@@ -23,40 +24,13 @@ const (
 )
 
 // UDP is whether datagrams get to other nodes and back.
-type UDP string
-
-// The outcomes of the test for UDP.
-const (
-	UDPWorks   UDP = "works"
-	UDPBlocked UDP = "blocked" // peers answer, but only by TCP
-	UDPUnknown UDP = "unknown" // no peer answers at all
-)
+type UDP = types.UDP
 
 // Netcheck is what a node has just found out about its connectivity.
-type Netcheck struct {
-	UDP  UDP `json:"udp"`
-	Port int `json:"port"`
-	NAT  NAT `json:"nat"`
-	// Public is where peers see the UDP port. Behind a symmetric NAT only the addresses hold.
-	Public []netip.AddrPort `json:"public"`
-	// Mapping is "NAT-PMP" or "UPnP" if the router forwards Mapped to us.
-	Mapping string         `json:"mapping,omitempty"`
-	Mapped  netip.AddrPort `json:"mapped,omitzero"`
-	// Reachable is whether nodes elsewhere can likely dial this one.
-	Reachable bool    `json:"reachable"`
-	Relays    []Relay `json:"relays"` // the nearest first
-	// ClockOffsetMS is how far the clock is ahead of the members'; nil if none is connected.
-	ClockOffsetMS *int64           `json:"clock_offset_ms"`
-	Warnings      []health.Warning `json:"warnings"`
-}
+type Netcheck = types.Netcheck
 
 // Relay is a peer through which the node can be called.
-type Relay struct {
-	ID        peer.ID `json:"id"`
-	Name      string  `json:"name,omitempty"`
-	Member    bool    `json:"member"`
-	LatencyMS float64 `json:"latency_ms,omitempty"`
-}
+type Relay = types.Relay
 
 // Netcheck tests UDP afresh against a few peers, which takes up to checkTimeout.
 func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
@@ -68,14 +42,14 @@ func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
 	r.weighSightings()
 	p, links := r.place.Load(), r.links.Links()
 	report := Netcheck{
-		UDP: UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, NATUnknown), Public: []netip.AddrPort{},
+		UDP: types.UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, types.NATUnknown), Public: []netip.AddrPort{},
 		Mapping: p.mapping.Method, Mapped: p.mapping.UDP, Reachable: p.reachable(),
 		Relays: r.usableRelays(p, links), Warnings: append([]health.Warning{}, r.Warnings()...),
 	}
 	if works {
-		report.UDP = UDPWorks
+		report.UDP = types.UDPWorks
 	} else if answered {
-		report.UDP = UDPBlocked
+		report.UDP = types.UDPBlocked
 	}
 	for _, at := range slices.Concat(p.seen.endpoints, endpointsOf(p.local)) {
 		if transport.IsPublic(at.Addr()) {
@@ -155,7 +129,7 @@ func (r *Reach) usableRelays(p *place, links []link.Info) []Relay {
 	for _, circuit := range p.circuits {
 		id, at := transport.RelayOf(circuit)
 		if len(at) > 0 && !slices.Contains(advertised, id) {
-			relays = append(relays, Relay{ID: id})
+			relays = append(relays, Relay{ID: types.PeerID(id)})
 		}
 		advertised = append(advertised, id)
 	}
@@ -163,7 +137,7 @@ func (r *Reach) usableRelays(p *place, links []link.Info) []Relay {
 	for _, l := range links {
 		c := r.book.get(l.Peer)
 		if l.Relay && l.Kind != transport.Circuit && !l.Stalled && meritOf(l, c)&meritReachable != 0 {
-			relays = slices.Insert(relays, 0, Relay{l.Peer, c.Name, true, float64(l.RTT.Microseconds()) / 1000})
+			relays = slices.Insert(relays, 0, Relay{ID: types.PeerID(l.Peer), Name: c.Name, Member: true, LatencyMS: float64(l.RTT.Microseconds()) / 1000})
 		}
 	}
 	return relays

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/platform/netwatch"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -23,15 +24,7 @@ const maxOutsideIPs = 2
 const circuitWait = 3 * time.Second
 
 // NAT is how the translation in front of a node treats its UDP port.
-type NAT string
-
-// The kinds of NAT.
-const (
-	NATUnknown   NAT = "unknown"   // too few observers to tell
-	NATNone      NAT = "none"      // peers see the host's own address
-	NATOrdinary  NAT = "ordinary"  // all peers see one port, so holes can be punched
-	NATSymmetric NAT = "symmetric" // each peer sees another port
-)
+type NAT = types.NAT
 
 // sighting is where one peer says that our packets come from. One is enough to
 // be believed, unlike in libp2p: a false one only adds an address that fails.
@@ -128,13 +121,13 @@ func (r *Reach) weighSightings() {
 // symmetric NAT does not change our record with every new link.
 func weigh(all []sighting, host netwatch.Host, ownPort uint16, before outside) outside {
 	votes, ports := map[netip.Addr]int{}, map[netip.Addr][]uint16{}
-	result := outside{nat: NATUnknown}
+	result := outside{nat: types.NATUnknown}
 	for _, s := range all {
 		ip := s.at.Addr()
 		switch {
 		case host.Has(ip):
 			if transport.IsPublic(ip) && (ip.Is4() || !host.Route4.Source.IsValid()) {
-				result.nat = NATNone
+				result.nat = types.NATNone
 			}
 		case ip.IsGlobalUnicast():
 			if votes[ip]++; s.udp {
@@ -149,13 +142,13 @@ func weigh(all []sighting, host netwatch.Host, ownPort uint16, before outside) o
 		}
 		port, nat := agreedPort(ports[ip], ownPort)
 		i := slices.IndexFunc(before.endpoints, func(at netip.AddrPort) bool { return at.Addr() == ip })
-		if i >= 0 && nat == NATUnknown {
+		if i >= 0 && nat == types.NATUnknown {
 			nat = before.nat
 		}
-		if nat == NATSymmetric {
+		if nat == types.NATSymmetric {
 			port = ownPort
 		}
-		if result.nat == NATUnknown {
+		if result.nat == types.NATUnknown {
 			result.nat = nat
 		}
 		result.endpoints = append(result.endpoints, netip.AddrPortFrom(ip, port))
@@ -174,9 +167,9 @@ func agreedPort(seen []uint16, ownPort uint16) (uint16, NAT) {
 	}
 	switch {
 	case votes[best] > 1 || best == ownPort && votes[best] > 0: // a random port would not be our own
-		return best, NATOrdinary
+		return best, types.NATOrdinary
 	case len(seen) > 1:
-		return best, NATSymmetric
+		return best, types.NATSymmetric
 	}
-	return best, NATUnknown
+	return best, types.NATUnknown
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -17,8 +18,8 @@ type none struct{}
 
 func (none) Name() string                         { return "" }
 func (none) Carries(peer.ID) bool                 { return false }
-func (none) Peers() []Peer                        { return nil }
-func (none) Rollout() *Rollout                    { return nil }
+func (none) Peers() []types.LegacyPeer            { return nil }
+func (none) Rollout() *types.Rollout              { return nil }
 func (none) Warnings() []health.Warning           { return nil }
 func (none) Counters() map[string]uint64          { return nil }
 func (none) MTU() int                             { return 0 }

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -61,9 +62,9 @@ type Members interface {
 	// Carries reports, without a lock, whether p is admitted and is reached by this wire.
 	Carries(p peer.ID) bool
 	// Peers lists the live ones by ID, admitted or not.
-	Peers() []Peer
+	Peers() []types.LegacyPeer
 	// Rollout returns nil for a network that has finished an upgrade, or never had one.
-	Rollout() *Rollout
+	Rollout() *types.Rollout
 	Warnings() []health.Warning
 	Counters() map[string]uint64
 }
@@ -103,25 +104,3 @@ type Offers interface {
 
 // Dialer connects to a host and port through the node's exit.
 type Dialer func(ctx context.Context, target string) (net.Conn, error)
-
-// Peer is a live peer on a wire.
-type Peer struct {
-	ID        peer.ID `json:"id"`
-	Name      string  `json:"name"` // its host's, if it has an address
-	Connected bool    `json:"connected"`
-}
-
-// Rollout says how far an upgrade has come.
-type Rollout struct {
-	// SafeToEnforce is whether enforce would keep all that the live peers own.
-	SafeToEnforce bool      `json:"safe_to_enforce"`
-	InTheWay      []Blocker `json:"in_the_way"`
-	Peers         []Peer    `json:"legacy_peers"`
-}
-
-// Blocker is a peer that enforce would cut off, in whole or in part.
-type Blocker struct {
-	ID     peer.ID `json:"id"`
-	Name   string  `json:"name"`
-	Reason string  `json:"reason"` // and what to do about it
-}

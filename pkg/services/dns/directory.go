@@ -12,43 +12,29 @@
 package dns
 
 import (
-	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/api/types"
 )
 
-// Directory is what the live members are called and what they publish, at one
-// moment and as one node sees it. It never changes.
+// Directory is what the live members are called and what they publish, with an index for lookups. It never changes.
 type Directory struct {
-	// Suffixes are the network's own domains; protocol.Domain is the first.
-	Suffixes []string `json:"suffixes"`
-	// Subnets hold members' addresses and nothing else that this host reaches.
-	Subnets []netip.Prefix `json:"subnets"`
-	Hosts   []Host         `json:"hosts"` // by name
-	Names   []Name         `json:"names"` // by name
+	types.Directory
 
 	indexOnce sync.Once
 	indexed   *index
 }
 
 // Host is a member with a tunnel.
-type Host struct {
-	// Name is a label that no other member has.
-	Name      string       `json:"name"`
-	ID        peer.ID      `json:"id"`
-	Addresses []netip.Addr `json:"addresses"`
-}
+type Host = types.Host
 
 // Name is a published name or wildcard.
-type Name struct {
-	Name    string  `json:"name"`
-	Owner   peer.ID `json:"owner,omitempty"`
-	Records Records `json:"records"`
-}
+type Name = types.Name
 
 // HostName returns the label of that member, or "" if it is not a live host.
 func (d *Directory) HostName(id peer.ID) string { return d.index().labels[id] }
@@ -61,7 +47,7 @@ func (d *Directory) FindHost(name string) (peer.ID, bool) {
 	if !found || whole && !slices.Contains(d.Suffixes, suffix) {
 		return "", false
 	}
-	return d.Hosts[i].ID, true
+	return peer.ID(d.Hosts[i].ID), true
 }
 
 // Resolves reports whether name is below a suffix of the network, so that every

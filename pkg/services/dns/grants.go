@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
@@ -22,12 +23,12 @@ func (r reader) withAliases(names []Name, hosts []Host) []Name {
 	byName := func(a, b Name) int { return cmp.Compare(a.Name, b.Name) }
 	published := slices.SortedFunc(slices.Values(names), byName)
 	for label, owner := range r.granted {
-		i := slices.IndexFunc(hosts, func(h Host) bool { return h.ID == owner && h.Name != label })
+		i := slices.IndexFunc(hosts, func(h Host) bool { return h.ID == types.PeerID(owner) && h.Name != label })
 		if i < 0 {
 			continue
 		}
 		for _, suffix := range r.suffixes {
-			alias := Name{Name: label + "." + suffix, Owner: owner, Records: Records{"CNAME": hosts[i].Name + "." + suffix + "."}}
+			alias := Name{Name: label + "." + suffix, Owner: types.PeerID(owner), Records: Records{"CNAME": hosts[i].Name + "." + suffix + "."}}
 			if _, used := slices.BinarySearchFunc(published, alias, byName); !used {
 				names = append(names, alias)
 			}

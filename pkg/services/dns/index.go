@@ -36,7 +36,7 @@ type recordSet struct {
 func (s *recordSet) all() []dns.RR {
 	s.once.Do(func() {
 		isHost := len(s.records) > 0
-		for _, rr := range s.unparsed.parse() {
+		for _, rr := range parseRecords(s.unparsed) {
 			if !isHost || !isAddressType(rr.Header().Rrtype) {
 				s.records = append(s.records, rr)
 			}
@@ -60,7 +60,7 @@ func newIndex(d *Directory) *index {
 	}
 	knowsSubnet := slices.ContainsFunc(d.Subnets, func(p netip.Prefix) bool { return p.Addr().Is4() })
 	for _, h := range d.Hosts {
-		x.labels[h.ID] = h.Name
+		x.labels[peer.ID(h.ID)] = h.Name
 		for _, suffix := range d.Suffixes {
 			set := x.set(h.Name + "." + suffix + ".")
 			for _, a := range h.Addresses {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/state"
@@ -33,7 +34,7 @@ func (r *Registry) Publish(name string, records Records) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	encoded, err := records.encode()
+	encoded, err := encodeRecords(records)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
@@ -84,8 +85,8 @@ func (r *Registry) obstacleLocked(name string, d *Directory) string {
 		return fmt.Sprintf("%s belongs to %s", name, d.describe(owner))
 	}
 	for _, other := range d.Names {
-		if other.Owner != r.node.ID() && (covers(name, other.Name) || covers(other.Name, name)) && d.Resolves(other.Name) == inside {
-			return fmt.Sprintf("%s overlaps %s, which belongs to %s", name, other.Name, d.describe(other.Owner))
+		if other.Owner != types.PeerID(r.node.ID()) && (covers(name, other.Name) || covers(other.Name, name)) && d.Resolves(other.Name) == inside {
+			return fmt.Sprintf("%s overlaps %s, which belongs to %s", name, other.Name, d.describe(peer.ID(other.Owner)))
 		}
 	}
 	return ""

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -43,7 +44,7 @@ func (r *reader) directory() *Directory {
 		owners[record.Key] = record.Owner
 	}
 	maps.Copy(owners, r.granted)
-	d := &Directory{Suffixes: r.suffixes, Subnets: []netip.Prefix{protocol.DerivedPrefix(r.network)}}
+	d := &Directory{Directory: types.Directory{Suffixes: r.suffixes, Subnets: []netip.Prefix{protocol.DerivedPrefix(r.network)}}}
 	if r.tunnel != nil {
 		if subnet := r.tunnel.Subnet(); subnet.IsValid() {
 			d.Subnets = append(d.Subnets, subnet)
@@ -113,7 +114,7 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 			}
 			owners[label] = id
 		}
-		named = append(named, Host{Name: label, ID: id, Addresses: append([]netip.Addr{}, hosts[id].Addresses...)})
+		named = append(named, Host{Name: label, ID: types.PeerID(id), Addresses: append([]netip.Addr{}, hosts[id].Addresses...)})
 	}
 	slices.SortFunc(named, func(a, b Host) int { return cmp.Compare(a.Name, b.Name) })
 	return named
@@ -133,7 +134,7 @@ func (r *reader) published(owners map[string]peer.ID) []Name {
 				continue
 			}
 		}
-		names = append(names, Name{Name: record.Key, Owner: record.Owner, Records: decodeRecords(records)})
+		names = append(names, Name{Name: record.Key, Owner: types.PeerID(record.Owner), Records: decodeRecords(records)})
 	}
 	return names
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -25,7 +26,7 @@ func publishable() []string {
 
 // Records are the data of one name as people write it: zone-file text by the
 // name of its type, with a line for each record of that type.
-type Records map[string]string
+type Records = types.Records
 
 // IsType reports whether word names a record type, in any letter case.
 func IsType(word string) bool { return dns.StringToType[strings.ToUpper(word)] != dns.TypeNone }
@@ -66,8 +67,8 @@ func ParseDomain(text string) (string, error) {
 	return domain, protocol.CheckDNSKey("x." + domain)
 }
 
-// encode checks the records and returns them as the ledger holds them.
-func (r Records) encode() (protocol.DNSRecords, error) {
+// encodeRecords checks the records and returns them as the ledger holds them.
+func encodeRecords(r Records) (protocol.DNSRecords, error) {
 	encoded := protocol.DNSRecords{}
 	for _, given := range slices.Sorted(maps.Keys(r)) {
 		name := strings.ToUpper(strings.TrimSpace(given))
@@ -105,8 +106,8 @@ func decodeRecords(encoded protocol.DNSRecords) Records {
 	return r
 }
 
-// parse returns the records that are valid, by type and without names.
-func (r Records) parse() (rrs []dns.RR) {
+// parseRecords returns the records that are valid, by type and without names.
+func parseRecords(r Records) (rrs []dns.RR) {
 	for _, name := range publishable() {
 		for line := range strings.Lines(r[name]) {
 			if rr, err := parseRecord(dns.StringToType[name], strings.TrimSpace(line)); err == nil {

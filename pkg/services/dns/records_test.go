@@ -44,9 +44,9 @@ func TestRecordsAreReadAsPeopleWriteThem(t *testing.T) {
 		{Records{"TXT": strings.Repeat("x", 256)}, `TXT "` + strings.Repeat("x", 255) + `" "x"`},
 		{Records{"SRV": "0 5 80 a.edgevpn.internal", "MX": "0 ."}, "MX 0 .|SRV 0 5 80 a.edgevpn.internal."},
 	} {
-		encoded, err := c.given.encode()
+		encoded, err := encodeRecords(c.given)
 		var got []string
-		for _, rr := range decodeRecords(encoded).parse() {
+		for _, rr := range parseRecords(decodeRecords(encoded)) {
 			got = append(got, fmt.Sprint(dns.Type(rr.Header().Rrtype), " ", strings.TrimPrefix(rr.String(), rr.Header().String())))
 		}
 		if want := strings.ReplaceAll(c.want, "é", `\195\169`); strings.Join(got, "|") != want || err != nil {
@@ -59,7 +59,7 @@ func TestRecordsAreReadAsPeopleWriteThem(t *testing.T) {
 		{"NS": "ns.example."}, {"DNAME": "example."}, {"BOGUS": "1"}, {"SSHFP": "1 1 xyz"},
 		{"CNAME": "a.example.", "A": "10.0.0.1"}, {"CNAME": "a.example.\nb.example."},
 	} {
-		if encoded, err := given.encode(); err == nil {
+		if encoded, err := encodeRecords(given); err == nil {
 			t.Errorf("%q was taken as %v", given, encoded)
 		}
 	}
@@ -72,7 +72,7 @@ func FuzzRecords(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kind uint8, data string) {
 		types := publishable()
 		name := types[int(kind)%len(types)]
-		for _, rr := range (Records{name: data}).parse() {
+		for _, rr := range parseRecords(Records{name: data}) {
 			wire, err := (&dns.Msg{Answer: []dns.RR{named(rr, "a.example.")}}).Pack()
 			if err == nil {
 				err = new(dns.Msg).Unpack(wire)

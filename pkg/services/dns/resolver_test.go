@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"pgregory.net/rapid"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
 )
@@ -24,7 +25,7 @@ func addresses(texts ...string) (list []netip.Addr) {
 }
 
 func sampleDirectory() *Directory {
-	return &Directory{
+	return &Directory{Directory: types.Directory{
 		Suffixes: []string{protocol.Domain, "mesh.example"},
 		Subnets:  []netip.Prefix{netip.MustParsePrefix("10.1.0.0/24"), netip.MustParsePrefix("fd01::/48")},
 		Hosts: []Host{
@@ -44,7 +45,7 @@ func sampleDirectory() *Directory {
 			{Name: "git.corp.test.example", Records: Records{"A": "10.1.0.9"}},
 			{Name: "*.ci.corp.test.example", Records: Records{"A": "10.1.0.10"}},
 		},
-	}
+	}}
 }
 
 // world is an upstream that has one address for every name, and more TXT

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -138,7 +139,7 @@ func (out *choice) serve(in *situation) {
 		for _, all := range host.Internet() {
 			out.subnets.Served[all] = true
 		}
-		out.status.Exits = append(out.status.Exits, Exit{ID: in.self, State: Offered})
+		out.status.Exits = append(out.status.Exits, Exit{ID: types.PeerID(in.self), State: types.RouteOffered})
 	}
 	for _, subnet := range out.offer.Subnets {
 		out.subnets.Served[subnet] = true
@@ -153,11 +154,11 @@ func (out *choice) useExit(in *situation) {
 		if !in.offers[id].Exit || !in.grants.MayExit(id) {
 			continue
 		}
-		exit := Exit{ID: id, State: Available}
+		exit := Exit{ID: types.PeerID(id), State: types.RouteAvailable}
 		if id == in.exit {
-			usable, exit.State = true, InUse
+			usable, exit.State = true, types.RouteInUse
 			if in.silent(id) {
-				exit.State = Unreachable
+				exit.State = types.RouteUnreachable
 			}
 		}
 		out.status.Exits = append(out.status.Exits, exit)
@@ -200,23 +201,23 @@ func (out *choice) useSubnets(in *situation) {
 		}
 	}
 	for _, subnet := range slices.SortedFunc(maps.Keys(offered), netip.Prefix.Compare) {
-		route := Route{Subnet: subnet, Routers: offered[subnet]}
-		candidates := slices.DeleteFunc(slices.Clone(route.Routers), func(id peer.ID) bool {
+		route := Route{Subnet: subnet, Routers: types.PeerIDs(offered[subnet])}
+		candidates := slices.DeleteFunc(slices.Clone(offered[subnet]), func(id peer.ID) bool {
 			return len(in.AcceptFrom) > 0 && !slices.Contains(in.trusted, id)
 		})
 		_, accepted := out.current[subnet]
 		switch {
-		case route.Routers[0] == in.self:
-			route.State = Offered
+		case offered[subnet][0] == in.self:
+			route.State = types.RouteOffered
 		case !in.Accept || len(candidates) == 0:
-			route.State = Available
+			route.State = types.RouteAvailable
 		case in.isOwn(subnet):
-			route.State = Local
+			route.State = types.RouteLocal
 		case !accepted && len(out.current) >= MaxSubnets: // so no flood of offers pushes out those in use
-			route.State = Available
+			route.State = types.RouteAvailable
 			out.warn("too-many-routes", "members have offered more than %d subnets, and the rest are not used: name the routers with --accept-routes-from", MaxSubnets)
 		case out.isLocal(in, subnet):
-			route.State, out.current[subnet] = Local, candidates[0] // the host may leave that LAN
+			route.State, out.current[subnet] = types.RouteLocal, candidates[0] // the host may leave that LAN
 		default:
 			route.Via, route.State = out.pick(in, subnet, candidates)
 		}
@@ -254,7 +255,7 @@ func (out *choice) closeOrphans(in *situation) {
 }
 
 // pick stays with a router for as long as it answers, since connections do not survive a change.
-func (out *choice) pick(in *situation, subnet netip.Prefix, candidates []peer.ID) (peer.ID, State) {
+func (out *choice) pick(in *situation, subnet netip.Prefix, candidates []peer.ID) (types.PeerID, State) {
 	router := in.current[subnet]
 	if !slices.Contains(candidates, router) {
 		router = candidates[0]
@@ -262,16 +263,16 @@ func (out *choice) pick(in *situation, subnet netip.Prefix, candidates []peer.ID
 	if i := slices.IndexFunc(candidates, func(id peer.ID) bool { return in.answers[id] }); i >= 0 && in.silent(router) {
 		router = candidates[i]
 	}
-	state := InUse
+	state := types.RouteInUse
 	if len(candidates) > 1 {
 		out.probe(router)
 	}
 	if in.silent(router) {
-		state = Unreachable
+		state = types.RouteUnreachable
 		out.probe(candidates...)
 	}
 	out.current[subnet] = router
 	out.plan.Routes = append(out.plan.Routes, subnet)
 	out.subnets.Routers[subnet] = append([]peer.ID{router}, slices.DeleteFunc(candidates, func(id peer.ID) bool { return id == router })...)
-	return router, state
+	return types.PeerID(router), state
 }

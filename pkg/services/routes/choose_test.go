@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -40,13 +41,13 @@ func newSituation(c Config, offers map[peer.ID]protocol.Routes) *situation {
 
 func TestWhichSubnetsAreUsed(t *testing.T) {
 	for subnet, want := range map[string]State{
-		"192.168.2.0/24": InUse, "192.168.0.0/16": InUse, "172.16.5.0/24": InUse, "10.0.0.0/8": InUse,
-		"192.168.1.0/24": Local, "192.168.1.1/32": Local, "172.16.0.0/16": Local, "10.1.0.0/25": Local, "10.9.1.0/24": Local,
+		"192.168.2.0/24": types.RouteInUse, "192.168.0.0/16": types.RouteInUse, "172.16.5.0/24": types.RouteInUse, "10.0.0.0/8": types.RouteInUse,
+		"192.168.1.0/24": types.RouteLocal, "192.168.1.1/32": types.RouteLocal, "172.16.0.0/16": types.RouteLocal, "10.1.0.0/25": types.RouteLocal, "10.9.1.0/24": types.RouteLocal,
 	} {
 		in := newSituation(Config{Accept: true, Offer: offering("10.9.0.0/16")}, map[peer.ID]protocol.Routes{"a": offering(subnet)})
 		out := choose(in)
 		i := slices.IndexFunc(out.status.Subnets, func(r Route) bool { return r.Subnet == prefix(subnet) })
-		if got := out.status.Subnets[i].State; got != want || (len(out.plan.Routes) == 1) != (want == InUse) {
+		if got := out.status.Subnets[i].State; got != want || (len(out.plan.Routes) == 1) != (want == types.RouteInUse) {
 			t.Errorf("%s is %s with the routes %v, want %s", subnet, got, out.plan.Routes, want)
 		}
 	}
@@ -92,12 +93,12 @@ func TestARouterIsKeptWhileItAnswers(t *testing.T) {
 			t.Errorf("%s: %+v, want %s %s", why, out.status.Subnets[0], string(want), state)
 		}
 	}
-	step("alone", nil, "b", InUse)
+	step("alone", nil, "b", types.RouteInUse)
 	in.offers["a"], in.offers["c"] = offering(subnet), offering(subnet)
-	step("newcomers", map[peer.ID]bool{"a": true, "b": true}, "b", InUse)
-	step("our own uplink is down", map[peer.ID]bool{"a": false, "b": false, "c": false}, "b", Unreachable)
-	step("it is dead", map[peer.ID]bool{"a": false, "b": false, "c": true}, "c", InUse)
-	step("it is back", map[peer.ID]bool{"b": true, "c": true}, "c", InUse)
+	step("newcomers", map[peer.ID]bool{"a": true, "b": true}, "b", types.RouteInUse)
+	step("our own uplink is down", map[peer.ID]bool{"a": false, "b": false, "c": false}, "b", types.RouteUnreachable)
+	step("it is dead", map[peer.ID]bool{"a": false, "b": false, "c": true}, "c", types.RouteInUse)
+	step("it is back", map[peer.ID]bool{"b": true, "c": true}, "c", types.RouteInUse)
 }
 
 func TestAFloodOfOffersIsCutOffAndDisplacesNothing(t *testing.T) {

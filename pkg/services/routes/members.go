@@ -56,7 +56,7 @@ func (s *Service) findMember(name string) (peer.ID, error) {
 	}
 	for _, h := range s.names.Directory().Hosts {
 		if slices.Contains(h.Addresses, addr) {
-			return h.ID, nil
+			return peer.ID(h.ID), nil
 		}
 	}
 	return "", trust.ErrNoSuchName

@@ -4,46 +4,25 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/api/types"
 )
 
 // State is what a node makes of an offer.
-type State string
-
-// The states of a subnet or an exit.
-const (
-	Offered     State = "offered"     // by this node
-	Available   State = "available"   // and not asked for
-	Local       State = "local"       // the host reaches the subnet by itself
-	InUse       State = "in-use"      // packets go there
-	Unreachable State = "unreachable" // packets go there, and probes get no answer
-)
+type State = types.RouteState
 
 // Status lists the live members' offers.
-type Status struct {
-	Subnets []Route `json:"subnets,omitempty"`
-	Exits   []Exit  `json:"exits,omitempty"`
-	// ExitNode is the exit that the settings name, whether or not it is there.
-	ExitNode string `json:"exit_node,omitempty"`
-}
+type Status = types.Routing
 
 // Route is a subnet that members offer.
-type Route struct {
-	Subnet  netip.Prefix `json:"subnet"`
-	Routers []peer.ID    `json:"routers"`
-	Via     peer.ID      `json:"via,omitempty"` // the router that packets go to
-	State   State        `json:"state"`
-}
+type Route = types.SubnetRoute
 
 // Exit is a member that offers the internet.
-type Exit struct {
-	ID    peer.ID `json:"id"`
-	State State   `json:"state"`
-}
+type Exit = types.Exit
 
 func (s *Service) logChanges(before, now Status) {
-	routers := map[netip.Prefix]peer.ID{}
+	routers := map[netip.Prefix]types.PeerID{}
 	for _, route := range before.Subnets {
 		routers[route.Subnet] = route.Via
 	}
@@ -53,7 +32,7 @@ func (s *Service) logChanges(before, now Status) {
 		}
 	}
 	for _, exit := range now.Exits {
-		if exit.State != Available && !slices.Contains(before.Exits, exit) {
+		if exit.State != types.RouteAvailable && !slices.Contains(before.Exits, exit) {
 			s.log.Info("exit node", zap.Stringer("id", exit.ID), zap.String("state", string(exit.State)))
 		}
 	}

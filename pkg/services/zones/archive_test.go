@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -176,7 +177,7 @@ func TestARevokedWritersRecordsStay(t *testing.T) {
 		w.expect("a A", "192.0.2.2")
 		w.expect("b A", "192.0.2.3")
 		w.expect("www A", "NXDOMAIN")
-		if slices.Contains(owner.info().Writers, writer.self) {
+		if slices.Contains(owner.info().Writers, types.PeerID(writer.self)) {
 			owner.dismiss(writer)
 		}
 	}

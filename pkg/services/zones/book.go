@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -223,7 +224,7 @@ func (b *book) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
 
 func (b *book) conflict(name string, winner, loser draft) Conflict {
 	return Conflict{
-		Name: name, Type: dns.Type(loser.kind).String(), Winner: winner.writer, Loser: loser.writer,
+		Name: name, Type: dns.Type(loser.kind).String(), Winner: types.PeerID(winner.writer), Loser: types.PeerID(loser.writer),
 		Lost: describeAll(slices.Values(b.records(name, loser))),
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
@@ -87,7 +88,7 @@ func ParseName(text string) (string, error) {
 }
 
 // Role is what an owner lets another member do.
-type Role string
+type Role = types.ZoneRole
 
 // The roles.
 const (
@@ -95,7 +96,7 @@ const (
 	Server Role = "server" // holds the TSIG and DNSSEC keys
 )
 
-func (r Role) holders(z *protocol.Zone) *[]peer.ID {
+func holdersOf(r Role, z *protocol.Zone) *[]peer.ID {
 	if r == Writer {
 		return &z.Writers
 	}
@@ -311,7 +312,7 @@ func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) 
 }
 
 func (s *Service) appoint(z *protocol.Zone, role Role, member peer.ID) error {
-	switch holders := role.holders(z); {
+	switch holders := holdersOf(role, z); {
 	case member == s.self || slices.Contains(*holders, member):
 	case !protocol.HasPublicKey(member):
 		return fail(ErrInvalid, "%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", member)

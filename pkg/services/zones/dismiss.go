@@ -9,27 +9,21 @@ import (
 	"github.com/miekg/dns"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 )
 
 // LeftBehind is the writes of a removed writer that the owner could not take over.
-type LeftBehind struct {
-	Count int       `json:"count"`
-	Sets  []LeftSet `json:"sets"` // the first 100
-}
+type LeftBehind = types.LeftBehind
 
 // LeftSet is a record set that is again as the other writers last wrote it.
-type LeftSet struct {
-	Name   string `json:"name"`
-	Type   string `json:"type"`
-	Reason string `json:"reason"`
-}
+type LeftSet = types.LeftSet
 
-func (l *LeftBehind) add(reason error, sets ...setName) {
+func leaveBehind(l *LeftBehind, reason error, sets ...setName) {
 	for _, set := range sets {
 		if l.Count++; len(l.Sets) < maxListed {
-			l.Sets = append(l.Sets, LeftSet{set.name, dns.Type(set.kind).String(), reason.Error()})
+			l.Sets = append(l.Sets, LeftSet{Name: set.name, Type: dns.Type(set.kind).String(), Reason: reason.Error()})
 		}
 	}
 }
@@ -39,7 +33,7 @@ func (l *LeftBehind) add(reason error, sets ...setName) {
 func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) {
 	var left LeftBehind
 	info, err := s.amend(name, func(a *amendment) error {
-		holders := role.holders(&a.Zone)
+		holders := holdersOf(role, &a.Zone)
 		i := slices.Index(*holders, member)
 		if member == s.self {
 			return fail(ErrInvalid, "the owner is always a %s", role)
@@ -86,7 +80,7 @@ func (s *Service) adopt(b *book, writer peer.ID) (left LeftBehind) {
 				continue
 			}
 			if set, records := (setName{name, d.kind}), e.get(name, d.kind); records == nil && e.isVital(name, d.kind) {
-				left.add(errors.New("a zone cannot do without it"), set)
+				leaveBehind(&left, errors.New("a zone cannot do without it"), set)
 			} else {
 				written[set] = d.version
 				e.stage(name, d.kind, records)
@@ -101,14 +95,14 @@ func (s *Service) adopt(b *book, writer peer.ID) (left LeftBehind) {
 	var sets []setName
 	for i, change := range s.changesFor(b, writes) {
 		if len(change.Value) > entry.MaxValueSize {
-			left.add(errors.New("it is too large"), writes[i].setName)
+			leaveBehind(&left, errors.New("it is too large"), writes[i].setName)
 		} else {
 			changes, sets = append(changes, change), append(sets, writes[i].setName)
 		}
 	}
 	fitting := s.ledger.Fitting(s.spare, changes)
 	stored, err := s.store(changes[:fitting])
-	left.add(err, sets[stored:fitting]...)
-	left.add(errNoRoom, sets[fitting:]...)
+	leaveBehind(&left, err, sets[stored:fitting]...)
+	leaveBehind(&left, errNoRoom, sets[fitting:]...)
 	return left
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
@@ -33,7 +34,7 @@ func (m member) refuse(verdict func([]blockchain.Change) error) {
 func (m member) dismiss(writer member) string {
 	m.t.Helper()
 	info, err := m.Dismiss(corp, Writer, writer.self)
-	if err != nil || slices.Contains(info.Writers, writer.self) {
+	if err != nil || slices.Contains(info.Writers, types.PeerID(writer.self)) {
 		m.t.Fatalf("the writers are %v: %v", info.Writers, err)
 	}
 	if info.LeftBehind == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -125,11 +126,7 @@ func (s *Service) published(wanted func(roster.ID) bool) map[roster.ID][]byte {
 }
 
 // Endorsable is what waits for an admin's endorsement.
-type Endorsable struct {
-	Hashes []roster.ID `json:"hashes"`
-	// Frozen names the zones whose owners' archives are among them.
-	Frozen []string `json:"frozen"`
-}
+type Endorsable = types.Endorsable
 
 // Preserve puts in the ledger the archives that are in use and not there. It returns what an admin
 // must endorse, so that all nodes come to see the zones as this one does: archives, and owners' handovers.

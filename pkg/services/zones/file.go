@@ -6,6 +6,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
@@ -14,14 +15,7 @@ import (
 const MaxSets = 150_000
 
 // Imported is the outcome of an import.
-type Imported struct {
-	Created bool   `json:"created"`
-	Records int    `json:"records"` // in the file
-	Changed int    `json:"changed"` // record sets
-	Serial  uint32 `json:"serial"`
-	// Notes say where the zone is not what the file says.
-	Notes []string `json:"notes"`
-}
+type Imported = types.Imported
 
 // fileSet is the records of one name and type in a file.
 type fileSet struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -146,10 +147,7 @@ func (s *Service) adminsHandover(b *book, to peer.ID) (protocol.ZoneHandover, er
 }
 
 // Reserve is a zone's signing keys, as they are encrypted to the network's admins.
-type Reserve struct {
-	Sealed  *protocol.Sealed `json:"sealed"` // nil if there are none
-	Purpose string           `json:"purpose"`
-}
+type Reserve = types.Reserve
 
 // Reserve returns that of a zone. It is no secret: the ledger has it too.
 func (s *Service) Reserve(name string) (Reserve, error) {
@@ -160,8 +158,8 @@ func (s *Service) Reserve(name string) (Reserve, error) {
 	return Reserve{e.Reserve, s.purpose(e.charter)}, nil
 }
 
-// OpenFor opens the reserve with the first admin key or the recovery key, and encrypts it to a node.
-func (r Reserve) OpenFor(node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
+// OpenReserve opens the reserve with the first admin key or the recovery key, and encrypts it to a node.
+func OpenReserve(r Reserve, node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
 	if r.Sealed == nil {
 		return nil, errors.New("the zone has no keys for admins")
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -70,7 +71,7 @@ func TestAZoneGoesOnAndBackWithItsRecords(t *testing.T) {
 		m.expect("www A", "192.0.2.1")
 		m.expect("a A", "NXDOMAIN")
 		m.expect("b A", "192.0.2.3")
-		if info := m.info(); info.Owner != first.self || len(info.Writers) != 1 || info.OfferedTo != "" || len(m.Warnings()) > 0 {
+		if info := m.info(); info.Owner != types.PeerID(first.self) || len(info.Writers) != 1 || info.OfferedTo != "" || len(m.Warnings()) > 0 {
 			t.Errorf("%s has %+v, and warns %v", m.node.Name(), info, m.Warnings())
 		}
 	}
@@ -85,14 +86,14 @@ func TestNobodyTakesAZoneOrIsGivenOneUnasked(t *testing.T) {
 	own.From, admins.Turn = other.self, 1
 	for _, forged := range []protocol.ZoneHandover{other.signed(claim), other.signed(own), admins} {
 		other.seize(forged)
-		if settle(other, owner, heir); heir.info().Owner != owner.self {
+		if settle(other, owner, heir); heir.info().Owner != types.PeerID(owner.self) {
 			t.Fatalf("%+v has worked", forged)
 		}
 	}
 
 	owner.ok(owner.HandOver(corp, Handover{To: heir.self}))
 	settle(members...)
-	if _, err := other.Accept(corp); !errors.Is(err, ErrNotFound) || heir.info().Owner != owner.self || heir.info().OfferedTo != heir.self {
+	if _, err := other.Accept(corp); !errors.Is(err, ErrNotFound) || heir.info().Owner != types.PeerID(owner.self) || heir.info().OfferedTo != types.PeerID(heir.self) {
 		t.Errorf("%v, %+v", err, heir.info())
 	}
 	owner.ok(owner.HandOver(corp, Handover{To: owner.self}))
@@ -120,7 +121,7 @@ func TestAFormerOwnerCannotTakeItsZoneBack(t *testing.T) {
 		nodetest.Wait(t, "one ledger", func() bool { return other.ledger.Summary().Root == former.ledger.Summary().Root })
 		other.Close()
 		other = start(t, other.node)
-		if other.expect("www A", "192.0.2.1"); other.info().Owner != heir.self {
+		if other.expect("www A", "192.0.2.1"); other.info().Owner != types.PeerID(heir.self) {
 			t.Errorf("after %+v the zone is %+v", next, other.info())
 		}
 	}
@@ -188,7 +189,7 @@ func TestTheSigningKeyOutlastsItsOnlyServer(t *testing.T) {
 				}
 				reserve, err := desk.Reserve(corp)
 				desk.ok(nil, err)
-				wanted.Reserve, err = reserve.OpenFor(desk.self, w.root)
+				wanted.Reserve, err = OpenReserve(reserve, desk.self, w.root)
 				desk.ok(nil, err)
 			}
 			w.handOver(desk, w.root, wanted)

@@ -8,46 +8,17 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
-// Info describes a zone. It holds no secret.
-type Info struct {
-	Name    string             `json:"name"`
-	Owner   peer.ID            `json:"owner"`
-	Writers []peer.ID          `json:"writers"` // beside the owner
-	Servers []peer.ID          `json:"servers"` // likewise
-	Serial  uint32             `json:"serial"`
-	Records int                `json:"records"`
-	Keys    []protocol.ZoneKey `json:"keys"`
-	// DS and DNSKEY are whole records, or empty if the zone is not signed.
-	DS     string `json:"ds,omitempty"`
-	DNSKEY string `json:"dnskey,omitempty"`
-	// Rollover is there while the key of DS is being replaced.
-	Rollover *Rollover `json:"rollover,omitempty"`
-	// Replace names the TSIG keys that a former holder knows, and that are to be added again or removed.
-	Replace []string `json:"replace,omitempty"`
-	// Frozen says that the owner is no member, or has no grant for the zone. What it wrote is still served.
-	Frozen bool `json:"frozen,omitempty"`
-	// OfferedTo is the member that has yet to take up a handover.
-	OfferedTo peer.ID `json:"offered_to,omitempty"`
-	// Inside names the zone that answers for these names instead, if there is one.
-	Inside    string     `json:"inside,omitempty"`
-	Conflicts []Conflict `json:"conflicts"` // the first 100
-	// LeftBehind is only in the answer to a writer's removal, and only if that lost something.
-	LeftBehind *LeftBehind `json:"left_behind,omitempty"`
-}
+// Info describes a zone.
+type Info = types.Zone
 
 // Conflict is a write that was set aside for one made without sight of it.
-type Conflict struct {
-	Name   string   `json:"name"`
-	Type   string   `json:"type"`
-	Winner peer.ID  `json:"winner"`
-	Loser  peer.ID  `json:"loser"`
-	Lost   []Record `json:"lost"` // none for a deletion
-}
+type Conflict = types.Conflict
 
 func (s *Service) editions() (editions []*edition) {
 	for _, shelf := range *s.catalog.Load() {
@@ -98,9 +69,9 @@ func (s *Service) Info(name string) (Info, error) {
 
 func (e *edition) info() Info {
 	info := Info{
-		Name: e.name, Owner: e.owner, Serial: e.serial, Inside: e.inside(),
-		Frozen: e.frozen, OfferedTo: e.offeredTo, Replace: e.Replace, Rollover: e.rollover(),
-		Writers: append([]peer.ID{}, e.Writers...), Servers: append([]peer.ID{}, e.Servers...),
+		Name: e.name, Owner: types.PeerID(e.owner), Serial: e.serial, Inside: e.inside(),
+		Frozen: e.frozen, OfferedTo: types.PeerID(e.offeredTo), Replace: e.Replace, Rollover: e.rollover(),
+		Writers: types.PeerIDs(e.Writers), Servers: types.PeerIDs(e.Servers),
 		Keys: append([]protocol.ZoneKey{}, e.Keys...), Conflicts: append([]Conflict{}, e.conflicts...),
 	}
 	if e.zone != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
@@ -163,7 +164,7 @@ func (w *managed) handOver(on member, key crypto.PrivKey, wanted Handover) {
 func (w *managed) awaitOwner(owner peer.ID) {
 	w.t.Helper()
 	for _, m := range w.all {
-		nodetest.Wait(w.t, "the owner on "+m.node.Name(), func() bool { return m.info().Owner == owner })
+		nodetest.Wait(w.t, "the owner on "+m.node.Name(), func() bool { return m.info().Owner == types.PeerID(owner) })
 	}
 	w.settle()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -131,7 +132,7 @@ func (s *Service) restore() {
 	defer s.mu.Unlock()
 	for name, text := range s.memory.Own {
 		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
-			return r.Owner == s.self || !r.Deleted
+			return r.Owner == types.PeerID(s.self) || !r.Deleted
 		})
 		if settled || !s.node.Trust().MayOwnZone(s.self, name) {
 			continue

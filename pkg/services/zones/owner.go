@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -163,7 +164,7 @@ func (s *Service) charterOf(name string, owner peer.ID) *charter {
 func (s *Service) isWithdrawn(name string, owner peer.ID, id string) bool {
 	return slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
 		var now protocol.Zone
-		return r.Owner == owner && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != id)
+		return r.Owner == types.PeerID(owner) && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != id)
 	})
 }
 

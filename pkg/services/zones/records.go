@@ -6,26 +6,16 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
 
 // Record is one record, with its name whole and its data as in a zone file.
-type Record struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-	TTL  uint32 `json:"ttl"`
-	Data string `json:"data"`
-}
+type Record = types.ZoneRecord
 
-// Selection names records as people type them. zonefile has the rules.
-type Selection struct {
-	Name string   `json:"name"`
-	Type string   `json:"type"`
-	Data []string `json:"data"`
-	// TTL is for the whole set. Without it a set keeps its own, and a new one gets zonefile.DefaultTTL.
-	TTL *uint32 `json:"ttl,omitempty"`
-}
+// Selection names records as people type them.
+type Selection = types.Selection
 
 func describeAll(records iter.Seq[dns.RR]) []Record {
 	described := []Record{}
@@ -36,8 +26,8 @@ func describeAll(records iter.Seq[dns.RR]) []Record {
 	return described
 }
 
-// parse reads the name and the type. Each that is left out stays zero.
-func (sel Selection) parse(origin string) (name string, kind uint16, err error) {
+// parseSelection reads the name and the type. Each that is left out stays zero.
+func parseSelection(sel Selection, origin string) (name string, kind uint16, err error) {
 	if sel.Name != "" {
 		name, err = zonefile.ParseName(sel.Name, origin)
 	}
@@ -53,7 +43,7 @@ func (s *Service) Records(zoneName string, sel Selection) ([]Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	name, kind, err := sel.parse(e.Origin())
+	name, kind, err := parseSelection(sel, e.Origin())
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +75,7 @@ func (s *Service) write(zoneName string, sel Selection, keep bool) ([]Record, er
 		return nil, fail(ErrInvalid, "give a name, a type, and data for 1 to %d records", MaxSetRecords)
 	}
 	err := s.edit(zoneName, func(e *edit) error {
-		name, kind, err := sel.parse(e.book.Origin())
+		name, kind, err := parseSelection(sel, e.book.Origin())
 		if err != nil {
 			return err
 		}
@@ -119,7 +109,7 @@ func (s *Service) Remove(zoneName string, sel Selection) error {
 		return fail(ErrInvalid, "give a name, and with any data its type")
 	}
 	return s.edit(zoneName, func(e *edit) error {
-		name, kind, err := sel.parse(e.book.Origin())
+		name, kind, err := parseSelection(sel, e.book.Origin())
 		if err != nil {
 			return err
 		}

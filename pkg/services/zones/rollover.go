@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -20,15 +21,7 @@ import (
 const maxSigningKeys = 4
 
 // Rollover tells the operator how to go on with a change of the signing key.
-type Rollover struct {
-	// DS and DNSKEY are the records of the new key.
-	DS     string `json:"ds"`
-	DNSKEY string `json:"dnskey"`
-	// ReplaceAfter is when the parent can have that DS record in place of the old one.
-	ReplaceAfter time.Time `json:"replace_after"`
-	// FinishAfter is when no cache has records that only the old key has signed.
-	FinishAfter time.Time `json:"finish_after"`
-}
+type Rollover = types.Rollover
 
 func (c *charter) rollover() *Rollover {
 	if c.Rollover == nil {

@@ -114,7 +114,7 @@ func (s *Service) takeOver(b *book) (left LeftBehind, err error) {
 	}
 	a.Format, a.Handovers = protocol.ZoneFormat, b.offer.Handovers
 	for _, role := range []Role{Writer, Server} {
-		holders := role.holders(&a.Zone)
+		holders := holdersOf(role, &a.Zone)
 		*holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == s.self || p == b.owner })
 	}
 	a.distrustKeys()

@@ -151,7 +151,7 @@ func (r *Roster) dismiss(v *Revoke, appointments []*Statement) {
 }
 
 func (a Admin) revoke(v Revoke) (*Statement, error) {
-	slices.SortFunc(v.Invites, ID.compare)
+	slices.SortFunc(v.Invites, compareIDs)
 	v.Seats = a.roster.seatsToKeep(v)
 	if v.Admins != nil && !a.isRoot() {
 		return nil, ErrNotRoot
@@ -170,7 +170,7 @@ func (r *Roster) seatsToKeep(v Revoke) (seats []ID) {
 			}
 		}
 	}
-	slices.SortFunc(seats, ID.compare)
+	slices.SortFunc(seats, compareIDs)
 	return seats
 }
 

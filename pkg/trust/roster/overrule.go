@@ -96,7 +96,7 @@ func (p *Plan) verdict(voided func(*Statement) bool) (v Revoke) {
 		}
 	}
 	maps.DeleteFunc(closed, func(_ ID, is bool) bool { return !is })
-	v.Invites = slices.SortedFunc(maps.Keys(closed), ID.compare)
+	v.Invites = slices.SortedFunc(maps.Keys(closed), compareIDs)
 
 	// No older policy may come into force, whatever a node still holds.
 	switch {

@@ -25,7 +25,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,6 +34,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -48,24 +48,9 @@ const (
 )
 
 // ID is the SHA-256 that names a statement or a seat.
-type ID [sha256.Size]byte
+type ID = types.Hash
 
-func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
-
-// MarshalText implements encoding.TextMarshaler.
-func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (id *ID) UnmarshalText(text []byte) error {
-	raw, err := base64.RawURLEncoding.AppendDecode(nil, text)
-	if err != nil || len(raw) != len(id) {
-		return errors.New("not a statement's ID")
-	}
-	*id = ID(raw)
-	return nil
-}
-
-func (id ID) compare(other ID) int { return bytes.Compare(id[:], other[:]) }
+func compareIDs(a, b ID) int { return bytes.Compare(a[:], b[:]) }
 
 // Network is what statements are bound to.
 type Network struct {
@@ -171,7 +156,7 @@ func (s *Statement) Text() []byte { return s.text }
 func IDOf(text []byte) ID { return sha256.Sum256(text) }
 
 func (s *Statement) compare(other *Statement) int {
-	return cmp.Or(cmp.Compare(s.Time, other.Time), s.id.compare(other.id))
+	return cmp.Or(cmp.Compare(s.Time, other.Time), compareIDs(s.id, other.id))
 }
 
 func (s *Statement) encode() {

@@ -1,0 +1,42 @@
+package types
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"net/netip"
+	"time"
+)
+
+// Member is a key that a managed network has heard of.
+type Member struct {
+	ID       PeerID `json:"id"`
+	Name     string `json:"name"`
+	JoinedAs string `json:"joined_as,omitempty"` // its name then, if that was another
+	// Standing is "member", "revoked", or "held" while its use of an invite waits for an admin.
+	Standing  string       `json:"standing"`
+	Admin     bool         `json:"admin"`
+	Tags      []string     `json:"tags"`
+	Invite    string       `json:"invite,omitempty"` // empty if it used none
+	Since     time.Time    `json:"since"`            // that it has had this standing
+	Live      bool         `json:"live"`
+	Addresses []netip.Addr `json:"addresses"`
+}
+
+// Hash is the SHA-256 that names an admin's statement, or what an admin endorses.
+type Hash [sha256.Size]byte
+
+func (id Hash) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (id Hash) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *Hash) UnmarshalText(text []byte) error {
+	raw, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if err != nil || len(raw) != len(id) {
+		return errors.New("not a statement's ID")
+	}
+	*id = Hash(raw)
+	return nil
+}

@@ -1,0 +1,91 @@
+package types
+
+import (
+	"net/netip"
+
+	"github.com/mudler/edgevpn/pkg/health"
+)
+
+// Status is all that `edgevpn status` shows.
+type Status struct {
+	Self      Self              `json:"self"`
+	Ownership string            `json:"ownership"`
+	Ledger    LedgerStatus      `json:"ledger"`
+	Peers     []Peer            `json:"peers"`
+	Routes    Routing           `json:"routes,omitzero"`
+	Rollout   *Rollout          `json:"rollout,omitempty"`
+	Warnings  []health.Warning  `json:"warnings"`
+	Counters  map[string]uint64 `json:"counters"`
+}
+
+// Self is the node that answers.
+type Self struct {
+	ID        PeerID       `json:"id"`
+	Name      string       `json:"name"`
+	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
+	Addresses []netip.Addr `json:"addresses"`
+	Listen    []string     `json:"listen"`
+	Interface string       `json:"interface,omitempty"`
+	Network   string       `json:"network"`
+	Version   string       `json:"version"`
+}
+
+// LedgerStatus sums the ledger up. Settled nodes show the same root.
+type LedgerStatus struct {
+	Root    string `json:"root"`
+	Entries int    `json:"entries"`
+	// Observed counts, by author, the writes that were accepted under observe
+	// and that enforce would have refused.
+	Observed map[string]uint64 `json:"observed,omitempty"`
+}
+
+// Peer is another member, and how packets reach it.
+type Peer struct {
+	ID        PeerID       `json:"id"`
+	Name      string       `json:"name"`
+	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
+	Addresses []netip.Addr `json:"addresses"`
+	Live      bool         `json:"live"`
+	Connected bool         `json:"connected"` // whether there is a libp2p connection
+	Route
+	RxBytes uint64 `json:"rx_bytes"`
+	TxBytes uint64 `json:"tx_bytes"`
+}
+
+// Route is the way that packets take to a peer.
+type Route struct {
+	Path      string         `json:"path"`                // direct, relay, stream or idle
+	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`   // where datagrams are sent
+	Via       PeerID         `json:"via,omitempty"`       // the relay
+	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
+}
+
+// Pong is a peer's answer to a ping inside the tunnel.
+type Pong struct {
+	ID   PeerID `json:"id"`
+	Name string `json:"name"`
+	Route
+	ViaName string `json:"via_name,omitempty"`
+}
+
+// Rollout says how far an upgrade has come.
+type Rollout struct {
+	// SafeToEnforce is whether enforce would keep all that the live peers own.
+	SafeToEnforce bool         `json:"safe_to_enforce"`
+	InTheWay      []Blocker    `json:"in_the_way"`
+	Peers         []LegacyPeer `json:"legacy_peers"`
+}
+
+// Blocker is a peer that enforce would cut off, in whole or in part.
+type Blocker struct {
+	ID     PeerID `json:"id"`
+	Name   string `json:"name"`
+	Reason string `json:"reason"` // and what to do about it
+}
+
+// LegacyPeer is a live peer that runs EdgeVPN 0.35.
+type LegacyPeer struct {
+	ID        PeerID `json:"id"`
+	Name      string `json:"name"` // its host's, if it has an address
+	Connected bool   `json:"connected"`
+}
