@@ -25,7 +25,7 @@ func (c *Client) Submit(ctx context.Context, statement []byte) error {
 	return err
 }
 
-// Entrances returns addresses at which a newcomer is likely to find a member.
-func (c *Client) Entrances(ctx context.Context) ([]string, error) {
+// InviteAddrs returns addresses at which a newcomer is likely to find a member.
+func (c *Client) InviteAddrs(ctx context.Context) ([]string, error) {
 	return call[[]string](ctx, c, http.MethodGet, "/api/entrances", nil)
 }

@@ -130,11 +130,11 @@ func (d *adminClient) reportChanges(s *roster.Statement, subject trust.Listing) 
 		_, stays := after.Member(l.ID)
 		switch {
 		case l.ID == subject.ID:
-		case l.Standing == trust.Admitted && !stays:
+		case l.Membership == trust.Admitted && !stays:
 			d.say("%s is no longer a member: `edgevpn members add %s` brings it back", describeKey(l), l.ID)
-		case l.Standing == trust.Held && l.Invite == subject.Invite:
+		case l.Membership == trust.Held && l.Invite == subject.Invite:
 			d.say("%s, which was held, stays out: `edgevpn members add %s` admits it", describeKey(l), l.ID)
-		case l.Standing == trust.Admitted && l.Invite != "" && l.Invite == subject.Invite:
+		case l.Membership == trust.Admitted && l.Invite != "" && l.Invite == subject.Invite:
 			d.say("%s joined on the same invite, and stays", describeKey(l))
 		}
 	}

@@ -77,7 +77,7 @@ func (d *adminClient) nameToPin(who trust.Listing, word string) string {
 	if name == "" && strings.EqualFold(strings.TrimSpace(word), who.Name) && who.Name != who.ID.String() {
 		name = who.Name
 	}
-	if other, err := d.Find(name); err == nil && other.ID != who.ID && other.Standing == trust.Admitted {
+	if other, err := d.Find(name); err == nil && other.ID != who.ID && other.Membership == trust.Admitted {
 		d.say("note: %q stands for %s too, or instead: give one of the two another name, or revoke it", name, other.ID)
 	}
 	return name

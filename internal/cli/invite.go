@@ -72,7 +72,7 @@ func invite(d *adminClient, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if terms.Peers, err = d.daemon.Entrances(d.cli.Context); err != nil {
+	if terms.Peers, err = d.daemon.InviteAddrs(d.cli.Context); err != nil {
 		return err
 	}
 	terms.Expires = time.Now().Add(lifetime)
@@ -129,7 +129,7 @@ func withdraw(d *adminClient, args []string) error {
 	invites := d.Roster().Invites()
 	if whole, err := token.Parse([]byte(args[0])); err == nil && whole.Invite != nil && whole.ID() == d.Roster().Network().ID {
 		id = roster.IDOf([]byte(whole.Invite.Terms))
-	} else if i := slices.IndexFunc(invites, func(i roster.Standing) bool { return strings.EqualFold(trust.ShortID(i.ID), args[0]) }); i >= 0 {
+	} else if i := slices.IndexFunc(invites, func(i roster.InviteStatus) bool { return strings.EqualFold(trust.ShortID(i.ID), args[0]) }); i >= 0 {
 		id = invites[i].ID
 	} else {
 		return fmt.Errorf("%q is no invite of this network: `edgevpn invite list` shows their IDs", clip(args[0], 12))

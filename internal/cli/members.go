@@ -36,15 +36,15 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 	if err != nil {
 		return err
 	}
-	members = slices.DeleteFunc(members, func(m types.Member) bool { return m.Standing == string(trust.Revoked) && !c.Bool("all") })
+	members = slices.DeleteFunc(members, func(m types.Member) bool { return m.Membership == string(trust.Revoked) && !c.Bool("all") })
 	return show(c, members, func(t *table, members []types.Member) {
 		t.row("NAME", "ID", "ADDRESS", "TAGS", "STATE")
 		for _, m := range members {
-			name, state := orDash(m.Name), m.Standing
+			name, state := orDash(m.Name), m.Membership
 			if m.JoinedAs != "" {
 				name += " (joined as " + m.JoinedAs + ")"
 			}
-			if m.Standing == string(trust.Admitted) {
+			if m.Membership == string(trust.Admitted) {
 				state = map[bool]string{true: "live", false: "offline"}[m.Live]
 			}
 			if m.Admin {
@@ -90,7 +90,7 @@ func revoke(d *adminClient, args []string) error {
 	switch {
 	case err != nil:
 		return err
-	case who.Standing == trust.Revoked:
+	case who.Membership == trust.Revoked:
 		d.say("%s is revoked already", describeKey(who))
 		return nil
 	case who.ID == d.Self():
@@ -123,7 +123,7 @@ sudo edgevpn admin recover laptop --since 2d`,
 
 func appoint(d *adminClient, args []string) error {
 	who, err := d.confirmed(d.Find(args[0]))
-	if err == nil && who.Standing != trust.Admitted {
+	if err == nil && who.Membership != trust.Admitted {
 		err = fmt.Errorf("%s is no member: invite it first", describeKey(who))
 	}
 	if err == nil && !who.Admin {

@@ -69,7 +69,7 @@ type Wire struct {
 	node     wire.Node
 	self     peer.ID
 	reach    *reach.Reach
-	links    *link.Mesh
+	links    *link.Manager
 	ledger   *blockchain.Ledger
 	log      *zap.Logger
 	leaf     *gossip.Leaf

@@ -235,12 +235,12 @@ func (r *run) mayHaveBeenAway(n *honest) bool {
 // checkReturn: an owner that was away for over its lease does not take its leased keys for established.
 func (r *run) checkReturn(n *honest) error {
 	_, upset := r.history.upset[n.Node]
-	if n.away <= n.Config.Lease+2*time.Second || n.from != nil || upset && r.weather == stormy {
+	if n.away <= n.Config.Lease+2*time.Second || n.from != nil || upset && r.scenario == stormy {
 		return nil
 	}
 	for _, name := range allNames {
-		if own := n.Core.Slot(name).Of(n.ID); own != nil && own.Visible() && own.Standing != merge.Unacknowledged && n.Config.Policies[name.Bucket].Reaps(own.Entry) {
-			return fmt.Errorf("was away for %s, and has %s as %s", n.away, name, r.Describe(n.Core.Slot(name)))
+		if own := n.Core.KeyState(name).Of(n.ID); own != nil && own.Visible() && own.Standing != merge.Unacknowledged && n.Config.Policies[name.Bucket].Reaps(own.Entry) {
+			return fmt.Errorf("was away for %s, and has %s as %s", n.away, name, r.Describe(n.Core.KeyState(name)))
 		}
 	}
 	return nil
@@ -252,7 +252,7 @@ func (r *run) checkAmended(n *honest) error {
 		e := entry.Entry(o.Entry)
 		if version := n.amended[e.Name()]; version != 0 && e.Owner == n.ID && e.Deleted && e.Version > version && e.Verifies(r.Verify) &&
 			n.catchingUp() && n.Config.Policies[e.Bucket].Owned {
-			return fmt.Errorf("still has %s as %s", e.Name(), r.Describe(n.Core.Slot(e.Name())))
+			return fmt.Errorf("still has %s as %s", e.Name(), r.Describe(n.Core.KeyState(e.Name())))
 		}
 	}
 	return nil
@@ -302,7 +302,7 @@ func (r *run) checkHearsay(n *honest, c replica.Change) error {
 		return errors.New("one stranger has overruled another")
 	}
 	for _, o := range offersIn(n.message) {
-		if rec := c.After.Of(o.Owner); trusted && now.Standing == merge.Hearsay && now.Since == was.Since && o.Word == protocol.WordSettled &&
+		if rec := c.After.Of(o.Owner); trusted && now.Standing == merge.Hearsay && now.Since == was.Since && o.Hint == protocol.HintSettled &&
 			rec != nil && rec.Standing == merge.Rival && entry.Compare(rec.Entry, entry.Entry(o.Entry)) == 0 && rec.Name() == entry.Entry(o.Entry).Name() {
 			return errors.New("a stranger's word has stood against a trusted peer's")
 		}
@@ -328,7 +328,7 @@ func (r *run) checkSuccession(n *honest, c replica.Change) error {
 // A claim has the date of its last update, which may have come in this very step. Under observe the latest wins.
 func (r *run) checkFirstWins(c replica.Change) error {
 	was, now := c.Before.Holder(), c.After.Holder()
-	if was == nil || now == nil || now.Owner == was.Owner || r.weather != fair || c.Name.Bucket == notes || c.After.Of(was.Owner).Deleted {
+	if was == nil || now == nil || now.Owner == was.Owner || r.scenario != fair || c.Name.Bucket == notes || c.After.Of(was.Owner).Deleted {
 		return nil
 	}
 	switch later := entry.Compare(now.Entry, c.After.Of(was.Owner).Entry) > 0; {
@@ -340,8 +340,8 @@ func (r *run) checkFirstWins(c replica.Change) error {
 	return nil
 }
 
-// checkWords: a node that has started does not vouch for a claim that has ended, before it could have learned better.
-func (r *run) checkWords(n *honest, m protocol.Sync) {
+// checkHints: a node that has started does not vouch for a claim that has ended, before it could have learned better.
+func (r *run) checkHints(n *honest, m protocol.Sync) {
 	if !n.catchingUp() {
 		return
 	}

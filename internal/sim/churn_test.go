@@ -89,12 +89,12 @@ func newFleet(tb testing.TB, size, ledgers int) *fleet {
 	all := f.Nodes[0].Backup()
 	for _, disk := range disks {
 		maps.Copy(all.Clocks, disk.Clocks)
-		for hash, slot := range disk.Slots {
-			all.Slots[hash] = slot.Ranked(&slot[0], merge.Established)
+		for hash, keyState := range disk.KeyStates {
+			all.KeyStates[hash] = keyState.Ranked(&keyState[0], merge.Established)
 		}
 	}
 	for _, n := range f.Nodes {
-		n.Disk.Slots, n.Disk.Clocks = maps.Clone(all.Slots), maps.Clone(all.Clocks)
+		n.Disk.KeyStates, n.Disk.Clocks = maps.Clone(all.KeyStates), maps.Clone(all.Clocks)
 		n.Start()
 	}
 	f.staying = slices.Clone(f.Nodes[ledgers/10:])

@@ -34,8 +34,8 @@ func relay(to *Node, m protocol.Sync) { to.receive(to.streams[0], m) }
 
 func (e *extra) announce(to *Node) {
 	var offers []protocol.Offer
-	for _, slot := range e.disk.Slots {
-		offers = append(offers, protocol.Offer{Entry: protocol.Entry(slot[0].Entry), Stamp: slot[0].Stamp})
+	for _, keyState := range e.disk.KeyStates {
+		offers = append(offers, protocol.Offer{Entry: protocol.Entry(keyState[0].Entry), Stamp: keyState[0].Stamp})
 	}
 	slices.SortFunc(offers, func(a, b protocol.Offer) int { return cmp.Compare(a.Stamp.Seq, b.Stamp.Seq) })
 	relay(to, protocol.Sync{Push: &protocol.Push{Offers: offers}})

@@ -131,7 +131,7 @@ func (r *run) setClock(n *Node, skew time.Duration) {
 func (r *run) kill(n *honest, disk *replica.State) {
 	n.Kill()
 	if disk != nil {
-		r.tracef("%s loses its store, and has one with %d keys", n.Name, len(disk.Slots))
+		r.tracef("%s loses its store, and has one with %d keys", n.Name, len(disk.KeyStates))
 		n.Disk, r.history.upset[n.Node] = *disk, r.Now
 	}
 	r.noteKilled(n, disk != nil)
@@ -194,6 +194,6 @@ func (r *run) heal() {
 
 func (r *run) holdsMisdated(n *honest) bool {
 	return slices.ContainsFunc(allNames, func(name entry.Name) bool {
-		return slices.ContainsFunc(n.Core.Slot(name), func(rec merge.Record) bool { return rec.Owner != n.ID && r.misdated(rec.Entry) })
+		return slices.ContainsFunc(n.Core.KeyState(name), func(rec merge.Record) bool { return rec.Owner != n.ID && r.misdated(rec.Entry) })
 	})
 }

@@ -25,11 +25,11 @@ type liar struct {
 }
 
 func (r *run) corrupt(n *Node) *liar {
-	habit := func() bool { return r.weather == stormy && r.Rand.IntN(3) == 0 }
+	habit := func() bool { return r.scenario == stormy && r.Rand.IntN(3) == 0 }
 	l := &liar{
 		Node: n, run: r,
 		withholdsBeats: habit(), withholdsPushes: habit(), inflatesVectors: habit(), garblesTrees: habit(), stalls: habit(),
-		hidesTombstones: habit() || r.weather == absences && r.Rand.IntN(2) == 0,
+		hidesTombstones: habit() || r.scenario == absences && r.Rand.IntN(2) == 0,
 	}
 	n.Name, n.Config.Lease = "liar-"+n.Name, allowedLease(l.someLease())
 	n.Hear, n.Say = l.overhear, l.tamper
@@ -88,7 +88,7 @@ func (l *liar) lie() {
 		l.forge, l.bindVictim, l.misspell, l.trespass, l.replay, l.replay, l.replayBeats, l.steal, l.fakePartition,
 		l.pin, l.equivocate, l.falseTombstone, l.multiply, l.falseClock, l.forgeBeat, l.changeLease, l.garble,
 	}
-	switch l.run.weather {
+	switch l.run.scenario {
 	case forgetful:
 		lies = []func(){l.replay}
 	case flood:
@@ -113,10 +113,10 @@ func (l *liar) entry(as entry.Signer, name entry.Name, dated time.Duration) entr
 func (l *liar) ownEntry(name entry.Name) entry.Entry { return l.entry(l.Config.Signer, name, 0) }
 
 // push sends entries to some neighbour, with the same word on each.
-func (l *liar) push(what string, word protocol.Word, entries ...entry.Entry) {
+func (l *liar) push(what string, hint protocol.Hint, entries ...entry.Entry) {
 	var offers []protocol.Offer
 	for _, e := range entries {
-		offers = append(offers, protocol.Offer{Entry: protocol.Entry(e), Word: word})
+		offers = append(offers, protocol.Offer{Entry: protocol.Entry(e), Hint: hint})
 	}
 	l.offer(what, offers...)
 }
@@ -130,8 +130,8 @@ func (l *liar) offer(what string, offers ...protocol.Offer) {
 	l.Send(to, protocol.Sync{Push: &protocol.Push{Offers: offers}})
 }
 
-func (l *liar) someWord() protocol.Word {
-	return pick(l.world, []protocol.Word{"", protocol.WordSettled, protocol.WordRival, protocol.WordReaps, protocol.WordWithdraws})
+func (l *liar) someHint() protocol.Hint {
+	return pick(l.world, []protocol.Hint{"", protocol.HintSettled, protocol.HintRival, protocol.HintReaps, protocol.HintWithdraws})
 }
 
 func (l *liar) victim() *honest { return pick(l.world, l.run.honest) }
@@ -144,14 +144,14 @@ func (l *liar) forge() {
 		e.Value, e.Deleted = "", true
 	}
 	e.Sig = pick(l.world, [][]byte{nil, l.Config.Signer.Sign(e.SignedBytes())})
-	l.push("forges", l.someWord(), e)
+	l.push("forges", l.someHint(), e)
 }
 
 // bindVictim signs an address that points at a victim.
 func (l *liar) bindVictim() {
 	e := l.ownEntry(keyIn(protocol.MachinesBucket, l.world.Rand.IntN(2*keysPerBucket)))
 	e.Value = l.run.value(e.Name(), l.victim().ID)
-	l.push("binds a victim", l.someWord(), e.SignedBy(l.Config.Signer))
+	l.push("binds a victim", l.someHint(), e.SignedBy(l.Config.Signer))
 }
 
 // misspell claims an address under another spelling.
@@ -170,7 +170,7 @@ func (l *liar) trespass() { l.push("trespasses", "", l.ownEntry(keyIn(forbidden,
 func (l *liar) replay() {
 	for range min(len(l.offers), 8) {
 		o := pick(l.world, l.offers)
-		o.Word = l.someWord()
+		o.Hint = l.someHint()
 		l.offer("replays", o)
 	}
 }
@@ -192,7 +192,7 @@ func (l *liar) steal() {
 
 // fakePartition says that its claim was established in another part of the network.
 func (l *liar) fakePartition() {
-	l.push("fakes a partition", protocol.WordSettled, l.entry(l.Config.Signer, l.run.someName(), -time.Minute))
+	l.push("fakes a partition", protocol.HintSettled, l.entry(l.Config.Signer, l.run.someName(), -time.Minute))
 }
 
 // pin writes a version that nobody could ever pass.
@@ -216,14 +216,14 @@ func (l *liar) equivocate() {
 func (l *liar) falseTombstone() {
 	e := l.ownEntry(l.run.someName())
 	e.Value, e.Deleted = "", true
-	l.push("deletes", l.someWord(), e.SignedBy(l.Config.Signer))
+	l.push("deletes", l.someHint(), e.SignedBy(l.Config.Signer))
 }
 
 // multiply makes new identities, which beat once and claim a key.
 func (l *liar) multiply() {
 	name := pick(l.world, []entry.Name{keyIn(protocol.MachinesBucket, l.world.Rand.IntN(keysPerBucket)), keyIn(locks, 0)})
 	for range 3 {
-		l.push("multiplies", l.someWord(), l.entry(l.sybil(), name, -time.Minute))
+		l.push("multiplies", l.someHint(), l.entry(l.sybil(), name, -time.Minute))
 	}
 }
 
@@ -239,7 +239,7 @@ func (l *liar) besiege() {
 		}
 		entries = append(entries, e.SignedBy(sybil))
 	}
-	l.push("besieges", protocol.WordSettled, entries...)
+	l.push("besieges", protocol.HintSettled, entries...)
 }
 
 // someLease returns any lease that is allowed, short ones more often, or one that is not.

@@ -56,14 +56,14 @@ func (n *honest) leaseOf(e *evidence) time.Duration {
 }
 
 func (r *run) noteStart(n *honest) {
-	for owner, grave := range n.Disk.Graves {
+	for owner, deadOwner := range n.Disk.DeadOwners {
 		e := n.evidenceOf(owner)
-		if e.dead = true; grave.Beat != nil {
-			e.counter = grave.Beat.Counter
+		if e.dead = true; deadOwner.Beat != nil {
+			e.counter = deadOwner.Beat.Counter
 		}
 	}
-	for _, slot := range n.Disk.Slots {
-		for _, rec := range slot {
+	for _, keyState := range n.Disk.KeyStates {
+		for _, rec := range keyState {
 			if rec.Visible() && rec.Owner != n.ID && n.Config.Policies[rec.Bucket].Reaped() && !n.evidenceOf(rec.Owner).dead {
 				n.evidence[rec.Owner].known, n.evidence[rec.Owner].graced = true, r.Now
 			}
@@ -136,8 +136,8 @@ func (r *run) checkLives(n *honest) {
 
 // checkConflictsEnd: a dead owner is no side in a conflict, unless the key waits for it.
 func checkConflictsEnd(n *honest, dead peer.ID) error {
-	for _, d := range n.Core.Troubles().Conflicts {
-		if rec := n.Core.Slot(d.Name).Of(dead); rec != nil && rec.Visible() && n.Config.Policies[d.Name.Bucket].Reaps(rec.Entry) {
+	for _, d := range n.Core.Faults().Conflicts {
+		if rec := n.Core.KeyState(d.Name).Of(dead); rec != nil && rec.Visible() && n.Config.Policies[d.Name.Bucket].Reaps(rec.Entry) {
 			return errors.New("it is still in a conflict")
 		}
 	}
@@ -146,7 +146,7 @@ func checkConflictsEnd(n *honest, dead peer.ID) error {
 
 // checkLeases: a heartbeat gives its owner the lease that it asks for, within the bounds.
 func (r *run) checkLeases(n *honest) error {
-	if n.message.Gossip == nil || r.weather == flood {
+	if n.message.Gossip == nil || r.scenario == flood {
 		return nil
 	}
 	for _, beat := range n.message.Gossip.Beats {

@@ -174,9 +174,9 @@ func (n *Node) trace(out replica.Output) {
 	}
 }
 
-// Describe shows a slot, with versions as times since the world began.
-func (w *World) Describe(slot merge.Slot) (text string) {
-	for _, r := range slot {
+// Describe shows a key state, with versions as times since the world began.
+func (w *World) Describe(keyState merge.KeyState) (text string) {
+	for _, r := range keyState {
 		what := r.Standing.String()
 		if r.Deleted {
 			what = "deleted"
@@ -191,9 +191,9 @@ func (n *Node) save(b replica.Batch) error {
 		return ErrDiskFull
 	}
 	n.Disk.Meta = b.Meta
-	store(&n.Disk.Slots, b.Slots, func(slot merge.Slot) bool { return len(slot) == 0 })
+	store(&n.Disk.KeyStates, b.KeyStates, func(keyState merge.KeyState) bool { return len(keyState) == 0 })
 	store(&n.Disk.Clocks, b.Clocks, func(seen vclock.Seen) bool { return len(seen) == 0 })
-	store(&n.Disk.Graves, b.Graves, func(grave replica.Grave) bool { return grave == replica.Grave{} })
+	store(&n.Disk.DeadOwners, b.DeadOwners, func(deadOwner replica.DeadOwner) bool { return deadOwner == replica.DeadOwner{} })
 	return nil
 }
 
@@ -211,7 +211,7 @@ func store[K comparable, V any](disk *map[K]V, batch map[K]V, empty func(V) bool
 // Backup returns a copy of the disk.
 func (n *Node) Backup() replica.State {
 	d := n.Disk
-	return replica.State{Meta: d.Meta, Slots: maps.Clone(d.Slots), Clocks: maps.Clone(d.Clocks), Graves: maps.Clone(d.Graves)}
+	return replica.State{Meta: d.Meta, KeyStates: maps.Clone(d.KeyStates), Clocks: maps.Clone(d.Clocks), DeadOwners: maps.Clone(d.DeadOwners)}
 }
 
 // AddAs is Add for a node whose key also signs outside the ledger. Inside it, the stand-in does.

@@ -106,7 +106,7 @@ func (r *run) watch(n *Node) *honest {
 	h := &honest{Node: n, deleted: map[authored]uint64{}, wrote: map[entry.Name]entry.Entry{}, losses: map[entry.Name][]loss{}}
 	n.Contact = func(from *Node, m protocol.Sync) { r.beginStep(h); r.noteContact(h, from, m) }
 	n.Dialled = func(owner peer.ID, reached bool) { r.beginStep(h); r.noteDial(h, owner, reached) }
-	n.Say = func(m *protocol.Sync) bool { r.checkWords(h, *m); return true }
+	n.Say = func(m *protocol.Sync) bool { r.checkHints(h, *m); return true }
 	n.Observe = func(out replica.Output) {
 		r.beginStep(h)
 		r.checkStep(h, out)
@@ -143,7 +143,7 @@ func offersIn(m protocol.Sync) []protocol.Offer {
 }
 
 func vouches(o protocol.Offer) bool {
-	return !o.Deleted && (o.Word == protocol.WordSettled || o.Word == protocol.WordRival)
+	return !o.Deleted && (o.Hint == protocol.HintSettled || o.Hint == protocol.HintRival)
 }
 
 func (r *run) noteContact(n *honest, from *Node, m protocol.Sync) {
@@ -260,7 +260,7 @@ func (r *run) noteTombstones(n *honest, c replica.Change) {
 			if row.Reaped() {
 				delete(n.deleted, key)
 			}
-			if end := r.history.endings[key]; end != nil && (r.weather == stormy || len(r.liars) > 0) {
+			if end := r.history.endings[key]; end != nil && (r.scenario == stormy || len(r.liars) > 0) {
 				delete(end.keepers, n)
 			}
 		}
@@ -304,7 +304,7 @@ func (r *run) forgetDeletion(n *honest, key authored) {
 // noteKilled relieves a node of what its disk does not have. Other nodes still answer for that.
 func (r *run) noteKilled(n *honest, storeLost bool) {
 	stored := func(key authored, version uint64) bool {
-		return slices.ContainsFunc(n.Disk.Slots[key.name.Hash()], func(rec merge.Record) bool {
+		return slices.ContainsFunc(n.Disk.KeyStates[key.name.Hash()], func(rec merge.Record) bool {
 			return rec.Version >= version && !r.misdated(rec.Entry) && (key.owner == "" || key.owner == rec.Owner)
 		})
 	}
@@ -335,7 +335,7 @@ func (r *run) isHonest(id peer.ID) bool {
 func (r *run) alive(id peer.ID) bool { return r.byID[id] != nil && r.byID[id].Core != nil }
 
 // surplus reports whether an owner is part of a flood. Full rosters keep different ones, and drop the heartbeats of the rest.
-func (r *run) surplus(id peer.ID) bool { return r.weather == flood && r.byID[id] == nil }
+func (r *run) surplus(id peer.ID) bool { return r.scenario == flood && r.byID[id] == nil }
 
 // misdated reports whether an entry was written while some clock ran ahead.
 func (r *run) misdated(e entry.Entry) bool {

@@ -45,22 +45,22 @@ type Options struct {
 	Trace      io.Writer
 }
 
-// weather is the kind of schedule that a seed stands for.
-type weather int
+// scenario is the kind of schedule that a seed stands for.
+type scenario int
 
 const (
-	fair      weather = iota // no faults and no liars, so there is no excuse for a conflict
-	forgetful                // a short horizon for tombstones, and a liar that replays
-	flood                    // a liar that tries to fill the ledger
-	absences                 // one long absence or restored store after another, on a good network
-	stormy                   // everything else at once
+	fair      scenario = iota // no faults and no liars, so there is no excuse for a conflict
+	forgetful                 // a short horizon for tombstones, and a liar that replays
+	flood                     // a liar that tries to fill the ledger
+	absences                  // one long absence or restored store after another, on a good network
+	stormy                    // everything else at once
 )
 
 // run is one schedule in progress.
 type run struct {
 	*World
-	weather weather
-	mode    merge.Mode
+	scenario scenario
+	mode     merge.Mode
 	// keepsHosts makes half of the addresses wait for their owners, as in a managed network.
 	keepsHosts bool
 	// retention is short in most runs, so that what the dead leave is collected.
@@ -78,19 +78,19 @@ func Run(seed uint64, o Options) error {
 	w := NewWorld(seed)
 	w.RealCrypto, w.Trace, w.Discovery = o.RealCrypto, o.Trace, 10*time.Second
 	r := &run{World: w, mode: merge.Enforce, keepsHosts: w.Rand.IntN(4) == 0, history: newHistory()}
-	r.weather = pick(w, []weather{fair, forgetful, flood, absences, absences, absences, stormy, stormy, stormy, stormy, stormy, stormy})
+	r.scenario = pick(w, []scenario{fair, forgetful, flood, absences, absences, absences, stormy, stormy, stormy, stormy, stormy, stormy})
 	r.retention = pick(w, []time.Duration{40 * time.Second, 40 * time.Second, 40 * time.Second, day})
-	if r.weather != flood && w.Rand.IntN(6) == 0 {
+	if r.scenario != flood && w.Rand.IntN(6) == 0 {
 		r.mode = merge.Observe
 	}
-	w.tracef("the weather is %d, the mode %s, and hosts are kept: %t", r.weather, r.mode, r.keepsHosts)
+	w.tracef("the weather is %d, the mode %s, and hosts are kept: %t", r.scenario, r.mode, r.keepsHosts)
 	r.populate()
 	r.Run(warmUp)
-	if r.weather == fair || r.weather == absences { // discovery is random, and may have left islands
+	if r.scenario == fair || r.scenario == absences { // discovery is random, and may have left islands
 		r.RunUntil(patience, time.Second, func() bool { return len(r.honest[0].Core.Live()) == len(r.Nodes) })
 	}
 
-	switch r.weather {
+	switch r.scenario {
 	case absences:
 		for range 2 {
 			r.episode()
@@ -122,7 +122,7 @@ func (r *run) bustle(d, pause time.Duration) {
 func (r *run) config() replica.Config {
 	limits := replica.DefaultLimits()
 	limits.Retention = r.retention
-	switch r.weather {
+	switch r.scenario {
 	case forgetful:
 		limits.Horizon = 40 * time.Second
 	case flood:
@@ -148,13 +148,13 @@ func (r *run) config() replica.Config {
 
 func (r *run) populate() {
 	least := 3
-	if r.weather == absences {
+	if r.scenario == absences {
 		least = 2
 	}
 	for range least + r.Rand.IntN(7-least) {
 		r.honest = append(r.honest, r.watch(r.Add(r.config())))
 	}
-	for range [...]int{fair: 0, forgetful: 1, flood: 1, absences: r.Rand.IntN(3), stormy: r.Rand.IntN(3)}[r.weather] {
+	for range [...]int{fair: 0, forgetful: 1, flood: 1, absences: r.Rand.IntN(3), stormy: r.Rand.IntN(3)}[r.scenario] {
 		r.liars = append(r.liars, r.corrupt(r.Add(r.config())))
 	}
 	for _, n := range r.Nodes {
@@ -168,7 +168,7 @@ func (r *run) act() {
 	switch dice := r.Rand.IntN(10); {
 	case dice < 3 && len(r.liars) > 0:
 		pick(r.World, r.liars).lie()
-	case dice >= 8 && r.weather == stormy:
+	case dice >= 8 && r.scenario == stormy:
 		r.fault(pick(r.World, r.honest))
 	default:
 		name := r.someName()

@@ -60,8 +60,8 @@ var allNames = func() (names []entry.Name) {
 }()
 
 // sides returns the entries that a node's root covers for a key.
-func sides(slot merge.Slot) (entries []entry.Entry) {
-	for _, rec := range slot {
+func sides(keyState merge.KeyState) (entries []entry.Entry) {
+	for _, rec := range keyState {
 		if rec.Visible() {
 			entries = append(entries, rec.Entry)
 		}
@@ -71,10 +71,10 @@ func sides(slot merge.Slot) (entries []entry.Entry) {
 }
 
 // sidesBeside is sides without the entries that linger, and without a new claim that one of them keeps out elsewhere.
-func sidesBeside(slot, elsewhere merge.Slot, lingers func(entry.Entry) bool) []entry.Entry {
+func sidesBeside(keyState, elsewhere merge.KeyState, lingers func(entry.Entry) bool) []entry.Entry {
 	blocked := elsewhere.Holder() != nil && lingers(elsewhere.Holder().Entry)
-	return slices.DeleteFunc(sides(slot), func(e entry.Entry) bool {
-		return lingers(e) || blocked && slot.Of(e.Owner).Standing == merge.Unacknowledged
+	return slices.DeleteFunc(sides(keyState), func(e entry.Entry) bool {
+		return lingers(e) || blocked && keyState.Of(e.Owner).Standing == merge.Unacknowledged
 	})
 }
 
@@ -88,7 +88,7 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 		return slices.EqualFunc(a, b, func(a, b entry.Entry) bool { return entry.Compare(a, b) == 0 })
 	}
 	for _, name := range allNames {
-		ours, theirs := n.Core.Slot(name), first.Core.Slot(name)
+		ours, theirs := n.Core.KeyState(name), first.Core.KeyState(name)
 		if !same(sides(ours), sides(theirs)) {
 			if same(sidesBeside(ours, theirs, lingers), sidesBeside(theirs, ours, lingers)) {
 				lingering = true
@@ -96,18 +96,18 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 			}
 			return fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
 		}
-		named := slices.ContainsFunc(n.Core.Troubles().Conflicts, func(d replica.Dispute) bool { return d.Name == name })
+		named := slices.ContainsFunc(n.Core.Faults().Conflicts, func(d replica.Dispute) bool { return d.Name == name })
 		switch holder := ours.Holder(); {
 		case holder == nil:
 		case named != (len(sides(ours)) > 1), !named && holder.Owner != theirs.Holder().Owner:
 			return fmt.Errorf("%s is %s, which its warnings do not say", name, r.Describe(ours))
-		case named && r.weather == fair:
+		case named && r.scenario == fair:
 			return fmt.Errorf("%s is in conflict, although nothing went wrong", name)
 		}
 	}
 	// Each node of a full ledger keeps the junk that reached it first.
 	ours, _ := n.Core.Root()
-	if theirs, _ := first.Core.Root(); ours != theirs && r.weather != flood && !lingering {
+	if theirs, _ := first.Core.Root(); ours != theirs && r.scenario != flood && !lingering {
 		return fmt.Errorf("its root differs from %s's", first.Name)
 	}
 	return nil
@@ -121,7 +121,7 @@ func (r *run) checkLiveness(n *honest, running []*honest) error {
 		}
 	}
 	for _, hold := range n.holds {
-		if n.Core.Slot(hold.Name).Holder() == nil {
+		if n.Core.KeyState(hold.Name).Holder() == nil {
 			return fmt.Errorf("it has not claimed %s, which is free", hold.Name)
 		}
 	}
@@ -131,7 +131,7 @@ func (r *run) checkLiveness(n *honest, running []*honest) error {
 // checkReaped: an owner that is gone has only the keys that wait for it, or that its lease still covers.
 func (r *run) checkReaped(n *honest, within time.Duration) error {
 	for _, name := range allNames {
-		for _, e := range sides(n.Core.Slot(name)) {
+		for _, e := range sides(n.Core.KeyState(name)) {
 			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e.Owner) || r.lingers(n, e.Owner, r.Now-maxDialTime))
 			if n.Config.Policies[name.Bucket].Reaps(e) && !r.alive(e.Owner) && due {
 				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))
@@ -144,13 +144,13 @@ func (r *run) checkReaped(n *honest, within time.Duration) error {
 // checkRightful: an owner that ran all along has the keys that the node took from it while cut off.
 func (r *run) checkRightful(n *honest) error {
 	for _, name := range allNames {
-		losses, holder := n.losses[name], n.Core.Slot(name).Holder()
+		losses, holder := n.losses[name], n.Core.KeyState(name).Holder()
 		for _, lost := range losses {
 			if holder != nil && holder.Owner == lost.owner {
 				break // it, or one that lost the key before it
 			}
 			if since, holds := r.history.holding[authored{name, lost.owner}]; lost.owed && holds && since < lost.at && r.alive(lost.owner) {
-				return fmt.Errorf("%s is %s, and was %s's until the node was cut off", name, r.Describe(n.Core.Slot(name)), r.Name(lost.owner))
+				return fmt.Errorf("%s is %s, and was %s's until the node was cut off", name, r.Describe(n.Core.KeyState(name)), r.Name(lost.owner))
 			}
 		}
 	}
@@ -160,7 +160,7 @@ func (r *run) checkRightful(n *honest) error {
 // checkEndsLast: what its owner has deleted, released or yielded is not back, whichever stores were restored.
 func (r *run) checkEndsLast(n *honest) error {
 	for _, name := range allNames {
-		for _, e := range sides(n.Core.Slot(name)) {
+		for _, e := range sides(n.Core.KeyState(name)) {
 			if r.ended(n, e) {
 				return fmt.Errorf("%s has %s's entry again, which was deleted", name, r.Name(e.Owner))
 			}
@@ -174,14 +174,14 @@ func (r *run) checkEndsLast(n *honest) error {
 func (r *run) checkWritesLast(n *honest) error {
 	for _, name := range allNames {
 		wrote, found := n.wrote[name]
-		slot := n.Core.Slot(name)
-		now := slot.Newest()
+		keyState := n.Core.KeyState(name)
+		now := keyState.Newest()
 		if n.Config.Policies[name.Bucket].Owned {
-			now = slot.Of(n.ID)
+			now = keyState.Of(n.ID)
 		}
-		collected := wrote.Deleted && (now == nil || now.Deleted) || now == nil && r.weather == forgetful
+		collected := wrote.Deleted && (now == nil || now.Deleted) || now == nil && r.scenario == forgetful
 		if found && !collected && (now == nil || entry.Compare(now.Entry, wrote) < 0) {
-			return fmt.Errorf("its write to %s is lost: %s", name, r.Describe(slot))
+			return fmt.Errorf("its write to %s is lost: %s", name, r.Describe(keyState))
 		}
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 func (s *Server) trustRoutes() []route {
 	return []route{
 		{pattern: "GET /api/members", handle: s.members},
-		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.Entrances()) })},
+		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.InviteAddrs()) })},
 		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
 		{pattern: "POST /api/roster", handle: s.submit, controlOnly: true},
 		{pattern: "GET /api/peergate", handle: s.peergate},
@@ -28,9 +28,9 @@ func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
 	}
 	claimed, members := claimedAddresses(s.ledger), []types.Member{}
 	for _, l := range directory.List() {
-		live := l.Standing == trust.Admitted && (l.ID == s.node.ID() || s.ledger.IsOwnerLive(l.ID))
+		live := l.Membership == trust.Admitted && (l.ID == s.node.ID() || s.ledger.IsOwnerLive(l.ID))
 		members = append(members, types.Member{
-			ID: types.PeerID(l.ID), Name: l.Name, JoinedAs: l.JoinedAs, Standing: string(l.Standing), Admin: l.Admin, Tags: l.Tags, Invite: l.Invite, Since: l.Since,
+			ID: types.PeerID(l.ID), Name: l.Name, JoinedAs: l.JoinedAs, Membership: string(l.Membership), Admin: l.Admin, Tags: l.Tags, Invite: l.Invite, Since: l.Since,
 			Live: live, Addresses: orEmpty(claimed[l.ID]),
 		})
 	}

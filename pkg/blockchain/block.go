@@ -15,10 +15,10 @@ type Block = types.Block
 type SignedData = types.SignedData
 
 // export returns what a block shows of a key: its holder, or else its latest signed tombstone.
-func export(slot merge.Slot) (SignedData, bool) {
-	r := slot.Holder()
+func export(keyState merge.KeyState) (SignedData, bool) {
+	r := keyState.Holder()
 	if r == nil {
-		if r = slot.Newest(); r == nil || !r.Deleted || len(r.Sig) == 0 {
+		if r = keyState.Newest(); r == nil || !r.Deleted || len(r.Sig) == 0 {
 			return SignedData{}, false
 		}
 	}
@@ -34,9 +34,9 @@ func (l *Ledger) LastBlock() Block {
 	b := Block{Index: l.core.Meta().Index, Timestamp: time.Now().UTC().String(), Storage: map[string]map[string]SignedData{}}
 	for bucket := range l.core.Buckets() {
 		entries := map[string]SignedData{}
-		for slot := range l.core.Slots(bucket) {
-			if d, shown := export(slot); shown {
-				entries[slot[0].Key], b.Storage[bucket] = d, entries
+		for keyState := range l.core.KeyStates(bucket) {
+			if d, shown := export(keyState); shown {
+				entries[keyState[0].Key], b.Storage[bucket] = d, entries
 			}
 		}
 	}
@@ -56,5 +56,5 @@ func (l *Ledger) Index() int {
 func (l *Ledger) Entry(bucket, key string) (SignedData, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return export(l.core.Slot(entry.Name{Bucket: bucket, Key: key}))
+	return export(l.core.KeyState(entry.Name{Bucket: bucket, Key: key}))
 }

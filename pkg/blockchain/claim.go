@@ -58,8 +58,8 @@ func (l *Ledger) Hold(bucket, key string, v Data) (*Claim, error) {
 }
 
 func (c *Claim) judgeLocked() (ClaimState, peer.ID) {
-	slot, self := c.ledger.core.Slot(c.name), c.ledger.self
-	holder, own, rivals := slot.Holder(), slot.Of(self), slot.Rivals()
+	keyState, self := c.ledger.core.KeyState(c.name), c.ledger.self
+	holder, own, rivals := keyState.Holder(), keyState.Of(self), keyState.Rivals()
 	switch {
 	case holder == nil && c.ledger.core.Forbids(c.name):
 		return ClaimRefused, ""

@@ -24,7 +24,7 @@ func (l *Ledger) Holds(r Record) bool {
 func (l *Ledger) Holder(bucket, key string) (owner peer.ID, settled bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	holder := l.core.Slot(entry.Name{Bucket: bucket, Key: key}).Holder()
+	holder := l.core.KeyState(entry.Name{Bucket: bucket, Key: key}).Holder()
 	if holder == nil {
 		return "", false
 	}
@@ -47,11 +47,11 @@ func (c *Claim) Vacated() bool { return c.ledger.Vacated(c.name.Bucket, c.name.K
 
 // keptLocked reports whether a key stays its holder's when that goes away.
 func (l *Ledger) keptLocked(name entry.Name) bool {
-	holder := l.core.Slot(name).Holder()
+	holder := l.core.KeyState(name).Holder()
 	return holder != nil && l.policies[name.Bucket].Keeps(holder.Entry)
 }
 
 // waitsLocked reports whether a key is kept for a holder that is away now.
 func (l *Ledger) waitsLocked(name entry.Name) bool {
-	return l.keptLocked(name) && !l.IsOwnerLive(l.core.Slot(name).Holder().Owner)
+	return l.keptLocked(name) && !l.IsOwnerLive(l.core.KeyState(name).Holder().Owner)
 }

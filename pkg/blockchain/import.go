@@ -18,10 +18,10 @@ type Held struct {
 	Reaps bool
 }
 
-func lastWord(slot merge.Slot) (Held, bool) {
-	r := slot.Holder()
+func latestEntry(keyState merge.KeyState) (Held, bool) {
+	r := keyState.Holder()
 	if r == nil {
-		if r = slot.Newest(); r == nil || !r.Deleted {
+		if r = keyState.Newest(); r == nil || !r.Deleted {
 			return Held{}, false
 		}
 	}
@@ -32,7 +32,7 @@ func lastWord(slot merge.Slot) (Held, bool) {
 func (l *Ledger) Held(bucket, key string) (Held, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return lastWord(l.core.Slot(entry.Name{Bucket: bucket, Key: key}))
+	return latestEntry(l.core.KeyState(entry.Name{Bucket: bucket, Key: key}))
 }
 
 // AllHeld returns the last word on every key, in no order.
@@ -40,8 +40,8 @@ func (l *Ledger) AllHeld() (all []Held) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for bucket := range l.core.Buckets() {
-		for slot := range l.core.Slots(bucket) {
-			if h, found := lastWord(slot); found {
+		for keyState := range l.core.KeyStates(bucket) {
+			if h, found := latestEntry(keyState); found {
 				all = append(all, h)
 			}
 		}
@@ -70,8 +70,8 @@ func (l *Ledger) Flawed() (flawed []Flawed) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for bucket, row := range l.policies {
-		for slot := range l.core.Slots(bucket) {
-			if holder := slot.Holder(); row.Owned && holder != nil && l.IsOwnerLive(holder.Owner) {
+		for keyState := range l.core.KeyStates(bucket) {
+			if holder := keyState.Holder(); row.Owned && holder != nil && l.IsOwnerLive(holder.Owner) {
 				if reason := l.core.Flaw(holder); reason != "" {
 					flawed = append(flawed, Flawed{l.record(holder.Entry), reason})
 				}
@@ -104,7 +104,7 @@ func (l *Ledger) Beats(owner peer.ID) bool {
 func (l *Ledger) Predecessor(bucket, key string) (peer.ID, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	for _, r := range l.core.Slot(entry.Name{Bucket: bucket, Key: key}) {
+	for _, r := range l.core.KeyState(entry.Name{Bucket: bucket, Key: key}) {
 		if r.Owner != l.self && !r.Deleted && l.IsOwnerLive(r.Owner) {
 			return r.Owner, true
 		}
@@ -156,7 +156,7 @@ func (l *Ledger) importedLocked(from peer.ID, k Keyed) (e Entry, news bool) {
 		e.Owner, _ = peer.Decode(k.Owner) // the merge refuses an entry with no owner
 		return e, true
 	}
-	holder := l.core.Slot(e.Name()).Holder()
+	holder := l.core.KeyState(e.Name()).Holder()
 	e.Owner, e.Sig = from, nil
 	e.Version, e.UpdatedAt = l.core.NextVersion(e.Name()), time.Now().Unix()
 	if e.Deleted {

@@ -44,7 +44,7 @@ func (l *Ledger) Why(bucket, key string) Explanation {
 	defer l.mu.RUnlock()
 	name, row := entry.Name{Bucket: bucket, Key: key}, l.policies[bucket]
 	x := Explanation{Bucket: bucket, Key: key, Owned: row.Owned, Expiry: row.Expiry.String(), Records: []Explained{}, Refusals: []Refusal{}}
-	records := slices.SortedFunc(slices.Values(l.core.Slot(name)), func(a, b merge.Record) int {
+	records := slices.SortedFunc(slices.Values(l.core.KeyState(name)), func(a, b merge.Record) int {
 		return cmp.Or(cmp.Compare(b.Standing, a.Standing), entry.Compare(b.Entry, a.Entry))
 	})
 	for _, r := range records {
@@ -71,9 +71,9 @@ type Verification = types.Verification
 
 // Verify reads the store afresh and checks every signature in it. The ledger stays in use meanwhile.
 func (l *Ledger) Verify() (Verification, error) {
-	slots, err := l.storedSlots()
+	keyStates, err := l.storedKeyStates()
 	v := Verification{Bad: []types.Record{}}
-	for _, r := range slices.Concat(slots...) {
+	for _, r := range slices.Concat(keyStates...) {
 		v.Checked++
 		if len(r.Sig) == 0 {
 			v.Unsigned++
@@ -85,15 +85,15 @@ func (l *Ledger) Verify() (Verification, error) {
 	return v, err
 }
 
-func (l *Ledger) storedSlots() (slots []merge.Slot, err error) {
+func (l *Ledger) storedKeyStates() (keyStates []merge.KeyState, err error) {
 	if l.store != nil {
 		state, err := l.store.Load()
-		return slices.Collect(maps.Values(state.Slots)), err
+		return slices.Collect(maps.Values(state.KeyStates)), err
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for bucket := range l.core.Buckets() {
-		slots = slices.AppendSeq(slots, l.core.Slots(bucket))
+		keyStates = slices.AppendSeq(keyStates, l.core.KeyStates(bucket))
 	}
-	return slots, nil
+	return keyStates, nil
 }

@@ -15,19 +15,19 @@ import (
 
 // living lets the data path ask about owners, and vouch for them, without ever
 // waiting for the ledger's lock, which is held while the disk is written.
-type living struct {
+type livenessCache struct {
 	live atomic.Pointer[[]peer.ID] // sorted
 
 	mu    sync.Mutex
 	heard map[peer.ID]bool // since the last tick
 }
 
-func (v *living) publish(live []peer.ID) {
+func (v *livenessCache) publish(live []peer.ID) {
 	slices.Sort(live)
 	v.live.Store(&live)
 }
 
-func (v *living) drain() map[peer.ID]bool {
+func (v *livenessCache) drain() map[peer.ID]bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	heard := v.heard
@@ -38,16 +38,16 @@ func (v *living) drain() map[peer.ID]bool {
 // IsOwnerLive reports whether there has been evidence of an owner within its
 // lease. The node itself is always live.
 func (l *Ledger) IsOwnerLive(owner peer.ID) bool {
-	_, live := slices.BinarySearch(*l.living.live.Load(), owner)
+	_, live := slices.BinarySearch(*l.livenessCache.live.Load(), owner)
 	return live
 }
 
 // LiveOwners lists the live owners, the node itself included, by peer ID.
-func (l *Ledger) LiveOwners() []peer.ID { return slices.Clone(*l.living.live.Load()) }
+func (l *Ledger) LiveOwners() []peer.ID { return slices.Clone(*l.livenessCache.live.Load()) }
 
 // NoteAlive records authenticated traffic from an owner. It is cheap, and counts from the next tick.
 func (l *Ledger) NoteAlive(owner peer.ID) {
-	v := &l.living
+	v := &l.livenessCache
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.heard == nil {

@@ -52,14 +52,14 @@ func (l *Ledger) Bucket(bucket string) []Record {
 }
 
 func (l *Ledger) bucketLocked(bucket string) (records []Record) {
-	for slot := range l.core.Slots(bucket) {
-		if holder := slot.Holder(); holder != nil {
+	for keyState := range l.core.KeyStates(bucket) {
+		if holder := keyState.Holder(); holder != nil {
 			records = append(records, l.record(holder.Entry))
 		}
 	}
 	if bucket == protocol.HealthcheckBucket {
 		for _, owner := range l.core.Live() {
-			if l.core.Slot(entry.Name{Bucket: bucket, Key: owner.String()}).Holder() == nil {
+			if l.core.KeyState(entry.Name{Bucket: bucket, Key: owner.String()}).Holder() == nil {
 				records = append(records, l.heartbeatLocked(owner))
 			}
 		}
@@ -108,7 +108,7 @@ func (l *Ledger) GetKey(bucket, key string) (Data, bool) {
 func (l *Ledger) get(bucket, key string) (Record, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if holder := l.core.Slot(entry.Name{Bucket: bucket, Key: key}).Holder(); holder != nil {
+	if holder := l.core.KeyState(entry.Name{Bucket: bucket, Key: key}).Holder(); holder != nil {
 		return l.record(holder.Entry), true
 	}
 	if bucket == protocol.HealthcheckBucket {
@@ -124,8 +124,8 @@ func (l *Ledger) Buckets() (buckets []string) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for bucket := range l.core.Buckets() {
-		for slot := range l.core.Slots(bucket) {
-			if slot.Holder() != nil {
+		for keyState := range l.core.KeyStates(bucket) {
+			if keyState.Holder() != nil {
 				buckets = append(buckets, bucket)
 				break
 			}

@@ -28,7 +28,7 @@ func (l *Ledger) Warnings() []health.Warning {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	var w warnings
-	t := l.core.Troubles()
+	t := l.core.Faults()
 	l.addDisputesLocked(&w, t)
 	l.addModesLocked(&w)
 	for _, f := range first(t.Failed) {
@@ -63,7 +63,7 @@ func (l *Ledger) Warnings() []health.Warning {
 	return w
 }
 
-func (l *Ledger) addDisputesLocked(w *warnings, t replica.Troubles) {
+func (l *Ledger) addDisputesLocked(w *warnings, t replica.Faults) {
 	for _, d := range first(t.Conflicts) {
 		code, what := describe(d.Name)
 		end := "stops"

@@ -72,7 +72,7 @@ func (l *Ledger) notifyLocked(out replica.Output) {
 			l.deliverLocked(e)
 		}
 	}
-	rest := min(time.Duration(len(*l.living.live.Load())-fewMembers)*restPerMember, longestRest)
+	rest := min(time.Duration(len(*l.livenessCache.live.Load())-fewMembers)*restPerMember, longestRest)
 	for w := range l.watchers {
 		if w.owed = w.owed || out.LifeChanged; w.owed && time.Since(w.signalled) >= rest {
 			w.owed, w.signalled = false, time.Now()

@@ -67,8 +67,8 @@ func (l *Ledger) DeleteBucket(bucket string) error {
 	defer l.mu.Unlock()
 	var changes []Change
 	row, others := l.policies[bucket], 0
-	for slot := range l.core.Slots(bucket) {
-		switch holder := slot.Holder(); {
+	for keyState := range l.core.KeyStates(bucket) {
+		switch holder := keyState.Holder(); {
 		case holder == nil:
 		case row.Owned && holder.Owner != l.self && (l.config.Mode == Enforce || row.Strict):
 			others++

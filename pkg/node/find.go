@@ -75,8 +75,8 @@ func (n *Node) findConfirmed(directory *trust.Directory, name string) (peer.ID, 
 			return "", &trust.UnconfirmedError{Name: name, Key: trust.Listing{ID: holder}}
 		}
 	}
-	if err == nil && l.Standing != trust.Admitted {
-		return "", fmt.Errorf("%.64q stands for %s, which is %s: name a member", name, l.ID, l.Standing)
+	if err == nil && l.Membership != trust.Admitted {
+		return "", fmt.Errorf("%.64q stands for %s, which is %s: name a member", name, l.ID, l.Membership)
 	}
 	return l.ID, err
 }

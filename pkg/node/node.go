@@ -36,7 +36,7 @@ type Netcheck = reach.Netcheck
 type Node struct {
 	config     Config
 	reach      *reach.Reach
-	links      *link.Mesh
+	links      *link.Manager
 	ledger     *blockchain.Ledger
 	guard      *trust.Guard
 	vpn        atomic.Bool
@@ -119,7 +119,7 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.guard.Start(n.ledger, n.links)
 	roster := newRoster(n)
 	n.links.Movable(protocol.ReplicationProtocol)
-	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Mesh: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
+	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Network: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
 	n.startWire()
 	if err := n.reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err

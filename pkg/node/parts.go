@@ -12,7 +12,7 @@ import (
 // API are built. Other programs do not need them, and they change between releases.
 type Parts struct {
 	Reach *reach.Reach
-	Links *link.Mesh
+	Links *link.Manager
 	Wire  wire.Wire // wire.None without a plug-in, and until the node has started
 }
 

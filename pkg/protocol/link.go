@@ -45,7 +45,7 @@ type Greeting struct {
 	Time     int64          // the sender's clock, in Unix milliseconds
 	Observed netip.AddrPort `json:",omitzero"`  // the receiver's address, as the sender sees it
 	Relay    bool           `json:",omitempty"` // the sender is willing to relay
-	Guarded  bool           `json:",omitempty"` // the sender asks for a Parley
+	Guarded  bool           `json:",omitempty"` // the sender asks for an admission exchange
 }
 
 // HelloRole says which end of a connection made a proof.
@@ -76,20 +76,20 @@ func (t HelloTranscript) Proof(key [32]byte, role HelloRole) []byte {
 
 // LinkMessage looks after an admitted connection. None is sent on a timer.
 type LinkMessage struct {
-	Ping     uint64         `json:",omitempty"` // asks for a Pong with the same number
-	Pong     uint64         `json:",omitempty"`
-	Time     int64          `json:",omitempty"` // with Pong: as in Greeting
-	Observed netip.AddrPort `json:",omitzero"`  // as in Greeting
-	Idle     bool           `json:",omitempty"` // close the connection unless you need it
-	Twin     *Twin          `json:",omitempty"`
+	Ping      uint64         `json:",omitempty"` // asks for a Pong with the same number
+	Pong      uint64         `json:",omitempty"`
+	Time      int64          `json:",omitempty"` // with Pong: as in Greeting
+	Observed  netip.AddrPort `json:",omitzero"`  // as in Greeting
+	Idle      bool           `json:",omitempty"` // close the connection unless you need it
+	Duplicate *Duplicate     `json:"Twin,omitempty"`
 }
 
-// Twin tells a node that a second running node has its identity. The zero
+// Duplicate tells a node that a second running node has its identity. The zero
 // value withdraws the report.
-type Twin struct {
+type Duplicate struct {
 	Seen    bool       `json:",omitempty"`
-	Address netip.Addr `json:",omitzero"`  // where the other one connects from, if known
-	Benched bool       `json:",omitempty"` // the other one came first, so this connection carries nothing
+	Address netip.Addr `json:",omitzero"`         // where the other one connects from, if known
+	Standby bool       `json:"Benched,omitempty"` // the other one came first, so this connection carries nothing
 }
 
 // Punch lists where the sender's UDP port may be reached.

@@ -117,7 +117,7 @@ type Leaf struct {
 	Hash Hash `json:"hash"`
 }
 
-// Entry is one owner's word on one key.
+// Entry is what one owner has written under one key.
 type Entry struct {
 	Bucket    string  `json:"bucket"`
 	Key       string  `json:"key"`
@@ -151,20 +151,20 @@ type Seen struct {
 type Offer struct {
 	Entry
 	Stamp *Stamp `json:"stamp,omitempty"`
-	Word  Word   `json:"word,omitempty"`
+	Hint  Hint   `json:"word,omitempty"`
 	// Correction marks the reply to an offer that lost. It gets no such reply itself.
 	Correction bool `json:"correction,omitempty"`
 }
 
-// Word is what the sender of an offer says about it. Nobody signs that, so it may be a lie.
-type Word string
+// Hint is what the sender of an offer says about it. Nobody signs that, so it may be a lie.
+type Hint string
 
 // The words. A provisional claim, and an entry that is no claim, have none.
 const (
-	WordSettled   Word = "settled"   // an established claim, which holds the key here
-	WordRival     Word = "rival"     // the other side of a conflict
-	WordReaps     Word = "reaps"     // a tombstone for a dead owner's entry
-	WordWithdraws Word = "withdraws" // a tombstone for its signer's own claim, and for nobody else's
+	HintSettled   Hint = "settled"   // an established claim, which holds the key here
+	HintRival     Hint = "rival"     // the other side of a conflict
+	HintReaps     Hint = "reaps"     // a tombstone for a dead owner's entry
+	HintWithdraws Hint = "withdraws" // a tombstone for its signer's own claim, and for nobody else's
 )
 
 // Hash is a SHA-256 sum. Its text is unpadded base64; the zero Hash's is empty.

@@ -14,7 +14,7 @@ func sampleSyncs() []Sync {
 	owner := PeerID(bytes.Repeat([]byte{7}, 32))
 	offer := Offer{
 		Entry: Entry{Bucket: "b", Key: "k", Value: `"a,\"b\\"`, Owner: owner, Version: 1<<63 + 1, Sig: []byte{1}},
-		Stamp: &Stamp{Epoch: 1, Seq: 2, Vector: []Seen{{owner, 3}}, Sig: []byte{2}}, Word: WordSettled,
+		Stamp: &Stamp{Epoch: 1, Seq: 2, Vector: []Seen{{owner, 3}}, Sig: []byte{2}}, Hint: HintSettled,
 	}
 	return []Sync{
 		{Gossip: &Gossip{

@@ -23,7 +23,7 @@ type Node struct {
 	Addrs []string `json:",omitempty"` // underlay multiaddresses
 	Relay bool     `json:",omitempty"` // it relays for other members
 	VPN   bool     `json:",omitempty"` // it runs a tunnel
-	// Format is its Parley.Format, in a managed network.
+	// Format is its AdmissionMessage.Format, in a managed network.
 	Format int `json:",omitempty"`
 }
 

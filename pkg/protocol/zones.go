@@ -31,9 +31,9 @@ const (
 // These types are reserved in the DNS. In the zonerecords bucket they mark entries that
 // are no record sets, which every release replicates and keeps to their writer.
 const (
-	CharterType = 61440 // the Zone of a member to which it was handed
-	OfferType   = 61441 // a ZoneOffer
-	ArchiveType = 61442 // a ZoneArchivePart
+	DefinitionType = 61440 // the Zone of a member to which it was handed
+	OfferType      = 61441 // a ZoneOffer
+	ArchiveType    = 61442 // a ZoneArchivePart
 )
 
 // Zone is a value of the zones bucket: what an owner says about its zone.
@@ -56,7 +56,7 @@ type Zone struct {
 	// Replace names the TSIG keys that were destroyed, or no longer allow updates, because a former holder knows them.
 	Replace []string `json:"replace,omitempty"`
 
-	// These are only in an entry of CharterType.
+	// These are only in an entry of DefinitionType.
 	Handovers []ZoneHandover `json:"handovers,omitempty"`
 	Deleted   bool           `json:"deleted,omitempty"`
 }

@@ -19,7 +19,7 @@ func ServeTCP(ctx context.Context, l *net.TCPListener, log *zap.Logger, handle f
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
-	slots := make(chan struct{}, MaxPerMember)
+	running := make(chan struct{}, MaxPerMember)
 	for {
 		c, err := l.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -31,14 +31,14 @@ func ServeTCP(ctx context.Context, l *net.TCPListener, log *zap.Logger, handle f
 			continue
 		}
 		select {
-		case slots <- struct{}{}:
+		case running <- struct{}{}:
 		default:
 			log.Warn("refused a connection: too many are open", zap.Int("limit", MaxPerMember))
 			Abort(c)
 			continue
 		}
 		handlers.Go(func() {
-			defer func() { <-slots }()
+			defer func() { <-running }()
 			defer c.Close()
 			defer context.AfterFunc(ctx, func() { Abort(c) })()
 			handle(ctx, c)

@@ -14,7 +14,7 @@ import (
 // ControlProtocol names what a Remote and ServeControl speak, and its version.
 //
 // Their connection is a yamux session. The Remote opens a stream for each call, and reads a verdict and an answer.
-// After a dial the stream is the connection. After an offer it carries new values up and the standing down, and the
+// After a dial the stream is the connection. After an offer it carries new values up and the status down, and the
 // daemon opens a stream, starting with its Ends, for each caller; so a session holds one offer at most.
 const ControlProtocol = types.MeshProtocol
 
@@ -37,10 +37,10 @@ type call struct {
 }
 
 type answer struct {
-	Verdict  protocol.Verdict
-	Entries  []Entry `json:",omitempty"`
-	Ends     Ends
-	Standing Standing
+	Verdict protocol.Verdict
+	Entries []Entry `json:",omitempty"`
+	Ends    Ends
+	Status  OfferStatus `json:"Standing"`
 }
 
 // ServeControl lends m to the Remote at the other end of conn, until either closes. It trusts that process to speak
@@ -115,7 +115,7 @@ func (m *Local) serveFor(ctx context.Context, session *yamux.Session, control *C
 	return m.Serve(ctx, Offer{
 		Entry:   e,
 		Updates: updates,
-		Notify:  func(s Standing) { _ = protocol.WriteFrame(control, answer{Standing: s}) }, // the reader sees a failure too
+		Notify:  func(s OfferStatus) { _ = protocol.WriteFrame(control, answer{Status: s}) }, // the reader sees a failure too
 		Handle: func(ctx context.Context, caller *Conn) {
 			stream, err := session.OpenStream(ctx)
 			if err != nil {

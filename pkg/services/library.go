@@ -52,7 +52,7 @@ func RegisterService(log node.StandardLogger, _ time.Duration, name, target stri
 			lines = node.AdaptLogger(log)
 		}
 		lines = lines.With(zap.String("service", name))
-		offer := Offer{Entry: Entry{Kind: Service, Name: name}, Notify: LogStanding(lines), Handle: func(ctx context.Context, c *Conn) {
+		offer := Offer{Entry: Entry{Kind: Service, Name: name}, Notify: LogOfferStatus(lines), Handle: func(ctx context.Context, c *Conn) {
 			if far := DialTarget(ctx, c, name, "tcp", target, lines); far != nil {
 				defer far.Close()
 				tcp, _ := far.(*net.TCPConn)

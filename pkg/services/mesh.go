@@ -32,12 +32,12 @@ type Offer struct {
 	Handle func(ctx context.Context, c *Conn)
 	// Updates, if not nil, delivers new values for the same kind and name.
 	Updates <-chan Entry
-	// Notify, if not nil, is told the offer's standing at first and whenever it changes.
-	Notify func(Standing)
+	// Notify, if not nil, is told the offer's status at first and whenever it changes.
+	Notify func(OfferStatus)
 }
 
-// Standing says whether an offer is being served.
-type Standing struct {
+// OfferStatus says whether an offer is being served.
+type OfferStatus struct {
 	State      OfferState
 	Holder     peer.ID `json:",omitempty"` // the other member, when State is Waiting or Contested
 	HolderName string  `json:",omitempty"`
@@ -54,9 +54,9 @@ const (
 	Detached  OfferState = "detached"  // the daemon is gone; the offer resumes when it is back
 )
 
-// LogStanding returns a Notify function that writes each change to log.
-func LogStanding(log *zap.Logger) func(Standing) {
-	return func(s Standing) {
+// LogOfferStatus returns a Notify function that writes each change to log.
+func LogOfferStatus(log *zap.Logger) func(OfferStatus) {
+	return func(s OfferStatus) {
 		holder := []zap.Field{zap.String("holder", s.HolderName), zap.Stringer("holder_id", s.Holder)}
 		switch s.State {
 		case Serving:

@@ -20,12 +20,12 @@ import (
 func TestMain(m *testing.M) { nodetest.Main(m) }
 
 // offer serves a service until the test ends or stop is called, and reports each of its standings.
-func offer(t *testing.T, mesh services.Mesh, name string, handle func(context.Context, *services.Conn)) (standings <-chan services.Standing, stop func()) {
+func offer(t *testing.T, mesh services.Mesh, name string, handle func(context.Context, *services.Conn)) (standings <-chan services.OfferStatus, stop func()) {
 	t.Helper()
-	told := make(chan services.Standing, 16)
+	told := make(chan services.OfferStatus, 16)
 	return told, meshtest.Go(t, func(ctx context.Context) error {
 		return mesh.Serve(ctx, services.Offer{
-			Entry: services.Entry{Kind: services.Service, Name: name}, Handle: handle, Notify: func(s services.Standing) { told <- s },
+			Entry: services.Entry{Kind: services.Service, Name: name}, Handle: handle, Notify: func(s services.OfferStatus) { told <- s },
 		})
 	})
 }
@@ -51,7 +51,7 @@ func wantAll(t *testing.T, r io.Reader, want string) {
 	}
 }
 
-func awaitState(t *testing.T, standings <-chan services.Standing, want services.OfferState) services.Standing {
+func awaitState(t *testing.T, standings <-chan services.OfferStatus, want services.OfferState) services.OfferStatus {
 	t.Helper()
 	for {
 		if s := meshtest.Receive(t, standings); s.State == want {

@@ -58,9 +58,9 @@ func (m *Local) serve(ctx context.Context, spec Offer) error {
 		o.handlers.Wait()
 	}()
 
-	var told Standing
+	var told OfferStatus
 	for {
-		if now := m.standing(claim); now != told && o.Notify != nil {
+		if now := m.offerStatus(claim); now != told && o.Notify != nil {
 			told = now
 			o.Notify(now)
 		}
@@ -105,7 +105,7 @@ func (m *Local) release(c *blockchain.Claim) {
 	}
 }
 
-func (m *Local) standing(c *blockchain.Claim) Standing {
+func (m *Local) offerStatus(c *blockchain.Claim) OfferStatus {
 	var state OfferState
 	switch c.State() {
 	case blockchain.ClaimRefused:
@@ -113,10 +113,10 @@ func (m *Local) standing(c *blockchain.Claim) Standing {
 	case blockchain.ClaimConflict:
 		state = Contested
 	default:
-		return Standing{State: Serving}
+		return OfferStatus{State: Serving}
 	}
 	holder := c.Holder()
-	return Standing{State: state, Holder: holder, HolderName: m.record(holder).Name}
+	return OfferStatus{State: state, Holder: holder, HolderName: m.record(holder).Name}
 }
 
 // releaseLeftovers gives up the entries that this identity held when it last crashed and that nothing offers now.

@@ -35,7 +35,7 @@ func (m rawOffers) Offered(bucket string) (names []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for k, o := range m.offers {
-		if k.kind == Kind(bucket) && m.standing(o.claim).State != Waiting {
+		if k.kind == Kind(bucket) && m.offerStatus(o.claim).State != Waiting {
 			names = append(names, k.name)
 		}
 	}

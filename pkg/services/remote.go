@@ -146,9 +146,9 @@ func (r *Remote) Serve(ctx context.Context, o Offer) error {
 			return err
 		}
 	}
-	var told Standing
+	var told OfferStatus
 	notify := o.Notify
-	o.Notify = func(s Standing) {
+	o.Notify = func(s OfferStatus) {
 		if s != told && notify != nil {
 			notify(s)
 		}
@@ -161,10 +161,10 @@ func (r *Remote) Serve(ctx context.Context, o Offer) error {
 			return nil
 		case CodeOf(err) != "":
 			return err
-		case told == Standing{}:
+		case told == OfferStatus{}:
 			return lostDaemon(ctx, err)
 		}
-		o.Notify(Standing{State: Detached})
+		o.Notify(OfferStatus{State: Detached})
 		select {
 		case <-ctx.Done():
 			return nil
@@ -215,6 +215,6 @@ func (r *Remote) serveOnce(ctx context.Context, o *Offer) error {
 		if err := errorOf(a.Verdict); err != nil {
 			return err
 		}
-		o.Notify(a.Standing)
+		o.Notify(a.Status)
 	}
 }

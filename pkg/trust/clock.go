@@ -9,7 +9,7 @@ import (
 // clock neither revives an invite nor ends it.
 func (m *managed) now() time.Time {
 	ahead := []time.Duration{0}
-	if links := m.mesh.Links(); len(links) > 1 {
+	if links := m.links.Links(); len(links) > 1 {
 		for _, l := range links {
 			ahead = append(ahead, l.ClockOffset)
 		}
@@ -18,13 +18,13 @@ func (m *managed) now() time.Time {
 	return m.clock().Add(-ahead[len(ahead)/2])
 }
 
-// hearing counts the upkeep intervals for which the node has been awake and in company.
-type hearing struct {
+// onlineClock counts the upkeep intervals for which the node has been awake and in company.
+type onlineClock struct {
 	last  time.Time // by the wall clock, which also runs while the host sleeps
 	ticks int
 }
 
-func (h *hearing) tick(now time.Time, linked bool) (sure bool) {
+func (h *onlineClock) tick(now time.Time, linked bool) (sure bool) {
 	now = now.Round(0)
 	if h.ticks++; !linked || now.Sub(h.last).Abs() > 2*upkeepInterval {
 		h.ticks = 0

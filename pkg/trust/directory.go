@@ -35,33 +35,33 @@ func (g *Guard) Directory() (*Directory, error) {
 // Roster returns who is in the network, and why.
 func (d *Directory) Roster() *roster.Roster { return d.roster }
 
-// Standing says whether a key is in the network.
-type Standing string
+// Membership says whether a key is in the network.
+type Membership string
 
-// The standings of a key that the network has heard of.
+// The memberships of a key that the network has heard of.
 const (
-	Admitted Standing = "member"
-	Held     Standing = "held" // its use of an invite waits for an admin
-	Revoked  Standing = "revoked"
+	Admitted Membership = "member"
+	Held     Membership = "held" // its use of an invite waits for an admin
+	Revoked  Membership = "revoked"
 )
 
 // Listing describes one key.
 type Listing struct {
-	ID       peer.ID   `json:"id"`
-	Name     string    `json:"name"`
-	JoinedAs string    `json:"joined_as,omitempty"` // its name then, if that was another
-	Standing Standing  `json:"standing"`
-	Admin    bool      `json:"admin"`
-	Tags     []string  `json:"tags"`
-	Invite   string    `json:"invite,omitempty"` // empty if it used none
-	Since    time.Time `json:"since"`            // that it has had this standing
+	ID         peer.ID    `json:"id"`
+	Name       string     `json:"name"`
+	JoinedAs   string     `json:"joined_as,omitempty"` // its name then, if that was another
+	Membership Membership `json:"standing"`
+	Admin      bool       `json:"admin"`
+	Tags       []string   `json:"tags"`
+	Invite     string     `json:"invite,omitempty"` // empty if it used none
+	Since      time.Time  `json:"since"`            // that it has had this membership
 }
 
 // List returns the members, then those that are held, then the revoked.
 func (d *Directory) List() (all []Listing) {
-	add := func(id peer.ID, joinedAs string, standing Standing, since int64, invite roster.ID) {
+	add := func(id peer.ID, joinedAs string, membership Membership, since int64, invite roster.ID) {
 		l := Listing{
-			ID: id, Name: cmp.Or(d.names[id], joinedAs), Standing: standing, Admin: d.roster.Appointment(id) != nil,
+			ID: id, Name: cmp.Or(d.names[id], joinedAs), Membership: membership, Admin: d.roster.Appointment(id) != nil,
 			Tags: append([]string{}, d.access.Members[id].Tags...), Since: time.UnixMilli(since).UTC(),
 		}
 		if l.Name != joinedAs {

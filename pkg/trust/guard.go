@@ -43,8 +43,8 @@ type Config struct {
 	Logger  *zap.Logger
 }
 
-// Mesh is the node's links.
-type Mesh interface {
+// Links is what the guard needs of the node's links.
+type Links interface {
 	Links() []link.Info
 	// Readmit closes the links of peers that Guard.Admit now refuses.
 	Readmit()
@@ -61,7 +61,7 @@ type Guard struct {
 	zone    *peerguard.Zone
 
 	overruled bool // the ledger was to run in a weaker mode
-	mesh      Mesh
+	links     Links
 	watchers  sync.Map // of chan struct{}
 	stop      context.CancelFunc
 	work      sync.WaitGroup
@@ -100,10 +100,10 @@ func (g *Guard) Govern(c *blockchain.Config) {
 }
 
 // Start comes after Govern, and before the node has any link.
-func (g *Guard) Start(ledger *blockchain.Ledger, mesh Mesh) {
+func (g *Guard) Start(ledger *blockchain.Ledger, links Links) {
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
-	g.mesh = mesh
+	g.links = links
 	if g.managed != nil {
 		g.work.Go(func() { g.managed.run(ctx, ledger) })
 	} else if g.zone != nil {
@@ -124,7 +124,7 @@ func (g *Guard) Close() error {
 
 // changed cuts off the peers that have lost their place, and tells the watchers.
 func (g *Guard) changed() {
-	g.mesh.Readmit()
+	g.links.Readmit()
 	for key := range g.watchers.Range {
 		watcher, _ := key.(chan struct{})
 		signal(watcher)
@@ -148,15 +148,15 @@ func (g *Guard) Watch() (changed <-chan struct{}, stop func()) {
 // Guarded reports whether the token is not enough for a link with this node.
 func (g *Guard) Guarded() bool { return g.managed != nil || g.zone != nil }
 
-// Vet holds a parley with a peer that has proved the token.
-func (g *Guard) Vet(talk protocol.Talk, p peer.ID) error {
+// Vet runs an admission exchange with a peer that has proved the token.
+func (g *Guard) Vet(stream protocol.AdmissionStream, p peer.ID) error {
 	switch {
 	case g.managed != nil:
-		return g.managed.vet(talk, p)
+		return g.managed.vet(stream, p)
 	case g.zone != nil:
-		return g.zone.Vet(talk, p)
+		return g.zone.Vet(stream, p)
 	}
-	return peerguard.Decline(talk, p)
+	return peerguard.Decline(stream, p)
 }
 
 // Admit returns why a peer may not have a link now, or nil.

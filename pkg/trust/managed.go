@@ -32,8 +32,8 @@ var ErrOpenNetwork = errors.New("this network is open to whoever holds its token
 
 var errVoid = errors.New("the statement is void or superseded")
 
-// book is the part of the ledger that the guard writes to.
-type book interface {
+// ledgerWriter is the part of the ledger that the guard writes to.
+type ledgerWriter interface {
 	GetKey(bucket, key string) (blockchain.Data, bool)
 	Put(bucket, key string, value blockchain.Data) error
 	Review(buckets ...string)
@@ -178,7 +178,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
 	var republish <-chan time.Time
-	var hearing hearing
+	var onlineClock onlineClock
 	logged := m.view.Load()
 	for signal(m.wake); ; {
 		select {
@@ -196,7 +196,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 			m.noteNames(ledger)
 		case <-upkeep.C:
 			m.republish(ledger)
-			m.moveHorizon(hearing.tick(m.clock(), len(m.mesh.Links()) > 0))
+			m.moveHorizon(onlineClock.tick(m.clock(), len(m.links.Links()) > 0))
 		case <-ctx.Done():
 			return
 		}
@@ -204,7 +204,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 }
 
 // enforce brings the node in line with a new view, the most urgent first.
-func (m *managed) enforce(ledger book, v *view) {
+func (m *managed) enforce(ledger ledgerWriter, v *view) {
 	m.changed()
 	ledger.Review()
 	m.mu.Lock()
@@ -230,18 +230,18 @@ func (m *managed) confirm(r *roster.Roster) (*roster.Statement, error) {
 }
 
 // republish puts in the ledger what this node alone was shown.
-func (m *managed) republish(ledger book) {
+func (m *managed) republish(ledger ledgerWriter) {
 	select {
 	case <-ledger.Synced():
 	default:
-		if len(m.mesh.Links()) > 0 {
+		if len(m.links.Links()) > 0 {
 			return // it may well be on its way
 		}
 	}
 	m.publish(ledger, m.view.Load().roster.Statements())
 }
 
-func (m *managed) publish(ledger book, statements []*roster.Statement) {
+func (m *managed) publish(ledger ledgerWriter, statements []*roster.Statement) {
 	for _, s := range statements {
 		if _, held := ledger.GetKey(protocol.RosterBucket, s.ID().String()); held || !m.view.Load().roster.Has(s.ID()) {
 			continue

@@ -80,7 +80,7 @@ func (d *Directory) findName(name string) (Listing, error) {
 		return Listing{}, ambiguous(name, n.current)
 	}
 	l := n.current[0]
-	if n.former == "" && l.Standing == Admitted && (l.Admin || l.ID == d.Self()) {
+	if n.former == "" && l.Membership == Admitted && (l.Admin || l.ID == d.Self()) {
 		return l, nil
 	}
 	return Listing{}, &UnconfirmedError{name, l, n.former}
@@ -133,9 +133,9 @@ func (d *Directory) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolve
 		case err == nil && l.ID == d.policy.Names[name]:
 		case isTag && !slices.Contains(l.Tags, name):
 			return "", fmt.Errorf("%q is a tag: write tag:%s, or the peer ID of the member that you mean", name, name)
-		case l.Standing == Held:
+		case l.Membership == Held:
 			return "", fmt.Errorf("%q is no member yet: admit it with `edgevpn members add %s`", name, l.ID)
-		case err == nil && l.Standing == Revoked && d.index()[d.policy.BareName(name)].former == "":
+		case err == nil && l.Membership == Revoked && d.index()[d.policy.BareName(name)].former == "":
 			return "", fmt.Errorf("%q is what a revoked key called itself: remove it from the file", name)
 		case inDoubt:
 			unconfirmed(doubt)
@@ -175,7 +175,7 @@ type namesakes struct {
 
 func (n *namesakes) add(l Listing, confirmed bool) {
 	switch {
-	case l.Standing != Revoked:
+	case l.Membership != Revoked:
 		if !slices.ContainsFunc(n.current, func(other Listing) bool { return other.ID == l.ID }) {
 			n.current = append(n.current, l)
 		}
@@ -207,19 +207,19 @@ func (d *Directory) newIndex() map[string]*namesakes {
 		n.pinned = append(n.pinned, l)
 	}
 	for _, s := range d.roster.Statements() {
-		if s.Pin != nil && keys[s.Pin.Peer].Standing == Revoked {
+		if s.Pin != nil && keys[s.Pin.Peer].Membership == Revoked {
 			of(s.Pin.Name).add(keys[s.Pin.Peer], true)
 		}
 	}
 	bound := d.policy.Grants.Labels()
 	for name, id := range d.policy.Names {
-		if bound[name] == "" || keys[id].Standing == Admitted {
+		if bound[name] == "" || keys[id].Membership == Admitted {
 			bound[name] = id
 		}
 	}
 	for name, id := range bound {
 		if l, known := keys[id]; known {
-			if of(name).add(l, true); l.Standing == Admitted {
+			if of(name).add(l, true); l.Membership == Admitted {
 				of(name).bound = l
 			}
 		}

@@ -181,7 +181,7 @@ func TestRemovalTakesTheNameThatAKeyJoinedUnder(t *testing.T) {
 	o.want(toRemove, "laptop", laptop)
 
 	o.revoke(o.join("phone"))
-	if l, err := o.directory().FindToRemove("phone"); err != nil || l.Standing != Revoked {
+	if l, err := o.directory().FindToRemove("phone"); err != nil || l.Membership != Revoked {
 		t.Errorf("got %v, %v", l, err)
 	} else {
 		o.wantDoubt(toRemove, "phone", o.join("phone"), l.ID)

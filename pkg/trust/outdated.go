@@ -11,7 +11,7 @@ import (
 
 var errOutdated = errors.New("its release still obeys the first admin key that has been replaced")
 
-// formats holds each member's protocol.Parley.Format, by peer ID.
+// formats holds each member's protocol.AdmissionMessage.Format, by peer ID.
 type formats struct {
 	told      sync.Map // to this node, since it started
 	published sync.Map // in the ledger, where it may be from before an upgrade

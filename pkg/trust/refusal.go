@@ -14,26 +14,26 @@ import (
 
 // refusal is a peer's word on why it does not admit us.
 type refusal struct {
-	reason protocol.ParleyRefusal
+	reason protocol.AdmissionRefusal
 	at     time.Time
 }
 
 // explain says what a reason means, and reports whether it is final for an invite.
-func explain(reason protocol.ParleyRefusal) (message string, final bool) {
+func explain(reason protocol.AdmissionRefusal) (message string, final bool) {
 	const again = ": ask an admin for a new one (`edgevpn invite`)"
 	switch reason {
-	case protocol.ParleyExpired:
+	case protocol.AdmissionInviteExpired:
 		return roster.ErrExpired.Error() + again, true
-	case protocol.ParleyWithdrawn:
+	case protocol.AdmissionInviteWithdrawn:
 		return roster.ErrWithdrawn.Error() + again, true
-	case protocol.ParleyUsedUp:
+	case protocol.AdmissionInviteUsedUp:
 		return roster.ErrUsedUp.Error() + again, true
 	default:
 		return "", false
 	}
 }
 
-func (p parley) noteRefusal(reason protocol.ParleyRefusal) {
+func (p admission) noteRefusal(reason protocol.AdmissionRefusal) {
 	// Anybody with the token can say no, so only those that the invite names end the attempt.
 	// A node that has been a member keeps running, so that an admin can bring it back.
 	message, final := explain(reason)
@@ -52,7 +52,7 @@ func (p parley) noteRefusal(reason protocol.ParleyRefusal) {
 }
 
 // latestRefusal returns the reason that a peer has last given for refusing this node's invite, if that is recent.
-func (m *managed) latestRefusal() protocol.ParleyRefusal {
+func (m *managed) latestRefusal() protocol.AdmissionRefusal {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var latest refusal

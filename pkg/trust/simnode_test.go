@@ -23,7 +23,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
-// simNode is the real guard over a simulated node, for which it is the Mesh and the book.
+// simNode is the real guard over a simulated node, for which it is the Links and the ledgerWriter.
 type simNode struct {
 	*sim.Node
 	key   crypto.PrivKey
@@ -45,7 +45,7 @@ func (s *schedule) add() *simNode {
 	key, id := s.newKey()
 	n := &simNode{key: key}
 	g := must(New(Config{Network: s.token, Key: key, Logger: zap.NewNop()}))
-	g.mesh, g.managed.clock, n.guard, n.seen = n, s.Wall, g.managed, g.managed.view.Load()
+	g.links, g.managed.clock, n.guard, n.seen = n, s.Wall, g.managed, g.managed.view.Load()
 	c := blockchain.Config{Network: s.token.ID(), Policies: blockchain.Registry{}}
 	g.Govern(&c)
 	n.Node = s.AddAs(id, replica.Config{
@@ -62,7 +62,7 @@ func (s *schedule) add() *simNode {
 	return n
 }
 
-// meet holds the parley. Its two ends take turns, so it has one outcome.
+// meet runs the admission exchange. Its two ends take turns, so it has one outcome.
 func (s *schedule) meet(dialler, listener *sim.Node) bool {
 	// Outsiders keep dialling, and checking their signatures anew would take most of the time.
 	views := [2]*view{s.byID[dialler.ID].guard.view.Load(), s.byID[listener.ID].guard.view.Load()}
@@ -74,9 +74,9 @@ func (s *schedule) meet(dialler, listener *sim.Node) bool {
 	var far sync.WaitGroup
 	far.Go(func() {
 		defer b.Close()
-		answer = s.byID[listener.ID].guard.vet(protocol.Talk{Stream: b}, dialler.ID)
+		answer = s.byID[listener.ID].guard.vet(protocol.AdmissionStream{Stream: b}, dialler.ID)
 	})
-	err := s.byID[dialler.ID].guard.vet(protocol.Talk{Stream: a, Dialler: true}, listener.ID)
+	err := s.byID[dialler.ID].guard.vet(protocol.AdmissionStream{Stream: a, Dialler: true}, listener.ID)
 	_ = a.Close()
 	far.Wait()
 	s.refused[views] = errors.Join(err, answer) != nil
@@ -113,7 +113,7 @@ func (n *simNode) Readmit() {
 }
 
 func (n *simNode) GetKey(bucket, key string) (blockchain.Data, bool) {
-	if held := n.Core.Slot(entry.Name{Bucket: bucket, Key: key}).Holder(); held != nil && held.Owner != "" && !held.Deleted {
+	if held := n.Core.KeyState(entry.Name{Bucket: bucket, Key: key}).Holder(); held != nil && held.Owner != "" && !held.Deleted {
 		return held.Value, true
 	}
 	return "", false

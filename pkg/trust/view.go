@@ -82,7 +82,7 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 	if e.Deleted {
 		return nil
 	}
-	if grantee, granted := v.policy.Grants.Owners[policy.Slot{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
+	if grantee, granted := v.policy.Grants.Owners[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
 		return fmt.Errorf("the policy grants it to %s", grantee)
 	}
 	if e.Bucket == protocol.ZonesBucket && !v.policy.Grants.MayOwnZone(v.access.Members[e.Owner], e.Key) {

@@ -23,8 +23,8 @@ const (
 	cacheLife = time.Second
 )
 
-// whereabouts is what this node knows of how it can be reached.
-type whereabouts struct {
+// reachability is what this node knows of how it can be reached.
+type reachability struct {
 	mu       sync.Mutex
 	observed []observation // the latest first
 	local    []netip.Addr
@@ -70,7 +70,7 @@ func (v *VPN) endpoints() (s protocol.Signal) {
 	return s
 }
 
-func (w *whereabouts) isLocalLocked(addr netip.Addr) bool {
+func (w *reachability) isLocalLocked(addr netip.Addr) bool {
 	if time.Since(w.localAt) > cacheLife {
 		// Without the list every endpoint counts as mapped, which only takes longer.
 		assigned, _ := net.InterfaceAddrs()

@@ -14,8 +14,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn/tun"
 )
 
-// slot is a key, and the state of receiving with it.
-type slot struct {
+// receiver is a key, and the state of receiving with it.
+type receiver struct {
 	key  *session.Key
 	from *remote
 
@@ -24,36 +24,36 @@ type slot struct {
 	assembly assembly
 }
 
-// keyTable finds the slot that a datagram's index names.
+// keyTable finds the receiver that a datagram's index names.
 type keyTable struct {
-	mu    sync.RWMutex
-	slots map[uint32]*slot
+	mu      sync.RWMutex
+	byIndex map[uint32]*receiver
 }
 
-func (t *keyTable) find(index uint32) *slot {
+func (t *keyTable) find(index uint32) *receiver {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.slots[index]
+	return t.byIndex[index]
 }
 
 // add reports whether the key's index was free.
 func (t *keyTable) add(key *session.Key, from *remote) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.slots == nil {
-		t.slots = map[uint32]*slot{}
+	if t.byIndex == nil {
+		t.byIndex = map[uint32]*receiver{}
 	}
-	if t.slots[key.Index] != nil {
+	if t.byIndex[key.Index] != nil {
 		return false
 	}
-	t.slots[key.Index] = &slot{key: key, from: from}
+	t.byIndex[key.Index] = &receiver{key: key, from: from}
 	return true
 }
 
 func (t *keyTable) remove(key *session.Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.slots, key.Index)
+	delete(t.byIndex, key.Index)
 }
 
 // inbound takes datagrams from the peers to the host. It belongs to one goroutine.
@@ -67,11 +67,11 @@ type inbound struct {
 	forwarder forwarder
 
 	// The present run: datagrams that came by one way under one key.
-	way     path.Way
-	slot    *slot // locked
-	volume  Volume
-	marks   marks
-	joining bool // the writer's last packet was this run's, and was admitted
+	way      path.Way
+	receiver *receiver // locked
+	volume   Volume
+	marks    marks
+	joining  bool // the writer's last packet was this run's, and was admitted
 }
 
 type enclosedDatagram struct {
@@ -118,7 +118,7 @@ func (in *inbound) open(datagram []byte) {
 		in.v.counters.add(dropMalformed, 1)
 		return
 	}
-	if (in.slot == nil || in.slot.key.Index != h.Index) && !in.startRun(h.Index) {
+	if (in.receiver == nil || in.receiver.key.Index != h.Index) && !in.startRun(h.Index) {
 		in.v.counters.add(dropUnknownKey, 1)
 		return
 	}
@@ -126,14 +126,14 @@ func (in *inbound) open(datagram []byte) {
 		in.openEnvelope(datagram, h)
 		return
 	}
-	plaintext, err := in.slot.key.Open(datagram, h, &in.nonce)
+	plaintext, err := in.receiver.key.Open(datagram, h, &in.nonce)
 	if !in.authentic(err) {
 		return
 	}
 	switch {
 	case h.Type.IsControl():
-		m := message{h.Type, slices.Clone(plaintext[:min(len(plaintext), maxMessage)]), in.slot.key, in.way, time.Now()}
-		in.v.tell(in.slot.from, func(c *controller) { c.handle(m) })
+		m := message{h.Type, slices.Clone(plaintext[:min(len(plaintext), maxMessage)]), in.receiver.key, in.way, time.Now()}
+		in.v.tell(in.receiver.from, func(c *controller) { c.handle(m) })
 	case h.Type == protocol.TypeFragment:
 		in.assemble(plaintext)
 	default:
@@ -155,7 +155,7 @@ func (in *inbound) authentic(err error) bool {
 }
 
 func (in *inbound) openEnvelope(envelope []byte, h protocol.Header) {
-	handle, err := in.slot.key.OpenEnvelope(envelope, h, &in.nonce)
+	handle, err := in.receiver.key.OpenEnvelope(envelope, h, &in.nonce)
 	if !in.authentic(err) {
 		return
 	}
@@ -163,7 +163,7 @@ func (in *inbound) openEnvelope(envelope []byte, h protocol.Header) {
 	if h.Type == protocol.TypeForward {
 		in.forwarder.forward(envelope, handle)
 	} else {
-		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), in.slot.from})
+		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), in.receiver.from})
 	}
 }
 
@@ -173,7 +173,7 @@ func (in *inbound) assemble(plaintext []byte) {
 		in.v.counters.add(dropMalformed, 1)
 		return
 	}
-	whole, abandoned := in.slot.assembly.add(fragment)
+	whole, abandoned := in.receiver.assembly.add(fragment)
 	if abandoned {
 		in.v.counters.add(dropIncomplete, 1)
 	}
@@ -193,7 +193,7 @@ func (in *inbound) deliver(data []byte, unsummed bool) {
 	// A packet that joins the one before has its addresses and ports, and so
 	// its verdict.
 	if !in.joining || !in.writer.Extend(p) {
-		if in.joining = in.v.admit(in.slot.from, p); !in.joining {
+		if in.joining = in.v.admit(in.receiver.from, p); !in.joining {
 			return
 		}
 		in.writer.Write(p)
@@ -220,17 +220,17 @@ func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 
 func (in *inbound) startRun(index uint32) bool {
 	in.endRun()
-	if in.slot = in.v.keys.find(index); in.slot == nil {
+	if in.receiver = in.v.keys.find(index); in.receiver == nil {
 		return false
 	}
-	in.slot.mu.Lock()
+	in.receiver.mu.Lock()
 	return true
 }
 
 // endRun tells the peer's controller what came. Datagrams that did not open
 // leave no trace there.
 func (in *inbound) endRun() {
-	s, way := in.slot, in.way
+	s, way := in.receiver, in.way
 	if s == nil {
 		return
 	}
@@ -249,10 +249,10 @@ func (in *inbound) endRun() {
 		in.v.noteReceived(s.from, in.volume)
 		in.v.mark(s.from, in.marks)
 	}
-	in.slot, in.volume, in.marks, in.joining = nil, Volume{}, 0, false
+	in.receiver, in.volume, in.marks, in.joining = nil, Volume{}, 0, false
 }
 
-func (v *VPN) sighted(s *slot, way path.Way) {
+func (v *VPN) sighted(s *receiver, way path.Way) {
 	v.tell(s.from, func(c *controller) { c.heard(s.key, way) })
 }
 

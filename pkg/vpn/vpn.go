@@ -45,7 +45,7 @@ type VPN struct {
 	// Start sets these.
 	node    *node.Node
 	reach   *reach.Reach
-	links   *link.Mesh
+	links   *link.Manager
 	ledger  *blockchain.Ledger
 	socket  *udp.Socket
 	other   wire.Wire // to the peers that have no session
@@ -58,7 +58,7 @@ type VPN struct {
 	routes   atomic.Pointer[routes]
 	remotes  directory
 	keys     keyTable
-	place    whereabouts
+	place    reachability
 	counters counters
 	sent     total
 	received total

@@ -13,12 +13,12 @@ import (
 func clone(t *testing.T, d *lab.Daemon, host *lab.Host) *lab.Daemon {
 	t.Helper()
 	d.Stop()
-	twin := host.Daemon(d.Args...)
-	if err := os.CopyFS(twin.StateDir, os.DirFS(d.StateDir)); err != nil {
+	duplicate := host.Daemon(d.Args...)
+	if err := os.CopyFS(duplicate.StateDir, os.DirFS(d.StateDir)); err != nil {
 		t.Fatal(err)
 	}
 	d.Start()
-	return twin
+	return duplicate
 }
 
 func TestClonedStateDirectory(t *testing.T) {
@@ -30,11 +30,11 @@ func TestClonedStateDirectory(t *testing.T) {
 	hostC, routerC := home(l, "copy", lab.Ordinary)
 	a := hostA.Start(r.Bootstrap())
 	l.WaitSettled(lab.Patience, r, a, b)
-	twin := clone(t, a, hostC)
+	duplicate := clone(t, a, hostC)
 	pingAll(lab.Patience, a, b, r)
-	twin.Start()
+	duplicate.Start()
 
-	for d, other := range map[*lab.Daemon]*lab.Router{a: routerC, twin: routerA} {
+	for d, other := range map[*lab.Daemon]*lab.Router{a: routerC, duplicate: routerA} {
 		if warning := d.WaitWarning("duplicate-identity", lab.Patience); !strings.Contains(warning, other.IPv4().String()) ||
 			!strings.Contains(warning, "edgevpn identity reset") {
 			t.Errorf("%s says: %s", d.Host.Name, warning)
@@ -46,12 +46,12 @@ func TestClonedStateDirectory(t *testing.T) {
 	l.Always("no reconnect storm", 4*time.Second, func() bool { return admitted() <= before+3 })
 	b.Host.WaitPing(a.IPv6(), lab.Patience)
 
-	twin.Stop()
-	twin.CLI("identity", "reset")
-	twin.Start()
-	l.WaitSettled(lab.Patience, r, a, b, twin)
-	pingAll(lab.Patience, a, twin, b)
-	for _, d := range []*lab.Daemon{a, twin, r} {
+	duplicate.Stop()
+	duplicate.CLI("identity", "reset")
+	duplicate.Start()
+	l.WaitSettled(lab.Patience, r, a, b, duplicate)
+	pingAll(lab.Patience, a, duplicate, b)
+	for _, d := range []*lab.Daemon{a, duplicate, r} {
 		d.WaitFor("the warning to go", lab.Patience, func(s lab.Status) bool { return s.Warning("duplicate-identity") == "" })
 	}
 }
@@ -61,7 +61,7 @@ func TestClonesAloneOnALAN(t *testing.T) {
 	l := lab.New(t)
 	lan := l.LAN()
 	a := l.Host("a", lan).Start("start")
-	twin := clone(t, a, l.Host("copy", lan)).Start()
+	duplicate := clone(t, a, l.Host("copy", lan)).Start()
 	a.WaitWarning("duplicate-identity", lab.Patience)
-	twin.WaitWarning("duplicate-identity", lab.Patience)
+	duplicate.WaitWarning("duplicate-identity", lab.Patience)
 }

@@ -28,7 +28,7 @@ func TestInviteAdmitsWithTheAdminOffLine(t *testing.T) {
 	wantFailure(t, first.Try("invite"), "this node is no admin")
 	wantFailure(t, first.Try("revoke", "late"), "this node is no admin")
 	w.admin.Start()
-	w.waitStanding(w.admin, late, "member")
+	w.waitMembership(w.admin, late, "member")
 	wantText(t, w.admin.CLI("members"), "late", late.ID(), "dev", "live, admin")
 }
 
@@ -78,13 +78,13 @@ func TestInviteSpentOnBothSidesOfAPartition(t *testing.T) {
 	invite := w.invite()
 	early, late := w.daemon("early", invite), w.daemon("late", invite)
 	heal := w.Internet().Partition(other.Host, late.Host)
-	w.waitStanding(w.admin, early.Start(), "member")
-	w.waitStanding(other, late.Start(), "member")
+	w.waitMembership(w.admin, early.Start(), "member")
+	w.waitMembership(other, late.Start(), "member")
 	heal()
 
 	wantText(t, w.admin.WaitWarning("invite-contested", lab.Patience), early.ID(), late.ID())
-	w.waitStanding(other, early, "member")
-	if got := w.lookUp(w.admin, late).Standing; got != "held" {
+	w.waitMembership(other, early, "member")
+	if got := w.lookUp(w.admin, late).Membership; got != "held" {
 		t.Errorf("the later use is %q on the admin's node", got)
 	}
 	early.Host.WaitPing(w.admin.IPv6(), lab.Patience)

@@ -122,9 +122,9 @@ func (w *world) get(d *lab.Daemon, path string) string {
 }
 
 type member struct {
-	ID, Name, Standing string
-	Admin              bool
-	Tags               []string
+	ID, Name, Membership string
+	Admin                bool
+	Tags                 []string
 }
 
 // lookUp returns what d knows of another's key.
@@ -142,9 +142,9 @@ func (w *world) lookUp(d, other *lab.Daemon) member {
 	return member{}
 }
 
-func (w *world) waitStanding(d, other *lab.Daemon, standing string) {
+func (w *world) waitMembership(d, other *lab.Daemon, membership string) {
 	w.t.Helper()
-	w.Wait(other.Host.Name+" to be "+standing+" on "+d.Host.Name, lab.Patience, func() bool { return w.lookUp(d, other).Standing == standing })
+	w.Wait(other.Host.Name+" to be "+membership+" on "+d.Host.Name, lab.Patience, func() bool { return w.lookUp(d, other).Membership == membership })
 }
 
 func wantText(t *testing.T, got string, want ...string) {

@@ -59,7 +59,7 @@ func TestOffLineNodeLearnsOfARevocation(t *testing.T) {
 	sleeper.Stop()
 	heal := w.Internet().Partition(sleeper.Host, thief.Host)
 	w.admin.CLI("revoke", thief.ID())
-	w.waitStanding(witness, thief, "revoked")
+	w.waitMembership(witness, thief, "revoked")
 	w.admin.Stop()
 	witness.Restart()
 
@@ -67,7 +67,7 @@ func TestOffLineNodeLearnsOfARevocation(t *testing.T) {
 	sleeper.Start()
 	thief.Host.WaitPing(sleeper.IPv4(), lab.Patience)
 	heal()
-	w.waitStanding(sleeper, thief, "revoked")
+	w.waitMembership(sleeper, thief, "revoked")
 	w.Wait("the thief to be forgotten", promptly, func() bool { return w.forgot(sleeper, thief) })
 	sleeper.Host.WaitPing(witness.IPv4(), lab.Patience)
 
@@ -75,7 +75,7 @@ func TestOffLineNodeLearnsOfARevocation(t *testing.T) {
 	sleeper.Kill()
 	sleeper.Start()
 	thief.Restart()
-	if thief.Host.Ping(sleeper.IPv6()) || !w.forgot(sleeper, thief) || w.lookUp(sleeper, thief).Standing != "revoked" {
+	if thief.Host.Ping(sleeper.IPv6()) || !w.forgot(sleeper, thief) || w.lookUp(sleeper, thief).Membership != "revoked" {
 		t.Error("the revocation has not survived a crash")
 	}
 }

@@ -21,7 +21,7 @@ func TestWhatAMemberWritesAfterItsRevocationIsDropped(t *testing.T) {
 	w.Wait("the write to reach the node that has not heard", lab.Patience, func() bool { return has(uninformed, "after") })
 	heal()
 
-	w.waitStanding(uninformed, revoked, "revoked")
+	w.waitMembership(uninformed, revoked, "revoked")
 	w.WaitSettled(lab.Patience, w.admin, uninformed)
 	for _, d := range []*lab.Daemon{w.admin, uninformed} {
 		if !has(d, "before") || has(d, "after") {

@@ -44,7 +44,7 @@ func (w *world) wantWorking(members []*lab.Daemon, out ...*lab.Daemon) {
 		d.Host.WaitPing(members[(i+1)%len(members)].IPv4(), lab.Patience)
 		d.CLI("health")
 		for _, other := range out {
-			if known := w.lookUp(d, other); known.Admin || known.Standing == "member" {
+			if known := w.lookUp(d, other); known.Admin || known.Membership == "member" {
 				w.t.Errorf("%s knows %s as %+v", d.Host.Name, other.Host.Name, known)
 			}
 		}
@@ -67,7 +67,7 @@ func TestUndoOfTheFirstAdminLeavesTheOthersWorking(t *testing.T) {
 	m1.Stop()
 
 	m2.CLI("admin", "remove", "--undo", "admin", "--admin-key", key)
-	w.waitStanding(m3, m1, "revoked")
+	w.waitMembership(m3, m1, "revoked")
 	w.wantWorking([]*lab.Daemon{m2, m3}, m1)
 	wantText(t, m3.CLI("policy", "show")+"\n", pingOnly)
 
@@ -91,7 +91,7 @@ func TestUndoSinceVoidsWhatTheThiefDid(t *testing.T) {
 	w.apply(thief, sshOnly, desk, peer)
 	thief.CLI("revoke", sleeper.ID())
 	thief.CLI("revoke", desk.ID())
-	w.waitStanding(peer, desk, "revoked")
+	w.waitMembership(peer, desk, "revoked")
 	desk.WaitWarning("revoked", lab.Patience)
 	desk.Restart()
 
@@ -130,7 +130,7 @@ func TestDecisionSpreadsThoughItVoidsItsCarrier(t *testing.T) {
 	w.admin.Stop()
 
 	carrier.CLI("admin", "remove", "--undo", "admin", "--admin-key", key, "--since", since, "--drop", "carrier")
-	w.waitStanding(other, w.admin, "revoked")
+	w.waitMembership(other, w.admin, "revoked")
 	wantText(t, other.WaitWarning("admission-void", lab.Patience), "members add "+other.ID())
 	other.CLI("members", "add", other.ID(), "--admin-key", key)
 	w.Wait("the member to be back", lab.Patience, func() bool { return other.Try("health").OK() })

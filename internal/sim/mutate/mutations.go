@@ -33,7 +33,7 @@ var mutations = []mutation{
 	always("no word overrules an established claim", "merge/claim.go", "holder.Standing == Hearsay"),
 	never("an update keeps its standing", "merge/claim.go", "!vouched(in) || record.Standing <= holder.Standing"),
 	always("claims wait out their window", "replica/claims.go", "r.clock.now-holder.Since >= window"),
-	{"a rival succeeds the holder", "merge/slot.go", "heir := slices",
+	{"a rival succeeds the holder", "merge/keystate.go", "heir := slices",
 		"if BROKEN { for _, r := range rivals { s = s.Ranked(r, Lapsed) }; return s }; heir := slices"},
 	skip("only the owner deletes", "merge/claim.go", "return Verdict{Refused: NotOwner}"),
 	{"kept hosts wait for their owner", "merge/merge.go", "j.Policy.Reaps(e)", "(j.Policy.Reaps(e) || BROKEN && j.Policy.Reaped())"},

@@ -18,7 +18,7 @@ const (
 var errCrowd = errors.New("the key has the records of too many owners")
 
 // claim judges an undeleted entry in an owned bucket.
-func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
+func (j Judge) claim(held KeyState, record Record, in Offer) Verdict {
 	record.Standing = arrival(in)
 	held, _ = j.Vacate(held, func(r *Record) bool { return r.Owner != in.Owner })
 	holder, prior := held.Holder(), held.Of(in.Owner)
@@ -27,11 +27,11 @@ func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
 	}
 	switch {
 	case j.Enforces() && vouched(in) && owed(&record, holder):
-		return Verdict{Slot: returned(held, record)}
+		return Verdict{KeyState: returned(held, record)}
 	case holder == nil:
-		return Verdict{Slot: held.With(record)}
+		return Verdict{KeyState: held.With(record)}
 	case holder.Owner == in.Owner:
-		return Verdict{Slot: held.With(renewed(holder, record, in))}
+		return Verdict{KeyState: held.With(renewed(holder, record, in))}
 	}
 	if j.Enforces() {
 		return j.contest(held, holder, record, in)
@@ -39,7 +39,7 @@ func (j Judge) claim(held Slot, record Record, in Offer) Verdict {
 	if entry.Compare(record.Entry, holder.Entry) < 0 {
 		return Verdict{Refused: Outrun}
 	}
-	v := Verdict{Slot: held.Ranked(holder, Lapsed).With(record)}
+	v := Verdict{KeyState: held.Ranked(holder, Lapsed).With(record)}
 	if j.Mode == Observe && holder.Standing >= Hearsay {
 		v.Observed = Taken
 	}
@@ -52,7 +52,7 @@ func owed(claim, holder *Record) bool {
 }
 
 // returned gives a key back to an owner that ran all along while we presumed it dead.
-func returned(held Slot, record Record) Slot {
+func returned(held KeyState, record Record) KeyState {
 	if holder := held.Holder(); holder != nil && holder.Owner != record.Owner {
 		standing := Lapsed
 		if holder.Standing >= Hearsay {
@@ -65,8 +65,8 @@ func returned(held Slot, record Record) Slot {
 }
 
 // contest decides between two owners that are both alive.
-func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdict {
-	displace := func(to Standing) Verdict { return Verdict{Slot: held.Ranked(holder, to).With(record)} }
+func (j Judge) contest(held KeyState, holder *Record, record Record, in Offer) Verdict {
+	displace := func(to Standing) Verdict { return Verdict{KeyState: held.Ranked(holder, to).With(record)} }
 	prior := held.Of(in.Owner)
 	alreadyRival := prior != nil && prior.Standing == Rival
 	if alreadyRival {
@@ -82,20 +82,20 @@ func (j Judge) contest(held Slot, holder *Record, record Record, in Offer) Verdi
 		return displace(Rival)
 	case alreadyRival || vouched(in) && len(held.Rivals()) < MaxRivals && (prior != nil || len(held) < crowd):
 		record.Standing = Rival
-		return Verdict{Slot: held.With(record)}
+		return Verdict{KeyState: held.With(record)}
 	}
 	return Verdict{Refused: Taken}
 }
 
 // vouched reports whether the sender says that the claim is established somewhere.
-func vouched(in Offer) bool { return in.Word == protocol.WordSettled || in.Word == protocol.WordRival }
+func vouched(in Offer) bool { return in.Hint == protocol.HintSettled || in.Hint == protocol.HintRival }
 
 // arrival returns the standing of a claim that takes a key.
 func arrival(in Offer) Standing {
 	switch {
 	case in.Local:
 		return Unacknowledged
-	case in.Trusted && in.Word == protocol.WordSettled:
+	case in.Trusted && in.Hint == protocol.HintSettled:
 		return Established
 	case vouched(in):
 		return Hearsay
@@ -114,14 +114,14 @@ func renewed(holder *Record, record Record, in Offer) Record {
 
 // delete judges a tombstone in an owned bucket. It withdraws its signer's own
 // claim, and reaps the earlier claims of owners that are dead in our view.
-func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
+func (j Judge) delete(held KeyState, tombstone Record, in Offer) Verdict {
 	earlier := func(r *Record) bool { return entry.Compare(r.Entry, tombstone.Entry) < 0 }
 	prior := held.Of(in.Owner)
 	// We may also have to sign a withdrawal again, whoever has the key by now.
 	withdraws := prior != nil && (!prior.Deleted || in.Local && j.Enforces())
-	tombstone.Reaps = in.Word == protocol.WordReaps && (prior == nil || prior.Reaps)
+	tombstone.Reaps = in.Hint == protocol.HintReaps && (prior == nil || prior.Reaps)
 	// Outside Enforce a claim that holds the key may have displaced another, which its tombstone then deletes.
-	tombstone.Withdraws = in.Word == protocol.WordWithdraws || withdraws && (j.Enforces() || !prior.Visible())
+	tombstone.Withdraws = in.Hint == protocol.HintWithdraws || withdraws && (j.Enforces() || !prior.Visible())
 
 	next, reaps := j.Vacate(held.With(tombstone), earlier)
 	holder := next.Holder()
@@ -130,12 +130,12 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 		return Verdict{Refused: OverLimit, Detail: errCrowd}
 	}
 	if withdraws || reaps || idle {
-		return Verdict{Slot: next}
+		return Verdict{KeyState: next}
 	}
 
 	// A claim that lost on its way never came here, but its tombstone may. And
 	// an earlier release reaps what this one keeps.
-	if in.Word == protocol.WordWithdraws || tombstone.Reaps && j.Policy.Keeps(holder.Entry) {
+	if in.Hint == protocol.HintWithdraws || tombstone.Reaps && j.Policy.Keeps(holder.Entry) {
 		return Verdict{Refused: Moot}
 	}
 
@@ -147,7 +147,7 @@ func (j Judge) delete(held Slot, tombstone Record, in Offer) Verdict {
 		return Verdict{Refused: NotOwner}
 	}
 	v := Verdict{}
-	v.Slot, _ = next.Lapse(earlier)
+	v.KeyState, _ = next.Lapse(earlier)
 	if j.Mode == Observe {
 		v.Observed = NotOwner
 	}

@@ -50,21 +50,21 @@ type Judge struct {
 // Offer is an entry, and where it comes from.
 type Offer struct {
 	entry.Event
-	Word    protocol.Word
+	Hint    protocol.Hint
 	Trusted bool // the sender is a configured or remembered peer
 	Local   bool // this node has just made it, so its signature needs no check
 }
 
 // Verdict is the outcome of a merge. The zero Verdict keeps what is held.
 type Verdict struct {
-	Slot     Slot   // if not nil, replaces what is held
-	Refused  Reason // why the offer was not taken
-	Observed Reason // why Enforce would not have taken it
-	Detail   error  // more on either, or nil
+	KeyState KeyState // if not nil, replaces what is held
+	Refused  Reason   // why the offer was not taken
+	Observed Reason   // why Enforce would not have taken it
+	Detail   error    // more on either, or nil
 }
 
 // Merge judges an offer against what is held for its key.
-func (j Judge) Merge(held Slot, in Offer) Verdict {
+func (j Judge) Merge(held KeyState, in Offer) Verdict {
 	if prior := j.prior(held, in); prior != nil && !j.supersedes(in.Entry, prior.Entry) {
 		return j.repeat(held, *prior, in)
 	}
@@ -84,14 +84,14 @@ func (j Judge) Merge(held Slot, in Offer) Verdict {
 	default:
 		v = j.claim(held, record, in)
 	}
-	if v.Slot != nil && flaw.Observed != "" {
+	if v.KeyState != nil && flaw.Observed != "" {
 		v.Observed, v.Detail = flaw.Observed, flaw.Detail
 	}
 	return v
 }
 
 // prior returns the record that an offer must be later than.
-func (j Judge) prior(held Slot, in Offer) *Record {
+func (j Judge) prior(held KeyState, in Offer) *Record {
 	if j.Policy.Owned {
 		return held.Of(in.Owner)
 	}
@@ -107,7 +107,7 @@ func (j Judge) supersedes(in, prior entry.Entry) bool {
 
 // repeat judges an offer that brings no new entry. It may still be news that
 // the owner's claim stands elsewhere.
-func (j Judge) repeat(held Slot, prior Record, in Offer) Verdict {
+func (j Judge) repeat(held KeyState, prior Record, in Offer) Verdict {
 	same := entry.Compare(in.Entry, prior.Entry) == 0
 	if j.Policy.Owned && !prior.Deleted && !in.Deleted && (same || vouched(in)) {
 		if !prior.Visible() && j.Vacant(prior.Entry) {
@@ -115,7 +115,7 @@ func (j Judge) repeat(held Slot, prior Record, in Offer) Verdict {
 		}
 		prior.Since = j.Now
 		v := j.claim(held, prior, in)
-		if v.Slot == nil || v.Slot.Of(in.Owner).Standing != prior.Standing {
+		if v.KeyState == nil || v.KeyState.Of(in.Owner).Standing != prior.Standing {
 			return v
 		}
 	}
@@ -186,7 +186,7 @@ func (j Judge) unproven(e entry.Entry, flaw Verdict) bool {
 }
 
 // expiredOnArrival makes the replay of what has been reaped or collected inert.
-func (j Judge) expiredOnArrival(held Slot, e entry.Entry) bool {
+func (j Judge) expiredOnArrival(held KeyState, e entry.Entry) bool {
 	if j.Policy.Reaped() && e.Deleted && held.Of(e.Owner) != nil {
 		return false // an owner's last word may arrive after its death
 	}
@@ -199,8 +199,8 @@ func (j Judge) Vacant(e entry.Entry) bool {
 		j.Policy.Ephemeral() && j.Policy.ExpiresAt(e) <= j.Wall.Unix()
 }
 
-// Vacate returns a slot with the vacant records that match lapsed, and whether there were any.
-func (j Judge) Vacate(held Slot, match func(*Record) bool) (Slot, bool) {
+// Vacate returns a key state with the vacant records that match lapsed, and whether there were any.
+func (j Judge) Vacate(held KeyState, match func(*Record) bool) (KeyState, bool) {
 	vacant := func(r *Record) bool { return match(r) && j.Vacant(r.Entry) }
 	if holder := held.Holder(); holder != nil && vacant(holder) {
 		lapsing := *holder
@@ -213,12 +213,12 @@ func (j Judge) Vacate(held Slot, match func(*Record) bool) (Slot, bool) {
 }
 
 // overwrite takes a later write to an open key.
-func (j Judge) overwrite(held Slot, record Record) Verdict {
+func (j Judge) overwrite(held KeyState, record Record) Verdict {
 	if len(held) == 0 && j.Policy.Forgetful() && record.Version <= j.Floor {
 		return Verdict{Refused: Collected}
 	}
 	if !record.Deleted {
 		record.Standing = Established
 	}
-	return Verdict{Slot: Slot{record}}
+	return Verdict{KeyState: KeyState{record}}
 }

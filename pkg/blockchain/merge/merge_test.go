@@ -67,10 +67,10 @@ func (c cast) tombstone(owner string, version uint64) entry.Entry {
 	return entry.Entry{Bucket: "bucket", Key: "key", Deleted: true, Version: version}.SignedBy(c[owner])
 }
 
-// show lists a slot's visible records, as "owner:version standing".
-func (c cast) show(slot Slot) string {
+// show lists a key state's visible records, as "owner:version standing".
+func (c cast) show(keyState KeyState) string {
 	var visible []string
-	for _, r := range slot {
+	for _, r := range keyState {
 		if r.Visible() {
 			visible = append(visible, fmt.Sprintf("%s:%d %s", c.name(r.Owner), r.Version, r.Standing))
 		}
@@ -79,19 +79,19 @@ func (c cast) show(slot Slot) string {
 	return strings.Join(visible, ", ")
 }
 
-func held(e entry.Entry, standing Standing) Slot {
-	return Slot{{Event: entry.Event{Entry: e}, Standing: standing}}
+func held(e entry.Entry, standing Standing) KeyState {
+	return KeyState{{Event: entry.Event{Entry: e}, Standing: standing}}
 }
 
-func offer(e entry.Entry, word protocol.Word) Offer {
-	return Offer{Event: entry.Event{Entry: e}, Word: word}
+func offer(e entry.Entry, hint protocol.Hint) Offer {
+	return Offer{Event: entry.Event{Entry: e}, Hint: hint}
 }
 
-func after(before Slot, v Verdict) Slot {
-	if v.Slot == nil {
+func after(before KeyState, v Verdict) KeyState {
+	if v.KeyState == nil {
 		return before
 	}
-	return v.Slot
+	return v.KeyState
 }
 
 func TestRules(t *testing.T) {
@@ -99,12 +99,12 @@ func TestRules(t *testing.T) {
 	settled, tombstoned := held(c.claim("a", 5), Established), held(c.tombstone("a", 6), Lapsed)
 	unsigned, forged, binding := c.claim("a", 6), c.claim("a", 6), c.claim("a", 6).SignedBy(c["b"])
 	unsigned.Sig, forged.Version = nil, 7
-	trusted := offer(c.claim("b", 6), protocol.WordSettled)
+	trusted := offer(c.claim("b", 6), protocol.HintSettled)
 	trusted.Trusted = true
 
 	const same = "a:5 established"
 	for name, test := range map[string]struct {
-		held    Slot
+		held    KeyState
 		in      Offer
 		want    string
 		refused Reason
@@ -112,7 +112,7 @@ func TestRules(t *testing.T) {
 		"first claim":                   {nil, offer(c.claim("a", 5), ""), "a:5 provisional", ""},
 		"owner's update":                {settled, offer(c.claim("a", 6), ""), "a:6 established", ""},
 		"the same again":                {settled, offer(c.claim("a", 5), ""), same, ""},
-		"rollback":                      {settled, offer(c.claim("a", 4), protocol.WordSettled), same, Stale},
+		"rollback":                      {settled, offer(c.claim("a", 4), protocol.HintSettled), same, Stale},
 		"no signature":                  {settled, offer(unsigned, ""), same, Unsigned},
 		"bad signature":                 {settled, offer(forged, ""), same, BadSignature},
 		"binding a victim":              {nil, offer(binding, ""), "", WrongOwner},
@@ -125,17 +125,17 @@ func TestRules(t *testing.T) {
 		"incumbent over our lone claim": {held(c.claim("a", 5), Unacknowledged), trusted, "b:6 established", ""},
 		"trusted peer over a stranger":  {held(c.claim("a", 5), Hearsay), trusted, "a:5 rival, b:6 established", ""},
 		"owner's tombstone":             {settled, offer(c.tombstone("a", 6), ""), "", ""},
-		"another's tombstone":           {settled, offer(c.tombstone("b", 6), protocol.WordReaps), same, NotOwner},
-		"a loser's withdrawal":          {settled, offer(c.tombstone("b", 6), protocol.WordWithdraws), same, Moot},
-		"replay over a tombstone":       {tombstoned, offer(c.claim("a", 5), protocol.WordSettled), "", Stale},
+		"another's tombstone":           {settled, offer(c.tombstone("b", 6), protocol.HintReaps), same, NotOwner},
+		"a loser's withdrawal":          {settled, offer(c.tombstone("b", 6), protocol.HintWithdraws), same, Moot},
+		"replay over a tombstone":       {tombstoned, offer(c.claim("a", 5), protocol.HintSettled), "", Stale},
 		"claim after a tombstone":       {tombstoned, offer(c.claim("b", 2), ""), "b:2 provisional", ""},
 		"claim over a dead owner":       {held(c.claim("dead", 5), Established), offer(c.claim("b", 6), ""), "b:6 provisional", ""},
 		"claim over a silent owner":     {held(c.claim("silent", 5), Established), offer(c.claim("b", 6), ""), "silent:5 established", Taken},
-		"reaping a dead owner":          {held(c.claim("dead", 5), Established), offer(c.tombstone("b", 6), protocol.WordReaps), "", ""},
+		"reaping a dead owner":          {held(c.claim("dead", 5), Established), offer(c.tombstone("b", 6), protocol.HintReaps), "", ""},
 		"reaping a silent owner": {
-			held(c.claim("silent", 5), Established), offer(c.tombstone("b", 6), protocol.WordReaps), "silent:5 established", Undialled,
+			held(c.claim("silent", 5), Established), offer(c.tombstone("b", 6), protocol.HintReaps), "silent:5 established", Undialled,
 		},
-		"replay of a dead owner's entry": {nil, offer(c.claim("dead", 5), protocol.WordSettled), "", Expired},
+		"replay of a dead owner's entry": {nil, offer(c.claim("dead", 5), protocol.HintSettled), "", Expired},
 	} {
 		v := c.judge(Enforce).Merge(test.held, test.in)
 		if got := c.show(after(test.held, v)); got != test.want || v.Refused != test.refused || v.Observed != "" {
@@ -155,11 +155,11 @@ func TestObserveAcceptsWhatEnforceRefusesUnlessTheRowIsStrict(t *testing.T) {
 	} {
 		for mode, observed := range map[Mode]Reason{Observe: reason, Off: ""} {
 			j := c.judge(mode)
-			if v := j.Merge(settled, offer(e, "")); v.Slot == nil || c.show(v.Slot) == c.show(settled) || v.Observed != observed {
+			if v := j.Merge(settled, offer(e, "")); v.KeyState == nil || c.show(v.KeyState) == c.show(settled) || v.Observed != observed {
 				t.Errorf("%s under %s: %+v", string(reason), mode, v)
 			}
 			j.Policy.Strict = true
-			if v := j.Merge(settled, offer(e, "")); v.Slot != nil || v.Refused != reason {
+			if v := j.Merge(settled, offer(e, "")); v.KeyState != nil || v.Refused != reason {
 				t.Errorf("%s under %s, in a strict bucket: %+v", string(reason), mode, v)
 			}
 		}
@@ -173,11 +173,11 @@ func TestTiesHaveOneWinnerInAnyOrder(t *testing.T) {
 		j, outcomes := c.judge(Enforce), map[string]bool{}
 		j.Policy = row
 		for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
-			var slot Slot
+			var keyState KeyState
 			for _, i := range order {
-				slot = after(slot, j.Merge(slot, offer(tied[i], "")))
+				keyState = after(keyState, j.Merge(keyState, offer(tied[i], "")))
 			}
-			outcomes[c.show(slot)] = true
+			outcomes[c.show(keyState)] = true
 		}
 		if len(outcomes) != 1 || outcomes[""] {
 			t.Errorf("owned: %t; the outcomes are %v", row.Owned, outcomes)

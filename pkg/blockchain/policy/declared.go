@@ -28,7 +28,7 @@ func Declared(buckets map[string]token.Bucket) (Registry, error) {
 
 func declared(b token.Bucket) (Bucket, error) {
 	row := Bucket{Owned: true, TTL: b.TTL, Reclaimable: b.Reclaimable == nil || *b.Reclaimable}
-	switch word(b.Owner) {
+	switch hint(b.Owner) {
 	case "", "first":
 	case "key":
 		row.OwnerOf = OwnerIsKey
@@ -37,7 +37,7 @@ func declared(b token.Bucket) (Bucket, error) {
 	default:
 		return row, fmt.Errorf("owner %q is not valid: give first, key or value", b.Owner)
 	}
-	switch expiry := word(b.Expiry); {
+	switch expiry := hint(b.Expiry); {
 	case expiry == Absolute.String(), expiry == "" && b.TTL != 0:
 		row.Expiry = Absolute
 	case expiry == Liveness.String(), expiry == "":
@@ -48,4 +48,4 @@ func declared(b token.Bucket) (Bucket, error) {
 	return row, row.Check()
 }
 
-func word(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
+func hint(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }

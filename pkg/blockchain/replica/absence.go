@@ -59,7 +59,7 @@ func (r *Replica) resume(stored Meta) {
 	}
 	r.absence.ancientAt = r.clock.now + r.config.Limits.Retention - away
 	for _, c := range r.claims.settling {
-		if own := c.slot.Of(r.self); own != nil && own.Standing == merge.Provisional {
+		if own := c.keyState.Of(r.self); own != nil && own.Standing == merge.Provisional {
 			r.retract(c, 0) // we have not seen its window end
 		}
 	}
@@ -72,14 +72,14 @@ func (r *Replica) resume(stored Meta) {
 func (r *Replica) comeBack() {
 	r.absence.ended, r.absence.connected = r.clock.now, 0
 	for c := range r.table.all() {
-		switch own, row := c.slot.Of(r.self), r.config.Policies[c.name.Bucket]; {
+		switch own, row := c.keyState.Of(r.self), r.config.Policies[c.name.Bucket]; {
 		case own == nil || !own.Visible() || !row.Reaped() || own.Standing == merge.Unacknowledged:
 		case own.Standing == merge.Provisional:
 			r.retract(c, 0)
 		case row.Keeps(own.Entry):
 			kept := *own
 			kept.Acked = 0 // it has waited for us, and is no longer young
-			r.set(c, c.slot.With(kept))
+			r.set(c, c.keyState.With(kept))
 		default:
 			r.retract(c, max(own.Acked, 1)) // it is not a new claim
 		}
@@ -89,14 +89,14 @@ func (r *Replica) comeBack() {
 
 // retract takes back our word that our claim is established. Rivals that still stand will be offered again.
 func (r *Replica) retract(c *cell, acked time.Duration) {
-	own := *c.slot.Of(r.self)
+	own := *c.keyState.Of(r.self)
 	if own.Standing == merge.Rival {
-		r.set(c, c.slot.Ranked(&own, merge.Lapsed))
+		r.set(c, c.keyState.Ranked(&own, merge.Lapsed))
 		return
 	}
 	own.Standing, own.Acked = merge.Unacknowledged, acked
-	slot, _ := c.slot.With(own).Lapse(func(record *merge.Record) bool { return record.Standing == merge.Rival })
-	r.set(c, slot)
+	keyState, _ := c.keyState.With(own).Lapse(func(record *merge.Record) bool { return record.Standing == merge.Rival })
+	r.set(c, keyState)
 }
 
 // catchUp counts time that has passed.
@@ -112,7 +112,7 @@ func (r *Replica) catchUp(passed time.Duration) {
 func (r *Replica) caughtUp() { r.absence.ended, r.absence.amended = 0, nil }
 
 // noteAmended is told what a key held before a write of ours.
-func (r *Replica) noteAmended(c *cell, before merge.Slot) {
+func (r *Replica) noteAmended(c *cell, before merge.KeyState) {
 	a := &r.absence
 	if own := before.Of(r.self); own != nil && own.Standing != merge.Unacknowledged && own.Visible() && a.predates(own) && a.amended[c] == 0 {
 		if a.amended == nil {
@@ -126,7 +126,7 @@ func (r *Replica) noteAmended(c *cell, before merge.Slot) {
 // If it ended the claim which that write amended, the write was a new claim.
 func (r *Replica) heedWithdrawal(c *cell, tombstone entry.Entry) {
 	amended, found := r.absence.amended[c]
-	own := c.slot.Of(r.self)
+	own := c.keyState.Of(r.self)
 	if found && amended < tombstone.Version && own != nil && own.Visible() && r.config.Policies[c.name.Bucket].Owned && tombstone.Verifies(r.config.Verify) {
 		delete(r.absence.amended, c)
 		r.retract(c, 0)
@@ -134,7 +134,7 @@ func (r *Replica) heedWithdrawal(c *cell, tombstone entry.Entry) {
 }
 
 // outdateCopies sends a heartbeat that no copy of the store so far accounts for.
-// It is for when we delete a leased entry, since a grave outlasts our tombstones.
+// It is for when we delete a leased entry, since a dead-owner record outlasts our tombstones.
 func (r *Replica) outdateCopies() {
 	if last := r.beat.member.beat; last == nil || last.Counter > r.beat.above {
 		r.beat.above = r.meta.Beat

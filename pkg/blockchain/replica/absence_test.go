@@ -15,14 +15,14 @@ import (
 
 // vouch has a liar say that its own claim to a key is established.
 func vouch(w *sim.World, liar, to *sim.Node, name entry.Name) {
-	offer := protocol.Offer{Entry: protocol.Entry(signed(w, liar.Config.Signer, name)), Word: protocol.WordSettled}
+	offer := protocol.Offer{Entry: protocol.Entry(signed(w, liar.Config.Signer, name)), Hint: protocol.HintSettled}
 	liar.Connect(to)
 	liar.Send(to, protocol.Sync{Push: &protocol.Push{Offers: []protocol.Offer{offer}}})
 	w.Run(time.Second)
 }
 
 func holds(n, owner *sim.Node, name entry.Name) bool {
-	holder := n.Core.Slot(name).Holder()
+	holder := n.Core.KeyState(name).Holder()
 	return holder != nil && holder.Owner == owner.ID
 }
 
@@ -30,7 +30,7 @@ func wantHolder(t *testing.T, w *sim.World, name entry.Name, owner *sim.Node, on
 	t.Helper()
 	for _, n := range on {
 		if !holds(n, owner, name) {
-			t.Errorf("%s has %s as %q, and not as %s's", n.Name, name, w.Describe(n.Core.Slot(name)), owner.Name)
+			t.Errorf("%s has %s as %q, and not as %s's", n.Name, name, w.Describe(n.Core.KeyState(name)), owner.Name)
 		}
 	}
 }
@@ -82,7 +82,7 @@ func TestInANetworkOfTwoAnOwnerIsReapedAndGetsItsKeyBackIfItRanAllAlong(t *testi
 		if owner.Side = 1; !ran {
 			owner.Kill()
 		}
-		if w.Run(3 * lease); witness.Core.Slot(lock(0)).Holder() != nil {
+		if w.Run(3 * lease); witness.Core.KeyState(lock(0)).Holder() != nil {
 			t.Fatal("the owner is not reaped")
 		}
 		heir := w.Add(witness.Config)
@@ -128,7 +128,7 @@ func forbidVouching(t *testing.T, n *sim.Node, name entry.Name) {
 			offers = m.Answer.Offers
 		}
 		for _, o := range offers {
-			if o.Owner == n.ID && entry.Entry(o.Entry).Name() == name && (o.Word == protocol.WordSettled || o.Word == protocol.WordRival) {
+			if o.Owner == n.ID && entry.Entry(o.Entry).Name() == name && (o.Hint == protocol.HintSettled || o.Hint == protocol.HintRival) {
 				t.Errorf("%s vouches for %s", n.Name, name)
 			}
 		}
@@ -179,8 +179,8 @@ func TestARestoredStoreRevivesNoClaim(t *testing.T) {
 				}
 				w.Run(5 * replica.RootInterval)
 				wantHolder(t, w, lock(0), heir, w.Nodes...)
-				if conflicts := heir.Core.Troubles().Conflicts; len(conflicts) > 0 {
-					t.Errorf("the heir has %s", w.Describe(heir.Core.Slot(lock(0))))
+				if conflicts := heir.Core.Faults().Conflicts; len(conflicts) > 0 {
+					t.Errorf("the heir has %s", w.Describe(heir.Core.KeyState(lock(0))))
 				}
 			})
 		}
@@ -197,7 +197,7 @@ func TestARestoredStoreRevivesNoClaimThatLostItsFirstSeconds(t *testing.T) {
 	w.Run(100 * time.Millisecond)
 	backup := second.Backup()
 	first.Side = 0
-	push(w, first, second, first.Core.Slot(lock(0)).Holder().Entry)
+	push(w, first, second, first.Core.KeyState(lock(0)).Holder().Entry)
 	w.Run(3 * time.Second)
 	wantHolder(t, w, lock(0), first, w.Nodes...)
 
@@ -265,8 +265,8 @@ func TestARestoredOwnerThatWasReapedLearnsItsLaterWrite(t *testing.T) {
 	restore(owner, backup)
 	w.Run(2 * replica.RootInterval)
 	for _, n := range w.Nodes {
-		if holder := n.Core.Slot(lock(0)).Holder(); holder == nil || holder.Value != `2` {
-			t.Errorf("%s has %s", n.Name, w.Describe(n.Core.Slot(lock(0))))
+		if holder := n.Core.KeyState(lock(0)).Holder(); holder == nil || holder.Value != `2` {
+			t.Errorf("%s has %s", n.Name, w.Describe(n.Core.KeyState(lock(0))))
 		}
 	}
 }
@@ -276,10 +276,10 @@ func TestARestoredStoreReusesNoSequenceNumber(t *testing.T) {
 	n := w.Nodes[0]
 	backup := n.Backup()
 	check(t, put(n, note(0)))
-	before := *n.Core.Slot(note(0)).Holder().Stamp
+	before := *n.Core.KeyState(note(0)).Holder().Stamp
 	restore(n, backup)
 	check(t, put(n, note(1)))
-	if after := n.Core.Slot(note(1)).Holder().Stamp; after.Epoch == before.Epoch && after.Seq == before.Seq {
+	if after := n.Core.KeyState(note(1)).Holder().Stamp; after.Epoch == before.Epoch && after.Seq == before.Seq {
 		t.Errorf("two events are number %d of one epoch", after.Seq)
 	}
 }
@@ -301,11 +301,11 @@ func TestOnlyAFullRosterIsCalledFull(t *testing.T) {
 		}
 	}
 	push(w, relay, n, signed(w, outsider, lock(0)))
-	if last.Reason != merge.Forbidden || !strings.Contains(last.Detail.Error(), "no member") || n.Core.Troubles().MemberLimit != 0 {
-		t.Errorf("with room to spare: %+v, %+v", last, n.Core.Troubles())
+	if last.Reason != merge.Forbidden || !strings.Contains(last.Detail.Error(), "no member") || n.Core.Faults().MemberLimit != 0 {
+		t.Errorf("with room to spare: %+v, %+v", last, n.Core.Faults())
 	}
 	push(w, relay, n, signed(w, w.NewSigner(), lock(1)), signed(w, w.NewSigner(), lock(2)), signed(w, w.NewSigner(), lock(3)))
-	if last.Reason != merge.OverLimit || n.Core.Troubles().MemberLimit != 3 {
-		t.Errorf("with no room: %+v, %+v", last, n.Core.Troubles())
+	if last.Reason != merge.OverLimit || n.Core.Faults().MemberLimit != 3 {
+		t.Errorf("with no room: %+v, %+v", last, n.Core.Faults())
 	}
 }

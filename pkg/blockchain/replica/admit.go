@@ -15,10 +15,10 @@ var errCrowded = errors.New("the network has as many members as it can hold")
 
 // take handles one offer from a neighbour, pushed or repaired alike. It returns
 // the key's cell, and what it held before.
-func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
-	in := merge.Offer{Event: entry.Event{Entry: entry.Entry(o.Entry), Stamp: o.Stamp}, Word: o.Word, Trusted: l.trusted}
+func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.KeyState) {
+	in := merge.Offer{Event: entry.Event{Entry: entry.Entry(o.Entry), Stamp: o.Stamp}, Hint: o.Hint, Trusted: l.trusted}
 	c = r.table.cell(in.Name())
-	before = c.slot
+	before = c.keyState
 	if in.Stamp != nil && !r.checkStamp(c, &in) {
 		r.report(in.Entry, l.peer, merge.Verdict{Refused: merge.BadSignature})
 		return c, before
@@ -27,7 +27,7 @@ func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
 	if o.Correction {
 		return c, before
 	}
-	if later := c.slot.Of(in.Owner); v.Refused == merge.Stale && in.Owner == l.peer && later != nil && !later.Deleted && !later.Visible() {
+	if later := c.keyState.Of(in.Owner); v.Refused == merge.Stale && in.Owner == l.peer && later != nil && !later.Deleted && !later.Visible() {
 		// The owner has an older copy of its store, and nobody else would send it an entry that has lapsed.
 		l.enqueue(queued{cell: c, owner: in.Owner, version: later.Version, amends: true})
 		return c, before
@@ -35,7 +35,7 @@ func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
 	// The sender is behind: tell it what beat its offer.
 	switch v.Refused {
 	case merge.Stale, merge.Taken, merge.Outrun:
-		for _, record := range []*merge.Record{c.slot.Of(in.Owner), c.slot.Holder(), c.slot.Newest()} {
+		for _, record := range []*merge.Record{c.keyState.Of(in.Owner), c.keyState.Holder(), c.keyState.Newest()} {
 			// A reaper's tombstone also replaces a claim that the reaper had forgotten.
 			if record != nil && (record.Visible() || record.Deleted && (!record.Reaps || record.Owner == in.Owner)) {
 				l.enqueue(queued{cell: c, owner: record.Owner, version: record.Version, correction: true})
@@ -51,7 +51,7 @@ func (r *Replica) take(l *link, o protocol.Offer) (c *cell, before merge.Slot) {
 // the merge will say. A repeat needs no check, and loses its stamp.
 func (r *Replica) checkStamp(c *cell, in *merge.Offer) bool {
 	seq := vclock.Range{First: in.Stamp.Seq, Last: in.Stamp.Seq}
-	held, n := c.slot.Of(in.Owner), r.log.runs[in.Origin()]
+	held, n := c.keyState.Of(in.Owner), r.log.runs[in.Origin()]
 	if n != nil && n.seen.Covers(seq) && held != nil && entry.Compare(in.Entry, held.Entry) == 0 {
 		in.Stamp = nil
 		return true
@@ -69,7 +69,7 @@ func (r *Replica) checkStamp(c *cell, in *merge.Offer) bool {
 // admit merges an entry that is not our own new write.
 func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 	j := r.judge(in.Bucket)
-	before := c.slot
+	before := c.keyState
 	own := before.Of(r.self)
 	if r.wrote(own) && in.Owner == r.self && own.Version < in.Version && in.Version <= own.Recanted && (!j.Checks() || in.Verifies(j.Verify)) {
 		// We wrote it while our clock ran ahead. Once others would take it, we must outbid it.
@@ -81,7 +81,7 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 
 	if r.wrote(own) && own.Deleted && in.Owner == r.self && in.Version < own.Version && own.Version > j.Ceiling {
 		// We deleted it while our clock ran ahead. It must not come back before we have signed that again.
-		r.chores.ownHighest = max(r.chores.ownHighest, own.Version)
+		r.sweepPlan.ownHighest = max(r.sweepPlan.ownHighest, own.Version)
 		return merge.Verdict{Refused: merge.Stale}
 	}
 
@@ -94,7 +94,7 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 		r.step.out.Merged++
 	}
 	switch {
-	case !j.Policy.Owned && len(before) > 0 && (v.Slot != nil || v.Refused == merge.Stale):
+	case !j.Policy.Owned && len(before) > 0 && (v.KeyState != nil || v.Refused == merge.Stale):
 		if entry.Concurrent(before[0].Event, in.Event) {
 			r.step.out.Concurrent++
 		}
@@ -102,7 +102,7 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 		r.defend(c, *own, in, v)
 	case in.Deleted && in.Owner == r.self && v.Refused == merge.Stale:
 		r.heedWithdrawal(c, in.Entry)
-	case in.Bucket == protocol.HealthcheckBucket && v.Slot != nil && !in.Deleted:
+	case in.Bucket == protocol.HealthcheckBucket && v.KeyState != nil && !in.Deleted:
 		r.heardHealthcheck(in.Owner)
 	}
 	return v
@@ -112,25 +112,25 @@ func (r *Replica) admit(c *cell, in merge.Offer, from peer.ID) merge.Verdict {
 // A claim from the store is only offered again. It may be one that we have since
 // withdrawn, and a later version would undo that.
 func (r *Replica) defend(c *cell, own merge.Record, tombstone merge.Offer, v merge.Verdict) {
-	deleted := v.Slot != nil && !v.Slot.Of(r.self).Visible()
-	aimed := v.Refused == merge.NotOwner || v.Refused == merge.Moot && tombstone.Word != protocol.WordWithdraws
+	deleted := v.KeyState != nil && !v.KeyState.Of(r.self).Visible()
+	aimed := v.Refused == merge.NotOwner || v.Refused == merge.Moot && tombstone.Hint != protocol.HintWithdraws
 	switch {
 	case r.wroteInThisRun(&own) && (deleted || aimed):
 		r.claims.outbid(c, tombstone.Version)
-	case deleted && c.slot.Holder() == nil:
+	case deleted && c.keyState.Holder() == nil:
 		own.Standing, own.Acked = merge.Unacknowledged, max(own.Acked, 1)
-		r.set(c, c.slot.With(own))
+		r.set(c, c.keyState.With(own))
 		r.reconsider()
 	}
 }
 
 // apply merges an offer and, if the limits allow, puts the result in the table.
 func (r *Replica) apply(j merge.Judge, c *cell, in merge.Offer) merge.Verdict {
-	v := j.Merge(c.slot, in)
-	if v.Slot == nil {
+	v := j.Merge(c.keyState, in)
+	if v.KeyState == nil {
 		return v
 	}
-	record, prior := v.Slot.Of(in.Owner), c.slot.Of(in.Owner)
+	record, prior := v.KeyState.Of(in.Owner), c.keyState.Of(in.Owner)
 	written := prior == nil || entry.Compare(prior.Entry, record.Entry) != 0
 	if written && r.quota.hasty(in.Owner, r.clock.now) {
 		return merge.Verdict{Refused: merge.TooFast}
@@ -138,13 +138,13 @@ func (r *Replica) apply(j merge.Judge, c *cell, in merge.Offer) merge.Verdict {
 	if mortal(j.Policy) && in.Owner != r.self && r.member(in.Owner) == nil {
 		return r.unfollowed(in.Entry)
 	}
-	if err := r.quota.check(record, c.slot, v.Slot, j.Policy); err != nil {
+	if err := r.quota.check(record, c.keyState, v.KeyState, j.Policy); err != nil {
 		return merge.Verdict{Refused: merge.OverLimit, Detail: err}
 	}
 	if prior != nil {
 		record.Recanted = prior.Recanted
 	}
-	r.set(c, v.Slot)
+	r.set(c, v.KeyState)
 	if written {
 		r.quota.charge(record, r.clock.now)
 	}

@@ -45,7 +45,7 @@ func (k *claims) track(c *cell, record *merge.Record) {
 
 // Young reports whether our claim is within one lease of its first acknowledgement.
 func (r *Replica) Young(name entry.Name) bool {
-	own := r.Slot(name).Of(r.self)
+	own := r.KeyState(name).Of(r.self)
 	return own == nil || !own.Visible() || own.Standing == merge.Unacknowledged && own.Acked == 0 ||
 		own.Acked != 0 && r.clock.now-own.Acked < r.config.Lease
 }
@@ -53,7 +53,7 @@ func (r *Replica) Young(name entry.Name) bool {
 // acknowledge starts the settle window of our claim, or ends it if a peer has
 // long known the claim, as after we have lost our store or been away.
 func (r *Replica) acknowledge(c *cell, settled bool) {
-	own := c.slot.Of(r.self)
+	own := c.keyState.Of(r.self)
 	if own == nil || own.Standing != merge.Unacknowledged {
 		return
 	}
@@ -62,23 +62,23 @@ func (r *Replica) acknowledge(c *cell, settled bool) {
 	if settled || own.Acked != 0 {
 		acked.Standing, acked.Acked = merge.Established, 0
 	}
-	r.set(c, c.slot.With(acked))
+	r.set(c, c.keyState.With(acked))
 }
 
 // remind sends a neighbour the claims that still wait for an acknowledgement.
 func (r *Replica) remind(l *link) {
 	r.claims.unacked = slices.DeleteFunc(r.claims.unacked, func(c *cell) bool {
-		own := c.slot.Of(r.self)
+		own := c.keyState.Of(r.self)
 		return own == nil || own.Standing != merge.Unacknowledged
 	})
 	for _, c := range r.claims.unacked[:min(len(r.claims.unacked), maxReminders)] {
-		l.enqueue(queued{cell: c, owner: r.self, version: c.slot.Of(r.self).Version})
+		l.enqueue(queued{cell: c, owner: r.self, version: c.keyState.Of(r.self).Version})
 	}
 }
 
 // held returns what to tell a neighbour that has just pushed its own claim.
-func held(c *cell, before merge.Slot, claimant peer.ID) (protocol.Held, bool) {
-	holder, was := c.slot.Holder(), before.Holder()
+func held(c *cell, before merge.KeyState, claimant peer.ID) (protocol.Held, bool) {
+	holder, was := c.keyState.Holder(), before.Holder()
 	settled := was != nil && was.Owner == claimant && was.Standing >= merge.Hearsay
 	return protocol.Held{Bucket: c.name.Bucket, Key: c.name.Key, Settled: settled}, holder != nil && holder.Owner == claimant
 }
@@ -88,7 +88,7 @@ func (r *Replica) settleClaims() {
 	waiting := r.claims.settling
 	r.claims.settling = nil
 	for _, c := range waiting {
-		holder := c.slot.Holder()
+		holder := c.keyState.Holder()
 		if holder == nil || holder.Standing != merge.Provisional && holder.Standing != merge.Hearsay {
 			continue
 		}
@@ -97,7 +97,7 @@ func (r *Replica) settleClaims() {
 			window = hearsayWindow
 		}
 		if r.clock.now-holder.Since >= window {
-			r.set(c, c.slot.Ranked(holder, merge.Established))
+			r.set(c, c.keyState.Ranked(holder, merge.Established))
 		} else {
 			r.claims.settling = append(r.claims.settling, c)
 		}
@@ -115,15 +115,15 @@ func (r *Replica) yield() {
 	before := k.lost
 	k.lost, k.nextLook = map[*cell]uint64{}, r.clock.now+hearsayWindow
 	for _, c := range r.troubled() {
-		own := c.slot.Of(r.self)
+		own := c.keyState.Of(r.self)
 		if !r.wrote(own) || own.Deleted || own.Visible() || !r.judge(c.name.Bucket).Enforces() {
 			continue
 		}
 		// The version ends this claim, and no later one that the store may lack.
 		if k.lost[c] = own.Version; before[c] == own.Version && r.write(c, Write{Name: c.name, Delete: true}, own.Version+1, "") == nil {
-			tombstone := *c.slot.Of(r.self)
+			tombstone := *c.keyState.Of(r.self)
 			tombstone.Yielded = true
-			r.set(c, c.slot.With(tombstone))
+			r.set(c, c.keyState.With(tombstone))
 		}
 	}
 }
@@ -131,7 +131,7 @@ func (r *Replica) yield() {
 // doubtful lists the conflicts in which only a stranger has told us who the holder is.
 func (r *Replica) doubtful() (cells []*cell) {
 	for _, c := range r.claims.settling {
-		if holder := c.slot.Holder(); holder != nil && holder.Standing == merge.Hearsay && r.table.troubled[c] {
+		if holder := c.keyState.Holder(); holder != nil && holder.Standing == merge.Hearsay && r.table.troubled[c] {
 			if cells = append(cells, c); len(cells) == maxReminders {
 				break
 			}

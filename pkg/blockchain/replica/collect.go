@@ -12,8 +12,8 @@ import (
 
 // drop removes records from a cell, and leaves no trace of them.
 func (r *Replica) drop(c *cell, match func(*merge.Record) bool) {
-	if slot, changed := c.slot.Without(match); changed {
-		r.set(c, slot)
+	if keyState, changed := c.keyState.Without(match); changed {
+		r.set(c, keyState)
 	}
 }
 
@@ -21,15 +21,15 @@ func (r *Replica) drop(c *cell, match func(*merge.Record) bool) {
 // every node can read the time in them, and refuses them from then on.
 func (r *Replica) expire() {
 	now := r.clock.network().Unix()
-	if now < r.chores.nextExpiry {
+	if now < r.sweepPlan.nextExpiry {
 		return
 	}
-	r.chores.nextExpiry = math.MaxInt64
+	r.sweepPlan.nextExpiry = math.MaxInt64
 	for c := range r.table.all() {
 		if row := r.config.Policies[c.name.Bucket]; row.Ephemeral() {
 			r.drop(c, func(record *merge.Record) bool { return row.ExpiresAt(record.Entry) <= now })
-			for i := range c.slot {
-				r.chores.nextExpiry = min(r.chores.nextExpiry, row.ExpiresAt(c.slot[i].Entry))
+			for i := range c.keyState {
+				r.sweepPlan.nextExpiry = min(r.sweepPlan.nextExpiry, row.ExpiresAt(c.keyState[i].Entry))
 			}
 		}
 	}
@@ -39,37 +39,37 @@ func (r *Replica) expire() {
 func (r *Replica) collect() {
 	r.purgeFuture()
 	now, limits := r.clock.now, r.config.Limits
-	if now < r.chores.nextSweep && len(r.chores.forgotten) < maxReminders {
+	if now < r.sweepPlan.nextSweep && len(r.sweepPlan.forgotten) < maxReminders {
 		return
 	}
-	r.chores.nextSweep, r.unsaved.meta = now+limits.Retention/24, true
+	r.sweepPlan.nextSweep, r.unsaved.meta = now+limits.Retention/24, true
 	// A node that lacks old entries must not raise its floor above them.
 	inStep := r.repair.equalAt != 0 && now-r.repair.equalAt < 2*RootInterval
 
 	for c := range r.table.all() {
-		records := len(c.slot)
+		records := len(c.keyState)
 		switch row := r.config.Policies[c.name.Bucket]; {
 		case row.Reaped():
 			r.drop(c, func(record *merge.Record) bool {
 				return r.longDead(record) && row.Reaps(record.Entry) || record.Reaps && now-record.Since >= limits.Retention
 			})
-			r.followOwners(c.slot)
-		case row.Forgetful() && inStep && c.slot[0].Deleted && now-c.slot[0].Since >= limits.Horizon:
-			r.meta.Floor = max(r.meta.Floor, c.slot[0].Version)
+			r.followOwners(c.keyState)
+		case row.Forgetful() && inStep && c.keyState[0].Deleted && now-c.keyState[0].Since >= limits.Horizon:
+			r.meta.Floor = max(r.meta.Floor, c.keyState[0].Version)
 			r.set(c, nil)
 		}
-		if len(c.slot) < records {
+		if len(c.keyState) < records {
 			r.step.out.Collected++
 		}
 	}
-	r.chores.forgotten = nil
+	r.sweepPlan.forgotten = nil
 	r.log.forgetSpent()
 }
 
 // followOwners takes up again the owners that had to make room, or they would never be found dead.
-func (r *Replica) followOwners(slot merge.Slot) {
-	for i := range slot {
-		if owner := slot[i].Owner; owner != r.self {
+func (r *Replica) followOwners(keyState merge.KeyState) {
+	for i := range keyState {
+		if owner := keyState[i].Owner; owner != r.self {
 			r.member(owner)
 		}
 	}
@@ -84,7 +84,7 @@ func (r *Replica) longDead(record *merge.Record) bool {
 	if m := r.members.byID[record.Owner]; m != nil {
 		return m.life == merge.Dead && r.clock.now-m.died >= kept
 	}
-	return slices.Contains(r.chores.forgotten, record.Owner)
+	return slices.Contains(r.sweepPlan.forgotten, record.Owner)
 }
 
 // heedFloor acts on the news that a neighbour has collected open tombstones
@@ -98,7 +98,7 @@ func (r *Replica) heedFloor(floor uint64) {
 	}
 	r.repair.floor, r.meta.Floor = floor, 0
 	for c := range r.table.all() {
-		switch record := &c.slot[0]; {
+		switch record := &c.keyState[0]; {
 		case !r.config.Policies[c.name.Bucket].Forgetful() || record.Version > floor:
 		case r.wrote(record) && record.Stamp != nil && record.Stamp.Seq > r.meta.SyncedSeq && (!r.absence.restored || r.wroteInThisRun(record)):
 			r.claims.outbid(c, floor)
@@ -114,10 +114,10 @@ func (r *Replica) heedFloor(floor uint64) {
 func (r *Replica) purgeFuture() {
 	const margin = 24 * time.Hour // more than any mistake about time zones
 	peers := len(r.clock.peers)
-	if peers < 2 || r.clock.unset || r.clock.now < r.chores.nextPurge || !r.stuck() {
+	if peers < 2 || r.clock.unset || r.clock.now < r.sweepPlan.nextPurge || !r.stuck() {
 		return
 	}
-	r.chores.nextPurge = r.clock.now + RootInterval
+	r.sweepPlan.nextPurge = r.clock.now + RootInterval
 	limit := max(version(r.clock.wall), version(r.clock.peer(peers-1))) + uint64(margin)
 	for c := range r.table.all() {
 		r.drop(c, func(record *merge.Record) bool { return record.Version > limit && record.Owner != r.self })

@@ -102,7 +102,7 @@ func (g *eventLog) forgetSpent() {
 
 // record returns the event that e stands for, or nil if it has been superseded.
 func (n *run) record(e logged) *merge.Record {
-	record := e.cell.slot.Of(n.origin.Peer)
+	record := e.cell.keyState.Of(n.origin.Peer)
 	if record == nil || record.Stamp == nil || record.Stamp.Epoch != n.origin.Epoch || record.Stamp.Seq != e.seq {
 		return nil
 	}

@@ -83,15 +83,15 @@ func (r *Replica) reannounce() {
 }
 
 func (r *Replica) keep(h *hold) {
-	now, slot := r.clock.now, r.Slot(h.name)
-	row, own := r.config.Policies[h.name.Bucket], slot.Of(r.self)
+	now, keyState := r.clock.now, r.KeyState(h.name)
+	row, own := r.config.Policies[h.name.Bucket], keyState.Of(r.self)
 	if own != nil && own.Visible() && own.Value == h.value {
 		if row.TTL != 0 && float64(r.clock.network().Unix()-own.UpdatedAt) >= row.TTL.Seconds()/3 {
 			h.failure = r.Renew(h.name, 0)
 		}
 		return
 	}
-	if holder := slot.Holder(); holder != nil && (own == nil || !own.Visible()) {
+	if holder := keyState.Holder(); holder != nil && (own == nil || !own.Visible()) {
 		if row.Owned && !r.judge(h.name.Bucket).Vacant(holder.Entry) || !row.Owned && holder.Value == h.value {
 			return
 		}
@@ -110,12 +110,12 @@ func (r *Replica) keep(h *hold) {
 // while our clock ran ahead, once it is clear that a neighbour will not take it.
 func (r *Replica) recant() {
 	ceiling := r.clock.ownCeiling()
-	if r.chores.ownHighest <= ceiling || !r.stuck() {
+	if r.sweepPlan.ownHighest <= ceiling || !r.stuck() {
 		return
 	}
-	r.chores.ownHighest = 0
+	r.sweepPlan.ownHighest = 0
 	for c := range r.table.all() {
-		own := c.slot.Of(r.self)
+		own := c.keyState.Of(r.self)
 		if !r.wrote(own) || own.Version <= ceiling {
 			continue
 		}
@@ -125,7 +125,7 @@ func (r *Replica) recant() {
 			w.Value = own.Value
 		}
 		if r.write(c, w, r.versionUnder(c.name, ceiling), "") == nil {
-			c.slot.Of(r.self).Recanted = max(own.Recanted, own.Version) // the slot is new in this step
+			c.keyState.Of(r.self).Recanted = max(own.Recanted, own.Version) // the key state is new in this step
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (r *Replica) Witnessed(author peer.ID, claims []entry.Name) {
 		r.caughtUp()
 	}
 	for _, name := range claims {
-		if r.Slot(name) != nil {
+		if r.KeyState(name) != nil {
 			r.acknowledge(r.table.cell(name), false)
 		}
 	}
@@ -39,7 +39,7 @@ func (r *Replica) Flaw(record *merge.Record) merge.Reason {
 // Import merges an entry that has no event, such as one from another wire, and passes it on.
 func (r *Replica) Import(from peer.ID, e entry.Entry) merge.Verdict {
 	c := r.table.cell(e.Name())
-	before := c.slot
+	before := c.keyState
 	v := r.admit(c, merge.Offer{Event: entry.Event{Entry: e}}, from)
 	r.spread(c, before, e.Owner, nil)
 	return v

@@ -39,8 +39,8 @@ type Limits struct {
 	// Reserve is the part of Total that is set aside for each member while it
 	// is not dead, so that no number of newcomers can stop its writes.
 	Reserve Size
-	// Members bounds the owners that are not dead, and Graves those that are.
-	Members, Graves int
+	// Members bounds the owners that are not dead, and DeadOwners those that are.
+	Members, DeadOwners int
 	// Rate is an owner's writes a second, after a burst of twice Owner.Entries.
 	// Each full KiB of an entry counts as one more write.
 	Rate float64
@@ -56,7 +56,7 @@ func DefaultLimits() Limits {
 		Owner:   Size{200_000, 64 << 20},
 		Total:   Size{600_000, 256 << 20},
 		Reserve: Size{32, 16 << 10},
-		Members: 4096, Graves: defaultGraves,
+		Members: 4096, DeadOwners: defaultDeadOwners,
 		Rate:      500,
 		Retention: defaultRetention, Horizon: 30 * 24 * time.Hour,
 	}

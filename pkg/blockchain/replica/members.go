@@ -221,19 +221,19 @@ func (r *Replica) die(m *member) {
 	r.setLife(m, merge.Dead)
 	m.died, m.reapAt = r.clock.now, r.clock.now+r.reapDelay(m)
 	r.members.dead = append(r.members.dead, m)
-	r.chores.dying = append(r.chores.dying, m)
+	r.sweepPlan.dying = append(r.sweepPlan.dying, m)
 	r.quota.unseat(m.id)
 	r.endConflicts()
 	r.reconsider()
-	if oldest := r.members.dead[0]; len(r.members.dead) > r.config.Limits.Graves {
+	if oldest := r.members.dead[0]; len(r.members.dead) > r.config.Limits.DeadOwners {
 		r.forget(oldest)
 	}
 }
 
-// forget drops the oldest grave, and with it whatever that owner left.
+// forget drops the oldest dead-owner record, and with it whatever that owner left.
 func (r *Replica) forget(m *member) {
 	if r.quota.of(m.id).used.Entries > 0 {
-		r.chores.forgotten = append(r.chores.forgotten, m.id)
+		r.sweepPlan.forgotten = append(r.sweepPlan.forgotten, m.id)
 	}
 	r.setBuried(m, false)
 	r.members.dead = r.members.dead[1:]
@@ -242,16 +242,16 @@ func (r *Replica) forget(m *member) {
 
 func (r *Replica) setBuried(m *member, buried bool) {
 	if m.buried != buried {
-		m.buried, r.unsaved.graves[m.id] = buried, true
+		m.buried, r.unsaved.deadOwners[m.id] = buried, true
 	}
 }
 
-// grave returns what the store should hold for m, which may be nil.
-func (m *member) grave() Grave {
+// deadOwner returns what the store should hold for m, which may be nil.
+func (m *member) deadOwner() DeadOwner {
 	if m == nil || !m.buried {
-		return Grave{}
+		return DeadOwner{}
 	}
-	return Grave{Died: m.died, Beat: m.beat}
+	return DeadOwner{Died: m.died, Beat: m.beat}
 }
 
 // wake gives every owner a full lease, since their silence was our own.
@@ -264,18 +264,18 @@ func (r *Replica) wake() {
 }
 
 // loadMembers keeps the buried dead, and gives every other known owner a full lease.
-func (r *Replica) loadMembers(graves map[peer.ID]Grave) {
-	for _, id := range slices.Sorted(maps.Keys(graves)) {
-		m := &member{id: id, score: electionScore(id), life: merge.Dead, lease: r.config.Lease, died: graves[id].Died, buried: true}
-		m.heard, m.beat = m.died, graves[id].Beat
+func (r *Replica) loadMembers(deadOwners map[peer.ID]DeadOwner) {
+	for _, id := range slices.Sorted(maps.Keys(deadOwners)) {
+		m := &member{id: id, score: electionScore(id), life: merge.Dead, lease: r.config.Lease, died: deadOwners[id].Died, buried: true}
+		m.heard, m.beat = m.died, deadOwners[id].Beat
 		r.members.byID[id], r.members.dead = m, append(r.members.dead, m)
 	}
 	slices.SortStableFunc(r.members.dead, func(a, b *member) int { return int(a.died/time.Second - b.died/time.Second) })
 	for c := range r.table.all() {
-		for i := range c.slot {
-			switch owner := c.slot[i].Owner; {
+		for i := range c.keyState {
+			switch owner := c.keyState[i].Owner; {
 			case !mortal(r.config.Policies[c.name.Bucket]) || r.Life(owner) != merge.Doubted:
-			case c.slot[i].Visible():
+			case c.keyState[i].Visible():
 				r.believe(owner)
 			default:
 				r.member(owner)

@@ -18,7 +18,7 @@ func wantOneRoot(t *testing.T, w *sim.World, name entry.Name) {
 	first, _ := w.Nodes[0].Core.Root()
 	for _, n := range w.Nodes {
 		if root, _ := n.Core.Root(); root != first {
-			t.Errorf("%s has %s, and %s has %s", n.Name, w.Describe(n.Core.Slot(name)), w.Nodes[0].Name, w.Describe(w.Nodes[0].Core.Slot(name)))
+			t.Errorf("%s has %s, and %s has %s", n.Name, w.Describe(n.Core.KeyState(name)), w.Nodes[0].Name, w.Describe(w.Nodes[0].Core.KeyState(name)))
 		}
 	}
 }
@@ -30,8 +30,8 @@ func TestSettingTheClockForwardIsNoAbsence(t *testing.T) {
 	w.Run(lease)
 	owner.Skew = day
 	check(t, owner.Step(func() error { return nil }))
-	if slot := owner.Core.Slot(lock(0)); slot.Holder().Standing != merge.Established {
-		t.Errorf("it has %s", w.Describe(slot))
+	if keyState := owner.Core.KeyState(lock(0)); keyState.Holder().Standing != merge.Established {
+		t.Errorf("it has %s", w.Describe(keyState))
 	}
 }
 
@@ -40,7 +40,7 @@ func TestADeletionMadeWhileTheClockRanAheadStays(t *testing.T) {
 	owner := w.Nodes[0]
 	check(t, put(owner, lock(0)))
 	w.Run(lease)
-	deleted := owner.Core.Slot(lock(0)).Holder().Entry
+	deleted := owner.Core.KeyState(lock(0)).Holder().Entry
 	owner.Skew = 3 * day
 	check(t, owner.Write(replica.Write{Name: lock(0), Delete: true}))
 	owner.Skew = 0
@@ -52,7 +52,7 @@ func TestADeletionMadeWhileTheClockRanAheadStays(t *testing.T) {
 func TestAReapersTombstoneEndsAClaimThatTheReaperForgot(t *testing.T) {
 	w := start(2, nil)
 	reaper, holder := w.Nodes[0], w.Nodes[1]
-	forgotten := protocol.Offer{Entry: protocol.Entry(signed(w, reaper.Config.Signer, lock(0))), Word: protocol.WordRival}
+	forgotten := protocol.Offer{Entry: protocol.Entry(signed(w, reaper.Config.Signer, lock(0))), Hint: protocol.HintRival}
 	w.Run(time.Second)
 	tombstone := entry.Entry{Bucket: "locks", Key: "0", Deleted: true, Version: uint64(w.Wall().UnixNano())}.SignedBy(reaper.Config.Signer)
 	w.Run(time.Second)
@@ -66,10 +66,10 @@ func TestAReapersTombstoneEndsAClaimThatTheReaperForgot(t *testing.T) {
 			return nil
 		}))
 	}
-	take(reaper, holder, protocol.Offer{Entry: protocol.Entry(tombstone), Word: protocol.WordReaps})
+	take(reaper, holder, protocol.Offer{Entry: protocol.Entry(tombstone), Hint: protocol.HintReaps})
 	take(holder, reaper, forgotten)
-	if len(holder.Core.Slot(lock(0)).Rivals()) != 1 {
-		t.Fatalf("the holder has %s", w.Describe(holder.Core.Slot(lock(0))))
+	if len(holder.Core.KeyState(lock(0)).Rivals()) != 1 {
+		t.Fatalf("the holder has %s", w.Describe(holder.Core.KeyState(lock(0))))
 	}
 	w.Run(3 * replica.RootInterval)
 	wantOneRoot(t, w, lock(0))

@@ -86,8 +86,8 @@ func (r *Replica) Delivered() bool {
 }
 
 // news returns an owner's record if it differs from before in a way that neighbours need to know.
-func news(c *cell, before merge.Slot, owner peer.ID) *merge.Record {
-	record, was := c.slot.Of(owner), before.Of(owner)
+func news(c *cell, before merge.KeyState, owner peer.ID) *merge.Record {
+	record, was := c.keyState.Of(owner), before.Of(owner)
 	if record == nil || was != nil && entry.Compare(was.Entry, record.Entry) == 0 && (was.Visible() || !record.Visible()) {
 		return nil
 	}
@@ -95,7 +95,7 @@ func news(c *cell, before merge.Slot, owner peer.ID) *merge.Record {
 }
 
 // spread queues an owner's record, if it is news, for every neighbour but the one that brought it.
-func (r *Replica) spread(c *cell, before merge.Slot, owner peer.ID, from *link) {
+func (r *Replica) spread(c *cell, before merge.KeyState, owner peer.ID, from *link) {
 	if record := news(c, before, owner); record != nil {
 		was := before.Of(owner)
 		q := queued{cell: c, owner: owner, version: record.Version, bulk: r.quota.inBulk(owner, r.clock.now)}
@@ -113,7 +113,7 @@ func (r *Replica) onPush(l *link, push *protocol.Push) {
 	for _, o := range push.Offers {
 		c, before := r.take(l, o)
 		r.spread(c, before, o.Owner, l)
-		if o.Owner == l.peer && o.Word == "" && r.config.Policies[o.Bucket].Owned {
+		if o.Owner == l.peer && o.Hint == "" && r.config.Policies[o.Bucket].Owned {
 			if claim, ok := held(c, before, l.peer); ok {
 				claim.Vacated = r.vacatedFor(c.name, l.peer)
 				l.owed.Held = append(l.owed.Held, claim)
@@ -148,12 +148,12 @@ func (r *Replica) flushPushes(l *link) {
 		p := r.newParcel()
 		for l.waiting() && !p.full() {
 			q := l.dequeue()
-			switch record := q.cell.slot.Of(q.owner); {
+			switch record := q.cell.keyState.Of(q.owner); {
 			case record == nil || record.Version != q.version:
 			case q.amends && !record.Deleted && !record.Visible():
-				p.addOutrun(q.cell.slot, *record)
+				p.addOutrun(q.cell.keyState, *record)
 			default:
-				p.addEvent(q.cell.slot, record, q.correction)
+				p.addEvent(q.cell.keyState, record, q.correction)
 			}
 		}
 		if len(p.offers) > 0 {
@@ -174,33 +174,35 @@ func (r *Replica) tickPushes(l *link) {
 	}
 }
 
-// parcel gathers the offers of one message.
-type parcel struct {
+// offerBatch gathers the offers of one message.
+type offerBatch struct {
 	policies policy.Registry
 	absence  *absence
 	offers   []protocol.Offer
 	bytes    int
 }
 
-func (r *Replica) newParcel() parcel { return parcel{policies: r.config.Policies, absence: &r.absence} }
+func (r *Replica) newParcel() offerBatch {
+	return offerBatch{policies: r.config.Policies, absence: &r.absence}
+}
 
-func (p *parcel) full() bool { return len(p.offers) >= maxOffers || p.bytes >= maxOfferBytes }
+func (p *offerBatch) full() bool { return len(p.offers) >= maxOffers || p.bytes >= maxOfferBytes }
 
 // add offers a record with our word on it. It leaves out an entry that has
 // lapsed, and a rival that we cannot vouch for.
-func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction bool) {
+func (p *offerBatch) add(record *merge.Record, stamp *protocol.Stamp, correction bool) {
 	o := protocol.Offer{Entry: protocol.Entry(record.Entry), Stamp: stamp, Correction: correction}
 	switch {
 	case !record.Deleted && !record.Visible(), record.Standing == merge.Rival && p.absence.predates(record):
 		return
 	case record.Reaps:
-		o.Word = protocol.WordReaps
+		o.Hint = protocol.HintReaps
 	case record.Withdraws:
-		o.Word = protocol.WordWithdraws
+		o.Hint = protocol.HintWithdraws
 	case record.Standing == merge.Rival:
-		o.Word = protocol.WordRival
+		o.Hint = protocol.HintRival
 	case p.policies[record.Bucket].Owned && record.Standing >= merge.Hearsay && !p.absence.predates(record):
-		o.Word = protocol.WordSettled
+		o.Hint = protocol.HintSettled
 	}
 	p.offers = append(p.offers, o)
 	if p.bytes += record.Size(); stamp != nil {
@@ -210,19 +212,19 @@ func (p *parcel) add(record *merge.Record, stamp *protocol.Stamp, correction boo
 
 // addEvent offers a record with its stamp. A rival follows the holder, so that
 // a node that knows neither gives the key to the same owner as we do.
-func (p *parcel) addEvent(slot merge.Slot, record *merge.Record, correction bool) {
+func (p *offerBatch) addEvent(keyState merge.KeyState, record *merge.Record, correction bool) {
 	if record.Standing == merge.Rival {
-		p.add(slot.Holder(), nil, true)
+		p.add(keyState.Holder(), nil, true)
 	}
 	p.add(record, record.Stamp, correction)
 }
 
 // addOutrun offers a provisional claim that has lost, and then the winner,
 // whose own node may have given way to an earlier version of the loser.
-func (p *parcel) addOutrun(slot merge.Slot, loser merge.Record) {
+func (p *offerBatch) addOutrun(keyState merge.KeyState, loser merge.Record) {
 	loser.Standing = merge.Provisional
 	p.add(&loser, loser.Stamp, true)
-	if winner := slot.Holder(); winner != nil {
+	if winner := keyState.Holder(); winner != nil {
 		p.add(winner, nil, true)
 	}
 }

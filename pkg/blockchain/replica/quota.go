@@ -80,8 +80,8 @@ func (q *quota) seat(owner peer.ID) {
 
 func (q *quota) unseat(owner peer.ID) { q.update(owner, func(a *account) { a.seated = false }) }
 
-// move accounts for one slot replacing another.
-func (q *quota) move(from, to merge.Slot, row policy.Bucket) {
+// move accounts for one key state replacing another.
+func (q *quota) move(from, to merge.KeyState, row policy.Bucket) {
 	for i := range to {
 		q.count(&to[i], row, +1)
 	}
@@ -112,7 +112,7 @@ func (q *quota) count(r *merge.Record, row policy.Bucket, sign int) {
 }
 
 // check reports the limit that a record would pass, if to replaced from.
-func (q *quota) check(r *merge.Record, from, to merge.Slot, row policy.Bucket) error {
+func (q *quota) check(r *merge.Record, from, to merge.KeyState, row policy.Bucket) error {
 	before, committed := q.of(r.Owner), q.committed
 	inBucket, kept := before.capped[r.Bucket], before.kept[r.Bucket]
 	q.move(from, to, row)

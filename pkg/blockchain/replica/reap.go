@@ -13,11 +13,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// chores says when the table next needs a sweep, and what for.
-type chores struct {
+// sweepPlan says when the table next needs a sweep, and what for.
+type sweepPlan struct {
 	lastTick   time.Duration
 	dying      []*member // dead, and not yet buried
-	forgotten  []peer.ID // whose graves made room for others
+	forgotten  []peer.ID // whose records of dead owners made room for others
 	nextExpiry int64     // the Unix second when an ephemeral record may be due
 	nextSweep  time.Duration
 	nextPurge  time.Duration
@@ -34,7 +34,7 @@ func (r *Replica) reapDelay(m *member) time.Duration {
 // reap signs tombstones for the entries of dead owners that nobody else has reaped in time.
 func (r *Replica) reap() {
 	var due []peer.ID
-	r.chores.dying = slices.DeleteFunc(r.chores.dying, func(m *member) bool {
+	r.sweepPlan.dying = slices.DeleteFunc(r.sweepPlan.dying, func(m *member) bool {
 		switch {
 		case m.life != merge.Dead || r.members.byID[m.id] != m:
 			return true
@@ -50,10 +50,10 @@ func (r *Replica) reap() {
 		return
 	}
 	for c := range r.table.all() {
-		holder := c.slot.Holder()
+		holder := c.keyState.Holder()
 		if holder != nil && slices.Contains(due, holder.Owner) && r.config.Policies[c.name.Bucket].Reaps(holder.Entry) {
 			// If this fails, we try again a lease later.
-			if r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.WordReaps) == nil {
+			if r.write(c, Write{Name: c.name, Delete: true}, r.NextVersion(c.name), protocol.HintReaps) == nil {
 				r.step.out.Reaped++
 			}
 		}
@@ -63,11 +63,11 @@ func (r *Replica) reap() {
 // endConflicts takes dead owners out of the conflicts that they were in.
 func (r *Replica) endConflicts() {
 	for _, c := range r.troubled() {
-		if len(c.slot.Rivals()) == 0 {
+		if len(c.keyState.Rivals()) == 0 {
 			continue
 		}
-		if slot, changed := r.judge(c.name.Bucket).Vacate(c.slot, func(*merge.Record) bool { return true }); changed {
-			r.set(c, slot)
+		if keyState, changed := r.judge(c.name.Bucket).Vacate(c.keyState, func(*merge.Record) bool { return true }); changed {
+			r.set(c, keyState)
 		}
 	}
 }

@@ -99,7 +99,7 @@ func (r *Replica) agree(l *link) {
 	r.log.closeGaps()
 	for _, c := range r.claims.unacked {
 		// After an absence, an equal root may be one that has waited for us all along.
-		if own := c.slot.Of(r.self); own != nil && own.Acked == 0 {
+		if own := c.keyState.Of(r.self); own != nil && own.Acked == 0 {
 			r.acknowledge(c, false)
 		}
 	}

@@ -73,10 +73,10 @@ type Envelope struct {
 	protocol.Sync
 }
 
-// Change is a key's slot before and after a step.
+// Change is a key's state before and after a step.
 type Change struct {
 	Name          entry.Name
-	Before, After merge.Slot
+	Before, After merge.KeyState
 }
 
 // Refusal is an entry that broke a rule.
@@ -102,13 +102,13 @@ type Replica struct {
 	members roster
 	links   []*link // in the order in which they connected
 
-	life     func(peer.ID) merge.Life // r.Life, bound once
-	presumed func(peer.ID) bool       // r.isPresumed, likewise
-	absence  absence
-	beat     ownBeat
-	claims   claims
-	chores   chores
-	repair   repairState
+	life      func(peer.ID) merge.Life // r.Life, bound once
+	presumed  func(peer.ID) bool       // r.isPresumed, likewise
+	absence   absence
+	beat      ownBeat
+	claims    claims
+	sweepPlan sweepPlan
+	repair    repairState
 
 	step    step
 	unsaved unsaved
@@ -122,8 +122,8 @@ type step struct {
 }
 
 type undo struct {
-	cell *cell
-	slot merge.Slot
+	cell     *cell
+	keyState merge.KeyState
 }
 
 // New returns a replica that starts from what was stored.
@@ -143,12 +143,12 @@ func New(c Config, stored State, now Time) *Replica {
 	r.quota = quota{limits: c.Limits, accounts: map[peer.ID]*account{}}
 	r.members.byID = map[peer.ID]*member{}
 	r.claims.holds = map[entry.Name]*hold{}
-	r.unsaved.graves = map[peer.ID]bool{}
+	r.unsaved.deadOwners = map[peer.ID]bool{}
 	r.beat.member.id = r.self
 	r.quota.seat(r.self)
 	r.load(stored)
 	r.resume(r.meta)
-	r.chores.lastTick = r.clock.now
+	r.sweepPlan.lastTick = r.clock.now
 	return r
 }
 
@@ -177,12 +177,12 @@ func (r *Replica) Receive(from peer.ID, m protocol.Sync) {
 
 // Tick does what has fallen due. Call it every TickInterval.
 func (r *Replica) Tick() {
-	if passed := r.clock.now - r.chores.lastTick; passed > sleepGap {
+	if passed := r.clock.now - r.sweepPlan.lastTick; passed > sleepGap {
 		r.wake()
 	} else {
 		r.catchUp(passed)
 	}
-	r.chores.lastTick = r.clock.now
+	r.sweepPlan.lastTick = r.clock.now
 
 	r.noteRunning()
 	r.judgeMembers()
@@ -205,8 +205,8 @@ func (r *Replica) Commit(save func(Batch) error) (Output, error) {
 	r.flushLinks()
 	out := r.step.out
 	for _, c := range r.step.touched {
-		if c.touched = false; !sameSlot(c.before, c.slot) {
-			out.Changes = append(out.Changes, Change{c.name, c.before, c.slot})
+		if c.touched = false; !sameKeyState(c.before, c.keyState) {
+			out.Changes = append(out.Changes, Change{c.name, c.before, c.keyState})
 		}
 		c.before = nil
 	}
@@ -214,8 +214,10 @@ func (r *Replica) Commit(save func(Batch) error) (Output, error) {
 	return out, err
 }
 
-// sameSlot relies on slots never being changed in place.
-func sameSlot(a, b merge.Slot) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
+// sameKeyState relies on key states never being changed in place.
+func sameKeyState(a, b merge.KeyState) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0])
+}
 
 // judge returns the setting for a merge in one bucket, now.
 func (r *Replica) judge(bucket string) merge.Judge {

@@ -52,8 +52,8 @@ func check(t *testing.T, errs ...error) {
 func wantHeld(t *testing.T, w *sim.World, name entry.Name, want bool) {
 	t.Helper()
 	for _, n := range w.Nodes {
-		if n.Running() && (n.Core.Slot(name).Holder() != nil) != want {
-			t.Fatalf("%s has %s as %q", n.Name, name, w.Describe(n.Core.Slot(name)))
+		if n.Running() && (n.Core.KeyState(name).Holder() != nil) != want {
+			t.Fatalf("%s has %s as %q", n.Name, name, w.Describe(n.Core.KeyState(name)))
 		}
 	}
 }
@@ -142,7 +142,7 @@ func TestTheRateLimitRefusesLocalWritesAndOnlyDelaysAPeers(t *testing.T) {
 	}
 	w.Run(2 * time.Second)
 	check(t, write())
-	value := func(n *sim.Node) entry.Data { return n.Core.Slot(note(0)).Holder().Value }
+	value := func(n *sim.Node) entry.Data { return n.Core.KeyState(note(0)).Holder().Value }
 	if w.Run(time.Second); value(b) == value(a) {
 		t.Error("the peer has taken writes beyond its limit")
 	}
@@ -161,7 +161,7 @@ func TestManyIdentitiesCannotFillTheLedgerOrStopAMember(t *testing.T) {
 		}
 		push(w, liar, victim, junk...)
 	}
-	if kept := len(victim.Disk.Slots); kept < 100 || kept > 200 {
+	if kept := len(victim.Disk.KeyStates); kept < 100 || kept > 200 {
 		t.Errorf("%d keys are stored", kept)
 	}
 	for i := range 5 {
@@ -189,8 +189,8 @@ func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
 	newcomer.Connect(victim)
 	check(t, put(newcomer, lock(0)))
 	w.Run(time.Second)
-	if live := len(victim.Core.Live()); victim.Core.Life(newcomer.ID) != merge.Live || victim.Core.Slot(lock(0)).Holder() == nil || live != 11 {
-		t.Errorf("the newcomer is %s among %d, and its key is %q", victim.Core.Life(newcomer.ID), live, w.Describe(victim.Core.Slot(lock(0))))
+	if live := len(victim.Core.Live()); victim.Core.Life(newcomer.ID) != merge.Live || victim.Core.KeyState(lock(0)).Holder() == nil || live != 11 {
+		t.Errorf("the newcomer is %s among %d, and its key is %q", victim.Core.Life(newcomer.ID), live, w.Describe(victim.Core.KeyState(lock(0))))
 	}
 }
 
@@ -206,7 +206,7 @@ func TestAnOwnerThatHadToMakeRoomIsStillReaped(t *testing.T) {
 	newcomer := w.NewSigner().ID()
 	hear := func() { check(t, victim.Step(func() error { victim.Core.Heard(newcomer); return nil })) }
 	hear()
-	if _, followed := victim.Core.Member(entries[2].Owner); followed || victim.Core.Slot(lock(2)).Holder() == nil {
+	if _, followed := victim.Core.Member(entries[2].Owner); followed || victim.Core.KeyState(lock(2)).Holder() == nil {
 		t.Fatal("the latest arrival has not made room, or has lost its key by that")
 	}
 	for range 6 * lease / time.Second {
@@ -227,14 +227,14 @@ func TestStrangersCannotPileRecordsOnAHeldKey(t *testing.T) {
 		e := signed(w, sybil, lock(0))
 		if i%2 == 0 {
 			e.Version = 1
-			offers = append(offers, protocol.Offer{Entry: protocol.Entry(e.SignedBy(sybil)), Word: protocol.WordSettled})
+			offers = append(offers, protocol.Offer{Entry: protocol.Entry(e.SignedBy(sybil)), Hint: protocol.HintSettled})
 		}
 		e.Value, e.Deleted, e.Version = "", true, 2
 		offers = append(offers, protocol.Offer{Entry: protocol.Entry(e.SignedBy(sybil))})
 	}
 	liar.Send(owner, protocol.Sync{Push: &protocol.Push{Offers: offers}})
 	w.Run(time.Second)
-	if records := len(owner.Core.Slot(lock(0))); records != 64 {
+	if records := len(owner.Core.KeyState(lock(0))); records != 64 {
 		t.Errorf("the key has %d records", records)
 	}
 	check(t, owner.Release(lock(0)), put(owner, lock(0)))
@@ -257,8 +257,8 @@ func TestAFullDiskAcknowledgesNothing(t *testing.T) {
 
 	full.DiskFull = false
 	w.Run(lease)
-	if !peer.Core.Delivered() || len(full.Disk.Slots) != 1 {
-		t.Errorf("with room again, %d keys are stored", len(full.Disk.Slots))
+	if !peer.Core.Delivered() || len(full.Disk.KeyStates) != 1 {
+		t.Errorf("with room again, %d keys are stored", len(full.Disk.KeyStates))
 	}
 }
 
@@ -272,16 +272,16 @@ func TestADeadOwnersRecordsAreCollectedAndCannotBeReplayed(t *testing.T) {
 		}
 	}
 	check(t, put(owner, lock(0)))
-	old := owner.Core.Slot(lock(0)).Holder().Entry
+	old := owner.Core.KeyState(lock(0)).Holder().Entry
 	w.Run(lease)
 	owner.Kill()
 	w.Run(3 * lease)
-	if wantHeld(t, w, lock(0), false); len(b.Disk.Slots) != 1 {
+	if wantHeld(t, w, lock(0), false); len(b.Disk.KeyStates) != 1 {
 		t.Fatal("the tombstone has gone early")
 	}
 	w.Run(time.Minute)
-	if len(a.Disk.Slots)+len(b.Disk.Slots) != 0 {
-		t.Fatalf("%q is still stored", w.Describe(b.Core.Slot(lock(0))))
+	if len(a.Disk.KeyStates)+len(b.Disk.KeyStates) != 0 {
+		t.Fatalf("%q is still stored", w.Describe(b.Core.KeyState(lock(0))))
 	}
 
 	b.Kill()
@@ -301,7 +301,7 @@ func TestAnOldStoreBringsBackNothingThatWasCollected(t *testing.T) {
 	check(t, put(away, note(2)))
 	away.Kill()
 	check(t, a.Write(replica.Write{Name: note(0), Delete: true}))
-	if w.Run(3 * time.Minute); len(a.Core.Slot(note(0))) > 0 {
+	if w.Run(3 * time.Minute); len(a.Core.KeyState(note(0))) > 0 {
 		t.Fatal("the tombstone is not collected")
 	}
 
@@ -328,7 +328,7 @@ func TestANodeWithAWrongClockJoinsWritesAndSaysSo(t *testing.T) {
 
 		wantHeld(t, w, lock(0), true)
 		wantHeld(t, w, note(0), false)
-		if got, others := wrong.Core.Troubles().Skew, right.Core.Troubles().Skew; (got-skew).Abs() > 2*time.Second || others.Abs() > 2*time.Second {
+		if got, others := wrong.Core.Faults().Skew, right.Core.Faults().Skew; (got-skew).Abs() > 2*time.Second || others.Abs() > 2*time.Second {
 			t.Errorf("a clock that is off by %s is reported as %s, and a right one as %s", skew, got, others)
 		}
 	}
@@ -344,7 +344,7 @@ func TestNeighboursWhoseClocksAreBehindCannotMakeANodeForget(t *testing.T) {
 	w.Run(lease)
 	unset.Skew, w.Nodes[2].Skew, w.Nodes[3].Skew = -60*365*day, -5*day, -5*day
 	unset.Observe = func(replica.Output) {
-		if unset.Core.Slot(lock(0)).Holder() == nil {
+		if unset.Core.KeyState(lock(0)).Holder() == nil {
 			t.Fatalf("at %s it has dropped a live owner's key", w.Now)
 		}
 	}
@@ -367,7 +367,7 @@ func TestAnOwnerThatWasAwayYieldsWhatWasTakenAndKeepsTheRest(t *testing.T) {
 		leave(w, owner)
 		w.Run(away + 2*lease)
 		for _, n := range w.Nodes {
-			taken, kept := n.Core.Slot(lock(0)), n.Core.Slot(lock(1))
+			taken, kept := n.Core.KeyState(lock(0)), n.Core.KeyState(lock(1))
 			if taken.Holder().Owner != heir.ID || len(taken.Rivals()) > 0 || kept.Holder() == nil || kept.Holder().Standing != merge.Established {
 				t.Errorf("%s: %s has %s and %s", name, n.Name, w.Describe(taken), w.Describe(kept))
 			}
@@ -382,8 +382,8 @@ func TestAQuickRestartAfterACrashLeavesAClaimEstablished(t *testing.T) {
 	w.Run(10 * lease)
 	owner.Kill()
 	w.Run(lease / 2)
-	if owner.Start(); owner.Core.Slot(lock(0)).Holder().Standing != merge.Established {
-		t.Errorf("it has %s", w.Describe(owner.Core.Slot(lock(0))))
+	if owner.Start(); owner.Core.KeyState(lock(0)).Holder().Standing != merge.Established {
+		t.Errorf("it has %s", w.Describe(owner.Core.KeyState(lock(0))))
 	}
 }
 
@@ -412,7 +412,7 @@ func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
 	}), put(relay, note(-1)))
 	var place int
 	slow.Observe = func(replica.Output) {
-		if place == 0 && slow.Core.Slot(note(-1)) != nil {
+		if place == 0 && slow.Core.KeyState(note(-1)) != nil {
 			place = slow.Core.Count()
 		}
 	}
@@ -436,8 +436,8 @@ func amendWhileLosing(t *testing.T, w *sim.World) {
 	check(t, first.Write(replica.Write{Name: lock(0), Value: `2`})) // waits for the first push's acknowledgement
 	w.Run(2 * replica.RootInterval)
 	for _, n := range w.Nodes {
-		if slot := n.Core.Slot(lock(0)); len(slot.Rivals()) > 0 || slot.Holder().Owner != second.ID {
-			t.Errorf("%s has %s", n.Name, w.Describe(slot))
+		if keyState := n.Core.KeyState(lock(0)); len(keyState.Rivals()) > 0 || keyState.Holder().Owner != second.ID {
+			t.Errorf("%s has %s", n.Name, w.Describe(keyState))
 		}
 	}
 }
@@ -474,8 +474,8 @@ func FuzzReceive(f *testing.F) {
 		owner := w.Nodes[0]
 		_ = owner.Step(func() error { owner.Core.Receive(w.Nodes[1].ID, m); return nil })
 		w.Run(time.Second)
-		if holder := owner.Core.Slot(lock(0)).Holder(); holder == nil || holder.Owner != owner.ID || holder.Value != `1` {
-			t.Fatalf("its key is now %s", w.Describe(owner.Core.Slot(lock(0))))
+		if holder := owner.Core.KeyState(lock(0)).Holder(); holder == nil || holder.Owner != owner.ID || holder.Value != `1` {
+			t.Fatalf("its key is now %s", w.Describe(owner.Core.KeyState(lock(0))))
 		}
 	})
 }

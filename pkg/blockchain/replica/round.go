@@ -215,7 +215,7 @@ func (r *Replica) want(d *round, place difference) {
 		return
 	}
 	for c := range r.table.tree.Walk(place.prefix, protocol.Hash{}) {
-		if c.slot.Holder() != nil {
+		if c.keyState.Holder() != nil {
 			place.name = c.name
 			break
 		}

@@ -13,9 +13,9 @@ const (
 	maxSpans    = 256
 	maxBranches = 64
 	maxPrefixes = 256
-	// maxSlotTombstones bounds the tombstones that are sent for one key. A
+	// maxKeyTombstones bounds the tombstones that are sent for one key. A
 	// peer that needs another is corrected when it offers the deleted entry.
-	maxSlotTombstones = 32
+	maxKeyTombstones = 32
 )
 
 // onAsk answers one step of a neighbour's repair. It keeps no state for that.
@@ -48,7 +48,7 @@ func (r *Replica) onAsk(l *link, ask *protocol.Ask) {
 }
 
 // packEvents adds the events that we still keep, and reports whether it ran out of room.
-func (r *Replica) packEvents(p *parcel, spans []protocol.Span) (more bool) {
+func (r *Replica) packEvents(p *offerBatch, spans []protocol.Span) (more bool) {
 	for _, span := range spans {
 		n := r.log.runs[span.Origin]
 		for _, e := range n.from(span.First) {
@@ -58,8 +58,8 @@ func (r *Replica) packEvents(p *parcel, spans []protocol.Span) (more bool) {
 			if p.full() {
 				return true
 			}
-			if record := n.record(e); record != nil && current(e.cell.slot, record) {
-				p.addEvent(e.cell.slot, record, false)
+			if record := n.record(e); record != nil && current(e.cell.keyState, record) {
+				p.addEvent(e.cell.keyState, record, false)
 			}
 		}
 	}
@@ -67,31 +67,31 @@ func (r *Replica) packEvents(p *parcel, spans []protocol.Span) (more bool) {
 }
 
 // packEntries adds the keys under the prefixes. If it runs out of room it returns the last one that fitted.
-func (r *Replica) packEntries(p *parcel, prefixes []string, after protocol.Hash) (last protocol.Hash) {
+func (r *Replica) packEntries(p *offerBatch, prefixes []string, after protocol.Hash) (last protocol.Hash) {
 	for _, prefix := range prefixes {
 		for c := range r.table.tree.Walk(prefix, after) {
 			if p.full() {
 				return last
 			}
-			r.packSlot(p, c.slot)
+			r.packKeyState(p, c.keyState)
 			last = c.hash
 		}
 	}
 	return protocol.Hash{}
 }
 
-// packSlot adds a key's tombstones, then its holder, then the rivals. Only an
+// packKeyState adds a key's tombstones, then its holder, then the rivals. Only an
 // origin's last event keeps its stamp: that is one signature for each entry,
 // and enough to set the receiver's vector clock.
-func (r *Replica) packSlot(p *parcel, slot merge.Slot) {
+func (r *Replica) packKeyState(p *offerBatch, keyState merge.KeyState) {
 	var records []*merge.Record
-	for i := len(slot) - 1; i >= 0 && len(records) < maxSlotTombstones; i-- {
-		if slot[i].Deleted && current(slot, &slot[i]) {
-			records = append(records, &slot[i])
+	for i := len(keyState) - 1; i >= 0 && len(records) < maxKeyTombstones; i-- {
+		if keyState[i].Deleted && current(keyState, &keyState[i]) {
+			records = append(records, &keyState[i])
 		}
 	}
-	if holder := slot.Holder(); holder != nil {
-		records = append(append(records, holder), slot.Rivals()...)
+	if holder := keyState.Holder(); holder != nil {
+		records = append(append(records, holder), keyState.Rivals()...)
 	}
 	for _, record := range records {
 		stamp := record.Stamp
@@ -103,6 +103,6 @@ func (r *Replica) packSlot(p *parcel, slot merge.Slot) {
 }
 
 // current is false for a reaper's tombstone once the key is held again.
-func current(slot merge.Slot, record *merge.Record) bool {
-	return !record.Reaps || slot.Holder() == nil
+func current(keyState merge.KeyState, record *merge.Record) bool {
+	return !record.Reaps || keyState.Holder() == nil
 }

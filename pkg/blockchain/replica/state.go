@@ -16,14 +16,14 @@ const saveRetry = 5 * time.Second
 
 // State is all that outlives a restart.
 type State struct {
-	Meta   Meta
-	Slots  map[protocol.Hash]merge.Slot // by the hash of the key's name
-	Clocks map[protocol.Origin]vclock.Seen
-	Graves map[peer.ID]Grave
+	Meta       Meta
+	KeyStates  map[protocol.Hash]merge.KeyState // by the hash of the key's name
+	Clocks     map[protocol.Origin]vclock.Seen
+	DeadOwners map[peer.ID]DeadOwner
 }
 
 // Batch is a change to a State, to be stored whole or not at all. An empty
-// slot or clock, and a zero grave, remove what is stored.
+// key state or clock, and a zero dead-owner record, remove what is stored.
 type Batch State
 
 // Meta is the part of State that there is one of.
@@ -47,17 +47,17 @@ type Meta struct {
 	Index int `json:"index"`
 }
 
-// Grave remembers a dead owner, so that replaying its heartbeats cannot revive it.
-type Grave struct {
+// DeadOwner remembers a dead owner, so that replaying its heartbeats cannot revive it.
+type DeadOwner struct {
 	Died time.Duration       `json:"died"`
 	Beat *protocol.Heartbeat `json:"beat,omitempty"` // its last
 }
 
 // unsaved is what the store does not have yet, besides the log's dirty runs.
 type unsaved struct {
-	cells  []*cell
-	graves map[peer.ID]bool
-	meta   bool
+	cells      []*cell
+	deadOwners map[peer.ID]bool
+	meta       bool
 
 	failure error // of the last attempt
 	retry   time.Duration
@@ -77,7 +77,7 @@ func (r *Replica) save(save func(Batch) error) error {
 	if len(r.step.touched) > 0 {
 		r.meta.Index++
 	}
-	idle := len(u.cells) == 0 && len(u.graves) == 0 && !u.meta // clocks alone can wait: an event seen twice does no harm
+	idle := len(u.cells) == 0 && len(u.deadOwners) == 0 && !u.meta // clocks alone can wait: an event seen twice does no harm
 	if idle || u.failure != nil && r.clock.now < u.retry && len(r.step.undo) == 0 {
 		return nil
 	}
@@ -93,7 +93,7 @@ func (r *Replica) save(save func(Batch) error) error {
 	for _, n := range r.log.dirty {
 		n.dirty = false
 	}
-	clear(u.graves)
+	clear(u.deadOwners)
 	u.cells, u.meta, r.log.dirty = nil, false, nil
 	return nil
 }
@@ -102,19 +102,19 @@ func (r *Replica) batch() Batch {
 	r.meta.Age, r.meta.SavedAt = r.clock.now, r.clock.wall.Unix()
 	r.meta.Beat = max(r.meta.Beat, r.nextBeat()+uint64(r.config.Lease.Milliseconds()))
 	b := Batch{
-		Meta:   r.meta,
-		Slots:  make(map[protocol.Hash]merge.Slot, len(r.unsaved.cells)),
-		Clocks: make(map[protocol.Origin]vclock.Seen, len(r.log.dirty)),
-		Graves: make(map[peer.ID]Grave, len(r.unsaved.graves)),
+		Meta:       r.meta,
+		KeyStates:  make(map[protocol.Hash]merge.KeyState, len(r.unsaved.cells)),
+		Clocks:     make(map[protocol.Origin]vclock.Seen, len(r.log.dirty)),
+		DeadOwners: make(map[peer.ID]DeadOwner, len(r.unsaved.deadOwners)),
 	}
 	for _, c := range r.unsaved.cells {
-		b.Slots[c.hash] = r.Slot(c.name) // an emptied cell may have a successor
+		b.KeyStates[c.hash] = r.KeyState(c.name) // an emptied cell may have a successor
 	}
 	for _, n := range r.log.dirty {
 		b.Clocks[n.origin] = n.seen
 	}
-	for id := range r.unsaved.graves {
-		b.Graves[id] = r.members.byID[id].grave()
+	for id := range r.unsaved.deadOwners {
+		b.DeadOwners[id] = r.members.byID[id].deadOwner()
 	}
 	return b
 }
@@ -122,19 +122,19 @@ func (r *Replica) batch() Batch {
 // undoWrites takes back this step's own writes, but for the first few.
 func (r *Replica) undoWrites(keep int) {
 	for i := len(r.step.undo) - 1; i >= keep; i-- {
-		r.set(r.step.undo[i].cell, r.step.undo[i].slot)
+		r.set(r.step.undo[i].cell, r.step.undo[i].keyState)
 	}
 	r.step.undo = r.step.undo[:keep]
 }
 
 func (r *Replica) load(stored State) {
-	for hash, slot := range stored.Slots {
-		r.table.tree.Set(hash, protocol.Hash{}, &cell{name: slot[0].Name(), hash: hash})
+	for hash, keyState := range stored.KeyStates {
+		r.table.tree.Set(hash, protocol.Hash{}, &cell{name: keyState[0].Name(), hash: hash})
 	}
 	for c := range r.table.all() {
-		slot := stored.Slots[c.hash]
-		r.index(c, slot)
-		if fit := r.refit(c); !sameSlot(fit, slot) {
+		keyState := stored.KeyStates[c.hash]
+		r.index(c, keyState)
+		if fit := r.refit(c); !sameKeyState(fit, keyState) {
 			r.set(c, fit)
 		}
 	}
@@ -143,15 +143,15 @@ func (r *Replica) load(stored State) {
 			n.seen = seen
 		}
 	}
-	r.loadMembers(stored.Graves)
+	r.loadMembers(stored.DeadOwners)
 }
 
-// refit returns a stored slot as this run's mode and policies would have it.
-func (r *Replica) refit(c *cell) merge.Slot {
+// refit returns a stored key state as this run's mode and policies would have it.
+func (r *Replica) refit(c *cell) merge.KeyState {
 	j := r.judge(c.name.Bucket)
-	slot := c.slot
+	keyState := c.keyState
 	if j.Enforces() {
-		slot, _ = slot.Without(func(record *merge.Record) bool {
+		keyState, _ = keyState.Without(func(record *merge.Record) bool {
 			if misfit, _ := j.Misfit(record.Entry); misfit != "" {
 				return true
 			}
@@ -164,16 +164,16 @@ func (r *Replica) refit(c *cell) merge.Slot {
 			return !r.wrote(record)
 		})
 	}
-	holder := slot.Holder()
+	holder := keyState.Holder()
 	switch {
-	case !j.Policy.Owned && holder != nil && (len(slot) > 1 || holder.Standing != merge.Established):
-		return merge.Slot{*holder}.Ranked(holder, merge.Established)
-	case !j.Policy.Owned && len(slot) > 1:
-		return merge.Slot{*slot.Newest()}
+	case !j.Policy.Owned && holder != nil && (len(keyState) > 1 || holder.Standing != merge.Established):
+		return merge.KeyState{*holder}.Ranked(holder, merge.Established)
+	case !j.Policy.Owned && len(keyState) > 1:
+		return merge.KeyState{*keyState.Newest()}
 	case !j.Enforces():
-		slot, _ = slot.Lapse(func(record *merge.Record) bool { return record.Standing == merge.Rival })
+		keyState, _ = keyState.Lapse(func(record *merge.Record) bool { return record.Standing == merge.Rival })
 	}
-	return slot
+	return keyState
 }
 
 // wrote reports whether a record is our own word, and not only in our name.

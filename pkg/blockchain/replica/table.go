@@ -13,13 +13,13 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// cell is a key's place in the table. It leaves the table when its slot is empty.
+// cell is a key's place in the table. It leaves the table when its key state is empty.
 type cell struct {
-	name entry.Name
-	hash protocol.Hash // of the name
-	slot merge.Slot
+	name     entry.Name
+	hash     protocol.Hash // of the name
+	keyState merge.KeyState
 
-	before  merge.Slot // the slot when this step began, if touched
+	before  merge.KeyState // the key state when this step began, if touched
 	touched bool
 	dirty   bool // it is in unsaved.cells
 }
@@ -32,7 +32,7 @@ type table struct {
 	troubled map[*cell]bool
 }
 
-// cell returns the cell for a name. A new one joins the table when it is first given a slot.
+// cell returns the cell for a name. A new one joins the table when it is first given a key state.
 func (t *table) cell(name entry.Name) *cell {
 	if c := t.buckets[name.Bucket][name.Key]; c != nil {
 		return c
@@ -55,7 +55,7 @@ func (t *table) place(c *cell, troubled bool) {
 		delete(t.troubled, c)
 	}
 	bucket := t.buckets[c.name.Bucket]
-	if len(c.slot) == 0 {
+	if len(c.keyState) == 0 {
 		t.tree.Remove(c.hash)
 		if delete(bucket, c.name.Key); len(bucket) == 0 {
 			delete(t.buckets, c.name.Bucket)
@@ -67,15 +67,15 @@ func (t *table) place(c *cell, troubled bool) {
 		t.buckets[c.name.Bucket] = bucket
 	}
 	bucket[c.name.Key] = c
-	t.tree.Set(c.hash, leafHash(c.slot), c)
+	t.tree.Set(c.hash, leafHash(c.keyState), c)
 }
 
 // leafHash covers the holder and its rivals alike, so both sides of a conflict have one root.
-func leafHash(slot merge.Slot) protocol.Hash {
+func leafHash(keyState merge.KeyState) protocol.Hash {
 	var digests [][]byte
-	for i := range slot {
-		if slot[i].Visible() {
-			digest := slot[i].Digest()
+	for i := range keyState {
+		if keyState[i].Visible() {
+			digest := keyState[i].Digest()
 			digests = append(digests, digest[:])
 		}
 	}
@@ -86,29 +86,29 @@ func leafHash(slot merge.Slot) protocol.Hash {
 	return sha256.Sum256(slices.Concat(digests...))
 }
 
-// set gives a cell a new slot, to be stored and reported.
-func (r *Replica) set(c *cell, slot merge.Slot) {
+// set gives a cell a new key state, to be stored and reported.
+func (r *Replica) set(c *cell, keyState merge.KeyState) {
 	if !c.touched {
-		c.touched, c.before = true, c.slot
+		c.touched, c.before = true, c.keyState
 		r.step.touched = append(r.step.touched, c)
 	}
 	if !c.dirty {
 		c.dirty = true
 		r.unsaved.cells = append(r.unsaved.cells, c)
 	}
-	r.index(c, slot)
+	r.index(c, keyState)
 }
 
-// index is the one place where a cell's slot changes. It keeps all that is derived from slots true.
-func (r *Replica) index(c *cell, slot merge.Slot) {
-	old, row := c.slot, r.config.Policies[c.name.Bucket]
-	c.slot = slot
-	r.quota.move(old, slot, row)
-	own := slot.Of(r.self)
+// index is the one place where a cell's key state changes. It keeps all that is derived from key states true.
+func (r *Replica) index(c *cell, keyState merge.KeyState) {
+	old, row := c.keyState, r.config.Policies[c.name.Bucket]
+	c.keyState = keyState
+	r.quota.move(old, keyState, row)
+	own := keyState.Of(r.self)
 	lost := own != nil && !own.Visible() && (!own.Deleted || own.Yielded)
-	r.table.place(c, lost || len(slot.Rivals()) > 0)
-	for i := range slot {
-		record := &slot[i]
+	r.table.place(c, lost || len(keyState.Rivals()) > 0)
+	for i := range keyState {
+		record := &keyState[i]
 		was := old.Of(record.Owner)
 		if record.Stamp != nil && (was == nil || was.Stamp != record.Stamp) {
 			r.log.add(c, record)
@@ -117,18 +117,18 @@ func (r *Replica) index(c *cell, slot merge.Slot) {
 			r.claims.track(c, record)
 		}
 		if row.Ephemeral() {
-			r.chores.nextExpiry = min(r.chores.nextExpiry, row.ExpiresAt(record.Entry))
+			r.sweepPlan.nextExpiry = min(r.sweepPlan.nextExpiry, row.ExpiresAt(record.Entry))
 		}
 	}
 	if own != nil {
-		r.chores.ownHighest = max(r.chores.ownHighest, own.Version)
+		r.sweepPlan.ownHighest = max(r.sweepPlan.ownHighest, own.Version)
 	}
 }
 
-// Slot returns all that is held for a key.
-func (r *Replica) Slot(name entry.Name) merge.Slot {
+// KeyState returns all that is held for a key.
+func (r *Replica) KeyState(name entry.Name) merge.KeyState {
 	if c := r.table.buckets[name.Bucket][name.Key]; c != nil {
-		return c.slot
+		return c.keyState
 	}
 	return nil
 }
@@ -136,11 +136,11 @@ func (r *Replica) Slot(name entry.Name) merge.Slot {
 // Buckets yields, in no order, the buckets that have a record of any kind.
 func (r *Replica) Buckets() iter.Seq[string] { return maps.Keys(r.table.buckets) }
 
-// Slots yields a bucket's slots, in no order.
-func (r *Replica) Slots(bucket string) iter.Seq[merge.Slot] {
-	return func(yield func(merge.Slot) bool) {
+// KeyStates yields a bucket's key states, in no order.
+func (r *Replica) KeyStates(bucket string) iter.Seq[merge.KeyState] {
+	return func(yield func(merge.KeyState) bool) {
 		for _, c := range r.table.buckets[bucket] {
-			if !yield(c.slot) {
+			if !yield(c.keyState) {
 				return
 			}
 		}

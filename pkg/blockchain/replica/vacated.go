@@ -18,7 +18,7 @@ func (r *Replica) Vacated(name entry.Name) bool {
 }
 
 func (r *Replica) vacatedFor(name entry.Name, claimant peer.ID) bool {
-	return r.config.Policies[name.Bucket].Reaped() && slices.ContainsFunc(r.Slot(name), func(record merge.Record) bool {
+	return r.config.Policies[name.Bucket].Reaped() && slices.ContainsFunc(r.KeyState(name), func(record merge.Record) bool {
 		return record.Reaps || !record.Deleted && record.Owner != claimant && r.Life(record.Owner) == merge.Dead
 	})
 }

@@ -46,7 +46,7 @@ func (r *Replica) Write(writes ...Write) error {
 // checkDelete refuses a deletion that would leave the key with another owner.
 // The merge would take it as the withdrawal of our own claim, which is what Release is for.
 func (r *Replica) checkDelete(c *cell, w Write) error {
-	j, holder := r.judge(c.name.Bucket), c.slot.Holder()
+	j, holder := r.judge(c.name.Bucket), c.keyState.Holder()
 	if !w.Delete || !j.Policy.Owned || !j.Enforces() || holder.Owner == r.self || j.Vacant(holder.Entry) {
 		return nil
 	}
@@ -57,7 +57,7 @@ func (r *Replica) checkDelete(c *cell, w Write) error {
 
 // Release withdraws our claim to a key, whether it holds the key, is a rival or has lost.
 func (r *Replica) Release(name entry.Name) error {
-	if own := r.Slot(name).Of(r.self); own == nil || own.Deleted && !own.Yielded {
+	if own := r.KeyState(name).Of(r.self); own == nil || own.Deleted && !own.Yielded {
 		return fmt.Errorf("cannot release %s: %w", name, ErrNoClaim)
 	}
 	c := r.table.cell(name)
@@ -67,7 +67,7 @@ func (r *Replica) Release(name entry.Name) error {
 // Renew signs our entry for a key again, with a version above the one given.
 func (r *Replica) Renew(name entry.Name, above uint64) error {
 	c := r.table.cell(name)
-	own := c.slot.Of(r.self)
+	own := c.keyState.Of(r.self)
 	if !r.wrote(own) {
 		return fmt.Errorf("cannot renew %s: %w", name, ErrNoClaim)
 	}
@@ -75,15 +75,15 @@ func (r *Replica) Renew(name entry.Name, above uint64) error {
 	if above < r.clock.ceiling() {
 		next = max(next, above+1)
 	}
-	var word protocol.Word
+	var hint protocol.Hint
 	if own.Reaps {
-		word = protocol.WordReaps
+		hint = protocol.HintReaps
 	}
-	return r.write(c, Write{Name: c.name, Value: own.Value, Delete: own.Deleted}, next, word)
+	return r.write(c, Write{Name: c.name, Value: own.Value, Delete: own.Deleted}, next, hint)
 }
 
 func (r *Replica) needless(c *cell, w Write) bool {
-	holder, own := c.slot.Holder(), c.slot.Of(r.self)
+	holder, own := c.keyState.Holder(), c.keyState.Of(r.self)
 	if w.Delete {
 		return holder == nil
 	}
@@ -101,7 +101,7 @@ func (r *Replica) NextVersion(name entry.Name) uint64 { return r.versionUnder(na
 // versionUnder is NextVersion as if no record lay above a ceiling.
 func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
 	next := max(version(r.clock.network()), r.meta.Floor+1)
-	for _, record := range r.Slot(name) {
+	for _, record := range r.KeyState(name) {
 		if record.Version <= ceiling {
 			next = max(next, record.Version+1)
 		}
@@ -110,7 +110,7 @@ func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
 }
 
 // write signs an entry, makes it an event, and merges it like anybody else's.
-func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) error {
+func (r *Replica) write(c *cell, w Write, version uint64, hint protocol.Hint) error {
 	j := r.judge(c.name.Bucket)
 	j.Ceiling = max(j.Ceiling, version)
 	e := entry.Event{Entry: entry.Entry{
@@ -121,17 +121,17 @@ func (r *Replica) write(c *cell, w Write, version uint64, word protocol.Word) er
 		e.Entry = e.SignedBy(r.config.Signer)
 	}
 	e.Stamp = &protocol.Stamp{Epoch: r.meta.Epoch, Seq: r.meta.Seq + 1}
-	if newest := c.slot.Newest(); newest != nil {
+	if newest := c.keyState.Newest(); newest != nil {
 		e.Stamp.Vector = newest.VectorAfter(r.self)
 	}
 	e.Stamp.Sig = r.config.Signer.Sign(e.StampBytes(r.config.Network))
 
-	before := c.slot
+	before := c.keyState
 	if own := before.Of(r.self); own != nil && own.Version > version {
 		j.Ceiling, j.Condemned = own.Version-1, own.Version-1 // we are recanting it
 	}
-	v := r.apply(j, c, merge.Offer{Event: e, Word: word, Local: true})
-	if r.report(e.Entry, r.self, v); v.Slot == nil {
+	v := r.apply(j, c, merge.Offer{Event: e, Hint: hint, Local: true})
+	if r.report(e.Entry, r.self, v); v.KeyState == nil {
 		return refusal(c, w, v)
 	}
 	r.step.undo = append(r.step.undo, undo{c, before})
@@ -155,7 +155,7 @@ func refusal(c *cell, w Write, v merge.Verdict) error {
 	if c.name.Fits() {
 		name = c.name.String()
 	}
-	switch holder := c.slot.Holder(); {
+	switch holder := c.keyState.Holder(); {
 	case v.Detail != nil:
 		return fmt.Errorf("cannot %s %s: %w: %w", verb, name, v.Refused, v.Detail)
 	case v.Refused == merge.TooFast:
@@ -172,7 +172,7 @@ func (r *Replica) Fitting(spare Size, writes []Write) int {
 	used := before
 	for i, w := range writes {
 		used = used.plus(Size{1, len(w.Name.Bucket) + len(w.Name.Key) + len(w.Value)}, +1)
-		if own := r.Slot(w.Name).Of(r.self); own != nil {
+		if own := r.KeyState(w.Name).Of(r.self); own != nil {
 			used = used.plus(Size{1, own.Size()}, -1)
 		}
 		if used.outgrows(before, limit) {

@@ -17,7 +17,7 @@ import (
 // Load reads all that is stored, and checks every checksum. It may run beside Save.
 func (s *Store) Load() (replica.State, error) {
 	state := replica.State{
-		Slots: map[protocol.Hash]merge.Slot{}, Clocks: map[protocol.Origin]vclock.Seen{}, Graves: map[peer.ID]replica.Grave{},
+		KeyStates: map[protocol.Hash]merge.KeyState{}, Clocks: map[protocol.Origin]vclock.Seen{}, DeadOwners: map[peer.ID]replica.DeadOwner{},
 	}
 	err := guarded(func() error {
 		return s.db.View(func(tx *bbolt.Tx) (err error) {
@@ -28,8 +28,8 @@ func (s *Store) Load() (replica.State, error) {
 				return err
 			}
 			return errors.Join(
-				each(tx, slotsBucket, func(key []byte, slot merge.Slot) { state.Slots[protocol.Hash(key)] = slot }),
-				each(tx, gravesBucket, func(key []byte, grave replica.Grave) { state.Graves[peer.ID(key)] = grave }),
+				each(tx, keyStatesBucket, func(key []byte, keyState merge.KeyState) { state.KeyStates[protocol.Hash(key)] = keyState }),
+				each(tx, deadOwnersBucket, func(key []byte, deadOwner replica.DeadOwner) { state.DeadOwners[peer.ID(key)] = deadOwner }),
 				each(tx, clocksBucket, func(key []byte, seen vclock.Seen) {
 					state.Clocks[protocol.Origin{Peer: peer.ID(key[8:]), Epoch: binary.BigEndian.Uint64(key)}] = seen
 				}),

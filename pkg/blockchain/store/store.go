@@ -4,9 +4,9 @@
 // value is a CRC-32C of its key and its JSON, then the JSON:
 //
 //	meta    "format" -> the number of this layout; "network"; "replica" -> replica.Meta
-//	slots   hash of bucket and key -> merge.Slot
+//	slots   hash of bucket and key -> merge.KeyState
 //	clocks  epoch (8, big-endian), then peer ID -> vclock.Seen
-//	graves  peer ID -> replica.Grave
+//	graves  peer ID -> replica.DeadOwner
 package store
 
 import (
@@ -32,8 +32,8 @@ import (
 const (
 	format = 1
 
-	metaBucket, slotsBucket, clocksBucket, gravesBucket = "meta", "slots", "clocks", "graves"
-	formatKey, networkKey, replicaKey                   = "format", "network", "replica"
+	metaBucket, keyStatesBucket, clocksBucket, deadOwnersBucket = "meta", "slots", "clocks", "graves"
+	formatKey, networkKey, replicaKey                           = "format", "network", "replica"
 
 	// DamagedSuffix is added to the name of a file that is set aside.
 	DamagedSuffix = ".damaged"
@@ -138,19 +138,19 @@ func (s *Store) Save(b replica.Batch) error {
 			put(meta, formatKey, format, false)
 			put(meta, networkKey, s.network.String(), false)
 			put(meta, replicaKey, b.Meta, false)
-			slots, clocks, graves := map[string][]byte{}, map[string][]byte{}, map[string][]byte{}
-			for hash, slot := range b.Slots {
-				put(slots, string(hash[:]), slot, len(slot) == 0)
+			keyStates, clocks, deadOwners := map[string][]byte{}, map[string][]byte{}, map[string][]byte{}
+			for hash, keyState := range b.KeyStates {
+				put(keyStates, string(hash[:]), keyState, len(keyState) == 0)
 			}
 			for origin, seen := range b.Clocks {
 				put(clocks, string(binary.BigEndian.AppendUint64(nil, origin.Epoch))+string(origin.Peer), seen, len(seen) == 0)
 			}
-			for id, grave := range b.Graves {
-				put(graves, string(id), grave, grave == replica.Grave{})
+			for id, deadOwner := range b.DeadOwners {
+				put(deadOwners, string(id), deadOwner, deadOwner == replica.DeadOwner{})
 			}
 			return errors.Join(
-				write(tx, metaBucket, meta), write(tx, slotsBucket, slots),
-				write(tx, clocksBucket, clocks), write(tx, gravesBucket, graves),
+				write(tx, metaBucket, meta), write(tx, keyStatesBucket, keyStates),
+				write(tx, clocksBucket, clocks), write(tx, deadOwnersBucket, deadOwners),
 			)
 		})
 	})

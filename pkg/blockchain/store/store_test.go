@@ -32,14 +32,14 @@ func check(t *testing.T, err error) {
 func filled(t *testing.T) (string, replica.State) {
 	owner := protocol.PeerID(bytes.Repeat([]byte{7}, 32))
 	state := replica.State{
-		Meta:   replica.Meta{Self: owner, Epoch: 1 << 63, Seq: 40},
-		Slots:  map[protocol.Hash]merge.Slot{},
-		Clocks: map[protocol.Origin]vclock.Seen{{Peer: owner, Epoch: 1 << 63}: {{First: 1, Last: 40}}},
-		Graves: map[peer.ID]replica.Grave{owner: {Died: 1}},
+		Meta:       replica.Meta{Self: owner, Epoch: 1 << 63, Seq: 40},
+		KeyStates:  map[protocol.Hash]merge.KeyState{},
+		Clocks:     map[protocol.Origin]vclock.Seen{{Peer: owner, Epoch: 1 << 63}: {{First: 1, Last: 40}}},
+		DeadOwners: map[peer.ID]replica.DeadOwner{owner: {Died: 1}},
 	}
 	for i := range 60 {
 		e := entry.Entry{Bucket: "notes", Key: fmt.Sprint(i), Value: `"value"`, Owner: owner, Version: 1<<62 + 1, Sig: []byte{1}}
-		state.Slots[e.Name().Hash()] = merge.Slot{{Event: entry.Event{Entry: e}, Standing: merge.Established}}
+		state.KeyStates[e.Name().Hash()] = merge.KeyState{{Event: entry.Event{Entry: e}, Standing: merge.Established}}
 	}
 	path := filepath.Join(t.TempDir(), "ledger.db")
 	s, _, err := Open(path, protocol.NetworkID{})
@@ -61,12 +61,12 @@ func TestWhatIsSavedIsLoadedAndWhatIsEmptyIsRemoved(t *testing.T) {
 		t.Errorf("the file is %v, %v", info, err)
 	}
 
-	for hash := range want.Slots {
-		want.Slots[hash] = nil
+	for hash := range want.KeyStates {
+		want.KeyStates[hash] = nil
 	}
-	want.Graves[want.Meta.Self] = replica.Grave{}
+	want.DeadOwners[want.Meta.Self] = replica.DeadOwner{}
 	check(t, s.Save(replica.Batch(want)))
-	if got, err = s.Load(); err != nil || len(got.Slots)+len(got.Graves) != 0 || len(got.Clocks) != 1 {
+	if got, err = s.Load(); err != nil || len(got.KeyStates)+len(got.DeadOwners) != 0 || len(got.Clocks) != 1 {
 		t.Errorf("it still holds %+v, %v", got, err)
 	}
 }
@@ -87,7 +87,7 @@ func TestABranchThatLeadsToItselfIsSetAside(t *testing.T) {
 	check(t, err)
 	var branch int
 	check(t, s.db.View(func(tx *bbolt.Tx) error {
-		branch = int(tx.Bucket([]byte(slotsBucket)).Root())
+		branch = int(tx.Bucket([]byte(keyStatesBucket)).Root())
 		return nil
 	}))
 	check(t, s.Close())
@@ -130,11 +130,11 @@ func TestADamagedFileIsSetAsideOrHarmless(t *testing.T) {
 			t.Fatalf("damage %d: %v", i, err)
 		}
 		if aside, _ := os.ReadFile(path + DamagedSuffix); s.Damage != nil {
-			if setAside++; !bytes.Equal(aside, bad) || len(got.Slots) > 0 {
-				t.Errorf("damage %d: %d bytes are set aside, and %d keys loaded", i, len(aside), len(got.Slots))
+			if setAside++; !bytes.Equal(aside, bad) || len(got.KeyStates) > 0 {
+				t.Errorf("damage %d: %d bytes are set aside, and %d keys loaded", i, len(aside), len(got.KeyStates))
 			}
 		} else if !reflect.DeepEqual(got, want) {
-			t.Errorf("damage %d goes unnoticed, and leaves %d keys", i, len(got.Slots))
+			t.Errorf("damage %d goes unnoticed, and leaves %d keys", i, len(got.KeyStates))
 		}
 		if err := s.Save(replica.Batch(want)); err != nil {
 			t.Errorf("damage %d: %v", i, err)

@@ -31,19 +31,19 @@ type attempt struct {
 }
 
 // Connect returns once there is a healthy link to p, or a dial has failed.
-func (m *Mesh) Connect(ctx context.Context, p peer.ID) error {
+func (m *Manager) Connect(ctx context.Context, p peer.ID) error {
 	_, err := m.connect(ctx, p, transport.Circuit)
 	return err
 }
 
 // ConnectDirect is Connect without circuits.
-func (m *Mesh) ConnectDirect(ctx context.Context, p peer.ID) error {
+func (m *Manager) ConnectDirect(ctx context.Context, p peer.ID) error {
 	_, err := m.connect(ctx, p, transport.WebSocket)
 	return err
 }
 
 // Dial adds a link to p by one of routes, whatever links there are already.
-func (m *Mesh) Dial(ctx context.Context, p peer.ID, routes []transport.Route) error {
+func (m *Manager) Dial(ctx context.Context, p peer.ID, routes []transport.Route) error {
 	a := m.attempt(p, routes)
 	select {
 	case <-a.done:
@@ -54,10 +54,10 @@ func (m *Mesh) Dial(ctx context.Context, p peer.ID, routes []transport.Route) er
 	}
 }
 
-func (m *Mesh) redial(p peer.ID) { m.attempt(p, m.config.Routes(p)) }
+func (m *Manager) redial(p peer.ID) { m.attempt(p, m.config.Routes(p)) }
 
 // connect returns a healthy link of the given kind or better.
-func (m *Mesh) connect(ctx context.Context, p peer.ID, least transport.Kind) (*link, error) {
+func (m *Manager) connect(ctx context.Context, p peer.ID, least transport.Kind) (*link, error) {
 	if p == m.host.ID() {
 		return nil, ErrSelf
 	}
@@ -97,7 +97,7 @@ func (m *Mesh) connect(ctx context.Context, p peer.ID, least transport.Kind) (*l
 var errInterrupted = errors.New("the connection was closed as it opened")
 
 // usable returns a link to use, or the reason not to dial, or neither.
-func (m *Mesh) usable(p peer.ID, least transport.Kind) (_ *link, changed <-chan struct{}, _ error) {
+func (m *Manager) usable(p peer.ID, least transport.Kind) (_ *link, changed <-chan struct{}, _ error) {
 	foreign := m.Foreign(p)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -127,7 +127,7 @@ func covers(have, want []transport.Route) bool {
 
 // attempt starts to dial p, or joins a recent attempt on the same routes. It
 // goes on if its caller gives up, so that the next caller finds a link.
-func (m *Mesh) attempt(p peer.ID, routes []transport.Route) *attempt {
+func (m *Manager) attempt(p peer.ID, routes []transport.Route) *attempt {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.remoteLocked(p)
@@ -151,7 +151,7 @@ func (m *Mesh) attempt(p peer.ID, routes []transport.Route) *attempt {
 	return a
 }
 
-func (m *Mesh) run(race context.Context, p peer.ID, r *remote, a *attempt) error {
+func (m *Manager) run(race context.Context, p peer.ID, r *remote, a *attempt) error {
 	c, err := m.host.Dial(race, p, a.routes)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(m.ctx, helloTimeout)

@@ -12,7 +12,7 @@ const maxExemptStreams = 256
 // Exempt lets a peer that makes no hello, but has shown the token some other
 // way, keep its connections and use our relay until release is called. It gets
 // none of the protocols that Handle serves.
-func (m *Mesh) Exempt(p peer.ID) (release func()) {
+func (m *Manager) Exempt(p peer.ID) (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.exempt[p]++
@@ -28,13 +28,13 @@ func (m *Mesh) Exempt(p peer.ID) (release func()) {
 }
 
 // HasExempt reports whether any peer is exempt from the hello.
-func (m *Mesh) HasExempt() bool {
+func (m *Manager) HasExempt() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return len(m.exempt) > 0
 }
 
-func (m *Mesh) isExempt(p peer.ID) bool {
+func (m *Manager) isExempt(p peer.ID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.exempt[p] > 0

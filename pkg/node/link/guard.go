@@ -10,25 +10,25 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-var errVetted = errors.New("the parley failed")
+var errVetted = errors.New("the admission exchange failed")
 
 // Guard asks more of a peer than the token.
 type Guard interface {
-	// Guarded reports whether it wants a parley. There is one if either end does.
+	// Guarded reports whether it wants an admission exchange. There is one if either end does.
 	Guarded() bool
-	// Vet holds the parley, after the token proofs and before any other stream is served.
-	Vet(protocol.Talk, peer.ID) error
+	// Vet runs the admission exchange, after the token proofs and before any other stream is served.
+	Vet(protocol.AdmissionStream, peer.ID) error
 	// Admit returns why a peer may not have a link now, or nil. It must be quick.
 	Admit(peer.ID) error
 }
 
-func (m *Mesh) guarded() bool { return m.config.Guard != nil && m.config.Guard.Guarded() }
+func (m *Manager) guarded() bool { return m.config.Guard != nil && m.config.Guard.Guarded() }
 
-func (m *Mesh) vet(s network.Stream, dialler bool, theirs *protocol.Greeting) error {
+func (m *Manager) vet(s network.Stream, dialler bool, theirs *protocol.Greeting) error {
 	if m.config.Guard == nil || !theirs.Guarded && !m.guarded() {
 		return nil
 	}
-	if err := m.config.Guard.Vet(protocol.Talk{Stream: s, Dialler: dialler}, s.Conn().RemotePeer()); err != nil {
+	if err := m.config.Guard.Vet(protocol.AdmissionStream{Stream: s, Dialler: dialler}, s.Conn().RemotePeer()); err != nil {
 		m.counters.barred.Add(1)
 		return fmt.Errorf("%w: %w", errVetted, err)
 	}
@@ -36,6 +36,6 @@ func (m *Mesh) vet(s network.Stream, dialler bool, theirs *protocol.Greeting) er
 }
 
 // Admits reports whether a peer may keep a link: both Config.Admit and the guard must agree.
-func (m *Mesh) Admits(p peer.ID) bool {
+func (m *Manager) Admits(p peer.ID) bool {
 	return (m.config.Admit == nil || m.config.Admit(p) == nil) && (m.config.Guard == nil || m.config.Guard.Admit(p) == nil)
 }

@@ -50,9 +50,9 @@ func (c *lossyConn) ReadFrom(p []byte) (int, net.Addr, error) {
 func (*lossyConn) SetReadBuffer(int) error  { return nil }
 func (*lossyConn) SetWriteBuffer(int) error { return nil }
 
-// member is a mesh on loopback that serves echoProtocol.
+// member is a manager on loopback that serves echoProtocol.
 type member struct {
-	*Mesh
+	*Manager
 	id        peer.ID
 	key       crypto.PrivKey
 	udp       *lossyConn
@@ -88,7 +88,7 @@ func start(t testing.TB, s setup) *member {
 		return append([]transport.Route{}, routes...)
 	}
 	s.Welcome, s.Changed, s.Arrived = func() bool { return false }, func() {}, func(Info) {}
-	m.Mesh, m.id = New(h, s.Config), h.ID()
+	m.Manager, m.id = New(h, s.Config), h.ID()
 	t.Cleanup(func() {
 		_ = m.Close()
 		_ = m.udp.Close()

@@ -28,7 +28,7 @@ var errBarred = errors.New("the peer is not admitted")
 
 // greet proves the token on a connection that we dialled, and admits it. The
 // connection is closed on failure, unless the peer is no EdgeVPN node at all.
-func (m *Mesh) greet(ctx context.Context, c network.Conn) error {
+func (m *Manager) greet(ctx context.Context, c network.Conn) error {
 	if !m.beginHello(c) {
 		return errors.Join(io.ErrClosedPipe, c.Close())
 	}
@@ -45,7 +45,7 @@ func (m *Mesh) greet(ctx context.Context, c network.Conn) error {
 	return m.finishHello(c, l, err)
 }
 
-func (m *Mesh) askHello(ctx context.Context, c network.Conn) (*link, error) {
+func (m *Manager) askHello(ctx context.Context, c network.Conn) (*link, error) {
 	s, err := c.NewStream(network.WithAllowLimitedConn(ctx, "hello"))
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (m *Mesh) askHello(ctx context.Context, c network.Conn) (*link, error) {
 	return l, err
 }
 
-func (m *Mesh) helloAsDialler(s network.Stream) (*link, error) {
+func (m *Manager) helloAsDialler(s network.Stream) (*link, error) {
 	if err := errors.Join(s.SetProtocol(protocol.HelloProtocol), s.SetDeadline(time.Now().Add(helloTimeout))); err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (m *Mesh) helloAsDialler(s network.Stream) (*link, error) {
 }
 
 // answerHello handles the hello of a peer that dialled us. A connection gets one try.
-func (m *Mesh) answerHello(s network.Stream) {
+func (m *Manager) answerHello(s network.Stream) {
 	if !m.beginHello(s.Conn()) {
 		m.counters.junk.Add(1)
 		_ = s.Reset()
@@ -119,7 +119,7 @@ func (m *Mesh) answerHello(s network.Stream) {
 	}
 }
 
-func (m *Mesh) helloAsListener(s network.Stream) (*link, error) {
+func (m *Manager) helloAsListener(s network.Stream) (*link, error) {
 	if err := s.SetDeadline(time.Now().Add(helloTimeout)); err != nil {
 		return nil, err
 	}
@@ -150,13 +150,13 @@ func (m *Mesh) helloAsListener(s network.Stream) (*link, error) {
 	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
 }
 
-func (m *Mesh) proof(t protocol.HelloTranscript, role protocol.HelloRole, c network.Conn) protocol.Hello {
+func (m *Manager) proof(t protocol.HelloTranscript, role protocol.HelloRole, c network.Conn) protocol.Hello {
 	return protocol.Hello{Proof: t.Proof(m.config.Secret, role), Greeting: &protocol.Greeting{
 		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay, Guarded: m.guarded(),
 	}}
 }
 
-func (m *Mesh) verify(t protocol.HelloTranscript, role protocol.HelloRole, h protocol.Hello) error {
+func (m *Manager) verify(t protocol.HelloTranscript, role protocol.HelloRole, h protocol.Hello) error {
 	if h.Greeting == nil {
 		return fmt.Errorf("%w: a proof with no greeting", protocol.ErrBadFrame)
 	}
@@ -166,7 +166,7 @@ func (m *Mesh) verify(t protocol.HelloTranscript, role protocol.HelloRole, h pro
 	return nil
 }
 
-func (m *Mesh) admit(p peer.ID) error {
+func (m *Manager) admit(p peer.ID) error {
 	if m.config.Admit == nil {
 		return nil
 	}
@@ -205,7 +205,7 @@ func linkID(t protocol.HelloTranscript) uint64 {
 }
 
 // finishHello admits l, or counts the failure err and closes c.
-func (m *Mesh) finishHello(c network.Conn, l *link, err error) error {
+func (m *Manager) finishHello(c network.Conn, l *link, err error) error {
 	if err == nil {
 		// A Readmit that ran since the last question has not seen this link.
 		defer m.readmit(c)
@@ -230,7 +230,7 @@ func (m *Mesh) finishHello(c network.Conn, l *link, err error) error {
 	return err
 }
 
-func (m *Mesh) admitLocked(l *link) {
+func (m *Manager) admitLocked(l *link) {
 	m.counters.admitted.Add(1)
 	m.forgetLocked(l.conn) // as a stranger
 	m.links[l.conn] = l

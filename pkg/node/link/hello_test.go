@@ -184,7 +184,7 @@ func FuzzLinkMessages(f *testing.F) {
 	a.join(f, b, b.quic)
 	defer a.Keep(b.id)()
 	f.Add(frames(protocol.LinkMessage{Ping: 1}, protocol.LinkMessage{Pong: 1, Time: -1 << 63}, protocol.LinkMessage{Idle: true}))
-	f.Add(frames(protocol.LinkMessage{Twin: &protocol.Twin{Seen: true, Benched: true}}))
+	f.Add(frames(protocol.LinkMessage{Duplicate: &protocol.Duplicate{Seen: true, Standby: true}}))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		a.mu.Lock()
 		l := a.peers[b.id].links[0]
@@ -196,7 +196,7 @@ func FuzzLinkMessages(f *testing.F) {
 		open := a.links[l.conn] == l
 		a.mu.Unlock()
 		a.Links()
-		a.Twins()
+		a.Duplicates()
 		if !open {
 			t.Fatal("a kept link was closed")
 		}

@@ -63,8 +63,8 @@ type link struct {
 	// packet counts on transports that have none.
 	reads, writes atomic.Uint64
 
-	// The mesh's lock guards the rest.
-	pulse
+	// The manager's lock guards the rest.
+	activity
 	health   health
 	rtt      time.Duration
 	peerTime time.Time // the peer's clock...
@@ -78,8 +78,8 @@ type link struct {
 	// doubted is the ping whose answer would show that the peer's process is
 	// still running, although another with its identity has since connected.
 	doubted uint64
-	benched bool          // it leads to the later of two nodes with one identity
-	report  protocol.Twin // what the peer says about our identity
+	standby bool               // it leads to the later of two nodes with one identity
+	report  protocol.Duplicate // what the peer says about our identity
 }
 
 func newLink(s network.Stream, id uint64, theirs protocol.Greeting, rtt time.Duration) *link {
@@ -139,7 +139,7 @@ func (l *link) roundTrip() time.Duration {
 }
 
 // carries reports whether streams may use the link.
-func (l *link) carries() bool { return !l.benched && !l.report.Benched }
+func (l *link) carries() bool { return !l.standby && !l.report.Standby }
 
 // beats orders links. Both ends agree on it while both links are healthy.
 func (l *link) beats(other *link) bool {
@@ -185,7 +185,7 @@ func (l *link) writeMessages() {
 	}
 }
 
-func (m *Mesh) readMessages(l *link) {
+func (m *Manager) readMessages(l *link) {
 	for {
 		msg, err := protocol.ReadFrame[protocol.LinkMessage](l.control, protocol.MaxLinkFrame)
 		m.mu.Lock()
@@ -205,7 +205,7 @@ func (m *Mesh) readMessages(l *link) {
 	}
 }
 
-func (m *Mesh) handleLocked(l *link, msg protocol.LinkMessage) {
+func (m *Manager) handleLocked(l *link, msg protocol.LinkMessage) {
 	r := m.peers[l.conn.RemotePeer()]
 	m.setHealthLocked(l, healthy)
 	if msg.Ping != 0 {
@@ -219,10 +219,10 @@ func (m *Mesh) handleLocked(l *link, msg protocol.LinkMessage) {
 		l.noteClock(msg.Time)
 	}
 	if l.doubted != 0 && msg.Pong >= l.doubted {
-		m.twinConfirmedLocked(r, l)
+		m.duplicateConfirmedLocked(r, l)
 	}
-	if msg.Twin != nil && *msg.Twin != l.report {
-		l.report = *msg.Twin
+	if msg.Duplicate != nil && *msg.Duplicate != l.report {
+		l.report = *msg.Duplicate
 		m.changedLocked()
 	}
 	if msg.Idle && r.unused >= idleTicks/2 && !m.neededLocked(r) {

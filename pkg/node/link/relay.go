@@ -32,15 +32,15 @@ const (
 
 // RelayClient returns the host that libp2p's circuit client should use. It
 // proves the token to a relay that is a member, and uses any other as it is.
-func (m *Mesh) RelayClient() host.Host { return clientHost{m.host, m} }
+func (m *Manager) RelayClient() host.Host { return clientHost{m.host, m} }
 
 type clientHost struct {
 	host.Host
-	mesh *Mesh
+	manager *Manager
 }
 
 func (h clientHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {
-	s, err := h.mesh.open(ctx, p, ids[0], transport.WebSocket)
+	s, err := h.manager.open(ctx, p, ids[0], transport.WebSocket)
 	if errors.Is(err, ErrForeign) {
 		s, err = h.Host.NewStream(ctx, p, ids...)
 	}
@@ -65,8 +65,8 @@ func (s *impatient) SetDeadline(t time.Time) error {
 
 // ServeRelay relays circuits between members, for no one else, and with no cap
 // on their time or bytes. All together they get bitsPerSecond, unless it is 0.
-func (m *Mesh) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
-	h := serverHost{Host: m.host, mesh: m, limit: rate.NewLimiter(rate.Inf, 0)}
+func (m *Manager) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
+	h := serverHost{Host: m.host, manager: m, limit: rate.NewLimiter(rate.Inf, 0)}
 	if bitsPerSecond > 0 {
 		h.limit = rate.NewLimiter(rate.Limit(bitsPerSecond)/8, max(relayBuffer, int(min(bitsPerSecond/80, math.MaxInt32))))
 	}
@@ -83,24 +83,24 @@ func (m *Mesh) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
 // serverHost shows libp2p's relay nothing but members and exempt peers.
 type serverHost struct {
 	host.Host
-	mesh  *Mesh
-	limit *rate.Limiter
+	manager *Manager
+	limit   *rate.Limiter
 }
 
 func (h serverHost) SetStreamHandler(id libp2pprotocol.ID, handle network.StreamHandler) {
-	h.mesh.handle(id, func(s network.Stream) { handle(relayed{s, h}) }, true)
+	h.manager.handle(id, func(s network.Stream) { handle(relayed{s, h}) }, true)
 }
 
-func (h serverHost) RemoveStreamHandler(id libp2pprotocol.ID) { h.mesh.Unhandle(id) }
+func (h serverHost) RemoveStreamHandler(id libp2pprotocol.ID) { h.manager.Unhandle(id) }
 
 // NewStream never dials: the client that holds a reservation keeps the link.
 func (h serverHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {
-	l, _, err := h.mesh.usable(p, transport.WebSocket)
+	l, _, err := h.manager.usable(p, transport.WebSocket)
 	var s network.Stream
 	switch {
 	case l != nil:
-		s, err = h.mesh.openOn(ctx, l, ids[0])
-	case h.mesh.isExempt(p):
+		s, err = h.manager.openOn(ctx, l, ids[0])
+	case h.manager.isExempt(p):
 		s, err = h.Host.NewStream(network.WithNoDial(ctx, "relay"), p, ids...)
 	default:
 		err = errors.Join(network.ErrNoConn, err)
@@ -118,9 +118,9 @@ type relayed struct {
 }
 
 func (s relayed) Write(p []byte) (int, error) {
-	if err := s.host.limit.WaitN(s.host.mesh.ctx, len(p)); err != nil {
+	if err := s.host.limit.WaitN(s.host.manager.ctx, len(p)); err != nil {
 		return 0, err
 	}
-	s.host.mesh.counters.relayedBytes.Add(uint64(len(p)))
+	s.host.manager.counters.relayedBytes.Add(uint64(len(p)))
 	return s.Stream.Write(p)
 }

@@ -21,7 +21,7 @@ const (
 	strangerTicks      = int(helloTimeout / tick)
 )
 
-// stranger is a connection that has not proved the token. The mesh's lock guards it.
+// stranger is a connection that has not proved the token. The manager's lock guards it.
 type stranger struct {
 	inbound bool
 	opened  time.Time
@@ -31,14 +31,14 @@ type stranger struct {
 	settled chan struct{} // closed when it is admitted or closed
 }
 
-func (m *Mesh) connected(_ network.Network, c network.Conn) {
+func (m *Manager) connected(_ network.Network, c network.Conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.strangerLocked(c)
 }
 
 // strangerLocked returns the record of c, or nil if it is a link or closed.
-func (m *Mesh) strangerLocked(c network.Conn) *stranger {
+func (m *Manager) strangerLocked(c network.Conn) *stranger {
 	if s := m.strangers[c]; s != nil || m.links[c] != nil || c.IsClosed() {
 		return s
 	}
@@ -62,7 +62,7 @@ func (m *Mesh) strangerLocked(c network.Conn) *stranger {
 }
 
 // accept stands in front of every inbound stream.
-func (m *Mesh) accept(s network.Stream) {
+func (m *Manager) accept(s network.Stream) {
 	m.mu.Lock()
 	from := m.strangerLocked(s.Conn())
 	limit := maxStrangerStreams
@@ -87,7 +87,7 @@ func (m *Mesh) accept(s network.Stream) {
 	m.serve(s)
 }
 
-func (m *Mesh) beginHello(c network.Conn) bool {
+func (m *Manager) beginHello(c network.Conn) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.strangerLocked(c)
@@ -100,7 +100,7 @@ func (m *Mesh) beginHello(c network.Conn) bool {
 
 // admitted returns the link of c, or nil. The other end may be through with a
 // hello a moment before we are, so one that is under way is waited for.
-func (m *Mesh) admitted(c network.Conn) *link {
+func (m *Manager) admitted(c network.Conn) *link {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s := m.strangers[c]; s != nil && s.greeted {
@@ -118,7 +118,7 @@ func (m *Mesh) admitted(c network.Conn) *link {
 	return nil
 }
 
-func (m *Mesh) sweepStrangersLocked(welcome bool) {
+func (m *Manager) sweepStrangersLocked(welcome bool) {
 	for c, s := range m.strangers {
 		r := m.peers[c.RemotePeer()]
 		kept := m.exempt[c.RemotePeer()] > 0 || r != nil && r.keeps > 0 && m.isForeign(c.RemotePeer())
@@ -140,7 +140,7 @@ func carriesCircuit(c network.Conn) bool {
 
 // DropForeign closes the connections that we made to non-members. Unlike links
 // they cannot be asked whether they survived a change of network.
-func (m *Mesh) DropForeign() {
+func (m *Manager) DropForeign() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for c, s := range m.strangers {
@@ -151,13 +151,13 @@ func (m *Mesh) DropForeign() {
 }
 
 // isForeign reports whether p has identified itself as no EdgeVPN node.
-func (m *Mesh) isForeign(p peer.ID) bool {
+func (m *Manager) isForeign(p peer.ID) bool {
 	spoken, _ := m.host.Peerstore().GetProtocols(p)
 	return len(spoken) > 0 && !slices.Contains(spoken, protocol.HelloProtocol)
 }
 
 // Foreign reports whether p is connected, and is no EdgeVPN node: a DHT server
 // or a public relay.
-func (m *Mesh) Foreign(p peer.ID) bool {
+func (m *Manager) Foreign(p peer.ID) bool {
 	return m.host.Network().Connectedness(p) == network.Connected && m.isForeign(p)
 }

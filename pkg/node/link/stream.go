@@ -40,11 +40,11 @@ func (s *stream) Write(p []byte) (int, error) {
 }
 
 // Handle serves a protocol to members. Anybody else's streams are reset.
-func (m *Mesh) Handle(id libp2pprotocol.ID, handle network.StreamHandler) {
+func (m *Manager) Handle(id libp2pprotocol.ID, handle network.StreamHandler) {
 	m.handle(id, handle, false)
 }
 
-func (m *Mesh) handle(id libp2pprotocol.ID, handle network.StreamHandler, exemptToo bool) {
+func (m *Manager) handle(id libp2pprotocol.ID, handle network.StreamHandler, exemptToo bool) {
 	// Not through the host, which would push its new list of protocols to every peer.
 	m.host.Mux().AddHandler(id, func(_ libp2pprotocol.ID, opened io.ReadWriteCloser) error {
 		s, _ := opened.(network.Stream)
@@ -60,11 +60,11 @@ func (m *Mesh) handle(id libp2pprotocol.ID, handle network.StreamHandler, exempt
 }
 
 // Unhandle stops serving a protocol.
-func (m *Mesh) Unhandle(id libp2pprotocol.ID) { m.host.Mux().RemoveHandler(id) }
+func (m *Manager) Unhandle(id libp2pprotocol.ID) { m.host.Mux().RemoveHandler(id) }
 
 // Movable declares that the users of a protocol open their streams again when
 // they are cut, so these need not hold a link open after a better one is up.
-func (m *Mesh) Movable(id libp2pprotocol.ID) {
+func (m *Manager) Movable(id libp2pprotocol.ID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.movable[id] = true
@@ -72,11 +72,11 @@ func (m *Mesh) Movable(id libp2pprotocol.ID) {
 
 // OpenStream opens a stream to a member, dialling if need be. The member has
 // accepted the stream by the time it returns, so it never lies on a dead link.
-func (m *Mesh) OpenStream(ctx context.Context, p peer.ID, id libp2pprotocol.ID) (network.Stream, error) {
+func (m *Manager) OpenStream(ctx context.Context, p peer.ID, id libp2pprotocol.ID) (network.Stream, error) {
 	return m.open(ctx, p, id, transport.Circuit)
 }
 
-func (m *Mesh) open(ctx context.Context, p peer.ID, id libp2pprotocol.ID, least transport.Kind) (network.Stream, error) {
+func (m *Manager) open(ctx context.Context, p peer.ID, id libp2pprotocol.ID, least transport.Kind) (network.Stream, error) {
 	for try := 1; ; try++ {
 		l, err := m.connect(ctx, p, least)
 		if err != nil {
@@ -99,7 +99,7 @@ func (m *Mesh) open(ctx context.Context, p peer.ID, id libp2pprotocol.ID, least 
 }
 
 // openOn gives up as soon as l is no longer the link to use.
-func (m *Mesh) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (network.Stream, error) {
+func (m *Manager) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (network.Stream, error) {
 	raw, err := l.conn.NewStream(network.WithAllowLimitedConn(ctx, "member"))
 	if err != nil {
 		return nil, err
@@ -140,7 +140,7 @@ func (m *Mesh) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (netwo
 
 // FromMember is the check that Handle makes, for a handler that serves others too.
 // It returns the stream to use in place of s, if s came over a link.
-func (m *Mesh) FromMember(s network.Stream) (network.Stream, bool) {
+func (m *Manager) FromMember(s network.Stream) (network.Stream, bool) {
 	l := m.admitted(s.Conn())
 	if l == nil {
 		return nil, false

@@ -33,8 +33,8 @@ const (
 	maxAllowance = 10 * time.Second
 )
 
-// pulse is what the watchdog remembers of a link's traffic.
-type pulse struct {
+// activity is what the watchdog remembers of a link's traffic.
+type activity struct {
 	heard, sent uint64 // the counts when something last arrived
 	busy        bool
 	silent      int // ticks since then
@@ -64,7 +64,7 @@ func (l *link) allowance() time.Duration {
 // expectLocked notes that the peer now owes us an answer.
 func (l *link) expectLocked() {
 	if heard, sent := l.traffic(); !l.waiting || heard != l.heard {
-		l.pulse = pulse{heard: heard, sent: sent, waiting: true}
+		l.activity = activity{heard: heard, sent: sent, waiting: true}
 	}
 }
 
@@ -77,13 +77,13 @@ func (l *link) probeLocked() {
 }
 
 // Probe tests the links to p now, and those to the relays that they cross.
-func (m *Mesh) Probe(p peer.ID) {
+func (m *Manager) Probe(p peer.ID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.probeLocked(p, true)
 }
 
-func (m *Mesh) probeLocked(p peer.ID, relaysToo bool) {
+func (m *Manager) probeLocked(p peer.ID, relaysToo bool) {
 	r := m.peers[p]
 	if r == nil {
 		return
@@ -100,7 +100,7 @@ func (m *Mesh) probeLocked(p peer.ID, relaysToo bool) {
 
 // ProbeAll tests every link now. A QUIC link follows us to a new address or
 // NAT mapping as soon as the ping arrives from there.
-func (m *Mesh) ProbeAll() {
+func (m *Manager) ProbeAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, l := range m.links {
@@ -108,7 +108,7 @@ func (m *Mesh) ProbeAll() {
 	}
 }
 
-func (m *Mesh) watch() {
+func (m *Manager) watch() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
@@ -121,7 +121,7 @@ func (m *Mesh) watch() {
 	}
 }
 
-func (m *Mesh) inspect(welcome bool) {
+func (m *Manager) inspect(welcome bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sweepStrangersLocked(welcome)
@@ -138,10 +138,10 @@ func (m *Mesh) inspect(welcome bool) {
 	}
 }
 
-func (m *Mesh) checkPulseLocked(l *link) {
+func (m *Manager) checkPulseLocked(l *link) {
 	heard, sent := l.traffic()
 	if heard != l.heard {
-		l.pulse = pulse{heard: heard, sent: sent, busy: heard-l.heard >= busyPackets}
+		l.activity = activity{heard: heard, sent: sent, busy: heard-l.heard >= busyPackets}
 		m.setHealthLocked(l, healthy)
 		return
 	}
@@ -162,7 +162,7 @@ func (m *Mesh) checkPulseLocked(l *link) {
 	}
 }
 
-func (m *Mesh) setHealthLocked(l *link, h health) {
+func (m *Manager) setHealthLocked(l *link, h health) {
 	if l.health == h {
 		return
 	}
@@ -175,7 +175,7 @@ func (m *Mesh) setHealthLocked(l *link, h health) {
 
 // checkAddressLocked tells a peer that its packets now come from elsewhere,
 // which is the only way for it to learn that its NAT has moved it.
-func (m *Mesh) checkAddressLocked(l *link) {
+func (m *Manager) checkAddressLocked(l *link) {
 	if l.quic == nil || l.silent > 0 {
 		return
 	}
@@ -187,7 +187,7 @@ func (m *Mesh) checkAddressLocked(l *link) {
 }
 
 // retireLocked closes l if it is dead or needless, and replaces it if it may be dead.
-func (m *Mesh) retireLocked(r *remote, l *link) {
+func (m *Manager) retireLocked(r *remote, l *link) {
 	best := r.best()
 	replaced := best != nil && best != l && best.health == healthy
 	rivalled := slices.ContainsFunc(r.links, func(other *link) bool { return other.instance != l.instance })
@@ -207,7 +207,7 @@ func (m *Mesh) retireLocked(r *remote, l *link) {
 }
 
 // pinnedLocked reports whether l has a stream that closing it would cut.
-func (m *Mesh) pinnedLocked(l *link, exceptMovable bool) bool {
+func (m *Manager) pinnedLocked(l *link, exceptMovable bool) bool {
 	for _, s := range l.conn.GetStreams() {
 		id := s.Protocol()
 		if id != protocol.HelloProtocol && !strings.HasPrefix(string(id), "/ipfs/id/") && (!exceptMovable || !m.movable[id]) {
@@ -217,7 +217,7 @@ func (m *Mesh) pinnedLocked(l *link, exceptMovable bool) bool {
 	return false
 }
 
-func (m *Mesh) neededLocked(r *remote) bool {
+func (m *Manager) neededLocked(r *remote) bool {
 	return r.keeps > 0 || slices.ContainsFunc(r.links, func(l *link) bool {
 		return !l.carries() || l.report.Seen || m.pinnedLocked(l, false)
 	})
@@ -225,7 +225,7 @@ func (m *Mesh) neededLocked(r *remote) bool {
 
 // checkIdleLocked offers to close. The peer does so if it has no use for the
 // link either; if it has, it will make the same offer when that ends.
-func (m *Mesh) checkIdleLocked(r *remote) {
+func (m *Manager) checkIdleLocked(r *remote) {
 	if m.neededLocked(r) {
 		r.unused = 0
 	} else if r.unused++; r.unused == idleTicks {

@@ -101,7 +101,7 @@ func (s *search) settle() {
 func (s *search) mustList() bool { return s.serving || s.links.HasExempt() }
 
 func (s *search) knowsOutsider() bool {
-	return s.book.public || slices.ContainsFunc(s.host.Network().Peers(), s.links.Foreign)
+	return s.addressBook.public || slices.ContainsFunc(s.host.Network().Peers(), s.links.Foreign)
 }
 
 // awaitTurn spreads the rounds of a large network, and reports whether the node still runs.
@@ -110,7 +110,7 @@ func (s *search) awaitTurn() bool {
 		s.searching.Store(false)
 		s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return !s.needsNoRounds() })
 	}
-	wait := turn(s.book.countLive()+1, rand.Float64())
+	wait := turn(s.addressBook.countLive()+1, rand.Float64())
 	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() || s.lostWayIn() }
 	if wait > 0 && !urgent() {
 		s.searching.Store(false)
@@ -123,13 +123,13 @@ func (s *search) awaitTurn() bool {
 // as every member's does when the last reachable one goes. It then takes a
 // round to meet a relay, and another to announce it.
 func (s *search) lostWayIn() bool {
-	return len(s.addrs) > 0 && s.outdated() && (!s.wayIn || !s.place.Load().hasWayIn())
+	return len(s.addrs) > 0 && s.outdated() && (!s.wayIn || !s.reachability.Load().hasWayIn())
 }
 
 // needsNoRounds reports whether a round could find nobody new: every way into the
 // DHT is a member, which names itself to whoever looks for the network there.
 func (r *Reach) needsNoRounds() bool {
-	return r.config.SearchInterval == 0 && !r.links.HasExempt() && !r.alone() && r.book.bootstrapsAreMembers()
+	return r.config.SearchInterval == 0 && !r.links.HasExempt() && !r.alone() && r.addressBook.bootstrapsAreMembers()
 }
 
 // turn is how long one of so many members puts off a round, for a lot from 0 to 1.
@@ -154,13 +154,13 @@ func (s *search) enter() bool {
 // first of the live members that are found there always does.
 func (s *search) keepsWindows() bool {
 	return s.config.SearchInterval > 0 || s.links.HasExempt() ||
-		!s.config.NativeOnly && !s.book.public && s.book.countLiveWhere(func(p peer.ID) bool { return p < s.id && s.found[p] }) == 0
+		!s.config.NativeOnly && !s.addressBook.public && s.addressBook.countLiveWhere(func(p peer.ID) bool { return p < s.id && s.found[p] }) == 0
 }
 
 // chooseRole makes a reachable member a server of a network's own DHT. Exempt
 // peers may have no other server, so they waive one of the two conditions.
 func (s *search) chooseRole() {
-	own, reachable := !s.book.public, s.place.Load().reachable()
+	own, reachable := !s.addressBook.public, s.reachability.Load().reachable()
 	if serve := own && reachable || (own || reachable) && s.links.HasExempt(); serve != s.serving && s.kademlia.Serve(serve) == nil {
 		s.serving = serve
 	}
@@ -176,7 +176,7 @@ func (s *search) round(windowsToo bool) {
 	s.rounds.Add(1)
 	s.weighSightings()
 	if s.outdated() {
-		s.addrs, s.wayIn = s.publicAddrs(), s.place.Load().hasWayIn()
+		s.addrs, s.wayIn = s.publicAddrs(), s.reachability.Load().hasWayIn()
 		s.record.lost.Store(false)
 		clear(s.announced)
 	}

@@ -53,7 +53,7 @@ func FormatAddrs(addrs []ma.Multiaddr) (texts []string) {
 	return texts
 }
 
-func (b *book) load(c Config) error {
+func (b *addressBook) load(c Config) error {
 	peers, _, err := state.Load[[]known](c.State, KnownPeersFile, knownVersion)
 	if errors.Is(err, state.ErrDamaged) {
 		c.Logger.Warn("the remembered peers are unreadable, and will be found afresh", zap.Error(err))
@@ -73,7 +73,7 @@ func (b *book) load(c Config) error {
 }
 
 // known lists the members worth remembering, the most recently linked first.
-func (b *book) known() (peers []known) {
+func (b *addressBook) known() (peers []known) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, p := range b.newestFirstLocked(slices.Collect(maps.Keys(b.contacts))) {
@@ -100,7 +100,7 @@ func (r *Reach) remember() {
 		}
 		closing = r.ctx.Err() != nil
 		pause := saveSpacing
-		if peers := r.book.known(); len(peers) > 0 && !reflect.DeepEqual(peers, saved) {
+		if peers := r.addressBook.known(); len(peers) > 0 && !reflect.DeepEqual(peers, saved) {
 			err := state.Save(r.config.State, KnownPeersFile, knownVersion, peers)
 			if err == nil {
 				saved = peers

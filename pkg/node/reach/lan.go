@@ -33,7 +33,7 @@ func (r *Reach) searchLAN() {
 	for r.ctx.Err() == nil {
 		ctx, cancel := context.WithCancel(r.ctx)
 		var search sync.WaitGroup
-		search.Go(func() { r.runMDNS(ctx, r.place.Load()) })
+		search.Go(func() { r.runMDNS(ctx, r.reachability.Load()) })
 		select {
 		case <-moved:
 		case <-r.ctx.Done():
@@ -43,7 +43,7 @@ func (r *Reach) searchLAN() {
 	}
 }
 
-func (r *Reach) runMDNS(ctx context.Context, p *place) {
+func (r *Reach) runMDNS(ctx context.Context, p *reachability) {
 	addrs := slices.DeleteFunc(slices.Clone(p.local), func(addr ma.Multiaddr) bool {
 		at, _ := transport.Endpoint(addr)
 		return at.Addr().IsLoopback()
@@ -66,7 +66,7 @@ func (r *Reach) runMDNS(ctx context.Context, p *place) {
 			r.browse(ctx, p.host.LANs, patience)
 		}
 		if calm = !r.alone(); calm {
-			members := len(r.book.all()) + 1
+			members := len(r.addressBook.all()) + 1
 			calm = !r.waitUntil(ctx, max(calmBrowse, time.Duration(members*members)*calmBrowsePerPair), r.alone)
 			patience = browseTime / 2
 		}

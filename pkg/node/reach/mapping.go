@@ -20,7 +20,7 @@ func (r *Reach) mapPorts() {
 	)
 	defer keeper.Wait()
 	r.onChange(func() time.Duration {
-		route := r.place.Load().host.Route4
+		route := r.reachability.Load().host.Route4
 		request := portmap.Request{
 			Gateway: route.Gateway, Local: route.Source, UDP: portOn(r.ports.udp, route.Source), TCP: portOn(r.ports.tcp, route.Source),
 		}
@@ -29,7 +29,7 @@ func (r *Reach) mapPorts() {
 		}
 		stop()
 		keeper.Wait()
-		r.updatePlace(func(p *place) { p.mapping = portmap.Mapping{} })
+		r.updateReachability(func(p *reachability) { p.mapping = portmap.Mapping{} })
 		if current = request; route.Gateway.IsValid() && !transport.IsPublic(route.Source) && request.UDP|request.TCP != 0 {
 			var ctx context.Context
 			ctx, stop = context.WithCancel(r.ctx)
@@ -42,8 +42,8 @@ func (r *Reach) mapPorts() {
 func (r *Reach) mapped(m portmap.Mapping, err error) {
 	if err != nil {
 		r.log.Debug("no port mapping", zap.Error(err))
-	} else if m != r.place.Load().mapping {
+	} else if m != r.reachability.Load().mapping {
 		r.log.Info("the router forwards the port", zap.String("by", m.Method), zap.Stringer("udp", m.UDP), zap.Stringer("tcp", m.TCP))
 	}
-	r.updatePlace(func(p *place) { p.mapping = m })
+	r.updateReachability(func(p *reachability) { p.mapping = m })
 }

@@ -40,7 +40,7 @@ func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
 		return Netcheck{}, err
 	}
 	r.weighSightings()
-	p, links := r.place.Load(), r.links.Links()
+	p, links := r.reachability.Load(), r.links.Links()
 	report := Netcheck{
 		UDP: types.UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, types.NATUnknown), Public: []netip.AddrPort{},
 		Mapping: p.mapping.Method, Mapped: p.mapping.UDP, Reachable: p.reachable(),
@@ -84,7 +84,7 @@ func (r *Reach) testUDP(ctx context.Context) (works, answered bool) {
 
 // peersToTest prefers peers outside our NAT, of which two show its kind.
 func (r *Reach) peersToTest() (peers []peer.ID) {
-	for p, c := range r.book.all() {
+	for p, c := range r.addressBook.all() {
 		if len(peers) < maxChecked && (c.Relay && c.Live || len(c.given) > 0) {
 			peers = append(peers, p)
 		}
@@ -124,7 +124,7 @@ func (r *Reach) test(ctx context.Context, p peer.ID) transport.Kind {
 	return best
 }
 
-func (r *Reach) usableRelays(p *place, links []link.Info) []Relay {
+func (r *Reach) usableRelays(p *reachability, links []link.Info) []Relay {
 	relays, advertised := []Relay{}, []peer.ID{}
 	for _, circuit := range p.circuits {
 		id, at := transport.RelayOf(circuit)
@@ -135,7 +135,7 @@ func (r *Reach) usableRelays(p *place, links []link.Info) []Relay {
 	}
 	slices.SortFunc(links, func(a, b link.Info) int { return cmp.Compare(b.RTT, a.RTT) })
 	for _, l := range links {
-		c := r.book.get(l.Peer)
+		c := r.addressBook.get(l.Peer)
 		if l.Relay && l.Kind != transport.Circuit && !l.Stalled && meritOf(l, c)&meritReachable != 0 {
 			relays = slices.Insert(relays, 0, Relay{ID: types.PeerID(l.Peer), Name: c.Name, Member: true, LatencyMS: float64(l.RTT.Microseconds()) / 1000})
 		}

@@ -26,23 +26,23 @@ const circuitWait = 3 * time.Second
 // NAT is how the translation in front of a node treats its UDP port.
 type NAT = types.NAT
 
-// sighting is where one peer says that our packets come from. One is enough to
+// observation is where one peer says that our packets come from. One is enough to
 // be believed, unlike in libp2p: a false one only adds an address that fails.
-type sighting struct {
+type observation struct {
 	at  netip.AddrPort
 	udp bool // or else only the address tells anything
 }
 
-// outside is what the sightings add up to.
+// outside is what the observations add up to.
 type outside struct {
 	endpoints []netip.AddrPort // other than the host's own
 	nat       NAT
 }
 
-// sightings holds the reports of non-members, for as long as they are connected.
-type sightings struct {
+// observations holds the reports of non-members, for as long as they are connected.
+type observations struct {
 	mu     sync.Mutex
-	byConn map[network.Conn]sighting
+	byConn map[network.Conn]observation
 }
 
 func (r *Reach) collectSightings(identified event.Subscription) {
@@ -51,7 +51,7 @@ func (r *Reach) collectSightings(identified event.Subscription) {
 		select {
 		case e := <-identified.Out():
 			if e, ok := e.(event.EvtPeerIdentificationCompleted); ok && r.links.Foreign(e.Peer) {
-				r.sightings.add(e.Conn, e)
+				r.observations.add(e.Conn, e)
 			}
 			r.changed.Raise() // it may be a DHT server or a relay
 		case <-r.ctx.Done():
@@ -61,7 +61,7 @@ func (r *Reach) collectSightings(identified event.Subscription) {
 }
 
 // add takes no report from a stranger that came to us.
-func (s *sightings) add(c network.Conn, e event.EvtPeerIdentificationCompleted) {
+func (s *observations) add(c network.Conn, e event.EvtPeerIdentificationCompleted) {
 	at, ok := transport.Endpoint(e.ObservedAddr)
 	kind := transport.KindOf(c.RemoteMultiaddr())
 	if !ok || kind == transport.Circuit || !transport.Outbound(c) {
@@ -70,15 +70,15 @@ func (s *sightings) add(c network.Conn, e event.EvtPeerIdentificationCompleted) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byConn == nil {
-		s.byConn = map[network.Conn]sighting{}
+		s.byConn = map[network.Conn]observation{}
 	}
-	s.byConn[c] = sighting{at, kind == transport.QUIC}
+	s.byConn[c] = observation{at, kind == transport.QUIC}
 }
 
-func (s *sightings) current() []sighting {
+func (s *observations) current() []observation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.byConn, func(c network.Conn, _ sighting) bool { return c.IsClosed() })
+	maps.DeleteFunc(s.byConn, func(c network.Conn, _ observation) bool { return c.IsClosed() })
 	return slices.Collect(maps.Values(s.byConn))
 }
 
@@ -92,34 +92,34 @@ func (r *Reach) observe() {
 		} else {
 			r.aloneSince.Store(nil)
 		}
-		if p := r.place.Load(); p.waited || len(p.seen.endpoints) == 0 {
+		if p := r.reachability.Load(); p.waited || len(p.seen.endpoints) == 0 {
 			return forever
 		}
 		firstSeen = cmp.Or(firstSeen, time.Now())
 		if wait := time.Until(firstSeen.Add(circuitWait)); wait > 0 {
 			return wait
 		}
-		r.updatePlace(func(p *place) { p.waited = true })
+		r.updateReachability(func(p *reachability) { p.waited = true })
 		return forever
 	})
 }
 
 func (r *Reach) weighSightings() {
-	all := r.sightings.current()
+	all := r.observations.current()
 	for _, l := range r.links.Links() {
 		if l.Observed.IsValid() && !l.Stalled {
-			all = append(all, sighting{l.Observed, l.Kind == transport.QUIC})
+			all = append(all, observation{l.Observed, l.Kind == transport.QUIC})
 		}
 	}
 	if len(all) > 0 { // or else the last address is the best guess
-		r.updatePlace(func(p *place) { p.seen = weigh(all, p.host, r.ports.udp[0].Port(), p.seen) })
+		r.updateReachability(func(p *reachability) { p.seen = weigh(all, p.host, r.ports.udp[0].Port(), p.seen) })
 	}
 }
 
 // weigh picks the most reported addresses, and for each the port that its
 // observers agree on. Where they differ it keeps what it said before, so that a
 // symmetric NAT does not change our record with every new link.
-func weigh(all []sighting, host netwatch.Host, ownPort uint16, before outside) outside {
+func weigh(all []observation, host netwatch.Host, ownPort uint16, before outside) outside {
 	votes, ports := map[netip.Addr]int{}, map[netip.Addr][]uint16{}
 	result := outside{nat: types.NATUnknown}
 	for _, s := range all {

@@ -34,10 +34,10 @@ func addrs(texts ...string) (list []ma.Multiaddr) {
 	return list
 }
 
-// homePlace is 192.168.1.2, behind 203.0.113.1, on port 7.
-func homePlace() *place {
+// homeReachability is 192.168.1.2, behind 203.0.113.1, on port 7.
+func homeReachability() *reachability {
 	inside := netip.MustParsePrefix("192.168.1.2/24")
-	p := &place{
+	p := &reachability{
 		host: netwatch.Host{Subnets: []netip.Prefix{inside}, Route4: netwatch.Route{Source: inside.Addr()}},
 		seen: outside{endpoints: []netip.AddrPort{netip.MustParseAddrPort("203.0.113.1:7")}},
 	}
@@ -60,7 +60,7 @@ func TestOrderOfRoutes(t *testing.T) {
 			"/ip4/127.0.0.1/tcp/9" + circuitVia,
 		}, nil},
 	} {
-		routes := homePlace().plan("peer", contact{Member: Member{Advert: Advert{Relay: c.relay}}}, addrs(c.have...))
+		routes := homeReachability().plan("peer", contact{Member: Member{Advert: Advert{Relay: c.relay}}}, addrs(c.have...))
 		slices.SortStableFunc(routes, func(a, b transport.Route) int { return int(a.Delay - b.Delay) })
 		var got []ma.Multiaddr
 		for _, route := range routes {
@@ -81,11 +81,11 @@ func TestWeighSightings(t *testing.T) {
 		{"192.168.1.2:7 127.0.0.1:7 0.0.0.0:7", "[] unknown"},
 		{"203.0.113.9:7 203.0.113.9:7 203.0.113.1:7 203.0.113.2:7", "[203.0.113.1:7 203.0.113.9:7] ordinary"},
 	} {
-		var all []sighting
+		var all []observation
 		for text := range strings.FieldsSeq(c.seen) {
-			all = append(all, sighting{netip.MustParseAddrPort(text), true})
+			all = append(all, observation{netip.MustParseAddrPort(text), true})
 		}
-		if got := weigh(all, homePlace().host, 7, outside{}); fmt.Sprint(got.endpoints, " ", got.nat) != c.want {
+		if got := weigh(all, homeReachability().host, 7, outside{}); fmt.Sprint(got.endpoints, " ", got.nat) != c.want {
 			t.Errorf("%s: got %v %s, want %s", c.seen, got.endpoints, got.nat, c.want)
 		}
 	}
@@ -109,7 +109,7 @@ func TestPlanPorts(t *testing.T) {
 
 // seekFor runs the seeker's choices on a fake clock against peers that never
 // answer, and returns how often each was dialled.
-func seekFor(b *book, links int, span time.Duration) map[peer.ID]int {
+func seekFor(b *addressBook, links int, span time.Duration) map[peer.ID]int {
 	dials, budget := map[peer.ID]int{}, rate.NewLimiter(rate.Every(missingEvery), missingBurst)
 	for end := time.Now().Add(span); time.Now().Before(end); {
 		due, wait := b.due(situation{now: time.Now(), links: links}, budget)
@@ -127,7 +127,7 @@ func seekFor(b *book, links int, span time.Duration) map[peer.ID]int {
 func TestWhomTheSeekerDials(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		somewhere := addrs("203.0.113.2:9")
-		b := &book{contacts: map[peer.ID]*contact{"bootstrap": {given: somewhere}}}
+		b := &addressBook{contacts: map[peer.ID]*contact{"bootstrap": {given: somewhere}}}
 		members := map[peer.ID]Member{"live": {Advert: Advert{Addrs: somewhere}, Live: true}}
 		for i := range 100 {
 			members[peer.ID(fmt.Sprint("gone", i))] = Member{Advert: Advert{Addrs: somewhere}}
@@ -155,7 +155,7 @@ func TestWhomTheSeekerDials(t *testing.T) {
 }
 
 func TestHearsayIsBounded(t *testing.T) {
-	b := &book{contacts: map[peer.ID]*contact{"bootstrap": {given: addrs("203.0.113.2:9")}, "member": {member: true}}}
+	b := &addressBook{contacts: map[peer.ID]*contact{"bootstrap": {given: addrs("203.0.113.2:9")}, "member": {member: true}}}
 	for i := range 2 * maxStrangers {
 		b.hear(peer.ID(fmt.Sprint(i)), addrs("203.0.113.2:9"))
 		b.hear("member", addrs(fmt.Sprint("203.0.113.2:", i+1)))
@@ -194,7 +194,7 @@ func FuzzRoutes(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, route := range homePlace().plan("peer", contact{}, ParseAddrs([]string{text})) {
+		for _, route := range homeReachability().plan("peer", contact{}, ParseAddrs([]string{text})) {
 			if at, isIP := transport.Endpoint(route.Addr); isIP && !at.Addr().IsGlobalUnicast() {
 				t.Fatalf("would dial %s", route.Addr)
 			}
@@ -204,7 +204,7 @@ func FuzzRoutes(f *testing.F) {
 
 func TestACrowdOnTheLANIsMetAFewAtATime(t *testing.T) {
 	for links, want := range map[int]int{0: fewLinks, fewLinks: 1} {
-		b := &book{contacts: map[peer.ID]*contact{}}
+		b := &addressBook{contacts: map[peer.ID]*contact{}}
 		for i := range 100 {
 			b.hear(peer.ID(fmt.Sprint(i)), addrs("192.168.1.3:9"))
 		}
@@ -240,13 +240,13 @@ func FuzzKnownAddresses(f *testing.F) {
 func TestTheOutsideAddressWaitsForACircuit(t *testing.T) {
 	local, outside := ma.StringCast("/ip4/192.168.1.2/udp/9/quic-v1"), ma.StringCast("/ip4/192.0.0.131/udp/9/quic-v1")
 	for name, c := range map[string]struct {
-		place
+		reachability
 		published bool
 	}{
-		"at first":       {place{}, false},
-		"with a circuit": {place{circuits: []ma.Multiaddr{ma.StringCast("/p2p-circuit")}}, true},
-		"after the wait": {place{waited: true}, true},
-		"once reached":   {place{proved: true}, true},
+		"at first":       {reachability{}, false},
+		"with a circuit": {reachability{circuits: []ma.Multiaddr{ma.StringCast("/p2p-circuit")}}, true},
+		"after the wait": {reachability{waited: true}, true},
+		"once reached":   {reachability{proved: true}, true},
 	} {
 		c.local, c.direct = []ma.Multiaddr{local}, []ma.Multiaddr{outside, local}
 		if got := c.advertised(); ma.Contains(got, outside) != c.published || !ma.Contains(got, local) {

@@ -70,28 +70,28 @@ type Config struct {
 
 // Reach is one node's presence on the underlay network.
 type Reach struct {
-	config    Config
-	id        peer.ID
-	log       *zap.Logger
-	bandwidth *transport.Bandwidth
-	ports     ports
-	socket    *udp.Socket
-	host      *transport.Host
-	links     *link.Mesh
-	watcher   *netwatch.Watcher
-	kademlia  *discovery.Kademlia // nil without the DHT
-	derived   netip.Prefix        // of the overlay addresses that follow from keys
-	book      *book
-	upgrades  upgrades
-	sightings sightings
-	record    record
+	config       Config
+	id           peer.ID
+	log          *zap.Logger
+	bandwidth    *transport.Bandwidth
+	ports        ports
+	socket       *udp.Socket
+	host         *transport.Host
+	links        *link.Manager
+	watcher      *netwatch.Watcher
+	kademlia     *discovery.Kademlia // nil without the DHT
+	derived      netip.Prefix        // of the overlay addresses that follow from keys
+	addressBook  *addressBook
+	upgrades     upgrades
+	observations observations
+	record       record
 
-	placing sync.Mutex // held while place is replaced
-	place   atomic.Pointer[place]
-	tunnel  atomic.Pointer[tunnel]
-	reading sync.Mutex // held from reading the host's network to storing it
+	reachabilityMu sync.Mutex // held while reachability is replaced
+	reachability   atomic.Pointer[reachability]
+	tunnel         atomic.Pointer[tunnel]
+	reading        sync.Mutex // held from reading the host's network to storing it
 
-	changed Signal // links, our place, or what is known of members
+	changed Signal // links, our reachability, or what is known of members
 	moved   Signal // the host's network
 
 	searching   atomic.Bool               // the DHT's servers are needed
@@ -141,11 +141,11 @@ func Open(c Config) (*Reach, error) {
 
 func newReach(c Config) (r *Reach, err error) {
 	r = &Reach{config: c, log: c.Logger, bandwidth: new(transport.Bandwidth), derived: protocol.DerivedPrefix(c.Network.ID())}
-	r.place.Store(&place{})
+	r.reachability.Store(&reachability{})
 	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
 		return nil, err
 	}
-	r.book, err = openBook(c, r.id)
+	r.addressBook, err = openAddressBook(c, r.id)
 	return r, err
 }
 
@@ -237,7 +237,7 @@ func (r *Reach) closeHost() (err error) {
 }
 
 // Links returns the connections to members.
-func (r *Reach) Links() *link.Mesh { return r.links }
+func (r *Reach) Links() *link.Manager { return r.links }
 
 // Host returns the libp2p host.
 func (r *Reach) Host() host.Host { return r.host }
@@ -253,7 +253,7 @@ func (r *Reach) forgetMeters() {
 	const silence = 5 * time.Minute
 	for sleep(r.ctx, silence) {
 		r.bandwidth.Forget(time.Now().Add(-silence), func(p peer.ID) bool {
-			return !r.book.get(p).Live && r.host.Network().Connectedness(p) == network.NotConnected
+			return !r.addressBook.get(p).Live && r.host.Network().Connectedness(p) == network.NotConnected
 		})
 	}
 }
@@ -287,7 +287,7 @@ func (r *Reach) readHost(woke bool) {
 	t := r.tunnel.Load()
 	// The prefix also finds the tunnel of another process in the same network.
 	now, err := netwatch.Read(func(name string, a netip.Addr) bool { return r.derived.Contains(a) || t != nil && name == t.name })
-	before := r.place.Load()
+	before := r.reachability.Load()
 	if err != nil {
 		r.log.Debug("cannot read the host's network", zap.Error(err)) // it was changing, so another notice follows
 		now = before.host
@@ -296,7 +296,7 @@ func (r *Reach) readHost(woke bool) {
 		return
 	}
 	rerouted := woke || now.Route4 != before.host.Route4 || now.Route6 != before.host.Route6
-	r.updatePlace(func(p *place) {
+	r.updateReachability(func(p *reachability) {
 		p.host, p.moves = now, p.moves+1
 		if rerouted {
 			p.proved = false
@@ -310,14 +310,14 @@ func (r *Reach) readHost(woke bool) {
 		r.links.DropForeign()
 	}
 	r.links.ProbeAll()
-	r.book.retryAll()
+	r.addressBook.retryAll()
 	r.moved.Raise()
 	r.changed.Raise()
 }
 
 func (r *Reach) linkArrived(l link.Info) {
-	if unsolicited := r.book.linked(l); unsolicited && !l.Outbound && transport.IsPublic(l.Remote.Addr()) {
-		r.updatePlace(func(p *place) { p.proved = p.proved || !p.sharesNAT(l.Remote.Addr()) })
+	if unsolicited := r.addressBook.linked(l); unsolicited && !l.Outbound && transport.IsPublic(l.Remote.Addr()) {
+		r.updateReachability(func(p *reachability) { p.proved = p.proved || !p.sharesNAT(l.Remote.Addr()) })
 	}
 	r.arrived(l.Peer)
 	r.changed.Raise()

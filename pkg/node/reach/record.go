@@ -17,14 +17,14 @@ import (
 // refreshes the record itself, and if it stops it leaves no address to dial in vain.
 //
 // Servers also restart, and older ones forget sooner. Against that the members
-// take turns, one in each refreshSlot by the order of their IDs. They need not
-// agree: a wrong clock, or a member that lets its turn pass, only leaves a slot empty.
+// take turns, one in each refreshPeriod by the order of their IDs. They need not
+// agree: a wrong clock, or a member that lets its turn pass, only leaves a period empty.
 const (
-	settleTime  = time.Hour
-	refreshSlot = 5 * time.Minute
-	// ownSlots is the most slots between two refreshes of a record that lasts
+	settleTime    = time.Hour
+	refreshPeriod = 5 * time.Minute
+	// ownPeriods is the most periods between two refreshes of a record that lasts
 	// 15 minutes, and the fewest between two turns.
-	ownSlots = 2
+	ownPeriods = 2
 )
 
 // record is the state of the node's record under the lasting rendezvous.
@@ -42,10 +42,10 @@ type stored struct {
 
 // refreshRecord writes the record again between rounds, at a few handshakes a time.
 func (r *Reach) refreshRecord() {
-	for slot := time.Now().Truncate(refreshSlot); sleep(r.ctx, min(time.Until(slot.Add(refreshSlot)), refreshSlot)); {
-		slot = time.Now().Round(refreshSlot)
+	for period := time.Now().Truncate(refreshPeriod); sleep(r.ctx, min(time.Until(period.Add(refreshPeriod)), refreshPeriod)); {
+		period = time.Now().Round(refreshPeriod)
 		last, addrs := r.record.stored.Load(), r.publicAddrs()
-		if last == nil || r.needsNoRounds() || !r.hasTurn(slot) && sameAddrs(last.addrs, addrs) {
+		if last == nil || r.needsNoRounds() || !r.hasTurn(period) && sameAddrs(last.addrs, addrs) {
 			continue
 		}
 		r.refreshes.Add(1)
@@ -58,10 +58,10 @@ func (r *Reach) refreshRecord() {
 	}
 }
 
-func (r *Reach) hasTurn(slot time.Time) bool {
-	rank, turns := 0, ownSlots
+func (r *Reach) hasTurn(period time.Time) bool {
+	rank, turns := 0, ownPeriods
 	if r.record.unlisted.Load() {
-		rank, turns = r.book.countLiveWhere(func(p peer.ID) bool { return p < r.id }), max(r.book.countLive()+1, ownSlots)
+		rank, turns = r.addressBook.countLiveWhere(func(p peer.ID) bool { return p < r.id }), max(r.addressBook.countLive()+1, ownPeriods)
 	}
-	return slot.Unix()/int64(refreshSlot/time.Second)%int64(turns) == int64(rank)
+	return period.Unix()/int64(refreshPeriod/time.Second)%int64(turns) == int64(rank)
 }

@@ -54,8 +54,8 @@ const (
 	meritReachable
 )
 
-// booking is our standing with one relay.
-type booking struct {
+// reservation is the state of our reservation at one relay.
+type reservation struct {
 	busy     bool
 	held     bool
 	session  uint64
@@ -67,24 +67,24 @@ type booking struct {
 // relays is the relay loop's memory.
 type relays struct {
 	*Reach
-	mu       sync.Mutex
-	bookings map[peer.ID]*booking
-	moves    int
-	short    time.Time // since when too few relays have been connected; zero if there are enough
+	mu           sync.Mutex
+	reservations map[peer.ID]*reservation
+	moves        int
+	short        time.Time // since when too few relays have been connected; zero if there are enough
 }
 
 func (r *Reach) holdRelays() {
-	s := &relays{Reach: r, bookings: map[peer.ID]*booking{}}
+	s := &relays{Reach: r, reservations: map[peer.ID]*reservation{}}
 	r.onChange(s.step)
 }
 
 func (s *relays) step() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p, contacts := s.place.Load(), s.book.all()
+	p, contacts := s.reachability.Load(), s.addressBook.all()
 	if p.moves != s.moves {
 		s.moves = p.moves
-		for _, b := range s.bookings {
+		for _, b := range s.reservations {
 			b.failures, b.next = 0, time.Time{}
 		}
 	}
@@ -103,7 +103,7 @@ func (s *relays) step() time.Duration {
 	}
 	s.advertise(chosen)
 	// Only a node's own bootstrap peers are kept on hand as relays.
-	want := needOutside && !s.book.public && !slices.ContainsFunc(chosen, func(o offer) bool { return o.outside })
+	want := needOutside && !s.addressBook.public && !slices.ContainsFunc(chosen, func(o offer) bool { return o.outside })
 	if s.wantOutside.Swap(want) != want {
 		s.changed.Raise()
 	}
@@ -126,11 +126,11 @@ func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
 			continue
 		}
 		o := offer{id: l.Peer, session: l.ID, merit: meritOf(l, contacts[l.Peer]), rtt: l.RTT}
-		if b := s.bookings[o.id]; b != nil && (b.release != nil || b.busy) {
+		if b := s.reservations[o.id]; b != nil && (b.release != nil || b.busy) {
 			o.rtt = o.rtt/2 - switchGain
 		}
 		// The relay's own record is no way in if it has the DHT off, or seldom announces.
-		if o.merit&meritReachable != 0 && !s.place.Load().reachable() {
+		if o.merit&meritReachable != 0 && !s.reachability.Load().reachable() {
 			o.via = viaMember(o.id, contacts[o.id])
 		}
 		if o.merit > 0 {
@@ -174,7 +174,7 @@ func viaMember(id peer.ID, c contact) (via []ma.Multiaddr) {
 }
 
 // outsideOffers lists the non-members that we have dialled and that relay,
-// those that already hold a place for us first.
+// those that already hold a reservation for us first.
 func (s *relays) outsideOffers() (offers []offer) {
 	for _, c := range s.host.Network().Conns() {
 		id := c.RemotePeer()
@@ -184,7 +184,7 @@ func (s *relays) outsideOffers() (offers []offer) {
 			continue
 		}
 		o := offer{id: id, outside: true, session: s.sessionWith(id), via: s.viaOutside(c)}
-		if b := s.bookings[id]; b != nil && (b.held || b.busy) {
+		if b := s.reservations[id]; b != nil && (b.held || b.busy) {
 			offers = slices.Insert(offers, 0, o)
 		} else {
 			offers = append(offers, o)
@@ -222,7 +222,7 @@ func (s *relays) viaOutside(c network.Conn) (via []ma.Multiaddr) {
 // reserveWith reserves with the first offers that will have us, and returns those held.
 func (s *relays) reserveWith(offers []offer, want int) (held []offer) {
 	for _, o := range offers {
-		b := s.booking(o.id)
+		b := s.reservation(o.id)
 		if b.held && b.session != o.session {
 			b.next = time.Time{} // renew now; it stays advertised meanwhile
 		}
@@ -239,15 +239,15 @@ func (s *relays) reserveWith(offers []offer, want int) (held []offer) {
 	return held
 }
 
-func (s *relays) booking(p peer.ID) *booking {
-	if s.bookings[p] == nil {
-		s.bookings[p] = &booking{}
+func (s *relays) reservation(p peer.ID) *reservation {
+	if s.reservations[p] == nil {
+		s.reservations[p] = &reservation{}
 	}
-	return s.bookings[p]
+	return s.reservations[p]
 }
 
 // try runs work in the background. Its result is how long it is good for.
-func (s *relays) try(p peer.ID, b *booking, work func(context.Context) (time.Duration, error)) {
+func (s *relays) try(p peer.ID, b *reservation, work func(context.Context) (time.Duration, error)) {
 	b.busy = true
 	s.work.Go(func() {
 		ctx, cancel := context.WithTimeout(s.ctx, reserveTimeout)
@@ -265,7 +265,7 @@ func (s *relays) try(p peer.ID, b *booking, work func(context.Context) (time.Dur
 	})
 }
 
-func (s *relays) reserve(ctx context.Context, o offer, b *booking) (renewIn time.Duration, err error) {
+func (s *relays) reserve(ctx context.Context, o offer, b *reservation) (renewIn time.Duration, err error) {
 	reservation, err := client.Reserve(network.WithNoDial(ctx, "connected"), s.links.RelayClient(), peer.AddrInfo{ID: o.id})
 	if err != nil {
 		return 0, err
@@ -291,15 +291,15 @@ func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Dur
 	if s.short.IsZero() {
 		s.short = time.Now()
 	}
-	served := slices.ContainsFunc(offers, func(o offer) bool { return o.merit&meritReachable != 0 && s.booking(o.id).failures == 0 })
-	if wait := time.Until(s.short.Add(min(time.Duration(s.book.countLive())*spareRelayWait, longestSpareWait))); served && wait > 0 {
+	served := slices.ContainsFunc(offers, func(o offer) bool { return o.merit&meritReachable != 0 && s.reservation(o.id).failures == 0 })
+	if wait := time.Until(s.short.Add(min(time.Duration(s.addressBook.countLive())*spareRelayWait, longestSpareWait))); served && wait > 0 {
 		return wait
 	}
 	for p, c := range contacts { // in random order, which spreads the load
 		if !c.Relay || !c.Live || slices.ContainsFunc(offers, func(o offer) bool { return o.id == p }) {
 			continue
 		}
-		b := s.booking(p)
+		b := s.reservation(p)
 		if !b.busy && have < relayChoice && !time.Now().Before(b.next) {
 			s.try(p, b, func(ctx context.Context) (time.Duration, error) {
 				err := s.links.ConnectDirect(ctx, p)
@@ -318,7 +318,7 @@ func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Dur
 
 // advertise keeps the connections to the chosen relays, and publishes them.
 func (s *relays) advertise(chosen []offer) {
-	for p, b := range s.bookings {
+	for p, b := range s.reservations {
 		isChosen := slices.ContainsFunc(chosen, func(o offer) bool { return o.id == p })
 		if isChosen && b.release == nil {
 			b.release = s.links.Keep(p)
@@ -336,13 +336,13 @@ func (s *relays) advertise(chosen []offer) {
 			circuits = append(circuits, transport.Via(o.id)) // the ledger has its addresses
 		}
 	}
-	s.updatePlace(func(p *place) { p.circuits, p.public = circuits, public })
+	s.updateReachability(func(p *reachability) { p.circuits, p.public = circuits, public })
 }
 
 // tidy forgets the relays that are gone, and returns the time to the next step.
 func (s *relays) tidy(offers []offer, contacts map[peer.ID]contact) time.Duration {
 	wait := forever
-	maps.DeleteFunc(s.bookings, func(p peer.ID, b *booking) bool {
+	maps.DeleteFunc(s.reservations, func(p peer.ID, b *reservation) bool {
 		offered := slices.ContainsFunc(offers, func(o offer) bool { return o.id == p })
 		if !offered && b.held {
 			b.held, b.next = false, time.Time{}

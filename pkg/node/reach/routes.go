@@ -34,26 +34,26 @@ const (
 
 // routesToDial is routes for a dial that is about to be made.
 func (r *Reach) routesToDial(p peer.ID) []transport.Route {
-	r.book.touch(p)
+	r.addressBook.touch(p)
 	return r.routes(p)
 }
 
 func (r *Reach) routes(p peer.ID) []transport.Route {
-	c := r.book.get(p)
+	c := r.addressBook.get(p)
 	listed := slices.DeleteFunc(slices.Clone(c.Addrs), func(addr ma.Multiaddr) bool {
 		// A member's choice of an outside relay must not make us dial a stranger.
 		relay, at := transport.RelayOf(addr)
-		return len(at) > 0 && !r.book.public && len(r.book.get(relay).given) == 0 && len(r.host.Peerstore().Addrs(relay)) == 0
+		return len(at) > 0 && !r.addressBook.public && len(r.addressBook.get(relay).given) == 0 && len(r.host.Peerstore().Addrs(relay)) == 0
 	})
 	hearsay := slices.Concat(listed, c.worked, c.heard)
 	if len(hearsay)+len(c.given) == 0 {
 		hearsay = r.host.Peerstore().Addrs(p) // of a DHT server or a relay
 	}
-	return r.place.Load().plan(p, c, hearsay)
+	return r.reachability.Load().plan(p, c, hearsay)
 }
 
 // plan turns what is known of a peer into routes.
-func (p *place) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []transport.Route {
+func (p *reachability) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []transport.Route {
 	var direct, circuits []ma.Multiaddr
 	for _, addr := range hearsay {
 		if transport.KindOf(addr) == transport.Circuit {
@@ -118,7 +118,7 @@ func delayOfKind(addr ma.Multiaddr) time.Duration {
 }
 
 // isElsewhere reports whether a peer has public IPv4 addresses, and none is ours.
-func (p *place) isElsewhere(addrs []ma.Multiaddr) (elsewhere bool) {
+func (p *reachability) isElsewhere(addrs []ma.Multiaddr) (elsewhere bool) {
 	for _, addr := range addrs {
 		if at, _ := transport.Endpoint(addr); at.Addr().Is4() && transport.IsPublic(at.Addr()) {
 			if p.sharesNAT(at.Addr()) {
@@ -132,7 +132,7 @@ func (p *place) isElsewhere(addrs []ma.Multiaddr) (elsewhere bool) {
 
 // mayDial refuses the addresses to which another's word should not send us:
 // our own, link-local ones, and loopback unless that is where we live.
-func (p *place) mayDial(addr ma.Multiaddr) bool {
+func (p *reachability) mayDial(addr ma.Multiaddr) bool {
 	at, isIP := transport.Endpoint(addr)
 	switch {
 	case !isIP:
@@ -146,7 +146,7 @@ func (p *place) mayDial(addr ma.Multiaddr) bool {
 }
 
 // mayBeOwn reports whether addr could lead to this very node.
-func (p *place) mayBeOwn(addr ma.Multiaddr) bool {
+func (p *reachability) mayBeOwn(addr ma.Multiaddr) bool {
 	at, isIP := transport.Endpoint(addr)
 	return !isIP || at.Addr().IsLoopback() || p.sharesNAT(at.Addr()) || ma.Contains(p.open, addr)
 }

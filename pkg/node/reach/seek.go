@@ -48,7 +48,7 @@ const (
 	missingEvery, missingBurst = 15 * time.Minute, 64
 )
 
-// situation is what the seeker's choices depend on, besides the book.
+// situation is what the seeker's choices depend on, besides the address book.
 type situation struct {
 	now       time.Time
 	connected map[peer.ID]bool // members with a link, and non-members with a connection
@@ -67,7 +67,7 @@ func (r *Reach) seek() {
 		for _, p := range r.host.Network().Peers() {
 			s.connected[p] = s.connected[p] || r.links.Foreign(p)
 		}
-		due, wait := r.book.due(s, budget)
+		due, wait := r.addressBook.due(s, budget)
 		for _, p := range due {
 			r.work.Go(func() { r.dial(p) })
 		}
@@ -79,7 +79,7 @@ func (r *Reach) dial(p peer.ID) {
 	var err error
 	if p != r.id {
 		err = r.links.Connect(r.ctx, p)
-	} else if !slices.ContainsFunc(r.links.Twins(), func(t link.Twin) bool { return t.Witness == p }) {
+	} else if !slices.ContainsFunc(r.links.Duplicates(), func(t link.Duplicate) bool { return t.Witness == p }) {
 		err = r.links.Dial(r.ctx, p, r.routes(p))
 	}
 	if errors.Is(err, link.ErrForeign) {
@@ -91,7 +91,7 @@ func (r *Reach) dial(p peer.ID) {
 	if err != nil && !errors.Is(err, link.ErrForeign) {
 		r.log.Debug("cannot reach a peer", zap.Stringer("peer", p), zap.Error(err))
 	}
-	r.book.dialled(p, err, r.alone())
+	r.addressBook.dialled(p, err, r.alone())
 	r.changed.Raise()
 }
 
@@ -116,8 +116,8 @@ func (r *Reach) Visit(ctx context.Context, p peer.ID, extra []ma.Multiaddr) erro
 func (r *Reach) visit(ctx context.Context, p peer.ID, addrs []ma.Multiaddr) error {
 	ctx, cancel := context.WithTimeout(ctx, visitTimeout)
 	defer cancel()
-	c := r.book.get(p)
-	conn, err := r.host.Dial(ctx, p, r.place.Load().plan(p, c, slices.Concat(addrs, c.heard)))
+	c := r.addressBook.get(p)
+	conn, err := r.host.Dial(ctx, p, r.reachability.Load().plan(p, c, slices.Concat(addrs, c.heard)))
 	if err == nil {
 		<-r.host.IDService().IdentifyWait(conn)
 	}
@@ -125,7 +125,7 @@ func (r *Reach) visit(ctx context.Context, p peer.ID, addrs []ma.Multiaddr) erro
 }
 
 // due marks the contacts to dial now, and says when the next will be due.
-func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.Duration) {
+func (b *addressBook) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	room, wait := maxSeeking, forever
@@ -165,7 +165,7 @@ func (b *book) due(s situation, budget *rate.Limiter) (due []peer.ID, wait time.
 	}), wait
 }
 
-func (b *book) mayMeetLocked(s situation) bool {
+func (b *addressBook) mayMeetLocked(s situation) bool {
 	if s.now.Sub(b.metSince) >= meetEvery {
 		b.met, b.metSince = 0, s.now
 	}
@@ -215,7 +215,7 @@ func (c *contact) compare(other *contact) int {
 }
 
 // dialled records how a dial ended.
-func (b *book) dialled(p peer.ID, err error, alone bool) {
+func (b *addressBook) dialled(p peer.ID, err error, alone bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.contacts[p]

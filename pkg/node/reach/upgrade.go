@@ -86,7 +86,7 @@ func (r *Reach) upgradeLinks() {
 				u = &upgrade{}
 			}
 			next[l.Peer] = u
-			endpoints := slices.Concat(r.UDPEndpoints(), endpointsOf(r.book.get(l.Peer).Addrs))
+			endpoints := slices.Concat(r.UDPEndpoints(), endpointsOf(r.addressBook.get(l.Peer).Addrs))
 			if l.Outbound && !slices.Equal(endpoints, u.tried) {
 				u.failures = min(u.failures, 1)
 			}
@@ -197,12 +197,12 @@ func (r *Reach) punch(l link.Info, theirs protocol.Punch, wait time.Duration) er
 			addrs = append(addrs, transport.Addr(transport.QUIC, at))
 		}
 	}
-	c := r.book.get(l.Peer)
+	c := r.addressBook.get(l.Peer)
 	if c.Relay {
 		addrs = append(addrs, c.Addrs...) // perhaps only UDP is blocked
 	}
 	c.Relay = true // it is about to be open to us
-	routes := slices.DeleteFunc(r.place.Load().plan(l.Peer, c, addrs), func(route transport.Route) bool {
+	routes := slices.DeleteFunc(r.reachability.Load().plan(l.Peer, c, addrs), func(route transport.Route) bool {
 		return transport.KindOf(route.Addr) <= l.Kind
 	})
 	r.knock(routes, l.RTT)

@@ -42,10 +42,10 @@ func (r *Reach) Warnings() (warnings []health.Warning) {
 			warnings = append(warnings, health.Warning{Code: code, Message: message})
 		}
 	}
-	links, contacts := r.links.Links(), r.book.all()
-	twins := r.links.Twins()
-	warn(WarnDuplicateIdentity, describeTwins(twins))
-	for _, p := range r.links.Cloned() {
+	links, contacts := r.links.Links(), r.addressBook.all()
+	duplicates := r.links.Duplicates()
+	warn(WarnDuplicateIdentity, describeDuplicates(duplicates))
+	for _, p := range r.links.DuplicatedPeers() {
 		warn(WarnDuplicateIdentity, fmt.Sprintf("two running nodes have the identity of %s, and only the first is served: "+
 			"stop the copy and run `edgevpn identity reset` on it", nameOf(p, contacts)))
 	}
@@ -53,7 +53,7 @@ func (r *Reach) Warnings() (warnings []health.Warning) {
 	unreachable, foreign := r.describeBootstrap(contacts)
 	warn(WarnWrongToken, foreign)
 	warn(WarnBootstrap, unreachable)
-	if since := r.aloneSince.Load(); since != nil && time.Since(*since) > aloneGrace && len(twins) == 0 {
+	if since := r.aloneSince.Load(); since != nil && time.Since(*since) > aloneGrace && len(duplicates) == 0 {
 		warn(WarnNoPeers, r.describeLoneliness(contacts))
 	}
 	if r.udpFails() {
@@ -80,13 +80,13 @@ func nameOf(p peer.ID, contacts map[peer.ID]contact) string {
 	return p.String()
 }
 
-func describeTwins(twins []link.Twin) string {
-	if len(twins) == 0 {
+func describeDuplicates(duplicates []link.Duplicate) string {
+	if len(duplicates) == 0 {
 		return ""
 	}
 	where := ""
-	if i := slices.IndexFunc(twins, func(t link.Twin) bool { return t.Address.IsValid() }); i >= 0 {
-		where = " at " + twins[i].Address.String()
+	if i := slices.IndexFunc(duplicates, func(t link.Duplicate) bool { return t.Address.IsValid() }); i >= 0 {
+		where = " at " + duplicates[i].Address.String()
 	}
 	return "another running node" + where + " has this node's identity, as after a copy of the state directory: " +
 		"stop one of the two and run `edgevpn identity reset` on it"
@@ -165,7 +165,7 @@ func (r *Reach) describeBootstrap(contacts map[peer.ID]contact) (unreachable, fo
 	if working || len(failing) == 0 {
 		return "", foreign
 	}
-	if r.book.public {
+	if r.addressBook.public {
 		return "the public DHT cannot be reached, so members beyond the LAN can be found only at remembered addresses: " +
 			"check this host's Internet access and DNS, or name a member with --discovery-bootstrap-peers", foreign
 	}
@@ -198,7 +198,7 @@ func (r *Reach) describeLoneliness(contacts map[peer.ID]contact) string {
 	}
 	var advice string
 	switch {
-	case len(r.place.Load().host.Subnets) == 0:
+	case len(r.reachability.Load().host.Subnets) == 0:
 		advice = "this host has no network address; connect it"
 	case known > 0:
 		advice = "none of the known members answers; check that one runs, and see `edgevpn netcheck`"

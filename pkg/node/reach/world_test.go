@@ -126,13 +126,13 @@ func (w *world) startNode(k kind) *simulated {
 		c.Bootstrap = []ma.Multiaddr{ma.StringCast(fmt.Sprint(first.Host().Addrs()[0], "/p2p/", first.PeerID()))}
 	}
 	n := &simulated{Reach: must(newReach(c)), socket: w.wire.open(k.behindNAT)}
-	n.book.public, n.arrived = !k.noDHT && !k.ownDHT, func(peer.ID) {}
+	n.addressBook.public, n.arrived = !k.noDHT && !k.ownDHT, func(peer.ID) {}
 	inside := n.socket.outside
 	if k.behindNAT {
 		inside = netip.AddrPortFrom(netip.MustParseAddr("192.168.1.2"), inside.Port())
 	}
 	n.ports.udp = []netip.AddrPort{inside}
-	n.updatePlace(func(p *place) {
+	n.updateReachability(func(p *reachability) {
 		p.host = netwatch.Host{Subnets: []netip.Prefix{netip.PrefixFrom(inside.Addr(), 32)}, Route4: netwatch.Route{Source: inside.Addr()}}
 	})
 	must(0, n.buildHost([]net.PacketConn{n.socket}, nil)) // libp2p's meters share a goroutine on the real clock
@@ -148,8 +148,8 @@ func (w *world) found(kinds ...kind) {
 		n := w.startNode(k)
 		for _, other := range w.members {
 			if other.socket.invited != nil {
-				other.book.hear(n.id, nil)
-				other.book.touch(n.id) // or it would take the link for a sign that its port is open
+				other.addressBook.hear(n.id, nil)
+				other.addressBook.touch(n.id) // or it would take the link for a sign that its port is open
 				must(other.socket.WriteTo(nil, n.socket.LocalAddr()))
 			}
 			must(0, n.links.Dial(context.Background(), other.id, []transport.Route{{Addr: transport.Addr(transport.QUIC, other.socket.outside)}}))

@@ -27,8 +27,8 @@ const (
 	flushTimeout = time.Second
 )
 
-// Mesh is the way to other members. An open stream must hold its connection open.
-type Mesh interface {
+// Network is the way to other members. An open stream must hold its connection open.
+type Network interface {
 	ID() peer.ID
 	// Handle serves a protocol, to members only.
 	Handle(libp2pprotocol.ID, network.StreamHandler)
@@ -41,8 +41,8 @@ type Mesh interface {
 
 // Config describes a replicator.
 type Config struct {
-	Ledger *blockchain.Ledger
-	Mesh   Mesh
+	Ledger  *blockchain.Ledger
+	Network Network
 	// Trusted reports whether a peer is configured or remembered. Without it none is.
 	Trusted func(peer.ID) bool
 	Logger  *zap.Logger
@@ -69,11 +69,11 @@ type Replicator struct {
 func Start(c Config) *Replicator {
 	r := &Replicator{
 		config: c, log: cmp.Or(c.Logger, zap.NewNop()), wake: make(chan struct{}, 1),
-		sessions: map[peer.ID]*session{}, opening: map[peer.ID]time.Time{}, picker: NewPicker(c.Mesh.ID()),
+		sessions: map[peer.ID]*session{}, opening: map[peer.ID]time.Time{}, picker: NewPicker(c.Network.ID()),
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	c.Mesh.Handle(protocol.ReplicationProtocol, func(s network.Stream) { r.adopt(s, false) })
-	c.Mesh.Handle(protocol.AliveProtocol, func(s network.Stream) { _ = s.Close() })
+	c.Network.Handle(protocol.ReplicationProtocol, func(s network.Stream) { r.adopt(s, false) })
+	c.Network.Handle(protocol.AliveProtocol, func(s network.Stream) { _ = s.Close() })
 	r.work.Go(r.run)
 	return r
 }
@@ -86,8 +86,8 @@ func (r *Replicator) Close() {
 	if err := r.config.Ledger.Flush(flushing); errors.Is(err, context.DeadlineExceeded) {
 		r.log.Debug("no neighbour has acknowledged the last writes")
 	}
-	r.config.Mesh.Unhandle(protocol.ReplicationProtocol)
-	r.config.Mesh.Unhandle(protocol.AliveProtocol)
+	r.config.Network.Unhandle(protocol.ReplicationProtocol)
+	r.config.Network.Unhandle(protocol.AliveProtocol)
 	r.mu.Lock()
 	r.cancel()
 	r.mu.Unlock()
@@ -128,7 +128,7 @@ func (r *Replicator) run() {
 
 // plan opens the streams that the picker wants, and closes those of ours that it does not.
 func (r *Replicator) plan() {
-	view := View{Now: time.Now(), Live: r.config.Ledger.LiveOwners(), Connected: r.config.Mesh.Connected()}
+	view := View{Now: time.Now(), Live: r.config.Ledger.LiveOwners(), Connected: r.config.Network.Connected()}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for p, s := range r.sessions {
@@ -148,7 +148,7 @@ func (r *Replicator) plan() {
 func (r *Replicator) openStream(p peer.ID, id libp2pprotocol.ID) (network.Stream, error) {
 	ctx, cancel := context.WithTimeout(r.ctx, dialTimeout)
 	defer cancel()
-	return r.config.Mesh.OpenStream(ctx, p, id)
+	return r.config.Network.OpenStream(ctx, p, id)
 }
 
 func (r *Replicator) open(p peer.ID) {

@@ -38,7 +38,7 @@ func (r *Replicator) adopt(stream network.Stream, ours bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.sessions[p]
-	weAreLower := r.config.Mesh.ID() < p
+	weAreLower := r.config.Network.ID() < p
 	crossed := old != nil && old.ours != ours && (time.Since(old.since) < crossing || old.stream.Conn() == stream.Conn())
 	if r.ctx.Err() != nil || crossed && old.ours == weAreLower {
 		_ = stream.Reset()

@@ -8,11 +8,11 @@ import (
 
 // granted returns the lowest address of subnet that the policy grants to this node, if there is one.
 func (s *Service) granted(subnet netip.Prefix) (lowest netip.Addr) {
-	for slot, owner := range s.node.Trust().Policy().Grants.Owners {
-		if slot.Bucket != machines || owner != s.node.ID() {
+	for key, owner := range s.node.Trust().Policy().Grants.Owners {
+		if key.Bucket != machines || owner != s.node.ID() {
 			continue
 		}
-		if a, _ := netip.ParseAddr(slot.Key); isHost(subnet, a) && (!lowest.IsValid() || a.Less(lowest)) {
+		if a, _ := netip.ParseAddr(key.Key); isHost(subnet, a) && (!lowest.IsValid() || a.Less(lowest)) {
 			lowest = a
 		}
 	}
@@ -21,6 +21,6 @@ func (s *Service) granted(subnet netip.Prefix) (lowest netip.Addr) {
 
 // reserved reports whether the policy grants an address to some member.
 func (s *Service) reserved(a netip.Addr) bool {
-	_, granted := s.node.Trust().Policy().Grants.Owners[policy.Slot{Bucket: machines, Key: a.String()}]
+	_, granted := s.node.Trust().Policy().Grants.Owners[policy.LedgerKey{Bucket: machines, Key: a.String()}]
 	return granted
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
 )
 
-// slot is a place in the ledger.
-type slot struct{ bucket, key string }
+// ledgerKey is one key of one of the ledger's buckets.
+type ledgerKey struct{ bucket, key string }
 
-func labelSlot(label string) slot { return slot{protocol.NamesBucket, label} }
-func nameSlot(name string) slot   { return slot{protocol.DNSBucket, name} }
+func labelKey(label string) ledgerKey { return ledgerKey{protocol.NamesBucket, label} }
+func nameKey(name string) ledgerKey   { return ledgerKey{protocol.DNSBucket, name} }
 
 // claim is one that the registry holds, and the value that it holds it with.
 type claim struct {
@@ -25,14 +25,14 @@ type claim struct {
 	value blockchain.Data
 }
 
-// reconcileLocked holds every slot that the wishes need, and gives up the rest.
+// reconcileLocked holds every key that the wishes need, and gives up the rest.
 func (r *Registry) reconcileLocked() error {
 	next := r.wishes
 	next.Published = maps.Clone(next.Published)
 	maps.DeleteFunc(next.Published, func(name string, _ protocol.DNSRecords) bool {
 		label, _ := topLabel(name, r.suffixes)
-		return r.isLocked(nameSlot(name), blockchain.ClaimReleased) ||
-			label != r.wishes.Label && r.isLocked(labelSlot(label), blockchain.ClaimReleased)
+		return r.isLocked(nameKey(name), blockchain.ClaimReleased) ||
+			label != r.wishes.Label && r.isLocked(labelKey(label), blockchain.ClaimReleased)
 	})
 	if r.tunnel != nil {
 		next.Name, next.Label = r.node.Name(), r.chooseLabelLocked()
@@ -44,26 +44,26 @@ func (r *Registry) reconcileLocked() error {
 		r.wishes = next
 	}
 
-	needed := map[slot]bool{}
-	hold := func(at slot, value any) {
+	needed := map[ledgerKey]bool{}
+	hold := func(at ledgerKey, value any) {
 		needed[at] = true
 		err = errors.Join(err, r.holdLocked(at, value))
 	}
 	self := r.node.ID().String()
 	if r.wishes.Label != "" {
-		hold(labelSlot(r.wishes.Label), protocol.Name{PeerID: self})
+		hold(labelKey(r.wishes.Label), protocol.Name{PeerID: self})
 	}
 	if label := r.exitLabel(); label != "" {
-		hold(labelSlot(label), protocol.Name{PeerID: self, Published: true})
+		hold(labelKey(label), protocol.Name{PeerID: self, Published: true})
 	}
 	for name, records := range r.wishes.Published {
 		label, inside := topLabel(name, r.suffixes)
-		if inside && !needed[labelSlot(label)] && protocol.CheckHostLabel(label) == nil {
-			hold(labelSlot(label), protocol.Name{PeerID: self, Published: true})
+		if inside && !needed[labelKey(label)] && protocol.CheckHostLabel(label) == nil {
+			hold(labelKey(label), protocol.Name{PeerID: self, Published: true})
 		}
 		// Without the label, our entry would only be in its owner's way.
-		if !inside || needed[labelSlot(label)] && !r.isLocked(labelSlot(label), blockchain.ClaimRefused) {
-			hold(nameSlot(name), records)
+		if !inside || needed[labelKey(label)] && !r.isLocked(labelKey(label), blockchain.ClaimRefused) {
+			hold(nameKey(name), records)
 		}
 	}
 	for at, c := range r.claims {
@@ -85,19 +85,19 @@ func (r *Registry) exitLabel() string {
 	if _, isExit := r.ledger.GetKey(protocol.EgressBucket, r.node.ID().String()); !isExit || r.tunnel != nil {
 		return ""
 	}
-	if label := plainLabel(r.node.Name()); r.rival(labelSlot(label)) == "" {
+	if label := plainLabel(r.node.Name()); r.rival(labelKey(label)) == "" {
 		return label
 	}
 	return ""
 }
 
-// isLocked reports whether the registry has a claim to that slot in that state.
-func (r *Registry) isLocked(at slot, state blockchain.ClaimState) bool {
+// isLocked reports whether the registry has a claim to that key in that state.
+func (r *Registry) isLocked(at ledgerKey, state blockchain.ClaimState) bool {
 	c, ok := r.claims[at]
 	return ok && c.State() == state
 }
 
-func (r *Registry) holdLocked(at slot, value any) error {
+func (r *Registry) holdLocked(at ledgerKey, value any) error {
 	data, err := blockchain.Marshal(value)
 	if err != nil || r.claims[at].value == data {
 		return err
@@ -115,20 +115,20 @@ func (r *Registry) holdLocked(at slot, value any) error {
 // host to another by itself would send people to the wrong one.
 func (r *Registry) chooseLabelLocked() string {
 	present, plain := r.wishes.Label, plainLabel(r.node.Name())
-	if r.grantee(labelSlot(plain)) == r.node.ID() {
+	if r.grantee(labelKey(plain)) == r.node.ID() {
 		return plain
 	}
-	c, held := r.claims[labelSlot(present)]
+	c, held := r.claims[labelKey(present)]
 	if present != "" && (!held || r.staysLocked(c)) {
 		return present
 	}
 	r.judge, r.onTrial = choice.Judge{}, present == "" && !r.node.Named()
-	if present != plain && r.isLocked(labelSlot(present), blockchain.ClaimReleased) {
+	if present != plain && r.isLocked(labelKey(present), blockchain.ClaimReleased) {
 		// The user asks for the plain name. If that is taken, this one will still do.
-		delete(r.claims, labelSlot(present))
+		delete(r.claims, labelKey(present))
 		present = ""
 	}
-	taken := func(label string) bool { return label == present || r.rival(labelSlot(label)) != "" }
+	taken := func(label string) bool { return label == present || r.rival(labelKey(label)) != "" }
 	if !taken(plain) && (!r.onTrial || !r.ledger.Vacated(protocol.NamesBucket, plain)) {
 		return plain
 	}
@@ -149,11 +149,11 @@ func (r *Registry) staysLocked(c claim) bool {
 // inDoubt reports whether a claim waits only for the dial that tells whether its holder is dead.
 func (r *Registry) inDoubt(c claim) bool {
 	holder := c.Holder()
-	return c.State() == blockchain.ClaimRefused && holder != "" && r.rival(labelSlot(r.wishes.Label)) == ""
+	return c.State() == blockchain.ClaimRefused && holder != "" && r.rival(labelKey(r.wishes.Label)) == ""
 }
 
-// rival returns the other member that has the slot, or for which it waits, or "".
-func (r *Registry) rival(at slot) peer.ID {
+// rival returns the other member that has the key, or for which it waits, or "".
+func (r *Registry) rival(at ledgerKey) peer.ID {
 	if owner := r.grantee(at); owner != "" && owner != r.node.ID() {
 		return owner
 	}
@@ -173,7 +173,7 @@ func (r *Registry) sweepLocked() (err error) {
 	}
 	for _, bucket := range buckets {
 		for _, record := range r.ledger.Bucket(bucket) {
-			if _, wanted := r.claims[slot{bucket, record.Key}]; !wanted && record.Owner == r.node.ID() {
+			if _, wanted := r.claims[ledgerKey{bucket, record.Key}]; !wanted && record.Owner == r.node.ID() {
 				err = errors.Join(err, choice.Release(r.ledger, bucket, record.Key))
 			}
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-// grantee returns the member to which a managed network's policy gives the slot, or "".
-func (r *Registry) grantee(at slot) peer.ID {
-	return r.node.Trust().Policy().Grants.Owners[policy.Slot{Bucket: at.bucket, Key: at.key}]
+// grantee returns the member to which a managed network's policy gives the key, or "".
+func (r *Registry) grantee(at ledgerKey) peer.ID {
+	return r.node.Trust().Policy().Grants.Owners[policy.LedgerKey{Bucket: at.bucket, Key: at.key}]
 }
 
 // withAliases has each granted label lead to its owner, unless that uses the name itself.

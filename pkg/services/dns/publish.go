@@ -73,7 +73,7 @@ func (r *Registry) checkLocked(name string, records protocol.DNSRecords) error {
 func (r *Registry) obstacleLocked(name string, d *Directory) string {
 	label, inside := topLabel(name, r.suffixes)
 	if inside {
-		owner := r.rival(labelSlot(label))
+		owner := r.rival(labelKey(label))
 		if id, ok := d.FindHost(label); ok && id != r.node.ID() {
 			owner = id
 		}
@@ -81,7 +81,7 @@ func (r *Registry) obstacleLocked(name string, d *Directory) string {
 			return fmt.Sprintf("%s.%s and all names below it belong to %s", label, protocol.Domain, d.describe(owner))
 		}
 	}
-	if owner := r.rival(nameSlot(name)); owner != "" {
+	if owner := r.rival(nameKey(name)); owner != "" {
 		return fmt.Sprintf("%s belongs to %s", name, d.describe(owner))
 	}
 	for _, other := range d.Names {
@@ -154,7 +154,7 @@ const maxNameWarnings = 10
 func (r *Registry) diagnoseLocked(d *Directory) (warnings []health.Warning) {
 	if plain := plainLabel(r.node.Name()); r.wishes.Label != plain && r.wishes.Label != "" {
 		message := fmt.Sprintf("this node is %s.%s, because another member had the name %s; choose a name with --name", r.wishes.Label, protocol.Domain, plain)
-		if rival := r.rival(labelSlot(plain)); rival == "" {
+		if rival := r.rival(labelKey(plain)); rival == "" {
 			message += fmt.Sprintf(", or take that one, which is free now, with `edgevpn ledger release names %s`", r.wishes.Label)
 		} else if !r.ledger.IsOwnerLive(rival) {
 			message += fmt.Sprintf(", or have an admin grant it to this node, or revoke %s, for which it waits", rival)

@@ -58,7 +58,7 @@ type Registry struct {
 	mu       sync.Mutex // guards the fields below
 	wishes   wishes
 	suffixes []string
-	claims   map[slot]claim
+	claims   map[ledgerKey]claim
 	reader   reader
 	judge    choice.Judge // of the claim to wishes.Label
 	onTrial  bool         // that label is the host's name, which nobody asked for, and has not settled
@@ -80,7 +80,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	}
 	r := &Registry{
 		node: n, ledger: ledger, tunnel: tunnel, log: n.Logger(), feed: NewFeed(&Directory{}),
-		suffixes: []string{protocol.Domain}, claims: map[slot]claim{},
+		suffixes: []string{protocol.Domain}, claims: map[ledgerKey]claim{},
 		reader: reader{live: inUse(ledger), self: n.ID(), network: n.Network().ID(), tunnel: tunnel},
 	}
 	if !r.transient() {
@@ -147,7 +147,7 @@ func (r *Registry) update(sweep bool) (host <-chan struct{}, again <-chan time.T
 	if r.refreshLocked(sweep) != nil {
 		return nil, time.After(retryAfter)
 	}
-	if c, ok := r.claims[labelSlot(r.wishes.Label)]; ok {
+	if c, ok := r.claims[labelKey(r.wishes.Label)]; ok {
 		host = c.Changed()
 	}
 	return host, r.judge.Again()

@@ -175,7 +175,7 @@ func TestANamesakeKeepsItsNameUntilToldOtherwise(t *testing.T) {
 	}
 
 	release(first, "web")
-	nodetest.Wait(t, "the plain name to fall free", func() bool { return second.rival(labelSlot("web")) == "" })
+	nodetest.Wait(t, "the plain name to fall free", func() bool { return second.rival(labelKey("web")) == "" })
 	_ = second.Close()
 	network.Stop(second.node)
 	if second = join(t, network.Start("web", network.State(root))); nameOf(second) != label {

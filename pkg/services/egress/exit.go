@@ -48,7 +48,7 @@ func Start(n *node.Node, mesh services.Mesh, c Config) (*Exit, error) {
 	e.tasks.Go(func() {
 		defer ready()
 		err := mesh.Serve(ctx, services.Offer{
-			Entry: services.Entry{Kind: services.Exit}, Handle: e.serve, Notify: func(services.Standing) { ready() },
+			Entry: services.Entry{Kind: services.Exit}, Handle: e.serve, Notify: func(services.OfferStatus) { ready() },
 		})
 		if err != nil {
 			e.failed.Store(&err)

@@ -65,7 +65,7 @@ func Send(ctx context.Context, mesh services.Mesh, name, path string, log *zap.L
 	follower.Go(func() { s.follow(ctx, updates) })
 	return mesh.Serve(ctx, services.Offer{
 		Entry: v.entry(name), Updates: updates, Handle: s.handle,
-		Notify: services.LogStanding(s.log.With(zap.Int64("bytes", v.info.Size()), zap.String("sha256", v.digest))),
+		Notify: services.LogOfferStatus(s.log.With(zap.Int64("bytes", v.info.Size()), zap.String("sha256", v.digest))),
 	})
 }
 

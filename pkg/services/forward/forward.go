@@ -26,7 +26,7 @@ func Expose(ctx context.Context, mesh services.Mesh, s Service, log *zap.Logger)
 	log = log.With(zap.String("service", s.Name), zap.String("target", s.Target))
 	return mesh.Serve(ctx, services.Offer{
 		Entry:  services.Entry{Kind: services.Service, Name: s.Name, UDP: s.UDP},
-		Notify: services.LogStanding(log),
+		Notify: services.LogOfferStatus(log),
 		Handle: func(ctx context.Context, c *services.Conn) { s.serve(ctx, c, log) },
 	})
 }

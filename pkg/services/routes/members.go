@@ -85,7 +85,7 @@ func (s *Service) adminChose(name string, holder peer.ID) bool {
 		return true
 	}
 	guard := s.node.Trust()
-	return guard.Policy().Grants.Owners[policy.Slot{Bucket: protocol.MachinesBucket, Key: addr.String()}] == holder ||
+	return guard.Policy().Grants.Owners[policy.LedgerKey{Bucket: protocol.MachinesBucket, Key: addr.String()}] == holder ||
 		name == s.config.Exit && guard.IsDefaultExit(holder)
 }
 

@@ -130,7 +130,7 @@ func (s *Server) forwardTCP(ctx context.Context, f Forward) error {
 		return err
 	}
 	s.closeWith(ctx, l)
-	var room places
+	var room clientCount
 	s.tasks.Go(func() {
 		for {
 			member, err := l.Accept()
@@ -173,7 +173,7 @@ func (s *Server) forwardUDP(ctx context.Context, f Forward) error {
 	}
 	s.closeWith(ctx, port)
 	var (
-		room places
+		room clientCount
 		mu   sync.Mutex // guards clients
 	)
 	clients := map[string]*net.UDPConn{}

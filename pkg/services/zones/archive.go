@@ -31,9 +31,9 @@ const (
 // It is stored as gzip of JSON values: the header, and then an archivedSet for each entry.
 type archive struct {
 	archiveHeader
-	packed  []byte
-	hash    roster.ID
-	charter *charter // nil unless the member was the owner
+	packed     []byte
+	hash       roster.ID
+	definition *definition // nil unless the member was the owner
 }
 
 type archiveKey struct {
@@ -46,8 +46,8 @@ type archiveHeader struct {
 	Format int `json:"format"`
 	archiveKey
 	// Round counts how often that has happened.
-	Round   uint64          `json:"round"`
-	Charter blockchain.Data `json:"charter,omitempty"`
+	Round      uint64          `json:"round"`
+	Definition blockchain.Data `json:"charter,omitempty"`
 }
 
 type archivedSet struct {
@@ -57,29 +57,29 @@ type archivedSet struct {
 	Set     protocol.RecordSet `json:"set"`
 }
 
-func (c *charter) archiveKey(member peer.ID) archiveKey { return archiveKey{c.name, c.ID, member} }
+func (d *definition) archiveKey(member peer.ID) archiveKey { return archiveKey{d.name, d.ID, member} }
 
 func hashArchive(packed []byte) roster.ID {
 	return sha256.Sum256(slices.Concat([]byte("edgevpn zone archive\x00"), packed))
 }
 
-// pack returns the archive of a writer's part of a book.
-func (b *book) pack(writer peer.ID, round uint64) []byte {
+// pack returns the archive of a writer's part of a zone state.
+func (z *zoneState) pack(writer peer.ID, round uint64) []byte {
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
 	encoder := json.NewEncoder(zip) // none of this fails: the types are plain, and the writer is memory
-	header := archiveHeader{Format: archiveFormat, archiveKey: b.archiveKey(writer), Round: round}
-	if writer == b.owner {
-		header.Charter = b.text
+	header := archiveHeader{Format: archiveFormat, archiveKey: z.archiveKey(writer), Round: round}
+	if writer == z.owner {
+		header.Definition = z.text
 	}
 	_ = encoder.Encode(header)
-	if tally, has := b.tallies[writer]; has {
+	if tally, has := z.tallies[writer]; has {
 		_ = encoder.Encode(archivedSet{Name: "@", Type: protocol.TallyType, Set: tally})
 	}
-	for _, name := range slices.Sorted(maps.Keys(b.drafts)) {
-		for _, d := range b.drafts[name] {
+	for _, name := range slices.Sorted(maps.Keys(z.drafts)) {
+		for _, d := range z.drafts[name] {
 			if d.writer == writer {
-				_ = encoder.Encode(archivedSet{b.relative(name), d.kind, d.version, d.RecordSet})
+				_ = encoder.Encode(archivedSet{z.relative(name), d.kind, d.version, d.RecordSet})
 			}
 		}
 	}
@@ -106,20 +106,20 @@ func (s *Service) readArchive(packed []byte) (*archive, error) {
 		return nil, err
 	}
 	a := &archive{archiveHeader: header, packed: packed, hash: hashArchive(packed)}
-	if c := s.readCharter(a.Zone, a.Member, a.Charter); c != nil && c.ID == a.ID {
-		a.charter = c
+	if d := s.readDefinition(a.Zone, a.Member, a.Definition); d != nil && d.ID == a.ID {
+		a.definition = d
 	}
 	return a, nil
 }
 
-// fill gives a book the archive's sets, as if the ledger had them.
-func (a *archive) fill(b *book) {
+// fill gives a zone state the archive's sets, as if the ledger had them.
+func (a *archive) fill(z *zoneState) {
 	_, sets, err := unpack(a.packed)
 	for err == nil {
 		var set archivedSet
 		if err = sets.Decode(&set); err == nil {
 			value, _ := blockchain.Marshal(set.Set) // every RecordSet has an encoding
-			b.take(protocol.RecordSetKey{Type: set.Type, Name: set.Name}, blockchain.Record{Owner: a.Member, Version: set.Version, Value: value})
+			z.take(protocol.RecordSetKey{Type: set.Type, Name: set.Name}, blockchain.Record{Owner: a.Member, Version: set.Version, Value: value})
 		}
 	}
 }
@@ -171,9 +171,9 @@ func (k *archives) forget(name, id string) {
 }
 
 // relative returns a name of the zone as the ledger's keys have it.
-func (c *charter) relative(name string) string {
-	if name == c.Origin() {
+func (d *definition) relative(name string) string {
+	if name == d.Origin() {
 		return "@"
 	}
-	return strings.TrimSuffix(name, "."+c.Origin())
+	return strings.TrimSuffix(name, "."+d.Origin())
 }

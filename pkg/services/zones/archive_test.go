@@ -131,13 +131,13 @@ func TestAnAdminsNodeMakesUpForARevocationWithoutAnArchive(t *testing.T) {
 func TestAFrozenZoneKeepsItsName(t *testing.T) {
 	w := newManaged(t, 3)
 	owner, admin, rival := w.all[0], w.all[1], w.all[2]
-	e, _ := rival.edition(corp)
+	e, _ := rival.snapshot(corp)
 	w.revokeOnly(admin, owner)
 	w.settle()
 	due, err := admin.Preserve()
 	admin.ok(nil, err)
 	// It is there before the endorsement, as it can be on a newcomer.
-	rival.ok(nil, rival.putCharter(corp, protocol.Zone{Format: protocol.ZoneFormat, ID: e.ID}))
+	rival.ok(nil, rival.putDefinition(corp, protocol.Zone{Format: protocol.ZoneFormat, ID: e.ID}))
 	rival.seize(rival.signed(protocol.ZoneHandover{Zone: corp, ID: e.ID, From: rival.self, To: rival.self}))
 	w.settle()
 	w.endorse(admin, w.root, due.Hashes...)
@@ -150,7 +150,7 @@ func TestOnlyAnEndorsedArchiveCounts(t *testing.T) {
 	owner, admin, forger := w.all[0], w.all[1], w.all[2]
 	w.revoke(admin, owner)
 	forger.mu.Lock()
-	b := forger.sketch(forger.books[corp].charter)
+	b := forger.sketch(forger.zoneStates[corp].definition)
 	b.drafts["www."+corp+"."][0].Data = address(66).Data
 	forged, err := forger.readArchive(b.pack(owner.self, 99))
 	forger.ok(nil, errors.Join(err, forger.publishArchive(forged)))
@@ -271,7 +271,7 @@ func TestARevokedServersKeysAreReplaced(t *testing.T) {
 	owner = w.resume(owner)
 	owner.impatient()
 	nodetest.Wait(t, "a rollover", func() bool { return owner.update() != nil && server.info().Rollover != nil })
-	if e, _ := server.edition(corp); mayUpdate() || isReader(e.Secrets, revoked.self) || !slices.Equal(e.Replace, []string{"acme"}) {
+	if e, _ := server.snapshot(corp); mayUpdate() || isReader(e.Secrets, revoked.self) || !slices.Equal(e.Replace, []string{"acme"}) {
 		t.Errorf("the zone is %+v", server.info())
 	}
 	addKey()
@@ -281,16 +281,16 @@ func TestARevokedServersKeysAreReplaced(t *testing.T) {
 }
 
 func FuzzReadArchive(f *testing.F) {
-	b := newBook(&charter{name: corp, owner: nodetest.NewNetwork(f).New("a").ID(), text: `{"format":1,"id":""}`})
-	b.clear()
-	b.take(protocol.RecordSetKey{Name: "www", Type: dns.TypeA}, blockchain.Record{Owner: b.owner, Value: `{"data":["wAACAQ=="]}`})
-	f.Add(b.pack(b.owner, 1))
+	z := newZoneState(&definition{name: corp, owner: nodetest.NewNetwork(f).New("a").ID(), text: `{"format":1,"id":""}`})
+	z.clear()
+	z.take(protocol.RecordSetKey{Name: "www", Type: dns.TypeA}, blockchain.Record{Owner: z.owner, Value: `{"data":["wAACAQ=="]}`})
+	f.Add(z.pack(z.owner, 1))
 	f.Fuzz(func(t *testing.T, packed []byte) {
 		a, err := new(Service).readArchive(packed)
 		if err != nil {
 			return
 		}
-		filled := newBook(&charter{name: corp, owner: a.Member})
+		filled := newZoneState(&definition{name: corp, owner: a.Member})
 		filled.clear()
 		a.fill(filled)
 		for name := range filled.drafts {

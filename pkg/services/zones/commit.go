@@ -43,7 +43,7 @@ func (e *edit) plan() (writes []write) {
 	}) {
 		w := write{setName: set, next: encode(e.staged[set])}
 		w.next.Count = 1
-		heads := e.book.heads(set.name, set.kind)
+		heads := e.zoneState.heads(set.name, set.kind)
 		needed := e.always || len(heads) == 0 && w.next.Data != nil || slices.ContainsFunc(heads, func(d draft) bool { return !d.sameRecords(w.next) })
 		if len(heads) > 0 && !e.isSetAside(set.name, set.kind) { // written again, it would be the later one
 			w.previous = protocol.RecordSet{TTL: heads[0].TTL, Data: heads[0].Data}
@@ -60,7 +60,7 @@ func (e *edit) plan() (writes []write) {
 		return writes
 	}
 	// The SOA goes last, so that a new zone is not served in part. It carries any jump of the serial.
-	if reached := e.book.shelf.Load().serial + uint32(len(writes)) + uint32(soa.next.Count); e.serial != nil && zone.Later(*e.serial, reached) {
+	if reached := e.zoneState.latest.Load().serial + uint32(len(writes)) + uint32(soa.next.Count); e.serial != nil && zone.Later(*e.serial, reached) {
 		soa.next.Count += uint64(*e.serial - reached)
 	}
 	if soa.next.Count > 0 {
@@ -73,7 +73,7 @@ func (e *edit) plan() (writes []write) {
 // If a later transaction fails, the earlier ones are undone.
 func (s *Service) commit(e *edit) (changed int, err error) {
 	writes := e.plan()
-	changes := s.changesFor(e.book, writes)
+	changes := s.changesFor(e.zoneState, writes)
 	// Undoing does not give entries back, so a change that ran into the limit would leave this node none.
 	if len(changes) > MaxAtomic {
 		if fitting := s.ledger.Fitting(s.spare, changes); fitting < len(changes) {
@@ -88,17 +88,17 @@ func (s *Service) commit(e *edit) (changed int, err error) {
 		writes[i].next = writes[i].previous
 		writes[i].next.Count = 1
 	}
-	if undone, undoErr := s.store(s.changesFor(e.book, writes[:changed])); undoErr != nil {
+	if undone, undoErr := s.store(s.changesFor(e.zoneState, writes[:changed])); undoErr != nil {
 		err = fmt.Errorf("%w; %d record sets were written and could not be put back", err, changed-undone)
 	}
 	return 0, err
 }
 
-func (s *Service) changesFor(b *book, writes []write) []blockchain.Change {
+func (s *Service) changesFor(z *zoneState, writes []write) []blockchain.Change {
 	changes := make([]blockchain.Change, len(writes))
 	for i, w := range writes {
-		value, _ := blockchain.Marshal(s.succeed(b, w)) // every RecordSet has an encoding
-		changes[i] = blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: b.ledgerKey(s.self, w.name, w.kind), Value: value}
+		value, _ := blockchain.Marshal(s.succeed(z, w)) // every RecordSet has an encoding
+		changes[i] = blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: z.ledgerKey(s.self, w.name, w.kind), Value: value}
 	}
 	return changes
 }
@@ -116,10 +116,10 @@ func (s *Service) store(changes []blockchain.Change) (stored int, err error) {
 
 // succeed returns our next entry for a set: one that replaces all that we have seen.
 // What others say that they have seen stays out of it, because they can say anything.
-func (s *Service) succeed(b *book, w write) protocol.RecordSet {
+func (s *Service) succeed(z *zoneState, w write) protocol.RecordSet {
 	next := w.next
-	next.Zone, next.Seen = b.ID, map[string]uint64{}
-	for _, d := range b.versions(w.name, w.kind) {
+	next.Zone, next.Seen = z.ID, map[string]uint64{}
+	for _, d := range z.versions(w.name, w.kind) {
 		seen := d.Seen
 		if d.writer == s.self {
 			next.Count += d.Count

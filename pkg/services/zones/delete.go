@@ -18,7 +18,7 @@ func (s *Service) Delete(name string) error {
 	if err != nil {
 		return err
 	}
-	return s.withdraw(b.charter)
+	return s.withdraw(b.definition)
 }
 
 // DeleteAsAdmin prepares the deletion of any zone. That counts once an admin has endorsed the hash that it returns.
@@ -35,14 +35,14 @@ func (s *Service) DeleteAsAdmin(name string) (roster.ID, error) {
 	if err != nil {
 		return roster.ID{}, err
 	}
-	return s.hashHandover(handover), s.withdraw(&charter{name: b.name, Zone: protocol.Zone{ID: b.ID, Handovers: []protocol.ZoneHandover{handover}}})
+	return s.hashHandover(handover), s.withdraw(&definition{name: b.name, Zone: protocol.Zone{ID: b.ID, Handovers: []protocol.ZoneHandover{handover}}})
 }
 
-func (s *Service) withdraw(c *charter) (err error) {
-	if c.Handovers != nil {
-		err = s.putCharter(c.name, protocol.Zone{Format: protocol.ZoneFormat, ID: c.ID, Handovers: c.Handovers, Deleted: true})
+func (s *Service) withdraw(d *definition) (err error) {
+	if d.Handovers != nil {
+		err = s.putDefinition(d.name, protocol.Zone{Format: protocol.ZoneFormat, ID: d.ID, Handovers: d.Handovers, Deleted: true})
 	} else {
-		err = s.release(c.name)
+		err = s.release(d.name)
 	}
 	if err != nil {
 		return err
@@ -63,14 +63,14 @@ func (s *Service) release(name string) error {
 // isDeleted reports whether a zone that this node has known is gone for good.
 // One that is only out of sight, behind a rival or a policy, may return.
 func (s *Service) isDeleted(name string, known sighting) bool {
-	b, gone := s.books[name], s.deleted[name]
+	z, gone := s.zoneStates[name], s.deleted[name]
 	switch {
-	case b != nil && known.is(b.charter):
+	case z != nil && known.is(z.definition):
 		return false
 	case gone != nil && (gone.ID == known.ID || gone.firstID() == known.ID):
 		return gone.turn() == 0 || gone.owner == s.self // what rests on an admin's word can be undone
-	case b != nil && b.Handovers != nil && (b.firstID() == known.ID || b.lastHandover() == known.Handover):
-		return b.turn() == 0 || b.owner == s.self // its last owner has made it anew
+	case z != nil && z.Handovers != nil && (z.firstID() == known.ID || z.lastHandover() == known.Handover):
+		return z.turn() == 0 || z.owner == s.self // its last owner has made it anew
 	case known.Handover != "":
 		return false
 	}
@@ -106,7 +106,7 @@ func (s *Service) retire() {
 }
 
 // belongsTo reports whether a value of the zonerecords bucket goes with the zone of that ID.
-// The charter that records the deletion stays.
+// The definition that records the deletion stays.
 func belongsTo(value blockchain.Data, id string) bool {
 	var v struct {
 		Zone, ID string

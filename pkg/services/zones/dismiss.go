@@ -38,11 +38,11 @@ func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) 
 		if member == s.self {
 			return fail(ErrInvalid, "the owner is always a %s", role)
 		} else if i < 0 {
-			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.book.name)
+			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.zoneState.name)
 		}
 		if *holders = slices.Delete(*holders, i, i+1); role == Writer {
-			left = s.adopt(a.book, member)
-			a.Serial += max(a.book.part(member), s.memory.Known[a.book.name].Parts[member.String()]) + unseenWrites
+			left = s.adopt(a.zoneState, member)
+			a.Serial += max(a.zoneState.part(member), s.memory.Known[a.zoneState.name].Parts[member.String()]) + unseenWrites
 		}
 		return nil
 	})
@@ -61,7 +61,7 @@ func (s *Service) reportLeft(name string, writer peer.ID, left LeftBehind) {
 }
 
 // restsOn reports whether a set would change, or be in conflict, without one of its drafts.
-func (b *book) restsOn(name string, d draft) bool {
+func (b *zoneState) restsOn(name string, d draft) bool {
 	all := b.versions(name, d.kind)
 	if len(all) == 1 {
 		return d.Data != nil || d.Seen != nil // a deletion matters if what it deleted is still to arrive
@@ -71,7 +71,7 @@ func (b *book) restsOn(name string, d draft) bool {
 }
 
 // adopt writes under our own key the sets that rest on another writer's entries.
-func (s *Service) adopt(b *book, writer peer.ID) (left LeftBehind) {
+func (s *Service) adopt(b *zoneState, writer peer.ID) (left LeftBehind) {
 	e, written := newEdit(b), map[setName]uint64{}
 	e.always = true
 	for name, drafts := range b.drafts {

@@ -50,7 +50,7 @@ func (m member) dismiss(writer member) string {
 
 // slack returns how many bytes a set's entry can still grow by.
 func (m member) slack(set protocol.RecordSet) int {
-	e, _ := m.edition(corp)
+	e, _ := m.snapshot(corp)
 	set.Zone = e.ID
 	value, _ := blockchain.Marshal(set)
 	return entry.MaxValueSize - len(value)

@@ -30,16 +30,16 @@ type setName struct {
 
 // edit is changes to one zone that have yet to be written. Reads see them.
 type edit struct {
-	book   *book
-	staged map[setName][]dns.RR  // none for a deleted set
-	kinds  map[string][]uint16   // of the staged sets, by name
-	served map[string][][]dns.RR // what the book resolves the names to that have been read
-	serial *uint32               // that a staged SOA asks for
-	always bool                  // write even the sets that stay as they are
+	zoneState *zoneState
+	staged    map[setName][]dns.RR  // none for a deleted set
+	kinds     map[string][]uint16   // of the staged sets, by name
+	served    map[string][][]dns.RR // what the zone state resolves the names to that have been read
+	serial    *uint32               // that a staged SOA asks for
+	always    bool                  // write even the sets that stay as they are
 }
 
-func newEdit(b *book) *edit {
-	return &edit{book: b, staged: map[setName][]dns.RR{}, kinds: map[string][]uint16{}, served: map[string][][]dns.RR{}}
+func newEdit(z *zoneState) *edit {
+	return &edit{zoneState: z, staged: map[setName][]dns.RR{}, kinds: map[string][]uint16{}, served: map[string][][]dns.RR{}}
 }
 
 // get returns a set's records, which must not be changed.
@@ -49,7 +49,7 @@ func (e *edit) get(name string, kind uint16) []dns.RR {
 	}
 	records := e.held(name, kind)
 	if kind == dns.TypeSOA && records != nil {
-		return []dns.RR{zone.WithSerial(records[0], e.book.shelf.Load().serial)}
+		return []dns.RR{zone.WithSerial(records[0], e.zoneState.latest.Load().serial)}
 	}
 	return records
 }
@@ -57,8 +57,8 @@ func (e *edit) get(name string, kind uint16) []dns.RR {
 // held returns a set's records as they are served, before this edit.
 func (e *edit) held(name string, kind uint16) []dns.RR {
 	sets, read := e.served[name]
-	if !read && e.book.drafts[name] != nil {
-		sets, _ = e.book.resolve(name)
+	if !read && e.zoneState.drafts[name] != nil {
+		sets, _ = e.zoneState.resolve(name)
 		e.served[name] = sets
 	}
 	for _, records := range sets {
@@ -71,7 +71,7 @@ func (e *edit) held(name string, kind uint16) []dns.RR {
 
 // isStored reports whether a set has records in the ledger, served or not.
 func (e *edit) isStored(name string, kind uint16) bool {
-	heads := e.book.heads(name, kind)
+	heads := e.zoneState.heads(name, kind)
 	return len(heads) > 0 && heads[0].Data != nil
 }
 
@@ -83,7 +83,7 @@ func (e *edit) isSetAside(name string, kind uint16) bool {
 // dropLosers deletes the sets that were set aside for one that is staged. That ends the conflict, and keeps them from coming back.
 func (e *edit) dropLosers() {
 	for name, staged := range e.kinds {
-		for _, kind := range e.book.kinds(name) {
+		for _, kind := range e.zoneState.kinds(name) {
 			rivalled := slices.ContainsFunc(staged, func(other uint16) bool { return zone.Clash(kind, other) })
 			if rivalled && !slices.Contains(staged, kind) && e.isSetAside(name, kind) {
 				e.stage(name, kind, nil)
@@ -94,7 +94,7 @@ func (e *edit) dropLosers() {
 
 // types returns those of which a name has records.
 func (e *edit) types(name string) []uint16 {
-	kinds := append(e.book.kinds(name), e.kinds[name]...)
+	kinds := append(e.zoneState.kinds(name), e.kinds[name]...)
 	slices.Sort(kinds)
 	return slices.DeleteFunc(slices.Compact(kinds), func(kind uint16) bool { return len(e.get(name, kind)) == 0 })
 }
@@ -111,7 +111,7 @@ func (e *edit) clash(name string, kind uint16) uint16 {
 
 // isVital reports whether a zone cannot do without a set.
 func (e *edit) isVital(name string, kind uint16) bool {
-	return name == e.book.Origin() && (kind == dns.TypeSOA || kind == dns.TypeNS)
+	return name == e.zoneState.Origin() && (kind == dns.TypeSOA || kind == dns.TypeNS)
 }
 
 func misplaced(name string, kind uint16, origin string) error {
@@ -164,7 +164,7 @@ func (e *edit) check(name string, kind uint16, records []dns.RR) error {
 	case other != 0:
 		return fmt.Errorf("%s cannot have %s beside %s, because a CNAME stands alone: delete one", name, dns.Type(kind), dns.Type(other))
 	}
-	return misplaced(name, kind, e.book.Origin())
+	return misplaced(name, kind, e.zoneState.Origin())
 }
 
 func (e *edit) stage(name string, kind uint16, records []dns.RR) {
@@ -211,11 +211,11 @@ func (s *Service) edit(name string, change func(*edit) error) error {
 	return err
 }
 
-func (s *Service) checkWriter(b *book) error {
-	if b.barred[s.self] {
-		return s.frozen(b)
-	} else if b.mayWrite(s.self) {
+func (s *Service) checkWriter(z *zoneState) error {
+	if z.barred[s.self] {
+		return s.frozen(z)
+	} else if z.mayWrite(s.self) {
 		return nil
 	}
-	return fail(ErrDenied, "this node is no writer of %s: its owner, %s, can run `edgevpn zone writer add %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
+	return fail(ErrDenied, "this node is no writer of %s: its owner, %s, can run `edgevpn zone writer add %[1]s %[3]s`", z.name, s.describeMember(z.owner), s.self)
 }

@@ -22,28 +22,28 @@ import (
 // partSize is how much of an archive fits one entry, in base64.
 const partSize = 45 << 10
 
-func (s *Service) everyBook() []*book {
-	return slices.AppendSeq(slices.Collect(maps.Values(s.books)), maps.Values(s.deleted))
+func (s *Service) everyZoneState() []*zoneState {
+	return slices.AppendSeq(slices.Collect(maps.Values(s.zoneStates)), maps.Values(s.deleted))
 }
 
 // archiveBarred archives the writers that have lost their rights since their drafts were read. With an owner it
 // archives all, because that can still tell one who has not heard yet that the zone is deleted, and to clear its entries.
 func (s *Service) archiveBarred() {
-	for _, b := range s.everyBook() {
-		freezes := !b.barred[b.owner] && b.bars(s.rights, b.owner)
-		for writer, was := range b.barred {
-			if was || !freezes && !b.bars(s.rights, writer) {
+	for _, z := range s.everyZoneState() {
+		freezes := !z.barred[z.owner] && z.bars(s.rights, z.owner)
+		for writer, was := range z.barred {
+			if was || !freezes && !z.bars(s.rights, writer) {
 				continue
 			}
 			round := uint64(1)
-			if earlier := s.archives.best[b.archiveKey(writer)]; earlier != nil {
+			if earlier := s.archives.best[z.archiveKey(writer)]; earlier != nil {
 				if round = earlier.Round; s.isEndorsed(earlier) {
 					round++
 				}
 			}
-			a, _ := s.readArchive(b.pack(writer, round)) // pack has just made it
+			a, _ := s.readArchive(z.pack(writer, round)) // pack has just made it
 			s.keep(a)
-			b.barred[writer] = b.bars(s.rights, writer)
+			z.barred[writer] = z.bars(s.rights, writer)
 		}
 	}
 }
@@ -51,8 +51,8 @@ func (s *Service) archiveBarred() {
 func (s *Service) keep(a *archive) {
 	s.archives.best[a.archiveKey], s.archives.changed = a, true
 	s.memory.hurry()
-	if b := s.books[a.Zone]; b != nil {
-		b.stale = true
+	if z := s.zoneStates[a.Zone]; z != nil {
+		z.stale = true
 	}
 }
 
@@ -87,16 +87,16 @@ func (s *Service) readArchives() {
 	s.archives.endorsed = map[roster.ID]bool{}
 	for _, a := range s.archives.best {
 		s.archives.endorsed[a.hash] = s.isEndorsed(a)
-		if b := s.books[a.Zone]; b != nil && s.isEndorsed(a) != before[a.hash] {
-			b.stale = true // the serial jumps
+		if z := s.zoneStates[a.Zone]; z != nil && s.isEndorsed(a) != before[a.hash] {
+			z.stale = true // the serial jumps
 		}
 	}
 }
 
 // awaitsArchive reports whether what counts of a writer is still this node's own archive, which an admin's may replace.
-func (s *Service) awaitsArchive(b *book, writer peer.ID) bool {
-	a := s.archives.best[b.archiveKey(writer)]
-	return b.barred[writer] && a != nil && !s.isEndorsed(a)
+func (s *Service) awaitsArchive(z *zoneState, writer peer.ID) bool {
+	a := s.archives.best[z.archiveKey(writer)]
+	return z.barred[writer] && a != nil && !s.isEndorsed(a)
 }
 
 // published returns those of the wanted archives that the ledger has whole, and is not about to drop.
@@ -106,7 +106,7 @@ func (s *Service) published(wanted func(roster.ID) bool) map[roster.ID][]byte {
 		hash    roster.ID
 	}
 	copies := map[copyKey][]*part{}
-	for _, p := range s.papers.parts {
+	for _, p := range s.metadata.parts {
 		if key := (copyKey{carrier: p.carrier}); key.hash.UnmarshalText([]byte(p.Archive)) == nil && wanted(key.hash) && s.rights.IsMember(p.carrier) {
 			copies[key] = append(copies[key], p)
 		}
@@ -139,13 +139,13 @@ func (s *Service) Preserve() (Endorsable, error) {
 
 func (s *Service) preserve() (due Endorsable, err error) {
 	published := s.published(func(roster.ID) bool { return true })
-	for _, b := range s.everyBook() {
-		if t := s.weigh(b.charter); t.endorsed < t.length {
-			due.Hashes = append(due.Hashes, b.hashes[t.length-1])
+	for _, z := range s.everyZoneState() {
+		if t := s.weigh(z.definition); t.endorsed < t.length {
+			due.Hashes = append(due.Hashes, z.hashes[t.length-1])
 		}
-		for writer, barred := range b.barred {
-			a := s.archives.best[b.archiveKey(writer)]
-			if a == nil || !barred && !b.barred[b.owner] && a.charter != b.charter {
+		for writer, barred := range z.barred {
+			a := s.archives.best[z.archiveKey(writer)]
+			if a == nil || !barred && !z.barred[z.owner] && a.definition != z.definition {
 				continue
 			}
 			if published[a.hash] == nil {
@@ -154,8 +154,8 @@ func (s *Service) preserve() (due Endorsable, err error) {
 			if s.isEndorsed(a) {
 				continue
 			}
-			if due.Hashes = append(due.Hashes, a.hash); barred && writer == b.owner && !b.Deleted {
-				due.Frozen = append(due.Frozen, b.name)
+			if due.Hashes = append(due.Hashes, a.hash); barred && writer == z.owner && !z.Deleted {
+				due.Frozen = append(due.Frozen, z.name)
 			}
 		}
 	}
@@ -167,7 +167,7 @@ func (s *Service) publishArchive(a *archive) error {
 	var changes []blockchain.Change
 	for data := range slices.Chunk(a.packed, partSize) {
 		value, _ := blockchain.Marshal(protocol.ZoneArchivePart{Zone: a.ID, Archive: a.hash.String(), Part: len(changes), Data: data}) // of plain types
-		key := s.paperKey(a.Zone, protocol.ArchiveType, fmt.Sprint(a.Member, ".", len(changes)))
+		key := s.metadataKey(a.Zone, protocol.ArchiveType, fmt.Sprint(a.Member, ".", len(changes)))
 		changes = append(changes, blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: key, Value: value})
 	}
 	err := errNoRoom

@@ -27,7 +27,7 @@ type fileSet struct {
 // Import writes the record sets of a zone file, and creates the zone if there is
 // none. With replace, it deletes all other sets. After an error nothing has changed.
 func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, error) {
-	fresh, err := s.newCharter(zoneName)
+	fresh, err := s.newDefinition(zoneName)
 	if err != nil {
 		return Imported{}, err
 	}
@@ -44,13 +44,13 @@ func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refresh()
-	b := s.books[fresh.name]
-	if done.Created = b == nil; done.Created {
-		b = newBook(fresh)
-	} else if err := s.checkWriter(b); err != nil {
+	z := s.zoneStates[fresh.name]
+	if done.Created = z == nil; done.Created {
+		z = newZoneState(fresh)
+	} else if err := s.checkWriter(z); err != nil {
 		return Imported{}, err
 	}
-	e := newEdit(b)
+	e := newEdit(z)
 	if err := e.stageFile(sets, replace || done.Created, &done); err != nil {
 		return Imported{}, err
 	}
@@ -62,7 +62,7 @@ func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, 
 	if err != nil {
 		return Imported{}, err
 	}
-	done.Serial = e.book.shelf.Load().serial
+	done.Serial = e.zoneState.latest.Load().serial
 	return done, nil
 }
 
@@ -102,13 +102,13 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 		listed[set.setName], presigned = true, presigned || set.kind == dns.TypeRRSIG
 	}
 	for _, kind := range []uint16{dns.TypeSOA, dns.TypeNS} {
-		if whole && !listed[setName{e.book.Origin(), kind}] {
-			return fail(ErrInvalid, "the file has no %s record for %s, which a whole zone needs: add one, or import it into a zone that exists, without replacing", dns.Type(kind), e.book.name)
+		if whole && !listed[setName{e.zoneState.Origin(), kind}] {
+			return fail(ErrInvalid, "the file has no %s record for %s, which a whole zone needs: add one, or import it into a zone that exists, without replacing", dns.Type(kind), e.zoneState.name)
 		}
 	}
 	kept := 0
-	for name := range e.book.drafts {
-		for _, kind := range e.book.kinds(name) {
+	for name := range e.zoneState.drafts {
+		for _, kind := range e.zoneState.kinds(name) {
 			if listed[setName{name, kind}] || !e.isStored(name, kind) {
 				continue
 			}
@@ -120,7 +120,7 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 		}
 	}
 	for _, set := range sets {
-		if e.book.DNSKEY != nil && zone.IsProof(set.kind) || e.isSigningKey(set) {
+		if e.zoneState.DNSKEY != nil && zone.IsProof(set.kind) || e.isSigningKey(set) {
 			continue
 		}
 		if err := e.put(set.name, set.kind, set.records); err != nil {
@@ -138,10 +138,10 @@ func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
 
 // isSigningKey takes the zone's own keys out of a set, where an export has put them, and reports whether that was all.
 func (e *edit) isSigningKey(set *fileSet) bool {
-	if e.book.DNSKEY == nil || set.setName != (setName{e.book.Origin(), dns.TypeDNSKEY}) {
+	if e.zoneState.DNSKEY == nil || set.setName != (setName{e.zoneState.Origin(), dns.TypeDNSKEY}) {
 		return false
 	}
-	for _, public := range e.book.publicKeys() {
+	for _, public := range e.zoneState.publicKeys() {
 		set.records = without(set.records, zone.DNSKEY(set.name, public))
 	}
 	if len(set.records) == 0 {

@@ -14,7 +14,7 @@ import (
 
 // Everything in this file needs the service's lock.
 
-// refresh brings the books up to date with the ledger, and publishes those that have changed.
+// refresh brings the zone states up to date with the ledger, and publishes those that have changed.
 func (s *Service) refresh() {
 	defer s.remember()
 	s.drain()
@@ -25,23 +25,23 @@ func (s *Service) refresh() {
 		}
 		s.subscribe()
 		for loaded := false; !loaded; loaded = s.reload() {
-			relisted = s.readCharters() || relisted
+			relisted = s.readDefinitions() || relisted
 		}
 		if s.drain(); s.isIdle() {
 			s.endSubscription()
 		}
 	}
 	period := zone.PeriodAt(time.Now())
-	for _, b := range s.books {
-		s.keepTally(b)
+	for _, z := range s.zoneStates {
+		s.keepTally(z)
 	}
-	for _, b := range s.books {
-		s.publish(b, period)
+	for _, z := range s.zoneStates {
+		s.publish(z, period)
 	}
 	if relisted {
-		catalog := make(map[zone.Key]*shelf, len(s.books))
-		for _, b := range s.books {
-			catalog[b.key] = b.shelf
+		catalog := make(map[zone.Key]*latest, len(s.zoneStates))
+		for _, z := range s.zoneStates {
+			catalog[z.key] = z.latest
 		}
 		s.catalog.Store(&catalog)
 	}
@@ -49,20 +49,20 @@ func (s *Service) refresh() {
 
 // isIdle reports whether there is nothing of any zone to follow.
 func (s *Service) isIdle() bool {
-	return len(s.books)+len(s.archives.best) == 0 &&
+	return len(s.zoneStates)+len(s.archives.best) == 0 &&
 		len(s.ledger.Bucket(protocol.ZonesBucket)) == 0 && len(s.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0
 }
 
 func (s *Service) subscribe() {
 	if s.changes == nil {
 		s.changes, s.unsubscribe = s.ledger.Subscribe(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
-		for _, b := range s.books {
-			b.stale = true
+		for _, z := range s.zoneStates {
+			z.stale = true
 		}
-		s.papers = newPapers()
+		s.metadata = newMetadata()
 		for _, r := range s.ledger.Bucket(protocol.ZoneRecordsBucket) {
 			if key, err := protocol.ParseRecordSetKey(r.Key); err == nil {
-				s.takePaper(key, r)
+				s.takeMetadata(key, r)
 			}
 		}
 	}
@@ -93,22 +93,22 @@ func (s *Service) drain() {
 
 func (s *Service) take(r blockchain.Record) {
 	key, _ := protocol.ParseRecordSetKey(r.Key) // the bucket's rules have checked it
-	switch b := s.books[key.Zone]; {
-	case r.Bucket == protocol.ZonesBucket || s.takePaper(key, r):
+	switch z := s.zoneStates[key.Zone]; {
+	case r.Bucket == protocol.ZonesBucket || s.takeMetadata(key, r):
 		s.reread = true
-	case b == nil || b.barred[r.Owner]:
-	case b.mayWrite(r.Owner) && b.bars(s.node.Trust().ZoneRights(), r.Owner):
+	case z == nil || z.barred[r.Owner]:
+	case z.mayWrite(r.Owner) && z.bars(s.node.Trust().ZoneRights(), r.Owner):
 		// The ledger is dropping what we have yet to archive.
-		b.stale, s.reread = true, true
-	case r.Deleted && s.archives.best[b.archiveKey(r.Owner)] != nil:
-		b.stale, s.reread = true, true // the archive's entry counts again
+		z.stale, s.reread = true, true
+	case r.Deleted && s.archives.best[z.archiveKey(r.Owner)] != nil:
+		z.stale, s.reread = true, true // the archive's entry counts again
 	default:
-		b.take(key, r)
+		z.take(key, r)
 	}
 }
 
-// readCharters opens, amends and closes books, and reports whether any came or went.
-func (s *Service) readCharters() (relisted bool) {
+// readDefinitions opens, amends and closes zone states, and reports whether any came or went.
+func (s *Service) readDefinitions() (relisted bool) {
 	s.reread = false
 	s.readClaims()
 	// The ledger drops a member's entries after the rights have changed. So if those are missing above, this shows why.
@@ -118,36 +118,36 @@ func (s *Service) readCharters() (relisted bool) {
 	s.archiveBarred()
 	s.readArchives()
 
-	before := s.books
-	s.books, s.deleted = map[string]*book{}, map[string]*book{}
+	before := s.zoneStates
+	s.zoneStates, s.deleted = map[string]*zoneState{}, map[string]*zoneState{}
 	for name, candidates := range s.candidates() {
 		c, deletion := s.choose(candidates)
 		if deletion != nil {
-			s.deleted[name] = newBook(deletion)
+			s.deleted[name] = newZoneState(deletion)
 			s.load(s.deleted[name], nil)
 		}
 		if c == nil {
 			continue
 		}
 		if s.unlock(c); before[name] != nil && before[name].isSameZone(c) {
-			s.books[name] = before[name]
-			s.books[name].amend(c, s.rights)
+			s.zoneStates[name] = before[name]
+			s.zoneStates[name].amend(c, s.rights)
 		} else {
-			s.books[name], relisted = newBook(c), true
+			s.zoneStates[name], relisted = newZoneState(c), true
 		}
 	}
 	s.retire()
-	s.memory.note(s.books, s.self)
+	s.memory.note(s.zoneStates, s.self)
 	s.readOffers()
 	s.upkeep.schedule()
-	return relisted || len(before) != len(s.books)
+	return relisted || len(before) != len(s.zoneStates)
 }
 
-// reload reads the record sets of the stale books afresh. It gives up if the rights have changed meanwhile.
+// reload reads the record sets of the stale zone states afresh. It gives up if the rights have changed meanwhile.
 func (s *Service) reload() (done bool) {
 	var records []blockchain.Record
-	for _, b := range s.books {
-		if !b.stale {
+	for _, z := range s.zoneStates {
+		if !z.stale {
 			continue
 		}
 		if records == nil {
@@ -156,68 +156,68 @@ func (s *Service) reload() (done bool) {
 				return false
 			}
 		}
-		s.load(b, records)
+		s.load(z, records)
 	}
 	return true
 }
 
-// load fills a book from the archives of its writers, and then from the records of the ledger, which are in order.
-func (s *Service) load(b *book, records []blockchain.Record) {
-	b.clear()
-	for _, writer := range b.everyWriter() {
-		b.barred[writer] = b.bars(s.rights, writer)
+// load fills a zone state from the archives of its writers, and then from the records of the ledger, which are in order.
+func (s *Service) load(z *zoneState, records []blockchain.Record) {
+	z.clear()
+	for _, writer := range z.everyWriter() {
+		z.barred[writer] = z.bars(s.rights, writer)
 		// A member that has its rights back may be off line, so its archive counts until its entries replace that.
-		if a := s.archives.best[b.archiveKey(writer)]; a != nil {
-			a.fill(b)
-			if b.barred[writer] && s.isEndorsed(a) {
-				b.counts[writer] += unseenWrites
+		if a := s.archives.best[z.archiveKey(writer)]; a != nil {
+			a.fill(z)
+			if z.barred[writer] && s.isEndorsed(a) {
+				z.counts[writer] += unseenWrites
 			} else if writer == s.self && s.isEndorsed(a) {
-				b.floor = b.counts[writer] + unseenWrites
+				z.floor = z.counts[writer] + unseenWrites
 			}
 		}
 	}
-	prefix := b.name + ":"
+	prefix := z.name + ":"
 	first, _ := slices.BinarySearchFunc(records, prefix, func(r blockchain.Record, key string) int { return strings.Compare(r.Key, key) })
 	for i := first; i < len(records) && strings.HasPrefix(records[i].Key, prefix); i++ {
-		if key, err := protocol.ParseRecordSetKey(records[i].Key); err == nil && !b.barred[records[i].Owner] {
-			b.take(key, records[i])
+		if key, err := protocol.ParseRecordSetKey(records[i].Key); err == nil && !z.barred[records[i].Owner] {
+			z.take(key, records[i])
 		}
 	}
 }
 
-// sketch returns the book that a zone would have under a charter that is not in the ledger.
-func (s *Service) sketch(c *charter) *book {
-	b := newBook(c)
-	s.load(b, s.ledger.Bucket(protocol.ZoneRecordsBucket))
-	return b
+// sketch returns the zone state that a zone would have under a definition that is not in the ledger.
+func (s *Service) sketch(d *definition) *zoneState {
+	z := newZoneState(d)
+	s.load(z, s.ledger.Bucket(protocol.ZoneRecordsBucket))
+	return z
 }
 
-// publish makes a book's next edition, if anything has changed.
-func (s *Service) publish(b *book, period uint32) {
-	last := b.shelf.Load()
-	if b.DNSKEY == nil {
+// publish makes a zone state's next snapshot, if anything has changed.
+func (s *Service) publish(z *zoneState, period uint32) {
+	last := z.latest.Load()
+	if z.DNSKEY == nil {
 		period = 0
 	}
-	renewed := last == nil || last.charter != b.charter || last.period != period
-	if !renewed && len(b.dirty) == 0 && last.offeredTo == b.offer.heir() {
+	renewed := last == nil || last.definition != z.definition || last.period != period
+	if !renewed && len(z.dirty) == 0 && last.offeredTo == z.offer.heir() {
 		return
 	}
-	b.settle()
-	known := s.memory.Known[b.name]
-	next := &edition{service: s, charter: b.charter, known: known.Since, period: period, frozen: b.barred[b.owner], offeredTo: b.offer.heir(), conflicts: b.listConflicts()}
+	z.settle()
+	known := s.memory.Known[z.name]
+	next := &snapshot{service: s, definition: z.definition, known: known.Since, period: period, frozen: z.barred[z.owner], offeredTo: z.offer.heir(), conflicts: z.listConflicts()}
 	if renewed {
-		next.signer = s.signer(b.charter, period)
+		next.signer = s.signer(z.definition, period)
 	} else {
 		next.signer = last.signer
 	}
 
-	known.progress, next.ahead = b.advance(known.progress)
-	s.memory.put(b.name, known)
+	known.progress, next.ahead = z.advance(known.progress)
+	s.memory.put(z.name, known)
 	next.serial = uint32(known.Sum) + period
-	next.zone = b.builder.Snapshot(next.serial, next.signer)
-	b.shelf.Store(next)
-	if last != nil && len(next.conflicts) > len(last.conflicts) && b.mayWrite(s.self) {
+	next.zone = z.builder.Snapshot(next.serial, next.signer)
+	z.latest.Store(next)
+	if last != nil && len(next.conflicts) > len(last.conflicts) && z.mayWrite(s.self) {
 		s.log.Warn("writers changed a zone's records without sight of each other; `edgevpn zone show` has what was set aside",
-			zap.String("zone", b.name), zap.Int("conflicts", len(next.conflicts)))
+			zap.String("zone", z.name), zap.Int("conflicts", len(next.conflicts)))
 	}
 }

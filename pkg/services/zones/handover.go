@@ -72,12 +72,12 @@ func (s *Service) HandOver(name string, wanted Handover) (roster.ID, error) {
 		return roster.ID{}, err
 	}
 	defer s.refresh()
-	switch former := s.charterOf(b.name, wanted.To); {
+	switch former := s.definitionOf(b.name, wanted.To); {
 	case !protocol.HasPublicKey(wanted.To):
 		return roster.ID{}, fail(ErrInvalid, "%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", wanted.To)
 	case !s.rights.MayOwn(wanted.To, b.name):
 		return roster.ID{}, fail(ErrDenied, "the network's policy does not grant %s to %s: an admin can, under grants.zones", b.name, s.describeMember(wanted.To))
-	case wanted.To == b.owner && s.papers.offers[s.offerKey(b.name)] == nil:
+	case wanted.To == b.owner && s.metadata.offers[s.offerKey(b.name)] == nil:
 		return roster.ID{}, fail(ErrInvalid, "%s belongs to %s already", b.name, s.describeMember(b.owner))
 	case wanted.To == b.owner:
 		return roster.ID{}, s.apply(blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: s.offerKey(b.name), Delete: true})
@@ -93,57 +93,57 @@ func (s *Service) HandOver(name string, wanted Handover) (roster.ID, error) {
 		s.apply(blockchain.Change{Bucket: protocol.ZoneRecordsBucket, Key: s.offerKey(b.name), Value: value})
 }
 
-func (s *Service) offerKey(name string) string { return s.paperKey(name, protocol.OfferType, "@") }
+func (s *Service) offerKey(name string) string { return s.metadataKey(name, protocol.OfferType, "@") }
 
-func (s *Service) newOffer(b *book, wanted Handover) (offer protocol.ZoneOffer, err error) {
+func (s *Service) newOffer(z *zoneState, wanted Handover) (offer protocol.ZoneOffer, err error) {
 	var handover protocol.ZoneHandover
 	if wanted.ByAdmin {
-		handover, err = s.adminsHandover(b, wanted.To)
+		handover, err = s.adminsHandover(z, wanted.To)
 	} else {
-		handover, err = s.ownersHandover(b, wanted.To)
-		offer.Handovers = slices.Clone(b.Handovers)
+		handover, err = s.ownersHandover(z, wanted.To)
+		offer.Handovers = slices.Clone(z.Handovers)
 	}
 	if err != nil {
 		return offer, err
 	}
-	offer.Zone, offer.Serial, offer.Handovers = b.ID, b.sum(), append(offer.Handovers, handover)
+	offer.Zone, offer.Serial, offer.Handovers = z.ID, z.sum(), append(offer.Handovers, handover)
 
-	keys, err := s.unsealOf(b.charter, wanted.Reserve)
+	keys, err := s.unsealOf(z.definition, wanted.Reserve)
 	if err != nil {
 		return offer, invalid(err)
-	} else if b.secrets != nil {
-		keys = *b.secrets
+	} else if z.secrets != nil {
+		keys = *z.secrets
 	}
-	if b.DNSKEY != nil && b.privateKeys(keys) == nil && !isReader(b.Secrets, wanted.To) && !isReader(b.Reserve, wanted.To) && !wanted.NewKey {
+	if z.DNSKEY != nil && z.privateKeys(keys) == nil && !isReader(z.Secrets, wanted.To) && !isReader(z.Reserve, wanted.To) && !wanted.NewKey {
 		return offer, fail(ErrDenied, "neither this node nor the new owner has the signing key of %s: give --admin-key or --recovery-file, "+
 			"run this on one of the zone's servers, or hand the zone to one. If the key is lost, add --new-key: "+
-			"validators then reject the zone until its parent has the new DS record", b.name)
+			"validators then reject the zone until its parent has the new DS record", z.name)
 	}
-	offer.Keys, err = keys.signingOnly().seal(s.purpose(b.charter), wanted.To)
+	offer.Keys, err = keys.signingOnly().seal(s.purpose(z.definition), wanted.To)
 	return offer, err
 }
 
-func (s *Service) ownersHandover(b *book, to peer.ID) (h protocol.ZoneHandover, err error) {
-	if len(b.Handovers) == protocol.MaxZoneHandovers {
+func (s *Service) ownersHandover(z *zoneState, to peer.ID) (h protocol.ZoneHandover, err error) {
+	if len(z.Handovers) == protocol.MaxZoneHandovers {
 		return h, fail(ErrInvalid, "owners can hand a zone on %d times in a row: export it, delete it, and import it on the new owner", protocol.MaxZoneHandovers)
 	}
-	h = protocol.ZoneHandover{Zone: b.name, ID: b.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), After: b.lastHandover()}
+	h = protocol.ZoneHandover{Zone: z.name, ID: z.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), After: z.lastHandover()}
 	h.Sig, err = s.hostKey().Sign(s.signedBytes(h))
 	return h, err
 }
 
 // adminsHandover returns one that overrules all that this node knows of, once it is endorsed.
-func (s *Service) adminsHandover(b *book, to peer.ID) (protocol.ZoneHandover, error) {
-	turn := b.turn()
-	if b.offer != nil {
-		turn = max(turn, b.offer.turn())
+func (s *Service) adminsHandover(z *zoneState, to peer.ID) (protocol.ZoneHandover, error) {
+	turn := z.turn()
+	if z.offer != nil {
+		turn = max(turn, z.offer.turn())
 	}
 	if !s.rights.Managed() {
 		return protocol.ZoneHandover{}, failure{trust.ErrOpenNetwork, ErrDenied}
 	} else if turn == math.MaxUint64 {
-		return protocol.ZoneHandover{}, fail(ErrDenied, "an admin has used up the numbers for handovers of %s: remove that admin with --undo", b.name)
+		return protocol.ZoneHandover{}, fail(ErrDenied, "an admin has used up the numbers for handovers of %s: remove that admin with --undo", z.name)
 	}
-	return protocol.ZoneHandover{Zone: b.name, ID: b.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), Turn: turn + 1}, nil
+	return protocol.ZoneHandover{Zone: z.name, ID: z.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), Turn: turn + 1}, nil
 }
 
 // Reserve is a zone's signing keys, as they are encrypted to the network's admins.
@@ -151,11 +151,11 @@ type Reserve = types.Reserve
 
 // Reserve returns that of a zone. It is no secret: the ledger has it too.
 func (s *Service) Reserve(name string) (Reserve, error) {
-	e, err := s.edition(name)
+	e, err := s.snapshot(name)
 	if err != nil {
 		return Reserve{}, err
 	}
-	return Reserve{e.Reserve, s.purpose(e.charter)}, nil
+	return Reserve{e.Reserve, s.purpose(e.definition)}, nil
 }
 
 // OpenReserve opens the reserve with the first admin key or the recovery key, and encrypts it to a node.

@@ -31,7 +31,7 @@ func (m member) signers() (records []string) {
 	var keys, answer dns.Msg
 	m.View(Everything).Respond(&keys, dns.Question{Name: corp + ".", Qtype: dns.TypeDNSKEY}, false)
 	m.View(Everything).Respond(&answer, dns.Question{Name: "www." + corp + ".", Qtype: dns.TypeA}, true)
-	e, _ := m.edition(corp)
+	e, _ := m.snapshot(corp)
 	for _, public := range e.publicKeys() {
 		key := zone.DNSKEY(corp+".", public)
 		if contains(keys.Answer, key) && slices.ContainsFunc(answer.Answer, func(rr dns.RR) bool {
@@ -45,9 +45,9 @@ func (m member) signers() (records []string) {
 	return records
 }
 
-// seize writes the charter that a member could write around the service, and makes www its own.
+// seize writes the definition that a member could write around the service, and makes www its own.
 func (m member) seize(handovers ...protocol.ZoneHandover) {
-	m.ok(nil, m.putCharter(corp, protocol.Zone{Format: protocol.ZoneFormat, ID: handovers[0].ID, Handovers: handovers}))
+	m.ok(nil, m.putDefinition(corp, protocol.Zone{Format: protocol.ZoneFormat, ID: handovers[0].ID, Handovers: handovers}))
 }
 
 func (m member) signed(h protocol.ZoneHandover) protocol.ZoneHandover {
@@ -80,7 +80,7 @@ func TestAZoneGoesOnAndBackWithItsRecords(t *testing.T) {
 func TestNobodyTakesAZoneOrIsGivenOneUnasked(t *testing.T) {
 	members := network(t, 3)
 	owner, heir, other := members[0], members[1], members[2]
-	e, _ := other.edition(corp)
+	e, _ := other.snapshot(corp)
 	claim := protocol.ZoneHandover{Zone: corp, ID: e.ID, From: owner.self, To: other.self}
 	own, admins := claim, claim
 	own.From, admins.Turn = other.self, 1
@@ -108,7 +108,7 @@ func TestAFormerOwnerCannotTakeItsZoneBack(t *testing.T) {
 	former, heir, other := members[0], members[1], members[2]
 	former.give(heir, other)
 	former.Close()
-	e, _ := other.edition(corp)
+	e, _ := other.snapshot(corp)
 	first := former.signed(protocol.ZoneHandover{Zone: corp, ID: e.ID, From: former.self, To: former.self})
 	second := first
 	second.After = former.hashHandover(first).String()

@@ -20,29 +20,29 @@ type Info = types.Zone
 // Conflict is a write that was set aside for one made without sight of it.
 type Conflict = types.Conflict
 
-func (s *Service) editions() (editions []*edition) {
-	for _, shelf := range *s.catalog.Load() {
-		editions = append(editions, shelf.Load())
+func (s *Service) snapshots() (snapshots []*snapshot) {
+	for _, latest := range *s.catalog.Load() {
+		snapshots = append(snapshots, latest.Load())
 	}
-	slices.SortFunc(editions, func(a, b *edition) int { return strings.Compare(a.name, b.name) })
-	return editions
+	slices.SortFunc(snapshots, func(a, b *snapshot) int { return strings.Compare(a.name, b.name) })
+	return snapshots
 }
 
-func (s *Service) edition(text string) (*edition, error) {
+func (s *Service) snapshot(text string) (*snapshot, error) {
 	name, err := ParseName(text)
 	if err != nil {
 		return nil, err
 	}
 	key, _ := zone.KeyOf(name + ".")
-	if shelf := (*s.catalog.Load())[key]; shelf != nil {
-		return shelf.Load(), nil
+	if latest := (*s.catalog.Load())[key]; latest != nil {
+		return latest.Load(), nil
 	}
 	return nil, noZone(name)
 }
 
-// whole is edition for a zone whose SOA has arrived.
-func (s *Service) whole(name string) (*edition, error) {
-	e, err := s.edition(name)
+// whole is snapshot for a zone whose SOA has arrived.
+func (s *Service) whole(name string) (*snapshot, error) {
+	e, err := s.snapshot(name)
 	if err == nil && e.zone == nil {
 		return nil, fail(ErrNotFound, "the records of %s have yet to arrive: try again in a moment", e.name)
 	}
@@ -52,7 +52,7 @@ func (s *Service) whole(name string) (*edition, error) {
 // List describes the network's zones, by name.
 func (s *Service) List() []Info {
 	list := []Info{}
-	for _, e := range s.editions() {
+	for _, e := range s.snapshots() {
 		list = append(list, e.info())
 	}
 	return list
@@ -60,14 +60,14 @@ func (s *Service) List() []Info {
 
 // Info describes one zone.
 func (s *Service) Info(name string) (Info, error) {
-	e, err := s.edition(name)
+	e, err := s.snapshot(name)
 	if err != nil {
 		return Info{}, err
 	}
 	return e.info(), nil
 }
 
-func (e *edition) info() Info {
+func (e *snapshot) info() Info {
 	info := Info{
 		Name: e.name, Owner: types.PeerID(e.owner), Serial: e.serial, Inside: e.inside(),
 		Frozen: e.frozen, OfferedTo: types.PeerID(e.offeredTo), Replace: e.Replace, Rollover: e.rollover(),
@@ -84,15 +84,15 @@ func (e *edition) info() Info {
 }
 
 // describeKey returns the DS and DNSKEY records of a signing key.
-func (c *charter) describeKey(public []byte) (ds, dnskey string) {
-	key := zone.DNSKEY(c.Origin(), public)
+func (d *definition) describeKey(public []byte) (ds, dnskey string) {
+	key := zone.DNSKEY(d.Origin(), public)
 	if digest := key.ToDS(dns.SHA256); digest != nil {
 		return strings.ReplaceAll(digest.String(), "\t", " "), strings.ReplaceAll(key.String(), "\t", " ")
 	}
 	return "", ""
 }
 
-func (e *edition) inside() string {
+func (e *snapshot) inside() string {
 	if found := e.service.View(Everything).find(e.key); found != nil && found.key != e.key {
 		return found.name
 	}
@@ -101,32 +101,32 @@ func (e *edition) inside() string {
 
 // Warnings lists what is amiss in the zones that this node has.
 func (s *Service) Warnings() []health.Warning {
-	editions, rights := s.editions(), s.node.Trust().ZoneRights()
-	those := func(match func(*edition) bool) (names []string) {
-		for _, e := range editions {
+	snapshots, rights := s.snapshots(), s.node.Trust().ZoneRights()
+	those := func(match func(*snapshot) bool) (names []string) {
+		for _, e := range snapshots {
 			if match(e) {
 				names = append(names, e.name)
 			}
 		}
 		return names
 	}
-	own := func(match func(*edition) bool) []string {
-		return those(func(e *edition) bool { return e.owner == s.self && !e.frozen && match(e) })
+	own := func(match func(*snapshot) bool) []string {
+		return those(func(e *snapshot) bool { return e.owner == s.self && !e.frozen && match(e) })
 	}
 	return slices.Concat(
-		warn("zone-conflict", those(func(e *edition) bool { return e.mayWrite(s.self) && len(e.conflicts) > 0 }),
+		warn("zone-conflict", those(func(e *snapshot) bool { return e.mayWrite(s.self) && len(e.conflicts) > 0 }),
 			"writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
-		warn("zone-hidden", own(func(e *edition) bool { return e.inside() != "" }),
+		warn("zone-hidden", own(func(e *snapshot) bool { return e.inside() != "" }),
 			"%s lies in an earlier zone of another member, which answers instead: have that zone's owner make this node a writer"),
-		warn("zone-serial", those(func(e *edition) bool { return e.ahead }),
+		warn("zone-serial", those(func(e *snapshot) bool { return e.ahead }),
 			"this node holds the serial of %s above that of other members, because writes that it had counted are gone: start one of its writers, or on one set the SOA with a later serial than this node's"),
-		warn("zone-frozen", those(func(e *edition) bool {
+		warn("zone-frozen", those(func(e *snapshot) bool {
 			return e.frozen && (e.mayWrite(s.self) || slices.Contains(rights.Admins(), s.self))
 		}),
 			"the owner of %s is no member, or has no grant for it: it is still served, and an admin can run `edgevpn zone handover`"),
-		warn("zone-rollover", own(func(e *edition) bool { return e.Rollover != nil }),
+		warn("zone-rollover", own(func(e *snapshot) bool { return e.Rollover != nil }),
 			"the signing key of %s is being replaced: `edgevpn zone show` has the DS record for the parent, and the next step"),
-		warn("zone-keys", own(func(e *edition) bool { return len(e.Replace) > 0 }),
+		warn("zone-keys", own(func(e *snapshot) bool { return len(e.Replace) > 0 }),
 			"a former holder knows TSIG keys of %s: `edgevpn zone show` lists them; add each again with `edgevpn zone key add`, or remove it"),
 	)
 }

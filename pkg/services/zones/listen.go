@@ -53,7 +53,7 @@ func (l *Listeners) Address() netip.AddrPort { return l.servers[0].Address() }
 // Warnings names the signed zones that go out from here without signatures.
 func (l *Listeners) Warnings() []health.Warning {
 	var names []string
-	for _, e := range l.view.service.editions() {
+	for _, e := range l.view.service.snapshots() {
 		if served := l.view.find(e.key); e.DNSKEY != nil && e.signer == nil && served != nil && served.key == e.key {
 			names = append(names, e.name)
 		}

@@ -30,7 +30,7 @@ type memory struct {
 	due     time.Time // when a change is to be saved; zero for at once
 	// Known has the zones that this node has seen, until they are deleted or another takes their name.
 	Known map[string]sighting `json:"known"`
-	// Own has this node's charters. The ledger forgets one that a policy
+	// Own has this node's definitions. The ledger forgets one that a policy
 	// forbids, and a slip in a policy must not cost a zone its keys.
 	Own map[string]blockchain.Data `json:"own"`
 }
@@ -44,8 +44,8 @@ type sighting struct {
 	progress
 }
 
-func (s sighting) is(c *charter) bool {
-	return s.ID == c.ID && (s.Owner == c.owner || s.Handover != "" || c.Handovers != nil)
+func (s sighting) is(d *definition) bool {
+	return s.ID == d.ID && (s.Owner == d.owner || s.Handover != "" || d.Handovers != nil)
 }
 
 func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
@@ -60,11 +60,11 @@ func loadMemory(dir *state.Dir, log *zap.Logger) (memory, error) {
 	return m, err
 }
 
-// note takes in what has changed about the charters.
-func (m *memory) note(books map[string]*book, self peer.ID) {
-	for name, b := range books {
+// note takes in what has changed about the definitions.
+func (m *memory) note(zoneStates map[string]*zoneState, self peer.ID) {
+	for name, b := range zoneStates {
 		known := m.Known[name]
-		if !known.is(b.charter) {
+		if !known.is(b.definition) {
 			known = sighting{ID: b.ID, Since: time.Now().UnixMilli()}
 		}
 		if known.Owner != b.owner || known.Handover != b.lastHandover() {
@@ -73,7 +73,7 @@ func (m *memory) note(books map[string]*book, self peer.ID) {
 			m.hurry()
 		}
 		if b.Handovers != nil {
-			continue // the first owner's charter counts again if the handover is undone
+			continue // the first owner's definition counts again if the handover is undone
 		}
 		own := m.Own[name]
 		if delete(m.Own, name); b.owner == self {

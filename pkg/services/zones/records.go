@@ -75,7 +75,7 @@ func (s *Service) write(zoneName string, sel Selection, keep bool) ([]Record, er
 		return nil, fail(ErrInvalid, "give a name, a type, and data for 1 to %d records", MaxSetRecords)
 	}
 	err := s.edit(zoneName, func(e *edit) error {
-		name, kind, err := parseSelection(sel, e.book.Origin())
+		name, kind, err := parseSelection(sel, e.zoneState.Origin())
 		if err != nil {
 			return err
 		}
@@ -85,12 +85,12 @@ func (s *Service) write(zoneName string, sel Selection, keep bool) ([]Record, er
 		} else if held != nil {
 			ttl = setTTL(held)
 		}
-		given, err := zonefile.ParseData(name, kind, ttl, sel.Data, e.book.Origin())
+		given, err := zonefile.ParseData(name, kind, ttl, sel.Data, e.zoneState.Origin())
 		if err != nil {
 			return invalid(err)
 		}
-		if e.book.DNSKEY != nil && zone.IsProof(kind) {
-			return fail(ErrInvalid, "%s is signed, so its servers see to its %s records", e.book.name, dns.Type(kind))
+		if e.zoneState.DNSKEY != nil && zone.IsProof(kind) {
+			return fail(ErrInvalid, "%s is signed, so its servers see to its %s records", e.zoneState.name, dns.Type(kind))
 		}
 		if !keep {
 			held = nil
@@ -109,17 +109,17 @@ func (s *Service) Remove(zoneName string, sel Selection) error {
 		return fail(ErrInvalid, "give a name, and with any data its type")
 	}
 	return s.edit(zoneName, func(e *edit) error {
-		name, kind, err := parseSelection(sel, e.book.Origin())
+		name, kind, err := parseSelection(sel, e.zoneState.Origin())
 		if err != nil {
 			return err
 		}
 		if len(sel.Data) > 0 {
 			return e.removeData(name, kind, sel.Data)
 		}
-		for _, held := range e.book.kinds(name) {
+		for _, held := range e.zoneState.kinds(name) {
 			// Deleting a set again is how to confirm a deletion that is in conflict.
 			wanted := held == kind || kind == 0 && !e.isVital(name, held)
-			if wanted && (e.isStored(name, held) || len(e.book.heads(name, held)) > 1) {
+			if wanted && (e.isStored(name, held) || len(e.zoneState.heads(name, held)) > 1) {
 				if err := e.put(name, held, nil); err != nil {
 					return err
 				}
@@ -133,7 +133,7 @@ func (s *Service) Remove(zoneName string, sel Selection) error {
 }
 
 func (e *edit) removeData(name string, kind uint16, data []string) error {
-	given, err := zonefile.ParseData(name, kind, 0, data, e.book.Origin())
+	given, err := zonefile.ParseData(name, kind, 0, data, e.zoneState.Origin())
 	if err != nil {
 		return invalid(err)
 	}

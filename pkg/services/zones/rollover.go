@@ -23,32 +23,32 @@ const maxSigningKeys = 4
 // Rollover tells the operator how to go on with a change of the signing key.
 type Rollover = types.Rollover
 
-func (c *charter) rollover() *Rollover {
-	if c.Rollover == nil {
+func (d *definition) rollover() *Rollover {
+	if d.Rollover == nil {
 		return nil
 	}
 	// An owner can write any time, and JSON has none beyond the year 9999.
 	at := func(seconds int64) time.Time { return time.Unix(min(max(seconds, 0), 1<<36), 0).UTC() }
-	r := &Rollover{ReplaceAfter: at(c.Rollover.Published), FinishAfter: at(c.Rollover.Signed)}
-	r.DS, r.DNSKEY = c.describeKey(c.Rollover.Keys[len(c.Rollover.Keys)-1])
+	r := &Rollover{ReplaceAfter: at(d.Rollover.Published), FinishAfter: at(d.Rollover.Signed)}
+	r.DS, r.DNSKEY = d.describeKey(d.Rollover.Keys[len(d.Rollover.Keys)-1])
 	return r
 }
 
 // publicKeys lists the signing keys, oldest first.
-func (c *charter) publicKeys() [][]byte {
+func (d *definition) publicKeys() [][]byte {
 	switch {
-	case c.DNSKEY == nil:
+	case d.DNSKEY == nil:
 		return nil
-	case c.Rollover == nil:
-		return [][]byte{c.DNSKEY}
+	case d.Rollover == nil:
+		return [][]byte{d.DNSKEY}
 	}
-	return append([][]byte{c.DNSKEY}, c.Rollover.Keys...)
+	return append([][]byte{d.DNSKEY}, d.Rollover.Keys...)
 }
 
 // privateKeys returns the private halves of the signing keys, as far as they are among some secrets.
-func (c *charter) privateKeys(k secrets) (keys [][]byte) {
+func (d *definition) privateKeys(k secrets) (keys [][]byte) {
 	held := append([][]byte{k.DNSSEC}, k.Next[:min(len(k.Next), maxSigningKeys)]...)
-	for _, public := range c.publicKeys() {
+	for _, public := range d.publicKeys() {
 		if i := slices.IndexFunc(held, func(private []byte) bool { return len(public) > 0 && bytes.Equal(zone.PublicKey(private), public) }); i >= 0 {
 			keys = append(keys, held[i])
 		}
@@ -56,7 +56,7 @@ func (c *charter) privateKeys(k secrets) (keys [][]byte) {
 	return keys
 }
 
-func (a *amendment) signingKeys() [][]byte { return (&charter{Zone: a.Zone}).privateKeys(a.secrets) }
+func (a *amendment) signingKeys() [][]byte { return (&definition{Zone: a.Zone}).privateKeys(a.secrets) }
 
 // setSigningKeys makes these private keys the zone's, oldest first.
 func (a *amendment) setSigningKeys(keys [][]byte) {
@@ -83,14 +83,14 @@ func (a *amendment) addSigningKey() error {
 		return err
 	}
 	if a.setSigningKeys(append(keys, private)); a.Rollover != nil {
-		published, signed := a.book.shelf.Load().cacheTimes()
+		published, signed := a.zoneState.latest.Load().cacheTimes()
 		a.Rollover.Published, a.Rollover.Signed = time.Now().Add(published).Unix(), time.Now().Add(signed).Unix()
 	}
 	return nil
 }
 
-// cacheTimes returns for how long a secondary and then a cache may hand out this edition's keys, and any of its records.
-func (e *edition) cacheTimes() (keys, records time.Duration) {
+// cacheTimes returns for how long a secondary and then a cache may hand out this snapshot's keys, and any of its records.
+func (e *snapshot) cacheTimes() (keys, records time.Duration) {
 	keyTTL, refresh := zone.DNSKEY(e.Origin(), nil).Hdr.Ttl, uint32(0)
 	longest := keyTTL
 	if e.zone != nil {
@@ -113,8 +113,8 @@ func (e *edition) cacheTimes() (keys, records time.Duration) {
 func (s *Service) StartRollover(name string) (Info, error) {
 	return s.amend(name, func(a *amendment) error {
 		if a.DNSKEY == nil {
-			return fail(ErrInvalid, "%s is not signed: `edgevpn zone sign` gives it a key", a.book.name)
-		} else if a.book.Rollover != nil {
+			return fail(ErrInvalid, "%s is not signed: `edgevpn zone sign` gives it a key", a.zoneState.name)
+		} else if a.zoneState.Rollover != nil {
 			return errUnchanged
 		}
 		return a.addSigningKey()
@@ -127,11 +127,11 @@ func (s *Service) FinishRollover(name string, force bool) (Info, error) {
 	return s.amend(name, func(a *amendment) error {
 		keys := a.signingKeys()
 		if len(keys) < 2 {
-			return fail(ErrInvalid, "%s has no old key to retire: `edgevpn zone rollover start` makes a new one", a.book.name)
+			return fail(ErrInvalid, "%s has no old key to retire: `edgevpn zone rollover start` makes a new one", a.zoneState.name)
 		}
 		if safe := time.Unix(a.Rollover.Signed, 0); time.Now().Before(safe) && !force {
 			return fail(ErrInvalid, "until %s, resolvers may hold records of %s that only the old key has signed: wait, or add --force if that key is being misused",
-				safe.UTC().Format(time.RFC3339), a.book.name)
+				safe.UTC().Format(time.RFC3339), a.zoneState.name)
 		}
 		a.setSigningKeys(keys[len(keys)-1:])
 		return nil

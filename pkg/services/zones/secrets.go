@@ -28,7 +28,7 @@ const (
 // DefaultAlgorithm is that of a TSIG key that names none.
 const DefaultAlgorithm = "hmac-sha256"
 
-// secrets is what a charter holds for its servers alone.
+// secrets is what a definition holds for its servers alone.
 type secrets struct {
 	TSIG   map[string][]byte `json:"tsig,omitempty"` // by key name
 	DNSSEC []byte            `json:"dnssec,omitempty"`
@@ -37,8 +37,8 @@ type secrets struct {
 
 // purpose binds secrets to one zone. A member that copied them into a zone of
 // its own could otherwise have the servers sign for it.
-func (s *Service) purpose(c *charter) string {
-	return strings.Join([]string{"edgevpn zone secrets", s.node.Network().ID().String(), c.name, c.owner.String(), c.ID}, "\x00")
+func (s *Service) purpose(d *definition) string {
+	return strings.Join([]string{"edgevpn zone secrets", s.node.Network().ID().String(), d.name, d.owner.String(), d.ID}, "\x00")
 }
 
 // servers lists those who are to read all of a zone's secrets.
@@ -52,9 +52,9 @@ func (s *Service) admins() []peer.ID {
 	return append(s.rights.OfflineKeys(), admins[:min(len(admins), protocol.MaxZoneMembers)]...)
 }
 
-// seal encrypts an amendment's secrets, for a charter of this node's.
+// seal encrypts an amendment's secrets, for a definition of this node's.
 func (s *Service) seal(a *amendment) (err error) {
-	purpose := s.purpose(&charter{Zone: a.Zone, name: a.book.name, owner: s.self})
+	purpose := s.purpose(&definition{Zone: a.Zone, name: a.zoneState.name, owner: s.self})
 	if a.Secrets, err = a.secrets.seal(purpose, s.servers(a.Zone)...); err == nil {
 		a.Reserve, err = a.signingOnly().seal(purpose, s.admins()...)
 	}
@@ -75,21 +75,21 @@ func (k secrets) seal(purpose string, readers ...peer.ID) (*protocol.Sealed, err
 	return vault.Seal(plain, purpose, readers)
 }
 
-func (s *Service) unseal(c *charter) (secrets, error) { return s.unsealOf(c, c.Secrets) }
+func (s *Service) unseal(d *definition) (secrets, error) { return s.unsealOf(d, d.Secrets) }
 
-// unsealOf opens any secrets that are bound to a charter.
-func (s *Service) unsealOf(c *charter, sealed *protocol.Sealed) (opened secrets, err error) {
+// unsealOf opens any secrets that are bound to a definition.
+func (s *Service) unsealOf(d *definition, sealed *protocol.Sealed) (opened secrets, err error) {
 	if sealed != nil {
 		var host, plain []byte
 		if host, err = s.hostKey().Raw(); err == nil {
-			plain, err = vault.Open(sealed, s.purpose(c), ed25519.PrivateKey(host))
+			plain, err = vault.Open(sealed, s.purpose(d), ed25519.PrivateKey(host))
 		}
 		if err == nil && json.Unmarshal(plain, &opened) != nil {
 			err = errors.New("they are damaged") // the decoder's error could quote one
 		}
 	}
 	if err != nil {
-		return secrets{}, fmt.Errorf("cannot read the keys of %s: %w", c.name, err)
+		return secrets{}, fmt.Errorf("cannot read the keys of %s: %w", d.name, err)
 	}
 	if opened.TSIG == nil {
 		opened.TSIG = map[string][]byte{}
@@ -103,35 +103,35 @@ func isReader(sealed *protocol.Sealed, p peer.ID) bool {
 	return sealed != nil && sealed.Keys[p.String()] != nil
 }
 
-// unlock reads a charter's secrets before it is first published, if they are meant for this node.
-func (s *Service) unlock(c *charter) {
-	if c.unlocked {
+// unlock reads a definition's secrets before it is first published, if they are meant for this node.
+func (s *Service) unlock(d *definition) {
+	if d.unlocked {
 		return
 	}
-	c.unlocked = true
-	sealed := c.Secrets
+	d.unlocked = true
+	sealed := d.Secrets
 	if !isReader(sealed, s.self) {
-		sealed = c.Reserve
+		sealed = d.Reserve
 	}
 	if !isReader(sealed, s.self) {
 		return
 	}
-	if opened, err := s.unsealOf(c, sealed); err == nil {
-		c.secrets = &opened
+	if opened, err := s.unsealOf(d, sealed); err == nil {
+		d.secrets = &opened
 	} else {
 		s.log.Warn("cannot read a zone's keys", zap.Error(err))
 	}
 }
 
 // signer returns nil unless the zone is signed, and this node has the keys.
-func (s *Service) signer(c *charter, period uint32) *zone.Signer {
-	if c.DNSKEY == nil || c.secrets == nil {
+func (s *Service) signer(d *definition, period uint32) *zone.Signer {
+	if d.DNSKEY == nil || d.secrets == nil {
 		return nil
 	}
-	keys := c.privateKeys(*c.secrets)
-	signer, err := zone.NewSigner(c.Origin(), period, keys...)
+	keys := d.privateKeys(*d.secrets)
+	signer, err := zone.NewSigner(d.Origin(), period, keys...)
 	if err != nil || keys == nil {
-		s.log.Warn("a zone's signing key is not valid", zap.String("zone", c.name))
+		s.log.Warn("a zone's signing key is not valid", zap.String("zone", d.name))
 		return nil
 	}
 	return signer
@@ -187,7 +187,7 @@ func (s *Service) AddKey(name string, key protocol.ZoneKey, secret []byte) (_ In
 			a.dropKey(key.Name)
 		}
 		if a.TSIG[key.Name] != nil {
-			return fail(ErrTaken, "%s has a key named %s already: remove that first, or choose another name", a.book.name, key.Name)
+			return fail(ErrTaken, "%s has a key named %s already: remove that first, or choose another name", a.zoneState.name, key.Name)
 		} else if len(a.Keys) == protocol.MaxZoneKeys {
 			return fail(ErrInvalid, "a zone can have %d keys: remove one first", protocol.MaxZoneKeys)
 		}
@@ -204,7 +204,7 @@ func (s *Service) RemoveKey(name, keyName string) (Info, error) {
 	}
 	return s.amend(name, func(a *amendment) error {
 		if a.TSIG[keyName] == nil && !slices.Contains(a.Replace, keyName) {
-			return fail(ErrNotFound, "%s has no key named %s: `edgevpn zone show` lists its keys", a.book.name, keyName)
+			return fail(ErrNotFound, "%s has no key named %s: `edgevpn zone show` lists its keys", a.zoneState.name, keyName)
 		}
 		a.dropKey(keyName)
 		return nil

@@ -10,9 +10,9 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// offer is a handover that waits for the new owner. Its charter has only that owner and the handovers.
+// offer is a handover that waits for the new owner. Its definition has only that owner and the handovers.
 type offer struct {
-	*charter
+	*definition
 	serial uint64
 	keys   *protocol.Sealed
 }
@@ -37,34 +37,34 @@ func (s *Service) readOffer(name string, r blockchain.Record) *offer {
 	if hashes == nil || o.Handovers[len(hashes)-1].From != r.Owner {
 		return nil
 	}
-	c := &charter{Zone: protocol.Zone{ID: o.Zone, Handovers: o.Handovers}, name: name, owner: o.Handovers[len(hashes)-1].To, hashes: hashes}
-	return &offer{c, o.Serial, o.Keys}
+	d := &definition{Zone: protocol.Zone{ID: o.Zone, Handovers: o.Handovers}, name: name, owner: o.Handovers[len(hashes)-1].To, hashes: hashes}
+	return &offer{d, o.Serial, o.Keys}
 }
 
-// readOffers gives each book the best offer that would replace its owner.
+// readOffers gives each zone state the best offer that would replace its owner.
 func (s *Service) readOffers() {
-	for _, b := range s.books {
-		b.offer = nil
+	for _, z := range s.zoneStates {
+		z.offer = nil
 	}
-	for _, o := range s.papers.offers {
-		b := s.books[o.name]
-		if b == nil || b.ID != o.ID || b.firstID() != o.firstID() || !s.rights.MayOwn(o.owner, o.name) {
+	for _, o := range s.metadata.offers {
+		z := s.zoneStates[o.name]
+		if z == nil || z.ID != o.ID || z.firstID() != o.firstID() || !s.rights.MayOwn(o.owner, o.name) {
 			continue
 		}
 		last := o.Handovers[len(o.Handovers)-1]
-		if o.isAdmins() && o.turn() <= b.turn() || !o.isAdmins() && (last.From != b.owner || last.After != b.lastHandover()) {
+		if o.isAdmins() && o.turn() <= z.turn() || !o.isAdmins() && (last.From != z.owner || last.After != z.lastHandover()) {
 			continue
 		}
-		if t := s.weigh(o.charter); t.valid && (b.offer == nil || t.compare(s.weigh(b.offer.charter)) > 0) {
-			b.offer = o
+		if t := s.weigh(o.definition); t.valid && (z.offer == nil || t.compare(s.weigh(z.offer.definition)) > 0) {
+			z.offer = o
 		}
 	}
 }
 
 // hasCaughtUp reports whether this node has the zone as the maker of its offer did.
-func (s *Service) hasCaughtUp(b *book) bool {
-	return !b.stale && int64(b.sum()-b.offer.serial) >= 0 &&
-		!slices.ContainsFunc(b.everyWriter(), func(writer peer.ID) bool { return s.awaitsArchive(b, writer) })
+func (s *Service) hasCaughtUp(z *zoneState) bool {
+	return !z.stale && int64(z.sum()-z.offer.serial) >= 0 &&
+		!slices.ContainsFunc(z.everyWriter(), func(writer peer.ID) bool { return s.awaitsArchive(z, writer) })
 }
 
 // Accept makes this node the owner of a zone that its owner has offered to it. An offer needs
@@ -97,43 +97,43 @@ func (s *Service) Accept(name string) (Info, error) {
 }
 
 // inheritedKeys returns the zone's signing keys, as far as this node has them or is offered them.
-func (s *Service) inheritedKeys(b *book) [][]byte {
-	if b.secrets != nil {
-		return b.privateKeys(*b.secrets)
+func (s *Service) inheritedKeys(z *zoneState) [][]byte {
+	if z.secrets != nil {
+		return z.privateKeys(*z.secrets)
 	}
-	offered, _ := s.unsealOf(b.charter, b.offer.keys) // without them the zone only gets a new key
-	return b.privateKeys(offered)
+	offered, _ := s.unsealOf(z.definition, z.offer.keys) // without them the zone only gets a new key
+	return z.privateKeys(offered)
 }
 
-// takeOver writes as our own the sets that rest on the owner's entries, and then our charter.
+// takeOver writes as our own the sets that rest on the owner's entries, and then our definition.
 // The former owner keeps no role, and no key that it knows stays in use beyond the rollover.
-func (s *Service) takeOver(b *book) (left LeftBehind, err error) {
-	a := &amendment{book: b}
-	if err := b.text.Unmarshal(&a.Zone); err != nil { // a deep copy
+func (s *Service) takeOver(z *zoneState) (left LeftBehind, err error) {
+	a := &amendment{zoneState: z}
+	if err := z.text.Unmarshal(&a.Zone); err != nil { // a deep copy
 		return left, err
 	}
-	a.Format, a.Handovers = protocol.ZoneFormat, b.offer.Handovers
+	a.Format, a.Handovers = protocol.ZoneFormat, z.offer.Handovers
 	for _, role := range []Role{Writer, Server} {
 		holders := holdersOf(role, &a.Zone)
-		*holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == s.self || p == b.owner })
+		*holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == s.self || p == z.owner })
 	}
 	a.distrustKeys()
 	a.Keys = nil
-	if a.setSigningKeys(s.inheritedKeys(b)); b.DNSKEY != nil {
+	if a.setSigningKeys(s.inheritedKeys(z)); z.DNSKEY != nil {
 		if err := a.addSigningKey(); err != nil {
 			return left, err
 		}
 	}
 
 	// What this node wrote in an earlier role counts again, so the sets must replace that too.
-	former, joint := b.owner, s.sketch(b.withWriter(s.self))
-	joint.shelf = b.shelf
+	former, joint := z.owner, s.sketch(z.withWriter(s.self))
+	joint.latest = z.latest
 	left = s.adopt(joint, former)
-	a.Serial = s.outrun(&charter{Zone: a.Zone, name: b.name, key: b.key, owner: s.self})
+	a.Serial = s.outrun(&definition{Zone: a.Zone, name: z.name, key: z.key, owner: s.self})
 	if err := s.enact(a); err != nil {
 		return left, err
 	}
-	s.log.Info("this node now owns a zone", zap.String("zone", b.name), zap.Stringer("from", former))
-	s.reportLeft(b.name, former, left)
+	s.log.Info("this node now owns a zone", zap.String("zone", z.name), zap.Stringer("from", former))
+	s.reportLeft(z.name, former, left)
 	return left, nil
 }

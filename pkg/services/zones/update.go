@@ -17,9 +17,9 @@ type rcodeError int
 func (r rcodeError) Error() string { return dns.RcodeToString[int(r)] }
 
 // Update carries out an update (RFC 2136, section 3) as a write of this node's.
-func (e *edition) Update(update *dns.Msg) int {
+func (e *snapshot) Update(update *dns.Msg) int {
 	err := e.service.edit(e.name, func(edit *edit) error {
-		if edit.book.ID != e.ID {
+		if edit.zoneState.ID != e.ID {
 			return rcodeError(dns.RcodeNotAuth) // the key was an earlier zone's
 		}
 		if err := edit.require(update.Answer); err != nil {
@@ -45,7 +45,7 @@ func (e *edition) Update(update *dns.Msg) int {
 
 // subject returns the canonical name that a record of an update is about.
 func (e *edit) subject(rr dns.RR) (string, error) {
-	name, err := zonefile.Within(rr.Header().Name, e.book.Origin())
+	name, err := zonefile.Within(rr.Header().Name, e.zoneState.Origin())
 	if err != nil {
 		return "", rcodeError(dns.RcodeNotZone)
 	}
@@ -149,7 +149,7 @@ func (e *edit) updateAdd(name string, rr dns.RR) error {
 	kind := rr.Header().Rrtype
 	held := e.get(name, kind)
 	switch {
-	case e.book.DNSKEY != nil && zone.IsProof(kind):
+	case e.zoneState.DNSKEY != nil && zone.IsProof(kind):
 		return rcodeError(dns.RcodeRefused)
 	case e.clash(name, kind) != 0, kind == dns.TypeSOA && (held == nil || !zone.Later(zone.Serial(rr), zone.Serial(held[0]))):
 		return nil

@@ -18,10 +18,10 @@ const (
 	upkeepRetry  = time.Minute
 )
 
-// upkeep is when a node next does by itself what follows from a change of charters or rights.
+// upkeep is when a node next does by itself what follows from a change of definitions or rights.
 type upkeep struct {
 	patience time.Duration // endorseAfter, unless a test cannot wait
-	due      bool          // for our own charters
+	due      bool          // for our own definitions
 	retry    time.Time     // after a failure
 	endorse  time.Time     // zero if nothing has changed
 	// settled is when the rights will have stood for a while. A decision that takes several statements can leave members out in between.
@@ -40,7 +40,7 @@ func (s *Service) keepUp() (waits []time.Duration) {
 	if wait := time.Until(u.retry); wait > 0 {
 		return []time.Duration{wait}
 	}
-	if err := errors.Join(s.takeUpOffers(), s.tendCharters(), s.endorse()); err != nil {
+	if err := errors.Join(s.takeUpOffers(), s.tendDefinitions(), s.endorse()); err != nil {
 		s.log.Warn("cannot keep up with a zone's owner or keys, and will try again", zap.Error(err))
 		u.schedule()
 		u.retry = time.Now().Add(upkeepRetry)
@@ -57,9 +57,9 @@ func (s *Service) keepUp() (waits []time.Duration) {
 
 // takeUpOffers takes over the zones that an admin has handed to this node.
 func (s *Service) takeUpOffers() (err error) {
-	for _, b := range s.everyBook() {
-		if s.books[b.name] == b && b.offer.heir() == s.self && b.offer.isAdmins() && s.hasCaughtUp(b) {
-			_, failure := s.takeOver(b)
+	for _, z := range s.everyZoneState() {
+		if s.zoneStates[z.name] == z && z.offer.heir() == s.self && z.offer.isAdmins() && s.hasCaughtUp(z) {
+			_, failure := s.takeOver(z)
 			err = errors.Join(err, failure)
 		}
 	}
@@ -81,21 +81,21 @@ func (s *Service) endorse() error {
 	return err
 }
 
-// tendCharters brings this node's charters in line with the network. It waits
+// tendDefinitions brings this node's definitions in line with the network. It waits
 // for a first exchange, so that a store from a backup does not replace later ones.
-func (s *Service) tendCharters() (err error) {
+func (s *Service) tendDefinitions() (err error) {
 	if !s.upkeep.due || !s.isSynced() {
 		return nil
 	}
 	s.upkeep.due = false
-	for _, b := range s.everyBook() {
-		err = errors.Join(err, s.tendClaim(b))
+	for _, z := range s.everyZoneState() {
+		err = errors.Join(err, s.tendClaim(z))
 		switch {
-		case s.books[b.name] != b || b.owner != s.self || b.barred[s.self] || !s.isOutdated(b.charter):
-		case time.Now().Before(s.upkeep.settled) && (hasFormerReader(b.Secrets, s.rights) || hasFormerReader(b.Reserve, s.rights)):
+		case s.zoneStates[z.name] != z || z.owner != s.self || z.barred[s.self] || !s.isOutdated(z.definition):
+		case time.Now().Before(s.upkeep.settled) && (hasFormerReader(z.Secrets, s.rights) || hasFormerReader(z.Reserve, s.rights)):
 			s.upkeep.due = true
 		default:
-			err = errors.Join(err, s.rewrite(b, s.reclaim))
+			err = errors.Join(err, s.rewrite(z, s.reclaim))
 		}
 	}
 	return err
@@ -111,42 +111,42 @@ func (s *Service) isSynced() bool {
 }
 
 // tendClaim sees to the entry in the zones bucket of a zone that was handed over.
-func (s *Service) tendClaim(b *book) error {
-	switch claim := s.claims[b.name]; {
-	case b.Handovers == nil:
+func (s *Service) tendClaim(z *zoneState) error {
+	switch claim := s.claims[z.name]; {
+	case z.Handovers == nil:
 	case claim == nil:
 		// In an open network a newcomer has only that entry to go by, and its first owner has given it up.
-		if _, held := s.ledger.GetKey(protocol.ZonesBucket, b.name); !held && !b.Deleted && b.owner == s.self && !s.rights.Managed() {
-			return s.putCharter(b.name, protocol.Zone{Format: protocol.ZoneHandedOver, ID: b.firstID()})
+		if _, held := s.ledger.GetKey(protocol.ZonesBucket, z.name); !held && !z.Deleted && z.owner == s.self && !s.rights.Managed() {
+			return s.putDefinition(z.name, protocol.Zone{Format: protocol.ZoneHandedOver, ID: z.firstID()})
 		}
-	case claim.owner != s.self || claim.ID != b.firstID():
-	case b.Deleted && (b.turn() == 0 || b.owner == s.self):
-		return s.release(b.name)
+	case claim.owner != s.self || claim.ID != z.firstID():
+	case z.Deleted && (z.turn() == 0 || z.owner == s.self):
+		return s.release(z.name)
 	case claim.Format != protocol.ZoneHandedOver:
 		marked := claim.Zone
 		marked.Format = protocol.ZoneHandedOver
-		return s.putCharter(b.name, marked)
+		return s.putDefinition(z.name, marked)
 	}
 	return nil
 }
 
-// isOutdated reports whether a charter of ours counts again after a handover, or is encrypted to others than it should be.
-func (s *Service) isOutdated(c *charter) bool {
+// isOutdated reports whether a definition of ours counts again after a handover, or is encrypted to others than it should be.
+func (s *Service) isOutdated(d *definition) bool {
 	differs := func(sealed *protocol.Sealed, readers []peer.ID) bool {
 		slices.Sort(readers)
 		return slices.ContainsFunc(readers, func(p peer.ID) bool { return !isReader(sealed, p) }) ||
 			sealed != nil && len(sealed.Keys) != len(slices.Compact(readers))
 	}
-	if c.Format == protocol.ZoneHandedOver {
+	if d.Format == protocol.ZoneHandedOver {
 		return true
 	}
-	return c.secrets != nil && (differs(c.Secrets, s.servers(c.Zone)) || c.privateKeys(*c.secrets) != nil && differs(c.Reserve, s.admins()))
+	return d.secrets != nil && (differs(d.Secrets, s.servers(d.Zone)) || d.privateKeys(*d.secrets) != nil && differs(d.Reserve, s.admins()))
 }
 
 // reclaim ends a handover that was undone. The serial passes the other owner's.
 func (s *Service) reclaim(a *amendment) error {
 	if a.Format == protocol.ZoneHandedOver {
-		a.Format, a.Serial = protocol.ZoneFormat, s.outrun(a.book.charter)
+		a.Format, a.Serial = protocol.ZoneFormat, s.outrun(a.zoneState.definition)
 	}
 	return nil
 }

@@ -17,9 +17,9 @@ import (
 // believe itself, rather than their owners, about which came first.
 const seniority = time.Minute
 
-// edition is a zone at one moment. It never changes.
-type edition struct {
-	*charter
+// snapshot is a zone at one moment. It never changes.
+type snapshot struct {
+	*definition
 	service   *Service
 	known     int64  // since when this node has, in Unix milliseconds
 	period    uint32 // of its signatures; 0 if it is not signed
@@ -33,10 +33,10 @@ type edition struct {
 }
 
 // Zone implements server.Authority.
-func (e *edition) Zone() *zone.Zone { return e.zone }
+func (e *snapshot) Zone() *zone.Zone { return e.zone }
 
 // Key implements server.Authority.
-func (e *edition) Key(name string) (key protocol.ZoneKey, secret []byte, found bool) {
+func (e *snapshot) Key(name string) (key protocol.ZoneKey, secret []byte, found bool) {
 	i := slices.IndexFunc(e.Keys, func(k protocol.ZoneKey) bool { return k.Name+"." == name })
 	if i < 0 || e.secrets == nil {
 		return key, nil, false
@@ -82,7 +82,7 @@ type View struct {
 func (s *Service) View(accept func(name string) Acceptance) View { return View{s, accept} }
 
 // find returns the zone that has a name, or nil. A zone inside another counts only if it stands against that.
-func (v View) find(key zone.Key) (found *edition) {
+func (v View) find(key zone.Key) (found *snapshot) {
 	catalog, outer := *v.service.catalog.Load(), Unwanted
 	for at := zone.Key(""); len(catalog) > 0 && len(at) < len(key); {
 		at = key.Below(at)
@@ -102,16 +102,16 @@ func (v View) find(key zone.Key) (found *edition) {
 }
 
 // invited reports whether the owner of inner has a right to that part of outer.
-func (s *Service) invited(outer, inner *charter) bool {
+func (s *Service) invited(outer, inner *definition) bool {
 	// Where the policy grants inner to others than outer's owner, it has spoken.
 	return outer.mayWrite(inner.owner) || !s.node.Trust().MayOwnZone(outer.owner, inner.name)
 }
 
 // stands reports whether inner keeps its names against outer: if it is invited, or came first.
 // The ledger cannot tell which of two keys came first, and an owner can lie about it.
-func (s *Service) stands(inner, outer *edition, outerAcceptance Acceptance) bool {
+func (s *Service) stands(inner, outer *snapshot, outerAcceptance Acceptance) bool {
 	switch lead := time.Duration(outer.known-inner.known) * time.Millisecond; {
-	case s.invited(outer.charter, inner.charter):
+	case s.invited(outer.definition, inner.definition):
 		return true
 	case lead.Abs() > seniority:
 		return lead > 0

@@ -1,9 +1,9 @@
 // Package zones hosts DNS zones in the ledger, with no primary server.
 //
-// A zone is one entry of its owner, the charter, and an entry for each record
+// A zone is one entry of its owner, the definition, and an entry for each record
 // set that a writer has written. All that a node serves, the serial included,
 // follows from those entries, so nodes with one ledger give the same answers.
-// A handover gives it another owner with a charter of its own, and archives keep
+// A handover gives it another owner with a definition of its own, and archives keep
 // what members wrote that have lost their rights. docs/reference/zones.md has the rules.
 package zones
 
@@ -67,30 +67,30 @@ type Service struct {
 	spare replica.Size
 
 	// catalog is what readers see. The map never changes.
-	catalog atomic.Pointer[map[zone.Key]*shelf]
+	catalog atomic.Pointer[map[zone.Key]*latest]
 
-	mu     sync.Mutex // guards the fields below, and is held for the whole of a write
-	books  map[string]*book
-	memory memory
-	// deleted has the zones that were deleted after a handover. Their charters keep earlier ones from counting again.
-	deleted map[string]*book
-	// claims has the entries of the zones bucket, which are the first owners' charters.
-	claims   map[string]*charter
-	papers   papers
+	mu         sync.Mutex // guards the fields below, and is held for the whole of a write
+	zoneStates map[string]*zoneState
+	memory     memory
+	// deleted has the zones that were deleted after a handover. Their definitions keep earlier ones from counting again.
+	deleted map[string]*zoneState
+	// claims has the entries of the zones bucket, which are the first owners' definitions.
+	claims   map[string]*definition
+	metadata metadata
 	archives archives
-	rights   trust.ZoneRights // that the books follow
+	rights   trust.ZoneRights // that the zone states follow
 	upkeep   upkeep
 	// changes is nil while there is no zone.
 	changes     <-chan blockchain.Record
 	unsubscribe func()
-	reread      bool // the charters may have changed
+	reread      bool // the definitions may have changed
 
 	stop context.CancelFunc
 	done sync.WaitGroup
 }
 
-// shelf holds the latest edition of a zone.
-type shelf struct{ atomic.Pointer[edition] }
+// latest holds the latest snapshot of a zone.
+type latest struct{ atomic.Pointer[snapshot] }
 
 // Start follows the zones in a node's ledger.
 func Start(n *node.Node) (*Service, error) {
@@ -98,7 +98,7 @@ func Start(n *node.Node) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), apply: ledger.Apply, books: map[string]*book{}}
+	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), apply: ledger.Apply, zoneStates: map[string]*zoneState{}}
 	if s.memory, err = loadMemory(n.State(), s.log); err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func Start(n *node.Node) (*Service, error) {
 	if s.reread && len(ledger.Bucket(protocol.ZonesBucket)) == 0 {
 		s.memory.forgetParts() // the ledger may have been lost, and what has yet to come back has not vanished
 	}
-	s.catalog.Store(new(map[zone.Key]*shelf))
+	s.catalog.Store(new(map[zone.Key]*latest))
 
 	entries, stopEntries := ledger.Watch(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
 	policy, stopPolicy := n.Trust().Watch()
@@ -162,8 +162,8 @@ func (s *Service) update() <-chan time.Time {
 	if s.memory.changed || s.archives.changed {
 		waits = append(waits, time.Until(s.memory.due))
 	}
-	for _, b := range s.books {
-		if b.DNSKEY != nil {
+	for _, z := range s.zoneStates {
+		if z.DNSKEY != nil {
 			// A timer knows nothing of a clock that is set, or of a sleep.
 			waits = append(waits, time.Until(zone.PeriodStart(zone.PeriodAt(time.Now())+1)), time.Minute)
 			break

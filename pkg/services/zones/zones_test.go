@@ -128,7 +128,7 @@ func (m member) forge(writer peer.ID, name string, set protocol.RecordSet) error
 }
 
 func (m member) forgeType(writer peer.ID, name string, kind uint16, set protocol.RecordSet) error {
-	e, _ := m.edition(corp)
+	e, _ := m.snapshot(corp)
 	set.Zone = e.ID
 	value, _ := blockchain.Marshal(set)
 	return m.ledger.Put(protocol.ZoneRecordsBucket, protocol.RecordSetKey{Zone: corp, Writer: writer.String(), Type: kind, Name: name}.String(), value)
@@ -144,7 +144,7 @@ func TestANodeWithoutZonesHoldsNothing(t *testing.T) {
 	idle := func() bool {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return m.changes == nil && len(m.books) == 0 && len(m.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0
+		return m.changes == nil && len(m.zoneStates) == 0 && len(m.ledger.Bucket(protocol.ZoneRecordsBucket)) == 0
 	}
 	if !idle() || m.update() != nil {
 		t.Error("it has a subscription or a timer")
@@ -194,7 +194,7 @@ func TestOnlyWritersCount(t *testing.T) {
 }
 
 func TestTheCausallyLaterWriteWinsWhateverTheClocks(t *testing.T) {
-	b := &book{drafts: map[string][]draft{}}
+	b := &zoneState{drafts: map[string][]draft{}}
 	ahead := draft{kind: dns.TypeA, writer: "ahead", version: 900}
 	later := draft{kind: dns.TypeA, writer: "later", version: 100, RecordSet: protocol.RecordSet{Seen: map[string]uint64{ahead.writer.String(): 900}}}
 	apart := draft{kind: dns.TypeA, writer: "apart", version: 50}
@@ -211,13 +211,13 @@ func TestUnassignedTypesAreNeitherWrittenNorRead(t *testing.T) {
 	if err := owner.set(`x TYPE5000 \# 1 00`); err == nil || !strings.Contains(err.Error(), "not assigned") {
 		t.Errorf("an unassigned type: %v", err)
 	}
-	b := newBook(&charter{owner: "owner"})
-	b.clear()
+	z := newZoneState(&definition{owner: "owner"})
+	z.clear()
 	for kind, want := range map[uint16]int{5000: 0, 65280: 1} {
-		clear(b.drafts)
-		b.take(protocol.RecordSetKey{Name: "@", Type: kind}, blockchain.Record{Owner: "owner", Value: "{}"})
-		if len(b.drafts) != want {
-			t.Errorf("type %d makes %d drafts, want %d", kind, len(b.drafts), want)
+		clear(z.drafts)
+		z.take(protocol.RecordSetKey{Name: "@", Type: kind}, blockchain.Record{Owner: "owner", Value: "{}"})
+		if len(z.drafts) != want {
+			t.Errorf("type %d makes %d drafts, want %d", kind, len(z.drafts), want)
 		}
 	}
 }
@@ -249,7 +249,7 @@ func TestAZoneCannotBeShadowed(t *testing.T) {
 	}
 	other.ok(other.Import("example", []byte(head+"www.corp A 192.0.2.66"), false))
 	inner := protocol.Zone{Format: protocol.ZoneFormat, ID: "inner", Created: 1 << 60}
-	other.ok(nil, other.putCharter("www."+corp, inner))
+	other.ok(nil, other.putDefinition("www."+corp, inner))
 	settle(other, owner)
 	owner.expect("www A", "192.0.2.1")
 	if warnings := other.Warnings(); len(warnings) != 1 || warnings[0].Code != "zone-hidden" {
@@ -258,7 +258,7 @@ func TestAZoneCannotBeShadowed(t *testing.T) {
 
 	// A false date helps neither where the zone was named, nor where it was known before.
 	inner.Created = 0
-	other.ok(nil, other.putCharter("www."+corp, inner))
+	other.ok(nil, other.putDefinition("www."+corp, inner))
 	settle(other, owner)
 	if got := lookup(owner.View(func(name string) Acceptance { return Within([]string{corp}, name) }), "www A"); got != "192.0.2.1" {
 		t.Error(got)
@@ -284,15 +284,15 @@ func TestOnlyServersHaveTheSecrets(t *testing.T) {
 	owner.ok(owner.Appoint(corp, Writer, writer.self))
 	settle(members...)
 	for i, m := range members {
-		e, _ := m.edition(corp)
+		e, _ := m.snapshot(corp)
 		_, secret, found := e.Key("acme.")
-		_, err := m.unseal(e.charter)
+		_, err := m.unseal(e.definition)
 		if want := i < 2; found != want || (string(secret) == "sixteen byte key") != want || (e.signer != nil) != want || (err == nil) != want {
 			t.Errorf("%s: found %v, signer %v, %v", m.node.Name(), found, e.signer != nil, err)
 		}
 	}
 
-	held, _ := owner.edition(corp)
+	held, _ := owner.snapshot(corp)
 	info, _ := owner.Info(corp)
 	shown, _ := json.Marshal([]any{info, writer.ledger.Bucket(protocol.ZonesBucket)})
 	file, err := os.ReadFile(server.node.State().Path(memoryFile))
@@ -305,10 +305,10 @@ func TestOnlyServersHaveTheSecrets(t *testing.T) {
 	}
 
 	// Nor do they use them for a zone into which another member has copied them.
-	e, _ := writer.edition(corp)
-	writer.ok(nil, writer.putCharter("copy.example", e.charter.Zone))
+	e, _ := writer.snapshot(corp)
+	writer.ok(nil, writer.putDefinition("copy.example", e.definition.Zone))
 	settle(writer, server)
-	if copied, err := server.edition("copy.example"); err != nil || copied.secrets != nil {
+	if copied, err := server.snapshot("copy.example"); err != nil || copied.secrets != nil {
 		t.Errorf("the copy was opened, or is missing: %v", err)
 	}
 }

@@ -24,21 +24,21 @@ func (z *Zone) answerDigest(answerer, challenger peer.ID, nonce []byte) []byte {
 }
 
 // Vet challenges a peer and answers its challenge. It fails if either refuses the other.
-func (z *Zone) Vet(talk protocol.Talk, p peer.ID) error {
+func (z *Zone) Vet(stream protocol.AdmissionStream, p peer.ID) error {
 	nonce := make([]byte, nonceSize)
 	rand.Read(nonce)
-	challenge, err := talk.Swap(protocol.Parley{Nonce: nonce}, protocol.MaxLinkFrame)
+	challenge, err := stream.Exchange(protocol.AdmissionMessage{Nonce: nonce}, protocol.MaxLinkFrame)
 	if err != nil {
 		return err
 	}
-	var ours protocol.Parley
+	var ours protocol.AdmissionMessage
 	if z.config.Key != nil {
 		ours.Key = []byte(z.own)
 		if ours.Signature, err = ecdsa.SignASN1(rand.Reader, z.config.Key, z.answerDigest(z.self, p, challenge.Nonce)); err != nil {
 			return err
 		}
 	}
-	answer, err := talk.Swap(ours, protocol.MaxLinkFrame)
+	answer, err := stream.Exchange(ours, protocol.MaxLinkFrame)
 	if err != nil {
 		return err
 	}
@@ -48,12 +48,12 @@ func (z *Zone) Vet(talk protocol.Talk, p peer.ID) error {
 	}
 	z.noteAnswer(p, key)
 
-	ours = protocol.Parley{}
+	ours = protocol.AdmissionMessage{}
 	refusal := z.Admit(p)
 	if refusal != nil {
-		ours.Refusal = protocol.ParleyUngated
+		ours.Refusal = protocol.AdmissionNotInTrustZone
 	}
-	verdict, err := talk.Swap(ours, protocol.MaxLinkFrame)
+	verdict, err := stream.Exchange(ours, protocol.MaxLinkFrame)
 	if verdict.Refusal != "" {
 		z.refusedAt.Store(new(time.Now()))
 		return link.ErrRefused
@@ -64,8 +64,8 @@ func (z *Zone) Vet(talk protocol.Talk, p peer.ID) error {
 }
 
 // Decline is Vet for a node without PeerGuard: it has no key, and refuses nobody.
-func Decline(talk protocol.Talk, p peer.ID) error {
-	return New(Config{}, protocol.NetworkID{}, "", nil).Vet(talk, p)
+func Decline(stream protocol.AdmissionStream, p peer.ID) error {
+	return New(Config{}, protocol.NetworkID{}, "", nil).Vet(stream, p)
 }
 
 // noteAnswer records the key with which a peer has just answered, or "" for none.

@@ -61,11 +61,11 @@ type Zone struct {
 
 	mu      sync.Mutex
 	answers map[peer.ID]publicKey
-	standing
+	membership
 }
 
-// standing is what follows from the ledger and the answers.
-type standing struct {
+// membership is what follows from the ledger and the answers.
+type membership struct {
 	keys    map[publicKey]bool
 	trusted map[peer.ID]bool // may change the zone
 	listed  map[peer.ID]bool // by hand, so that they need no key
@@ -81,7 +81,7 @@ func New(c Config, network protocol.NetworkID, self peer.ID, log *zap.Logger) *Z
 		config: c, network: network, self: self, own: publicKeyOf(c.Key), log: log,
 		wake: make(chan struct{}, 1), answers: map[peer.ID]publicKey{},
 	}
-	z.standing = z.evaluate(nil, nil, nil)
+	z.membership = z.evaluate(nil, nil, nil)
 	z.gating.Store(c.Gate)
 	return z
 }
@@ -154,8 +154,8 @@ func (z *Zone) Refresh(ledger *blockchain.Ledger) {
 	keys, listings, proofs := ledger.Bucket(protocol.TrustKeysBucket), ledger.Bucket(protocol.TrustZoneBucket), ledger.Bucket(protocol.TrustProofBucket)
 	now := z.evaluate(keys, listings, proofs)
 	z.mu.Lock()
-	before := z.standing
-	z.standing = now
+	before := z.membership
+	z.membership = now
 	z.mu.Unlock()
 	if !maps.Equal(before.trusted, now.trusted) {
 		ledger.Review(protocol.TrustProofBucket) // to ask again for what these peers wrote
@@ -166,8 +166,8 @@ func (z *Zone) Refresh(ledger *blockchain.Ledger) {
 }
 
 // evaluate grows trust from the node itself until it grows no more.
-func (z *Zone) evaluate(keys, listings, proofs []blockchain.Record) standing {
-	s := standing{map[publicKey]bool{z.own: z.own != ""}, map[peer.ID]bool{z.self: true}, map[peer.ID]bool{}, true}
+func (z *Zone) evaluate(keys, listings, proofs []blockchain.Record) membership {
+	s := membership{map[publicKey]bool{z.own: z.own != ""}, map[peer.ID]bool{z.self: true}, map[peer.ID]bool{}, true}
 	z.mu.Lock()
 	answers := maps.Clone(z.answers)
 	z.mu.Unlock()
@@ -195,7 +195,7 @@ func (z *Zone) evaluate(keys, listings, proofs []blockchain.Record) standing {
 	return s
 }
 
-func (z *Zone) addKeys(s *standing, records []blockchain.Record) {
+func (z *Zone) addKeys(s *membership, records []blockchain.Record) {
 	for _, record := range records {
 		var text string
 		if !s.trusted[record.Owner] || !strings.Contains(record.Key, "ecdsa") || record.Value.Unmarshal(&text) != nil {

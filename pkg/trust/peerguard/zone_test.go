@@ -35,8 +35,8 @@ func meet(dialler, listener *Zone, as peer.ID) (sent []byte, verdict error) {
 	near, far := net.Pipe()
 	var heard bytes.Buffer
 	var dial sync.WaitGroup
-	dial.Go(func() { _ = dialler.Vet(protocol.Talk{Stream: near, Dialler: true}, listener.self) })
-	verdict = listener.Vet(protocol.Talk{Stream: duplex{io.TeeReader(far, &heard), far}}, as)
+	dial.Go(func() { _ = dialler.Vet(protocol.AdmissionStream{Stream: near, Dialler: true}, listener.self) })
+	verdict = listener.Vet(protocol.AdmissionStream{Stream: duplex{io.TeeReader(far, &heard), far}}, as)
 	dial.Wait()
 	return heard.Bytes(), verdict
 }
@@ -54,7 +54,7 @@ func TestAnswersCannotBeReplayedOrPassedOn(t *testing.T) {
 		t.Fatalf("a peer with an authorised key: %v", err)
 	}
 	for _, as := range []peer.ID{"member", "intruder"} {
-		if gate.Vet(protocol.Talk{Stream: duplex{bytes.NewReader(recording), io.Discard}}, as) == nil {
+		if gate.Vet(protocol.AdmissionStream{Stream: duplex{bytes.NewReader(recording), io.Discard}}, as) == nil {
 			t.Errorf("a recorded answer admits %s", string(as))
 		}
 	}
@@ -73,7 +73,7 @@ func TestOnlyTheZoneExtendsTheZone(t *testing.T) {
 	}
 	check := func(c Config, id peer.ID, want bool, keys ...blockchain.Record) {
 		t.Helper()
-		gate.standing, c.Gate = gate.evaluate(keys, nil, nil), false
+		gate.membership, c.Gate = gate.evaluate(keys, nil, nil), false
 		_, err := meet(newZone(c, id), gate, id)
 		mayWrite := gate.Permit(blockchain.Entry{Bucket: protocol.TrustKeysBucket, Owner: id}) == nil
 		if admitted := err == nil; admitted != want || mayWrite != want {
@@ -94,7 +94,7 @@ func TestRelaxedGateClosesWithTheSecondMember(t *testing.T) {
 		t.Errorf("while the zone is empty: %v", err)
 	}
 	_, _ = meet(newZone(c, "member"), gate, "member")
-	gate.standing = gate.evaluate(nil, nil, nil)
+	gate.membership = gate.evaluate(nil, nil, nil)
 	if gate.Admit("anybody") == nil {
 		t.Error("the gate stays open although the zone has a second member")
 	}

@@ -21,7 +21,7 @@ const (
 func (p *parser) grants(n *yaml.Node) {
 	f := p.fields(n, "addresses", "names", "services", "files", "routes", "exits", "zones")
 	g := &p.policy.Grants
-	g.Owners, g.Routes, g.Zones = map[Slot]peer.ID{}, map[netip.Prefix]Group{}, map[string]Group{}
+	g.Owners, g.Routes, g.Zones = map[LedgerKey]peer.ID{}, map[netip.Prefix]Group{}, map[string]Group{}
 	asWritten := func(key string) (string, error) { return key, nil }
 	p.owners(f["addresses"], protocol.MachinesBucket, p.address)
 	p.owners(f["names"], protocol.NamesBucket, func(key string) (string, error) {
@@ -67,7 +67,7 @@ func (p *parser) owners(n *yaml.Node, bucket string, parseKey func(string) (stri
 			if err != nil {
 				return err
 			}
-			return grantOnce(p.policy.Grants.Owners, Slot{bucket, key}, owner, written)
+			return grantOnce(p.policy.Grants.Owners, LedgerKey{bucket, key}, owner, written)
 		})
 	})
 }

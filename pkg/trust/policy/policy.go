@@ -76,12 +76,12 @@ type Settings struct {
 	Upstreams []netip.AddrPort
 }
 
-// Slot is one key of one of the ledger's buckets.
-type Slot struct{ Bucket, Key string }
+// LedgerKey is one key of one of the ledger's buckets.
+type LedgerKey struct{ Bucket, Key string }
 
 // Grants say who may own what.
 type Grants struct {
-	Owners map[Slot]peer.ID
+	Owners map[LedgerKey]peer.ID
 	Routes map[netip.Prefix]Group
 	Exits  *Group // nil leaves it to every member
 	Zones  map[string]Group

@@ -80,7 +80,7 @@ func TestGrantsAndSettings(t *testing.T) {
 	if !reflect.DeepEqual(p.Settings, want) {
 		t.Errorf("settings: %+v", p.Settings)
 	}
-	if want := (map[Slot]peer.ID{{"machines", "10.7.0.5"}: "db1", {"names", "db"}: "db1"}); !reflect.DeepEqual(p.Grants.Owners, want) {
+	if want := (map[LedgerKey]peer.ID{{"machines", "10.7.0.5"}: "db1", {"names", "db"}: "db1"}); !reflect.DeepEqual(p.Grants.Owners, want) {
 		t.Errorf("owners: %v", p.Grants.Owners)
 	}
 	g, gateway, laptop := p.Grants, Member{ID: "gateway"}, p.Tagged(Member{ID: "laptop"})

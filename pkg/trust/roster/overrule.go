@@ -145,12 +145,12 @@ func (p *Plan) complete(decision *Statement, root crypto.PrivKey, now time.Time)
 	// Members that joined under the thief's policy wait for one at least as late.
 	behind := d.roster.Behind("") || slices.ContainsFunc(d.roster.Members(), func(m Member) bool { return d.roster.Behind(m.ID) })
 	if behind && !p.Closed {
-		standing := &Policy{Text: "rules: []\n"}
+		inForce := &Policy{Text: "rules: []\n"}
 		if p.Policy != nil {
-			standing = p.Policy.Policy
+			inForce = p.Policy.Policy
 		}
 		// If the serial numbers are used up all the same, the members stay closed. That must not keep the thief in.
-		if s, err := d.Apply(p.Self, standing.Text, standing.Names); err == nil {
+		if s, err := d.Apply(p.Self, inForce.Text, inForce.Names); err == nil {
 			d.add(s, nil)
 		}
 	}

@@ -95,8 +95,8 @@ func (s seating) consider(w *Statement) {
 	}
 }
 
-// Standing is an invite and what has become of it.
-type Standing struct {
+// InviteStatus is an invite and what has become of it.
+type InviteStatus struct {
 	ID ID
 	Invite
 	Withdrawn bool
@@ -107,23 +107,23 @@ type Standing struct {
 }
 
 // Invites lists the invites, oldest first.
-func (r *Roster) Invites() []Standing {
-	var all []Standing
+func (r *Roster) Invites() []InviteStatus {
+	var all []InviteStatus
 	for _, s := range slices.SortedFunc(maps.Values(r.invites), (*Statement).compare) {
-		standing := Standing{ID: s.id, Invite: *s.Invite, Withdrawn: r.closures[s.id] != nil, Used: r.uses[s.id]}
+		status := InviteStatus{ID: s.id, Invite: *s.Invite, Withdrawn: r.closures[s.id] != nil, Used: r.uses[s.id]}
 		var undecided []Use
-		for _, use := range standing.Used {
+		for _, use := range status.Used {
 			if !use.Held {
-				standing.Taken++
+				status.Taken++
 			}
 			if m, isMember := r.members[use.Peer]; r.revoked[use.Peer] == nil && (!isMember || m.Invite == s.id) {
 				undecided = append(undecided, use)
 			}
 		}
 		if len(undecided) > s.Invite.Uses || slices.ContainsFunc(undecided, func(u Use) bool { return u.Held }) {
-			standing.Contested = undecided
+			status.Contested = undecided
 		}
-		all = append(all, standing)
+		all = append(all, status)
 	}
 	return all
 }

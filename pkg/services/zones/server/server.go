@@ -50,7 +50,7 @@ type Server struct {
 	address netip.AddrPort
 	packets *net.UDPConn
 	streams *net.TCPListener
-	updates chan struct{} // a slot for each update that came over UDP
+	updates chan struct{} // a token for each update that came over UDP
 
 	messages, transfers, updated, denied atomic.Uint64
 

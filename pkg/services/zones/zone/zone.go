@@ -195,26 +195,26 @@ func (z *Zone) Delegates(key Key) bool { return z.isCut(z.locate(key).node) }
 // hides reports whether the names below n are not the zone's to answer for.
 func (z *Zone) hides(n *node) bool { return z.isCut(n) || n.get(dns.TypeDNAME) != nil }
 
-// place is where the way down to a name ends.
-type place struct {
+// lookup is where the way down to a name ends.
+type lookup struct {
 	closest Key   // the last name on the way that exists
 	node    *node // the name's own records, if the way reached it
 	above   *node // the delegation or DNAME that ended the way early
 }
 
 // locate walks from the apex down to a name within the zone.
-func (z *Zone) locate(key Key) place {
+func (z *Zone) locate(key Key) lookup {
 	at, n := z.apex.key, z.apex
 	for len(at) < len(key) {
 		if z.hides(n) {
-			return place{closest: at, above: n}
+			return lookup{closest: at, above: n}
 		}
 		next := key.Below(at)
 		below, exists := z.probe(next)
 		if !exists {
-			return place{closest: at}
+			return lookup{closest: at}
 		}
 		at, n = next, below
 	}
-	return place{closest: at, node: n}
+	return lookup{closest: at, node: n}
 }

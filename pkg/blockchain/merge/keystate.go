@@ -60,25 +60,25 @@ type Record struct {
 // Visible reports whether the Merkle root covers the record.
 func (r *Record) Visible() bool { return r.Standing != Lapsed }
 
-// Slot is all that a node holds for one key. An open key has one record. An
+// KeyState is all that a node holds for one key. An open key has one record. An
 // owned key has the latest record of each owner that has written it, of which
 // at most one holds the key; there are rivals only if one does.
 //
-// A slot is never changed in place, so old and new can be compared, and a change undone.
-type Slot []Record
+// A key state is never changed in place, so old and new can be compared, and a change undone.
+type KeyState []Record
 
 // Holder returns the record that holds the key, or nil.
-func (s Slot) Holder() *Record {
+func (s KeyState) Holder() *Record {
 	return s.find(func(r *Record) bool { return r.Standing > Rival })
 }
 
 // Of returns an owner's record, or nil.
-func (s Slot) Of(owner peer.ID) *Record {
+func (s KeyState) Of(owner peer.ID) *Record {
 	return s.find(func(r *Record) bool { return r.Owner == owner })
 }
 
 // Rivals returns the other sides of a conflict.
-func (s Slot) Rivals() (rivals []*Record) {
+func (s KeyState) Rivals() (rivals []*Record) {
 	for i := range s {
 		if s[i].Standing == Rival {
 			rivals = append(rivals, &s[i])
@@ -88,7 +88,7 @@ func (s Slot) Rivals() (rivals []*Record) {
 }
 
 // Newest returns the last record in the total order, or nil.
-func (s Slot) Newest() (newest *Record) {
+func (s KeyState) Newest() (newest *Record) {
 	for i := range s {
 		if newest == nil || entry.Compare(s[i].Entry, newest.Entry) > 0 {
 			newest = &s[i]
@@ -97,7 +97,7 @@ func (s Slot) Newest() (newest *Record) {
 	return newest
 }
 
-func (s Slot) find(match func(*Record) bool) *Record {
+func (s KeyState) find(match func(*Record) bool) *Record {
 	for i := range s {
 		if match(&s[i]) {
 			return &s[i]
@@ -107,8 +107,8 @@ func (s Slot) find(match func(*Record) bool) *Record {
 }
 
 // With returns s with r as its owner's record.
-func (s Slot) With(r Record) Slot {
-	next := make(Slot, 0, len(s)+1)
+func (s KeyState) With(r Record) KeyState {
+	next := make(KeyState, 0, len(s)+1)
 	for i := range s {
 		if s[i].Owner != r.Owner {
 			next = append(next, s[i])
@@ -118,14 +118,14 @@ func (s Slot) With(r Record) Slot {
 }
 
 // Ranked returns s with another standing for one of its records.
-func (s Slot) Ranked(r *Record, standing Standing) Slot {
+func (s KeyState) Ranked(r *Record, standing Standing) KeyState {
 	ranked := *r
 	ranked.Standing = standing
 	return s.With(ranked)
 }
 
 // Lapse returns s with the visible records that match lapsed, and whether there were any.
-func (s Slot) Lapse(match func(*Record) bool) (Slot, bool) {
+func (s KeyState) Lapse(match func(*Record) bool) (KeyState, bool) {
 	next := s
 	changed := false
 	for i := range s {
@@ -137,7 +137,7 @@ func (s Slot) Lapse(match func(*Record) bool) (Slot, bool) {
 }
 
 // Without returns s without the records that match, and whether there were any.
-func (s Slot) Without(match func(*Record) bool) (Slot, bool) {
+func (s KeyState) Without(match func(*Record) bool) (KeyState, bool) {
 	if s.find(match) == nil {
 		return s, false
 	}
@@ -145,7 +145,7 @@ func (s Slot) Without(match func(*Record) bool) (Slot, bool) {
 }
 
 // succeed gives a key that has lost its holder to the earliest rival.
-func (s Slot) succeed() Slot {
+func (s KeyState) succeed() KeyState {
 	rivals := s.Rivals()
 	if len(rivals) == 0 || s.Holder() != nil {
 		return s

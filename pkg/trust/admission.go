@@ -21,7 +21,7 @@ const (
 	maxProof = roster.MaxSize + 2*briefProof
 	// briefProof is what a peer below protocol.FormatRecovery is sure to read.
 	briefProof = 128 << 10
-	// maxCatchUp bounds the statements that one parley brings. The ledger brings the rest.
+	// maxCatchUp bounds the statements that one admission exchange brings. The ledger brings the rest.
 	maxCatchUp = 2 * roster.MaxSize
 
 	// refusalLife is how long status shows that a peer refused us.
@@ -29,32 +29,32 @@ const (
 	maxRefusals = 64
 )
 
-// parley is one run of the steps that protocol.Parley lists.
-type parley struct {
+// admission is one run of the steps that protocol.AdmissionMessage lists.
+type admission struct {
 	*managed
-	talk protocol.Talk
-	peer peer.ID
-	room int // for statements in a frame that introduces us
+	stream protocol.AdmissionStream
+	peer   peer.ID
+	room   int // for statements in a frame that introduces us
 }
 
-func (m *managed) vet(talk protocol.Talk, id peer.ID) error {
-	p, v := parley{m, talk, id, briefProof}, m.view.Load()
-	ours := protocol.Parley{Known: v.admit(id) == nil, Format: protocol.FormatRecovery}
+func (m *managed) vet(stream protocol.AdmissionStream, id peer.ID) error {
+	a, v := admission{m, stream, id, briefProof}, m.view.Load()
+	ours := protocol.AdmissionMessage{Known: v.admit(id) == nil, Format: protocol.FormatRecovery}
 	if ours.Known {
 		ours.Digest = v.roster.Digest().String()
 	}
-	theirs, err := p.swap(ours, protocol.MaxLinkFrame)
+	theirs, err := a.exchange(ours, protocol.MaxLinkFrame)
 	if err == nil {
 		err = m.noteFormat(id, theirs.Format)
 	}
 	if theirs.Format >= protocol.FormatRecovery {
-		p.room += roster.MaxSize
+		a.room += roster.MaxSize
 	}
 	if err == nil && (!ours.Known || !theirs.Known) {
-		err = p.introduce(ours.Known, theirs.Known)
+		err = a.introduce(ours.Known, theirs.Known)
 	}
 	if err == nil && (!ours.Known || ours.Digest != theirs.Digest) {
-		err = p.catchUp()
+		err = a.catchUp()
 	}
 	if err != nil {
 		return err
@@ -65,11 +65,11 @@ func (m *managed) vet(talk protocol.Talk, id peer.ID) error {
 	return cmp.Or(m.noteFormat(id, theirs.Format), m.view.Load().admit(id)) // it may have joined only now
 }
 
-// swap makes one step, learns from it, and fails if either side has refused.
-func (p parley) swap(ours protocol.Parley, limit int) (protocol.Parley, error) {
-	theirs, err := p.talk.Swap(ours, limit)
+// exchange makes one step, learns from it, and fails if either side has refused.
+func (a admission) exchange(ours protocol.AdmissionMessage, limit int) (protocol.AdmissionMessage, error) {
+	theirs, err := a.stream.Exchange(ours, limit)
 	if err == nil {
-		err = p.hear(theirs.Statements)
+		err = a.hear(theirs.Statements)
 	}
 	switch {
 	case err != nil:
@@ -79,24 +79,24 @@ func (p parley) swap(ours protocol.Parley, limit int) (protocol.Parley, error) {
 		err = link.ErrRefused
 	}
 	if theirs.Refusal != "" {
-		p.noteRefusal(theirs.Refusal)
+		a.noteRefusal(theirs.Refusal)
 	}
 	return theirs, err
 }
 
 // hear learns all that a member shows us, and from anybody else only revocations.
-func (p parley) hear(texts []json.RawMessage) error {
-	known := p.view.Load().roster
-	statements, err := decodeAll(p.network, slices.DeleteFunc(texts, func(text json.RawMessage) bool { return known.Has(roster.IDOf(text)) }))
+func (a admission) hear(texts []json.RawMessage) error {
+	known := a.view.Load().roster
+	statements, err := decodeAll(a.network, slices.DeleteFunc(texts, func(text json.RawMessage) bool { return known.Has(roster.IDOf(text)) }))
 	if err != nil {
 		return fmt.Errorf("%w: %w", protocol.ErrBadFrame, err)
 	}
 	if len(statements) == 0 {
 		return nil
 	}
-	p.update(func(r *roster.Roster) *roster.Roster {
+	a.update(func(r *roster.Roster) *roster.Roster {
 		next := r.With(statements...)
-		if _, isMember := next.Member(p.peer); isMember {
+		if _, isMember := next.Member(a.peer); isMember {
 			return next
 		}
 		return r.With(slices.DeleteFunc(statements, func(s *roster.Statement) bool { return s.Revoke == nil })...)
@@ -105,68 +105,68 @@ func (p parley) hear(texts []json.RawMessage) error {
 }
 
 // introduce is for two nodes of which at least one does not know the other as a member.
-func (p parley) introduce(weKnow, theyKnow bool) error {
-	var ours protocol.Parley
-	v := p.view.Load()
+func (a admission) introduce(weKnow, theyKnow bool) error {
+	var ours protocol.AdmissionMessage
+	v := a.view.Load()
 	switch {
 	case weKnow:
-		ours.Statements = encodeAll(v.roster.Proof(p.self), p.room)
-	case p.wasMember(p.peer):
+		ours.Statements = encodeAll(v.roster.Proof(a.self), a.room)
+	case a.wasMember(a.peer):
 		// The decision that removed it may have removed us too, and must spread all the same.
-		ours.Statements = encodeAll(v.roster.Overrulings(), p.room)
+		ours.Statements = encodeAll(v.roster.Overrulings(), a.room)
 	}
-	if !theyKnow && p.join != nil && (weKnow || v.admit(p.self) != nil) {
-		ours.Join = p.join.Text()
+	if !theyKnow && a.join != nil && (weKnow || v.admit(a.self) != nil) {
+		ours.Join = a.join.Text()
 	}
-	theirs, err := p.swap(ours, maxProof)
+	theirs, err := a.exchange(ours, maxProof)
 	if err != nil {
 		return err
 	}
 
-	ours = protocol.Parley{Refusal: p.witness(theirs.Join)}
-	v = p.view.Load()
-	if revocation := v.roster.Revocation(p.peer); revocation != nil {
-		ours = protocol.Parley{Refusal: protocol.ParleyRevoked, Statements: encodeAll([]*roster.Statement{revocation}, p.room)}
-	} else if !theyKnow && !weKnow && v.admit(p.peer) == nil {
-		ours.Statements = encodeAll(v.roster.Proof(p.self), p.room)
+	ours = protocol.AdmissionMessage{Refusal: a.witness(theirs.Join)}
+	v = a.view.Load()
+	if revocation := v.roster.Revocation(a.peer); revocation != nil {
+		ours = protocol.AdmissionMessage{Refusal: protocol.AdmissionRevoked, Statements: encodeAll([]*roster.Statement{revocation}, a.room)}
+	} else if !theyKnow && !weKnow && v.admit(a.peer) == nil {
+		ours.Statements = encodeAll(v.roster.Proof(a.self), a.room)
 	}
-	_, err = p.swap(ours, maxProof)
+	_, err = a.exchange(ours, maxProof)
 	return err
 }
 
 // witness admits the peer on its invite, if it needs that and this node can.
-func (p parley) witness(text json.RawMessage) protocol.ParleyRefusal {
-	if v := p.view.Load(); text == nil || !errors.Is(v.admit(p.peer), errStranger) || v.admit(p.self) != nil {
+func (a admission) witness(text json.RawMessage) protocol.AdmissionRefusal {
+	if v := a.view.Load(); text == nil || !errors.Is(v.admit(a.peer), errStranger) || v.admit(a.self) != nil {
 		return ""
 	}
-	join, err := p.network.Decode(text)
-	if err != nil || join.Signer != p.peer {
-		return protocol.ParleyStranger
+	join, err := a.network.Decode(text)
+	if err != nil || join.Signer != a.peer {
+		return protocol.AdmissionNotMember
 	}
-	now := p.now()
-	switch err := p.declare(func(r *roster.Roster) (*roster.Statement, error) { return r.Witness(p.config.Key, join, now) }); {
+	now := a.now()
+	switch err := a.declare(func(r *roster.Roster) (*roster.Statement, error) { return r.Witness(a.config.Key, join, now) }); {
 	case errors.Is(err, roster.ErrExpired):
-		return protocol.ParleyExpired
+		return protocol.AdmissionInviteExpired
 	case errors.Is(err, roster.ErrWithdrawn):
-		return protocol.ParleyWithdrawn
+		return protocol.AdmissionInviteWithdrawn
 	case errors.Is(err, roster.ErrUsedUp):
-		return protocol.ParleyUsedUp
+		return protocol.AdmissionInviteUsedUp
 	}
 	return "" // the next step says whether it has worked
 }
 
 // catchUp gives each side the statements that only the other has.
-func (p parley) catchUp() error {
-	v := p.view.Load()
-	if v.admit(p.peer) != nil {
-		_, err := p.swap(protocol.Parley{Refusal: protocol.ParleyStranger}, maxProof)
+func (a admission) catchUp() error {
+	v := a.view.Load()
+	if v.admit(a.peer) != nil {
+		_, err := a.exchange(protocol.AdmissionMessage{Refusal: protocol.AdmissionNotMember}, maxProof)
 		return err
 	}
-	var ours protocol.Parley
+	var ours protocol.AdmissionMessage
 	for _, s := range v.roster.Statements() {
 		ours.Have = append(ours.Have, s.ID().String())
 	}
-	theirs, err := p.swap(ours, protocol.MaxFrameSize)
+	theirs, err := a.exchange(ours, protocol.MaxFrameSize)
 	if err != nil {
 		return err
 	}
@@ -175,8 +175,8 @@ func (p parley) catchUp() error {
 		_, has := slices.BinarySearch(theirs.Have, s.ID().String())
 		return has
 	})
-	slices.SortStableFunc(missing, func(a, b *roster.Statement) int { return cmp.Compare(urgency(b), urgency(a)) })
-	_, err = p.swap(protocol.Parley{Statements: encodeAll(missing, maxCatchUp)}, protocol.MaxFrameSize)
+	slices.SortStableFunc(missing, func(x, y *roster.Statement) int { return cmp.Compare(urgency(y), urgency(x)) })
+	_, err = a.exchange(protocol.AdmissionMessage{Statements: encodeAll(missing, maxCatchUp)}, protocol.MaxFrameSize)
 	return err
 }
 

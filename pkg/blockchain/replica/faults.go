@@ -15,8 +15,8 @@ import (
 // divergedAfter is how long one difference must outlast repair to be worth a warning.
 const divergedAfter = 20 * time.Second
 
-// Troubles are the faults that hold now.
-type Troubles struct {
+// Faults are what is wrong at present.
+type Faults struct {
 	Conflicts []Dispute // keys with established claims on several sides
 	Refused   []Dispute // keys that we want and another holds
 	Failed    []Failure // held keys that we cannot write for another reason
@@ -51,15 +51,15 @@ func (r *Replica) troubled() []*cell {
 	return slices.SortedFunc(maps.Keys(r.table.troubled), func(a, b *cell) int { return bytes.Compare(a.hash[:], b.hash[:]) })
 }
 
-// Troubles works them out from the present state.
-func (r *Replica) Troubles() (t Troubles) {
+// Faults works them out from the present state.
+func (r *Replica) Faults() (t Faults) {
 	for _, c := range r.troubled() {
-		holder := c.slot.Holder()
+		holder := c.keyState.Holder()
 		if holder == nil {
 			continue
 		}
 		d := Dispute{Name: c.name, Holder: holder.Owner}
-		for _, rival := range c.slot.Rivals() {
+		for _, rival := range c.keyState.Rivals() {
 			d.Rivals = append(d.Rivals, rival.Owner)
 		}
 		if slices.Sort(d.Rivals); len(d.Rivals) > 0 {
@@ -69,8 +69,8 @@ func (r *Replica) Troubles() (t Troubles) {
 		}
 	}
 	for _, h := range r.claims.order {
-		slot := r.Slot(h.name)
-		holder, own := slot.Holder(), slot.Of(r.self)
+		keyState := r.KeyState(h.name)
+		holder, own := keyState.Holder(), keyState.Of(r.self)
 		switch {
 		case own != nil && own.Visible() && own.Value == h.value:
 		case holder != nil && holder.Owner != r.self && holder.Standing >= merge.Provisional && r.config.Policies[h.name.Bucket].Owned:

@@ -19,13 +19,13 @@ const (
 	maxAddrs = 32
 )
 
-// place is where this node is to be found. It is replaced, never changed.
-type place struct {
+// reachability is where this node is to be found. It is replaced, never changed.
+type reachability struct {
 	host     netwatch.Host
 	moves    int // how often host has been replaced
 	seen     outside
 	mapping  portmap.Mapping
-	circuits []ma.Multiaddr // through the relays that hold a place for us
+	circuits []ma.Multiaddr // through the relays that hold a reservation for us
 	public   []ma.Multiaddr // circuits that name their relay's address, and so serve a newcomer
 	proved   bool           // a member reached us from outside, uninvited
 	waited   bool           // for a relay, since we first learned our outside address
@@ -36,21 +36,21 @@ type place struct {
 	direct []ma.Multiaddr // all but circuits, the surest first
 }
 
-// updatePlace applies change to a copy, and publishes that if it differs.
-func (r *Reach) updatePlace(change func(*place)) {
-	r.placing.Lock()
-	defer r.placing.Unlock()
-	before := r.place.Load()
+// updateReachability applies change to a copy, and publishes that if it differs.
+func (r *Reach) updateReachability(change func(*reachability)) {
+	r.reachabilityMu.Lock()
+	defer r.reachabilityMu.Unlock()
+	before := r.reachability.Load()
 	p := *before
 	change(&p)
 	if !reflect.DeepEqual(&p, before) {
 		p.derive(r.ports, r.config.Announce)
-		r.place.Store(&p)
+		r.reachability.Store(&p)
 		r.changed.Raise()
 	}
 }
 
-func (p *place) derive(listening ports, announced []ma.Multiaddr) {
+func (p *reachability) derive(listening ports, announced []ma.Multiaddr) {
 	ips := listening.named()
 	for _, subnet := range p.host.Subnets[:min(len(p.host.Subnets), maxLocalIPs)] {
 		ips = appendNew(ips, subnet.Addr())
@@ -82,7 +82,7 @@ func (p *place) derive(listening ports, announced []ma.Multiaddr) {
 }
 
 // reachable reports whether a node anywhere can likely dial this one.
-func (p *place) reachable() bool {
+func (p *reachability) reachable() bool {
 	return p.proved || slices.ContainsFunc(p.open, leadsOutside) || slices.ContainsFunc(p.local, func(addr ma.Multiaddr) bool {
 		// Most hosts with a public IPv6 address are behind a router's firewall.
 		return leadsOutside(addr) && (addr[0].Code() == ma.P_IP4 || !p.host.Route4.Source.IsValid())
@@ -90,7 +90,7 @@ func (p *place) reachable() bool {
 }
 
 // hasWayIn reports whether a newcomer anywhere can likely dial this node, or a relay of it.
-func (p *place) hasWayIn() bool { return p.reachable() || len(p.public) > 0 }
+func (p *reachability) hasWayIn() bool { return p.reachable() || len(p.public) > 0 }
 
 // leadsOutside reports whether addr has a public IP address, or a DNS name.
 func leadsOutside(addr ma.Multiaddr) bool {
@@ -99,7 +99,7 @@ func leadsOutside(addr ma.Multiaddr) bool {
 }
 
 // sharesNAT reports whether ip is this host's or its NAT's.
-func (p *place) sharesNAT(ip netip.Addr) bool {
+func (p *reachability) sharesNAT(ip netip.Addr) bool {
 	return p.host.Has(ip) || p.mapping.UDP.Addr() == ip ||
 		slices.ContainsFunc(p.seen.endpoints, func(at netip.AddrPort) bool { return at.Addr() == ip })
 }
@@ -134,13 +134,13 @@ type Advert struct {
 
 // Advert returns this node's.
 func (r *Reach) Advert() Advert {
-	p := r.place.Load()
+	p := r.reachability.Load()
 	return Advert{p.advertised(), r.config.Relay && p.reachable()}
 }
 
 // advertised holds our outside address back until a circuit can go with it. Without
 // one, members dial that address at once, and an uninvited packet can spoil a punch.
-func (p *place) advertised() []ma.Multiaddr {
+func (p *reachability) advertised() []ma.Multiaddr {
 	if len(p.circuits) == 0 && !p.waited && !p.reachable() {
 		return union(p.open, p.local)
 	}
@@ -152,7 +152,7 @@ func (r *Reach) publicAddrs() []ma.Multiaddr {
 	if r.config.DHT == nil {
 		return nil
 	}
-	p := r.place.Load()
+	p := r.reachability.Load()
 	addrs := slices.Clone(p.direct)
 	if len(r.config.Announce) > 0 {
 		addrs = slices.Clone(r.config.Announce)
@@ -163,7 +163,7 @@ func (r *Reach) publicAddrs() []ma.Multiaddr {
 // ListenAddrs returns the addresses that another node can take as its
 // bootstrap peer: announced, mapped and local ones, with the peer ID.
 func (r *Reach) ListenAddrs() (addrs []string) {
-	p := r.place.Load()
+	p := r.reachability.Load()
 	for _, addr := range union(p.open, p.local) {
 		addrs = append(addrs, addr.String()+"/p2p/"+r.id.String())
 	}
@@ -172,4 +172,4 @@ func (r *Reach) ListenAddrs() (addrs []string) {
 
 // UDPEndpoints returns where the UDP port may be reached: announced, mapped,
 // observed and local endpoints.
-func (r *Reach) UDPEndpoints() []netip.AddrPort { return endpointsOf(r.place.Load().direct) }
+func (r *Reach) UDPEndpoints() []netip.AddrPort { return endpointsOf(r.reachability.Load().direct) }

@@ -13,15 +13,15 @@ const (
 	MaxClientsPerAddress = MaxClients / 4
 )
 
-// places counts the clients of one forwarded port.
-type places struct {
+// clientCount counts the clients of one forwarded port.
+type clientCount struct {
 	mu        sync.Mutex
 	taken     int
 	byAddress map[netip.Addr]int
 }
 
-// take returns what frees the client's place, or nil if there is none for it.
-func (p *places) take(client net.Addr) (free func()) {
+// take counts a client in, and returns what counts it out again, or nil if there are too many.
+func (p *clientCount) take(client net.Addr) (free func()) {
 	from, ok := client.(interface{ AddrPort() netip.AddrPort })
 	if !ok { // it has gone already
 		return nil

@@ -5,7 +5,7 @@ import (
 	"io"
 )
 
-// Parley is one step of what follows the token proof on the hello stream, if
+// AdmissionMessage is one step of what follows the token proof on the hello stream, if
 // either Greeting says Guarded. In each step the dialler sends one, and then
 // the listener. A Refusal ends it.
 //
@@ -26,7 +26,7 @@ import (
 //  1. Nonce
 //  2. Key, Signature      if the sender has a key
 //  3. nothing, or a Refusal
-type Parley struct {
+type AdmissionMessage struct {
 	Known      bool              `json:",omitempty"` // the receiver is a member, as far as the sender knows
 	Digest     string            `json:",omitempty"` // of all the sender's statements
 	Format     int               `json:",omitempty"` // of the statements that the sender can read
@@ -38,41 +38,41 @@ type Parley struct {
 	Key       []byte `json:",omitempty"` // PKIX
 	Signature []byte `json:",omitempty"`
 
-	Refusal ParleyRefusal `json:",omitempty"`
+	Refusal AdmissionRefusal `json:",omitempty"`
 }
 
-// FormatRecovery is the first Parley.Format that can follow a replacement of the first admin key.
+// FormatRecovery is the first AdmissionMessage.Format that can follow a replacement of the first admin key.
 const FormatRecovery = 1
 
-// ParleyRefusal says why a peer that holds the token is not admitted.
-type ParleyRefusal string
+// AdmissionRefusal says why a peer that holds the token is not admitted.
+type AdmissionRefusal string
 
 // The reasons for a refusal.
 const (
-	ParleyStranger  ParleyRefusal = "not-a-member"
-	ParleyRevoked   ParleyRefusal = "revoked"
-	ParleyExpired   ParleyRefusal = "invite-expired"
-	ParleyWithdrawn ParleyRefusal = "invite-withdrawn"
-	ParleyUsedUp    ParleyRefusal = "invite-used-up"
-	ParleyUngated   ParleyRefusal = "not-in-trust-zone"
+	AdmissionNotMember       AdmissionRefusal = "not-a-member"
+	AdmissionRevoked         AdmissionRefusal = "revoked"
+	AdmissionInviteExpired   AdmissionRefusal = "invite-expired"
+	AdmissionInviteWithdrawn AdmissionRefusal = "invite-withdrawn"
+	AdmissionInviteUsedUp    AdmissionRefusal = "invite-used-up"
+	AdmissionNotInTrustZone  AdmissionRefusal = "not-in-trust-zone"
 )
 
-// Talk is one end of a parley.
-type Talk struct {
+// AdmissionStream is one end of an admission exchange.
+type AdmissionStream struct {
 	Stream  io.ReadWriter
 	Dialler bool
 }
 
-// Swap makes one step. It reads a frame of at most limit bytes.
-func (t Talk) Swap(ours Parley, limit int) (theirs Parley, err error) {
-	if t.Dialler {
-		err = WriteFrame(t.Stream, ours)
+// Exchange makes one step. It reads a frame of at most limit bytes.
+func (s AdmissionStream) Exchange(ours AdmissionMessage, limit int) (theirs AdmissionMessage, err error) {
+	if s.Dialler {
+		err = WriteFrame(s.Stream, ours)
 	}
 	if err == nil {
-		theirs, err = ReadFrame[Parley](t.Stream, limit)
+		theirs, err = ReadFrame[AdmissionMessage](s.Stream, limit)
 	}
-	if err == nil && !t.Dialler {
-		err = WriteFrame(t.Stream, ours)
+	if err == nil && !s.Dialler {
+		err = WriteFrame(s.Stream, ours)
 	}
 	return theirs, err
 }

@@ -14,34 +14,34 @@ import (
 
 // These keep an invite short enough to paste into a terminal.
 const (
-	maxEntranceMembers = 4
-	maxEntranceAddrs   = 4 // of each
+	maxInviteMembers = 4
+	maxInviteAddrs   = 4 // of each
 )
 
-// Entrances returns addresses at which a newcomer is likely to find a member:
+// InviteAddrs returns addresses at which a newcomer is likely to find a member:
 // this node's, and those of a few others, so that it need not stay on line.
-func (n *Node) Entrances() []string {
+func (n *Node) InviteAddrs() []string {
 	own := make([]string, 0, len(n.ListenAddrs()))
 	for _, text := range n.ListenAddrs() {
 		at, _ := peer.SplitAddr(ma.StringCast(text))
 		own = append(own, at.String())
 	}
-	entrances := entrancesOf(n.ID(), own)
+	picked := inviteAddrsOf(n.ID(), own)
 
 	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live })
 	slices.SortStableFunc(others, func(a, b Member) int { return cmp.Or(first(a.Relay, b.Relay), first(a.Connected, b.Connected)) })
-	for _, m := range others[:min(len(others), maxEntranceMembers-1)] {
+	for _, m := range others[:min(len(others), maxInviteMembers-1)] {
 		if entry, found := n.ledger.Lookup(protocol.NodesBucket, m.ID.String()); found {
 			_, record, _ := n.decode(entry)
-			entrances = append(entrances, entrancesOf(m.ID, record.Addrs)...)
+			picked = append(picked, inviteAddrsOf(m.ID, record.Addrs)...)
 		}
 	}
-	return entrances
+	return picked
 }
 
-// entrancesOf picks among a member's addresses: public ones first, then IPv4.
+// inviteAddrsOf picks among a member's addresses: public ones first, then IPv4.
 // A circuit is of no use, since members relay only for members.
-func entrancesOf(id peer.ID, texts []string) (entrances []string) {
+func inviteAddrsOf(id peer.ID, texts []string) (picked []string) {
 	const longest = 100
 	has := func(addr ma.Multiaddr, code int) bool { _, err := addr.ValueForProtocol(code); return err == nil }
 	addrs := slices.DeleteFunc(reach.ParseAddrs(texts), func(addr ma.Multiaddr) bool {
@@ -50,10 +50,10 @@ func entrancesOf(id peer.ID, texts []string) (entrances []string) {
 	slices.SortStableFunc(addrs, func(a, b ma.Multiaddr) int {
 		return cmp.Or(first(manet.IsPublicAddr(a), manet.IsPublicAddr(b)), first(has(a, ma.P_IP4), has(b, ma.P_IP4)))
 	})
-	for _, addr := range addrs[:min(len(addrs), maxEntranceAddrs)] {
-		entrances = append(entrances, addr.String()+"/p2p/"+id.String())
+	for _, addr := range addrs[:min(len(addrs), maxInviteAddrs)] {
+		picked = append(picked, addr.String()+"/p2p/"+id.String())
 	}
-	return entrances
+	return picked
 }
 
 // first sorts true before false.

@@ -84,8 +84,8 @@ func TestARestartIsNoClone(t *testing.T) {
 		t.Fatal(err)
 	}
 	eventually(t, "the dead link to go", func() bool { return len(hub.host.Network().ConnsToPeer(first.id)) == 1 })
-	if len(hub.Cloned())+len(second.Twins()) > 0 {
-		t.Errorf("cloned %v, twins %v", hub.Cloned(), second.Twins())
+	if len(hub.DuplicatedPeers())+len(second.Duplicates()) > 0 {
+		t.Errorf("cloned %v, duplicates %v", hub.DuplicatedPeers(), second.Duplicates())
 	}
 }
 
@@ -96,8 +96,10 @@ func TestACloneIsBenchedUntilTheFirstLeaves(t *testing.T) {
 	eventually(t, "the link", func() bool { return len(hub.Links()) == 1 })
 	second := start(t, setup{key: first.key})
 	second.know(hub, hub.quic)
-	_ = second.Connect(within(t), hub.id) // it may be benched already
-	eventually(t, "all three to know", func() bool { return len(first.Twins()) == 1 && len(second.Twins()) == 1 && len(hub.Cloned()) == 1 })
+	_ = second.Connect(within(t), hub.id) // it may be on standby already
+	eventually(t, "all three to know", func() bool {
+		return len(first.Duplicates()) == 1 && len(second.Duplicates()) == 1 && len(hub.DuplicatedPeers()) == 1
+	})
 	if err := second.echo(within(t), hub.id, 1); !errors.Is(err, ErrDuplicate) {
 		t.Errorf("the clone: %v", err)
 	}
@@ -105,7 +107,7 @@ func TestACloneIsBenchedUntilTheFirstLeaves(t *testing.T) {
 		t.Errorf("the first: %v", err)
 	}
 	_ = first.Close()
-	eventually(t, "the report to be withdrawn", func() bool { return len(second.Twins()) == 0 })
+	eventually(t, "the report to be withdrawn", func() bool { return len(second.Duplicates()) == 0 })
 	if err := second.echo(within(t), hub.id, 1); err != nil || hub.Counters()["links_admitted"] != 2 {
 		t.Errorf("after the first left: %v, %v", err, hub.Counters())
 	}

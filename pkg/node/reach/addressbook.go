@@ -59,8 +59,8 @@ type dials struct {
 	missed   int // tries that failed while other members were in reach
 }
 
-// book holds the contacts.
-type book struct {
+// addressBook holds the contacts.
+type addressBook struct {
 	self   peer.ID
 	public bool // the bootstrap peers are the public DHT's
 
@@ -96,8 +96,8 @@ func CheckDialable(addr ma.Multiaddr) error {
 	return nil
 }
 
-func openBook(c Config, self peer.ID) (*book, error) {
-	b := &book{self: self, contacts: map[peer.ID]*contact{}}
+func openAddressBook(c Config, self peer.ID) (*addressBook, error) {
+	b := &addressBook{self: self, contacts: map[peer.ID]*contact{}}
 	bootstrap := c.Bootstrap
 	if len(bootstrap) == 0 && c.DHT != nil {
 		b.public, bootstrap = true, discovery.PublicBootstrapPeers()
@@ -119,7 +119,7 @@ func openBook(c Config, self peer.ID) (*book, error) {
 	return b, nil
 }
 
-func (b *book) contactLocked(p peer.ID) *contact {
+func (b *addressBook) contactLocked(p peer.ID) *contact {
 	c := b.contacts[p]
 	if c == nil {
 		c = &contact{}
@@ -129,7 +129,7 @@ func (b *book) contactLocked(p peer.ID) *contact {
 	return c
 }
 
-func (b *book) promoteLocked(c *contact) {
+func (b *addressBook) promoteLocked(c *contact) {
 	b.order++
 	c.order = b.order
 }
@@ -142,7 +142,7 @@ func (d *dials) refresh() {
 }
 
 // trimLocked drops the oldest contacts of a kind that has grown past its limit.
-func (b *book) trimLocked(limit int, kind func(*contact) bool) {
+func (b *addressBook) trimLocked(limit int, kind func(*contact) bool) {
 	var ids []peer.ID
 	for p, c := range b.contacts {
 		if len(c.given) == 0 && kind(c) {
@@ -156,13 +156,13 @@ func (b *book) trimLocked(limit int, kind func(*contact) bool) {
 	}
 }
 
-func (b *book) newestFirstLocked(ids []peer.ID) []peer.ID {
+func (b *addressBook) newestFirstLocked(ids []peer.ID) []peer.ID {
 	slices.SortFunc(ids, func(x, y peer.ID) int { return int(b.contacts[y].order - b.contacts[x].order) })
 	return ids
 }
 
 // get returns a copy of a contact. Its slices are never changed in place.
-func (b *book) get(p peer.ID) contact {
+func (b *addressBook) get(p peer.ID) contact {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if c := b.contacts[p]; c != nil {
@@ -172,7 +172,7 @@ func (b *book) get(p peer.ID) contact {
 }
 
 // all returns a copy of every contact.
-func (b *book) all() map[peer.ID]contact {
+func (b *addressBook) all() map[peer.ID]contact {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	all := make(map[peer.ID]contact, len(b.contacts))
@@ -182,7 +182,7 @@ func (b *book) all() map[peer.ID]contact {
 	return all
 }
 
-func (b *book) bootstrapsAreMembers() bool {
+func (b *addressBook) bootstrapsAreMembers() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, c := range b.contacts {
@@ -193,9 +193,9 @@ func (b *book) bootstrapsAreMembers() bool {
 	return true
 }
 
-func (b *book) countLive() int { return b.countLiveWhere(func(peer.ID) bool { return true }) }
+func (b *addressBook) countLive() int { return b.countLiveWhere(func(peer.ID) bool { return true }) }
 
-func (b *book) countLiveWhere(counts func(peer.ID) bool) (live int) {
+func (b *addressBook) countLiveWhere(counts func(peer.ID) bool) (live int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for p, c := range b.contacts {
@@ -206,7 +206,7 @@ func (b *book) countLiveWhere(counts func(peer.ID) bool) (live int) {
 	return live
 }
 
-func (b *book) touch(p peer.ID) {
+func (b *addressBook) touch(p peer.ID) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if c := b.contacts[p]; c != nil {
@@ -215,7 +215,7 @@ func (b *book) touch(p peer.ID) {
 }
 
 // hear notes what mDNS or the DHT said, and reports whether it was news.
-func (b *book) hear(p peer.ID, addrs []ma.Multiaddr) bool {
+func (b *addressBook) hear(p peer.ID, addrs []ma.Multiaddr) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.contactLocked(p)
@@ -229,7 +229,7 @@ func (b *book) hear(p peer.ID, addrs []ma.Multiaddr) bool {
 }
 
 // linked notes a new link, and reports whether we did nothing to invite it.
-func (b *book) linked(l link.Info) (unsolicited bool) {
+func (b *addressBook) linked(l link.Info) (unsolicited bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.contactLocked(l.Peer)
@@ -246,7 +246,7 @@ func (b *book) linked(l link.Info) (unsolicited bool) {
 }
 
 // setMembers takes in the ledger's list, and reports whether it was news.
-func (b *book) setMembers(members map[peer.ID]Member) (news bool) {
+func (b *addressBook) setMembers(members map[peer.ID]Member) (news bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for p, c := range b.contacts {
@@ -277,7 +277,7 @@ func (b *book) setMembers(members map[peer.ID]Member) (news bool) {
 }
 
 // retryAll forgets the failures of the network that the host has left.
-func (b *book) retryAll() {
+func (b *addressBook) retryAll() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for c := range maps.Values(b.contacts) {
@@ -287,29 +287,29 @@ func (b *book) retryAll() {
 
 // Trusted reports whether p is a bootstrap peer, or was known before this run.
 func (r *Reach) Trusted(p peer.ID) bool {
-	c := r.book.get(p)
+	c := r.addressBook.get(p)
 	return len(c.given) > 0 || c.remembered
 }
 
 // SetMembers tells of the other nodes that the ledger lists.
 func (r *Reach) SetMembers(members map[peer.ID]Member) {
-	if r.book.setMembers(members) {
+	if r.addressBook.setMembers(members) {
 		r.changed.Raise()
 	}
 }
 
 // heard takes a peer that mDNS or the DHT has found.
 func (r *Reach) heard(p peer.AddrInfo) {
-	place := r.place.Load()
+	reachability := r.reachability.Load()
 	addrs := slices.DeleteFunc(slices.Clone(p.Addrs), func(addr ma.Multiaddr) bool {
 		// Our own ID at another's address is a clone, which a link will show.
-		return CheckDialable(addr) != nil || p.ID == r.id && place.mayBeOwn(addr)
+		return CheckDialable(addr) != nil || p.ID == r.id && reachability.mayBeOwn(addr)
 	})
 	// A server gives all that a roaming member has had in a day, so each search tries others.
 	rand.Shuffle(len(addrs), func(i, j int) { addrs[i], addrs[j] = addrs[j], addrs[i] })
 	addrs = addrs[:min(len(addrs), maxAddrs)]
 	slices.SortFunc(addrs, ma.Multiaddr.Compare)
-	if len(addrs) > 0 && r.book.hear(p.ID, addrs) {
+	if len(addrs) > 0 && r.addressBook.hear(p.ID, addrs) {
 		r.changed.Raise()
 	}
 }

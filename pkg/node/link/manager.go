@@ -31,7 +31,7 @@ var (
 	ErrClosed     = errors.New("the node is closed")
 )
 
-// Config describes a mesh. Its functions must not call back into the mesh's
+// Config describes a manager. Its functions must not call back into the manager's
 // Close, and are never called under its lock.
 type Config struct {
 	Secret [32]byte // keys the token proof
@@ -50,8 +50,8 @@ type Config struct {
 	Arrived func(Info)
 }
 
-// Mesh holds the links of one host.
-type Mesh struct {
+// Manager holds the links of one host.
+type Manager struct {
 	config   Config
 	host     *transport.Host
 	instance uint64
@@ -75,7 +75,7 @@ type Mesh struct {
 	}
 }
 
-// remote is all that the mesh holds on one peer. The mesh's lock guards it.
+// remote is all that the manager holds on one peer. The manager's lock guards it.
 type remote struct {
 	links    []*link // oldest first
 	attempts []*attempt
@@ -84,8 +84,8 @@ type remote struct {
 }
 
 // New takes over the streams of h, which must not have been started.
-func New(h *transport.Host, c Config) *Mesh {
-	m := &Mesh{
+func New(h *transport.Host, c Config) *Manager {
+	m := &Manager{
 		config: c, host: h, instance: rand.Uint64(), serve: h.StreamHandler(),
 		peers:     map[peer.ID]*remote{},
 		links:     map[network.Conn]*link{},
@@ -102,8 +102,8 @@ func New(h *transport.Host, c Config) *Mesh {
 	return m
 }
 
-// Close closes the host, and waits for the mesh's goroutines.
-func (m *Mesh) Close() error {
+// Close closes the host, and waits for the manager's goroutines.
+func (m *Manager) Close() error {
 	m.mu.Lock()
 	again := m.closed
 	m.closed = true
@@ -119,7 +119,7 @@ func (m *Mesh) Close() error {
 
 // Keep holds the connection to p open, however idle, until release is called.
 // It does not dial. It also holds a connection that we made to a non-member.
-func (m *Mesh) Keep(p peer.ID) (release func()) {
+func (m *Manager) Keep(p peer.ID) (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.remoteLocked(p)
@@ -133,7 +133,7 @@ func (m *Mesh) Keep(p peer.ID) (release func()) {
 
 // Links describes the link that a new stream to each connected member would
 // take, ordered by peer ID.
-func (m *Mesh) Links() []Info {
+func (m *Manager) Links() []Info {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var infos []Info
@@ -147,7 +147,7 @@ func (m *Mesh) Links() []Info {
 }
 
 // Link is Links for one member.
-func (m *Mesh) Link(p peer.ID) (Info, bool) {
+func (m *Manager) Link(p peer.ID) (Info, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if l := m.peers[p].best(); l != nil && l.health != lost {
@@ -158,7 +158,7 @@ func (m *Mesh) Link(p peer.ID) (Info, bool) {
 
 // Readmit asks Admits again about every connected member, and closes the links,
 // with all their streams and circuits, of those that it now refuses.
-func (m *Mesh) Readmit() {
+func (m *Manager) Readmit() {
 	m.mu.Lock()
 	conns := slices.Collect(maps.Keys(m.links))
 	m.mu.Unlock()
@@ -167,7 +167,7 @@ func (m *Mesh) Readmit() {
 	}
 }
 
-func (m *Mesh) readmit(c network.Conn) {
+func (m *Manager) readmit(c network.Conn) {
 	if !m.Admits(c.RemotePeer()) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -176,7 +176,7 @@ func (m *Mesh) readmit(c network.Conn) {
 }
 
 // Superseded reports whether a new stream would take a better link than c.
-func (m *Mesh) Superseded(c network.Conn) bool {
+func (m *Manager) Superseded(c network.Conn) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	best := m.peers[c.RemotePeer()].best()
@@ -184,7 +184,7 @@ func (m *Mesh) Superseded(c network.Conn) bool {
 }
 
 // Counters returns how often each notable thing has happened.
-func (m *Mesh) Counters() map[string]uint64 {
+func (m *Manager) Counters() map[string]uint64 {
 	c := &m.counters
 	return map[string]uint64{
 		"links_admitted":          c.admitted.Load(),
@@ -200,7 +200,7 @@ func (m *Mesh) Counters() map[string]uint64 {
 	}
 }
 
-func (m *Mesh) remoteLocked(p peer.ID) *remote {
+func (m *Manager) remoteLocked(p peer.ID) *remote {
 	r := m.peers[p]
 	if r == nil {
 		r = &remote{}
@@ -210,14 +210,14 @@ func (m *Mesh) remoteLocked(p peer.ID) *remote {
 }
 
 // changedLocked wakes whoever waits for a link.
-func (m *Mesh) changedLocked() {
+func (m *Manager) changedLocked() {
 	close(m.changed)
 	m.changed = make(chan struct{})
 	m.goLocked(m.config.Changed)
 }
 
 // goLocked runs f in a goroutine that Close waits for, unless it has begun.
-func (m *Mesh) goLocked(f func()) bool {
+func (m *Manager) goLocked(f func()) bool {
 	if !m.closed {
 		m.work.Go(f)
 	}
@@ -225,19 +225,19 @@ func (m *Mesh) goLocked(f func()) bool {
 }
 
 // closeLocked forgets c now and closes it in the background, since closing
-// can block and calls back into the mesh.
-func (m *Mesh) closeLocked(c network.Conn) {
+// can block and calls back into the manager.
+func (m *Manager) closeLocked(c network.Conn) {
 	m.forgetLocked(c)
 	m.goLocked(func() { _ = c.Close() })
 }
 
-func (m *Mesh) disconnected(_ network.Network, c network.Conn) {
+func (m *Manager) disconnected(_ network.Network, c network.Conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.forgetLocked(c)
 }
 
-func (m *Mesh) forgetLocked(c network.Conn) {
+func (m *Manager) forgetLocked(c network.Conn) {
 	if s := m.strangers[c]; s != nil {
 		delete(m.strangers, c)
 		close(s.settled)
@@ -251,7 +251,7 @@ func (m *Mesh) forgetLocked(c network.Conn) {
 	r := m.peers[c.RemotePeer()]
 	r.links = slices.DeleteFunc(r.links, func(other *link) bool { return other == l })
 	m.changedLocked()
-	m.twinLeftLocked(r, l)
+	m.duplicateLeftLocked(r, l)
 }
 
 // best returns the link that new streams take, or nil. r may be nil.

@@ -22,8 +22,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
-// charter is a zone's entry. It does not change once it is published.
-type charter struct {
+// definition is a zone's entry. It does not change once it is published.
+type definition struct {
 	protocol.Zone
 	name  string // with no final dot
 	key   zone.Key
@@ -36,47 +36,47 @@ type charter struct {
 	secrets  *secrets // nil unless this node is a server or an admin, and could read them
 }
 
-// readCharter returns nil for text that is no charter of that owner's, or is of a later release.
-func (s *Service) readCharter(name string, owner peer.ID, text blockchain.Data) *charter {
-	c := &charter{name: name, owner: owner, text: text}
-	if text.Unmarshal(&c.Zone) != nil || c.Format != protocol.ZoneFormat && c.Format != protocol.ZoneHandedOver || policy.CheckZone(name, text) != nil {
+// readDefinition returns nil for text that is no definition of that owner's, or is of a later release.
+func (s *Service) readDefinition(name string, owner peer.ID, text blockchain.Data) *definition {
+	d := &definition{name: name, owner: owner, text: text}
+	if text.Unmarshal(&d.Zone) != nil || d.Format != protocol.ZoneFormat && d.Format != protocol.ZoneHandedOver || policy.CheckZone(name, text) != nil {
 		return nil
 	}
-	c.key, _ = zone.KeyOf(c.Origin()) // checked with the rest
-	if c.Rollover != nil && (c.DNSKEY == nil || len(c.Rollover.Keys) == 0 || len(c.Rollover.Keys) >= maxSigningKeys) {
-		c.Rollover = nil
+	d.key, _ = zone.KeyOf(d.Origin()) // checked with the rest
+	if d.Rollover != nil && (d.DNSKEY == nil || len(d.Rollover.Keys) == 0 || len(d.Rollover.Keys) >= maxSigningKeys) {
+		d.Rollover = nil
 	}
-	if len(c.Handovers) == 0 {
-		c.Handovers, c.Deleted = nil, false
-	} else if c.hashes = s.checkHandovers(name, c.Handovers); c.hashes == nil || c.Handovers[len(c.hashes)-1].To != owner {
+	if len(d.Handovers) == 0 {
+		d.Handovers, d.Deleted = nil, false
+	} else if d.hashes = s.checkHandovers(name, d.Handovers); d.hashes == nil || d.Handovers[len(d.hashes)-1].To != owner {
 		return nil
 	}
-	return c
+	return d
 }
 
-// isSameZone reports whether next is a later charter of c's zone.
-func (c *charter) isSameZone(next *charter) bool {
-	return sighting{Owner: c.owner, ID: c.ID, Handover: c.lastHandover()}.is(next)
+// isSameZone reports whether next is a later definition of d's zone.
+func (d *definition) isSameZone(next *definition) bool {
+	return sighting{Owner: d.owner, ID: d.ID, Handover: d.lastHandover()}.is(next)
 }
 
 // bars reports whether one of the zone's writers has lost its rights. The owner's include its grant, while there is a zone.
-func (c *charter) bars(rights trust.ZoneRights, writer peer.ID) bool {
-	return !rights.IsMember(writer) || writer == c.owner && !c.Deleted && !rights.MayOwn(writer, c.name)
+func (d *definition) bars(rights trust.ZoneRights, writer peer.ID) bool {
+	return !rights.IsMember(writer) || writer == d.owner && !d.Deleted && !rights.MayOwn(writer, d.name)
 }
 
-// withWriter returns a charter in which a member is a writer too.
-func (c *charter) withWriter(member peer.ID) *charter {
-	wider := *c
-	if !c.mayWrite(member) {
-		wider.Writers = append(slices.Clone(c.Writers), member)
+// withWriter returns a definition in which a member is a writer too.
+func (d *definition) withWriter(member peer.ID) *definition {
+	wider := *d
+	if !d.mayWrite(member) {
+		wider.Writers = append(slices.Clone(d.Writers), member)
 	}
 	return &wider
 }
 
 // Origin returns the zone's name with its final dot.
-func (c *charter) Origin() string { return c.name + "." }
+func (d *definition) Origin() string { return d.name + "." }
 
-func (c *charter) mayWrite(p peer.ID) bool { return p == c.owner || slices.Contains(c.Writers, p) }
+func (d *definition) mayWrite(p peer.ID) bool { return p == d.owner || slices.Contains(d.Writers, p) }
 
 // ParseName returns a zone's name in lower case, and with no final dot.
 func ParseName(text string) (string, error) {
@@ -113,13 +113,13 @@ type Plan struct {
 
 // Create makes this node the owner of a new zone, which has an SOA and NS records.
 func (s *Service) Create(p Plan) (Info, error) {
-	c, err := s.newCharter(p.Name)
+	d, err := s.newDefinition(p.Name)
 	if err != nil {
 		return Info{}, err
 	}
 	for role, members := range map[Role][]peer.ID{Writer: p.Writers, Server: p.Servers} {
 		for _, member := range members {
-			if err := s.appoint(&c.Zone, role, member); err != nil {
+			if err := s.appoint(&d.Zone, role, member); err != nil {
 				return Info{}, err
 			}
 		}
@@ -131,7 +131,7 @@ func (s *Service) Create(p Plan) (Info, error) {
 	if servers == nil {
 		servers = []string{protocol.Domain + "."}
 	}
-	origin := c.Origin()
+	origin := d.Origin()
 	ns, nsErr := zonefile.ParseData(origin, dns.TypeNS, 3600, servers, origin)
 	soa, soaErr := zonefile.ParseData(origin, dns.TypeSOA, 3600, []string{servers[0] + " hostmaster 1 300 60 1209600 60"}, origin)
 	if err := cmp.Or(nsErr, soaErr); err != nil {
@@ -141,39 +141,39 @@ func (s *Service) Create(p Plan) (Info, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refresh()
-	e := newEdit(newBook(c))
+	e := newEdit(newZoneState(d))
 	if err := cmp.Or(e.put(origin, dns.TypeNS, with(nil, ns...)), e.put(origin, dns.TypeSOA, soa)); err != nil {
 		return Info{}, err
 	}
 	if err := s.establish(e); err != nil {
 		return Info{}, err
 	}
-	return s.Info(c.name)
+	return s.Info(d.name)
 }
 
-func (s *Service) newCharter(text string) (*charter, error) {
+func (s *Service) newDefinition(text string) (*definition, error) {
 	const idLength = 12
 	name, err := ParseName(text)
 	if err != nil {
 		return nil, err
 	}
-	c := &charter{name: name, owner: s.self, Zone: protocol.Zone{Format: protocol.ZoneFormat, ID: rand.Text()[:idLength], Created: time.Now().UnixMilli()}}
-	c.key, _ = zone.KeyOf(c.Origin())
-	return c, nil
+	d := &definition{name: name, owner: s.self, Zone: protocol.Zone{Format: protocol.ZoneFormat, ID: rand.Text()[:idLength], Created: time.Now().UnixMilli()}}
+	d.key, _ = zone.KeyOf(d.Origin())
+	return d, nil
 }
 
 // establish claims the zone that e was staged for, and fills it. Its serial is that of e's SOA.
 func (s *Service) establish(e *edit) error {
-	c := e.book.charter
-	if b := s.books[c.name]; b != nil && b.barred[b.owner] {
-		return failure{s.frozen(b), ErrTaken}
-	} else if b != nil {
-		return fail(ErrTaken, "the zone %s exists already, and belongs to %s", c.name, s.describeMember(b.owner))
+	c := e.zoneState.definition
+	if z := s.zoneStates[c.name]; z != nil && z.barred[z.owner] {
+		return failure{s.frozen(z), ErrTaken}
+	} else if z != nil {
+		return fail(ErrTaken, "the zone %s exists already, and belongs to %s", c.name, s.describeMember(z.owner))
 	}
 	if !s.node.Trust().MayOwnZone(s.self, c.name) {
 		return fail(ErrDenied, "the network's policy does not grant %s to this node: an admin can, under grants.zones", c.name)
 	}
-	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.charter, c) {
+	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.definition, c) {
 		return fail(ErrTaken, "%s lies in the zone %s: ask its owner, %s, to make this node a writer of that", c.name, parent.name, s.describeMember(parent.owner))
 	}
 	// The first owner may be gone, and its entry still hold the name.
@@ -181,11 +181,11 @@ func (s *Service) establish(e *edit) error {
 		c.Handovers = gone.Handovers
 	}
 	c.Serial, e.serial = uint64(*e.serial-uint32(len(e.staged))), nil
-	if err := s.putCharter(c.name, c.Zone); err != nil {
+	if err := s.putDefinition(c.name, c.Zone); err != nil {
 		return err
 	}
 	s.refresh()
-	if e.book = s.books[c.name]; e.book == nil || e.book.ID != c.ID {
+	if e.zoneState = s.zoneStates[c.name]; e.zoneState == nil || e.zoneState.ID != c.ID {
 		return fail(ErrTaken, "another member has just created the zone %s", c.name)
 	}
 	if _, err := s.commit(e); err != nil {
@@ -194,14 +194,14 @@ func (s *Service) establish(e *edit) error {
 	return nil
 }
 
-func (s *Service) putCharter(name string, z protocol.Zone) error {
+func (s *Service) putDefinition(name string, z protocol.Zone) error {
 	value, err := blockchain.Marshal(z)
 	if err != nil {
 		return err
 	}
 	change := blockchain.Change{Bucket: protocol.ZonesBucket, Key: name, Value: value}
 	if z.Handovers != nil {
-		change.Bucket, change.Key = protocol.ZoneRecordsBucket, s.paperKey(name, protocol.CharterType, "@")
+		change.Bucket, change.Key = protocol.ZoneRecordsBucket, s.metadataKey(name, protocol.DefinitionType, "@")
 	}
 	// Taking over a writer's sets can use up our rate, which then allows the next write in a moment.
 	const tries, pause = 5, 200 * time.Millisecond
@@ -214,23 +214,23 @@ func (s *Service) putCharter(name string, z protocol.Zone) error {
 	}
 }
 
-// open returns a zone's book, up to date.
-func (s *Service) open(text string) (*book, error) {
+// open returns a zone's state, up to date.
+func (s *Service) open(text string) (*zoneState, error) {
 	name, err := ParseName(text)
 	if err != nil {
 		return nil, err
 	}
-	if s.refresh(); s.books[name] == nil {
+	if s.refresh(); s.zoneStates[name] == nil {
 		return nil, noZone(name)
 	}
-	return s.books[name], nil
+	return s.zoneStates[name], nil
 }
 
 func noZone(name string) error {
 	return fail(ErrNotFound, "there is no zone %s: `edgevpn zone list` shows those that this node knows", name)
 }
 
-func (s *Service) owned(name string) (*book, error) {
+func (s *Service) owned(name string) (*zoneState, error) {
 	b, err := s.open(name)
 	if err == nil && b.barred[b.owner] {
 		return nil, s.frozen(b)
@@ -241,19 +241,19 @@ func (s *Service) owned(name string) (*book, error) {
 }
 
 // frozen says why nobody can do what a zone's owner could.
-func (s *Service) frozen(b *book) error {
+func (s *Service) frozen(z *zoneState) error {
 	return fail(ErrDenied, "%s is frozen, because its owner, %s, is no member or has no grant for it: an admin can run `edgevpn zone handover %[1]s MEMBER`",
-		b.name, s.describeMember(b.owner))
+		z.name, s.describeMember(z.owner))
 }
 
-// amendment is a charter that its owner is changing.
+// amendment is a definition that its owner is changing.
 type amendment struct {
 	protocol.Zone
 	secrets
-	book *book
+	zoneState *zoneState
 }
 
-// amend changes a charter, and encrypts the secrets afresh to the servers that it then names.
+// amend changes a definition, and encrypts the secrets afresh to the servers that it then names.
 func (s *Service) amend(name string, change func(*amendment) error) (Info, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -272,12 +272,12 @@ func (s *Service) amend(name string, change func(*amendment) error) (Info, error
 }
 
 // rewrite is amend for a caller that holds the lock, and that sees to the serial.
-func (s *Service) rewrite(b *book, change func(*amendment) error) (err error) {
-	a := amendment{book: b}
-	if err := b.text.Unmarshal(&a.Zone); err != nil { // a deep copy
+func (s *Service) rewrite(z *zoneState, change func(*amendment) error) (err error) {
+	a := amendment{zoneState: z}
+	if err := z.text.Unmarshal(&a.Zone); err != nil { // a deep copy
 		return err
 	}
-	if a.secrets, err = s.unseal(b.charter); err != nil {
+	if a.secrets, err = s.unseal(z.definition); err != nil {
 		return err
 	}
 	if err := s.distrustFormerReaders(&a); err != nil {
@@ -289,13 +289,13 @@ func (s *Service) rewrite(b *book, change func(*amendment) error) (err error) {
 	return s.enact(&a)
 }
 
-// enact makes an amendment this node's charter.
+// enact makes an amendment this node's definition.
 func (s *Service) enact(a *amendment) error {
 	if err := s.seal(a); err != nil {
 		return err
 	}
 	defer s.refresh()
-	return s.putCharter(a.book.name, a.Zone)
+	return s.putDefinition(a.zoneState.name, a.Zone)
 }
 
 // errUnchanged ends an amendment that has nothing to do.
@@ -304,8 +304,8 @@ var errUnchanged = errors.New("unchanged")
 // Appoint gives a member a role in a zone of this node's.
 func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) {
 	return s.amend(name, func(a *amendment) error {
-		if role == Writer && !a.book.mayWrite(member) {
-			a.Serial -= s.dormantPart(a.book, member) // which Dismiss has added, and which is about to count by itself
+		if role == Writer && !a.zoneState.mayWrite(member) {
+			a.Serial -= s.dormantPart(a.zoneState, member) // which Dismiss has added, and which is about to count by itself
 		}
 		return s.appoint(&a.Zone, role, member)
 	})

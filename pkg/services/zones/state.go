@@ -16,14 +16,14 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
-// maxListed bounds the conflicts that an edition describes, and the sets that a removal does.
+// maxListed bounds the conflicts that a snapshot describes, and the sets that a removal does.
 const maxListed = 100
 
-// book is a zone as the ledger has it, and what follows from that.
-type book struct {
-	*charter
-	shelf *shelf
-	offer *offer // the handover that is waiting for the new owner, or nil
+// zoneState is a zone as the ledger has it, and what follows from that.
+type zoneState struct {
+	*definition
+	latest *latest
+	offer  *offer // the handover that is waiting for the new owner, or nil
 
 	drafts map[string][]draft // by canonical name; only the writers'
 	stale  bool               // drafts must be read afresh
@@ -49,24 +49,26 @@ type draft struct {
 	version uint64
 }
 
-func newBook(c *charter) *book { return &book{charter: c, shelf: new(shelf), stale: true} }
-
-// amend takes a later charter of the same zone, and later rights.
-func (b *book) amend(c *charter, rights trust.ZoneRights) {
-	b.stale = b.stale || !slices.Equal(b.everyWriter(), c.everyWriter()) || !slices.EqualFunc(b.publicKeys(), c.publicKeys(), bytes.Equal) ||
-		slices.ContainsFunc(c.everyWriter(), func(writer peer.ID) bool { return b.barred[writer] != c.bars(rights, writer) })
-	b.charter = c
+func newZoneState(d *definition) *zoneState {
+	return &zoneState{definition: d, latest: new(latest), stale: true}
 }
 
-func (b *book) clear() {
-	b.drafts, b.barred, b.stale = map[string][]draft{}, map[peer.ID]bool{}, false
-	b.tallies, b.counts, b.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
-	b.floor = 0
-	b.builder, b.dirty, b.conflicts = zone.NewBuilder(b.key), map[string]bool{b.Origin(): true}, map[string][]Conflict{}
+// amend takes a later definition of the same zone, and later rights.
+func (z *zoneState) amend(d *definition, rights trust.ZoneRights) {
+	z.stale = z.stale || !slices.Equal(z.everyWriter(), d.everyWriter()) || !slices.EqualFunc(z.publicKeys(), d.publicKeys(), bytes.Equal) ||
+		slices.ContainsFunc(d.everyWriter(), func(writer peer.ID) bool { return z.barred[writer] != d.bars(rights, writer) })
+	z.definition = d
 }
 
-func (b *book) ledgerKey(writer peer.ID, name string, kind uint16) string {
-	return protocol.RecordSetKey{Zone: b.name, Writer: writer.String(), Type: kind, Name: b.relative(name)}.String()
+func (z *zoneState) clear() {
+	z.drafts, z.barred, z.stale = map[string][]draft{}, map[peer.ID]bool{}, false
+	z.tallies, z.counts, z.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
+	z.floor = 0
+	z.builder, z.dirty, z.conflicts = zone.NewBuilder(z.key), map[string]bool{z.Origin(): true}, map[string][]Conflict{}
+}
+
+func (z *zoneState) ledgerKey(writer peer.ID, name string, kind uint16) string {
+	return protocol.RecordSetKey{Zone: z.name, Writer: writer.String(), Type: kind, Name: z.relative(name)}.String()
 }
 
 // inUse reports whether a type lies where types are assigned, or is a private
@@ -77,48 +79,48 @@ func inUse(kind uint16) bool {
 }
 
 // take follows one change of the ledger.
-func (b *book) take(key protocol.RecordSetKey, r blockchain.Record) {
-	if b.stale || !b.mayWrite(r.Owner) || !inUse(key.Type) {
+func (z *zoneState) take(key protocol.RecordSetKey, r blockchain.Record) {
+	if z.stale || !z.mayWrite(r.Owner) || !inUse(key.Type) {
 		return
 	}
-	name := b.Origin()
+	name := z.Origin()
 	if key.Name != "@" {
 		name = key.Name + "." + name
 	}
-	if canonical, err := zone.Canonical(name); err != nil || canonical != name || !dns.IsSubDomain(b.Origin(), name) {
+	if canonical, err := zone.Canonical(name); err != nil || canonical != name || !dns.IsSubDomain(z.Origin(), name) {
 		return
 	}
 	next := draft{kind: key.Type, writer: r.Owner, version: r.Version}
-	counts := !r.Deleted && r.Value.Unmarshal(&next.RecordSet) == nil && next.Zone == b.ID
+	counts := !r.Deleted && r.Value.Unmarshal(&next.RecordSet) == nil && next.Zone == z.ID
 	if !counts {
 		next.RecordSet = protocol.RecordSet{}
 	}
-	next.Zone, next.Count = b.ID, min(next.Count, maxCount) // one copy of the ID will do
-	b.counts[r.Owner] += next.Count
-	b.recount = true
-	if key.Type == protocol.TallyType && name == b.Origin() {
-		b.counts[r.Owner] -= b.tallies[r.Owner].Count
-		b.tallies[r.Owner], b.dirty[name] = next.RecordSet, true
+	next.Zone, next.Count = z.ID, min(next.Count, maxCount) // one copy of the ID will do
+	z.counts[r.Owner] += next.Count
+	z.recount = true
+	if key.Type == protocol.TallyType && name == z.Origin() {
+		z.counts[r.Owner] -= z.tallies[r.Owner].Count
+		z.tallies[r.Owner], z.dirty[name] = next.RecordSet, true
 		return
 	}
-	drafts := slices.DeleteFunc(b.drafts[name], func(d draft) bool {
+	drafts := slices.DeleteFunc(z.drafts[name], func(d draft) bool {
 		replaced := d.kind == key.Type && d.writer == r.Owner
 		if replaced {
-			b.counts[d.writer] -= d.Count
+			z.counts[d.writer] -= d.Count
 		}
 		return replaced
 	})
 	if counts {
 		drafts = append(drafts, next)
 	}
-	if b.drafts[name], b.dirty[name] = drafts, true; len(drafts) == 0 {
-		delete(b.drafts, name)
+	if z.drafts[name], z.dirty[name] = drafts, true; len(drafts) == 0 {
+		delete(z.drafts, name)
 	}
 }
 
 // kinds returns, in order, the types for which a name has drafts.
-func (b *book) kinds(name string) (kinds []uint16) {
-	for _, d := range b.drafts[name] {
+func (z *zoneState) kinds(name string) (kinds []uint16) {
+	for _, d := range z.drafts[name] {
 		kinds = append(kinds, d.kind)
 	}
 	slices.Sort(kinds)
@@ -126,8 +128,8 @@ func (b *book) kinds(name string) (kinds []uint16) {
 }
 
 // versions returns the drafts of one set.
-func (b *book) versions(name string, kind uint16) (all []draft) {
-	for drafts, i := b.drafts[name], 0; i < len(drafts); i++ {
+func (z *zoneState) versions(name string, kind uint16) (all []draft) {
+	for drafts, i := z.drafts[name], 0; i < len(drafts); i++ {
 		if drafts[i].kind == kind {
 			all = append(all, drafts[i])
 		}
@@ -135,7 +137,7 @@ func (b *book) versions(name string, kind uint16) (all []draft) {
 	return all
 }
 
-func (b *book) heads(name string, kind uint16) []draft { return headsOf(b.versions(name, kind)) }
+func (z *zoneState) heads(name string, kind uint16) []draft { return headsOf(z.versions(name, kind)) }
 
 // headsOf returns those of a set's drafts that no other has replaced, the one that counts
 // first. There are several only if they were written without sight of each other.
@@ -163,8 +165,8 @@ func (d draft) sameRecords(other protocol.RecordSet) bool {
 }
 
 // records leaves out what no zone can hold. Only a writer that goes around this package can have written that.
-func (b *book) records(name string, d draft) (records []dns.RR) {
-	if misplaced(name, d.kind, b.Origin()) != nil {
+func (z *zoneState) records(name string, d draft) (records []dns.RR) {
+	if misplaced(name, d.kind, z.Origin()) != nil {
 		return nil
 	}
 	for _, data := range d.Data {
@@ -176,45 +178,45 @@ func (b *book) records(name string, d draft) (records []dns.RR) {
 }
 
 // settle has the builder follow the drafts.
-func (b *book) settle() {
-	for name := range b.dirty {
+func (z *zoneState) settle() {
+	for name := range z.dirty {
 		key, _ := zone.KeyOf(name) // take has checked it
-		sets, conflicts := b.resolve(name)
-		if name == b.Origin() {
-			for _, public := range b.publicKeys() {
+		sets, conflicts := z.resolve(name)
+		if name == z.Origin() {
+			for _, public := range z.publicKeys() {
 				sets = withKey(sets, zone.DNSKEY(name, public))
 			}
 		}
-		b.builder.Put(key, sets)
-		if delete(b.conflicts, name); conflicts != nil {
-			b.conflicts[name] = conflicts
+		z.builder.Put(key, sets)
+		if delete(z.conflicts, name); conflicts != nil {
+			z.conflicts[name] = conflicts
 		}
 	}
-	b.dirty = map[string]bool{}
+	z.dirty = map[string]bool{}
 }
 
 // resolve decides what a name has. Of a CNAME and other data, the later stays.
-func (b *book) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
+func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
 	var winners, kept []draft
-	for _, kind := range b.kinds(name) {
-		heads := b.heads(name, kind)
+	for _, kind := range z.kinds(name) {
+		heads := z.heads(name, kind)
 		for _, loser := range heads[1:] {
 			if !loser.sameRecords(heads[0].RecordSet) {
-				conflicts = append(conflicts, b.conflict(name, heads[0], loser))
+				conflicts = append(conflicts, z.conflict(name, heads[0], loser))
 			}
 		}
-		if b.DNSKEY == nil || !zone.IsProof(kind) { // the proofs of an earlier signer would contradict ours
+		if z.DNSKEY == nil || !zone.IsProof(kind) { // the proofs of an earlier signer would contradict ours
 			winners = append(winners, heads[0])
 		}
 	}
 	slices.SortFunc(winners, latestFirst)
 	for _, d := range winners {
-		records := b.records(name, d)
+		records := z.records(name, d)
 		if records == nil {
 			continue
 		}
 		if i := slices.IndexFunc(kept, func(k draft) bool { return zone.Clash(k.kind, d.kind) }); i >= 0 {
-			conflicts = append(conflicts, b.conflict(name, kept[i], d))
+			conflicts = append(conflicts, z.conflict(name, kept[i], d))
 		} else {
 			kept, sets = append(kept, d), append(sets, records)
 		}
@@ -222,16 +224,16 @@ func (b *book) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
 	return sets, conflicts
 }
 
-func (b *book) conflict(name string, winner, loser draft) Conflict {
+func (z *zoneState) conflict(name string, winner, loser draft) Conflict {
 	return Conflict{
 		Name: name, Type: dns.Type(loser.kind).String(), Winner: types.PeerID(winner.writer), Loser: types.PeerID(loser.writer),
-		Lost: describeAll(slices.Values(b.records(name, loser))),
+		Lost: describeAll(slices.Values(z.records(name, loser))),
 	}
 }
 
-func (b *book) listConflicts() (conflicts []Conflict) {
-	for _, name := range slices.Sorted(maps.Keys(b.conflicts)) {
-		if conflicts = append(conflicts, b.conflicts[name]...); len(conflicts) >= maxListed {
+func (z *zoneState) listConflicts() (conflicts []Conflict) {
+	for _, name := range slices.Sorted(maps.Keys(z.conflicts)) {
+		if conflicts = append(conflicts, z.conflicts[name]...); len(conflicts) >= maxListed {
 			return conflicts[:maxListed]
 		}
 	}
