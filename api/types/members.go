@@ -13,14 +13,14 @@ type Member struct {
 	ID       PeerID `json:"id"`
 	Name     string `json:"name"`
 	JoinedAs string `json:"joined_as,omitempty"` // its name then, if that was another
-	// Standing is "member", "revoked", or "held" while its use of an invite waits for an admin.
-	Standing  string       `json:"standing"`
-	Admin     bool         `json:"admin"`
-	Tags      []string     `json:"tags"`
-	Invite    string       `json:"invite,omitempty"` // empty if it used none
-	Since     time.Time    `json:"since"`            // that it has had this standing
-	Live      bool         `json:"live"`
-	Addresses []netip.Addr `json:"addresses"`
+	// Membership is "member", "revoked", or "held" while its use of an invite waits for an admin.
+	Membership string       `json:"standing"`
+	Admin      bool         `json:"admin"`
+	Tags       []string     `json:"tags"`
+	Invite     string       `json:"invite,omitempty"` // empty if it used none
+	Since      time.Time    `json:"since"`            // that it has had this membership
+	Live       bool         `json:"live"`
+	Addresses  []netip.Addr `json:"addresses"`
 }
 
 // Hash is the SHA-256 that names an admin's statement, or what an admin endorses.
