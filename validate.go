@@ -10,6 +10,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/internal/secret"
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/blockchain"
@@ -191,7 +192,7 @@ func makesOpenResolver(clients netip.Prefix) bool {
 	if clients.Addr().Is4() {
 		site = 16
 	}
-	return clients.Bits() < site && !address.IsPrivate(clients)
+	return clients.Bits() < site && !iprange.IsPrivate(clients)
 }
 
 func normalizeZones(c zones.Config) (_ zones.Config, err error) {

@@ -8,8 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn"
-	"github.com/mudler/edgevpn/internal/platform/systemd"
-	"github.com/mudler/edgevpn/internal/platform/underlay"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/services/routes"
@@ -21,7 +20,7 @@ func blockCommand() *cli.Command {
 		Description: "systemd runs this at boot, before the network comes up, and so does a package's upgrade.",
 		UsageText:   "sudo edgevpn block --instance work",
 		Flags:       []cli.Flag{instanceFlag()},
-		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+		Action: viaService(func(c *cli.Context, service platform.Service) error {
 			b, err := readBlock(c, service)
 			return errors.Join(err, b.restore())
 		}),
@@ -34,12 +33,12 @@ func unblockCommand() *cli.Command {
 		Description: "This needs no daemon. The block is back when the service next starts.",
 		UsageText:   "sudo edgevpn unblock",
 		Flags:       []cli.Flag{instanceFlag()},
-		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+		Action: viaService(func(c *cli.Context, service platform.Service) error {
 			if err := stopAndUnblock(c, service, (*routes.Block).Suspend); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintf(c.App.Writer, "%s is stopped, and nothing is blocked until it starts again or the host boots. `%s` prevents both.\n",
-				service.Unit(), service.Command("uninstall"))
+				service.Name, service.Command("uninstall"))
 			return err
 		}),
 	}
@@ -54,11 +53,11 @@ type serviceBlock struct {
 }
 
 // readBlock returns as much as it can read, also with an error.
-func readBlock(c *cli.Context, service systemd.Service) (b serviceBlock, err error) {
-	file, fileErr := config.ReadEnvFile(service.EnvFile(), c.App.Flags, true)
+func readBlock(c *cli.Context, service platform.Service) (b serviceBlock, err error) {
+	file, fileErr := config.ReadEnvFile(service.EnvFile, c.App.Flags, true)
 	b.tunnel, b.settings, b.onHost = file.Diversion()
-	b.tunnel = cmp.Or(b.tunnel, service.Interface())
-	b.Block, err = routes.OpenBlock(service.StateDir())
+	b.tunnel = cmp.Or(b.tunnel, service.Interface)
+	b.Block, err = routes.OpenBlock(service.StateDir)
 	return b, errors.Join(fileErr, err)
 }
 
@@ -71,11 +70,11 @@ func (b serviceBlock) restore() error {
 
 // restartBlocked restarts the service with its new settings, so that nothing
 // leaves in between, and what they turn off is lifted even if it does not start.
-func restartBlocked(c *cli.Context, service systemd.Service) error {
+func restartBlocked(c *cli.Context, service platform.Service) error {
 	// The daemon of an earlier release takes its own block along. What fails here, the new one reports.
 	b, _ := readBlock(c, service)
 	_ = b.restore()
-	if err := service.Stop(c.Context); err != nil {
+	if err := service.SetRunning(c.Context, false); err != nil {
 		return err
 	}
 	b, _ = readBlock(c, service)
@@ -84,22 +83,22 @@ func restartBlocked(c *cli.Context, service systemd.Service) error {
 	} else {
 		_ = b.Lift(b.tunnel)
 	}
-	err := service.Start(c.Context)
+	err := service.SetRunning(c.Context, true)
 	if err != nil && b.Diverts() {
 		return fmt.Errorf("%w; its traffic is blocked meanwhile, which `%s` lifts", err, service.Command("unblock"))
 	}
 	return err
 }
 
-func stopAndUnblock(c *cli.Context, service systemd.Service, lift func(b *routes.Block, tunnel string) error) error {
-	stopErr := service.Stop(c.Context)
+func stopAndUnblock(c *cli.Context, service platform.Service, lift func(b *routes.Block, tunnel string) error) error {
+	stopErr := service.SetRunning(c.Context, false)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
 	return errors.Join(stopErr, lift(b.Block, b.tunnel))
 }
 
 // withBlockAdvice tells whoever asks a daemon that is gone why the internet is gone too.
 func withBlockAdvice(err error) error {
-	if errors.Is(err, errNoDaemon) && underlay.Diverted() {
+	if errors.Is(err, errNoDaemon) && platform.Diverted() {
 		return fmt.Errorf("%w; traffic is held back for an exit, which `sudo edgevpn unblock` lifts for a service", err)
 	}
 	return err
@@ -107,7 +106,7 @@ func withBlockAdvice(err error) error {
 
 // blockEarly does the block unit's work where there is none, before anything can keep the daemon from starting.
 func blockEarly(c *cli.Context) {
-	if service, installed := systemd.Current(); installed && !service.BlocksAtBoot() {
+	if service, installed := platform.CurrentService(); installed && !service.BlocksAtBoot() {
 		b, _ := readBlock(c, service) // the daemon reports what fails here
 		_ = b.restore()
 	}
@@ -115,11 +114,11 @@ func blockEarly(c *cli.Context) {
 
 // keepBlock has the VPN of an installed service maintain its block. An error means that the block starts anew.
 func keepBlock(settings *edgevpn.Config) (err error) {
-	service, installed := systemd.Current()
+	service, installed := platform.CurrentService()
 	if !installed || settings.Mode == edgevpn.Relay {
 		return nil
 	}
-	settings.Block, err = routes.OpenBlock(service.StateDir())
+	settings.Block, err = routes.OpenBlock(service.StateDir)
 	settings.Block.Advice = service.Command("unblock")
 	if settings.Mode == edgevpn.Kernel {
 		settings.Warnings = func() []health.Warning { return checkUnit(service) }
@@ -128,7 +127,7 @@ func keepBlock(settings *edgevpn.Config) (err error) {
 }
 
 // checkUnit warns of units that the daemon, on its read-only file system, cannot renew.
-func checkUnit(service systemd.Service) []health.Warning {
+func checkUnit(service platform.Service) []health.Warning {
 	if service.BlocksAtBoot() {
 		return nil
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn"
-	"github.com/mudler/edgevpn/internal/platform/systemd"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
@@ -27,7 +27,7 @@ func installCommand() *cli.Command {
 		UsageText: `sudo edgevpn install --token-file token --name nas
 sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
 		Flags: append(config.VPNFlags(), instanceFlag()),
-		Action: viaService(func(c *cli.Context, service systemd.Service) error {
+		Action: viaService(func(c *cli.Context, service platform.Service) error {
 			if err := chooseToken(c, service); err != nil {
 				return err
 			}
@@ -40,22 +40,22 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 				return err
 			}
 			network := checked.Token
-			folder := filepath.Join(service.StateDir(), network.ID().String())
+			folder := filepath.Join(service.StateDir, network.ID().String())
 			if _, err := os.Stat(folder); err != nil && network.Managed() && network.Invite == nil {
 				fmt.Fprintf(c.App.Writer, "The service gets a new identity, which an admin must admit with `edgevpn members add`. "+
 					"If this host is a member already, stop the service and put that state directory's folder in place of %s.\n", folder)
 			}
-			if err := service.Install(c.Context, []byte(network.Base64()+"\n"), settings); err != nil {
+			if err := service.SetInstalled(c.Context, &platform.Installation{Token: []byte(network.Base64() + "\n"), Settings: settings}); err != nil {
 				return err
 			}
 			if err := restartBlocked(c, service); err != nil {
 				return err
 			}
 			status := "sudo edgevpn status"
-			if service.StateDir() != edgevpn.SystemStateDir {
-				status += " --state-dir " + service.StateDir()
+			if service.StateDir != edgevpn.SystemStateDir {
+				status += " --state-dir " + service.StateDir
 			}
-			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Unit(), service.EnvFile(), status)
+			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Name, service.EnvFile, status)
 			return err
 		}),
 	}
@@ -66,29 +66,29 @@ func uninstallCommand() *cli.Command {
 		Name: "uninstall", Usage: "stop and remove what install set up, and lift its block",
 		UsageText: "sudo edgevpn uninstall --instance work --purge",
 		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
-		Action: viaService(func(c *cli.Context, service systemd.Service) error {
-			if err := errors.Join(stopAndUnblock(c, service, (*routes.Block).Lift), service.Uninstall(c.Context)); err != nil {
+		Action: viaService(func(c *cli.Context, service platform.Service) error {
+			if err := errors.Join(stopAndUnblock(c, service, (*routes.Block).Lift), service.SetInstalled(c.Context, nil)); err != nil {
 				return err
 			}
 			if c.Bool("purge") {
-				if network, err := config.ReadTokenFile(service.TokenFile()); err == nil {
+				if network, err := config.ReadTokenFile(service.TokenFile); err == nil {
 					return service.Purge(network.ID().String())
 				}
 				return service.Purge("")
 			}
 			_, err := fmt.Fprintf(c.App.Writer, "%s is removed. %s, %s and %s are kept, unless you add --purge.\n",
-				service.Unit(), service.TokenFile(), service.EnvFile(), service.StateDir())
+				service.Name, service.TokenFile, service.EnvFile, service.StateDir)
 			return err
 		}),
 	}
 }
 
-func viaService(action func(*cli.Context, systemd.Service) error) cli.ActionFunc {
+func viaService(action func(*cli.Context, platform.Service) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		if _, err := operands(c, 0, 0); err != nil {
 			return err
 		}
-		service, err := systemd.NewService(c.String("instance"))
+		service, err := platform.OpenService(c.String("instance"))
 		if err != nil {
 			return err
 		}
@@ -98,24 +98,24 @@ func viaService(action func(*cli.Context, systemd.Service) error) cli.ActionFunc
 
 // chooseToken falls back on the token that was installed before, and refuses
 // to replace that of another network, of which the file may be the only copy.
-func chooseToken(c *cli.Context, service systemd.Service) error {
-	installed, err := config.ReadTokenFile(service.TokenFile())
+func chooseToken(c *cli.Context, service platform.Service) error {
+	installed, err := config.ReadTokenFile(service.TokenFile)
 	if err != nil {
 		return nil //nolint:nilerr // there is no token to keep
 	}
 	given, err := config.ReadToken(c)
 	if errors.Is(err, config.ErrNoToken) {
-		return c.Set("token-file", service.TokenFile())
+		return c.Set("token-file", service.TokenFile)
 	} else if err == nil && given.ID() != installed.ID() {
-		return fmt.Errorf("%s holds another network's token: add --instance NAME to run both, or delete that file", service.TokenFile())
+		return fmt.Errorf("%s holds another network's token: add --instance NAME to run both, or delete that file", service.TokenFile)
 	}
 	return err
 }
 
 // settingsToInstall returns the service's environment file, with the flags that were given.
-func settingsToInstall(c *cli.Context, service systemd.Service) ([]byte, error) {
-	if dir, err := config.ReadStateDir(c); err != nil || c.IsSet("state-dir") && dir != service.StateDir() {
-		return nil, fmt.Errorf("the service keeps its state in %s: leave --state-dir out, and move that directory's content there", service.StateDir())
+func settingsToInstall(c *cli.Context, service platform.Service) ([]byte, error) {
+	if dir, err := config.ReadStateDir(c); err != nil || c.IsSet("state-dir") && dir != service.StateDir {
+		return nil, fmt.Errorf("the service keeps its state in %s: leave --state-dir out, and move that directory's content there", service.StateDir)
 	}
 	values := map[string]string{}
 	ignored := config.IgnoredFlags(c)
@@ -129,7 +129,7 @@ func settingsToInstall(c *cli.Context, service systemd.Service) ([]byte, error) 
 		}
 		values[config.Variable(flag)] = flagText(c, flag)
 	}
-	file, err := config.ReadEnvFile(service.EnvFile(), c.App.Flags, true)
+	file, err := config.ReadEnvFile(service.EnvFile, c.App.Flags, true)
 	if err != nil {
 		return nil, err
 	}

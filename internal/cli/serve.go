@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn"
-	"github.com/mudler/edgevpn/internal/platform/systemd"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config"
 )
 
@@ -86,7 +86,7 @@ func runDaemon(c *cli.Context, flags func() []cli.Flag, read func(*cli.Context) 
 				}
 			}
 		})
-		systemd.Supervise(ctx, d.log, d.client.Live)
+		platform.Supervise(ctx, d.log, d.client.Live)
 		d.log.Info("stopping")
 		return nil
 	})

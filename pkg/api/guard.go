@@ -13,7 +13,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/mudler/edgevpn/internal/platform/tcpowner"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // safetyHeaders keep a browser from storing an answer, or running it as a page.
@@ -71,7 +71,7 @@ func checkCaller(r *http.Request) error {
 	if err != nil || !isTCP {
 		return errors.New("the caller has no address")
 	}
-	uid, err := tcpowner.Lookup(client, server.AddrPort())
+	uid, err := platform.HostSockets().Owner(client, server.AddrPort())
 	if err == nil && uid != 0 && uid != os.Geteuid() {
 		return fmt.Errorf("user %d may only read", uid)
 	}

@@ -8,9 +8,9 @@ import (
 	"net"
 	"strings"
 
-	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/net/netutil"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/unixsock"
 )
 
@@ -74,8 +74,8 @@ func listen(ctx context.Context, e Endpoint) (net.Listener, error) {
 	if !isUnix {
 		return new(net.ListenConfig).Listen(ctx, "tcp", e.Address)
 	}
-	if passed, err := activation.Listeners(); err == nil && len(passed) == 1 && passed[0] != nil {
-		return passed[0], nil
+	if passed := platform.PassedListener(); passed != nil {
+		return passed, nil
 	}
 	return unixsock.Listen(ctx, path, e.SocketMode)
 }

@@ -11,6 +11,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
@@ -27,7 +28,7 @@ const (
 type reachability struct {
 	mu       sync.Mutex
 	observed []observation // the latest first
-	local    []netip.Addr
+	local    platform.Interfaces
 	localAt  time.Time
 	relays   []*remote // the best first
 	relaysAt time.Time
@@ -73,15 +74,10 @@ func (v *VPN) endpoints() (s protocol.Signal) {
 func (w *reachability) isLocalLocked(addr netip.Addr) bool {
 	if time.Since(w.localAt) > cacheLife {
 		// Without the list every endpoint counts as mapped, which only takes longer.
-		assigned, _ := net.InterfaceAddrs()
-		w.local, w.localAt = w.local[:0], time.Now()
-		for _, a := range assigned {
-			if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-				w.local = append(w.local, prefix.Addr())
-			}
-		}
+		w.local, _ = platform.ReadInterfaces()
+		w.localAt = time.Now()
 	}
-	return slices.Contains(w.local, addr)
+	return w.local.Has(addr)
 }
 
 // observe takes the endpoint that the peer saw a probe come from.

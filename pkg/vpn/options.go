@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -87,10 +88,12 @@ func (c *Config) openDevice() (*tun.Device, error) {
 		return tun.Wrap(c.Interface), nil
 	}
 	return tun.Open(tun.Config{
-		Name: c.InterfaceName, MTU: c.InterfaceMTU, Unmanaged: !c.NetLinkBootstrap,
 		Offload: c.Offload, Queues: min(c.Concurrency, maxQueues),
-		// A super-packet then makes exactly one train.
-		MaxSegments: min(udp.MaxTrainBytes/(c.InterfaceMTU+protocol.Overhead+protocol.RelayOverhead), udp.MaxTrainLength),
+		LinkConfig: platform.LinkConfig{
+			Name: c.InterfaceName, MTU: c.InterfaceMTU, Unmanaged: !c.NetLinkBootstrap,
+			// A super-packet then makes exactly one train.
+			MaxSegments: min(udp.MaxTrainBytes/(c.InterfaceMTU+protocol.Overhead+protocol.RelayOverhead), udp.MaxTrainLength),
+		},
 	})
 }
 

@@ -1,12 +1,13 @@
 package vpn
 
 import (
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Subnets says what the tunnel carries beyond the members' own addresses. In
@@ -71,7 +72,10 @@ func (t *prefixTable[T]) find(addr netip.Addr) (value T, found bool) {
 // address may be: a router's, the internet's, or on one of the host's networks.
 func (v *VPN) strayClaims(t *routes) func(netip.Addr) bool {
 	routers, served := newPrefixTable(v.subnets.Routers), newPrefixTable(v.subnets.Served)
-	lans := sync.OnceValue(func() []netip.Prefix { return hostNetworks(v.config.InterfaceName) })
+	lans := sync.OnceValue(func() []netip.Prefix {
+		interfaces, _ := platform.ReadInterfaces() // this fails only while the host changes, after which we read again
+		return interfaces.Without(v.config.InterfaceName).Prefixes()
+	})
 	return func(addr netip.Addr) bool {
 		if t.isOverlay(addr) || addr == v.config.Router {
 			return false
@@ -82,23 +86,6 @@ func (v *VPN) strayClaims(t *routes) func(netip.Addr) bool {
 		return routed || forwarded || v.config.Router.IsValid() || v.config.InterfaceName == "" ||
 			slices.ContainsFunc(lans(), func(lan netip.Prefix) bool { return lan.Contains(addr) })
 	}
-}
-
-// hostNetworks lists the networks of every interface but the tunnel.
-func hostNetworks(tunnel string) (networks []netip.Prefix) {
-	interfaces, _ := net.Interfaces() // these fail only while the host changes, after which we read again
-	for _, i := range interfaces {
-		if i.Name == tunnel {
-			continue
-		}
-		addrs, _ := i.Addrs()
-		for _, a := range addrs {
-			if network, err := netip.ParsePrefix(a.String()); err == nil {
-				networks = append(networks, network)
-			}
-		}
-	}
-	return networks
 }
 
 // addSubnets leaves out the routers that are not among the live members.

@@ -144,13 +144,13 @@ func (v *VPN) attach() {
 		v.log.Warn("the interface has no offloads; packets pass one by one, which is slower", zap.Error(err))
 	}
 	derived := netip.PrefixFrom(protocol.DerivedAddress(v.network, []byte(v.node.ID())), protocol.DerivedPrefix(v.network).Bits())
-	if err := v.device.AddAddress(derived); err != nil {
+	v.addressMu.Lock()
+	if err := v.device.SetAddresses(v.address, derived); err != nil {
 		v.log.Info("the tunnel carries IPv4 only, since IPv6 is off on this host or --mtu is below 1280", zap.NamedError("cause", err))
 	} else {
-		v.addressMu.Lock()
 		v.derived = derived
-		v.addressMu.Unlock()
 	}
+	v.addressMu.Unlock()
 	if err := v.device.Exposed(); err != nil {
 		v.log.Warn(exposed, zap.Error(err))
 	}
@@ -193,19 +193,11 @@ func (v *VPN) SetAddress(address netip.Prefix) error {
 		return nil
 	}
 	defer v.publishRoutesLocked()
-	// Removing a subnet's first address would take a second one with it.
-	if v.address.IsValid() {
-		if err := v.device.RemoveAddress(v.address); err != nil {
-			return fmt.Errorf("take %s off %s: %w", v.address, v.config.InterfaceName, err)
-		}
+	if err := v.device.SetAddresses(address, v.derived); err != nil {
 		v.address = netip.Prefix{}
+		return fmt.Errorf("give %s the address %s: %w", v.config.InterfaceName, address, err)
 	}
-	if address.IsValid() {
-		if err := v.device.AddAddress(address); err != nil {
-			return fmt.Errorf("give %s the address %s: %w", v.config.InterfaceName, address, err)
-		}
-		v.address = address
-	}
+	v.address = address
 	return nil
 }
 

@@ -58,6 +58,19 @@ func TestRestartKeepsIdentityAndAddress(t *testing.T) {
 	}
 }
 
+func TestRemovedAddressesComeBackAndTheUsersOwnStay(t *testing.T) {
+	l := lab.New(t)
+	a := l.Host("a", l.LAN()).Start("--address", addressA)
+	const own = "192.0.2.9/32"
+	a.Host.Run("sh", "-ec", "ip address add "+own+" dev edgevpn0; ip address del "+addressA+" dev edgevpn0; ip -6 address flush edgevpn0")
+	for _, addr := range a.Status().Self.Addresses {
+		a.Host.WaitPing(addr, lab.Patience)
+	}
+	if has := a.Host.Run("ip", "-brief", "address", "show", "edgevpn0"); len(strings.Fields(has)) != 5 || !strings.Contains(has, own) {
+		t.Errorf("want the node's two addresses and %s, but there is %s", own, has)
+	}
+}
+
 // networkState describes all that a daemon could leave behind on its host.
 func networkState(h *lab.Host) string {
 	return h.Run("sh", "-ec", `ip -brief address; nft list ruleset; cat /etc/resolv.conf

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	ours "github.com/mudler/edgevpn/pkg/protocol"
@@ -162,7 +163,7 @@ func (d dcutr) offer(s network.Stream) error {
 	d.weighSightings()
 	message := &pb.HolePunch{Type: pb.HolePunch_CONNECT.Enum()}
 	for _, at := range d.UDPEndpoints() {
-		if transport.IsPublic(at.Addr()) {
+		if iprange.IsPublic(at.Addr()) {
 			message.ObsAddrs = append(message.ObsAddrs, transport.Addr(transport.QUIC, at).Bytes())
 		}
 	}
@@ -180,7 +181,7 @@ func (d dcutr) takeOffer(messages pbio.Reader) (routes []transport.Route, err er
 	for _, raw := range message.GetObsAddrs() {
 		addr, _ := ma.NewMultiaddrBytes(raw) // then it has no endpoint
 		at, _ := transport.Endpoint(addr)
-		if len(routes) < maxKnocks && transport.KindOf(addr) == transport.QUIC && transport.IsPublic(at.Addr()) && !d.Forbidden(at.Addr()) {
+		if len(routes) < maxKnocks && transport.KindOf(addr) == transport.QUIC && iprange.IsPublic(at.Addr()) && !d.Forbidden(at.Addr()) {
 			sender.SendHops([]byte{0x40}, at, firstHops)
 			routes = append(routes, transport.Route{Addr: addr})
 		}

@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/discovery/portmap"
-	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
 // mapPorts keeps the ports forwarded by whichever gateway the host has now.
@@ -30,7 +30,7 @@ func (r *Reach) mapPorts() {
 		stop()
 		keeper.Wait()
 		r.updateReachability(func(p *reachability) { p.mapping = portmap.Mapping{} })
-		if current = request; route.Gateway.IsValid() && !transport.IsPublic(route.Source) && request.UDP|request.TCP != 0 {
+		if current = request; route.Gateway.IsValid() && !iprange.IsPublic(route.Source) && request.UDP|request.TCP != 0 {
 			var ctx context.Context
 			ctx, stop = context.WithCancel(r.ctx)
 			keeper.Go(func() { portmap.Keep(ctx, request, r.mapped) })

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
@@ -52,7 +53,7 @@ func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
 		report.UDP = types.UDPBlocked
 	}
 	for _, at := range slices.Concat(p.seen.endpoints, endpointsOf(p.local)) {
-		if transport.IsPublic(at.Addr()) {
+		if iprange.IsPublic(at.Addr()) {
 			report.Public = append(report.Public, at)
 		}
 	}

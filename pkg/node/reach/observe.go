@@ -12,7 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
@@ -119,14 +120,14 @@ func (r *Reach) weighSightings() {
 // weigh picks the most reported addresses, and for each the port that its
 // observers agree on. Where they differ it keeps what it said before, so that a
 // symmetric NAT does not change our record with every new link.
-func weigh(all []observation, host netwatch.Host, ownPort uint16, before outside) outside {
+func weigh(all []observation, host platform.Underlay, ownPort uint16, before outside) outside {
 	votes, ports := map[netip.Addr]int{}, map[netip.Addr][]uint16{}
 	result := outside{nat: types.NATUnknown}
 	for _, s := range all {
 		ip := s.at.Addr()
 		switch {
 		case host.Has(ip):
-			if transport.IsPublic(ip) && (ip.Is4() || !host.Route4.Source.IsValid()) {
+			if iprange.IsPublic(ip) && (ip.Is4() || !host.Route4.Source.IsValid()) {
 				result.nat = types.NATNone
 			}
 		case ip.IsGlobalUnicast():

@@ -14,7 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"golang.org/x/time/rate"
 
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -38,7 +38,7 @@ func addrs(texts ...string) (list []ma.Multiaddr) {
 func homeReachability() *reachability {
 	inside := netip.MustParsePrefix("192.168.1.2/24")
 	p := &reachability{
-		host: netwatch.Host{Subnets: []netip.Prefix{inside}, Route4: netwatch.Route{Source: inside.Addr()}},
+		host: platform.Underlay{Subnets: []netip.Prefix{inside}, Route4: platform.DefaultRoute{Source: inside.Addr()}},
 		seen: outside{endpoints: []netip.AddrPort{netip.MustParseAddrPort("203.0.113.1:7")}},
 	}
 	listening, _ := planPorts(nil, 7)

@@ -24,7 +24,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -47,7 +48,7 @@ type Config struct {
 	Bootstrap []ma.Multiaddr // with a peer ID each; none means the public DHT's
 	Blocked   []netip.Prefix // underlay subnets to have nothing to do with
 	Offload   bool
-	Marked    bool // the sockets carry underlay.Mark
+	Marked    bool // the sockets stay out of the tunnel
 
 	DHT            *discovery.DHT  // nil turns it off
 	MDNS           *discovery.MDNS // likewise
@@ -78,7 +79,7 @@ type Reach struct {
 	socket       *udp.Socket
 	host         *transport.Host
 	links        *link.Manager
-	watcher      *netwatch.Watcher
+	watcher      platform.Monitor
 	kademlia     *discovery.Kademlia // nil without the DHT
 	derived      netip.Prefix        // of the overlay addresses that follow from keys
 	addressBook  *addressBook
@@ -120,7 +121,7 @@ func Open(c Config) (*Reach, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.watcher, err = netwatch.New(); err != nil {
+	if r.watcher, err = platform.OpenMonitor(); err != nil {
 		return nil, err
 	}
 	if r.ports, r.socket, err = takePorts(c); err != nil {
@@ -286,7 +287,7 @@ func (r *Reach) readHost(woke bool) {
 	defer r.reading.Unlock()
 	t := r.tunnel.Load()
 	// The prefix also finds the tunnel of another process in the same network.
-	now, err := netwatch.Read(func(name string, a netip.Addr) bool { return r.derived.Contains(a) || t != nil && name == t.name })
+	now, err := platform.ReadUnderlay(func(name string, a netip.Addr) bool { return r.derived.Contains(a) || t != nil && name == t.name })
 	before := r.reachability.Load()
 	if err != nil {
 		r.log.Debug("cannot read the host's network", zap.Error(err)) // it was changing, so another notice follows
@@ -316,7 +317,7 @@ func (r *Reach) readHost(woke bool) {
 }
 
 func (r *Reach) linkArrived(l link.Info) {
-	if unsolicited := r.addressBook.linked(l); unsolicited && !l.Outbound && transport.IsPublic(l.Remote.Addr()) {
+	if unsolicited := r.addressBook.linked(l); unsolicited && !l.Outbound && iprange.IsPublic(l.Remote.Addr()) {
 		r.updateReachability(func(p *reachability) { p.proved = p.proved || !p.sharesNAT(l.Remote.Addr()) })
 	}
 	r.arrived(l.Peer)

@@ -7,7 +7,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/discovery/portmap"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -21,7 +22,7 @@ const (
 
 // reachability is where this node is to be found. It is replaced, never changed.
 type reachability struct {
-	host     netwatch.Host
+	host     platform.Underlay
 	moves    int // how often host has been replaced
 	seen     outside
 	mapping  portmap.Mapping
@@ -95,7 +96,7 @@ func (p *reachability) hasWayIn() bool { return p.reachable() || len(p.public) >
 // leadsOutside reports whether addr has a public IP address, or a DNS name.
 func leadsOutside(addr ma.Multiaddr) bool {
 	at, isIP := transport.Endpoint(addr)
-	return !isIP || transport.IsPublic(at.Addr())
+	return !isIP || iprange.IsPublic(at.Addr())
 }
 
 // sharesNAT reports whether ip is this host's or its NAT's.

@@ -16,6 +16,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -142,7 +143,7 @@ func (s *relays) memberOffers(contacts map[peer.ID]contact) (offers []offer) {
 }
 
 func meritOf(l link.Info, c contact) (merit int) {
-	if c.Relay || len(c.given) > 0 && transport.IsPublic(l.Remote.Addr()) {
+	if c.Relay || len(c.given) > 0 && iprange.IsPublic(l.Remote.Addr()) {
 		merit |= meritReachable
 	}
 	if len(c.given) > 0 && merit == 0 {
@@ -151,7 +152,7 @@ func meritOf(l link.Info, c contact) (merit int) {
 	// For a reachable member only its public addresses count, and otherwise only its own.
 	ips := map[netip.Addr]bool{}
 	for _, at := range endpointsOf(c.Addrs) {
-		if transport.IsPublic(at.Addr()) == c.Relay {
+		if iprange.IsPublic(at.Addr()) == c.Relay {
 			ips[at.Addr()] = true
 		}
 	}

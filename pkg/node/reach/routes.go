@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
@@ -78,10 +79,10 @@ func (p *reachability) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []tra
 		delay := delayFar
 		switch ip := at.Addr(); {
 		case !isIP:
-		case ip.IsLoopback() || p.host.Near(ip) && (!elsewhere || transport.IsPublic(ip) || ma.Contains(c.worked, addr)):
+		case ip.IsLoopback() || p.host.Near(ip) && (!elsewhere || iprange.IsPublic(ip) || ma.Contains(c.worked, addr)):
 			delay = 0
-		case transport.IsPublic(ip) && hidden && ip.Is4(),
-			!transport.IsPublic(ip) && elsewhere && !ma.Contains(c.worked, addr):
+		case iprange.IsPublic(ip) && hidden && ip.Is4(),
+			!iprange.IsPublic(ip) && elsewhere && !ma.Contains(c.worked, addr):
 			delay = delayUnlikely
 		}
 		routes = append(routes, transport.Route{Addr: addr, Delay: delay + delayOfKind(addr)})
@@ -120,14 +121,14 @@ func delayOfKind(addr ma.Multiaddr) time.Duration {
 // isElsewhere reports whether a peer has public IPv4 addresses, and none is ours.
 func (p *reachability) isElsewhere(addrs []ma.Multiaddr) (elsewhere bool) {
 	for _, addr := range addrs {
-		if at, _ := transport.Endpoint(addr); at.Addr().Is4() && transport.IsPublic(at.Addr()) {
+		if at, _ := transport.Endpoint(addr); at.Addr().Is4() && iprange.IsPublic(at.Addr()) {
 			if p.sharesNAT(at.Addr()) {
 				return false
 			}
 			elsewhere = true
 		}
 	}
-	return elsewhere && (len(p.seen.endpoints) > 0 || transport.IsPublic(p.host.Route4.Source))
+	return elsewhere && (len(p.seen.endpoints) > 0 || iprange.IsPublic(p.host.Route4.Source))
 }
 
 // mayDial refuses the addresses to which another's word should not send us:

@@ -25,7 +25,7 @@ import (
 	"github.com/quic-go/quic-go"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/transport"
@@ -133,7 +133,7 @@ func (w *world) startNode(k kind) *simulated {
 	}
 	n.ports.udp = []netip.AddrPort{inside}
 	n.updateReachability(func(p *reachability) {
-		p.host = netwatch.Host{Subnets: []netip.Prefix{netip.PrefixFrom(inside.Addr(), 32)}, Route4: netwatch.Route{Source: inside.Addr()}}
+		p.host = platform.Underlay{Subnets: []netip.Prefix{netip.PrefixFrom(inside.Addr(), 32)}, Route4: platform.DefaultRoute{Source: inside.Addr()}}
 	})
 	must(0, n.buildHost([]net.PacketConn{n.socket}, nil)) // libp2p's meters share a goroutine on the real clock
 	must(0, n.startHost())

@@ -86,9 +86,3 @@ func RelayOf(addr ma.Multiaddr) (relay peer.ID, at ma.Multiaddr) {
 	at, relay = peer.SplitAddr(head)
 	return relay, at
 }
-
-// IsPublic reports whether ip may be reached from other networks. Unlike
-// libp2p it takes the documentation ranges for public, as their users mean them.
-func IsPublic(ip netip.Addr) bool {
-	return ip.IsGlobalUnicast() && !ip.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(ip)
-}

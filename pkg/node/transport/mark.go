@@ -8,12 +8,12 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 
-	"github.com/mudler/edgevpn/internal/platform/underlay"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 func dialer(marked bool) *net.Dialer {
 	if marked {
-		return underlay.Dialer()
+		return platform.MarkedDialer()
 	}
 	return new(net.Dialer)
 }
@@ -25,7 +25,7 @@ func tcpDialer(marked bool) tcp.Option {
 func newResolver(marked bool) (swarm.ResolverFromMaDNS, error) {
 	base := net.DefaultResolver
 	if marked {
-		base = underlay.Resolver()
+		base = platform.MarkedResolver()
 	}
 	resolver, err := madns.NewResolver(madns.WithDefaultResolver(base))
 	return swarm.ResolverFromMaDNS{Resolver: resolver}, err

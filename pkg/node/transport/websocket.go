@@ -20,7 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/mudler/edgevpn/internal/platform/underlay"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 const webSocketHandshake = 15 * time.Second
@@ -66,7 +66,7 @@ func dialWebSocket(ctx context.Context, addr ma.Multiaddr) (*webSocketConn, erro
 			if address == server { // and not a proxy
 				address = endpoint.String()
 			}
-			return underlay.Dialer().DialContext(ctx, network, address)
+			return platform.MarkedDialer().DialContext(ctx, network, address)
 		},
 	}
 	socket, _, err := dialer.DialContext(ctx, scheme+server, nil) //nolint:bodyclose // the body is the library's to close

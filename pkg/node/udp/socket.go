@@ -18,7 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/underlay"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 const (
@@ -40,7 +40,7 @@ type Config struct {
 	Addresses []netip.Addr
 	// Offload turns on UDP segmentation and coalescing in the kernel.
 	Offload bool
-	// Marked gives the socket underlay.Mark.
+	// Marked keeps the socket's packets out of the tunnel.
 	Marked bool
 	// Logger may be nil.
 	Logger *zap.Logger
@@ -126,7 +126,7 @@ func Listen(c Config) (*Socket, error) {
 	for _, b := range s.bindings {
 		err := s.tune(b)
 		if err == nil && c.Marked {
-			err = underlay.Control("", "", b.raw)
+			err = platform.HostSockets().Apply(b.raw, platform.SocketOptions{Marked: true})
 		}
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("set up UDP port %d: %w", s.port, err), s.Close())

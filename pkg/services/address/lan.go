@@ -1,8 +1,12 @@
 package address
 
 import (
+	"errors"
+	"net"
 	"net/netip"
 	"slices"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // LAN is a range that the host reaches without the tunnel.
@@ -16,6 +20,26 @@ type LAN struct {
 
 // LANs are all such ranges of one host.
 type LANs []LAN
+
+// HostLANs lists the ranges of every interface that is up, but for the tunnel.
+func HostLANs(tunnel string) (lans LANs, err error) {
+	interfaces, listErr := platform.ReadInterfaces()
+	routes, routeErr := interfaces.Routes()
+	up := map[string]bool{}
+	for _, i := range interfaces.Without(tunnel) {
+		if up[i.Name] = i.Flags&net.FlagUp != 0; up[i.Name] {
+			for _, a := range i.Addresses {
+				lans = append(lans, LAN{a.Masked(), i.Name, false})
+			}
+		}
+	}
+	for _, r := range routes {
+		if up[r.Interface] {
+			lans = append(lans, LAN{r.To, r.Interface, true})
+		}
+	}
+	return lans, errors.Join(listErr, routeErr)
+}
 
 // overlapping returns the LANs that share addresses with subnet. A route wider
 // than the subnet is not among them: like the default route, it only says

@@ -11,6 +11,8 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/internal/iprange"
 )
 
 // DefaultBits is the length of an IPv4 prefix that is given without one.
@@ -62,17 +64,6 @@ func isHost(subnet netip.Prefix, a netip.Addr) bool {
 	return subnet.Contains(a.Prev()) && subnet.Contains(a.Next())
 }
 
-// IsPrivate reports whether all of p is set aside for private networks,
-// carrier-grade NAT's range included.
-func IsPrivate(p netip.Prefix) bool {
-	for _, text := range []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"} {
-		if r := netip.MustParsePrefix(text); r.Bits() <= p.Bits() && r.Contains(p.Addr()) {
-			return true
-		}
-	}
-	return false
-}
-
 // member is one entry of the machines bucket.
 type member struct {
 	owner  peer.ID
@@ -113,7 +104,7 @@ func (ms members) commonSubnet(self peer.ID) (netip.Prefix, bool) {
 	users := map[netip.Prefix]map[peer.ID]bool{}
 	others := false
 	for _, m := range ms {
-		if !m.live || CheckSubnet(m.subnet) != nil || !IsPrivate(m.subnet) {
+		if !m.live || CheckSubnet(m.subnet) != nil || !iprange.IsPrivate(m.subnet) {
 			continue
 		}
 		if users[m.subnet] == nil {

@@ -1,11 +1,12 @@
 package dns
 
 import (
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Admits reports whether client may use the resolver: this host, a live member
@@ -29,7 +30,7 @@ func (r *Resolver) listensOn(server netip.AddrPort) bool {
 type localAddresses struct {
 	mu        sync.Mutex
 	readAt    time.Time
-	addresses []net.Addr
+	addresses platform.Interfaces
 }
 
 func (l *localAddresses) has(a netip.Addr) bool {
@@ -37,10 +38,7 @@ func (l *localAddresses) has(a netip.Addr) bool {
 	defer l.mu.Unlock()
 	if time.Since(l.readAt) > time.Second {
 		l.readAt = time.Now()
-		l.addresses, _ = net.InterfaceAddrs() // without them, only loopback is local
+		l.addresses, _ = platform.ReadInterfaces() // without them, only loopback is local
 	}
-	return slices.ContainsFunc(l.addresses, func(own net.Addr) bool {
-		n, ok := own.(*net.IPNet)
-		return ok && n.IP.Equal(a.AsSlice())
-	})
+	return l.addresses.Has(a.Unmap().WithZone(""))
 }

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/resolved"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns/forward"
 )
@@ -33,9 +33,9 @@ func (r *Resolver) startSplit(ctx context.Context) error {
 
 	changed, told := r.source.Changed(), domains()
 	said := errors.New("nothing yet")
-	link := resolved.Start(tunnel.Index, server, told, func(err error) {
-		if errors.Is(err, resolved.ErrNotRunning) {
-			err = resolved.ErrNotRunning
+	link := platform.OpenDNS(tunnel.Index, server, told, func(err error) {
+		if errors.Is(err, platform.ErrNoSplitDNS) {
+			err = platform.ErrNoSplitDNS
 		}
 		if fmt.Sprint(err) != fmt.Sprint(said) {
 			said = err
@@ -75,7 +75,7 @@ func (r *Resolver) noteSplit(err error) {
 	switch {
 	case err == nil:
 		r.log.Info("names resolve through systemd-resolved", zap.String("domain", protocol.Domain), zap.Stringer("resolver", r.reachableAt()))
-	case errors.Is(err, resolved.ErrNotRunning):
+	case errors.Is(err, platform.ErrNoSplitDNS):
 		r.log.Info("systemd-resolved is not running", zap.String("to_use_names", usage(r.reachableAt())))
 	default:
 		r.splitError.Store(&err)

@@ -15,6 +15,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -107,8 +109,8 @@ func (e *Exit) guard(_, address string, _ syscall.RawConn) error {
 		e.log.Warn("cannot list this host's addresses", zap.Error(err))
 		return services.Refuse(protocol.RefusedNoRoute, "the exit cannot list its own addresses")
 	}
-	host.onLink, err = onLink(undisguise(target.Addr()))
-	if c := judge(target.Addr(), host, e.config.Allow); c != public {
+	host.onLink, err = platform.OnLink(iprange.Unwrap(target.Addr()))
+	if c := judge(target.Addr(), host, e.config.Allow); c != iprange.Public {
 		return services.Refuse(protocol.RefusedForbidden, "the exit refuses %s unless its --egress-allow lists them", c)
 	} else if err != nil {
 		return services.Refuse(protocol.RefusedNoRoute, "the exit has no usable route to that address")
@@ -118,11 +120,11 @@ func (e *Exit) guard(_, address string, _ syscall.RawConn) error {
 
 // survey reads the host's addresses afresh, since they can change at any time.
 func (e *Exit) survey() (surroundings, error) {
-	addrs, err := net.InterfaceAddrs()
+	interfaces, err := platform.ReadInterfaces()
 	if err != nil {
 		return surroundings{}, err
 	}
-	host := surroundings{own: prefixes(addrs), overlay: []netip.Prefix{protocol.DerivedPrefix(e.node.Network().ID())}}
+	host := surroundings{own: interfaces.Prefixes(), overlay: []netip.Prefix{protocol.DerivedPrefix(e.node.Network().ID())}}
 	// Behind NAT, the address that others see leads to the router's own services, or back to this host.
 	for _, endpoint := range node.PartsOf(e.node).Reach.UDPEndpoints() {
 		a := endpoint.Addr().Unmap()
@@ -131,23 +133,10 @@ func (e *Exit) survey() (surroundings, error) {
 	if e.config.Interface == "" {
 		return host, nil
 	}
-	device, err := net.InterfaceByName(e.config.Interface)
-	if err != nil {
-		return surroundings{}, err
+	tunnel := interfaces.Named(e.config.Interface)
+	if len(tunnel) == 0 {
+		return surroundings{}, fmt.Errorf("%s is gone", e.config.Interface)
 	}
-	if addrs, err = device.Addrs(); err != nil {
-		return surroundings{}, err
-	}
-	host.overlay = append(host.overlay, prefixes(addrs)...)
+	host.overlay = append(host.overlay, tunnel.Prefixes()...)
 	return host, nil
-}
-
-func prefixes(addrs []net.Addr) []netip.Prefix {
-	var all []netip.Prefix
-	for _, a := range addrs {
-		if p, err := netip.ParsePrefix(a.String()); err == nil {
-			all = append(all, p)
-		}
-	}
-	return all
 }

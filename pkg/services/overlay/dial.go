@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/mudler/edgevpn/internal/platform"
-	"github.com/mudler/edgevpn/internal/platform/host"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 )
@@ -62,7 +61,7 @@ func (w *Network) dial(ctx context.Context, carrier string, to netip.AddrPort, o
 		defer cancel()
 	}
 	if w.Stack == nil {
-		dialer := net.Dialer{Control: platform.BindToInterface(w.Tunnel.Interface())}
+		dialer := net.Dialer{Control: platform.SocketOptions{Interface: w.Tunnel.Interface()}.Control}
 		return dialer.DialContext(ctx, carrier, to.String())
 	} else if carrier == "udp" {
 		return w.Stack.DialUDP(to)
@@ -105,10 +104,10 @@ func (w *Network) lookup(ctx context.Context, name string) ([]netip.Addr, error)
 
 func (w *Network) dialExitResolver(ctx context.Context, network, _ string) (net.Conn, error) {
 	own := w.Addresses()
-	if len(own) == 0 || !w.Tunnel.Reaches(host.ExitResolver(own[0])) {
+	if len(own) == 0 || !w.Tunnel.Reaches(platform.ExitResolver(own[0])) {
 		return nil, syscall.ENETUNREACH
 	}
-	return w.dial(ctx, network, netip.AddrPortFrom(host.ExitResolver(own[0]), 53), false)
+	return w.dial(ctx, network, netip.AddrPortFrom(platform.ExitResolver(own[0]), 53), false)
 }
 
 // splitNetwork turns "tcp4" into "tcp" and "4".

@@ -47,7 +47,7 @@ func (w *Network) ListenPacket(network, address string) (conn net.PacketConn, er
 }
 
 func (w *Network) onInterface() *net.ListenConfig {
-	config := &net.ListenConfig{Control: platform.BindToInterface(w.Tunnel.Interface())}
+	config := &net.ListenConfig{Control: platform.SocketOptions{Interface: w.Tunnel.Interface()}.Control}
 	config.SetMultipathTCP(false) // its further paths would lead beside the tunnel
 	return config
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node/state"
 )
 
@@ -25,7 +25,7 @@ const (
 
 // blockRecord is a Block as its file holds it.
 type blockRecord struct {
-	host.Block
+	platform.Block
 	// Routers holds the last router of each subnet, where that is known.
 	Routers map[netip.Prefix]peer.ID `json:"routers,omitempty"`
 }
@@ -38,7 +38,7 @@ type Block struct {
 	Advice string
 
 	dir    *state.Dir
-	table  *host.BlockTable
+	table  platform.Firewall
 	record blockRecord
 	saved  bool // the file holds record
 }
@@ -46,11 +46,11 @@ type Block struct {
 // OpenBlock reads the block of the service with that state directory. With an
 // error it still returns one, which is empty, and whose next change replaces the file.
 func OpenBlock(stateDir string) (b *Block, err error) {
-	b = &Block{dir: &state.Dir{Slot: state.Slot{Folder: stateDir}}, table: host.NewBlockTable(filepath.Base(stateDir))}
+	b = &Block{dir: &state.Dir{Slot: state.Slot{Folder: stateDir}}, table: platform.OpenFirewall(filepath.Base(stateDir))}
 	b.record, b.saved, err = state.Load[blockRecord](b.dir, blockFile, blockVersion)
 	invalid := func(p netip.Prefix) bool { return !p.IsValid() }
 	if r := b.record; slices.ContainsFunc(slices.Concat(r.Overlay, r.Subnets, r.Routed), invalid) ||
-		slices.ContainsFunc(r.Attached, func(lan host.LAN) bool { return invalid(lan.Prefix) }) {
+		slices.ContainsFunc(r.Attached, func(lan platform.LAN) bool { return invalid(lan.Prefix) }) {
 		b.record, b.saved, err = blockRecord{}, false, fmt.Errorf("%s is %w", b.dir.Path(blockFile), state.ErrDamaged)
 	}
 	return b, err
@@ -64,7 +64,7 @@ func (b *Block) Diverts() bool { return b.record.Diverts() }
 func (b *Block) Restore(tunnel string, c Config) error {
 	next := b.record
 	if !b.saved {
-		next.Block = host.Observe(tunnel)
+		next.Block = platform.ObserveBlock(tunnel)
 	}
 	next.Exit = next.Exit || c.Exit != ""
 	return b.set(next)
@@ -85,7 +85,7 @@ func (b *Block) Lift(tunnel string) error { return b.replaceRemains(tunnel, bloc
 
 // Suspend is Lift that keeps the record, from which Restore brings the whole block back.
 func (b *Block) Suspend(tunnel string) error {
-	return errors.Join(b.table.Apply(host.Block{}), b.clearRemains(cmp.Or(b.record.Interface, tunnel)))
+	return errors.Join(b.table.Apply(platform.Block{}), b.clearRemains(cmp.Or(b.record.Interface, tunnel)))
 }
 
 func (b *Block) replaceRemains(tunnel string, next blockRecord) error {
@@ -98,11 +98,11 @@ func (b *Block) replaceRemains(tunnel string, next blockRecord) error {
 }
 
 func (b *Block) clearRemains(tunnel string) error {
-	if host.InUse(tunnel) { // they are another daemon's
+	if inUse(tunnel) { // they are another daemon's
 		return nil
 	}
 	slots, err := state.List(b.dir.Folder)
-	return errors.Join(err, host.Clear(tunnel, slots))
+	return errors.Join(err, clearRouting(tunnel, slots))
 }
 
 // set changes the host even if the file cannot be written, and the other way round.

@@ -9,7 +9,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn"
@@ -39,7 +40,7 @@ type situation struct {
 	offers  map[peer.ID]protocol.Routes // of the other live members
 
 	overlay []netip.Prefix
-	lans    []host.LAN
+	lans    []platform.LAN
 	// addresses are the host's own, with the lengths of their subnets.
 	addresses []netip.Prefix
 	// shielded says that a rule that opens the internet must not open those too.
@@ -54,7 +55,7 @@ type situation struct {
 type choice struct {
 	offer    protocol.Routes
 	subnets  vpn.Subnets
-	plan     host.Plan
+	plan     platform.Plan
 	current  map[netip.Prefix]peer.ID
 	probed   []peer.ID
 	status   Status
@@ -64,7 +65,7 @@ type choice struct {
 func choose(in *situation) choice {
 	out := choice{
 		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
-		plan:    host.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != ""},
+		plan:    platform.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != ""},
 		current: map[netip.Prefix]peer.ID{},
 	}
 	for _, doubt := range in.doubts {
@@ -121,7 +122,7 @@ func (out *choice) serve(in *situation) {
 		out.warn("exit-not-granted", "the policy does not let this node be an exit: list it under grants.exits")
 	}
 	if out.offer.Exit {
-		closed := slices.Concat(host.Private(), host.Neighbourhood())
+		closed := slices.Concat(iprange.Internal(), iprange.LinkScope())
 		for _, lan := range in.lans {
 			// A LAN's addresses may be public, and then only a firewall that the exit is behind keeps them private.
 			if lan.Attached() {
@@ -136,7 +137,7 @@ func (out *choice) serve(in *situation) {
 		for _, prefix := range closed {
 			out.subnets.Served[prefix] = withinAny(prefix, out.offer.Subnets)
 		}
-		for _, all := range host.Internet() {
+		for _, all := range iprange.Internet() {
 			out.subnets.Served[all] = true
 		}
 		out.status.Exits = append(out.status.Exits, Exit{ID: types.PeerID(in.self), State: types.RouteOffered})
@@ -176,7 +177,7 @@ func (out *choice) useExit(in *situation) {
 	}
 	if usable {
 		out.probe(in.exit)
-		for _, all := range host.Internet() {
+		for _, all := range iprange.Internet() {
 			out.subnets.Routers[all] = []peer.ID{in.exit}
 		}
 	}

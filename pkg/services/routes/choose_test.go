@@ -8,7 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -30,7 +30,7 @@ func offering(subnets ...string) (offer protocol.Routes) {
 func newSituation(c Config, offers map[peer.ID]protocol.Routes) *situation {
 	return &situation{
 		Config: c, self: "self", grants: allBut("rogue"), offers: offers, overlay: []netip.Prefix{prefix("10.1.0.1/24")},
-		lans: []host.LAN{
+		lans: []platform.LAN{
 			{Prefix: prefix("192.168.1.0/24"), OnLink: true}, {Prefix: prefix("2001:db8:1::/64"), OnLink: true},
 			{Prefix: prefix("172.16.0.0/16")}, {Prefix: prefix("203.0.113.0/24")}, {Prefix: prefix("128.0.0.0/1"), OnLink: true},
 			{Prefix: prefix("198.51.100.0/24"), OnLink: true},
@@ -144,7 +144,7 @@ func TestARouteThatMerelyHoldsTheHostsAddressDoesNotPassBesideAnExit(t *testing.
 		{"2001:db8:1::7/128", "2001:db8:1::/64", true},
 	} {
 		in := newSituation(Config{Exit: "a"}, nil)
-		in.addresses, in.lans = []netip.Prefix{prefix(c.address)}, []host.LAN{{Prefix: prefix(c.route), OnLink: true}}
+		in.addresses, in.lans = []netip.Prefix{prefix(c.address)}, []platform.LAN{{Prefix: prefix(c.route), OnLink: true}}
 		if slices.Contains(choose(in).plan.Direct, prefix(c.route)) != c.direct {
 			t.Errorf("at %s, %s passes beside the exit: %v", c.address, c.route, !c.direct)
 		}

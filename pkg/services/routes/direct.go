@@ -4,22 +4,23 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // attached returns the networks that the host is on. Of a route that the link
 // may have handed out, that is only the part around one of the host's addresses.
-func (in *situation) attached() (lans []host.LAN) {
+func (in *situation) attached() (lans []platform.LAN) {
 	add := func(prefix netip.Prefix, by string) {
-		if lan := (host.LAN{Prefix: prefix, Interface: by}); !slices.Contains(lans, lan) {
+		if lan := (platform.LAN{Prefix: prefix, Interface: by}); !slices.Contains(lans, lan) {
 			lans = append(lans, lan)
 		}
 	}
 	for _, lan := range in.lans {
-		if !lan.OnLink || slices.Contains(host.Neighbourhood(), lan.Prefix) {
+		if !lan.OnLink || slices.Contains(iprange.LinkScope(), lan.Prefix) {
 			continue
 		}
-		if !lan.Learned && lan.Attached() && (in.Exit == "" || withinAny(lan.Prefix, host.Private())) {
+		if !lan.Learned && lan.Attached() && (in.Exit == "" || withinAny(lan.Prefix, iprange.Internal())) {
 			add(lan.Prefix, lan.Interface)
 			continue
 		}
@@ -34,13 +35,13 @@ func (in *situation) attached() (lans []host.LAN) {
 
 // lanAround returns how much of an address's subnet can be believed to be a LAN.
 func lanAround(own netip.Prefix) netip.Prefix {
-	bits := max(own.Bits(), host.PublicLANBits4)
+	bits := max(own.Bits(), platform.PublicLANBits4)
 	if own.Addr().Is6() {
-		bits = host.LANBits6 // DHCPv6 assigns a /128, and leaves it to the router to announce the link
+		bits = platform.LANBits6 // DHCPv6 assigns a /128, and leaves it to the router to announce the link
 	}
-	for _, site := range host.SiteLocal() {
+	for _, site := range iprange.SiteLocal() {
 		if site.Contains(own.Addr()) {
-			bits = max(min(own.Bits(), host.LANBits6), site.Bits())
+			bits = max(min(own.Bits(), platform.LANBits6), site.Bits())
 		}
 	}
 	return netip.PrefixFrom(own.Addr(), bits).Masked()
@@ -60,8 +61,8 @@ func (in *situation) isOwn(subnet netip.Prefix) bool {
 
 // isLocal reports whether the host is on all of a subnet, or its administrator has given it a route there.
 func (out *choice) isLocal(in *situation, subnet netip.Prefix) bool {
-	return slices.ContainsFunc(in.lans, func(lan host.LAN) bool { return !lan.Learned && lan.Prefix == subnet }) ||
-		slices.ContainsFunc(out.plan.Attached, func(lan host.LAN) bool { return within(subnet, lan.Prefix) })
+	return slices.ContainsFunc(in.lans, func(lan platform.LAN) bool { return !lan.Learned && lan.Prefix == subnet }) ||
+		slices.ContainsFunc(out.plan.Attached, func(lan platform.LAN) bool { return within(subnet, lan.Prefix) })
 }
 
 // keepDirect keeps the host's own networks out of the tunnel, in both directions.
@@ -69,14 +70,14 @@ func (out *choice) keepDirect(in *situation) {
 	if !out.plan.Accept && !out.plan.UseExit {
 		return
 	}
-	direct := slices.Concat(host.Neighbourhood(), out.offer.Subnets)
+	direct := slices.Concat(iprange.LinkScope(), out.offer.Subnets)
 	for _, lan := range out.plan.Attached {
 		direct = append(direct, lan.Prefix)
 	}
 	// Any DHCP server or router can hand out routes, with a gateway or without. None may draw traffic out of the tunnel.
-	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{host.NAT64()})
+	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{iprange.NAT64()})
 	for _, lan := range in.lans {
-		if (!lan.Learned || !withinAny(lan.Prefix, tunnelled)) && (!out.plan.UseExit || withinAny(lan.Prefix, host.Private())) {
+		if (!lan.Learned || !withinAny(lan.Prefix, tunnelled)) && (!out.plan.UseExit || withinAny(lan.Prefix, iprange.Internal())) {
 			direct = append(direct, lan.Prefix)
 		}
 	}

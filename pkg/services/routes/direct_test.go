@@ -8,7 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -27,8 +28,8 @@ func TestOnlyTheNeighbourhoodOfALeasedAddressPassesBesideAnExit(t *testing.T) {
 	} {
 		in := newSituation(Config{Exit: "a"}, nil)
 		in.addresses = append([]netip.Prefix{prefix(c.address)}, in.overlay...)
-		in.lans = []host.LAN{{Prefix: prefix(c.route), OnLink: true, Learned: true}}
-		got := slices.DeleteFunc(choose(in).plan.Direct, func(p netip.Prefix) bool { return slices.Contains(host.Neighbourhood(), p) })
+		in.lans = []platform.LAN{{Prefix: prefix(c.route), OnLink: true, Learned: true}}
+		got := slices.DeleteFunc(choose(in).plan.Direct, func(p netip.Prefix) bool { return slices.Contains(iprange.LinkScope(), p) })
 		if want := offering(strings.Fields(c.want)...).Subnets; !slices.Equal(got, want) {
 			t.Errorf("at %s with a route to %s, %v passes, want %v", c.address, c.route, got, want)
 		}
@@ -41,7 +42,7 @@ func TestOnlyAnAdministratorsRouteBeatsAnAcceptedSubnet(t *testing.T) {
 		for _, onLink := range []bool{false, true} {
 			for _, learned := range []bool{false, true} {
 				in := newSituation(Config{Accept: true}, map[peer.ID]protocol.Routes{"a": offering(subnet)})
-				in.lans = []host.LAN{{Prefix: prefix(route), OnLink: onLink, Learned: learned}}
+				in.lans = []platform.LAN{{Prefix: prefix(route), OnLink: onLink, Learned: learned}}
 				if plan := choose(in).plan; slices.Contains(plan.Direct, prefix(route)) == learned || learned && len(plan.Routes) != 1 {
 					t.Errorf("with %+v, %v go direct and %v into the tunnel", in.lans[0], plan.Direct, plan.Routes)
 				}

@@ -3,7 +3,7 @@
 //
 // An offer is the member's entry in the routes bucket. From the live offers, its
 // own settings and the host's networks, each node chooses (choose.go) what its
-// tunnel carries, and package host sets the kernel up to match.
+// tunnel carries, and package platform sets the kernel up to match.
 package routes
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/platform/host"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -53,8 +53,8 @@ type Service struct {
 	ledger *blockchain.Ledger
 	tunnel *vpn.VPN
 	names  dns.Source
-	host   *host.Host // nil for a tunnel without an interface on the host
-	block  *Block     // nil unless the node is an installed service
+	host   platform.Routing // nil for a tunnel without an interface on the host
+	block  *Block           // nil unless the node is an installed service
 	log    *zap.Logger
 
 	mu        sync.Mutex // guards the fields below, and orders changes to the host
@@ -94,7 +94,7 @@ func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
 		return nil, err
 	}
 	if name := tunnel.Interface(); name != "" {
-		if s.host, err = host.Open(name, n.State(), s.log); err != nil {
+		if s.host, err = openRouting(name, n.State(), s.log); err != nil {
 			return nil, err
 		}
 	}
@@ -283,7 +283,7 @@ func (s *Service) Close() error {
 	_, err := s.resolvers.serve(nil)
 	err = errors.Join(err, s.announceLocked(protocol.Routes{}))
 	if s.host != nil {
-		err = errors.Join(err, s.host.Apply(host.Plan{}))
+		err = errors.Join(err, s.host.Apply(platform.Plan{}))
 	}
 	return err
 }

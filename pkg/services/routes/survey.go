@@ -3,14 +3,13 @@ package routes
 import (
 	"context"
 	"errors"
-	"net"
+	"fmt"
 	"net/netip"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/mudler/edgevpn/internal/platform/host"
-	"github.com/mudler/edgevpn/internal/platform/netwatch"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -51,36 +50,46 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 		return in, nil
 	}
 	in.shielded = guard.Restricts()
-	if in.addresses, err = hostAddresses(); err != nil {
-		return nil, err
-	}
-	in.lans, err = s.host.LANs()
+	in.addresses, in.lans, err = readHost(s.tunnel.Interface())
 	return in, err
 }
 
-func hostAddresses() (addrs []netip.Prefix, err error) {
-	assigned, err := net.InterfaceAddrs()
-	for _, a := range assigned {
-		if p, err := netip.ParsePrefix(a.String()); err == nil {
-			addrs = append(addrs, p)
+// readHost returns the host's addresses, and the networks that it has routes to beside the tunnel.
+func readHost(tunnel string) (addresses []netip.Prefix, lans []platform.LAN, err error) {
+	interfaces, listErr := platform.ReadInterfaces()
+	routes, routeErr := interfaces.Routes()
+	if err = errors.Join(listErr, routeErr); err == nil && len(interfaces.Named(tunnel)) == 0 {
+		err = fmt.Errorf("%s is gone", tunnel)
+	}
+	for _, route := range routes {
+		if route.Interface == tunnel {
+			continue
+		}
+		lan := platform.LAN{Prefix: route.To, Interface: route.Interface, OnLink: route.OnLink, Learned: route.Learned}
+		if !route.IsDefault() {
+			lans = append(lans, lan)
+		}
+		if route.GatewayOnLink {
+			lan.Prefix, lan.OnLink = netip.PrefixFrom(route.Gateway, route.Gateway.BitLen()), true
+			lans = append(lans, lan)
 		}
 	}
-	return addrs, err
+	return interfaces.Prefixes(), lans, err
 }
 
 // watchHost calls changed after each change to the host's links, addresses, routes or firewall.
 func watchHost(changed func()) (stop func(), err error) {
-	stopFirewall, err := host.WatchFirewall(changed)
+	stopFirewall, err := platform.WatchFirewall(changed)
 	if err != nil {
 		stopFirewall = func() {} // without nftables there is nothing to watch, and what needs them says so
 	}
-	watcher, err := netwatch.New()
+	monitor, err := platform.OpenMonitor()
 	if err != nil {
 		stopFirewall()
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var done sync.WaitGroup
-	done.Go(func() { watcher.Run(ctx, func(bool) { changed() }) })
+	done.Go(func() { monitor.Run(ctx, func(bool) { changed() }) })
 	return func() { cancel(); stopFirewall(); done.Wait() }, nil
 }

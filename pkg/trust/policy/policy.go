@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/internal/iprange"
 )
 
 // Policy is a parsed policy file. The zero value is that of a network whose
@@ -59,13 +61,7 @@ type Rule struct {
 
 // Routes reports whether the rule is for packets to a, which is no member's address.
 func (r Rule) Routes(a netip.Addr) bool {
-	return r.Internet && IsPublic(a) || slices.ContainsFunc(r.Networks, func(p netip.Prefix) bool { return p.Contains(a) })
-}
-
-// IsPublic reports whether a is an address on the Internet.
-func IsPublic(a netip.Addr) bool {
-	carrierGradeNAT := netip.PrefixFrom(netip.AddrFrom4([4]byte{100, 64}), 10)
-	return a.IsGlobalUnicast() && !a.IsPrivate() && !a.Is4In6() && !carrierGradeNAT.Contains(a)
+	return r.Internet && iprange.IsPublic(a) || slices.ContainsFunc(r.Networks, func(p netip.Prefix) bool { return p.Contains(a) })
 }
 
 // Settings are what a policy sets on every member.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
@@ -101,7 +102,7 @@ func (p *permit) allows(routed netip.Addr, target uint32) bool {
 			return true
 		}
 	}
-	return p.internet.has(target) && policy.IsPublic(routed)
+	return p.internet.has(target) && iprange.IsPublic(routed)
 }
 
 func (p *permit) allowsAllToMember() bool { return p.open || p.member.complete() }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -35,6 +36,7 @@ const (
 type Stack struct {
 	stack   *stack.Stack
 	link    *channel.Endpoint
+	own     []netip.Prefix
 	orphans orphans
 	wide    wideConns
 	close   func()
@@ -101,18 +103,33 @@ func locate(at netip.AddrPort) (tcpip.FullAddress, tcpip.NetworkProtocolNumber) 
 	return full, ipv6.ProtocolNumber
 }
 
-// AddAddress gives the stack an address.
-func (s *Stack) AddAddress(p netip.Prefix) error {
+// SetAddresses gives the stack just these addresses. Calls must not overlap.
+func (s *Stack) SetAddresses(want []netip.Prefix) (err error) {
+	s.own = slices.DeleteFunc(s.own, func(p netip.Prefix) bool {
+		stale := !slices.Contains(want, p)
+		if stale {
+			err = errors.Join(err, convert(s.stack.RemoveAddress(nic, tcpip.AddrFromSlice(p.Addr().AsSlice()))))
+		}
+		return stale
+	})
+	for _, p := range want {
+		if !slices.Contains(s.own, p) {
+			err = errors.Join(err, s.addAddress(p))
+		}
+	}
+	return err
+}
+
+func (s *Stack) addAddress(p netip.Prefix) error {
 	if p.Addr().Is6() && s.link.MTU() < header.IPv6MinimumMTU {
 		return syscall.EAFNOSUPPORT
 	}
 	full, family := locate(netip.AddrPortFrom(p.Addr(), 0))
-	return convert(s.stack.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: family, AddressWithPrefix: full.Addr.WithPrefix()}, stack.AddressProperties{}))
-}
-
-// RemoveAddress undoes AddAddress.
-func (s *Stack) RemoveAddress(p netip.Prefix) error {
-	return convert(s.stack.RemoveAddress(nic, tcpip.AddrFromSlice(p.Addr().AsSlice())))
+	err := s.stack.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: family, AddressWithPrefix: full.Addr.WithPrefix()}, stack.AddressProperties{})
+	if err == nil {
+		s.own = append(s.own, p)
+	}
+	return convert(err)
 }
 
 // Read returns the next packet that the stack sends.

@@ -25,7 +25,7 @@ func pair(t *testing.T) (stacks [2]*Stack) {
 	for i := range stacks {
 		s, err := New(1400)
 		must(t, err)
-		must(t, s.AddAddress(netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)))
+		must(t, s.SetAddresses([]netip.Prefix{netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)}))
 		stacks[i] = s
 	}
 	for i, s := range stacks {
@@ -57,7 +57,7 @@ func TestClientsThatNeverReadLeaveABoundedNumberOfClosedConnections(t *testing.T
 		must(t, errors.Join(err, accepted.Close(), accepted.Close()))
 		return c
 	}
-	must(t, errors.Join(server.AddAddress(netip.MustParsePrefix("fd00::1/64")), client.AddAddress(netip.MustParsePrefix("fd00::2/64"))))
+	must(t, errors.Join(server.addAddress(netip.MustParsePrefix("fd00::1/64")), client.addAddress(netip.MustParsePrefix("fd00::2/64"))))
 	bystander := leave(netip.MustParseAddrPort("[fd00::1]:80"))
 	var clients []net.Conn
 	for range server.orphans.limit - 1 + 10 {

@@ -1,5 +1,5 @@
-// Package tun opens and configures the tunnel's network interface, and moves
-// packets through it. With offloads, the kernel hands over and takes back
+// Package tun opens the tunnel's network interface, and moves packets through
+// it. With offloads, the kernel hands over and takes back
 // super-packets of up to 64 KB whose checksums are not filled in.
 package tun
 
@@ -7,26 +7,19 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"slices"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
-// Group is the link group of every interface that this package sets up, by
-// which the firewall of one network knows the tunnel of another.
-const Group = 0x45564e
-
 // Config describes the device to create.
 type Config struct {
-	Name string
-	MTU  int
+	// With Unmanaged it is a plain interface that may exist already, and stays in place on Close.
+	platform.LinkConfig
 	// Offload asks for super-packets, and for so many Queues.
 	Offload bool
 	Queues  int
-	// MaxSegments is the most segments that a TCP super-packet should hold.
-	MaxSegments int
-	// Unmanaged attaches to a plain interface that may exist already, leaves
-	// its settings to the user, and leaves it in place on Close.
-	Unmanaged bool
 }
 
 // Sink takes the packets that the host sends into the tunnel.
@@ -65,57 +58,31 @@ type Device struct {
 	// OffloadError says why offloads are off, if they were asked for.
 	OffloadError error
 
-	addresses Addresser // nil if they are not ours to set
-	guard     guard     // nil for a device that is not the host's
+	addresses Addresser     // nil if they are not ours to set
+	link      platform.Link // nil for a device that is not the host's
 	closers   []io.Closer
-}
-
-// guard keeps a device's addresses from the host's other interfaces.
-type guard interface {
-	add(netip.Prefix)
-	remove(netip.Prefix)
-	failure() error
 }
 
 // Exposed says why the host's other networks can reach the device's addresses, or is nil.
 func (d *Device) Exposed() error {
-	if d.guard == nil {
+	if d.link == nil {
 		return nil
 	}
-	return d.guard.failure()
+	return d.link.Exposed()
 }
 
 // Addresser sets a device's addresses.
 type Addresser interface {
-	AddAddress(netip.Prefix) error
-	RemoveAddress(netip.Prefix) error
+	// SetAddresses replaces those that it was last given. A new one that it refuses is left out.
+	SetAddresses([]netip.Prefix) error
 }
 
-// AddAddress gives the interface an address, and so a route to its prefix. Only
-// the tunnel, the host and its containers reach that address, and nothing else
-// passes for one of the prefix.
-func (d *Device) AddAddress(p netip.Prefix) (err error) {
-	if d.guard != nil {
-		d.guard.add(p)
+// SetAddresses gives the device just these addresses, passing over zero ones.
+func (d *Device) SetAddresses(own ...netip.Prefix) error {
+	if d.addresses == nil {
+		return nil
 	}
-	if d.addresses != nil {
-		err = d.addresses.AddAddress(p)
-	}
-	if err != nil && d.guard != nil {
-		d.guard.remove(p)
-	}
-	return err
-}
-
-// RemoveAddress undoes AddAddress. An address that is already gone is no error.
-func (d *Device) RemoveAddress(p netip.Prefix) (err error) {
-	if d.addresses != nil {
-		err = d.addresses.RemoveAddress(p)
-	}
-	if err == nil && d.guard != nil {
-		d.guard.remove(p)
-	}
-	return err
+	return d.addresses.SetAddresses(slices.DeleteFunc(slices.Clone(own), func(p netip.Prefix) bool { return !p.IsValid() }))
 }
 
 // Close removes the interface and ends every Serve.

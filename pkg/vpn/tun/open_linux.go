@@ -4,56 +4,36 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 
 	"github.com/songgao/water"
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
-const (
-	clonePath = "/dev/net/tun"
-	// queueLength is how many packets the kernel holds for each queue.
-	queueLength = 2000
-)
+const clonePath = "/dev/net/tun"
 
 // Open creates the interface and brings it up. Its errors name the fix.
 func Open(c Config) (*Device, error) {
-	d, err := open(c)
-	if err != nil {
-		return nil, err
-	}
-	g, err := startGuard(c.Name)
-	if err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
-	d.guard, d.closers = g, append(d.closers, g) // it outlasts the addresses
-	return d, nil
-}
-
-func open(c Config) (*Device, error) {
-	if c.Unmanaged {
-		d, err := openPlain(c)
-		if err != nil {
-			return nil, explain(c.Name, err)
-		}
-		return d, nil
-	}
-	if _, err := netlink.LinkByName(c.Name); err == nil {
-		return nil, explain(c.Name, unix.EBUSY)
-	}
 	d, err := create(c)
 	if err != nil {
 		return nil, explain(c.Name, err)
 	}
-	if err := d.configure(c); err != nil {
+	link, err := platform.OpenLink(c.LinkConfig)
+	if err != nil {
 		return nil, errors.Join(explain(c.Name, err), d.Close())
 	}
+	d.link, d.addresses, d.closers = link, link, append(d.closers, link) // its guard outlasts the addresses
 	return d, nil
 }
 
 func create(c Config) (*Device, error) {
+	if c.Unmanaged {
+		return openPlain(c)
+	}
+	if _, err := net.InterfaceByName(c.Name); err == nil {
+		return nil, unix.EBUSY
+	}
 	var offloadErr error
 	if c.Offload {
 		d, err := openOffloaded(c.Name, c.Queues)
@@ -80,47 +60,6 @@ func explain(name string, err error) error {
 		return fmt.Errorf("interface %s already exists: stop the program that made it, or choose another name with --interface", name)
 	}
 	return fmt.Errorf("create interface %s: %w", name, err)
-}
-
-func (d *Device) configure(c Config) error {
-	link, err := netlink.LinkByName(c.Name)
-	if err != nil {
-		return err
-	}
-	d.addresses = hostLink{link}
-	// These only tune. The first spares us router solicitations, and fails on
-	// a kernel without IPv6.
-	_ = netlink.LinkSetIP6AddrGenMode(link, nl.IN6_ADDR_GEN_MODE_NONE)
-	_ = netlink.LinkSetGroup(link, Group)
-	_ = netlink.LinkSetTxQLen(link, queueLength)
-	// The device has a ring of its own. The default would put 256 more queues before it.
-	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
-		QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT},
-	})
-	_ = netlink.LinkSetGSOMaxSegs(link, c.MaxSegments)
-	if err := netlink.LinkSetMTU(link, c.MTU); err != nil {
-		return err
-	}
-	return netlink.LinkSetUp(link)
-}
-
-// hostLink is the Addresser of an interface of the host.
-type hostLink struct{ link netlink.Link }
-
-func (h hostLink) AddAddress(p netip.Prefix) error { return netlink.AddrReplace(h.link, address(p)) }
-
-func (h hostLink) RemoveAddress(p netip.Prefix) error {
-	if err := netlink.AddrDel(h.link, address(p)); !errors.Is(err, unix.EADDRNOTAVAIL) {
-		return err
-	}
-	return nil
-}
-
-func address(p netip.Prefix) *netlink.Addr {
-	return &netlink.Addr{
-		IPNet: &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())},
-		Flags: unix.IFA_F_NODAD,
-	}
 }
 
 func openPlain(c Config) (*Device, error) {

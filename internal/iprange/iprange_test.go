@@ -1,0 +1,33 @@
+package iprange
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+)
+
+func TestWhereTheThreeQuestionsAgreeAndWhereTheyDiffer(t *testing.T) {
+	for _, c := range []struct {
+		addrs           string
+		public, private bool
+		class           Class
+	}{
+		{"198.51.100.8 172.32.0.0 100.128.0.0 2001:db8::1", true, false, Public},
+		{"10.0.0.1 172.31.255.255 192.168.1.1 100.64.0.1 fd00::1 fd00::1%eth0", false, true, Private},
+		{"198.18.0.1 fec0::1 64:ff9b::10.0.0.1", true, false, Private},
+		{"::ffff:198.51.100.8", false, false, Public},
+		{"127.0.0.1 ::1 0.0.0.0", false, false, Loopback},
+		{"169.254.7.7 fe80::1", false, false, LinkLocal},
+		{"224.0.0.1 ff02::1", false, false, Reserved},
+	} {
+		for text := range strings.FieldsSeq(c.addrs) {
+			a := netip.MustParseAddr(text)
+			if public, private, class := IsPublic(a), IsPrivate(netip.PrefixFrom(a, a.BitLen())), Classify(a); public != c.public || private != c.private || class != c.class {
+				t.Errorf("%s: public %v, private %v, among %s", a, public, private, class)
+			}
+		}
+	}
+	if IsPrivate(netip.MustParsePrefix("10.0.0.0/7")) {
+		t.Error("a prefix that is half public passes for private")
+	}
+}

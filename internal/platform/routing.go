@@ -1,0 +1,95 @@
+package platform
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/mudler/edgevpn/internal/iprange"
+)
+
+// Routing is the host's side of one tunnel's subnet routes and exit node.
+// OpenRouting returns one. It belongs to one goroutine at a time.
+type Routing interface {
+	// Apply makes the host as p says, and mends what others have changed since.
+	// What a crashed run left stays until the first call, so that no packet slips out in between.
+	Apply(p Plan) error
+	// FoundBlocked reports whether, at the start, the exit of a crashed run was holding traffic back.
+	FoundBlocked() bool
+}
+
+// Plan is how the host is to be. The zero Plan is the host as it was found.
+type Plan struct {
+	// Overlay holds the tunnel's addresses, with the lengths of their subnets.
+	Overlay []netip.Prefix
+	// Direct holds the networks that stay out of the tunnel.
+	Direct []netip.Prefix
+	// Attached holds those of them that the host is on.
+	Attached []LAN
+
+	// Accept says that routes may lead into the tunnel, and Routes are those that do.
+	Accept bool
+	Routes []netip.Prefix
+	// Closed holds every accepted subnet, with a router or without.
+	Closed []netip.Prefix
+	// UseExit sends all else into the tunnel too, or nowhere.
+	UseExit bool
+
+	// Offered are the subnets that members reach through this host.
+	Offered []netip.Prefix
+	// OfferExit has the host forward to the internet too, and pass the
+	// questions for ExitResolver to the Resolvers of their family.
+	OfferExit bool
+	Resolvers []netip.AddrPort
+}
+
+func (p *Plan) diverts() bool  { return p.Accept || p.UseExit }
+func (p *Plan) forwards() bool { return len(p.Offered) > 0 || p.OfferExit }
+
+// Block returns what the plan keeps from leaving beside that tunnel.
+func (p *Plan) Block(tunnel string) Block {
+	b := Block{Interface: tunnel, Subnets: p.Closed, Exit: p.UseExit, Attached: p.Attached}
+	for _, own := range p.Overlay {
+		b.Overlay = append(b.Overlay, own.Masked())
+	}
+	for _, direct := range p.Direct {
+		if !slices.Contains(iprange.LinkScope(), direct) && !slices.ContainsFunc(p.Attached, func(lan LAN) bool { return lan.Prefix == direct }) {
+			b.Routed = append(b.Routed, direct)
+		}
+	}
+	return b
+}
+
+// LAN is a network that the host has a route to without the tunnel.
+type LAN struct {
+	Prefix    netip.Prefix `json:"prefix"`
+	Interface string       `json:"interface"`
+	// These are as in Route.
+	OnLink  bool `json:"-"`
+	Learned bool `json:"-"`
+}
+
+// How much of a public subnet counts as the host's LAN. Whoever hands out addresses can make the subnet as wide as it likes.
+const (
+	PublicLANBits4 = 22
+	LANBits6       = 64
+)
+
+// Attached reports whether the host is on that network itself. A route that
+// takes half of the internet into another VPN has no gateway either.
+func (l LAN) Attached() bool {
+	widest := 32
+	if addr := l.Prefix.Addr(); addr.Is4() || addr.IsPrivate() {
+		widest = 8
+	}
+	return l.OnLink && l.Prefix.Bits() >= widest
+}
+
+// ExitResolver returns the address, in the family of like, at which any exit
+// node answers DNS on port 53. Both are reserved for documentation, so they
+// count as the internet and yet are nobody's.
+func ExitResolver(like netip.Addr) netip.Addr {
+	if like.Is4() {
+		return netip.MustParseAddr("198.51.100.53")
+	}
+	return netip.MustParseAddr("2001:db8::53")
+}

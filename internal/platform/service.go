@@ -1,0 +1,70 @@
+package platform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+)
+
+// mainName is that of the service which is no instance.
+const mainName = "edgevpn"
+
+var errNoServiceManager = errors.New("this host does not run systemd: have its own service manager run `edgevpn --token-file FILE`")
+
+// Installation is what an installed service runs with.
+type Installation struct{ Token, Settings []byte }
+
+// ServiceManager is the host's side of one Service.
+type ServiceManager interface {
+	// SetInstalled stores the token and settings, and has the service start at every boot. One that runs
+	// goes on as it is. Nil removes a service that has stopped, and leaves its token, settings and state.
+	SetInstalled(ctx context.Context, want *Installation) error
+	// SetRunning waits until the daemon is up with the stored settings, or until it
+	// has stopped, along with what would restore its block. The block itself stays.
+	SetRunning(ctx context.Context, running bool) error
+	// BlocksAtBoot reports whether the host restores the block before its network comes up.
+	BlocksAtBoot() bool
+}
+
+// Service is the daemon of one network. OpenService and CurrentService return one.
+type Service struct {
+	ServiceManager
+	// Name is what the service manager knows it by.
+	Name                         string
+	TokenFile, EnvFile, StateDir string
+	// Interface is the interface's name, unless the settings give another.
+	Interface string
+
+	instance string // empty for the main service
+}
+
+func checkInstance(instance string) error {
+	// The interface is named "evpn-" and the instance, in 15 bytes at most.
+	if !regexp.MustCompile(`^[a-z0-9]{0,10}$`).MatchString(instance) || instance == mainName {
+		return fmt.Errorf("%.24q cannot name an instance: give up to 10 lower-case letters and digits, other than %q", instance, mainName)
+	}
+	return nil
+}
+
+// Command returns what root types to run a subcommand for this service.
+func (s Service) Command(name string) string {
+	if s.instance != "" {
+		name += " --instance " + s.instance
+	}
+	return "sudo edgevpn " + name
+}
+
+// Purge deletes the token, the settings and the state of the token's network,
+// which is "" if there is none. Other networks may share the state directory.
+func (s Service) Purge(network string) error {
+	if network != "" {
+		if err := os.RemoveAll(filepath.Join(s.StateDir, network)); err != nil {
+			return err
+		}
+	}
+	_ = os.Remove(s.StateDir) // if it is empty now
+	return errors.Join(os.RemoveAll(s.TokenFile), os.RemoveAll(s.EnvFile))
+}

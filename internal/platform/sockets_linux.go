@@ -1,0 +1,36 @@
+package platform
+
+import (
+	"cmp"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/internal/platform/tcpowner"
+)
+
+// mark is the bit of a packet's firewall mark that keeps it out of the tunnel.
+const mark = 0x2000
+
+type linuxSockets struct{}
+
+// HostSockets returns those of Linux.
+func HostSockets() Sockets { return linuxSockets{} }
+
+func (linuxSockets) Apply(socket syscall.RawConn, want SocketOptions) error {
+	var refusal error
+	err := socket.Control(func(fd uintptr) {
+		if want.Marked { // a process that may not set marks may not set routes either, so a refusal is no error
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, mark)
+		}
+		if want.Interface != "" {
+			refusal = unix.BindToDevice(int(fd), want.Interface)
+		}
+	})
+	return cmp.Or(err, refusal)
+}
+
+func (linuxSockets) Owner(client, server netip.AddrPort) (uid int, err error) {
+	return tcpowner.Lookup(client, server)
+}

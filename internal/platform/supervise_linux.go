@@ -1,0 +1,50 @@
+package platform
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/coreos/go-systemd/v22/daemon"
+	"go.uber.org/zap"
+)
+
+// Supervise tells systemd that the daemon is ready, feeds its watchdog for as
+// long as check passes, and says when ctx ends that the daemon is stopping.
+// Without systemd it only waits.
+func Supervise(ctx context.Context, log *zap.Logger, check func(context.Context) error) {
+	tell := func(state string) {
+		if _, err := daemon.SdNotify(false, state); err != nil {
+			log.Warn("cannot notify systemd", zap.Error(err))
+		}
+	}
+	tell(daemon.SdNotifyReady)
+	defer tell(daemon.SdNotifyStopping)
+
+	limit, _ := daemon.SdWatchdogEnabled(false) // zero if it is off, or meant for another process
+	interval := limit / 3
+	for ticks := time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		attempt, cancel := context.WithTimeout(ctx, interval)
+		err := check(attempt)
+		cancel()
+		if err == nil {
+			tell(daemon.SdNotifyWatchdog)
+		} else if ctx.Err() == nil {
+			log.Error("unhealthy, and systemd will restart the daemon if that lasts", zap.Error(err))
+		}
+	}
+}
+
+// PassedListener returns the one socket that systemd has opened for this process, or nil.
+func PassedListener() net.Listener {
+	if passed, err := activation.Listeners(); err == nil && len(passed) == 1 {
+		return passed[0]
+	}
+	return nil
+}
