@@ -84,7 +84,7 @@ func TestInviteSpentOnBothSidesOfAPartition(t *testing.T) {
 
 	wantText(t, w.admin.WaitWarning("invite-contested", lab.Patience), early.ID(), late.ID())
 	w.waitMembership(other, early, "member")
-	if got := w.lookUp(w.admin, late).Membership; got != "held" {
+	if got := w.lookUp(w.admin, late).Standing; got != "held" {
 		t.Errorf("the later use is %q on the admin's node", got)
 	}
 	early.Host.WaitPing(w.admin.IPv6(), lab.Patience)

@@ -122,9 +122,9 @@ func (w *world) get(d *lab.Daemon, path string) string {
 }
 
 type member struct {
-	ID, Name, Membership string
-	Admin                bool
-	Tags                 []string
+	ID, Name, Standing string
+	Admin              bool
+	Tags               []string
 }
 
 // lookUp returns what d knows of another's key.
@@ -144,7 +144,7 @@ func (w *world) lookUp(d, other *lab.Daemon) member {
 
 func (w *world) waitMembership(d, other *lab.Daemon, membership string) {
 	w.t.Helper()
-	w.Wait(other.Host.Name+" to be "+membership+" on "+d.Host.Name, lab.Patience, func() bool { return w.lookUp(d, other).Membership == membership })
+	w.Wait(other.Host.Name+" to be "+membership+" on "+d.Host.Name, lab.Patience, func() bool { return w.lookUp(d, other).Standing == membership })
 }
 
 func wantText(t *testing.T, got string, want ...string) {

@@ -75,7 +75,7 @@ func TestOffLineNodeLearnsOfARevocation(t *testing.T) {
 	sleeper.Kill()
 	sleeper.Start()
 	thief.Restart()
-	if thief.Host.Ping(sleeper.IPv6()) || !w.forgot(sleeper, thief) || w.lookUp(sleeper, thief).Membership != "revoked" {
+	if thief.Host.Ping(sleeper.IPv6()) || !w.forgot(sleeper, thief) || w.lookUp(sleeper, thief).Standing != "revoked" {
 		t.Error("the revocation has not survived a crash")
 	}
 }

@@ -44,7 +44,7 @@ func (w *world) wantWorking(members []*lab.Daemon, out ...*lab.Daemon) {
 		d.Host.WaitPing(members[(i+1)%len(members)].IPv4(), lab.Patience)
 		d.CLI("health")
 		for _, other := range out {
-			if known := w.lookUp(d, other); known.Admin || known.Membership == "member" {
+			if known := w.lookUp(d, other); known.Admin || known.Standing == "member" {
 				w.t.Errorf("%s knows %s as %+v", d.Host.Name, other.Host.Name, known)
 			}
 		}

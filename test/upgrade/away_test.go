@@ -23,16 +23,16 @@ func TestUpgradedNodesKeepWhatAReleasedOneReaps(t *testing.T) {
 	l.StartAll(laptop, old)
 	laptopID := laptop.ID()
 	// wait ends when d gives both the address and the name to owner.
-	wait := func(d *lab.Daemon, owner, membership string) {
+	wait := func(d *lab.Daemon, owner, standing string) {
 		t.Helper()
 		for _, key := range []string{"machines/" + address, "names/laptop"} {
-			l.Wait(key+" to be "+membership+" on "+d.Host.Name, lab.Patience, func() bool {
+			l.Wait(key+" to be "+standing+" on "+d.Host.Name, lab.Patience, func() bool {
 				var why struct {
-					Records []struct{ Owner, Membership string }
+					Records []struct{ Owner, Standing string }
 				}
 				text, _ := d.Request(http.MethodGet, "/api/why/"+key, "")
 				return json.Unmarshal([]byte(text), &why) == nil && len(why.Records) > 0 &&
-					why.Records[0].Membership == membership && why.Records[0].Owner == owner
+					why.Records[0].Standing == standing && why.Records[0].Owner == owner
 			})
 		}
 	}

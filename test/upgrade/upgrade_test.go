@@ -128,14 +128,14 @@ func upgradeManaged(n *network, order []int) {
 // members returns each key's membership, tags and role.
 func members(d *lab.Daemon) map[string]string {
 	var list []struct {
-		ID, Membership string
-		Admin          bool
-		Tags           []string
+		ID, Standing string
+		Admin        bool
+		Tags         []string
 	}
 	_ = json.Unmarshal([]byte(d.CLI("members", "--all", "--json")), &list) // an empty list fails every comparison
 	all := map[string]string{}
 	for _, m := range list {
-		all[m.ID] = strings.Join(append([]string{m.Membership}, m.Tags...), " ") + map[bool]string{true: " admin"}[m.Admin]
+		all[m.ID] = strings.Join(append([]string{m.Standing}, m.Tags...), " ") + map[bool]string{true: " admin"}[m.Admin]
 	}
 	return all
 }
