@@ -2,7 +2,6 @@ package vpn
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"net"
 	"net/netip"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
+	"github.com/mudler/edgevpn/pkg/services/address"
 	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
 )
 
@@ -72,18 +72,15 @@ type member struct {
 
 func startMember(t *testing.T, n *node.Node, host int, opts ...Option) *member {
 	t.Helper()
-	address := netip.MustParsePrefix(fmt.Sprintf("10.1.0.%d/24", host))
-	m := &member{pipe: newPipe(), addr: address.Addr()}
+	fixed := netip.MustParsePrefix(fmt.Sprintf("10.1.0.%d/24", host))
+	m := &member{pipe: newPipe(), addr: fixed.Addr()}
 	m.VPN = must(Open(append(opts, WithInterface(m.pipe))...))
 	if err := m.Start(n); err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithCancel(t.Context())
-	held := make(chan error)
-	go func() { held <- m.holdAddress(ctx, address) }()
+	held := must(address.Start(n, m.VPN, address.Config{Fixed: fixed}))
 	m.stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-held; err != nil {
+		if err := held.Close(); err != nil {
 			t.Error(err)
 		}
 		m.Close()
