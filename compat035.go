@@ -14,8 +14,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
-// wire035 returns the option that attaches 0.35's protocols to a node.
+// wire035 returns the option that attaches 0.35's protocols to a node, or nil if they are off.
 func (c Config) wire035() (_ node.Option, err error) {
+	if c.Compat035.Off {
+		return nil, nil
+	}
 	settings := compat035.Settings{Broadcast: c.Compat035.Broadcast, Present: c.Compat035.Present}
 	if dir := c.Compat035.LedgerState; dir != "" {
 		if settings.Stored, err = compat035.ReadStored(dir); err != nil {

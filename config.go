@@ -192,6 +192,8 @@ type API struct {
 // Compat035 says how the node deals with peers that run EdgeVPN 0.35, which
 // only an open network has.
 type Compat035 struct {
+	// Off stops speaking their protocols, so they can no longer reach this node.
+	Off bool `restart:"--compat-035"`
 	// Broadcast is how often they are sent the ledger.
 	Broadcast time.Duration `restart:"--ledger-synchronization-interval"`
 	// Heartbeat is 0.35's way to set the lease, as its interval of health checks.

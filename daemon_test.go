@@ -193,9 +193,9 @@ func TestReconfigureChangesAllOrNothing(t *testing.T) {
 	}
 
 	next := c
-	next.Egress.Enabled, next.Tunnel.MTU, next.Name = true, 1300, "b"
+	next.Egress.Enabled, next.Tunnel.MTU, next.Name, next.Compat035.Off = true, 1300, "b", true
 	check(t, d.Reconfigure(next))
-	want(true, "restart-needed", "change --mtu, --name")
+	want(true, "restart-needed", "change --compat-035, --mtu, --name")
 
 	taken, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	check(t, err)

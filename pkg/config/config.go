@@ -30,7 +30,7 @@ func trimmed(c *cli.Context, flag string) string { return strings.TrimSpace(c.St
 
 // NodeFlags are the flags of every command that may run a node.
 func NodeFlags() []cli.Flag {
-	return slices.Concat(TokenFlags(), StateFlags(), logFlags(), ledgerFlags(), networkFlags(), accessFlags())
+	return slices.Concat(TokenFlags(), StateFlags(), logFlags(), ledgerFlags(), networkFlags(), accessFlags(), compatFlags())
 }
 
 // RelayFlags are the flags of a lasting node with no address.

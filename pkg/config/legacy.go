@@ -15,6 +15,13 @@ import (
 	"github.com/mudler/edgevpn"
 )
 
+func compatFlags() []cli.Flag {
+	return []cli.Flag{&cli.BoolFlag{
+		Name: "compat-035", Category: categoryNode, EnvVars: []string{"EDGEVPNCOMPAT035"}, Value: true,
+		Usage: "in an open network, also speak the protocols of EdgeVPN 0.35 to the peers that still run it",
+	}}
+}
+
 // inert marks, as its usage, a flag that is accepted and changes nothing.
 const inert = "has no effect"
 
@@ -67,10 +74,10 @@ func IgnoredFlags(c *cli.Context) (names []string) {
 	return names
 }
 
-// readLegacy reads the flags of WithLegacyFlags that keep a meaning.
+// readLegacy reads compatFlags, and the flags of WithLegacyFlags that keep a meaning.
 func readLegacy(c *cli.Context, s *edgevpn.Config) (err error) {
 	s.Compat035 = edgevpn.Compat035{
-		Present: c.Bool("enable-healthchecks"), KeyCache: KeyCache(c), LedgerState: c.String("ledger-state"),
+		Off: !c.Bool("compat-035"), Present: c.Bool("enable-healthchecks"), KeyCache: KeyCache(c), LedgerState: c.String("ledger-state"),
 	}
 	for flag, into := range map[string]*time.Duration{
 		"ledger-synchronization-interval": &s.Compat035.Broadcast, "aliveness-healthcheck-interval": &s.Compat035.Heartbeat, "timeout": &s.Tunnel.Timeout,
