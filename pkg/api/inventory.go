@@ -59,7 +59,7 @@ func (s *Server) summary() Summary {
 	}
 }
 
-// connected includes the peers that run EdgeVPN 0.35.
+// connected includes the peers on another wire.
 func (s *Server) connected() (ids []peer.ID) {
 	for _, member := range s.node.Members() {
 		if member.Connected {

@@ -82,7 +82,7 @@ func (s *Server) tunnelByPeer() map[peer.ID]Traffic {
 	if s.tunnel == nil {
 		return nil
 	}
-	// The packets of 0.35 peers ride streams of tunnelProtocol, which libp2p has counted.
+	// The packets of peers on another wire ride streams of tunnelProtocol, which libp2p has counted.
 	return s.meter.read(time.Now(), slices.DeleteFunc(s.tunnel.Peers(), func(p vpn.PeerStatus) bool { return node.PartsOf(s.node).Wire.Carries(p.ID) }))
 }
 

@@ -2,6 +2,7 @@ package legacy
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/mudler/edgevpn/internal/lab"
@@ -118,4 +119,25 @@ func TestOldPacketsMeetTheFilter(t *testing.T) {
 	if stats := pinger.Stop(); stats.Received > 0 {
 		t.Errorf("pings passed the filter: %+v", stats)
 	}
+}
+
+func TestTheFlagTurnsTheOldWireOff(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	old, upgraded := newMachine(t, l, lan, 1).runOld("enforce"), newMachine(t, l, lan, 2).runNew("enforce")
+	native := newMachine(t, l, lan, 3).runNew("enforce", "--compat-035=false")
+	waitMesh(old, upgraded)
+	waitMesh(upgraded, native)
+	heard := upgraded.running.Status().Counters["legacy_blocks_heard"]
+	upgraded.running.WaitFor("more blocks", lab.Patience, func(s lab.Status) bool { return s.Counters["legacy_blocks_heard"] > heard+1 })
+	if old.Ping(native.address) || native.Ping(old.address) {
+		t.Error("packets pass")
+	}
+	if status := native.running.Status(); strings.Contains(status.JSON, `"legacy_`) {
+		t.Errorf("the wire is at work: %s", status.JSON)
+	}
+
+	native.runNew("enforce")
+	waitMesh(old, native)
 }
