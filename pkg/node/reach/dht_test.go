@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ipfs/go-cid"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p-kad-dht/records"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -103,6 +104,20 @@ func TestOwnServersHoldEveryWindowThoughTheFirstMemberIsIdle(t *testing.T) {
 			if !slices.ContainsFunc(found, func(p peer.AddrInfo) bool { return len(p.Addrs) > 0 }) {
 				w.t.Fatalf("after %v, the window is empty", w.now())
 			}
+		}
+	})
+}
+
+func TestANativeOnlyNodeUsesNoWindow(t *testing.T) {
+	simulate(t, 3, nil, func(w *world) {
+		w.found(kind{ownDHT: true, nativeOnly: true})
+		w.pass(2 * time.Minute)
+		held := func(key cid.Cid) bool {
+			return len(must(w.servers[1].ProviderStore().GetProviders(context.Background(), key.Hash()))) > 0
+		}
+		lasting, window := held(discovery.LastingRendezvous(w.network)), slices.ContainsFunc(discovery.Windows(w.network, time.Now()), held)
+		if !lasting || window {
+			w.t.Errorf("it is under the lasting rendezvous: %t, and in a window: %t", lasting, window)
 		}
 	})
 }

@@ -115,12 +115,12 @@ func (s server) learn(other server) {
 }
 
 // kind is what sets a node apart from one with an open port and the default settings.
-type kind struct{ behindNAT, noDHT, ownDHT bool }
+type kind struct{ behindNAT, noDHT, ownDHT, nativeOnly bool }
 
 func (w *world) startNode(k kind) *simulated {
 	key, _, err := crypto.GenerateEd25519Key(nil)
 	first := w.servers[0]
-	c := Config{Network: w.network, Key: must(key, err), Logger: zap.NewNop(), Relay: true}
+	c := Config{Network: w.network, Key: must(key, err), Logger: zap.NewNop(), Relay: true, NativeOnly: k.nativeOnly}
 	if !k.noDHT {
 		c.DHT = discovery.NewDHT()
 		c.Bootstrap = []ma.Multiaddr{ma.StringCast(fmt.Sprint(first.Host().Addrs()[0], "/p2p/", first.PeerID()))}
