@@ -36,6 +36,8 @@ type Daemon struct {
 	zones    *zones.Service
 	server   *api.Server
 	reloader reloader
+
+	listeners []*api.Listener // the control socket, and then those of the API's Endpoints
 }
 
 // Status is a daemon's state, as `edgevpn status --json` prints it.
@@ -121,6 +123,14 @@ func (d *Daemon) Names() *dns.Registry { return d.names }
 
 // ControlSocket returns the path of the Unix socket that serves the HTTP API to this user.
 func (d *Daemon) ControlSocket() string { return d.node.State().Path(api.ControlSocket) }
+
+// APIAddress returns where the HTTP API listens, or nil if it is not enabled.
+func (d *Daemon) APIAddress() net.Addr {
+	if !d.config.API.Enabled {
+		return nil
+	}
+	return d.listeners[1].Addr()
+}
 
 // Version returns the version of this module that the go command recorded.
 func Version() string {

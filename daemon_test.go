@@ -11,10 +11,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
-	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn"
+	"github.com/mudler/edgevpn/internal/daemontest"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -35,22 +34,6 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// onLoopback returns the settings of a daemon in userspace that talks to this host alone.
-func onLoopback(t *testing.T, network token.Network, name string) edgevpn.Config {
-	return edgevpn.Config{
-		Token: network, Mode: edgevpn.Userspace, Name: name, StateDir: t.TempDir(), Logger: zap.NewNop(), DNS: edgevpn.DNS{Off: true},
-		Network: edgevpn.Network{NoDHT: true, NoMDNS: true, NoPortMapping: true, Listen: []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")}},
-	}
-}
-
-func start(t *testing.T, c edgevpn.Config) *edgevpn.Daemon {
-	t.Helper()
-	d, err := edgevpn.Start(t.Context(), c)
-	check(t, err)
-	t.Cleanup(func() { _ = d.Close() })
-	return d
-}
-
 // bareNode starts a node that has no daemon around it.
 func bareNode(t *testing.T, network token.Network) *node.Node {
 	nodes := nodetest.NewNetwork(t)
@@ -65,11 +48,11 @@ type founder struct {
 }
 
 func found(t *testing.T) founder {
-	c := onLoopback(t, token.Network{}, "admin")
+	c := daemontest.Config(t, token.Network{}, "admin")
 	var err error
 	c.Token, _, err = trust.Create(c.StateDir, recovery.New())
 	check(t, err)
-	return founder{start(t, c), t}
+	return founder{daemontest.Start(t, c), t}
 }
 
 func (f founder) declare(sign func(roster.Admin) (*roster.Statement, error)) *roster.Statement {
@@ -97,7 +80,7 @@ func TestAListenerKnowsWhoCalls(t *testing.T) {
 	t.Parallel()
 	admin := found(t)
 	invite, _ := admin.invite("dev")
-	laptop := start(t, onLoopback(t, invite, "laptop"))
+	laptop := daemontest.Start(t, daemontest.Config(t, invite, "laptop"))
 	listener, err := admin.Listen("tcp", ":80")
 	check(t, err)
 	var conn net.Conn
@@ -133,7 +116,7 @@ func TestARefusedInviteIsAnError(t *testing.T) {
 	invite, s := admin.invite()
 	admin.declare(func(a roster.Admin) (*roster.Statement, error) { return a.Withdraw(s.ID()) })
 
-	d := start(t, onLoopback(t, invite, "late"))
+	d := daemontest.Start(t, daemontest.Config(t, invite, "late"))
 	joined, err := userspace.Join(bareNode(t, invite), userspace.Config{})
 	check(t, err)
 	defer joined.Close()
@@ -174,8 +157,8 @@ func TestJoinFollowsThePolicysSettings(t *testing.T) {
 
 func TestReconfigureChangesAllOrNothing(t *testing.T) {
 	t.Parallel()
-	c := onLoopback(t, token.Generate(token.DefaultInterval), "a")
-	d := start(t, c)
+	c := daemontest.Config(t, token.Generate(token.DefaultInterval), "a")
+	d := daemontest.Start(t, c)
 	want := func(egress bool, code, message string) {
 		t.Helper()
 		var got string
@@ -233,7 +216,7 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 		"--allow-inbound":    func(c *edgevpn.Config) { c.Access.Inbound = []policy.Rule{} },
 		"--ownership-ttl":    func(c *edgevpn.Config) { c.Ledger.Lease = time.Second },
 	} {
-		c := onLoopback(t, token.Generate(token.DefaultInterval), "a")
+		c := daemontest.Config(t, token.Generate(token.DefaultInterval), "a")
 		spoil(&c)
 		if err := c.Validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -55,9 +55,8 @@ func Start(ctx context.Context, c Config) (*Daemon, error) {
 // assembly is a daemon with what only starting and stopping it needs.
 type assembly struct {
 	*Daemon
-	stack     *netstack.Stack // only in the mode Userspace
-	dir       *state.Dir
-	listeners []*api.Listener
+	stack *netstack.Stack // only in the mode Userspace
+	dir   *state.Dir
 
 	started []io.Closer // in the order they started
 	parts   []api.Part

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/api"
+	"github.com/mudler/edgevpn/internal/daemontest"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
-	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
 const bearer = "0123456789abcdef"
@@ -26,28 +25,14 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// serve starts a node and its API, and returns the API's two addresses.
-func serve(t *testing.T) (server *api.Server, tcp, socket string) {
+// serve starts a daemon, and returns its API's two addresses.
+func serve(t *testing.T) (server *edgevpn.Daemon, tcp, socket string) {
 	t.Helper()
-	n := nodetest.Nodes(t, 1)[0]
-	names, err := dns.Join(n, nil)
-	check(t, err)
-	t.Cleanup(func() { names.Close() })
-	server, err = api.New(api.Config{Node: n, Names: names})
-	check(t, err)
-	t.Cleanup(func() { server.Close() })
-
-	public, err := api.Listen(t.Context(), api.Endpoint{Address: "127.0.0.1:0", Bearer: bearer})
-	check(t, err)
-	server.Serve(public)
-	path := filepath.Join(t.TempDir(), api.ControlSocket)
-	control, err := api.ListenControl(t.Context(), path)
-	check(t, err)
-	server.Serve(control)
-	return server, "http://" + public.Addr().String(), "unix://" + path
+	server = daemontest.Start(t, daemontest.WithAPI(t, "node0", bearer))
+	return server, "http://" + server.APIAddress().String(), "unix://" + server.ControlSocket()
 }
 
-func connect(t *testing.T) (*api.Server, *client.Client) {
+func connect(t *testing.T) (*edgevpn.Daemon, *client.Client) {
 	t.Helper()
 	server, _, socket := serve(t)
 	return server, client.NewClient(client.WithHost(socket))

@@ -1,16 +1,15 @@
-package api
+package api_test
 
 import (
 	"io"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/mudler/edgevpn"
+	"github.com/mudler/edgevpn/internal/daemontest"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
-	"github.com/mudler/edgevpn/pkg/services/dns"
-	"github.com/mudler/edgevpn/pkg/services/zones"
 )
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
@@ -18,24 +17,23 @@ func TestMain(m *testing.M) { nodetest.Main(m) }
 // fixture is the API of one node, on loopback, in a network of two.
 type fixture struct {
 	t           *testing.T
-	server      *Server
 	self, other *node.Node
-	url, socket string
+	daemon      *edgevpn.Daemon
+	url         string
+}
+
+// serve starts a daemon, alone in its network.
+func serve(t *testing.T, c edgevpn.Config) *fixture {
+	d := daemontest.Start(t, c)
+	return &fixture{t: t, daemon: d, self: d.Node(), url: "http://" + d.APIAddress().String()}
 }
 
 func newFixture(t *testing.T) *fixture {
-	nodes := nodetest.Nodes(t, 2)
-	f := &fixture{t: t, self: nodes[0], other: nodes[1], socket: filepath.Join(t.TempDir(), ControlSocket)}
-	names := must(dns.Join(f.self, nil))(t)
-	t.Cleanup(func() { names.Close() })
-	hosted := must(zones.Start(f.self))(t)
-	t.Cleanup(func() { hosted.Close() })
-	f.server = must(New(Config{Node: f.self, Names: names, Zones: hosted, Version: "test"}))(t)
-	t.Cleanup(func() { f.server.Close() })
-	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
-	f.url = "http://" + l.Addr().String()
-	f.server.Serve(l)
-	f.server.Serve(must(ListenControl(t.Context(), f.socket))(t))
+	f, network := serve(t, daemontest.WithAPI(t, "node0", "")), nodetest.NewNetwork(t)
+	network.Token = f.self.Network()
+	f.other = network.StartAlone("node1", nodetest.Bootstrap(f.self))
+	nodetest.WaitMember(t, f.self, f.other.ID())
+	nodetest.WaitMember(t, f.other, f.self.ID())
 	return f
 }
 

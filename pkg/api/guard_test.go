@@ -59,20 +59,6 @@ func TestWhoMayCall(t *testing.T) {
 	}
 }
 
-func TestWithoutTheTokenOnlyThePageAndTheProbesAnswer(t *testing.T) {
-	f := newFixture(t)
-	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0", Bearer: "0123456789abcdef"}))(t)
-	f.server.Serve(l)
-	f.url = "http://" + l.Addr().String()
-	for path, status := range map[string]int{
-		"/app/members": http.StatusOK, "/assets/app.js": http.StatusOK, "/healthz": http.StatusOK, "/readyz": http.StatusOK,
-		"/api/status": http.StatusUnauthorized, "/metrics": http.StatusUnauthorized, "/healthz/../metrics": http.StatusUnauthorized,
-		"/app/../api/status": http.StatusTemporaryRedirect, "/assets/..%2f..%2fopenapi.yaml": http.StatusNotFound,
-	} {
-		f.want("GET "+path, "", status, "")
-	}
-}
-
 func TestNoListeningBeyondLoopbackWithoutAToken(t *testing.T) {
 	for _, address := range []string{":0", "0.0.0.0:0"} {
 		if _, err := Listen(t.Context(), Endpoint{Address: address}); err == nil || !strings.Contains(err.Error(), "--api-token") {

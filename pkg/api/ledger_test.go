@@ -1,4 +1,4 @@
-package api
+package api_test
 
 import (
 	"encoding/json"
@@ -9,6 +9,8 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/daemontest"
+	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -22,7 +24,7 @@ func (f *fixture) claimAddress(n *node.Node, address string) {
 		f.t.Fatal(err)
 	}
 	nodetest.Wait(f.t, "the claim", func() bool {
-		_, found := f.server.ledger.Lookup(protocol.MachinesBucket, address)
+		_, found := nodetest.Ledger(f.self).Lookup(protocol.MachinesBucket, address)
 		return found
 	})
 }
@@ -61,15 +63,15 @@ func TestRefusedWritesSayWhy(t *testing.T) {
 	f.want("PUT /api/ledger/notes/a", "{", http.StatusBadRequest, "JSON")
 	f.want("PUT /api/ledger/notes/a", "\"\xff\"", http.StatusBadRequest, "UTF-8")
 	f.want("PUT /api/ledger/notes/a/%ff", "", http.StatusBadRequest, "UTF-8")
-	f.want("PUT /api/ledger/notes/a", `"`+strings.Repeat("x", MaxBodySize)+`"`, http.StatusRequestEntityTooLarge, "limit")
+	f.want("PUT /api/ledger/notes/a", `"`+strings.Repeat("x", api.MaxBodySize)+`"`, http.StatusRequestEntityTooLarge, "limit")
 	f.want("GET"+key, "", http.StatusOK, f.other.ID().String())
 	f.want("GET /api/ledger/notes", "", http.StatusOK, "null")
 }
 
 func TestChangesStreamDirectlyAndForwarded(t *testing.T) {
 	f := newFixture(t)
-	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
-	defer Forward(l, f.socket, zaptest.NewLogger(t)).Close()
+	l := must(api.Listen(t.Context(), api.Endpoint{Address: "127.0.0.1:0"}))(t)
+	defer api.Forward(l, f.daemon.ControlSocket(), zaptest.NewLogger(t)).Close()
 
 	for _, f.url = range []string{f.url, "http://" + l.Addr().String()} {
 		stream := f.open("GET /api/changes?bucket=notes", "")
@@ -94,18 +96,18 @@ func TestChangesStreamDirectlyAndForwarded(t *testing.T) {
 func TestNoAnswerHoldsTheToken(t *testing.T) {
 	f := newFixture(t)
 	network, read := f.self.Network(), 0
-	for _, r := range f.server.routes() {
+	for _, pattern := range api.Patterns() {
 		// The streams of changes have no end, and repeat what other routes hold.
-		if !strings.HasPrefix(r.pattern, "GET ") || strings.Contains(r.pattern, "{") || strings.HasSuffix(r.pattern, "/changes") {
+		if !strings.HasPrefix(pattern, "GET ") || strings.Contains(pattern, "{") || strings.HasSuffix(pattern, "/changes") {
 			continue
 		}
-		status, answer := f.call(r.pattern, "")
+		status, answer := f.call(pattern, "")
 		if status == http.StatusOK {
 			read++
 		}
 		for _, secret := range []string{network.Base64(), network.Room, network.Rendezvous, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
 			if strings.Contains(answer, secret) {
-				t.Errorf("%s shows the token, or a part of it", r.pattern)
+				t.Errorf("%s shows the token, or a part of it", pattern)
 			}
 		}
 	}
@@ -113,4 +115,15 @@ func TestNoAnswerHoldsTheToken(t *testing.T) {
 		t.Errorf("only %d routes have answered", read)
 	}
 	f.want("GET /debug/pprof/", "", http.StatusNotFound, "no such route")
+}
+
+func TestWithoutTheTokenOnlyThePageAndTheProbesAnswer(t *testing.T) {
+	f := serve(t, daemontest.WithAPI(t, "node0", "0123456789abcdef"))
+	for path, status := range map[string]int{
+		"/app/members": http.StatusOK, "/assets/app.js": http.StatusOK, "/healthz": http.StatusOK, "/readyz": http.StatusOK,
+		"/api/status": http.StatusUnauthorized, "/metrics": http.StatusUnauthorized, "/healthz/../metrics": http.StatusUnauthorized,
+		"/app/../api/status": http.StatusTemporaryRedirect, "/assets/..%2f..%2fopenapi.yaml": http.StatusNotFound,
+	} {
+		f.want("GET "+path, "", status, "")
+	}
 }

@@ -1,32 +1,31 @@
-package api
+package api_test
 
 import (
 	"encoding/json"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/mudler/edgevpn/internal/daemontest"
 	"github.com/mudler/edgevpn/internal/vectors"
 	"github.com/mudler/edgevpn/pkg/blockchain"
-	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
-	"github.com/mudler/edgevpn/pkg/services/dns"
-	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 )
 
 // A node with the recorded identity is given what the recorded one was, and must answer alike.
 func TestAnswersAsRecorded(t *testing.T) {
-	n := nodetest.NewNetwork(t).Start("alpha", node.WithPrivKey(vectors.KeyFile(t)), node.WithTrust(trust.Options{PeerGuard: &peerguard.Config{}}))
-	names := must(dns.Join(n, nil))(t)
-	t.Cleanup(func() { names.Close() })
-	f := &fixture{t: t, server: must(New(Config{Node: n, Names: names}))(t)}
-	t.Cleanup(func() { f.server.Close() })
-	l := must(Listen(t.Context(), Endpoint{Address: "127.0.0.1:0"}))(t)
-	f.url = "http://" + l.Addr().String()
-	f.server.Serve(l)
+	c := daemontest.WithAPI(t, "alpha", "")
+	c.Access.PeerGuard, c.Compat035.KeyCache = &peerguard.Config{}, t.TempDir()
+	if err := os.WriteFile(filepath.Join(c.Compat035.KeyCache, "privkey"), vectors.KeyFile(t), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	f := serve(t, c)
+	n, names := f.self, f.daemon.Names()
 
 	id, ledger := n.ID().String(), nodetest.Ledger(n)
 	ledger.Add(protocol.MachinesBucket, map[string]any{"10.1.0.1": protocol.Machine{PeerID: id, Hostname: "alpha", OS: "linux", Arch: "amd64", Address: "10.1.0.1"}})

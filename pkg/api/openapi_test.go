@@ -1,4 +1,4 @@
-package api
+package api_test
 
 import (
 	"maps"
@@ -10,6 +10,8 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mudler/edgevpn/pkg/api"
 )
 
 // object is a part of the OpenAPI document.
@@ -24,7 +26,7 @@ func child(o object, keys ...string) object {
 
 // operations returns the document, and its operations by names such as "GET /api/status".
 func operations(t *testing.T) (document object, byName map[string]object) {
-	if err := yaml.Unmarshal([]byte(openAPI), &document); err != nil {
+	if err := yaml.Unmarshal([]byte(api.OpenAPI), &document); err != nil {
 		t.Fatal(err)
 	}
 	byName = map[string]object{}
@@ -40,8 +42,8 @@ func operations(t *testing.T) (document object, byName map[string]object) {
 
 func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	_, described := operations(t)
-	for _, r := range newFixture(t).server.routes() {
-		name := strings.NewReplacer("...}", "}", "{$}", "").Replace(r.pattern)
+	for _, pattern := range api.Patterns() {
+		name := strings.NewReplacer("...}", "}", "{$}", "").Replace(pattern)
 		if described[name] == nil {
 			t.Errorf("openapi.yaml lacks %s", name)
 		}

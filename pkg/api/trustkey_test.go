@@ -1,4 +1,4 @@
-package api
+package api_test
 
 import (
 	"encoding/base64"
