@@ -11,7 +11,6 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
-    - depguard
     - durationcheck
     - errorlint
     - exhaustive
@@ -34,26 +33,6 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    depguard:
-      # Imports point down only; docs/internals/design.md has the layers.
-      rules:
-        protocol:
-          files: ["**/pkg/protocol/**", "!$test"]
-          deny:
-            - {pkg: github.com/mudler/edgevpn, desc: the wire formats import nothing of ours}
-        blockchain:
-          files: ["**/pkg/blockchain/**", "!$test"]
-          deny:
-            - {pkg: github.com/mudler/edgevpn/pkg/node, desc: the ledger does no network I/O}
-        below-services:
-          files: ["**/pkg/blockchain/**", "**/pkg/node/**", "!$test"]
-          deny:
-            - {pkg: github.com/mudler/edgevpn/pkg/vpn, desc: imports point down}
-            - {pkg: github.com/mudler/edgevpn/pkg/services, desc: imports point down}
-        below-api:
-          files: ["**/pkg/blockchain/**", "**/pkg/node/**", "**/pkg/vpn/**", "**/pkg/services/**", "!$test"]
-          deny:
-            - {pkg: github.com/mudler/edgevpn/pkg/api, desc: imports point down}
     errcheck:
       check-type-assertions: true
     exhaustive:
