@@ -91,7 +91,7 @@ func Open(opts ...Option) (*VPN, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &VPN{config: config}
+	v := &VPN{config: config, other: wire.None()}
 	if v.device, err = config.openDevice(); err != nil {
 		return nil, err
 	}
