@@ -7,6 +7,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // episode has a node claim a key, take a backup, perhaps give the key up, and then stay away in some manner.
@@ -41,6 +42,8 @@ func (r *run) episode() {
 		r.kill(n, &backup)
 		if n.Start(); r.Rand.IntN(2) == 0 {
 			r.change(n, r.focus, false)
+		} else {
+			r.provoke(n)
 		}
 	default:
 		r.kill(n, &backup)
@@ -62,6 +65,15 @@ func (r *run) episode() {
 		n.Start()
 	}
 	r.bustle(10*time.Second, 2*time.Second)
+}
+
+// provoke has the liars that a restored node meets first delete its claim, which it must not sign anew in defence.
+func (r *run) provoke(n *honest) {
+	for _, l := range r.liars {
+		if met := func() bool { return slices.Contains(l.Neighbours(), n.Node) }; l.Side == n.Side && r.RunUntil(2*r.Discovery, time.Second, met) {
+			l.Send(n.Node, protocol.Sync{Push: &protocol.Push{Offers: []protocol.Offer{{Entry: protocol.Entry(l.tombstone(r.focus)), Hint: protocol.HintReaps}}}})
+		}
+	}
 }
 
 // cutOff leaves a node alone, or with the liars, and perhaps with one more.

@@ -214,9 +214,14 @@ func (l *liar) equivocate() {
 }
 
 func (l *liar) falseTombstone() {
-	e := l.ownEntry(l.run.someName())
+	e := l.tombstone(l.run.someName())
+	l.push("deletes", l.someHint(), e)
+}
+
+func (l *liar) tombstone(name entry.Name) entry.Entry {
+	e := l.ownEntry(name)
 	e.Value, e.Deleted = "", true
-	l.push("deletes", l.someHint(), e.SignedBy(l.Config.Signer))
+	return e.SignedBy(l.Config.Signer)
 }
 
 // multiply makes new identities, which beat once and claim a key.

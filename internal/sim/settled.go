@@ -78,6 +78,12 @@ func sidesBeside(keyState, elsewhere merge.KeyState, lingers func(entry.Entry) b
 	})
 }
 
+// splitByFlood reports whether a key's holder is an identity that the other node has no room for, so that it is free there.
+func (r *run) splitByFlood(keyState, elsewhere merge.KeyState) bool {
+	holder := keyState.Holder()
+	return holder != nil && r.surplus(holder.Owner) && elsewhere.Of(holder.Owner) == nil
+}
+
 // checkAgreement: all hold the same entries, so where they differ on a holder, they name the same conflict.
 func (r *run) checkAgreement(n *honest, running []*honest) error {
 	first, lingering := running[0], false
@@ -90,7 +96,7 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 	for _, name := range allNames {
 		ours, theirs := n.Core.KeyState(name), first.Core.KeyState(name)
 		if !same(sides(ours), sides(theirs)) {
-			if same(sidesBeside(ours, theirs, lingers), sidesBeside(theirs, ours, lingers)) {
+			if same(sidesBeside(ours, theirs, lingers), sidesBeside(theirs, ours, lingers)) || r.splitByFlood(ours, theirs) || r.splitByFlood(theirs, ours) {
 				lingering = true
 				continue
 			}
