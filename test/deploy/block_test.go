@@ -106,11 +106,11 @@ func (h *home) wantTunnel() {
 
 // watch starts the pings, and the capture at the other end of the uplink.
 func (h *home) watch() {
-	filter := "udp port 9"
+	filter := []string{"udp port 9"}
 	for _, to := range h.targets() {
-		filter += fmt.Sprintf(" or (not arp and dst host %v)", to)
+		filter = append(filter, fmt.Sprintf("(not arp and dst host %v)", to))
 	}
-	h.capture = h.router.Spawn("tcpdump", "-Z", "root", "--immediate-mode", "-lnti", "eth0", filter)
+	h.capture = h.router.Spawn("tcpdump", "-Z", "root", "--immediate-mode", "-lnti", "eth0", strings.Join(filter, " or "))
 	h.capture.WaitLog("listening on", lab.Patience)
 	for _, to := range h.targets() {
 		h.StartPing(to, 5*time.Millisecond)

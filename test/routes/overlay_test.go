@@ -114,7 +114,7 @@ func wantOnlyTheTrueSource(t *testing.T, sender, receiver *lab.Host, member, own
 		}
 	}
 	_ = inbox.SetDeadline(time.Now().Add(lab.Patience))
-	if _, from, err := inbox.ReadFrom(make([]byte, 16)); err != nil || from.(*net.UDPAddr).AddrPort().Addr().Unmap() != own {
+	if _, from, err := inbox.ReadFrom(make([]byte, 16)); err != nil || netip.MustParseAddrPort(from.String()).Addr().Unmap() != own {
 		t.Errorf("the first datagram from the LAN is from %v (%v), want %v", from, err, own)
 	}
 }

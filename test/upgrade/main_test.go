@@ -48,11 +48,11 @@ func (n *network) stored(d *lab.Daemon) string {
 	n.t.Helper()
 	d.IPv4()
 	self := d.Status().Self
-	text := fmt.Sprintln(self.ID, self.Name, self.Addresses, d.Listen())
+	text := fmt.Appendln(nil, self.ID, self.Name, self.Addresses, d.Listen())
 	for _, command := range n.shown {
-		text += fmt.Sprintf("$ %s\n%s\n", strings.Join(command, " "), d.CLI(command...))
+		text = fmt.Appendf(text, "$ %s\n%s\n", strings.Join(command, " "), d.CLI(command...))
 	}
-	return text + n.zone.transfer(d)
+	return string(text) + n.zone.transfer(d)
 }
 
 // upgrade replaces the nodes' program in that order. After each, all must work together, and mixed is called.

@@ -55,7 +55,7 @@ func (s *Service) admins() []peer.ID {
 // seal encrypts an amendment's secrets, for a definition of this node's.
 func (s *Service) seal(a *amendment) (err error) {
 	purpose := s.purpose(&definition{Zone: a.Zone, name: a.zoneState.name, owner: s.self})
-	if a.Secrets, err = a.secrets.seal(purpose, s.servers(a.Zone)...); err == nil {
+	if a.Secrets, err = a.seal(purpose, s.servers(a.Zone)...); err == nil {
 		a.Reserve, err = a.signingOnly().seal(purpose, s.admins()...)
 	}
 	return err
