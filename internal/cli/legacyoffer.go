@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -40,9 +41,7 @@ func withOffer(c *cli.Context, kind services.Kind, work func(context.Context, *d
 		defer leave(nil)
 		watcher.Go(func() {
 			for d.awaitCrowding(ctx, kind) != nil {
-				select {
-				case <-time.After(rewatch):
-				case <-ctx.Done():
+				if !wake.Sleep(ctx, rewatch) {
 					return
 				}
 			}

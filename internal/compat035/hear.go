@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/compat035/gossip"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -45,7 +46,7 @@ func (w *Wire) deliver(m gossip.Message) {
 	}
 	took := time.Since(start)
 	w.exchange.Unlock()
-	sleep(w.ctx, rest*took)
+	wake.Sleep(w.ctx, rest*took)
 }
 
 func (w *Wire) take(m gossip.Message) error {
@@ -87,7 +88,7 @@ func (w *Wire) take(m gossip.Message) error {
 		w.apply(m.Author, writes)
 		w.owe(behind)
 	}
-	wake(w.speaking)
+	wake.Up(w.speaking)
 	return nil
 }
 

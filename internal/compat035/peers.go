@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -89,7 +90,7 @@ func (w *Wire) joined(conn network.Conn) bool {
 	w.links.Probe(old.id) // after a step back, a link to its earlier self may linger
 	w.reviewLocked(old)
 	w.owed = w.owed || w.isListener(old)
-	wake(w.speaking)
+	wake.Up(w.speaking)
 	return true
 }
 
@@ -111,7 +112,7 @@ func (w *Wire) peerLocked(p peer.ID) *oldPeer {
 	old.ctx, old.drop = ctx, func() { cancel(); release() }
 	w.peers[p] = old
 	w.work.Go(func() { w.sendPackets(old) })
-	wake(w.tending)
+	wake.Up(w.tending)
 	return old
 }
 
@@ -171,7 +172,7 @@ func (w *Wire) setAdmittedLocked(old *oldPeer, admit bool) {
 		old.release = nil
 	}
 	w.admitted.Store(&admitted)
-	wake(w.speaking)
+	wake.Up(w.speaking)
 }
 
 // tend reviews the peers, and seeks the 0.35 peers that are not connected.
@@ -187,7 +188,7 @@ func (w *Wire) tend() {
 		}
 		busy := len(w.peers) > 0
 		w.mu.Unlock()
-		if busy = s.step() || busy; !sleep(w.ctx, tendInterval) {
+		if busy = s.step() || busy; !wake.Sleep(w.ctx, tendInterval) {
 			return
 		}
 		if !busy {

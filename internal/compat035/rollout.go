@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -172,13 +173,4 @@ func (w *Wire) addressWait(address string) (wait time.Duration, waiting bool) {
 	return wait, waiting
 }
 
-func some(peers []peer.ID) string {
-	var names []string
-	for _, p := range peers[:min(len(peers), maxNamed)] {
-		names = append(names, p.String())
-	}
-	if more := len(peers) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	return strings.Join(names, ", ")
-}
+func some(peers []peer.ID) string { return text.List(peers, maxNamed) }

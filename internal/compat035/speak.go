@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/compat035/seal"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -72,7 +73,7 @@ func (s *speaker) run() {
 	defer tick.Stop()
 	for {
 		start := time.Now()
-		if !s.step(beat) || !sleep(s.ctx, max(speakPause, rest*time.Since(start))) {
+		if !s.step(beat) || !wake.Sleep(s.ctx, max(speakPause, rest*time.Since(start))) {
 			return
 		}
 		select {

@@ -12,6 +12,7 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -115,7 +116,7 @@ func (w *Wire) knowsUs(old *oldPeer) bool {
 
 func (w *Wire) poll(ctx context.Context, patience time.Duration, done func() bool) bool {
 	for deadline := time.Now().Add(patience); !done(); {
-		if time.Now().After(deadline) || !sleep(ctx, userPoll) {
+		if time.Now().After(deadline) || !wake.Sleep(ctx, userPoll) {
 			return false
 		}
 	}

@@ -158,19 +158,3 @@ func (w *Wire) windowOf(topic string) (seal.Window, bool) {
 	}
 	return seal.Window{}, false
 }
-
-func wake(loop chan<- struct{}) {
-	select {
-	case loop <- struct{}{}:
-	default:
-	}
-}
-
-// sleep waits for d, and reports whether ctx is still running.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -262,9 +264,15 @@ func (l *liar) changeLease() {
 
 // forgeBeat says that a victim is alive, and for how long.
 func (l *liar) forgeBeat() {
-	beat := protocol.Heartbeat{Owner: l.victim().ID, Counter: math.MaxInt64, Lease: l.someLease(), Mode: uint8(l.Config.Mode)}
-	beat.Sig = l.Config.Signer.Sign(beat.SignedBytes(l.Config.Network))
-	l.Send(pick(l.world, l.Neighbours()), protocol.Sync{Gossip: &protocol.Gossip{Beats: []protocol.Heartbeat{beat}}})
+	beat := l.heartbeat(l.Config.Signer, l.victim().ID, math.MaxInt64)
+	l.Send(pick(l.world, l.Neighbours()), beat)
+}
+
+// heartbeat returns a message with a heartbeat of owner, whoever signs it.
+func (l *liar) heartbeat(signer entry.Signer, owner peer.ID, counter uint64) protocol.Sync {
+	beat := protocol.Heartbeat{Owner: owner, Counter: counter, Lease: l.someLease(), Mode: uint8(l.Config.Mode)}
+	beat.Sig = signer.Sign(beat.SignedBytes(l.Config.Network))
+	return protocol.Sync{Gossip: &protocol.Gossip{Beats: []protocol.Heartbeat{beat}}}
 }
 
 // garble signs a value that is not JSON, or sends an entry under a stamp that its owner did not sign.
@@ -283,10 +291,9 @@ func (l *liar) garble() {
 
 func (l *liar) sybil() entry.Signer {
 	sybil := l.world.NewSigner()
-	beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: l.someLease(), Mode: uint8(l.Config.Mode)}
-	beat.Sig = sybil.Sign(beat.SignedBytes(l.Config.Network))
+	beat := l.heartbeat(sybil, sybil.ID(), 1)
 	for _, to := range l.Neighbours() {
-		l.Send(to, protocol.Sync{Gossip: &protocol.Gossip{Beats: []protocol.Heartbeat{beat}}})
+		l.Send(to, beat)
 	}
 	return sybil
 }

@@ -43,3 +43,15 @@ func PlainJSON(encoded string) string {
 	}
 	return plain.String()
 }
+
+// List names the first few of all, and says how many more there are.
+func List[T fmt.Stringer](all []T, few int) string {
+	var names []string
+	for _, one := range all[:min(len(all), few)] {
+		names = append(names, one.String())
+	}
+	if more := len(all) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("%d more", more))
+	}
+	return strings.Join(names, ", ")
+}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
@@ -81,7 +82,7 @@ func (c *Claim) updateLocked() {
 	state, holder := c.judgeLocked()
 	if vacated := c.ledger.core.Vacated(c.name); state != c.state || holder != c.holder || vacated != c.vacated {
 		c.state, c.holder, c.vacated = state, holder, vacated
-		signal(c.changed)
+		wake.Up(c.changed)
 	}
 }
 
@@ -90,7 +91,7 @@ func (c *Claim) endLocked(state ClaimState) {
 	c.ledger.core.Unhold(c.name)
 	if state != c.state {
 		c.state, c.holder = state, ""
-		signal(c.changed)
+		wake.Up(c.changed)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 // What a plug-in needs in order to trade entries with peers that do not replicate as we do.
 
-// Held is the last word on a key: its holder, or else its latest tombstone.
+// Held is the latest entry of a key: its holder, or else its latest tombstone.
 type Held struct {
 	Entry
 	// Reaps marks a tombstone for a dead owner, which is nobody's wish.
@@ -28,14 +28,14 @@ func latestEntry(keyState merge.KeyState) (Held, bool) {
 	return Held{r.Entry, r.Reaps}, true
 }
 
-// Held returns the last word on one key.
+// Held returns the latest entry of one key.
 func (l *Ledger) Held(bucket, key string) (Held, bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return latestEntry(l.core.KeyState(entry.Name{Bucket: bucket, Key: key}))
 }
 
-// AllHeld returns the last word on every key, in no order.
+// AllHeld returns the latest entry of every key, in no order.
 func (l *Ledger) AllHeld() (all []Held) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

@@ -73,12 +73,12 @@ type Ledger struct {
 	store    *store.Store // nil in memory
 	started  time.Time
 
-	ctx           context.Context
-	cancel        context.CancelFunc
-	work          sync.WaitGroup
-	synced        chan struct{}
-	dials         chan peer.ID
-	livenessCache livenessCache
+	ctx      context.Context
+	cancel   context.CancelFunc
+	work     sync.WaitGroup
+	synced   chan struct{}
+	dials    chan peer.ID
+	liveness livenessCache
 
 	mu         sync.RWMutex
 	closed     bool
@@ -128,7 +128,7 @@ func Open(c Config) (*Ledger, error) {
 		Signer: signer, Verify: entry.Verify, Network: c.Network, Mode: c.Mode, Lease: c.Lease, WireLease: c.WireLease,
 		Policies: l.policies, Permit: c.Permit, Epoch: rand.Uint64(),
 	}, stored, l.now())
-	l.livenessCache.publish(l.core.Live())
+	l.liveness.publish(l.core.Live())
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.work.Go(l.run)
 	return l, nil
@@ -173,7 +173,7 @@ func (l *Ledger) run() {
 		select {
 		case <-ticker.C:
 			l.do(func() {
-				for owner := range l.livenessCache.drain() {
+				for owner := range l.liveness.drain() {
 					l.core.Heard(owner)
 				}
 				l.core.Tick()
@@ -207,7 +207,7 @@ func (l *Ledger) stepLocked(input func() error) error {
 	}
 
 	if out.LifeChanged {
-		l.livenessCache.publish(l.core.Live())
+		l.liveness.publish(l.core.Live())
 	}
 	l.sendLocked(out.Send)
 	for _, owner := range out.Dial {
@@ -256,13 +256,5 @@ func isClosed(c <-chan struct{}) bool {
 		return true
 	default:
 		return false
-	}
-}
-
-// signal wakes the reader of a channel with room for one, or leaves it awake.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

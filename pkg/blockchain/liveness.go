@@ -38,16 +38,16 @@ func (v *livenessCache) drain() map[peer.ID]bool {
 // IsOwnerLive reports whether there has been evidence of an owner within its
 // lease. The node itself is always live.
 func (l *Ledger) IsOwnerLive(owner peer.ID) bool {
-	_, live := slices.BinarySearch(*l.livenessCache.live.Load(), owner)
+	_, live := slices.BinarySearch(*l.liveness.live.Load(), owner)
 	return live
 }
 
 // LiveOwners lists the live owners, the node itself included, by peer ID.
-func (l *Ledger) LiveOwners() []peer.ID { return slices.Clone(*l.livenessCache.live.Load()) }
+func (l *Ledger) LiveOwners() []peer.ID { return slices.Clone(*l.liveness.live.Load()) }
 
 // NoteAlive records authenticated traffic from an owner. It is cheap, and counts from the next tick.
 func (l *Ledger) NoteAlive(owner peer.ID) {
-	v := &l.livenessCache
+	v := &l.liveness
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.heard == nil {

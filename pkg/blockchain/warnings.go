@@ -2,11 +2,11 @@ package blockchain
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/blockchain/store"
@@ -114,13 +114,4 @@ func example(name entry.Name) string {
 
 func first[T any](all []T) []T { return all[:min(len(all), maxListed)] }
 
-func list(peers []peer.ID) string {
-	var names []string
-	for _, p := range first(peers) {
-		names = append(names, p.String())
-	}
-	if more := len(peers) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	return strings.Join(names, ", ")
-}
+func list(peers []peer.ID) string { return text.List(peers, maxListed) }

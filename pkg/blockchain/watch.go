@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 )
@@ -72,11 +73,11 @@ func (l *Ledger) notifyLocked(out replica.Output) {
 			l.deliverLocked(e)
 		}
 	}
-	rest := min(time.Duration(len(*l.livenessCache.live.Load())-fewMembers)*restPerMember, longestRest)
+	rest := min(time.Duration(len(*l.liveness.live.Load())-fewMembers)*restPerMember, longestRest)
 	for w := range l.watchers {
 		if w.owed = w.owed || out.LifeChanged; w.owed && time.Since(w.signalled) >= rest {
 			w.owed, w.signalled = false, time.Now()
-			signal(w.signals)
+			wake.Up(w.signals)
 		}
 	}
 }

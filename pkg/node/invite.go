@@ -8,6 +8,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/mudler/edgevpn/internal/order"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -29,7 +30,9 @@ func (n *Node) InviteAddrs() []string {
 	picked := inviteAddrsOf(n.ID(), own)
 
 	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live })
-	slices.SortStableFunc(others, func(a, b Member) int { return cmp.Or(first(a.Relay, b.Relay), first(a.Connected, b.Connected)) })
+	slices.SortStableFunc(others, func(a, b Member) int {
+		return cmp.Or(order.Bools(b.Relay, a.Relay), order.Bools(b.Connected, a.Connected))
+	})
 	for _, m := range others[:min(len(others), maxInviteMembers-1)] {
 		if entry, found := n.ledger.Lookup(protocol.NodesBucket, m.ID.String()); found {
 			_, record, _ := n.decode(entry)
@@ -48,16 +51,10 @@ func inviteAddrsOf(id peer.ID, texts []string) (picked []string) {
 		return has(addr, ma.P_CIRCUIT) || has(addr, ma.P_P2P) || reach.CheckDialable(addr) != nil || len(addr.String()) > longest
 	})
 	slices.SortStableFunc(addrs, func(a, b ma.Multiaddr) int {
-		return cmp.Or(first(manet.IsPublicAddr(a), manet.IsPublicAddr(b)), first(has(a, ma.P_IP4), has(b, ma.P_IP4)))
+		return cmp.Or(order.Bools(manet.IsPublicAddr(b), manet.IsPublicAddr(a)), order.Bools(has(b, ma.P_IP4), has(a, ma.P_IP4)))
 	})
 	for _, addr := range addrs[:min(len(addrs), maxInviteAddrs)] {
 		picked = append(picked, addr.String()+"/p2p/"+id.String())
 	}
 	return picked
-}
-
-// first sorts true before false.
-func first(a, b bool) int {
-	rank := map[bool]int{true: 0, false: 1}
-	return rank[a] - rank[b]
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -52,28 +53,36 @@ func (n *Node) decode(entry blockchain.Record) (id peer.ID, record protocol.Node
 	if err != nil || id == n.ID() || entry.Value.Unmarshal(&record) != nil {
 		return "", record, false
 	}
-	record.Name = strings.ToValidUTF8(record.Name[:min(len(record.Name), MaxNameLength)], "")
+	record.Name = cutName(record.Name)
 	return id, record, true
 }
 
-// roster passes the ledger's view of the members on to Reach, and logs their comings and goings.
-type roster struct {
+func cutName(name string) string {
+	return strings.ToValidUTF8(name[:min(len(name), MaxNameLength)], "")
+}
+
+// memberList passes the ledger's view of the members on to Reach, and logs their comings and goings.
+type memberList struct {
 	node    *Node
 	members map[peer.ID]reach.Member
-	parsed  map[string]parsedRecord // by key
+	records blockchain.Decoder[memberRecord]
 	// present holds true for a member whose arrival has been logged, and false
 	// for one that is only presumed live because we have just started.
 	present map[peer.ID]bool
 }
 
-type parsedRecord struct {
-	value  blockchain.Data
-	id     peer.ID // empty if the entry is not another member's
-	member reach.Member
+// memberRecord is a value of the nodes bucket, with its addresses parsed.
+type memberRecord reach.Member
+
+func (m *memberRecord) UnmarshalJSON(value []byte) error {
+	var record protocol.Node
+	err := json.Unmarshal(value, &record)
+	*m = memberRecord{Name: cutName(record.Name), Advert: reach.Advert{Addrs: reach.ParseAddrs(record.Addrs), Relay: record.Relay}}
+	return err
 }
 
-func newRoster(n *Node) *roster {
-	r := &roster{node: n, present: map[peer.ID]bool{}}
+func newMemberList(n *Node) *memberList {
+	r := &memberList{node: n, present: map[peer.ID]bool{}}
 	r.read()
 	for id, m := range r.members {
 		if m.Live {
@@ -83,7 +92,7 @@ func newRoster(n *Node) *roster {
 	return r
 }
 
-func (r *roster) follow(ctx context.Context) {
+func (r *memberList) follow(ctx context.Context) {
 	entries, stopEntries := r.node.ledger.Watch(protocol.NodesBucket)
 	defer stopEntries()
 	links, stopLinks := r.node.reach.WatchLinks()
@@ -110,26 +119,17 @@ func (r *roster) follow(ctx context.Context) {
 }
 
 // read takes in the nodes bucket.
-func (r *roster) read() {
-	parsed, members := map[string]parsedRecord{}, map[peer.ID]reach.Member{}
-	for _, entry := range r.node.ledger.Bucket(protocol.NodesBucket) {
-		p := r.parsed[entry.Key]
-		if p.value != entry.Value {
-			id, record, _ := r.node.decode(entry)
-			p = parsedRecord{entry.Value, id, reach.Member{
-				Name: record.Name, Advert: reach.Advert{Addrs: reach.ParseAddrs(record.Addrs), Relay: record.Relay},
-			}}
-		}
-		if parsed[entry.Key] = p; p.id != "" {
-			p.member.Live = r.node.ledger.IsOwnerLive(p.id)
-			members[p.id] = p.member
+func (r *memberList) read() {
+	r.members = map[peer.ID]reach.Member{}
+	for entry, record := range r.records.All(r.node.ledger.Bucket(protocol.NodesBucket)) {
+		if id, err := peer.Decode(entry.Key); err == nil && id != r.node.ID() && record != nil {
+			r.members[id] = reach.Member{Name: record.Name, Advert: record.Advert, Live: r.node.ledger.IsOwnerLive(id)}
 		}
 	}
-	r.parsed, r.members = parsed, members
-	r.node.reach.SetMembers(members)
+	r.node.reach.SetMembers(r.members)
 }
 
-func (r *roster) log(connected []peer.ID) {
+func (r *memberList) log(connected []peer.ID) {
 	line := func(message string, id peer.ID) {
 		r.node.config.Logger.Info(message, zap.String("name", text.Plain(r.members[id].Name)), zap.Stringer("id", id))
 	}

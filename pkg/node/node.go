@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -43,7 +44,7 @@ type Node struct {
 	replicator atomic.Pointer[replication.Replicator] // nil until started
 	plugged    atomic.Pointer[wire.Wire]              // likewise
 	newLedger  bool                                   // it was empty when it was opened
-	record     reach.Signal                           // something other than Reach has changed our record
+	record     wake.Signal                            // something other than Reach has changed our record
 
 	life     sync.Mutex // held while starting or closing
 	closed   bool
@@ -117,7 +118,7 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.cancel = func() { detach(); cancel() }
 
 	n.guard.Start(n.ledger, n.links)
-	roster := newRoster(n)
+	roster := newMemberList(n)
 	n.links.Movable(protocol.ReplicationProtocol)
 	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Network: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
 	n.startWire()

@@ -18,53 +18,22 @@ const (
 	maxLinks          = 4096
 )
 
-// tally counts something by member. Local.mu guards it.
-type tally struct {
-	byMember map[peer.ID]int
-	total    int
-}
-
-// take adds one for p unless that would pass a limit.
-func (m *Local) take(t *tally, p peer.ID, perMember, total int) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if t.byMember[p] >= perMember || t.total >= total {
-		return false
-	}
-	if t.byMember == nil {
-		t.byMember = map[peer.ID]int{}
-	}
-	t.byMember[p]++
-	t.total++
-	return true
-}
-
-// giveBack undoes take.
-func (m *Local) giveBack(t *tally, p peer.ID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	t.total--
-	if t.byMember[p]--; t.byMember[p] == 0 {
-		delete(t.byMember, p)
-	}
-}
-
 // serveLink answers the connections that caller opens over conn.
 func (m *Local) serveLink(caller peer.ID, conn net.Conn) {
 	defer conn.Close()
-	if !m.take(&m.callers, caller, maxLinksPerMember, maxLinks) {
+	if !m.callers.Acquire(caller, maxLinksPerMember, maxLinks) {
 		return
 	}
-	defer m.giveBack(&m.callers, caller)
+	defer m.callers.Release(caller)
 	// yamux resets streams past its own limit without a word, so that limit leaves room to explain ours.
 	session := newSession(conn, false, MaxPerMember+2*acceptBacklog, &m.growth)
 	acceptAll(m.ctx, session, func(ctx context.Context, c *Conn) {
-		if !m.take(&m.served, caller, MaxPerMember, MaxConnections) {
+		if !m.served.Acquire(caller, MaxPerMember, MaxConnections) {
 			_ = WriteVerdict(c, Refuse(protocol.RefusedBusy,
 				"the owner serves at most %d connections to one member and %d in all: close some", MaxPerMember, MaxConnections))
 			return
 		}
-		defer m.giveBack(&m.served, caller)
+		defer m.served.Release(caller)
 		m.serveConn(ctx, caller, c)
 	})
 }

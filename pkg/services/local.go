@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/limit"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -23,18 +24,18 @@ type Local struct {
 	log     *zap.Logger
 	started time.Time
 	growth  windowBudget
-	visits  sync.Map // of *visit
+	callers limit.Counter[peer.ID] // links being served
+	served  limit.Counter[peer.ID] // connections being served
+	visits  sync.Map               // of *visit
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu      sync.Mutex
-	offers  map[entryKey]*offer
-	links   map[peer.ID]*link // the link that takes new connections to each owner
-	user    *blockchain.Claim // our entry in the users bucket, from the first dial on
-	callers tally             // links being served
-	served  tally             // connections being served
+	mu     sync.Mutex
+	offers map[entryKey]*offer
+	links  map[peer.ID]*link // the link that takes new connections to each owner
+	user   *blockchain.Claim // our entry in the users bucket, from the first dial on
 }
 
 // Start serves and dials entries through n, which is running. Close the result before n.

@@ -91,11 +91,11 @@ func (m rawOffers) answer(stream network.Stream, kind Kind, serve func(rawStream
 		defer context.AfterFunc(m.ctx, s.Abort)()
 		// The stream names nothing, and a guess could send a client to the wrong server.
 		names := m.Offered(string(kind))
-		if len(names) != 1 || !m.take(&m.served, caller, MaxPerMember, MaxConnections) {
+		if len(names) != 1 || !m.served.Acquire(caller, MaxPerMember, MaxConnections) {
 			s.Abort()
 			return
 		}
-		defer m.giveBack(&m.served, caller)
+		defer m.served.Release(caller)
 
 		near, far := net.Pipe()
 		var server sync.WaitGroup

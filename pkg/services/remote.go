@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -165,10 +166,8 @@ func (r *Remote) Serve(ctx context.Context, o Offer) error {
 			return lostDaemon(ctx, err)
 		}
 		o.Notify(OfferStatus{State: Detached})
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, reattachInterval) {
 			return nil
-		case <-time.After(reattachInterval):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 // abortDelay is how long an abort stays behind the last bytes that were passed on. An abort discards what its receiver
@@ -58,10 +60,7 @@ func (s *splice) pass(ctx context.Context, dst, src Duplex) {
 		return
 	}
 	s.failed.Store(true)
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Duration(s.abortAt.Load()) - time.Since(s.start)):
-	}
+	wake.Sleep(ctx, time.Duration(s.abortAt.Load())-time.Since(s.start))
 	s.abort()
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -62,7 +63,7 @@ type Guard struct {
 
 	overruled bool // the ledger was to run in a weaker mode
 	links     Links
-	watchers  sync.Map // of chan struct{}
+	watchers  wake.Signal
 	stop      context.CancelFunc
 	work      sync.WaitGroup
 }
@@ -122,28 +123,14 @@ func (g *Guard) Close() error {
 	return g.managed.save()
 }
 
-// changed cuts off the peers that have lost their place, and tells the watchers.
+// changed cuts off the peers that are no longer admitted, and tells the watchers.
 func (g *Guard) changed() {
 	g.links.Readmit()
-	for key := range g.watchers.Range {
-		watcher, _ := key.(chan struct{})
-		signal(watcher)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	g.watchers.Raise()
 }
 
 // Watch signals when the guard's answers may have changed.
-func (g *Guard) Watch() (changed <-chan struct{}, stop func()) {
-	watcher := make(chan struct{}, 1)
-	g.watchers.Store(watcher, nil)
-	return watcher, func() { g.watchers.Delete(watcher) }
-}
+func (g *Guard) Watch() (changed <-chan struct{}, stop func()) { return g.watchers.Watch() }
 
 // Guarded reports whether the token is not enough for a link with this node.
 func (g *Guard) Guarded() bool { return g.managed != nil || g.zone != nil }

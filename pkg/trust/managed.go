@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -122,7 +123,7 @@ func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 	m.journal.Note(before.roster, next, m.self, m.clock().UnixMilli())
 	v := newView(next, m.self, m.config.Inbound, before)
 	m.view.Store(v)
-	signal(m.wake)
+	wake.Up(m.wake)
 	return v
 }
 
@@ -180,7 +181,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 	var republish <-chan time.Time
 	var onlineClock onlineClock
 	logged := m.view.Load()
-	for signal(m.wake); ; {
+	for wake.Up(m.wake); ; {
 		select {
 		case <-m.wake:
 			v := m.view.Load()

@@ -146,8 +146,8 @@ func (c *controller) Opener(to netip.AddrPort, hops uint8) {
 	})
 }
 
-// Whereabouts implements path.Wire.
-func (c *controller) Whereabouts() protocol.Signal {
+// OwnSignal implements path.Wire.
+func (c *controller) OwnSignal() protocol.Signal {
 	signal := c.v.endpoints()
 	for _, r := range c.v.bestRelays(c.remote) {
 		signal.Relays = append(signal.Relays, r.handle)

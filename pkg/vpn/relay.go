@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/limit"
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
@@ -21,9 +22,7 @@ func newRelayService(on bool, bitsPerSecond int64) relayService {
 	if bitsPerSecond <= 0 {
 		return relayService{on: on}
 	}
-	// The burst lets TCP reach the cap: a tenth of a second, and some trains.
-	bytesPerSecond := float64(bitsPerSecond) / 8
-	return relayService{on, rate.NewLimiter(rate.Limit(bytesPerSecond), int(max(min(bytesPerSecond/10, 1<<30), 2*udp.MaxTrainBytes)))}
+	return relayService{on, limit.Bandwidth(bitsPerSecond, 2*udp.MaxTrainBytes)}
 }
 
 // forwarder passes members' envelopes on. It cannot open what they enclose,

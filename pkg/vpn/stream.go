@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 	"github.com/mudler/edgevpn/pkg/vpn/session"
@@ -82,7 +83,7 @@ func (s *stream) enqueue(datagram []byte) bool {
 		return false
 	}
 	if len(s.queued) == 0 {
-		s.nudge()
+		wake.Up(s.wake)
 	}
 	s.queued = append(binary.BigEndian.AppendUint16(s.queued, uint16(len(datagram))), datagram...)
 	s.backlog.Add(int64(lengthSize + len(datagram)))
@@ -93,13 +94,6 @@ func (s *stream) enqueue(datagram []byte) bool {
 func (s *stream) retire() {
 	if s.conn.SetDeadline(time.Now().Add(drainTime)) != nil {
 		s.stop()
-	}
-}
-
-func (s *stream) nudge() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
 	}
 }
 

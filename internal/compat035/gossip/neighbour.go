@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
+
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 const (
@@ -170,10 +172,7 @@ func (n *neighbour) speak(ctx context.Context) {
 		if time.Since(opened) > lastReopen {
 			wait = firstReopen
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
+		wake.Sleep(ctx, wait)
 	}
 }
 

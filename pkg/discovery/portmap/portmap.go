@@ -11,6 +11,8 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"time"
+
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 const (
@@ -68,9 +70,7 @@ func Keep(ctx context.Context, r Request, report func(Mapping, error)) {
 		} else {
 			retry = firstRetry
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, wait) {
 			return
 		}
 	}

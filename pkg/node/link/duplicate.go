@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -36,7 +37,7 @@ func (m *Manager) Duplicates() []Duplicate {
 			duplicates = append(duplicates, Duplicate{p, l.report.Address.WithZone("")})
 		}
 	}
-	slices.SortFunc(duplicates, func(a, b Duplicate) int { return comparePeers(a.Witness, b.Witness) })
+	slices.SortFunc(duplicates, func(a, b Duplicate) int { return cmp.Compare(a.Witness, b.Witness) })
 	return duplicates
 }
 
@@ -50,7 +51,7 @@ func (m *Manager) DuplicatedPeers() []peer.ID {
 			cloned = append(cloned, p)
 		}
 	}
-	slices.SortFunc(cloned, comparePeers)
+	slices.Sort(cloned)
 	return cloned
 }
 

@@ -13,6 +13,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/quic-go/quic-go"
 
+	"github.com/mudler/edgevpn/internal/order"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -144,25 +145,13 @@ func (l *link) carries() bool { return !l.standby && !l.report.Standby }
 // beats orders links. Both ends agree on it while both links are healthy.
 func (l *link) beats(other *link) bool {
 	return cmp.Or(
-		compareBools(l.doubted == 0, other.doubted == 0),
+		order.Bools(l.doubted == 0, other.doubted == 0),
 		cmp.Compare(l.health, other.health),
-		compareBools(!l.limited, !other.limited),
+		order.Bools(!l.limited, !other.limited),
 		cmp.Compare(l.kind, other.kind),
 		cmp.Compare(l.id, other.id),
 	) > 0
 }
-
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
-}
-
-func comparePeers(a, b peer.ID) int { return cmp.Compare(a, b) }
 
 // send queues msg, or drops it if the peer has stopped reading.
 func (l *link) send(msg protocol.LinkMessage) {

@@ -5,6 +5,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -142,7 +143,7 @@ func (m *Manager) Links() []Info {
 			infos = append(infos, l.infoLocked())
 		}
 	}
-	slices.SortFunc(infos, func(a, b Info) int { return comparePeers(a.Peer, b.Peer) })
+	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.Peer, b.Peer) })
 	return infos
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/limit"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
@@ -68,7 +68,7 @@ func (s *impatient) SetDeadline(t time.Time) error {
 func (m *Manager) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
 	h := serverHost{Host: m.host, manager: m, limit: rate.NewLimiter(rate.Inf, 0)}
 	if bitsPerSecond > 0 {
-		h.limit = rate.NewLimiter(rate.Limit(bitsPerSecond)/8, max(relayBuffer, int(min(bitsPerSecond/80, math.MaxInt32))))
+		h.limit = limit.Bandwidth(bitsPerSecond, relayBuffer)
 	}
 	return relay.New(h, relay.WithResources(relay.Resources{
 		ReservationTTL:        reservationLife,

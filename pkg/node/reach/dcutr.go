@@ -3,13 +3,14 @@ package reach
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
+	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch/pb"
 	"github.com/libp2p/go-msgio/pbio"
@@ -19,8 +20,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	ours "github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -120,7 +123,7 @@ func (d dcutr) direct(p peer.ID) bool {
 }
 
 func (d dcutr) lead(c network.Conn) {
-	for try := 0; try < dcutrTries && !c.IsClosed() && !d.direct(c.RemotePeer()) && sleep(d.ctx, time.Duration(try)*time.Second); try++ {
+	for try := 0; try < dcutrTries && !c.IsClosed() && !d.direct(c.RemotePeer()) && wake.Sleep(d.ctx, time.Duration(try)*time.Second); try++ {
 		if err := d.ask(c); err != nil {
 			d.log.Debug("no direct connection to a 0.35 peer", zap.Stringer("peer", c.RemotePeer()), zap.Error(err))
 		}
@@ -134,7 +137,7 @@ func (d dcutr) ask(c network.Conn) error {
 	}
 	defer s.Close()
 	if err := errors.Join(s.SetDeadline(time.Now().Add(punchTimeout)),
-		multistream.SelectProtoOrFail[protocol.ID](holepunch.Protocol, s), d.offer(s)); err != nil {
+		multistream.SelectProtoOrFail[libp2pprotocol.ID](holepunch.Protocol, s), d.offer(s)); err != nil {
 		return err
 	}
 	routes, err := d.takeOffer(pbio.NewDelimitedReader(s, dcutrMessage))
@@ -160,7 +163,7 @@ func (d dcutr) answer(s network.Stream) {
 
 // offer sends our public endpoints.
 func (d dcutr) offer(s network.Stream) error {
-	d.weighSightings()
+	d.weighObservations()
 	message := &pb.HolePunch{Type: pb.HolePunch_CONNECT.Enum()}
 	for _, at := range d.UDPEndpoints() {
 		if iprange.IsPublic(at.Addr()) {
@@ -177,15 +180,16 @@ func (d dcutr) takeOffer(messages pbio.Reader) (routes []transport.Route, err er
 	if err := messages.ReadMsg(&message); err != nil {
 		return nil, err
 	}
-	sender := d.socket.NewSender()
+	var targets []netip.AddrPort
 	for _, raw := range message.GetObsAddrs() {
 		addr, _ := ma.NewMultiaddrBytes(raw) // then it has no endpoint
 		at, _ := transport.Endpoint(addr)
-		if len(routes) < maxKnocks && transport.KindOf(addr) == transport.QUIC && iprange.IsPublic(at.Addr()) && !d.Forbidden(at.Addr()) {
-			sender.SendHops([]byte{0x40}, at, firstHops)
+		if len(routes) < maxPunchEndpoints && transport.KindOf(addr) == transport.QUIC && iprange.IsPublic(at.Addr()) && !d.Forbidden(at.Addr()) {
+			targets = append(targets, at)
 			routes = append(routes, transport.Route{Addr: addr})
 		}
 	}
+	d.sendOpeners(targets, protocol.PunchHops[0])
 	return routes, nil
 }
 

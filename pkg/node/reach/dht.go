@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -76,7 +77,7 @@ func (r *Reach) searchDHT() {
 			wait = min(wait, longest)
 		}
 		r.searching.Store(wait < busyRounds)
-		sleep(r.ctx, firstRound)
+		wake.Sleep(r.ctx, firstRound)
 		r.waitUntil(r.ctx, wait-firstRound, func() bool {
 			s.chooseRole()
 			return !alone && r.alone() || !windows && s.keepsWindows() || s.outdated() && (alone || early.Allow())
@@ -91,7 +92,7 @@ func (s *search) outdated() bool { return s.record.lost.Load() || !sameAddrs(s.a
 // Servers that hear of it drop them, so the round that follows announces anew.
 func (s *search) settle() {
 	if time.Since(s.started) >= settleTime && !s.mustList() && !s.record.unlisted.Swap(true) {
-		sleep(s.ctx, transport.IdentifyLag)
+		wake.Sleep(s.ctx, transport.IdentifyLag)
 		clear(s.announced)
 	}
 }
@@ -174,7 +175,7 @@ func (s *search) round(windowsToo bool) {
 	ctx, cancel := context.WithTimeout(s.ctx, roundTimeout)
 	defer cancel()
 	s.rounds.Add(1)
-	s.weighSightings()
+	s.weighObservations()
 	if s.outdated() {
 		s.addrs, s.wayIn = s.publicAddrs(), s.reachability.Load().hasWayIn()
 		s.record.lost.Store(false)

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/state"
 )
 
@@ -109,6 +110,6 @@ func (r *Reach) remember() {
 			}
 			failing, pause = err != nil, max(pause, writes.Reserve().Delay())
 		}
-		sleep(r.ctx, pause)
+		wake.Sleep(r.ctx, pause)
 	}
 }

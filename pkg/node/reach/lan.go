@@ -12,6 +12,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
@@ -99,7 +100,7 @@ func (r *Reach) browse(ctx context.Context, lans []net.Interface, patience time.
 			r.log.Debug("cannot ask by mDNS", zap.Error(err))
 		}
 	})
-	sleep(ctx, browseTime)
+	wake.Sleep(ctx, browseTime)
 	r.waitUntil(ctx, patience-browseTime, func() bool { return !r.alone() })
 	cancel()
 	browser.Wait()

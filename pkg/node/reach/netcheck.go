@@ -40,7 +40,7 @@ func (r *Reach) Netcheck(ctx context.Context) (Netcheck, error) {
 	if err := cmp.Or(ctx.Err(), r.ctx.Err()); err != nil {
 		return Netcheck{}, err
 	}
-	r.weighSightings()
+	r.weighObservations()
 	p, links := r.reachability.Load(), r.links.Links()
 	report := Netcheck{
 		UDP: types.UDPUnknown, Port: r.socket.Port(), NAT: cmp.Or(p.seen.nat, types.NATUnknown), Public: []netip.AddrPort{},

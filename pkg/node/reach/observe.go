@@ -87,7 +87,7 @@ func (s *observations) current() []observation {
 func (r *Reach) observe() {
 	var firstSeen time.Time
 	r.onChange(func() time.Duration {
-		r.weighSightings()
+		r.weighObservations()
 		if now := time.Now(); r.alone() {
 			r.aloneSince.CompareAndSwap(nil, &now)
 		} else {
@@ -105,7 +105,7 @@ func (r *Reach) observe() {
 	})
 }
 
-func (r *Reach) weighSightings() {
+func (r *Reach) weighObservations() {
 	all := r.observations.current()
 	for _, l := range r.links.Links() {
 		if l.Observed.IsValid() && !l.Stalled {

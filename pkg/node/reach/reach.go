@@ -26,6 +26,7 @@ import (
 
 	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -92,8 +93,8 @@ type Reach struct {
 	tunnel         atomic.Pointer[tunnel]
 	reading        sync.Mutex // held from reading the host's network to storing it
 
-	changed Signal // links, our reachability, or what is known of members
-	moved   Signal // the host's network
+	changed wake.Signal // links, our reachability, or what is known of members
+	moved   wake.Signal // the host's network
 
 	searching   atomic.Bool               // the DHT's servers are needed
 	wantOutside atomic.Bool               // a relay that is no member is needed
@@ -252,7 +253,7 @@ func (r *Reach) Bandwidth() *transport.Bandwidth { return r.bandwidth }
 // forgetMeters keeps the byte counts from growing with every peer that the node has ever met.
 func (r *Reach) forgetMeters() {
 	const silence = 5 * time.Minute
-	for sleep(r.ctx, silence) {
+	for wake.Sleep(r.ctx, silence) {
 		r.bandwidth.Forget(time.Now().Add(-silence), func(p peer.ID) bool {
 			return !r.addressBook.get(p).Live && r.host.Network().Connectedness(p) == network.NotConnected
 		})
@@ -335,7 +336,7 @@ func (r *Reach) onChange(step func() (wait time.Duration)) {
 	for r.ctx.Err() == nil {
 		start := time.Now()
 		due := time.After(step())
-		sleep(r.ctx, min(restFactor*time.Since(start), longestRest))
+		wake.Sleep(r.ctx, min(restFactor*time.Since(start), longestRest))
 		select {
 		case <-due:
 		case <-changed:
@@ -349,3 +350,19 @@ const restFactor, longestRest = 10, 100 * time.Millisecond
 
 // forever is the wait of a step that only a change can give anything to do.
 const forever = 24 * time.Hour
+
+// waitUntil waits for done to hold after a change, but no longer than limit.
+func (r *Reach) waitUntil(ctx context.Context, limit time.Duration, done func() bool) bool {
+	changed, stop := r.changed.Watch()
+	defer stop()
+	for deadline := time.After(limit); !done(); {
+		select {
+		case <-changed:
+		case <-deadline:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}

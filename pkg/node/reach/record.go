@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/discovery"
 )
 
@@ -42,7 +43,7 @@ type stored struct {
 
 // refreshRecord writes the record again between rounds, at a few handshakes a time.
 func (r *Reach) refreshRecord() {
-	for period := time.Now().Truncate(refreshPeriod); sleep(r.ctx, min(time.Until(period.Add(refreshPeriod)), refreshPeriod)); {
+	for period := time.Now().Truncate(refreshPeriod); wake.Sleep(r.ctx, min(time.Until(period.Add(refreshPeriod)), refreshPeriod)); {
 		period = time.Now().Round(refreshPeriod)
 		last, addrs := r.record.stored.Load(), r.publicAddrs()
 		if last == nil || r.needsNoRounds() || !r.hasTurn(period) && sameAddrs(last.addrs, addrs) {

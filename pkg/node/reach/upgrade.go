@@ -14,6 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -29,15 +30,12 @@ const (
 	punchTimeout = 5 * time.Second
 	upgradeDial  = 2500 * time.Millisecond
 	// followerDelay lets the leader's dial win, which spares a second connection.
-	followerDelay = 300 * time.Millisecond
-	maxUpgrading  = 8
-	maxKnocks     = 12 // endpoints in one punch
+	followerDelay     = 300 * time.Millisecond
+	maxUpgrading      = 8
+	maxPunchEndpoints = 12 // endpoints in one punch
 
-	// Both ends knock with a hop limit that grows in step, so that each opens
-	// its own NAT before the other's packets arrive there. Some NATs otherwise
-	// take the first such packet for their own, and move the host to another port.
-	firstHops, lastHops = 2, 6
-	hopStep             = 120 * time.Millisecond // more than a busy host lags behind the other
+	// hopStep keeps the two ends in step through protocol.PunchHops.
+	hopStep = 120 * time.Millisecond // more than a busy host lags behind the other
 )
 
 // upgrade is the state of one peer's link that is not over QUIC.
@@ -154,9 +152,9 @@ func (r *Reach) askPunch(p peer.ID) (protocol.Punch, error) {
 }
 
 func (r *Reach) offerEndpoints(s network.Stream) error {
-	r.weighSightings()
+	r.weighObservations()
 	ours := r.UDPEndpoints()
-	return protocol.WriteFrame(s, protocol.Punch{Endpoints: ours[:min(len(ours), maxKnocks)]})
+	return protocol.WriteFrame(s, protocol.Punch{Endpoints: ours[:min(len(ours), maxPunchEndpoints)]})
 }
 
 func (r *Reach) answerPunch(s network.Stream) {
@@ -192,7 +190,7 @@ func (u *upgrades) mayFollow(p peer.ID) bool {
 // the peer's own dial has come through by then.
 func (r *Reach) punch(l link.Info, theirs protocol.Punch, wait time.Duration) error {
 	var addrs []ma.Multiaddr
-	for _, at := range theirs.Endpoints[:min(len(theirs.Endpoints), maxKnocks)] {
+	for _, at := range theirs.Endpoints[:min(len(theirs.Endpoints), maxPunchEndpoints)] {
 		if at.IsValid() {
 			addrs = append(addrs, transport.Addr(transport.QUIC, at))
 		}
@@ -205,7 +203,7 @@ func (r *Reach) punch(l link.Info, theirs protocol.Punch, wait time.Duration) er
 	routes := slices.DeleteFunc(r.reachability.Load().plan(l.Peer, c, addrs), func(route transport.Route) bool {
 		return transport.KindOf(route.Addr) <= l.Kind
 	})
-	r.knock(routes, l.RTT)
+	r.openNAT(routes, l.RTT)
 	if r.waitUntil(r.ctx, wait, func() bool { now, _ := r.links.Link(l.Peer); return now.Kind == transport.QUIC }) {
 		return nil
 	}
@@ -214,7 +212,8 @@ func (r *Reach) punch(l link.Info, theirs protocol.Punch, wait time.Duration) er
 	return r.links.Dial(ctx, l.Peer, routes)
 }
 
-func (r *Reach) knock(routes []transport.Route, rtt time.Duration) {
+// openNAT goes through the hop limits, towards those of the routes that cross a NAT.
+func (r *Reach) openNAT(routes []transport.Route, rtt time.Duration) {
 	var targets []netip.AddrPort
 	for _, route := range routes {
 		at, _ := transport.Endpoint(route.Addr)
@@ -225,12 +224,17 @@ func (r *Reach) knock(routes []transport.Route, rtt time.Duration) {
 	if len(targets) == 0 {
 		return
 	}
+	for _, hops := range protocol.PunchHops {
+		r.sendOpeners(targets, hops)
+		wake.Sleep(r.ctx, min(max(hopStep, rtt), 10*hopStep))
+	}
+}
+
+// sendOpeners sends each target a packet that routers discard after so many hops.
+func (r *Reach) sendOpeners(targets []netip.AddrPort, hops uint8) {
 	sender := r.socket.NewSender()
-	for hops := uint8(firstHops); hops <= lastHops; hops++ {
-		for _, at := range targets {
-			sender.SendHops([]byte{0x40}, at, hops) // a QUIC packet too short to parse
-		}
-		sleep(r.ctx, min(max(hopStep, rtt), 10*hopStep))
+	for _, at := range targets {
+		sender.SendHops([]byte{0x40}, at, hops) // a QUIC packet too short to parse
 	}
 }
 

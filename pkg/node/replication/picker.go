@@ -15,8 +15,8 @@ const (
 	// chords is how many members a node picks besides its successor. Others
 	// pick it as often, which makes about eight neighbours.
 	chords = 3
-	// maxGuests bounds our streams to connected peers that the ledger does not know to be live.
-	maxGuests = 8
+	// maxNewcomers bounds our streams to connected peers that the ledger does not know to be live.
+	maxNewcomers = 8
 	// maxInbound bounds the streams that others have opened. The oldest makes way, but for
 	// maxJoining that have not yet had joinTime to learn of other members.
 	maxInbound, maxJoining = 48, 36
@@ -96,7 +96,7 @@ func (k *Picker) Plan(v View) (open, drop []peer.ID) {
 	reachable := func(p peer.ID) bool { return streams[p] || k.failures[p] == nil }
 	wanted := pick(nil, k.ring, 1, reachable)
 	wanted = pick(wanted, k.ranked, chords, reachable)
-	wanted = append(wanted, k.guests(v)...)
+	wanted = append(wanted, k.newcomers(v)...)
 	k.forgetFailures(v.Now, wanted)
 	for _, p := range slices.Sorted(maps.Keys(k.failures)) {
 		if !slices.Contains(wanted, p) && !streams[p] && !k.isLive(p) {
@@ -128,14 +128,14 @@ func pick(wanted, candidates []peer.ID, n int, reachable func(peer.ID) bool) []p
 	return wanted
 }
 
-// guests are connected but not live: newcomers, or members from across a partition.
-func (k *Picker) guests(v View) (guests []peer.ID) {
+// newcomers are connected but not live: new members, or ones from across a partition.
+func (k *Picker) newcomers(v View) (newcomers []peer.ID) {
 	for _, p := range v.Connected {
-		if !k.isLive(p) && len(guests) < maxGuests {
-			guests = append(guests, p)
+		if !k.isLive(p) && len(newcomers) < maxNewcomers {
+			newcomers = append(newcomers, p)
 		}
 	}
-	return guests
+	return newcomers
 }
 
 func (k *Picker) isLive(p peer.ID) bool {

@@ -55,7 +55,7 @@ func TestStrangersGetABoundedNumberOfStreams(t *testing.T) {
 	for i, p := range ids[51:] {
 		view.Streams = append(view.Streams, Stream{Peer: p, Since: now.Add(-time.Duration(i) * time.Second)})
 	}
-	if open, drop := NewPicker(ids[0]).Plan(view); len(open) != maxGuests || !slices.Equal(drop, ids[51+maxInbound:]) {
+	if open, drop := NewPicker(ids[0]).Plan(view); len(open) != maxNewcomers || !slices.Equal(drop, ids[51+maxInbound:]) {
 		t.Errorf("it opens %q and drops %q", open, drop)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -95,12 +96,7 @@ func (r *Replicator) Close() {
 }
 
 // Wake has the neighbours picked again now. Call it when connections have changed.
-func (r *Replicator) Wake() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
+func (r *Replicator) Wake() { wake.Up(r.wake) }
 
 // Counters returns how often each notable thing has happened.
 func (r *Replicator) Counters() map[string]uint64 {

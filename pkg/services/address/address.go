@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -134,7 +135,7 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 		err = s.reconcile()
 	}
 	if errors.Is(err, blockchain.ErrStorage) {
-		signal(s.wake) // a full disk is a warning: the node works without this address
+		wake.Up(s.wake) // a full disk is a warning: the node works without this address
 	} else if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -220,15 +221,8 @@ func (s *Service) SetSubnet(subnet netip.Prefix) error {
 		return err
 	}
 	s.imposed.Store(new(subnet.Masked()))
-	signal(s.wake)
+	wake.Up(s.wake)
 	return nil
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Changed signals, to one reader, that Address, Subnet or OnLAN may have changed.

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -233,7 +234,7 @@ func (s *Service) publish(address netip.Prefix, warnings []health.Warning) {
 		s.log.Log(level, "address problem", zap.String("code", w.Code), zap.String("detail", w.Message))
 	}
 	if address != old.address || s.claimed.Masked() != old.subnet || !slices.Equal(s.lans, old.lans) {
-		signal(s.changed)
+		wake.Up(s.changed)
 	}
 	switch {
 	case address == old.address:

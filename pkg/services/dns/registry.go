@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -118,10 +119,7 @@ func (r *Registry) run(ctx context.Context, entries <-chan struct{}) {
 		host, again := r.update(sweep)
 		sweep = false
 		// An update reads every name, so a burst of changes had better share one.
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(20*time.Since(start), time.Second)):
-		}
+		wake.Sleep(ctx, min(20*time.Since(start), time.Second))
 		select {
 		case <-ctx.Done():
 			return

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/order"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 )
@@ -121,12 +122,12 @@ func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
 	if len(p.chosen) == 0 {
 		// Staying with one exit keeps the address that sites see. Our own node is no way out of its own network.
 		slices.SortFunc(exits, func(a, b services.Entry) int {
-			return cmp.Or(falseFirst(a.Own, b.Own), falseFirst(a.Owner != p.current, b.Owner != p.current),
+			return cmp.Or(order.Bools(a.Own, b.Own), order.Bools(a.Owner != p.current, b.Owner != p.current),
 				cmp.Compare(maphash.String(p.seed, a.Name), maphash.String(p.seed, b.Name)))
 		})
 	}
 	slices.SortStableFunc(exits, func(a, b services.Entry) int {
-		return cmp.Or(falseFirst(a.Denied, b.Denied), p.failed[a.Owner].Compare(p.failed[b.Owner]))
+		return cmp.Or(order.Bools(a.Denied, b.Denied), p.failed[a.Owner].Compare(p.failed[b.Owner]))
 	})
 	return exits, nil
 }
@@ -170,14 +171,4 @@ func choose(exits []services.Entry, chosen []string) ([]services.Entry, error) {
 		return nil, refusal
 	}
 	return picked, nil
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 )
@@ -101,10 +102,7 @@ func (r *receiver) persist(ctx context.Context) error {
 		if first {
 			r.log.Info("waiting for the sender", zap.Duration("up_to", wait), zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryPause):
-		}
+		wake.Sleep(ctx, retryPause)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 )
@@ -128,10 +129,7 @@ func (s *sender) open(request protocol.FileRequest) (*os.File, int64, error) {
 	v := s.current.Load()
 	switch {
 	case !v.describes(info) || request.SHA256 != v.digest:
-		select {
-		case s.stale <- struct{}{}:
-		default:
-		}
+		wake.Up(s.stale)
 		err = services.Refuse(protocol.RefusedChanged, "file %q is changing at the sender: try again when it is at rest", s.name)
 	case request.Offset < 0 || request.Offset > info.Size():
 		err = services.Refuse(protocol.RefusedInvalid, "file %q has no byte %d", s.name, request.Offset)

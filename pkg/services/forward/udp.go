@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/services"
 )
 
@@ -125,10 +126,7 @@ func (l *udpListener) run(ctx context.Context, key string, f *flow) {
 	if c, err := dial(ctx, l.mesh, l.name, true, l.log); err == nil {
 		l.carry(ctx, f, c)
 	} else {
-		select {
-		case <-ctx.Done():
-		case <-time.After(redialPause):
-		}
+		wake.Sleep(ctx, redialPause)
 	}
 	f.stop()
 	l.mu.Lock()

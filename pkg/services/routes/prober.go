@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -66,10 +67,7 @@ func (p *prober) probe(ctx context.Context, id peer.ID) {
 			p.changed()
 		}
 		p.mu.Unlock()
-		select {
-		case <-ctx.Done():
-		case <-time.After(probeInterval):
-		}
+		wake.Sleep(ctx, probeInterval)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/order"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -66,7 +67,7 @@ func (s *Service) isEndorsed(a *archive) bool {
 func (s *Service) replaces(a, held *archive) bool {
 	since, _ := s.rights.Endorsed(a.hash)
 	heldSince, endorsed := s.rights.Endorsed(held.hash)
-	return cmp.Or(cmp.Compare(a.Round, held.Round), compareBool(true, endorsed), cmp.Compare(heldSince, since), slices.Compare(a.hash[:], held.hash[:])) > 0
+	return cmp.Or(cmp.Compare(a.Round, held.Round), order.Bools(true, endorsed), cmp.Compare(heldSince, since), slices.Compare(a.hash[:], held.hash[:])) > 0
 }
 
 // readArchives takes the endorsed archives from the ledger that replace ours.

@@ -171,28 +171,28 @@ func TestTheSigningKeyOutlastsItsOnlyServer(t *testing.T) {
 	for _, hasAdmin := range []bool{true, false} {
 		t.Run(map[bool]string{true: "on an admin's node", false: "with the first admin key"}[hasAdmin], func(t *testing.T) {
 			w := newManaged(t, 3)
-			owner, desk, heir := w.all[0], w.all[1], w.all[2]
+			owner, deputy, heir := w.all[0], w.all[1], w.all[2]
 			owner.ok(owner.Sign(corp))
 			old := owner.info().DS
 			wanted := Handover{To: heir.self, ByAdmin: true}
 			if hasAdmin {
-				w.appoint(desk) // after the zone was signed
+				w.appoint(deputy) // after the zone was signed
 			}
 			w.settle()
-			w.revoke(desk, owner)
-			if got := desk.signers(); slices.Equal(got, []string{old}) != hasAdmin || heir.signers() != nil {
+			w.revoke(deputy, owner)
+			if got := deputy.signers(); slices.Equal(got, []string{old}) != hasAdmin || heir.signers() != nil {
 				t.Fatalf("the frozen zone is signed by %v", got)
 			}
 			if !hasAdmin {
-				if _, err := desk.HandOver(corp, wanted); !errors.Is(err, ErrDenied) {
+				if _, err := deputy.HandOver(corp, wanted); !errors.Is(err, ErrDenied) {
 					t.Fatal("the key was given up unasked:", err)
 				}
-				reserve, err := desk.Reserve(corp)
-				desk.ok(nil, err)
-				wanted.Reserve, err = OpenReserve(reserve, desk.self, w.root)
-				desk.ok(nil, err)
+				reserve, err := deputy.Reserve(corp)
+				deputy.ok(nil, err)
+				wanted.Reserve, err = OpenReserve(reserve, deputy.self, w.root)
+				deputy.ok(nil, err)
 			}
-			w.handOver(desk, w.root, wanted)
+			w.handOver(deputy, w.root, wanted)
 			if got, info := heir.signers(), heir.info(); info.Rollover == nil || !slices.Equal(got, []string{old, info.Rollover.DS}) {
 				t.Errorf("%+v is signed by %v", info, got)
 			}
@@ -250,7 +250,7 @@ func TestAnAdminOverrulesOwnersHandovers(t *testing.T) {
 
 func TestTheHandoverOfAnAdminThatIsUndoneIsVoid(t *testing.T) {
 	w := newManaged(t, 4)
-	owner, thief, accomplice, desk := w.all[0], w.all[1], w.all[2], w.all[3]
+	owner, thief, accomplice, deputy := w.all[0], w.all[1], w.all[2], w.all[3]
 	w.appoint(thief)
 	w.handOver(thief, thief.hostKey(), Handover{To: accomplice.self})
 	accomplice.ok(nil, accomplice.set("www A 192.0.2.66"))
@@ -258,17 +258,17 @@ func TestTheHandoverOfAnAdminThatIsUndoneIsVoid(t *testing.T) {
 	w.expect("www A", "192.0.2.66")
 
 	w.stop(thief)
-	undo, err := desk.roster().Network().Sign(w.root, nil, time.Now(),
-		roster.Body{Revoke: &roster.Revoke{Peer: thief.self, Admins: []roster.ID{desk.roster().Appointment(thief.self).ID()}}})
-	desk.ok(nil, err)
-	desk.ok(nil, desk.node.Trust().Submit(undo.Text()))
-	w.preserve(desk)
+	undo, err := deputy.roster().Network().Sign(w.root, nil, time.Now(),
+		roster.Body{Revoke: &roster.Revoke{Peer: thief.self, Admins: []roster.ID{deputy.roster().Appointment(thief.self).ID()}}})
+	deputy.ok(nil, err)
+	deputy.ok(nil, deputy.node.Trust().Submit(undo.Text()))
+	w.preserve(deputy)
 	w.awaitOwner(owner.self)
 	w.expect("www A", "192.0.2.1")
 	agree(before, w.all...)
 
 	// If the handover was meant after all, repeating it brings back what was written since.
-	w.handOver(desk, w.root, Handover{To: accomplice.self})
+	w.handOver(deputy, w.root, Handover{To: accomplice.self})
 	w.expect("www A", "192.0.2.66")
 }
 

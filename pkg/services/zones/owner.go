@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/order"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -37,19 +38,9 @@ type backing struct {
 }
 
 func (t backing) compare(other backing) int {
-	return cmp.Or(compareBool(t.valid, other.valid), cmp.Compare(t.turn, other.turn), cmp.Compare(t.start, other.start),
-		cmp.Compare(t.endorsed, other.endorsed), compareBool(t.witnessed, other.witnessed), compareBool(t.archived, other.archived),
+	return cmp.Or(order.Bools(t.valid, other.valid), cmp.Compare(t.turn, other.turn), cmp.Compare(t.start, other.start),
+		cmp.Compare(t.endorsed, other.endorsed), order.Bools(t.witnessed, other.witnessed), order.Bools(t.archived, other.archived),
 		cmp.Compare(t.length, other.length), cmp.Compare(t.last, other.last))
-}
-
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
 }
 
 // weigh returns the backing that a definition's handovers give.
@@ -171,7 +162,7 @@ func (s *Service) isWithdrawn(name string, owner peer.ID, id string) bool {
 // choose returns the definition that counts, and the best one that says that a zone of the name was deleted. Either may be nil.
 func (s *Service) choose(candidates []candidate) (chosen, deletion *definition) {
 	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(b.backing.compare(a.backing), compareBool(b.inLedger, a.inLedger), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
+		return cmp.Or(b.backing.compare(a.backing), order.Bools(b.inLedger, a.inLedger), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
 	})
 	deleted := map[string]bool{}
 	for _, c := range candidates {

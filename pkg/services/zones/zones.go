@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -144,10 +145,7 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 		began := time.Now()
 		again = s.update()
 		// However busy other members keep us, we take at most half a core.
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Since(began)):
-		}
+		wake.Sleep(ctx, time.Since(began))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -85,5 +86,5 @@ func (z *Zone) noteAnswer(p peer.ID, key publicKey) {
 	if delete(z.answers, p); key != "" {
 		z.answers[p] = key
 	}
-	z.poke()
+	wake.Up(z.wake)
 }

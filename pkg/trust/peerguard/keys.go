@@ -42,10 +42,13 @@ func unarmour(text string) pem.Block {
 	return pem.Block{}
 }
 
+// isKeyLabel reports whether an entry in the bucket of keys is read at all.
+func isKeyLabel(label string) bool { return strings.Contains(label, "ecdsa") }
+
 // CheckKey refuses an entry for the bucket of keys that would authorise nobody.
 // Its errors do not quote the text, which may be the private key.
 func CheckKey(label, text string) error {
-	if !strings.Contains(label, "ecdsa") {
+	if !isKeyLabel(label) {
 		return errors.New(`PeerGuard reads only the labels that contain "ecdsa": give one such as ecdsa_laptop`)
 	}
 	const fix = ": give the whole public key that `edgevpn peergater ecdsa-genkey` printed"

@@ -14,7 +14,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +21,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -92,14 +92,7 @@ func (z *Zone) Gating() bool { return z.gating.Load() }
 // SetGating turns the gate on or off. Turning it on closes the links that it would have refused.
 func (z *Zone) SetGating(on bool) {
 	z.gating.Store(on)
-	z.poke()
-}
-
-func (z *Zone) poke() {
-	select {
-	case z.wake <- struct{}{}:
-	default:
-	}
+	wake.Up(z.wake)
 }
 
 // Admit returns why a peer may not have a link, or nil.
@@ -198,7 +191,7 @@ func (z *Zone) evaluate(keys, listings, proofs []blockchain.Record) membership {
 func (z *Zone) addKeys(s *membership, records []blockchain.Record) {
 	for _, record := range records {
 		var text string
-		if !s.trusted[record.Owner] || !strings.Contains(record.Key, "ecdsa") || record.Value.Unmarshal(&text) != nil {
+		if !s.trusted[record.Owner] || !isKeyLabel(record.Key) || record.Value.Unmarshal(&text) != nil {
 			continue
 		}
 		if key := publicKey(unarmour(text).Bytes); key != "" {

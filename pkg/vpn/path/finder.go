@@ -48,8 +48,8 @@ type Wire interface {
 	// Opener sends a datagram that routers discard after so many hops.
 	Opener(to netip.AddrPort, hops uint8)
 	Signal(Way, protocol.Signal)
-	// Whereabouts returns our own endpoints and relays.
-	Whereabouts() protocol.Signal
+	// OwnSignal returns our own endpoints and relays.
+	OwnSignal() protocol.Signal
 }
 
 // Traffic is what the data path has seen since the last Tick.

@@ -69,7 +69,7 @@ func (w *world) Probe(way Way, probes ...protocol.Probe) {
 }
 func (w *world) Opener(_ netip.AddrPort, hops uint8) { w.opened = append(w.opened, hops) }
 func (w *world) Signal(_ Way, s protocol.Signal)     { w.signals = append(w.signals, s) }
-func (w *world) Whereabouts() protocol.Signal        { return w.ours }
+func (w *world) OwnSignal() protocol.Signal          { return w.ours }
 
 // run ticks the finder only when it asks, a reply comes or traffic is collected.
 func (w *world) run(d time.Duration) {
@@ -209,7 +209,7 @@ func TestHolesArePunchedHopByHop(t *testing.T) {
 	var hops []uint8
 	for turn := 0; len(ends[turn%2].signals) > 0; turn++ {
 		from, to := ends[turn%2], ends[1-turn%2]
-		if len(hops) < len(openerHops) && (from.candidate(public).tries > 0 || to.candidate(public).tries > 0) {
+		if len(hops) < lastOpenerStep && (from.candidate(public).tries > 0 || to.candidate(public).tries > 0) {
 			t.Fatalf("probed in earnest after openers of only %v hops", hops)
 		}
 		to.Signalled(from.signals[0], stream, to.clock)

@@ -11,14 +11,11 @@ import (
 // A search is an exchange of signals, each answered by the next. The first two
 // say where their senders are, and both ends probe the other's own addresses.
 //
-// The rest punch holes. A Linux NAT that sees the peer's datagram before ours
-// tracks it, and then gives ours another port. So the ends take turns to send
-// openers with rising hop limits, which pass their own NATs and die before the
-// other's, and only then probe in earnest.
+// The rest punch holes: the ends take turns to send openers with each of
+// protocol.PunchHops, and only then probe in earnest.
 const (
-	// openerHops holds the hop limit for each step from 1 on.
-	openerHops = "\x02\x02\x03\x03\x05\x05\x08\x08"
-	lastStep   = len(openerHops) + 2
+	lastOpenerStep = 2 * len(protocol.PunchHops)
+	lastStep       = lastOpenerStep + 2
 
 	firstPause = time.Second
 	// longestPause outlasts a NAT's memory of a punch that failed.
@@ -78,7 +75,7 @@ func (f *Finder) searchIfDue() (next time.Time) {
 		return s.next
 	}
 	s.last, s.next, s.pause = f.now, f.now.Add(s.pause), min(2*s.pause, longestPause)
-	ours := f.wire.Whereabouts()
+	ours := f.wire.OwnSignal()
 	f.wire.Signal(f.current.way, ours)
 	// Unless the current way has just answered, it may be the very thing that broke.
 	if f.current.asked.IsZero() && f.current.due.After(f.now) {
@@ -102,7 +99,7 @@ func (f *Finder) Signalled(signal protocol.Signal, by Way, now time.Time) {
 	f.now = now
 	var answer protocol.Signal
 	if signal.Step <= 1 {
-		ours := f.wire.Whereabouts()
+		ours := f.wire.OwnSignal()
 		s.theirs, s.punching = signal, len(signal.Mapped)+len(ours.Mapped) > 0
 		for _, endpoint := range signal.Local {
 			f.Try(To(endpoint), now)
@@ -118,8 +115,8 @@ func (f *Finder) Signalled(signal protocol.Signal, by Way, now time.Time) {
 		return
 	}
 	for _, endpoint := range s.theirs.Mapped {
-		if step <= len(openerHops) {
-			f.wire.Opener(endpoint, openerHops[step-1])
+		if step <= lastOpenerStep {
+			f.wire.Opener(endpoint, protocol.PunchHops[(step-1)/2])
 		} else {
 			f.Try(To(endpoint), now)
 		}

@@ -152,19 +152,6 @@ func TestResponseCodes(t *testing.T) {
 	}
 }
 
-func TestOneClientCannotTakeEverySeat(t *testing.T) {
-	open, greedy := seats{byClient: map[netip.Addr]int{}}, netip.MustParseAddr("192.0.2.1")
-	for range MaxPerClient {
-		open.take(greedy)
-	}
-	if open.take(greedy) || !open.take(greedy.Next()) {
-		t.Error("the limit is not by client")
-	}
-	if open.leave(greedy); !open.take(greedy) {
-		t.Error("a seat was not given back")
-	}
-}
-
 func FuzzRespond(f *testing.F) {
 	for _, m := range []*dns.Msg{
 		new(dns.Msg).SetQuestion("a.d.test.", dns.TypeA).SetEdns0(1232, true), new(dns.Msg).SetQuestion("a.c.test.", dns.TypeANY),

@@ -6,9 +6,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
+	"github.com/mudler/edgevpn/internal/limit"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
 )
 
@@ -21,53 +22,24 @@ const (
 	acceptPause = 100 * time.Millisecond
 )
 
-// seats counts the open connections.
-type seats struct {
-	mu       sync.Mutex
-	total    int
-	byClient map[netip.Addr]int
-}
-
-func (s *seats) take(client netip.Addr) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.total == server.MaxConnections || s.byClient[client] == MaxPerClient {
-		return false
-	}
-	s.total++
-	s.byClient[client]++
-	return true
-}
-
-func (s *seats) leave(client netip.Addr) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.total--
-	if s.byClient[client]--; s.byClient[client] == 0 {
-		delete(s.byClient, client)
-	}
-}
-
 func (s *Server) serveStreams() {
-	open := seats{byClient: map[netip.Addr]int{}}
+	var open limit.Counter[netip.Addr]
 	for {
 		conn, err := s.streams.Accept()
 		if err != nil {
-			select {
-			case <-s.ctx.Done():
+			if !wake.Sleep(s.ctx, acceptPause) {
 				return
-			case <-time.After(acceptPause):
-				continue
 			}
+			continue
 		}
 		remote, _ := conn.RemoteAddr().(*net.TCPAddr)
 		client := remote.AddrPort().Addr()
-		if !open.take(client) {
+		if !open.Acquire(client, MaxPerClient, server.MaxConnections) {
 			_ = conn.Close()
 			continue
 		}
 		s.done.Go(func() {
-			defer open.leave(client)
+			defer open.Release(client)
 			defer conn.Close()
 			defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
 			s.serveStream(conn)

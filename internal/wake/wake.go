@@ -1,0 +1,57 @@
+// Package wake tells goroutines that there is something to look at, and lets them rest in between.
+package wake
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Up wakes the reader of c, which has a buffer of one. It never blocks: calls
+// that come before the reader has looked count as one.
+func Up(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Signal wakes any number of watchers. The zero value is ready.
+type Signal struct {
+	mu       sync.Mutex
+	watchers map[chan struct{}]struct{}
+}
+
+// Watch returns a channel that receives after each Raise, until stop is called.
+func (s *Signal) Watch() (changed <-chan struct{}, stop func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watchers == nil {
+		s.watchers = map[chan struct{}]struct{}{}
+	}
+	c := make(chan struct{}, 1)
+	s.watchers[c] = struct{}{}
+	return c, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, c)
+	}
+}
+
+// Raise calls Up for each watcher.
+func (s *Signal) Raise() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.watchers {
+		Up(c)
+	}
+}
+
+// Sleep waits for d or until ctx ends, and reports whether ctx is still running.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
