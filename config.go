@@ -27,6 +27,9 @@ import (
 // Config holds a daemon's settings. Only Token is needed: whatever is left zero
 // is as in the edgevpn command without flags.
 //
+// [Daemon.Reconfigure] changes DNS, Zones, Egress, Routes, Gateway and Log.Level
+// while the daemon runs. It ignores Logger, Block, Warnings and Log.Output.
+//
 // Errors and warnings call a setting by its flag in that command. A field with
 // a restart tag, which gives that name, changes only when the daemon starts anew.
 type Config struct {
@@ -48,15 +51,11 @@ type Config struct {
 	Compat035 Compat035
 	Log       Log
 
-	// [Daemon.Reconfigure] changes these five while the daemon runs.
-
 	DNS     DNS
 	Zones   zones.Config // where to serve the network's DNS zones to anybody; nowhere by default
 	Egress  Egress
 	Routes  routes.Config     // the subnets and exit nodes to offer and to use; none by default
 	Gateway userspace.Gateway // a proxy and forwarded ports for other programs, in Userspace; none by default
-
-	// Only [Start] reads the rest.
 
 	// Logger, if set, takes the place of Log. [zap.NewNop] silences the daemon.
 	Logger *zap.Logger
