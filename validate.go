@@ -45,7 +45,7 @@ func (c Config) Validate() error {
 
 func (c Config) validateMode() error {
 	switch {
-	case c.Token.Room == "" && c.Token.OTP.Crypto.Key == "":
+	case c.Token.RoomName == "" && c.Token.OTP.Crypto.Key == "":
 		return errors.New("there is no token: set Config.Token to what token.Parse returns")
 	case c.Mode < Kernel || c.Mode > Client:
 		return fmt.Errorf("there is no mode %d: give Kernel, Userspace, Relay or Client", c.Mode)

@@ -3,6 +3,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/unixsock"
@@ -19,10 +21,11 @@ import (
 
 // Client calls one node. It is safe for concurrent use.
 type Client struct {
-	socket string // the path of a Unix socket, or "" for TCP
-	base   string
-	bearer string
-	http   *http.Client
+	socket  string // the path of a Unix socket, or "" for TCP
+	base    string
+	bearer  string
+	http    *http.Client
+	timeout time.Duration // of a call; 0 for none
 }
 
 // Option configures a Client.
@@ -42,6 +45,12 @@ func WithHost(host string) Option {
 // WithBearer gives the secret that the node was started with in --api-token.
 func WithBearer(secret string) Option { return func(c *Client) { c.bearer = secret } }
 
+// WithTimeout bounds each call, but not the streams of Watch, FollowDirectory and Mesh. The default is no bound.
+func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.timeout = timeout } }
+
+// WithHTTPClient makes the requests with h. Its Transport is not used for a unix:// host.
+func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h } }
+
 // NewClient returns a client. It connects on the first call.
 func NewClient(options ...Option) *Client {
 	c := &Client{base: "http://127.0.0.1:8080"}
@@ -50,15 +59,13 @@ func NewClient(options ...Option) *Client {
 			option(c)
 		}
 	}
-	c.http = &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			if c.socket != "" {
-				return c.dial(ctx)
-			}
-			return new(net.Dialer).DialContext(ctx, network, address)
-		},
-		DisableKeepAlives: true, // so that a Client holds nothing and needs no closing
-	}}
+	// Without keep-alives a Client holds nothing, and needs no closing.
+	h := *cmp.Or(c.http, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}})
+	if c.socket != "" {
+		dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) }
+		h.Transport = &http.Transport{DialContext: dial, DisableKeepAlives: true}
+	}
+	c.http = &h
 	return c
 }
 
@@ -123,15 +130,33 @@ func refusal(response *http.Response) error {
 	return &Error{Status: response.StatusCode, Message: problem.Message}
 }
 
+// read sends a request and returns its whole answer, within the client's timeout.
+func (c *Client) read(ctx context.Context, method, path string, body any) ([]byte, error) {
+	if c.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+	}
+	answer, err := c.open(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answer.Close() }()
+	text, err := io.ReadAll(answer)
+	if err != nil {
+		return nil, fmt.Errorf("read the daemon's answer: %w", err)
+	}
+	return text, nil
+}
+
 // call sends a request and decodes its answer.
 func call[T any](ctx context.Context, c *Client, method, path string, body any) (T, error) {
 	var v T
-	answer, err := c.open(ctx, method, path, body)
+	text, err := c.read(ctx, method, path, body)
 	if err != nil {
 		return v, err
 	}
-	defer func() { _ = answer.Close() }()
-	if err := json.NewDecoder(answer).Decode(&v); err != nil {
+	if err := json.Unmarshal(text, &v); err != nil {
 		return v, fmt.Errorf("read the daemon's answer: %w", err)
 	}
 	return v, nil

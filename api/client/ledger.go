@@ -2,10 +2,8 @@ package client
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -82,33 +80,4 @@ func (c *Changes) Next() (types.Entry, error) {
 		err = errors.New("the daemon stopped, or changes came faster than they were read: list the entries, and watch again")
 	}
 	return entry, err
-}
-
-// Put stores v in the form that clients of EdgeVPN 0.35 share: its JSON, in
-// base64, as a string. GetBucketKey reads it.
-func (c *Client) Put(bucket, key string, v any) error {
-	text, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	value, err := json.Marshal(base64.URLEncoding.EncodeToString(text))
-	if err != nil {
-		return err
-	}
-	return c.Set(context.Background(), bucket, key, types.Data(value))
-}
-
-// GetBucketKey returns the JSON text that Put stored, or "" if there is none.
-func (c *Client) GetBucketKey(bucket, key string) (types.Data, error) {
-	value, err := c.Get(context.Background(), bucket, key)
-	if err != nil || value == "" {
-		return "", err
-	}
-	var encoded string
-	err = value.Unmarshal(&encoded)
-	text, decodeErr := base64.URLEncoding.DecodeString(encoded)
-	if err != nil || decodeErr != nil {
-		return "", fmt.Errorf("%q in %q was not written by Put: read it with Get", key, bucket)
-	}
-	return types.Data(text), nil
 }

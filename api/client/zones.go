@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -39,12 +38,7 @@ func (c *Client) ImportZone(ctx context.Context, zone string, file []byte, repla
 
 // ExportZone returns a zone file.
 func (c *Client) ExportZone(ctx context.Context, zone string) ([]byte, error) {
-	file, err := c.open(ctx, http.MethodGet, route(zonesRoute, zone, "file"), nil)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(file)
+	return c.read(ctx, http.MethodGet, route(zonesRoute, zone, "file"), nil)
 }
 
 // ZoneRecords lists a zone's records of the name and the type selected, or of any.

@@ -120,7 +120,7 @@ func (n *Node) secret(key, suffix string) string {
 func (n *Node) rotate() {
 	current, drop := "", context.CancelFunc(func() {})
 	n.every(100*time.Millisecond, func() {
-		name := n.secret(n.config.Network.Room, "")
+		name := n.secret(n.config.Network.RoomName, "")
 		if name == current {
 			return
 		}
@@ -142,7 +142,7 @@ func (n *Node) join(ctx context.Context, name string) error {
 		return err
 	}
 	if n.config.Gate {
-		if _, err := n.listen(ctx, router, n.secret(n.config.Network.Room, "public"), n.hearChallenge); err != nil {
+		if _, err := n.listen(ctx, router, n.secret(n.config.Network.RoomName, "public"), n.hearChallenge); err != nil {
 			return err
 		}
 	}

@@ -7,18 +7,10 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/types"
 )
 
 // The routes here list what the network holds, in the forms of EdgeVPN 0.35.
-
-// Summary counts what the node knows.
-type Summary struct {
-	Files, Machines, Users, Services int
-	BlockChain                       int // the block index
-	OnChainNodes                     int // connected members
-	Peers                            int // known peers, members or not
-	NodeID                           peer.ID
-}
 
 // Machine is an overlay address, with the state of its owner.
 type Machine struct {
@@ -46,8 +38,8 @@ func (s *Server) inventoryRoutes() []route {
 	}
 }
 
-func (s *Server) summary() Summary {
-	return Summary{
+func (s *Server) summary() types.Summary {
+	return types.Summary{
 		Files:        len(s.ledger.Live(protocol.FilesBucket)),
 		Machines:     len(s.ledger.Bucket(protocol.MachinesBucket)),
 		Users:        len(s.ledger.Live(protocol.UsersBucket)),
@@ -55,7 +47,7 @@ func (s *Server) summary() Summary {
 		BlockChain:   s.ledger.Index(),
 		OnChainNodes: len(s.connected()),
 		Peers:        len(s.node.Host().Peerstore().Peers()),
-		NodeID:       s.node.ID(),
+		NodeID:       s.node.ID().String(),
 	}
 }
 

@@ -105,7 +105,7 @@ func TestNoAnswerHoldsTheToken(t *testing.T) {
 		if status == http.StatusOK {
 			read++
 		}
-		for _, secret := range []string{network.Base64(), network.Room, network.Rendezvous, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
+		for _, secret := range []string{network.Base64(), network.RoomName, network.Rendezvous, network.OTP.Crypto.Key, network.OTP.DHT.Key} {
 			if strings.Contains(answer, secret) {
 				t.Errorf("%s shows the token, or a part of it", pattern)
 			}

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// The ways of writing that programs for EdgeVPN 0.35 use. Put and Hold are more direct.
+// The ways of writing and reading that programs for EdgeVPN 0.35 use. Put and Hold are more direct.
 
 // Add encodes and writes each value. It logs what is refused; Put returns that instead.
 func (l *Ledger) Add(bucket string, values map[string]any) {
@@ -36,12 +36,27 @@ func (l *Ledger) Announce(ctx context.Context, interval time.Duration, announce 
 func (l *Ledger) Persist(ctx context.Context, interval, timeout time.Duration, bucket, key string, value any) {
 	deadline := time.Now().Add(timeout)
 	l.every(ctx, interval, func() bool {
-		want, err := Marshal(value)
-		if have, found := l.GetKey(bucket, key); err != nil || !found || have != want {
-			l.Add(bucket, map[string]any{key: value})
-		}
-		return err == nil && time.Until(deadline) > interval
+		return l.update(bucket, key, value) && time.Until(deadline) > interval
 	})
+}
+
+// AnnounceUpdate is Persist with no timeout. A value that is a pointer is read anew each time.
+func (l *Ledger) AnnounceUpdate(ctx context.Context, interval time.Duration, bucket, key string, value any) {
+	l.every(ctx, interval, func() bool { return l.update(bucket, key, value) })
+}
+
+// update writes a value unless the ledger has it, and reports whether it can be encoded.
+func (l *Ledger) update(bucket, key string, value any) bool {
+	want, err := Marshal(value)
+	if have, found := l.GetKey(bucket, key); err != nil || !found || have != want {
+		l.Add(bucket, map[string]any{key: value})
+	}
+	return err == nil
+}
+
+// Exists reports whether a value in the bucket matches.
+func (l *Ledger) Exists(bucket string, match func(Data) bool) bool {
+	return slices.ContainsFunc(l.Bucket(bucket), func(r Record) bool { return match(r.Value) })
 }
 
 func (l *Ledger) every(ctx context.Context, interval time.Duration, again func() bool) {

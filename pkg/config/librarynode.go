@@ -8,6 +8,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/mudler/edgevpn"
+	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 )
@@ -16,11 +17,18 @@ import (
 type Ledger struct {
 	Mode  blockchain.Mode
 	Lease time.Duration // zero for the default
+
+	SyncInterval     time.Duration // how often 0.35 peers are sent an unchanged ledger
+	AnnounceInterval time.Duration // has no effect: entries last as long as their node
 }
 
 // Options returns the settings as options for node.New.
 func (l Ledger) Options() []node.Option {
-	return []node.Option{node.WithOwnership(l.Mode), node.WithOwnershipTTL(l.Lease)}
+	options := []node.Option{node.WithOwnership(l.Mode), node.WithOwnershipTTL(l.Lease)}
+	if l.SyncInterval > 0 {
+		options = append(options, node.WithWire(compat035.New(compat035.Settings{Broadcast: max(l.SyncInterval, time.Second)})))
+	}
+	return options
 }
 
 // Network is edgevpn.Network for a Config, where all is off that is not asked for.

@@ -63,7 +63,7 @@ func newConfig(options []Option) (c Config, err error) {
 			return c, err
 		}
 	}
-	if c.Network.Room == "" && c.Network.OTP.Crypto.Key == "" {
+	if c.Network.RoomName == "" && c.Network.OTP.Crypto.Key == "" {
 		return c, errors.New("the node has no token: give one with node.WithNetwork or node.FromBase64")
 	}
 	if c.MDNS != nil && c.MDNS.Service == "" {

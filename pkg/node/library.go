@@ -30,6 +30,12 @@ func New(options ...Option) (*Node, error) {
 // YAMLConnectionConfig is the content of a token.
 type YAMLConnectionConfig = token.Network
 
+// OTP is a token's two one-time passwords.
+type OTP = token.OTPs
+
+// OTPConfig describes one of them.
+type OTPConfig = token.OTP
+
 // GenerateNewConnectionData makes a new network. The optional numbers are the
 // seconds that a one-time password lasts, the message size, and the length of
 // the passwords. Keys always have 256 bits.

@@ -29,7 +29,7 @@ type Window struct {
 // At returns the window that holds a time.
 func At(network token.Network, at time.Time) Window {
 	room := network.OTP.Crypto
-	room.Key = network.Room
+	room.Key = network.RoomName
 	topic := room.Password(at)
 	return Window{LedgerTopic: digest(topic), PublicTopic: digest(topic + "public"), key: digest(network.OTP.Crypto.Password(at))}
 }

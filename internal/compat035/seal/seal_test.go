@@ -14,7 +14,7 @@ import (
 
 func example() Window {
 	otp := token.OTP{Key: "example", Interval: 360, Length: 43}
-	return At(token.Network{Room: otp.Key, OTP: token.OTPs{Crypto: otp}}, time.Unix(1700000000, 0))
+	return At(token.Network{RoomName: otp.Key, OTP: token.OTPs{Crypto: otp}}, time.Unix(1700000000, 0))
 }
 
 func TestWorkedExample(t *testing.T) {

@@ -34,13 +34,13 @@ const recoveryMark = ".recovery."
 
 // WithRecovery returns a new network that is bound to a recovery key for good.
 func (n Network) WithRecovery(key peer.ID) Network {
-	n.Room += recoveryMark + key.String()
+	n.RoomName += recoveryMark + key.String()
 	return n
 }
 
 // Recovery returns the recovery key that the network was made with, or "".
 func (n Network) Recovery() peer.ID {
-	_, text, _ := strings.Cut(n.Room, recoveryMark)
+	_, text, _ := strings.Cut(n.RoomName, recoveryMark)
 	key, _ := peer.Decode(text) // the room of any other network is just a secret
 	return key
 }

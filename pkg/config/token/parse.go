@@ -145,7 +145,7 @@ func (n Network) validate() error {
 		{"otp.dht.interval", n.OTP.DHT.Key == "" || n.OTP.DHT.Interval > 0},
 		{"otp.crypto.key", n.OTP.Crypto.Key != ""},
 		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
-		{"room", n.Room != ""},
+		{"room", n.RoomName != ""},
 		{"admin key", !n.Managed() && n.Invite == nil || isKey(n.Admin)},
 		{"recovery key", n.GainedRecovery == "" || isKey(n.GainedRecovery)},
 		{"max_message_size", n.MaxMessageSize > 0},

@@ -6,16 +6,15 @@ package token
 import (
 	"bytes"
 	"crypto/hkdf"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
-	"math/big"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/utils"
 )
 
 const (
@@ -23,63 +22,56 @@ const (
 	DefaultInterval = 360
 
 	secretLength   = 43 // 256 bits, from 62 characters
-	secretAlphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	maxMessageSize = 20 << 20
 )
 
 // Network is the content of a token. Fields are in the order they are printed.
+// The JSON tags are for programs that marshal one with a YAML library that goes by those.
 type Network struct {
-	OTP        OTPs   `yaml:"otp"`
-	Room       string `yaml:"room"`
-	Rendezvous string `yaml:"rendezvous"` // the fixed rendezvous, if OTP.DHT has no key
-	MDNS       string `yaml:"mdns"`       // the mDNS service name, which the LAN sees
+	OTP        OTPs   `yaml:"otp" json:"otp"`
+	RoomName   string `yaml:"room" json:"room"`
+	Rendezvous string `yaml:"rendezvous" json:"rendezvous"` // the fixed rendezvous, if OTP.DHT has no key
+	MDNS       string `yaml:"mdns" json:"mdns"`             // the mDNS service name, which the LAN sees
 
 	// Admin is the public half of a managed network's first admin key, written
 	// as a peer ID. It is empty in an open network.
-	Admin string `yaml:"admin,omitempty"`
+	Admin string `yaml:"admin,omitempty" json:"admin,omitempty"`
 	// GainedRecovery is the public half of the recovery key that a managed
 	// network has gained since it was made. See Recovery for one that it was made with.
-	GainedRecovery string  `yaml:"recovery,omitempty"`
-	Invite         *Invite `yaml:"invite,omitempty"`
+	GainedRecovery string  `yaml:"recovery,omitempty" json:"recovery,omitempty"`
+	Invite         *Invite `yaml:"invite,omitempty" json:"invite,omitempty"`
 
-	MaxMessageSize int `yaml:"max_message_size"`
+	MaxMessageSize int `yaml:"max_message_size" json:"max_message_size"`
 
 	// Buckets are the network's own owned buckets, by name.
-	Buckets map[string]Bucket `yaml:"buckets,omitempty"`
+	Buckets map[string]Bucket `yaml:"buckets,omitempty" json:"buckets,omitempty"`
 }
 
 // OTPs are a network's two one-time passwords.
 type OTPs struct {
-	DHT    OTP `yaml:"dht"`
-	Crypto OTP `yaml:"crypto"`
+	DHT    OTP `yaml:"dht" json:"dht"`
+	Crypto OTP `yaml:"crypto" json:"crypto"`
 }
 
 // OTP describes a password that changes every Interval seconds.
 type OTP struct {
-	Interval int    `yaml:"interval"`
-	Key      string `yaml:"key"`
-	Length   int    `yaml:"length"`
+	Interval int    `yaml:"interval" json:"interval"`
+	Key      string `yaml:"key" json:"key"`
+	Length   int    `yaml:"length" json:"length"`
 }
 
 // Generate makes a new network whose passwords last for interval seconds.
 func Generate(interval int) Network {
-	otp := func() OTP { return OTP{Interval: interval, Key: newSecret(), Length: secretLength} }
+	otp := func() OTP {
+		return OTP{Interval: interval, Key: utils.RandStringRunes(secretLength), Length: secretLength}
+	}
 	return Network{
 		OTP:            OTPs{DHT: otp(), Crypto: otp()},
-		Room:           newSecret(),
-		Rendezvous:     newSecret(),
-		MDNS:           newSecret(),
+		RoomName:       utils.RandStringRunes(secretLength),
+		Rendezvous:     utils.RandStringRunes(secretLength),
+		MDNS:           utils.RandStringRunes(secretLength),
 		MaxMessageSize: maxMessageSize,
 	}
-}
-
-func newSecret() string {
-	secret := make([]byte, secretLength)
-	for i := range secret {
-		n := must(rand.Int(rand.Reader, big.NewInt(int64(len(secretAlphabet)))))
-		secret[i] = secretAlphabet[n.Int64()]
-	}
-	return string(secret)
 }
 
 // YAML returns the network as a config file.
@@ -102,7 +94,7 @@ func (n Network) Base64() string { return base64.StdEncoding.EncodeToString([]by
 // salt, so a token with that line changed or removed is another network's.
 func (n Network) Key(label string) [32]byte {
 	secret := binary.BigEndian.AppendUint64(nil, uint64(len(n.OTP.Crypto.Key)))
-	secret = append(secret, n.OTP.Crypto.Key+n.Room...)
+	secret = append(secret, n.OTP.Crypto.Key+n.RoomName...)
 	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"+n.Admin), label, 32)))
 }
 
