@@ -190,9 +190,9 @@ func (h *home) reboot() {
 	h.breakDaemon()
 	h.run(`ln -s ../edgevpn.service /etc/systemd/system/lab.target.wants/
 		echo flush ruleset >/etc/nftables.conf; systemctl add-wants lab.target nftables.service`)
-	h.halt()
+	h.Halt()
 	h.Run("sh", "-ec", "ip link set eth0 down; ip address flush eth0; nft flush ruleset")
-	h.machine = h.powerOn(h.lab)
+	h.PowerOn()
 	h.wantLAN()
 	h.run(`test $(systemctl show -P ExecMainExitTimestampMonotonic edgevpn-block) -lt $(systemctl show -P ExecMainStartTimestampMonotonic systemd-networkd)
 		rm /etc/systemd/system/lab.target.wants/edgevpn.service`)
