@@ -129,7 +129,7 @@ func (p *parser) settings(n *yaml.Node) {
 		if a, bare := netip.ParseAddr(word); bare == nil {
 			server = netip.AddrPortFrom(a, 53)
 		} else if err != nil {
-			return fmt.Errorf("%q is no DNS server: write an address, such as 10.1.0.53 or 10.1.0.53:5353", word)
+			return fmt.Errorf("%q is no DNS server: write an address, such as 10.1.0.53 or 10.1.0.53:8053", word)
 		}
 		s.Upstreams = append(s.Upstreams, server)
 		return nil
