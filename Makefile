@@ -29,7 +29,7 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run check test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
+.PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
 .NOTPARALLEL:
 
 build:
@@ -45,6 +45,10 @@ $(TOKEN_FILE): | build
 
 # The quick loop: all but the lab.
 check: test-unit lint
+
+# Writes the pages of the reference that come from the code.
+docs:
+	go test -vet=off -count 1 ./internal/cli -run TestTheReferenceIsCurrent -update
 
 test: test-unit test-lab
 
