@@ -52,8 +52,11 @@ func Internal() []netip.Prefix {
 func NAT64() netip.Prefix { return nat64 }
 
 // IsPrivate reports whether all of p is set aside for private networks, carrier-grade NAT's range included.
-func IsPrivate(p netip.Prefix) bool {
-	return slices.ContainsFunc(private, func(r netip.Prefix) bool { return r.Bits() <= p.Bits() && r.Contains(p.Addr()) })
+func IsPrivate(p netip.Prefix) bool { return Within(p, private...) }
+
+// Within reports whether all of inner is in one of outers.
+func Within(inner netip.Prefix, outers ...netip.Prefix) bool {
+	return slices.ContainsFunc(outers, func(outer netip.Prefix) bool { return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr()) })
 }
 
 // IsPublic reports whether addr may be reached from other networks. It takes the ranges for

@@ -77,16 +77,16 @@ func (l *Lab) StartAll(daemons ...*Daemon) {
 	}
 }
 
-// Mesh starts daemons on that many new hosts of the Internet: one first, and
+// Cluster starts daemons on that many new hosts of the Internet: one first, and
 // then the rest at once, with it as their bootstrap peer.
-func (l *Lab) Mesh(count int, args ...string) []*Daemon {
+func (l *Lab) Cluster(count int, args ...string) []*Daemon {
 	l.t.Helper()
 	daemons := l.Crowd(count, args...)
 	l.StartAll(daemons[1:]...)
 	return daemons
 }
 
-// Crowd is Mesh, but starts only the first.
+// Crowd is Cluster, but starts only the first.
 func (l *Lab) Crowd(count int, args ...string) []*Daemon {
 	l.t.Helper()
 	var daemons []*Daemon

@@ -23,7 +23,7 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
 func BenchmarkWrite(b *testing.B) {
 	const writes = 500
 	l := lab.New(b, lab.Large)
-	nodes := l.Mesh(size(20))
+	nodes := l.Cluster(size(20))
 	l.WaitSettled(settlePatience, nodes...)
 
 	ctx, cancel := context.WithTimeout(b.Context(), settlePatience)

@@ -81,7 +81,7 @@ func BenchmarkZoneSize(b *testing.B) {
 	lines := [][]string{{"Records", "Import, s", "Until the other node serves all, s", "Its start, s", "Its memory for the zone, MB", "Per record, kB"}}
 	for _, records := range []int{*recordsFlag / 10, *recordsFlag} {
 		l := lab.New(b, lab.Large)
-		nodes := l.Mesh(2, "--zone-listen", "127.0.0.1")
+		nodes := l.Cluster(2, "--zone-listen", "127.0.0.1")
 		l.WaitSettled(lab.Patience, nodes...)
 		other, file := nodes[1], zoneFile(records)
 		idle, _ := other.Memory()

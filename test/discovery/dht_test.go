@@ -82,7 +82,7 @@ func TestReachableMemberServesTheDHT(t *testing.T) {
 func TestMembersThatAreTheWholeDHTAreFoundWithoutARound(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
-	server := l.Mesh(2, "start", "--port=4001")[1]
+	server := l.Cluster(2, "start", "--port=4001")[1]
 	client, via := l.Host("client", l.Internet()), fmt.Sprintf("-via=/ip4/%s/tcp/4001/p2p/%s", server.Host.IPv4(), server.ID())
 	l.Wait("the member in this window", lab.Patience, func() bool {
 		return strings.Contains(client.Try("outsider", via, fmt.Sprint("-find=", discovery.Rendezvous(network(t, l), time.Now()))).Stdout, server.ID())

@@ -46,7 +46,7 @@ func TestWritesReachPeersAndJoiners(t *testing.T) {
 func TestTwentyNodesHealAfterAPartition(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Large)
-	nodes := l.Mesh(20, shortLease)
+	nodes := l.Cluster(20, shortLease)
 	for _, d := range nodes {
 		d.IPv4()
 	}

@@ -43,7 +43,7 @@ func TestNodeRestrictsItsOwnInbound(t *testing.T) {
 func TestAllowAndBlockListsBlock(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
-	nodes := l.Mesh(3)
+	nodes := l.Cluster(3)
 	friend, picky, pest := nodes[0], nodes[1], nodes[2]
 	l.WaitSettled(lab.Patience, nodes...)
 	pest.Host.WaitPing(picky.IPv4(), lab.Patience)

@@ -40,7 +40,7 @@ func newWorld(t *testing.T) *world {
 	t.Parallel()
 	w := &world{Lab: lab.New(t), t: t}
 	w.Require("dig", "delv", "nsupdate", "named-checkzone", "dnssec-verify")
-	w.nodes = w.Mesh(3, "--zone-listen", ":53")
+	w.nodes = w.Cluster(3, "--zone-listen", ":53")
 	w.owner, w.client = w.nodes[0], w.Host("client", w.Internet())
 	w.WaitSettled(lab.Patience, w.nodes...)
 	w.owner.CLI("zone", "import", origin, w.owner.Host.WriteFile("zone", "\ufeff"+strings.ReplaceAll(sample, "\n", "\r\n")))

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 const (
@@ -71,10 +73,7 @@ func Start(index int, server netip.AddrPort, domains []string, report func(error
 // SetDomains replaces the domains.
 func (l *Link) SetDomains(domains []string) {
 	l.domains.Store(&domains)
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	wake.Up(l.changed)
 }
 
 // Close takes the settings back.

@@ -100,15 +100,6 @@ func (in *situation) silent(id peer.ID) bool {
 	return probed && !answered
 }
 
-// within reports whether all of inner is in outer.
-func within(inner, outer netip.Prefix) bool {
-	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
-}
-
-func withinAny(inner netip.Prefix, outers []netip.Prefix) bool {
-	return slices.ContainsFunc(outers, func(outer netip.Prefix) bool { return within(inner, outer) })
-}
-
 // serve decides what this node offers.
 func (out *choice) serve(in *situation) {
 	for _, subnet := range in.Offer.Subnets {
@@ -135,7 +126,7 @@ func (out *choice) serve(in *situation) {
 			}
 		}
 		for _, prefix := range closed {
-			out.subnets.Served[prefix] = withinAny(prefix, out.offer.Subnets)
+			out.subnets.Served[prefix] = iprange.Within(prefix, out.offer.Subnets...)
 		}
 		for _, all := range iprange.Internet() {
 			out.subnets.Served[all] = true
@@ -244,7 +235,7 @@ func (out *choice) closeOrphans(in *situation) {
 	routed := slices.Clone(out.plan.Routes)
 	var orphans []netip.Prefix
 	for _, subnet := range out.plan.Closed {
-		if !withinAny(subnet, routed) && !out.isLocal(in, subnet) {
+		if !iprange.Within(subnet, routed...) && !out.isLocal(in, subnet) {
 			orphans, out.subnets.Routers[subnet] = append(orphans, subnet), nil
 		}
 	}

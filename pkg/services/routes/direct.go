@@ -20,7 +20,7 @@ func (in *situation) attached() (lans []platform.LAN) {
 		if !lan.OnLink || slices.Contains(iprange.LinkScope(), lan.Prefix) {
 			continue
 		}
-		if !lan.Learned && lan.Attached() && (in.Exit == "" || withinAny(lan.Prefix, iprange.Internal())) {
+		if !lan.Learned && lan.Attached() && (in.Exit == "" || iprange.Within(lan.Prefix, iprange.Internal()...)) {
 			add(lan.Prefix, lan.Interface)
 			continue
 		}
@@ -56,13 +56,13 @@ func narrower(a, b netip.Prefix) netip.Prefix {
 
 // isOwn reports whether a subnet is in the overlay, or in what this node offers.
 func (in *situation) isOwn(subnet netip.Prefix) bool {
-	return withinAny(subnet, in.overlay) || withinAny(subnet, in.Offer.Subnets)
+	return iprange.Within(subnet, in.overlay...) || iprange.Within(subnet, in.Offer.Subnets...)
 }
 
 // isLocal reports whether the host is on all of a subnet, or its administrator has given it a route there.
 func (out *choice) isLocal(in *situation, subnet netip.Prefix) bool {
 	return slices.ContainsFunc(in.lans, func(lan platform.LAN) bool { return !lan.Learned && lan.Prefix == subnet }) ||
-		slices.ContainsFunc(out.plan.Attached, func(lan platform.LAN) bool { return within(subnet, lan.Prefix) })
+		slices.ContainsFunc(out.plan.Attached, func(lan platform.LAN) bool { return iprange.Within(subnet, lan.Prefix) })
 }
 
 // keepDirect keeps the host's own networks out of the tunnel, in both directions.
@@ -77,7 +77,7 @@ func (out *choice) keepDirect(in *situation) {
 	// Any DHCP server or router can hand out routes, with a gateway or without. None may draw traffic out of the tunnel.
 	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{iprange.NAT64()})
 	for _, lan := range in.lans {
-		if (!lan.Learned || !withinAny(lan.Prefix, tunnelled)) && (!out.plan.UseExit || withinAny(lan.Prefix, iprange.Internal())) {
+		if (!lan.Learned || !iprange.Within(lan.Prefix, tunnelled...)) && (!out.plan.UseExit || iprange.Within(lan.Prefix, iprange.Internal()...)) {
 			direct = append(direct, lan.Prefix)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
@@ -100,7 +101,7 @@ func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
 	}
 	s.view.Store(&view{})
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop, s.prober = stop, newProber(ctx, tunnel, s.rouse)
+	s.stop, s.prober = stop, newProber(ctx, tunnel, s.wakeUp)
 	s.done.Go(func() { s.run(ctx) })
 	return s, nil
 }
@@ -125,12 +126,12 @@ func (s *Service) Configure(c Config) error {
 	defer s.mu.Unlock()
 	if s.host != nil && s.followsHostLocked(&c) && s.unwatch == nil {
 		var err error
-		if s.unwatch, err = watchHost(s.rouse); err != nil {
+		if s.unwatch, err = watchHost(s.wakeUp); err != nil {
 			return err
 		}
 	}
 	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
-	defer s.rouse()
+	defer s.wakeUp()
 	err := s.reconcileLocked()
 	s.running = s.running || err == nil
 	return err
@@ -147,12 +148,7 @@ func (c Config) Check(onHost bool) error {
 	return c.Offer.Check()
 }
 
-func (s *Service) rouse() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
+func (s *Service) wakeUp() { wake.Up(s.wake) }
 
 func (s *Service) run(ctx context.Context) {
 	offers, stopOffers := s.ledger.Watch(protocol.RoutesBucket)

@@ -9,6 +9,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mudler/edgevpn/internal/iprange"
 )
 
 type parser struct {
@@ -108,7 +110,7 @@ func (p *parser) destination(rule *Rule, word string) error {
 		rule.Internet = true
 	case !isAddress:
 		return p.add(&rule.To, word)
-	case subnet.Contains(network.Addr()) && subnet.Bits() <= network.Bits():
+	case iprange.Within(network, subnet):
 		return fmt.Errorf("%s is in the members' own subnet, and members are known by their keys: use a name or a tag", word)
 	default:
 		rule.Networks = append(rule.Networks, network)

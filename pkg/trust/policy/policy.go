@@ -86,7 +86,7 @@ type Grants struct {
 // MayRoute reports whether m may offer a route to network.
 func (g Grants) MayRoute(m Member, network netip.Prefix) bool {
 	for granted, routers := range g.Routes {
-		if granted.Bits() <= network.Bits() && granted.Contains(network.Addr()) && routers.Has(m) {
+		if iprange.Within(network, granted) && routers.Has(m) {
 			return true
 		}
 	}
