@@ -160,7 +160,7 @@ func WithNetworkService(services ...NetworkService) Option {
 // WithOffload says whether the UDP socket uses the kernel's segmentation. It does by default.
 func WithOffload(on bool) Option { return set(func(c *Config) { c.Offload = on }) }
 
-// WithMark gives the node's sockets underlay.Mark, which keeps their packets out
+// WithMark gives the node's sockets a firewall mark, which keeps their packets out
 // of subnet routes and exit nodes. A node that uses either on its host needs it.
 func WithMark(on bool) Option { return set(func(c *Config) { c.Marked = on }) }
 

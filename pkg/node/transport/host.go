@@ -47,7 +47,7 @@ type Config struct {
 	// Forbidden reports the addresses that are never dialled or accepted.
 	Forbidden Forbidden
 	Bandwidth metrics.Reporter
-	// Marked has dials and DNS questions carry underlay.Mark.
+	// Marked has dials and DNS questions stay out of the tunnel.
 	Marked bool
 }
 
