@@ -8,7 +8,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/mudler/edgevpn"
-	"github.com/mudler/edgevpn/internal/compat035"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 )
@@ -26,7 +25,7 @@ type Ledger struct {
 func (l Ledger) Options() []node.Option {
 	options := []node.Option{node.WithOwnership(l.Mode), node.WithOwnershipTTL(l.Lease)}
 	if l.SyncInterval > 0 {
-		options = append(options, node.WithWire(compat035.New(compat035.Settings{Broadcast: max(l.SyncInterval, time.Second)})))
+		options = append(options, node.WithLedgerInterval(l.SyncInterval))
 	}
 	return options
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
@@ -25,6 +26,12 @@ const libraryInterval = 9000
 // names the plug-in.
 func New(options ...Option) (*Node, error) {
 	return Open(append([]Option{WithWire(compat035.New(compat035.Settings{}))}, options...)...)
+}
+
+// WithLedgerInterval attaches that plug-in, and has it send 0.35 peers an unchanged
+// ledger this often, but at most once a second.
+func WithLedgerInterval(interval time.Duration) Option {
+	return WithWire(compat035.New(compat035.Settings{Broadcast: max(interval, time.Second)}))
 }
 
 // YAMLConnectionConfig is the content of a token.
