@@ -37,12 +37,12 @@ type ZoneRecord struct {
 	Data string `json:"data"`
 }
 
-// Selection names records as people type them. zonefile has the rules.
+// Selection names a zone's records as people type them.
 type Selection struct {
 	Name string   `json:"name"`
 	Type string   `json:"type"`
 	Data []string `json:"data"`
-	// TTL is for the whole set. Without it a set keeps its own, and a new one gets zonefile.DefaultTTL.
+	// TTL is for the whole set. Without it a set keeps its own, and a new one gets the default.
 	TTL *uint32 `json:"ttl,omitempty"`
 }
 

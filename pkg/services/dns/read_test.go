@@ -43,11 +43,11 @@ func TestEveryHostHasADistinctName(t *testing.T) {
 	derived := func(id string) netip.Addr { return protocol.DerivedAddress(protocol.NetworkID{}, []byte(id)) }
 	tail := func(id peer.ID) string { return strings.ToLower(id.String()) }
 	want := []Host{
-		{"legacy", "C", addresses("10.1.0.3")},
-		{"twin-" + tail("D"), "D", addresses("10.1.0.4")},
-		{"twin-" + tail("E"), "E", addresses("10.1.0.5")},
-		{"web", "A", append(addresses("10.1.0.1"), derived("A"))},
-		{"web-" + tail("B"), "B", []netip.Addr{derived("B")}},
+		{Name: "legacy", ID: "C", Addresses: addresses("10.1.0.3")},
+		{Name: "twin-" + tail("D"), ID: "D", Addresses: addresses("10.1.0.4")},
+		{Name: "twin-" + tail("E"), ID: "E", Addresses: addresses("10.1.0.5")},
+		{Name: "web", ID: "A", Addresses: append(addresses("10.1.0.1"), derived("A"))},
+		{Name: "web-" + tail("B"), ID: "B", Addresses: []netip.Addr{derived("B")}},
 	}
 	if fmt.Sprint(d.Hosts) != fmt.Sprint(want) {
 		t.Errorf("got  %v\nwant %v", d.Hosts, want)

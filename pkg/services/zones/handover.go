@@ -155,7 +155,7 @@ func (s *Service) Reserve(name string) (Reserve, error) {
 	if err != nil {
 		return Reserve{}, err
 	}
-	return Reserve{e.Reserve, s.purpose(e.definition)}, nil
+	return Reserve{Sealed: e.Reserve, Purpose: s.purpose(e.definition)}, nil
 }
 
 // OpenReserve opens the reserve with the first admin key or the recovery key, and encrypts it to a node.

@@ -21,7 +21,7 @@ func describeAll(records iter.Seq[dns.RR]) []Record {
 	described := []Record{}
 	for rr := range records {
 		h := rr.Header()
-		described = append(described, Record{h.Name, dns.Type(h.Rrtype).String(), h.Ttl, zonefile.Data(rr)})
+		described = append(described, Record{Name: h.Name, Type: dns.Type(h.Rrtype).String(), TTL: h.Ttl, Data: zonefile.Data(rr)})
 	}
 	return described
 }
