@@ -89,6 +89,18 @@ func (l *Ledger) Release(bucket, key string) error {
 	return l.releaseLocked(entry.Name{Bucket: bucket, Key: key})
 }
 
+// Refused lists the keys of a bucket that we have claimed, and not released, and that another holds.
+func (l *Ledger) Refused(bucket string) (keys []string) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, d := range l.core.Faults().Refused {
+		if d.Name.Bucket == bucket {
+			keys = append(keys, d.Name.Key)
+		}
+	}
+	return keys
+}
+
 func (l *Ledger) releaseLocked(name entry.Name) error {
 	claim := l.claims[name]
 	err := l.stepLocked(func() error { return l.core.Release(name) })

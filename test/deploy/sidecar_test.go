@@ -30,9 +30,12 @@ func TestSidecarWithAReadOnlyRootAndOneCapability(t *testing.T) {
 		l.Wait(path+" to answer "+code, lab.Patience, func() bool { return strings.HasSuffix(probe(path), code) })
 	}
 
-	// With another's address the node lives, but is not ready.
+	// With another's address the node lives, but is not ready. It claims that before it meets anybody.
 	l.WaitSettled(lab.Patience, peer, l.Host("witness", lan).Start())
-	sidecar.Start()
+	heal := lan.Partition(pod)
+	sidecar.Args = append(sidecar.Args, peer.Bootstrap())
+	sidecar.Start().IPv4()
+	heal()
 	waitProbe("/readyz", "503")
 	waitProbe("/healthz", "200")
 	waitProbe("/api/status", "404")

@@ -198,12 +198,18 @@ func (s *Service) hold(want netip.Prefix) error {
 	return nil
 }
 
-// releaseAllBut gives up the addresses that this identity held in earlier runs.
+// releaseAllBut gives up the addresses that this identity held, or lost, in earlier runs.
 func (s *Service) releaseAllBut(keep netip.Prefix) error {
-	var errs []error
+	keys := s.ledger.Refused(machines)
 	for a, m := range s.readMembers() {
-		if m.owner == s.node.ID() && a != keep.Addr() {
-			errs = append(errs, choice.Release(s.ledger, machines, a.String()))
+		if m.owner == s.node.ID() {
+			keys = append(keys, a.String())
+		}
+	}
+	var errs []error
+	for _, key := range keys {
+		if key != keep.Addr().String() {
+			errs = append(errs, choice.Release(s.ledger, machines, key))
 		}
 	}
 	return errors.Join(errs...)

@@ -163,7 +163,7 @@ func (r *Registry) rival(at ledgerKey) peer.ID {
 	return ""
 }
 
-// sweepLocked gives up what this identity held in earlier runs and wants no
+// sweepLocked gives up what this identity held or lost in earlier runs and wants no
 // more. A lasting node's entries in the dns bucket stay: the user may have put
 // them there directly.
 func (r *Registry) sweepLocked() (err error) {
@@ -172,9 +172,15 @@ func (r *Registry) sweepLocked() (err error) {
 		buckets = append(buckets, protocol.DNSBucket)
 	}
 	for _, bucket := range buckets {
+		keys := r.ledger.Refused(bucket)
 		for _, record := range r.ledger.Bucket(bucket) {
-			if _, wanted := r.claims[ledgerKey{bucket, record.Key}]; !wanted && record.Owner == r.node.ID() {
-				err = errors.Join(err, choice.Release(r.ledger, bucket, record.Key))
+			if record.Owner == r.node.ID() {
+				keys = append(keys, record.Key)
+			}
+		}
+		for _, key := range keys {
+			if _, wanted := r.claims[ledgerKey{bucket, key}]; !wanted {
+				err = errors.Join(err, choice.Release(r.ledger, bucket, key))
 			}
 		}
 	}
