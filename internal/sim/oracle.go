@@ -221,6 +221,9 @@ func (r *run) noteChange(n *honest, c replica.Change) {
 	if own == nil && n.message.Gossip != nil && r.history.reset[n.Node] {
 		delete(n.wrote, c.Name) // by its clock, the store that it was restored from is days old
 	}
+	if own == nil && was != nil && was.Reaps {
+		delete(n.wrote, c.Name) // it only reaped another's entry, and that tombstone is now collected
+	}
 	r.noteLoss(n, c)
 	r.noteTombstones(n, c)
 }

@@ -139,8 +139,22 @@ func (r *Replica) believe(owner peer.ID) *member {
 			m.lease = max(m.lease, r.config.Lease)
 		}
 		r.revive(m)
+		r.takeSeat(m)
 	}
 	return m
+}
+
+// takeSeat gives a member that we hear directly the reserve of the latest arrivals
+// that we know only by their heartbeats, if a full ledger has no other for it. The
+// earlier half keep theirs.
+func (r *Replica) takeSeat(m *member) {
+	active := r.members.active
+	for i := len(active) - 1; m.life == merge.Live && !r.quota.of(m.id).seated && i >= len(active)/2; i-- {
+		if !active[i].direct {
+			r.quota.unseat(active[i].id)
+			r.quota.seat(m.id)
+		}
+	}
 }
 
 // makeRoom stops following the latest arrival that we know only by its
@@ -168,6 +182,7 @@ func (r *Replica) revive(m *member) {
 		r.setBuried(m, false)
 		r.reconsider()
 	}
+	r.quota.seat(m.id) // there may have been no room when it came
 	m.heard, m.unreachable, m.spared, m.presumed = r.clock.now, false, false, false
 	r.setLife(m, merge.Live)
 }

@@ -73,7 +73,7 @@ func (q *quota) update(owner peer.ID, change func(*account)) {
 
 // seat sets an owner's reserve aside, if there is room.
 func (q *quota) seat(owner peer.ID) {
-	if !q.committed.plus(q.limits.Reserve, +1).outgrows(Size{}, q.limits.Total) {
+	if !q.of(owner).seated && !q.committed.plus(q.limits.Reserve, +1).outgrows(Size{}, q.limits.Total) {
 		q.update(owner, func(a *account) { a.seated = true })
 	}
 }

@@ -194,6 +194,33 @@ func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
 	}
 }
 
+func TestANewcomerHasItsReserveInALedgerThatAFloodHasFilled(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Total.Entries, l.Reserve.Entries = 200, 5 })
+	liar, victim, flood := w.Nodes[0], w.Nodes[1], &protocol.Gossip{}
+	var junk []entry.Entry
+	for i := range 200 {
+		junk = append(junk, signed(w, w.NewSigner(), note(i)))
+	}
+	push(w, liar, victim, junk...)
+	for range 20 {
+		sybil := w.NewSigner()
+		beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: uint32(day / time.Second)}
+		beat.Sig = sybil.Sign(beat.SignedBytes(protocol.NetworkID{}))
+		flood.Beats = append(flood.Beats, beat)
+	}
+	liar.Send(victim, protocol.Sync{Gossip: flood})
+	w.Run(time.Second)
+
+	newcomer := w.Add(victim.Config)
+	newcomer.Start()
+	check(t, put(newcomer, lock(0)))
+	newcomer.Connect(victim)
+	w.Run(time.Second)
+	if victim.Core.KeyState(lock(0)).Holder() == nil {
+		t.Error("the newcomer's first key is refused")
+	}
+}
+
 func TestAnOwnerThatHadToMakeRoomIsStillReaped(t *testing.T) {
 	w := start(2, func(l *replica.Limits) { l.Members, l.Retention = 4, time.Minute })
 	liar, victim := w.Nodes[0], w.Nodes[1]
