@@ -202,6 +202,21 @@ func TestReconfigureChangesAllOrNothing(t *testing.T) {
 	listener.Close()
 }
 
+func TestTheProxyOutlastsAReloadThatChangesTheMode(t *testing.T) {
+	t.Parallel()
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	check(t, free.Close())
+	c := daemontest.Config(t, token.Generate(token.DefaultInterval), "a")
+	c.Gateway.Proxy = netip.MustParseAddrPort(free.Addr().String())
+	d := daemontest.Start(t, c)
+	c.Mode, c.Gateway = edgevpn.Kernel, userspace.Gateway{} // as when --userspace is dropped
+	check(t, d.Reconfigure(c))
+	conn, err := net.Dial("tcp", free.Addr().String())
+	check(t, err)
+	conn.Close()
+}
+
 func TestUnsafeSettingsAreRefused(t *testing.T) {
 	t.Parallel()
 	for want, spoil := range map[string]func(*edgevpn.Config){

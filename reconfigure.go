@@ -39,7 +39,11 @@ func (d *Daemon) Reload(read func() (Config, error)) error {
 	if err == nil {
 		err = next.Validate()
 	}
-	if next = next.snapshot(); err == nil {
+	if next = next.snapshot(); next.Mode != d.config.Mode {
+		// The mode waits for a restart, and so does the proxy that comes and goes with it.
+		next.Gateway.Proxy, next.Gateway.Password = r.current.Gateway.Proxy, r.current.Gateway.Password
+	}
+	if err == nil {
 		if err = r.apply(next); err != nil {
 			err = errors.Join(err, r.apply(r.current))
 		}
