@@ -28,7 +28,11 @@ func Register(opts ...Option) ([]node.Option, error) {
 			<-ctx.Done()
 			return nil
 		}
-		held, err := address.Start(n, v, address.Config{Fixed: v.config.Address})
+		claim := address.Config{Fixed: v.config.Address}
+		if v.config.Interface != nil {
+			claim.LANs = address.NoLANs // the program's own device may be among the host's, with this very address
+		}
+		held, err := address.Start(n, v, claim)
 		if err != nil {
 			return err
 		}

@@ -320,6 +320,38 @@ func TestRegisterRunsATunnelUntilTheNodeCloses(t *testing.T) {
 	<-device.closed
 }
 
+func TestAProgramsOwnDeviceMayHaveItsAddressOnTheHost(t *testing.T) {
+	t.Parallel()
+	lans := must(address.HostLANs(""))
+	i := slices.IndexFunc(lans, func(l address.LAN) bool { return address.CheckSubnet(l.Prefix) == nil })
+	if i < 0 {
+		t.Skip("this host has no IPv4 network to stand for the device's")
+	}
+	own := netip.PrefixFrom(lans[i].Prefix.Addr().Next(), lans[i].Prefix.Bits())
+	device := &addressedPipe{pipe: newPipe()}
+	n := nodetest.NewNetwork(t).New("a", must(Register(WithInterface(device), WithInterfaceAddress(own.String())))...)
+	ended := make(chan error)
+	go func() { ended <- n.Start(t.Context()) }()
+	defer func() { n.Close(); <-ended }()
+	nodetest.Wait(t, "the address to be in use", func() bool {
+		_, given := device.given.Load(own)
+		return given
+	})
+}
+
+// addressedPipe remembers every address that it was given.
+type addressedPipe struct {
+	*pipe
+	given sync.Map
+}
+
+func (p *addressedPipe) SetAddresses(want []netip.Prefix) error {
+	for _, prefix := range want {
+		p.given.Store(prefix, true)
+	}
+	return nil
+}
+
 func TestBadOptionsAreRefused(t *testing.T) {
 	for i, option := range []Option{
 		WithInterfaceName(""), WithInterfaceName("sixteen-letters!"), WithInterfaceName("tun%d"),

@@ -41,6 +41,9 @@ func HostLANs(tunnel string) (lans LANs, err error) {
 	return lans, errors.Join(listErr, routeErr)
 }
 
+// NoLANs takes the place of HostLANs for a device that is not the host's.
+func NoLANs(string) (LANs, error) { return nil, nil }
+
 // overlapping returns the LANs that share addresses with subnet. A route wider
 // than the subnet is not among them: like the default route, it only says
 // where to send what nothing else claims.

@@ -42,7 +42,7 @@ type Network struct {
 func Start(life context.Context, n *node.Node, tunnel *vpn.VPN, stack *netstack.Stack, c address.Config) (w *Network, err error) {
 	w = &Network{Tunnel: tunnel, Stack: stack, life: life, node: n}
 	if stack != nil {
-		c.LANs = func(string) (address.LANs, error) { return nil, nil } // a stack's addresses cannot clash with the host's
+		c.LANs = address.NoLANs
 	}
 	if w.address, err = address.Start(n, tunnel, c); err != nil {
 		return nil, err
