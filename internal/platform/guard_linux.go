@@ -55,23 +55,27 @@ func (g *guard) apply(own []netip.Prefix) error {
 	return nil
 }
 
-// otherInterfaces lists all but loopback and the tunnel. One with a default route leads to more than guests.
+// otherInterfaces lists all but loopback and the tunnel. One with a default route leads to more than containers.
 func otherInterfaces(tunnel string) (Interfaces, error) {
 	all, listErr := ReadInterfaces()
 	routes, routeErr := all.Routes()
 	err := errors.Join(listErr, routeErr)
 	all = slices.DeleteFunc(all, func(i Interface) bool { return i.Name == tunnel || i.Flags&net.FlagLoopback != 0 })
 	for n, i := range all {
-		all[n].guests = i.guests && err == nil && !slices.ContainsFunc(routes, func(r Route) bool {
-			return r.IsDefault() && (r.Interface == i.Name || slices.Contains(r.Multipath, i.Name))
-		})
+		all[n].inside = i.inside && err == nil && !i.isUplink(routes)
 	}
 	return all, err
 }
 
+func (i Interface) isUplink(routes []Route) bool {
+	return slices.ContainsFunc(routes, func(r Route) bool {
+		return r.leadsOut() && (r.Interface == i.Name || slices.Contains(r.Multipath, i.Name))
+	})
+}
+
 // mayReach reports whether packets for one of the tunnel's addresses may come by this interface.
 func (i Interface) mayReach(addr netip.Addr) bool {
-	return i.guests || slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Addr() == addr })
+	return i.inside || slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Addr() == addr })
 }
 
 // within returns the interface's subnets that lie in an overlay subnet. They

@@ -12,7 +12,7 @@ type Interface struct {
 	Addresses []Address
 
 	kind   string // as the system names it
-	guests bool   // it leads to the host's own containers or virtual machines
+	inside bool   // it leads to the host's own containers or virtual machines
 }
 
 // Address is an address of the host, with the length of its subnet.
@@ -72,6 +72,9 @@ type Route struct {
 
 // IsDefault reports whether the route is for every address of its family.
 func (r Route) IsDefault() bool { return r.To.Bits() <= 0 }
+
+// leadsOut reports whether the route is a default one, or the first half of one that is split to overrule another.
+func (r Route) leadsOut() bool { return r.IsDefault() || r.To.Addr().IsUnspecified() }
 
 func addrOf(ip net.IP) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)

@@ -55,7 +55,7 @@ func ReadInterfaces() (all Interfaces, err error) {
 		a := link.Attrs()
 		all = append(all, Interface{
 			Interface: net.Interface{Index: a.Index, MTU: a.MTU, Name: a.Name, HardwareAddr: a.HardwareAddr, Flags: a.Flags},
-			Addresses: byIndex[a.Index], kind: link.Type(), guests: leadsInside(link, links),
+			Addresses: byIndex[a.Index], kind: link.Type(), inside: leadsInside(link, links),
 		})
 	}
 	return all, errors.Join(linkErr, addrErr)

@@ -1,6 +1,8 @@
 package platform
 
 import (
+	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -18,7 +20,7 @@ func TestOnlyInterfacesOfContainersAndVirtualMachinesLeadInside(t *testing.T) {
 		ports []netlink.Link
 		want  bool
 	}{
-		"a bridge of guests":                {bridge, []netlink.Link{container, machine, link("device", "enp1s0", 0, sameNamespace)}, true},
+		"a bridge of containers":            {bridge, []netlink.Link{container, machine, link("device", "enp1s0", 0, sameNamespace)}, true},
 		"one that holds a network card":     {bridge, []netlink.Link{container, link("device", "enp1s0", bridgeIndex, sameNamespace)}, false},
 		"one that holds a VLAN":             {bridge, []netlink.Link{machine, link("vlan", "enp1s0.5", bridgeIndex, sameNamespace)}, false},
 		"one that holds a container's own":  {bridge, []netlink.Link{container, link("veth", "eth0", bridgeIndex, 0)}, false},
@@ -30,6 +32,16 @@ func TestOnlyInterfacesOfContainersAndVirtualMachinesLeadInside(t *testing.T) {
 	} {
 		if got := leadsInside(c.link, c.ports); got != c.want {
 			t.Errorf("%s leads inside: %v", name, got)
+		}
+	}
+}
+
+func TestHalfADefaultRouteMakesAnUplinkToo(t *testing.T) {
+	bridge := Interface{Interface: net.Interface{Name: "br0"}}
+	for to, want := range map[string]bool{"0.0.0.0/0": true, "0.0.0.0/1": true, "::/1": true, "172.17.0.0/16": false} {
+		routes := []Route{{To: netip.MustParsePrefix(to), Interface: "br0"}, {To: netip.MustParsePrefix("::/0"), Interface: "eth0"}}
+		if got := bridge.isUplink(routes); got != want {
+			t.Errorf("with a route to %s, it is an uplink: %v", to, got)
 		}
 	}
 }

@@ -71,7 +71,7 @@ func gateways() (all []netip.Addr) {
 	interfaces, _ := ReadInterfaces()
 	routes, _ := interfaces.Routes()
 	for _, route := range routes {
-		if route.IsDefault() && route.Gateway.IsValid() {
+		if route.leadsOut() && route.Gateway.IsValid() {
 			all = append(all, route.Gateway.WithZone(route.Interface))
 		}
 	}
