@@ -61,8 +61,10 @@ func Within(inner netip.Prefix, outers ...netip.Prefix) bool {
 
 // IsPublic reports whether addr may be reached from other networks. It takes the ranges for
 // documentation and benchmarks for public, as their users mean them, and no IPv4-mapped address.
+// An address of NAT64 or 6to4 is as public as the one that it wraps.
 func IsPublic(addr netip.Addr) bool {
-	return addr.IsGlobalUnicast() && !addr.Is4In6() && !holds(private, addr.WithZone(""))
+	plain := Unwrap(addr)
+	return !addr.Is4In6() && plain.IsGlobalUnicast() && !holds(siteLocal, plain)
 }
 
 // Class is a kind of address. Its text names the kind in a message.

@@ -12,12 +12,13 @@ func TestWhereTheThreeQuestionsAgreeAndWhereTheyDiffer(t *testing.T) {
 		public, private bool
 		class           Class
 	}{
-		{"198.51.100.8 172.32.0.0 100.128.0.0 2001:db8::1", true, false, Public},
+		{"198.51.100.8 172.32.0.0 100.128.0.0 2001:db8::1 64:ff9b::198.51.100.8", true, false, Public},
 		{"10.0.0.1 172.31.255.255 192.168.1.1 100.64.0.1 fd00::1 fd00::1%eth0", false, true, Private},
-		{"198.18.0.1 fec0::1 64:ff9b::10.0.0.1", true, false, Private},
+		{"198.18.0.1", true, false, Private},
+		{"fec0::1 64:ff9b::10.0.0.1 2002:c0a8:101::1", false, false, Private},
 		{"::ffff:198.51.100.8", false, false, Public},
 		{"127.0.0.1 ::1 0.0.0.0", false, false, Loopback},
-		{"169.254.7.7 fe80::1", false, false, LinkLocal},
+		{"169.254.7.7 fe80::1 64:ff9b::169.254.7.7", false, false, LinkLocal},
 		{"224.0.0.1 ff02::1", false, false, Reserved},
 	} {
 		for text := range strings.FieldsSeq(c.addrs) {
