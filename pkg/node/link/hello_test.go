@@ -97,20 +97,20 @@ func TestAdmitRefusesAndReadmitExpels(t *testing.T) {
 		}
 		return nil
 	}}})
-	guest := start(t, setup{})
-	guest.join(t, guard, guard.quic)
-	open := must(guest.OpenStream(within(t), guard.id, echoProtocol))
+	visitor := start(t, setup{})
+	visitor.join(t, guard, guard.quic)
+	open := must(visitor.OpenStream(within(t), guard.id, echoProtocol))
 	barred.Store(true)
 	guard.Readmit()
 	if _, err := open.Read(make([]byte, 1)); err == nil {
 		t.Error("an open stream survived")
 	}
-	eventually(t, "the link to go", func() bool { return len(guest.Links()) == 0 })
-	if err := guest.Connect(within(t), guard.id); !errors.Is(err, ErrRefused) {
+	eventually(t, "the link to go", func() bool { return len(visitor.Links()) == 0 })
+	if err := visitor.Connect(within(t), guard.id); !errors.Is(err, ErrRefused) {
 		t.Errorf("dialling in: %v", err)
 	}
-	guard.know(guest, guest.quic)
-	if err := guard.Connect(within(t), guest.id); !errors.Is(err, errBarred) {
+	guard.know(visitor, visitor.quic)
+	if err := guard.Connect(within(t), visitor.id); !errors.Is(err, errBarred) {
 		t.Errorf("dialling out: %v", err)
 	}
 }

@@ -137,7 +137,7 @@ func TestWhomTheSeekerDials(t *testing.T) {
 
 		seekFor(b, 8, 24*time.Hour)
 		if b.contacts["rumour"] != nil {
-			t.Error("a peer that never answered is still in the book")
+			t.Error("a peer that never answered is still in the address book")
 		}
 		day, missing := seekFor(b, 8, 24*time.Hour), 0
 		for p, count := range day {
