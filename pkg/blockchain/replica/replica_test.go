@@ -202,7 +202,7 @@ func TestANewcomerHasItsReserveInALedgerThatAFloodHasFilled(t *testing.T) {
 		junk = append(junk, signed(w, w.NewSigner(), note(i)))
 	}
 	push(w, liar, victim, junk...)
-	for range 20 {
+	for range 7 { // for five seats: as under the default limits, those reach into the later half of the roster
 		sybil := w.NewSigner()
 		beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: uint32(day / time.Second)}
 		beat.Sig = sybil.Sign(beat.SignedBytes(protocol.NetworkID{}))

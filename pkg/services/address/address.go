@@ -145,7 +145,10 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 
 func (c Config) check() error {
 	if c.Fixed.IsValid() {
-		if err := CheckAddress(c.Fixed); err != nil {
+		// A program that sets its own routes may do without a subnet.
+		if a := c.Fixed.Addr(); a.IsGlobalUnicast() && c.Fixed.Bits() >= a.BitLen()-1 {
+			return nil
+		} else if err := CheckAddress(c.Fixed); err != nil {
 			return fmt.Errorf("address %s: %w", c.Fixed, err)
 		}
 	} else if c.Subnet.IsValid() {

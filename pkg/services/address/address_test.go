@@ -64,6 +64,12 @@ func TestNodesShareOutASubnetWithNoneToSpare(t *testing.T) {
 	})
 }
 
+func TestAFixedAddressNeedsNoSubnet(t *testing.T) {
+	t.Parallel()
+	const alone = "10.9.0.0/32"
+	waitWithin(t, start(t, nodetest.Nodes(t, 1)[0], new(device), address.Config{Fixed: netip.MustParsePrefix(alone)}), alone)
+}
+
 func TestAnAddressAvoidsALANInsideTheSubnet(t *testing.T) {
 	t.Parallel()
 	lan := address.LAN{Prefix: netip.MustParsePrefix("10.9.0.128/25"), Interface: "eth0"}
