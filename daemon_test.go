@@ -161,12 +161,13 @@ func TestReconfigureChangesAllOrNothing(t *testing.T) {
 	d := daemontest.Start(t, c)
 	want := func(egress bool, code, message string) {
 		t.Helper()
-		var got string
+		var found []string
 		for _, w := range d.Status().Warnings {
 			if strings.HasPrefix(w.Code, "re") {
-				got += w.Code + ": " + w.Message
+				found = append(found, w.Code+": "+w.Message)
 			}
 		}
+		got := strings.Join(found, "\n")
 		if !strings.HasPrefix(got, code) || !strings.Contains(got, message) || code == "" && got != "" {
 			t.Errorf("the warnings are %q, want %s with %q", got, code, message)
 		}

@@ -91,8 +91,8 @@ func (c Config) snapshot() Config {
 
 func cloneSlices(v reflect.Value) {
 	if v.Kind() == reflect.Struct {
-		for i := range v.NumField() {
-			cloneSlices(v.Field(i))
+		for _, field := range v.Fields() {
+			cloneSlices(field)
 		}
 	} else if v.Kind() == reflect.Slice && v.CanSet() && v.Len() > 0 {
 		v.Set(reflect.AppendSlice(reflect.Zero(v.Type()), v))

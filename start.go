@@ -44,10 +44,12 @@ func Start(ctx context.Context, c Config) (*Daemon, error) {
 		}
 	}
 	d.close = sync.OnceValue(a.stop)
-	if c.Mode == Kernel {
+	switch c.Mode {
+	case Kernel:
 		d.log.Info("tunnel up", zap.String("interface", d.tunnel.Interface()), zap.Stringers("addresses", d.tunnel.Addresses()))
-	} else if c.Mode == Userspace {
+	case Userspace:
 		d.log.Info("tunnel up in userspace", zap.Stringers("addresses", d.tunnel.Addresses()))
+	default:
 	}
 	return d, nil
 }

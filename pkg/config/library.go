@@ -132,7 +132,7 @@ func (c Config) network() (n Network, err error) {
 // appendAddresses skips blank texts, which splitting an empty variable leaves.
 func appendAddresses(addrs []ma.Multiaddr, texts []string) ([]ma.Multiaddr, error) {
 	addrs = slices.Clip(addrs)
-	for _, text := range strings.Fields(strings.Join(texts, " ")) {
+	for text := range strings.FieldsSeq(strings.Join(texts, " ")) {
 		addr, err := ma.NewMultiaddr(text)
 		if err != nil {
 			return nil, err

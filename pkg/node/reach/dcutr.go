@@ -24,7 +24,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
-	ours "github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // EdgeVPN 0.35 says nothing over a public relay's circuit. It waits for a
@@ -83,7 +82,7 @@ func (r *Reach) startDCUtR() error {
 
 func (d dcutr) calledBy035(e event.EvtPeerIdentificationCompleted) bool {
 	return isCircuit(e.Conn) && !transport.Outbound(e.Conn) && !d.direct(e.Peer) &&
-		e.AgentVersion == agent && !slices.Contains(e.Protocols, ours.HelloProtocol)
+		e.AgentVersion == agent && !slices.Contains(e.Protocols, protocol.HelloProtocol)
 }
 
 // awaitPunch follows a dial that has reached a peer which makes no hello. If

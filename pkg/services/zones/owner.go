@@ -162,7 +162,7 @@ func (s *Service) isWithdrawn(name string, owner peer.ID, id string) bool {
 // choose returns the definition that counts, and the best one that says that a zone of the name was deleted. Either may be nil.
 func (s *Service) choose(candidates []candidate) (chosen, deletion *definition) {
 	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(b.backing.compare(a.backing), order.Bools(b.inLedger, a.inLedger), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
+		return cmp.Or(b.compare(a.backing), order.Bools(b.inLedger, a.inLedger), cmp.Compare(b.Created, a.Created), cmp.Compare(b.owner, a.owner))
 	})
 	deleted := map[string]bool{}
 	for _, c := range candidates {
