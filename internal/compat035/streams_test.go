@@ -146,7 +146,8 @@ func TestFilesBothWays(t *testing.T) {
 		p.offer(protocol.FilesBucket, "theirs", standin.Offer{PeerID: p.old.ID().String(), Name: "theirs"}, standin.File, func(s network.Stream) {
 			fmt.Fprint(s, content)
 		})
-		must(files.Receive(t.Context(), p.mesh, files.Request{Name: "theirs", Path: path}, zap.NewNop()))(t)
+		// As the command does, since such a peer does not say when it has listed us as a user.
+		must(files.Receive(t.Context(), p.mesh, files.Request{Name: "theirs", Path: path, Wait: files.DefaultWait}, zap.NewNop()))(t)
 		p.background(func(ctx context.Context) error { return files.Send(ctx, p.mesh, "ours", path, zap.NewNop()) })
 		if got, err := p.call(protocol.FilesBucket, "ours", standin.File, ""); err != nil || got != content {
 			t.Errorf("%d of %d bytes came back: %v", len(got), len(content), err)

@@ -211,7 +211,8 @@ func (w *world) wantJoin() {
 	n := w.startNode(kind{behindNAT: true})
 	defer n.kill()
 	if !n.waitUntil(n.ctx, joinWithin, func() bool { return !n.alone() }) {
-		w.t.Fatalf("after %v, a newcomer does not join", w.now())
+		w.t.Fatalf("after %v, a newcomer does not join in %d rounds; %d servers have a member's address, and it knows %+v",
+			w.now(), n.rounds.Load(), w.holders(), n.addressBook.all())
 	}
 }
 
