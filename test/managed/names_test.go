@@ -34,10 +34,9 @@ func TestAnAddressAndANameWaitForAMemberThatIsAway(t *testing.T) {
 
 	// No node has a lease of its own below 4 minutes, so only the policy's lets the test go on.
 	w.apply(w.admin, "settings: {lease: 10s}\n", laptop)
-	w.Wait("the policy's lease, and settled claims", lab.Patience, func() bool {
-		name := why(w.admin, "names/laptop")
-		return strings.Contains(name, `"lease_seconds":10`) && strings.Contains(name, `"established"`)
-	})
+	for _, want := range []string{`"lease_seconds":10`, `"established"`} {
+		w.Wait(want+" for the laptop's name", lab.Patience, func() bool { return strings.Contains(why(w.admin, "names/laptop"), want) })
+	}
 	laptop.Kill()
 	w.Wait("the laptop's other entries to be reaped", 2*lab.Patience, func() bool { return strings.Contains(why(w.admin, "nodes/"+laptopID), `"deleted"`) })
 

@@ -235,6 +235,7 @@ func (r *Replica) flushGossip(l *link) {
 func (r *Replica) SetLease(lease time.Duration) {
 	if lease != r.config.Lease {
 		r.config.Lease = lease
+		r.beat.member.muted = 0 // a neighbour that has pruned us would ask only when the old lease is half over
 		r.beatSoon()
 	}
 }

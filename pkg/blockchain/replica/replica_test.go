@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/mudler/edgevpn/internal/sim"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
@@ -424,6 +426,22 @@ func TestLostHeartbeatsAloneDropNoRoute(t *testing.T) {
 	}
 	owner.Say = func(m *protocol.Sync) bool { return m.Gossip == nil }
 	w.Run(10 * lease)
+}
+
+func TestANewLeaseReachesANeighbourThatHasPrunedUs(t *testing.T) {
+	w := start(2, func(*replica.Limits) {})
+	owner, other := w.Nodes[0], w.Nodes[1]
+	setLease := func(lease time.Duration) {
+		check(t, owner.Step(func() error { owner.Core.SetLease(lease); return nil }))
+		w.Run(3 * time.Second)
+	}
+	setLease(time.Hour)
+	other.Send(owner, protocol.Sync{Gossip: &protocol.Gossip{Prunes: []peer.ID{owner.ID}}})
+	w.Run(time.Second)
+	setLease(time.Minute)
+	if m, _ := other.Core.Member(owner.ID); m.Lease != time.Minute {
+		t.Errorf("the neighbour has a lease of %v", m.Lease)
+	}
 }
 
 func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
