@@ -153,7 +153,12 @@ func (r *run) checkSigned(n *honest, c replica.Change) error {
 	}
 	r.history.numbered[number] = own.Digest()
 	held := slices.ContainsFunc(n.holds, func(hold replica.Write) bool { return hold.Name == c.Name })
-	if !own.Deleted && !n.working && !held && was != nil && own.Version > was.Version && was.Recanted == 0 && r.ended(n, was.Entry) {
+	// What the user has written in this run came after the deletion, even if a slow clock dated it before.
+	if n.working || was != nil && n.asked[c.Name] == was.Version {
+		n.asked[c.Name] = own.Version
+		return nil
+	}
+	if !own.Deleted && !held && was != nil && own.Version > was.Version && was.Recanted == 0 && r.ended(n, was.Entry) {
 		return errors.New("what was deleted was signed again")
 	}
 	return nil

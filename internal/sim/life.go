@@ -65,7 +65,7 @@ func (r *run) noteStart(n *honest) {
 	for _, keyState := range n.Disk.KeyStates {
 		for _, rec := range keyState {
 			if rec.Visible() && rec.Owner != n.ID && n.Config.Policies[rec.Bucket].Reaped() && !n.evidenceOf(rec.Owner).dead {
-				n.evidence[rec.Owner].known, n.evidence[rec.Owner].graced = true, r.Now
+				n.evidence[rec.Owner].known, n.evidence[rec.Owner].graced = true, n.started
 			}
 		}
 	}

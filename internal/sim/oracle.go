@@ -98,6 +98,8 @@ type session struct {
 	lost map[entry.Name]time.Duration
 	// amended holds the version of each ended claim that its user has written over, unawares.
 	amended map[entry.Name]uint64
+	// asked holds the version of its user's last write to each key, as last signed.
+	asked map[entry.Name]uint64
 	// arrived holds when each key last changed hands.
 	arrived map[entry.Name]time.Duration
 }
@@ -121,12 +123,12 @@ func (r *run) beginStep(n *honest) {
 		n.session = session{
 			core: n.Core, fresh: true, arrived: map[entry.Name]time.Duration{}, amended: map[entry.Name]uint64{},
 			evidence: map[peer.ID]*evidence{}, clocks: map[*Node]time.Duration{},
-			misled: map[authored]bool{}, lost: map[entry.Name]time.Duration{},
+			misled: map[authored]bool{}, lost: map[entry.Name]time.Duration{}, asked: map[entry.Name]uint64{},
 		}
 		n.starts++
 		r.noteStart(n)
 	}
-	if n.away = max(n.away, r.Now-n.stepped); r.Now-n.stepped > noticedSleep {
+	if n.away = max(n.away, r.Now-n.stepped); r.Now-max(n.stepped, n.started) > noticedSleep {
 		r.noteWaking(n)
 	}
 	n.stepped = r.Now
@@ -225,6 +227,7 @@ func (r *run) noteChange(n *honest, c replica.Change) {
 		delete(n.wrote, c.Name) // it only reaped another's entry, and that tombstone is now collected
 	}
 	r.noteLoss(n, c)
+	r.notePurge(n, c)
 	r.noteTombstones(n, c)
 }
 
@@ -252,6 +255,15 @@ func (r *run) noteLoss(n *honest, c replica.Change) {
 			}
 		}
 		n.losses[c.Name] = append(n.losses[c.Name], lost)
+	}
+}
+
+// notePurge: a claim that a node has dropped for being from the future is owed nothing there.
+func (r *run) notePurge(n *honest, c replica.Change) {
+	for i, lost := range n.losses[c.Name] {
+		if was := c.Before.Of(lost.owner); was != nil && r.misdated(was.Entry) && c.After.Of(lost.owner) == nil {
+			n.losses[c.Name][i].owed = false
+		}
 	}
 }
 

@@ -13,22 +13,62 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
+// errLeaseRuns marks a departed owner's entry that a node must soon give up, but not yet.
+var errLeaseRuns = errors.New("its lease is about to end")
+
 // settle runs a healed world until nothing is amiss, and then requires that nothing becomes so.
+// An entry that lingers on one node may reach another meanwhile. The proof then starts again once it is reaped.
 func (r *run) settle() {
-	var amiss error
-	r.RunUntil(patience, 5*time.Second, func() bool {
-		amiss = r.checkSettled(proof)
-		return amiss == nil || r.failure != nil
-	})
-	if amiss != nil {
-		r.failf("it does not settle: %v", amiss)
+	for deadline := r.Now + patience; r.failure == nil; {
+		var amiss error
+		r.RunUntil(max(deadline-r.Now, 5*time.Second), 5*time.Second, func() bool {
+			amiss = r.checkSettled(proof)
+			return amiss == nil || r.failure != nil
+		})
+		if amiss != nil && r.reapingIsPending() {
+			continue
+		}
+		if amiss != nil {
+			r.failf("it does not settle: %v", amiss)
+		}
+		if amiss = r.prove(); amiss == nil {
+			return
+		}
+		if !errors.Is(amiss, errLeaseRuns) || r.Now >= deadline && !r.reapingIsPending() {
+			r.failf("it had settled, and now: %v", amiss)
+		}
 	}
+}
+
+// reapingIsPending reports whether a departed owner's long lease ends so late that a node is still
+// within its time to reap it: the wait of a minority, and then its turn, which comes within a lease.
+func (r *run) reapingIsPending() bool {
+	for _, n := range r.staying() {
+		for _, name := range allNames {
+			for _, e := range sides(n.Core.KeyState(name)) {
+				known := n.evidence[e.Owner]
+				if known == nil || r.alive(e.Owner) || !n.Config.Policies[name.Bucket].Reaps(e) {
+					continue
+				}
+				lease := n.leaseOf(known)
+				if end := max(known.last, known.graced) + lease; end <= r.Now+proof && r.Now < end+minorityLeases*n.Config.Lease+lease {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// prove runs a settled world for the time of proof, and returns the first thing that is amiss.
+func (r *run) prove() error {
 	for left := proof - 5*time.Second; left >= 0 && r.failure == nil; left -= 5 * time.Second {
 		r.Run(5 * time.Second)
 		if err := r.checkSettled(left); err != nil {
-			r.failf("it had settled, and now: %v", err)
+			return err
 		}
 	}
+	return nil
 }
 
 // checkSettled returns what is still amiss in a healed world, or will be within some time, when a lease runs out.
@@ -70,11 +110,16 @@ func sides(keyState merge.KeyState) (entries []entry.Entry) {
 	return entries
 }
 
-// sidesBeside is sides without the entries that linger, and without a new claim that one of them keeps out elsewhere.
-func sidesBeside(keyState, elsewhere merge.KeyState, lingers func(entry.Entry) bool) []entry.Entry {
-	blocked := elsewhere.Holder() != nil && lingers(elsewhere.Holder().Entry)
+// sidesBeside is sides without the entries that linger, and without a new claim that one of them keeps out
+// elsewhere: on the other node, or on every honest neighbour that could have passed it on.
+func (r *run) sidesBeside(keyState, elsewhere merge.KeyState, lingers func(entry.Entry) bool) []entry.Entry {
+	blocks := func(s merge.KeyState) bool { return s.Holder() != nil && lingers(s.Holder().Entry) }
 	return slices.DeleteFunc(sides(keyState), func(e entry.Entry) bool {
-		return lingers(e) || blocked && keyState.Of(e.Owner).Standing == merge.Unacknowledged
+		if keyState.Of(e.Owner).Standing != merge.Unacknowledged {
+			return lingers(e)
+		}
+		carriers := slices.DeleteFunc(r.byID[e.Owner].Neighbours(), func(n *Node) bool { return n.Core == nil || !r.isHonest(n.ID) })
+		return blocks(elsewhere) || len(carriers) > 0 && !slices.ContainsFunc(carriers, func(n *Node) bool { return !blocks(n.Core.KeyState(e.Name())) })
 	})
 }
 
@@ -88,7 +133,8 @@ func (r *run) splitByFlood(keyState, elsewhere merge.KeyState) bool {
 func (r *run) checkAgreement(n *honest, running []*honest) error {
 	first, lingering := running[0], false
 	lingers := func(e entry.Entry) bool {
-		return r.surplus(e.Owner) || slices.ContainsFunc(running, func(n *honest) bool { return r.lingers(n, e.Owner, r.Now) })
+		return r.surplus(e.Owner) || n.Config.Policies[e.Bucket].Reaps(e) &&
+			slices.ContainsFunc(running, func(n *honest) bool { return r.lingers(n, e.Owner, r.Now) })
 	}
 	same := func(a, b []entry.Entry) bool {
 		return slices.EqualFunc(a, b, func(a, b entry.Entry) bool { return entry.Compare(a, b) == 0 })
@@ -96,7 +142,7 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 	for _, name := range allNames {
 		ours, theirs := n.Core.KeyState(name), first.Core.KeyState(name)
 		if !same(sides(ours), sides(theirs)) {
-			if same(sidesBeside(ours, theirs, lingers), sidesBeside(theirs, ours, lingers)) || r.splitByFlood(ours, theirs) || r.splitByFlood(theirs, ours) {
+			if same(r.sidesBeside(ours, theirs, lingers), r.sidesBeside(theirs, ours, lingers)) || r.splitByFlood(ours, theirs) || r.splitByFlood(theirs, ours) {
 				lingering = true
 				continue
 			}
@@ -140,6 +186,9 @@ func (r *run) checkReaped(n *honest, within time.Duration) error {
 		for _, e := range sides(n.Core.KeyState(name)) {
 			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e.Owner) || r.lingers(n, e.Owner, r.Now-maxDialTime))
 			if n.Config.Policies[name.Bucket].Reaps(e) && !r.alive(e.Owner) && due {
+				if r.lingers(n, e.Owner, r.Now) {
+					return fmt.Errorf("%s has departed %s in it: %w", name, r.Name(e.Owner), errLeaseRuns)
+				}
 				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))
 			}
 		}
