@@ -309,3 +309,27 @@ func TestOnlyAFullRosterIsCalledFull(t *testing.T) {
 		t.Errorf("with no room: %+v, %+v", last, n.Core.Faults())
 	}
 }
+
+func TestAStoreThatWasFullIsNotTakenForAnOldCopy(t *testing.T) {
+	w := start(3, func(l *replica.Limits) { l.Retention = time.Minute })
+	owner := w.Nodes[0]
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	owner.DiskFull = true
+	if owner.Release(lock(0)) == nil {
+		t.Fatal("a full disk took a release")
+	}
+	w.Run(2 * time.Minute)
+	wantHolder(t, w, lock(0), owner, w.Nodes...)
+
+	owner.Kill()
+	owner.DiskFull = false
+	owner.Observe = func(replica.Output) {
+		if owner.Core.KeyState(lock(0)).Of(owner.ID) == nil {
+			t.Fatal("the owner has dropped its entry")
+		}
+	}
+	owner.Start()
+	w.Run(2 * lease)
+	wantHolder(t, w, lock(0), owner, w.Nodes...)
+}

@@ -39,6 +39,7 @@ type ownBeat struct {
 	member    member // only its gossip is used
 	next      time.Duration
 	above     uint64 // the next counter is higher
+	saved     uint64 // what above was at the last save
 	overtaken bool   // a peer has shown us a later heartbeat of ours since the last regular one
 }
 
@@ -51,6 +52,10 @@ func (r *Replica) heartbeat() {
 	beat := protocol.Heartbeat{
 		Owner: r.self, Counter: r.nextBeat(),
 		Lease: uint32(r.config.Lease / time.Second), Mode: uint8(r.config.Mode),
+	}
+	if own.beat != nil && r.unsaved.failure != nil {
+		// Count slowly. A heartbeat past the store's counter would make the store look like an older copy.
+		beat.Counter = max(own.beat.Counter, r.beat.saved) + 1
 	}
 	beat.Sig = r.config.Signer.Sign(beat.SignedBytes(r.config.Network))
 	period := r.config.Lease/3 - TickInterval

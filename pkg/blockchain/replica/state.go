@@ -94,6 +94,7 @@ func (r *Replica) save(save func(Batch) error) error {
 		n.dirty = false
 	}
 	clear(u.deadOwners)
+	r.beat.saved = r.beat.above
 	u.cells, u.meta, r.log.dirty = nil, false, nil
 	return nil
 }
