@@ -114,6 +114,9 @@ func (r *Replica) caughtUp() { r.absence.ended, r.absence.amended = 0, nil }
 // noteAmended is told what a key held before a write of ours.
 func (r *Replica) noteAmended(c *cell, before merge.KeyState) {
 	a := &r.absence
+	if own := before.Of(r.self); own != nil && own.Deleted {
+		delete(a.amended, c) // what follows a tombstone is a new claim already
+	}
 	if own := before.Of(r.self); own != nil && own.Standing != merge.Unacknowledged && own.Visible() && a.predates(own) && a.amended[c] == 0 {
 		if a.amended == nil {
 			a.amended = map[*cell]uint64{}

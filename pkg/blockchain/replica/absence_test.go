@@ -333,3 +333,24 @@ func TestAStoreThatWasFullIsNotTakenForAnOldCopy(t *testing.T) {
 	w.Run(2 * lease)
 	wantHolder(t, w, lock(0), owner, w.Nodes...)
 }
+
+func TestAReplayedReleaseDoesNotUnsettleTheClaimThatFollowedIt(t *testing.T) {
+	w := start(2, nil)
+	owner, liar := w.Nodes[0], w.Nodes[1]
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	liar.Say = func(m *protocol.Sync) bool { return m.Root == nil && m.Answer == nil } // so the owner does not catch up
+	owner.Kill()
+	owner.Start()
+	w.Run(lease)
+	check(t, owner.Release(lock(0)))
+	tombstone := owner.Core.KeyState(lock(0)).Of(owner.ID).Entry
+	check(t, put(owner, lock(0)))
+	w.Run(lease)
+	owner.Observe = func(replica.Output) {
+		if keyState := owner.Core.KeyState(lock(0)); keyState.Of(owner.ID).Standing != merge.Established {
+			t.Fatalf("the owner has %s", w.Describe(keyState))
+		}
+	}
+	push(w, liar, owner, tombstone)
+}
