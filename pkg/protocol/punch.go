@@ -1,7 +1,7 @@
 package protocol
 
-// PunchHops is the schedule of every hole punch, for a link (Punch) and for the
-// tunnel (Signal). A Linux NAT that sees the peer's datagram before ours tracks
+// PunchHops is the schedule of the tunnel's hole punch
+// (Signal). A Linux NAT that sees the peer's datagram before ours tracks
 // it, and then gives ours another port. So before either end sends in earnest,
 // both send datagrams with these hop limits, in step: each passes its own NATs
 // with one that dies before the other's.

@@ -188,7 +188,7 @@ func (d dcutr) takeOffer(messages pbio.Reader) (routes []transport.Route, err er
 			routes = append(routes, transport.Route{Addr: addr})
 		}
 	}
-	d.sendOpeners(targets, protocol.PunchHops[0])
+	d.sendOpeners(targets, firstHops)
 	return routes, nil
 }
 

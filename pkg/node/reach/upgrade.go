@@ -34,8 +34,10 @@ const (
 	maxUpgrading      = 8
 	maxPunchEndpoints = 12 // endpoints in one punch
 
-	// hopStep keeps the two ends in step through protocol.PunchHops.
-	hopStep = 120 * time.Millisecond // more than a busy host lags behind the other
+	// A link's ends keep in step only by their timers, so they raise the hop limit one
+	// at a time, and not in the jumps of protocol.PunchHops.
+	firstHops, lastHops = 2, 6
+	hopStep             = 120 * time.Millisecond // more than a busy host lags behind the other
 )
 
 // upgrade is the state of one peer's link that is not over QUIC.
@@ -224,7 +226,7 @@ func (r *Reach) openNAT(routes []transport.Route, rtt time.Duration) {
 	if len(targets) == 0 {
 		return
 	}
-	for _, hops := range protocol.PunchHops {
+	for hops := uint8(firstHops); hops <= lastHops; hops++ {
 		r.sendOpeners(targets, hops)
 		wake.Sleep(r.ctx, min(max(hopStep, rtt), 10*hopStep))
 	}
