@@ -174,10 +174,10 @@ func TestManyIdentitiesCannotFillTheLedgerOrStopAMember(t *testing.T) {
 	}
 }
 
-func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
-	w := start(2, func(l *replica.Limits) { l.Members = 10 })
-	liar, victim, flood := w.Nodes[0], w.Nodes[1], &protocol.Gossip{}
-	for range 20 {
+// floodWithHeartbeats has the victim hear of so many made-up members, each with the longest lease.
+func floodWithHeartbeats(w *sim.World, liar, victim *sim.Node, members int) {
+	flood := &protocol.Gossip{}
+	for range members {
 		sybil := w.NewSigner()
 		beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: uint32(day / time.Second)}
 		beat.Sig = sybil.Sign(beat.SignedBytes(protocol.NetworkID{}))
@@ -185,6 +185,12 @@ func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
 	}
 	liar.Send(victim, protocol.Sync{Gossip: flood})
 	w.Run(time.Second)
+}
+
+func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
+	w := start(2, func(l *replica.Limits) { l.Members = 10 })
+	liar, victim := w.Nodes[0], w.Nodes[1]
+	floodWithHeartbeats(w, liar, victim, 20)
 
 	newcomer := w.Add(victim.Config)
 	newcomer.Start()
@@ -198,20 +204,13 @@ func TestThrowawayHeartbeatsCannotKeepANewcomerOut(t *testing.T) {
 
 func TestANewcomerHasItsReserveInALedgerThatAFloodHasFilled(t *testing.T) {
 	w := start(2, func(l *replica.Limits) { l.Total.Entries, l.Reserve.Entries = 200, 5 })
-	liar, victim, flood := w.Nodes[0], w.Nodes[1], &protocol.Gossip{}
+	liar, victim := w.Nodes[0], w.Nodes[1]
 	var junk []entry.Entry
 	for i := range 200 {
 		junk = append(junk, signed(w, w.NewSigner(), note(i)))
 	}
 	push(w, liar, victim, junk...)
-	for range 7 { // for five seats: as under the default limits, those reach into the later half of the roster
-		sybil := w.NewSigner()
-		beat := protocol.Heartbeat{Owner: sybil.ID(), Counter: 1, Lease: uint32(day / time.Second)}
-		beat.Sig = sybil.Sign(beat.SignedBytes(protocol.NetworkID{}))
-		flood.Beats = append(flood.Beats, beat)
-	}
-	liar.Send(victim, protocol.Sync{Gossip: flood})
-	w.Run(time.Second)
+	floodWithHeartbeats(w, liar, victim, 7) // for five seats: as under the default limits, those reach into the later half of the roster
 
 	newcomer := w.Add(victim.Config)
 	newcomer.Start()
