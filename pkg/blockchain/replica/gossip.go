@@ -26,6 +26,9 @@ type gossip struct {
 	pending  linkSet // whose outbox has it
 }
 
+// comesOtherwise reports whether the heartbeats come by another link, so that this one can be pruned.
+func (g *gossip) comesOtherwise(l *link) bool { return g.parent != nil && g.parent != l }
+
 // outbox is the gossip that waits to share a frame.
 type outbox struct {
 	beats  []*member
@@ -143,7 +146,7 @@ func (r *Replica) onOldBeat(l *link, m *member, beat protocol.Heartbeat) {
 	if beat.Counter < m.beat.Counter && (m.id == l.peer || m.life == merge.Dead) {
 		// The sender has restarted with its clock behind, or is being fed a replay.
 		r.post(l, m, true)
-	} else if m.parent != l && len(l.gossip.prunes) < protocol.MaxGossipRecords/4 {
+	} else if m.comesOtherwise(l) && len(l.gossip.prunes) < protocol.MaxGossipRecords/4 {
 		l.gossip.prunes = append(l.gossip.prunes, m)
 		l.gossip.by(r.clock.now + m.lease/gossipDelays)
 	}
@@ -221,7 +224,7 @@ func (r *Replica) flushGossip(l *link) {
 		g.Beats = append(g.Beats, *m.beat)
 	}
 	for _, m := range l.gossip.prunes {
-		if m.parent != l {
+		if m.comesOtherwise(l) {
 			g.Prunes = append(g.Prunes, m.id)
 		}
 	}

@@ -443,6 +443,24 @@ func TestANewLeaseReachesANeighbourThatHasPrunedUs(t *testing.T) {
 	}
 }
 
+func TestAReconnectionDoesNotPruneTheOnlyLink(t *testing.T) {
+	w := start(2, nil)
+	owner, other := w.Nodes[0], w.Nodes[1]
+	w.Tap = func(from, _ *sim.Node, messages []protocol.Sync) {
+		for _, m := range messages {
+			if m.Gossip != nil && len(m.Gossip.Prunes) > 0 {
+				t.Errorf("%s prunes its only link", from.Name)
+			}
+		}
+	}
+	owner.HangUp(other)
+	w.Run(3 * w.Latency)
+	owner.Connect(other) // and greets it with a heartbeat that it has
+	if w.Run(lease); len(other.Neighbours()) != 1 {
+		t.Fatal("they have not met again")
+	}
+}
+
 func TestAWriteOvertakesAnotherOwnersBulk(t *testing.T) {
 	const bulk, inFlight = 16_000, 5 * 2048 // a full window of pushes, and the one that has the write
 	w := start(2, nil)
