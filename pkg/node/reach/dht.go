@@ -44,7 +44,8 @@ type search struct {
 	addrs     []ma.Multiaddr // what the records in announced hold
 	announced map[cid.Cid]time.Time
 	found     map[peer.ID]bool // by the last round, under the lasting rendezvous
-	wayIn     bool             // addrs has one that anyone can dial
+	waysIn    []ma.Multiaddr   // those of addrs that anyone can dial
+	failing   time.Time        // since when no server has taken the lasting record; zero if one has
 	serving   bool
 	started   time.Time
 }
@@ -76,6 +77,9 @@ func (r *Reach) searchDHT() {
 		if windows {
 			wait = min(wait, longest)
 		}
+		if !s.failing.IsZero() {
+			wait = min(wait, max(time.Since(s.failing), calmRound), lastRound)
+		}
 		r.searching.Store(wait < busyRounds)
 		wake.Sleep(r.ctx, firstRound)
 		r.waitUntil(r.ctx, wait-firstRound, func() bool {
@@ -86,7 +90,9 @@ func (r *Reach) searchDHT() {
 }
 
 // outdated reports whether the servers lack the node's present addresses.
-func (s *search) outdated() bool { return s.record.lost.Load() || !sameAddrs(s.addrs, s.publicAddrs()) }
+func (s *search) outdated() bool {
+	return s.record.lost.Load() || !sameAddrs(s.addrs, s.kademlia.Addrs())
+}
 
 // settle stops listing our addresses once the node has run for settleTime.
 // Servers that hear of it drop them, so the round that follows announces anew.
@@ -112,7 +118,7 @@ func (s *search) awaitTurn() bool {
 		s.waitUntil(s.ctx, forever, func() bool { s.chooseRole(); return !s.needsNoRounds() })
 	}
 	wait := turn(s.addressBook.countLive()+1, rand.Float64())
-	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() || s.lostWayIn() }
+	urgent := func() bool { s.chooseRole(); return s.alone() || s.keepsWindows() || s.unfindable() }
 	if wait > 0 && !urgent() {
 		s.searching.Store(false)
 		s.waitUntil(s.ctx, wait, urgent)
@@ -120,11 +126,15 @@ func (s *search) awaitTurn() bool {
 	return s.ctx.Err() == nil
 }
 
-// lostWayIn reports whether the node's record has become useless to a newcomer,
-// as every member's does when the last reachable one goes. It then takes a
-// round to meet a relay, and another to announce it.
-func (s *search) lostWayIn() bool {
-	return len(s.addrs) > 0 && s.outdated() && (!s.wayIn || !s.reachability.Load().hasWayIn())
+// unfindable reports whether the node has no record that is of use to a newcomer.
+// It cannot count on the others' then, since they all lack one for the same
+// reasons: they started together, the servers failed, or their relay went.
+func (s *search) unfindable() bool {
+	if _, stored := s.announced[discovery.LastingRendezvous(s.config.Network)]; !stored || s.record.lost.Load() {
+		return true
+	}
+	now := s.reachability.Load().waysIn()
+	return s.outdated() && !slices.ContainsFunc(s.waysIn, func(addr ma.Multiaddr) bool { return ma.Contains(now, addr) })
 }
 
 // needsNoRounds reports whether a round could find nobody new: every way into the
@@ -177,7 +187,8 @@ func (s *search) round(windowsToo bool) {
 	s.rounds.Add(1)
 	s.weighObservations()
 	if s.outdated() {
-		s.addrs, s.wayIn = s.publicAddrs(), s.reachability.Load().hasWayIn()
+		s.addrs = s.kademlia.Addrs()
+		s.waysIn = ma.FilterAddrs(s.reachability.Load().waysIn(), func(addr ma.Multiaddr) bool { return ma.Contains(s.addrs, addr) })
 		s.record.lost.Store(false)
 		clear(s.announced)
 	}
@@ -213,13 +224,17 @@ func (s *search) round(windowsToo bool) {
 }
 
 func (s *search) announce(ctx context.Context, key cid.Cid, lasting bool) bool {
-	servers, err := s.kademlia.Announce(ctx, key)
+	servers, err := s.kademlia.Announce(ctx, key, s.addrs)
 	if err != nil {
 		s.log.Debug("cannot announce in the DHT", zap.Error(err))
 	}
-	// With no servers at all, the first refresh fails and asks for another round.
-	if lasting && (err == nil || s.record.stored.Load() == nil) {
+	switch {
+	case !lasting:
+	case err == nil:
+		s.failing = time.Time{}
 		s.record.stored.Store(&stored{servers, s.addrs})
+	case len(s.addrs) > 0: // or else the first address brings a round
+		s.failing = cmp.Or(s.failing, time.Now())
 	}
 	return err == nil
 }

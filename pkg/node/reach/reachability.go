@@ -90,8 +90,13 @@ func (p *reachability) reachable() bool {
 	})
 }
 
-// hasWayIn reports whether a newcomer anywhere can likely dial this node, or a relay of it.
-func (p *reachability) hasWayIn() bool { return p.reachable() || len(p.public) > 0 }
+// waysIn returns the addresses at which a newcomer anywhere can likely dial this node, or a relay of it.
+func (p *reachability) waysIn() []ma.Multiaddr {
+	if p.reachable() {
+		return slices.Concat(ma.FilterAddrs(p.direct, leadsOutside), p.public)
+	}
+	return p.public
+}
 
 // leadsOutside reports whether addr has a public IP address, or a DNS name.
 func leadsOutside(addr ma.Multiaddr) bool {

@@ -31,7 +31,7 @@ const (
 // record is the state of the node's record under the lasting rendezvous.
 type record struct {
 	unlisted atomic.Bool            // identify leaves our addresses out
-	stored   atomic.Pointer[stored] // nil before the first round
+	stored   atomic.Pointer[stored] // nil until a server has taken it
 	lost     atomic.Bool            // too few of its servers answer, so it takes a round to find others
 }
 
@@ -45,12 +45,12 @@ type stored struct {
 func (r *Reach) refreshRecord() {
 	for period := time.Now().Truncate(refreshPeriod); wake.Sleep(r.ctx, min(time.Until(period.Add(refreshPeriod)), refreshPeriod)); {
 		period = time.Now().Round(refreshPeriod)
-		last, addrs := r.record.stored.Load(), r.publicAddrs()
+		last, addrs := r.record.stored.Load(), r.kademlia.Addrs()
 		if last == nil || r.needsNoRounds() || !r.hasTurn(period) && sameAddrs(last.addrs, addrs) {
 			continue
 		}
 		r.refreshes.Add(1)
-		servers, enough := r.kademlia.Refresh(r.ctx, discovery.LastingRendezvous(r.config.Network), last.servers)
+		servers, enough := r.kademlia.Refresh(r.ctx, discovery.LastingRendezvous(r.config.Network), addrs, last.servers)
 		// A round that has ended meanwhile knows better.
 		if r.record.stored.CompareAndSwap(last, &stored{servers, addrs}) && !enough {
 			r.record.lost.Store(true)

@@ -94,6 +94,13 @@ func (s *wireSocket) unplug() {
 	s.wire.sockets[s.outside] = nil
 }
 
+// plug undoes unplug.
+func (s *wireSocket) plug() {
+	s.wire.mu.Lock()
+	defer s.wire.mu.Unlock()
+	s.wire.sockets[s.outside] = s
+}
+
 func (s *wireSocket) ReadFrom(buffer []byte) (int, net.Addr, error) {
 	select {
 	case d := <-s.inbox:
