@@ -251,10 +251,14 @@ func (r *run) checkReturn(n *honest) error {
 	return nil
 }
 
-// checkAmended: a restored claim that the user has written over does not stay established once its tombstone has come.
+// checkAmended: a restored claim that the user has written over does not stay established once its tombstone has come,
+// unless the node's clock is so slow that it puts the tombstone in the future.
 func (r *run) checkAmended(n *honest) error {
 	for _, o := range offersIn(n.message) {
 		e := entry.Entry(o.Entry)
+		if n.Skew != unset && e.Version > uint64(r.Wall().Add(n.Skew+replica.MaxSkew).UnixNano()) {
+			continue
+		}
 		if version := n.amended[e.Name()]; version != 0 && e.Owner == n.ID && e.Deleted && e.Version > version && e.Verifies(r.Verify) &&
 			n.catchingUp() && n.Config.Policies[e.Bucket].Owned {
 			return fmt.Errorf("still has %s as %s", e.Name(), r.Describe(n.Core.KeyState(e.Name())))

@@ -5,6 +5,7 @@ package merge
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -205,7 +206,8 @@ func (j Judge) Vacate(held KeyState, match func(*Record) bool) (KeyState, bool) 
 	if holder := held.Holder(); holder != nil && vacant(holder) {
 		lapsing := *holder
 		if lapsing.Owed = 0; j.Policy.Reaped() && j.Presumed != nil && j.Presumed(holder.Owner) {
-			lapsing.Owed = cmp.Or(holder.Owed, j.Now)
+			last := slices.MaxFunc(held, func(a, b Record) int { return cmp.Compare(a.Owed, b.Owed) })
+			lapsing.Owed = cmp.Or(holder.Owed, max(j.Now, last.Owed+1)) // a successor may lapse in the same instant
 		}
 		held = held.With(lapsing)
 	}

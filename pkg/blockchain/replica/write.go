@@ -101,8 +101,11 @@ func (r *Replica) NextVersion(name entry.Name) uint64 { return r.versionUnder(na
 // versionUnder is NextVersion as if no record lay above a ceiling.
 func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
 	next := max(version(r.clock.network()), r.meta.Floor+1)
+	condemned, owned := r.clock.condemned(), r.config.Policies[name.Bucket].Owned
 	for _, record := range r.KeyState(name) {
-		if record.Version <= ceiling {
+		// Another's tombstone from the future is not in a claim's way, and no neighbour would take a version above it.
+		ignored := owned && record.Owner != r.self && !record.Visible() && condemned != 0 && record.Version > condemned
+		if record.Version <= ceiling && !ignored {
 			next = max(next, record.Version+1)
 		}
 	}
