@@ -2,6 +2,7 @@ package edgevpn
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net"
@@ -19,7 +20,8 @@ import (
 // Reconfigure takes a whole new Config, and changes DNS, Zones, Egress, Routes,
 // Gateway and the log's level with no break in the tunnel's traffic. It changes
 // all of those or none: after an error the old settings hold, and the status
-// has the warning reload-failed.
+// has the warning reload-failed. If the host now refuses some of the old ones
+// too, the error and the warning say so, and the next reload tries them again.
 //
 // Other changes are no error, but wait for a restart. The warning restart-needed names them.
 func (d *Daemon) Reconfigure(c Config) error {
@@ -44,13 +46,16 @@ func (d *Daemon) Reload(read func() (Config, error)) error {
 		next.Gateway.Proxy, next.Gateway.Password = r.current.Gateway.Proxy, r.current.Gateway.Password
 	}
 	if err == nil {
-		if err = r.apply(next); err != nil {
-			err = errors.Join(err, r.apply(r.current))
-		}
+		err = r.apply(next)
 	}
 	if err != nil {
-		d.log.Error("cannot reload, and keeps the old settings", zap.Error(err))
-		r.warnings = []health.Warning{{Code: "reload-failed", Message: "the old settings still hold: " + err.Error()}}
+		logged, outcome := "keeps the old settings", "the old settings still hold"
+		if lost := r.restore(); lost != nil {
+			logged, outcome = "has lost some of the old settings", "only some of the old settings hold"
+			err = fmt.Errorf("%w; and in going back: %w", err, lost)
+		}
+		d.log.Error("cannot reload, and "+logged, zap.Error(err))
+		r.warnings = []health.Warning{{Code: "reload-failed", Message: outcome + ": " + err.Error()}}
 		return err
 	}
 	d.level.SetLevel(next.Log.Level)
@@ -117,6 +122,21 @@ func (s *reloadable) stop() (err error) {
 	return err
 }
 
+// apply restarts the service if its settings differ.
+func (s *reloadable) apply(c Config) error {
+	if reflect.DeepEqual(s.settings(c), s.applied) {
+		return nil
+	}
+	if err := s.stop(); err != nil {
+		return err
+	}
+	running, err := s.start(c)
+	if err == nil {
+		s.running, s.applied = running, s.settings(c)
+	}
+	return err
+}
+
 // reloader runs the reloadable services.
 type reloader struct {
 	mu       sync.Mutex
@@ -126,24 +146,23 @@ type reloader struct {
 	closed   bool
 }
 
-// apply restarts each service whose settings differ, and stops at one that fails.
+// apply gives each service its settings, and stops at one that fails.
 func (r *reloader) apply(c Config) error {
 	for i := range r.services {
-		s := &r.services[i]
-		if reflect.DeepEqual(s.settings(c), s.applied) {
-			continue
-		}
-		if err := s.stop(); err != nil {
+		if err := r.services[i].apply(c); err != nil {
 			return err
 		}
-		running, err := s.start(c)
-		if err != nil {
-			return err
-		}
-		s.running, s.applied = running, s.settings(c)
 	}
 	r.current = c
 	return nil
+}
+
+// restore brings every service that it can back to the current settings.
+func (r *reloader) restore() (err error) {
+	for i := range r.services {
+		err = errors.Join(err, r.services[i].apply(r.current))
+	}
+	return err
 }
 
 // Warnings returns the last reload's warnings, and the services'.
