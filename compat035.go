@@ -14,18 +14,24 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
-// wire035 returns the option that attaches 0.35's protocols to a node, or nil if they are off.
-func (c Config) wire035() (_ node.Option, err error) {
-	if c.Compat035.Off {
+// wire returns the option that attaches 0.35's protocols to a node, or nil if they are off.
+func (c Compat035) wire() (_ node.Option, err error) {
+	if c.Off {
 		return nil, nil
 	}
-	settings := compat035.Settings{Broadcast: c.Compat035.Broadcast, Present: c.Compat035.Present}
-	if dir := c.Compat035.LedgerState; dir != "" {
-		if settings.Stored, err = compat035.ReadStored(dir); err != nil {
+	settings := compat035.Settings{Broadcast: c.Broadcast, Present: c.Present}
+	if c.LedgerState != "" {
+		if settings.Stored, err = compat035.ReadStored(c.LedgerState); err != nil {
 			return nil, fmt.Errorf("cannot read --ledger-state (%w): drop that flag, since the ledger is now kept in --state-dir", err)
 		}
 	}
 	return node.WithWire(compat035.New(settings)), nil
+}
+
+// CheckLedgerState returns the error that [Start] would, if LedgerState cannot be read.
+func (c Compat035) CheckLedgerState() error {
+	_, err := c.wire()
+	return err
 }
 
 // adoptCachedKey gives the node the identity that 0.35 left, if it is to have that.

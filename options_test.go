@@ -2,10 +2,13 @@ package edgevpn
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
@@ -36,4 +39,21 @@ func applied[C any, Option ~func(*C) error](t *testing.T, options []Option) (c C
 		}
 	}
 	return c
+}
+
+func TestOnlyAStartReadsTheLedgerThat035Left(t *testing.T) {
+	c := Config{Token: token.Generate(token.DefaultInterval), Mode: Client, StateDir: t.TempDir(), Compat035: Compat035{LedgerState: t.TempDir()}}
+	c.Network = Network{NoDHT: true, NoMDNS: true, NoPortMapping: true}
+	if err := os.WriteFile(filepath.Join(c.Compat035.LedgerState, "index"), []byte("garbled"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := c.Validate(); err != nil {
+		t.Errorf("a reload would fail: %v", err)
+	}
+	_, startErr := Start(t.Context(), c)
+	for _, err := range []error{startErr, c.Compat035.CheckLedgerState()} {
+		if err == nil || !strings.Contains(err.Error(), "cannot read --ledger-state") {
+			t.Errorf("got %v, want an error that names the flag", err)
+		}
+	}
 }

@@ -141,7 +141,7 @@ func (a *assembly) listen(ctx context.Context) error {
 }
 
 func (a *assembly) startNode(ctx context.Context) error {
-	wire, err := a.config.wire035()
+	wire, err := a.config.Compat035.wire()
 	if err != nil {
 		return err
 	}

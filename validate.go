@@ -33,15 +33,14 @@ func invalid(flag string, value any, fix string) error {
 }
 
 // Validate returns the first setting that is wrong, unsafe or at odds with
-// another. It reads no more of the host than the ledger that 0.35 left. [Start] and [Daemon.Reconfigure] call it.
+// another. It reads nothing of the host. [Start] and [Daemon.Reconfigure] call it.
 func (c Config) Validate() error {
 	c = c.WithDefaults()
 	_, dnsErr := c.DNS.Resolver()
 	_, zonesErr := normalizeZones(c.Zones)
 	_, apiErr := c.API.Endpoints()
-	_, wireErr := c.wire035()
 	return cmp.Or(c.validateMode(), c.Address.validate(), c.Tunnel.validate(), c.Network.validate(), c.Ledger.validate(),
-		c.Access.validate(), c.Egress.validate(), c.validateRoutes(), c.Gateway.Check(), dnsErr, zonesErr, apiErr, wireErr)
+		c.Access.validate(), c.Egress.validate(), c.validateRoutes(), c.Gateway.Check(), dnsErr, zonesErr, apiErr)
 }
 
 func (c Config) validateMode() error {

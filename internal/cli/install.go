@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -32,7 +33,7 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 				return err
 			}
 			checked, err := config.ReadVPN(c)
-			if err != nil {
+			if err := cmp.Or(err, checked.Compat035.CheckLedgerState()); err != nil {
 				return err
 			}
 			settings, err := settingsToInstall(c, service)
