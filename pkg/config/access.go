@@ -14,31 +14,18 @@ import (
 )
 
 func accessFlags() []cli.Flag {
-	const category = "Access"
-	toggle := func(name, variable, usage string) cli.Flag {
-		return &cli.BoolFlag{Name: name, Category: category, EnvVars: []string{variable}, Usage: usage}
-	}
-	list := func(name, variable, usage string) cli.Flag {
-		return &cli.StringSliceFlag{Name: name, Category: category, EnvVars: []string{variable}, Usage: usage}
-	}
-	return []cli.Flag{
-		list("allow-inbound", "EDGEVPNALLOWINBOUND",
+	return under("Access",
+		listFlag("allow-inbound", "EDGEVPNALLOWINBOUND",
 			"let members reach only `WHAT` on this node: none, 22/tcp, icmp, service/NAME, file/NAME or egress, each with an optional @PEER_ID or @tag:TAG"),
-		list("allow-peers", "EDGEVPNALLOWPEERS", "deal only with the members that have these peer `ID`s"),
-		list("block-peers", "EDGEVPNBLOCKPEERS", "never deal with the members that have these peer `ID`s"),
-		toggle("peerguard", "PEERGUARD", "keep a trust zone in an open network: the peers that hold an authorised key"),
-		toggle("peergate", "PEERGATE", "deal only with the trust zone"),
-		toggle("peergate-relaxed", "PEERGATE_RELAXED", "but with anybody while the zone is empty"),
-		toggle("peergate-autoclean", "PEERGATE_AUTOCLEAN", "take peers that are no longer live off the zone's list"),
-		&cli.StringFlag{
-			Name: "peergate-auth", Category: category, EnvVars: []string{"PEERGATE_AUTH"},
-			Usage: "this node's key, as `JSON`: " + authExample,
-		},
-		&cli.StringFlag{
-			Name: "peergate-interval", Category: category, EnvVars: []string{"EDGEVPNPEERGATEINTERVAL"}, DefaultText: "120",
-			Usage: "run --peergate-autoclean every `SECONDS`",
-		},
-	}
+		listFlag("allow-peers", "EDGEVPNALLOWPEERS", "deal only with the members that have these peer `ID`s"),
+		listFlag("block-peers", "EDGEVPNBLOCKPEERS", "never deal with the members that have these peer `ID`s"),
+		offFlag("peerguard", "PEERGUARD", "keep a trust zone in an open network: the peers that hold an authorised key"),
+		offFlag("peergate", "PEERGATE", "deal only with the trust zone"),
+		offFlag("peergate-relaxed", "PEERGATE_RELAXED", "but with anybody while the zone is empty"),
+		offFlag("peergate-autoclean", "PEERGATE_AUTOCLEAN", "take peers that are no longer live off the zone's list"),
+		textFlag("peergate-auth", "PEERGATE_AUTH", "this node's key, as `JSON`: "+authExample),
+		optionalFlag("peergate-interval", "EDGEVPNPEERGATEINTERVAL", "120", "run --peergate-autoclean every `SECONDS`"),
+	)
 }
 
 const authExample = `{"ecdsa":{"private_key":"KEY"}}`
@@ -59,27 +46,17 @@ func readAccess(c *cli.Context, s *edgevpn.Config) (err error) {
 		}
 		a.Inbound = append(a.Inbound, rule)
 	}
-	if a.AllowPeers, err = peerIDs("allow-peers", words(c, "allow-peers")); err != nil {
+	const fix = "a peer ID, as `edgevpn status --json` shows them"
+	if a.AllowPeers, err = readList(c, "allow-peers", fix, peer.Decode); err != nil {
 		return err
 	} else if a.AllowPeers == nil && len(c.StringSlice("allow-peers")) > 0 {
 		a.AllowPeers = []peer.ID{}
 	}
-	if a.BlockPeers, err = peerIDs("block-peers", addressList(c, "block-peers")); err != nil {
+	if a.BlockPeers, err = parseList("block-peers", addressList(c, "block-peers"), fix, peer.Decode); err != nil {
 		return err
 	}
 	a.PeerGuard, err = readPeerGuard(c)
 	return err
-}
-
-func peerIDs(flag string, texts []string) (ids []peer.ID, err error) {
-	for _, text := range texts {
-		id, err := peer.Decode(text)
-		if err != nil {
-			return nil, invalid(flag, text, "a peer ID, as `edgevpn status --json` shows them")
-		}
-		ids = append(ids, id)
-	}
-	return ids, nil
 }
 
 func readPeerGuard(c *cli.Context) (_ *peerguard.Config, err error) {

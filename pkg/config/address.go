@@ -17,25 +17,15 @@ import (
 )
 
 func addressFlags() []cli.Flag {
-	const category = "Address"
-	return []cli.Flag{
+	return under("Address",
+		optionalFlag("address", "ADDRESS", "a free one", "take this `ADDRESS` and no other, such as 10.1.0.1/24"),
+		optionalFlag("subnet", "EDGEVPNSUBNET", "the members', or else 10.1.0.0/24", "take a free address in `SUBNET`"),
+		offFlag("dhcp", "DHCP", "take a free address even with --address, which then gives the subnet"),
 		&cli.StringFlag{
-			Name: "address", Category: category, EnvVars: []string{"ADDRESS"}, DefaultText: "a free one",
-			Usage: "take this `ADDRESS` and no other, such as 10.1.0.1/24",
-		},
-		&cli.StringFlag{
-			Name: "subnet", Category: category, EnvVars: []string{"EDGEVPNSUBNET"}, DefaultText: "the members', or else 10.1.0.0/24",
-			Usage: "take a free address in `SUBNET`",
-		},
-		&cli.BoolFlag{
-			Name: "dhcp", Category: category, EnvVars: []string{"DHCP"},
-			Usage: "take a free address even with --address, which then gives the subnet",
-		},
-		&cli.StringFlag{
-			Name: "lease-dir", Category: category, EnvVars: []string{"DHCPLEASEDIR"}, TakesFile: true, DefaultText: "~/.edgevpn/leases",
+			Name: "lease-dir", EnvVars: []string{"DHCPLEASEDIR"}, TakesFile: true, DefaultText: "~/.edgevpn/leases",
 			Usage: "with --dhcp, start from the address that EdgeVPN 0.35 left in `DIR`",
 		},
-	}
+	)
 }
 
 func readAddress(c *cli.Context, s *edgevpn.Config) (err error) {

@@ -18,13 +18,10 @@ const categoryAPI = "HTTP API"
 // APIFlags are the flags of a command that serves the API on request, at
 // address by default.
 func APIFlags(address string) []cli.Flag {
-	return append(apiFlags(&cli.StringFlag{Name: "api-listen", Value: address}), &cli.BoolFlag{
-		Name: "api", Category: categoryAPI, EnvVars: []string{"API"},
-		Usage: "serve the HTTP API, the dashboard and metrics on --api-listen",
-	}, &cli.StringFlag{
-		Name: "health-listen", Category: categoryAPI, EnvVars: []string{"EDGEVPNHEALTHLISTEN"},
-		Usage: "serve /healthz and /readyz alone on `ADDRESS`, such as :8081",
-	})
+	return append(apiFlags(&cli.StringFlag{Name: "api-listen", Value: address}), under(categoryAPI,
+		offFlag("api", "API", "serve the HTTP API, the dashboard and metrics on --api-listen"),
+		textFlag("health-listen", "EDGEVPNHEALTHLISTEN", "serve /healthz and /readyz alone on `ADDRESS`, such as :8081"),
+	)...)
 }
 
 // APICommandFlags are the flags of the command that always serves it.
@@ -33,16 +30,13 @@ func APICommandFlags() []cli.Flag {
 }
 
 func apiFlags(listen *cli.StringFlag) []cli.Flag {
-	listen.Category, listen.EnvVars = categoryAPI, []string{"APILISTEN"}
+	listen.EnvVars = []string{"APILISTEN"}
 	listen.Usage = "the API's `ADDRESS`: HOST:PORT or unix://PATH"
-	return []cli.Flag{
+	return under(categoryAPI,
 		listen,
-		&cli.StringFlag{
-			Name: "api-token", Category: categoryAPI, EnvVars: []string{"EDGEVPNAPITOKEN"},
-			Usage: "the bearer `SECRET` that clients of that address must send; needed beyond loopback",
-		},
-		&cli.BoolFlag{Name: "debug", Category: categoryAPI, Usage: "also serve Go's profiles under /debug/pprof"},
-	}
+		textFlag("api-token", "EDGEVPNAPITOKEN", "the bearer `SECRET` that clients of that address must send; needed beyond loopback"),
+		&cli.BoolFlag{Name: "debug", Usage: "also serve Go's profiles under /debug/pprof"},
+	)
 }
 
 func readAPI(c *cli.Context, s *edgevpn.Config) (err error) {

@@ -79,10 +79,9 @@ func read(c *cli.Context, s edgevpn.Config, own ...reader) (_ edgevpn.Config, er
 
 // nameFlags name the node. Commands whose --name is a service's do not take them.
 func nameFlags() []cli.Flag {
-	return []cli.Flag{&cli.StringFlag{
-		Name: "name", Category: categoryNode, EnvVars: []string{"EDGEVPNNAME"}, DefaultText: "the host name",
-		Usage: "the node's `NAME`, which resolves as NAME.edgevpn.internal",
-	}}
+	return under(categoryNode,
+		optionalFlag("name", "EDGEVPNNAME", "the host name", "the node's `NAME`, which resolves as NAME.edgevpn.internal"),
+	)
 }
 
 // words returns the items of a list, whether commas or spaces part them, or nil.
@@ -91,8 +90,12 @@ func words(c *cli.Context, flag string) []string {
 }
 
 // readList parses the words of a list. fix completes "give ...".
-func readList[T any](c *cli.Context, flag, fix string, parse func(string) (T, error)) (list []T, err error) {
-	for _, text := range words(c, flag) {
+func readList[T any](c *cli.Context, flag, fix string, parse func(string) (T, error)) ([]T, error) {
+	return parseList(flag, words(c, flag), fix, parse)
+}
+
+func parseList[T any](flag string, texts []string, fix string, parse func(string) (T, error)) (list []T, err error) {
+	for _, text := range texts {
 		item, err := parse(text)
 		if err != nil {
 			return nil, invalid(flag, text, fix)

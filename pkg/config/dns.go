@@ -15,10 +15,9 @@ import (
 const categoryDNS = "DNS"
 
 func resolverFlags() []cli.Flag {
-	return append(dnsFlags(&cli.StringFlag{Name: "dns", Usage: "serve DNS on `ADDRESS`, or not at all with \"off\""}), &cli.BoolFlag{
-		Name: "dns-split", Category: categoryDNS, EnvVars: []string{"EDGEVPNDNSSPLIT"}, Value: true,
-		Usage: "have systemd-resolved send the network's names to the resolver",
-	})
+	return append(dnsFlags(&cli.StringFlag{Name: "dns", Usage: "serve DNS on `ADDRESS`, or not at all with \"off\""}), under(categoryDNS,
+		onFlag("dns-split", "EDGEVPNDNSSPLIT", "have systemd-resolved send the network's names to the resolver"),
+	)...)
 }
 
 // DNSCommandFlags are the flags of the command that only runs a resolver.
@@ -27,30 +26,21 @@ func DNSCommandFlags() []cli.Flag {
 }
 
 func dnsFlags(listen *cli.StringFlag) []cli.Flag {
-	listen.Category, listen.EnvVars, listen.DefaultText = categoryDNS, []string{"DNSADDRESS"}, defaults().DNS.Listen.String()
-	return []cli.Flag{
+	listen.EnvVars, listen.DefaultText = []string{"DNSADDRESS"}, defaults().DNS.Listen.String()
+	return under(categoryDNS,
 		listen,
+		listFlag("dns-allow", "EDGEVPNDNSALLOW", "resolve the names that members publish in `DOMAIN` too, beside "+protocol.Domain),
+		listFlag("dns-client", "EDGEVPNDNSCLIENT", "answer the hosts in `RANGE` too, beside this host and the members"),
+		onFlag("dns-forwarder", "DNSFORWARD", "forward questions about other names"),
 		&cli.StringSliceFlag{
-			Name: "dns-allow", Category: categoryDNS, EnvVars: []string{"EDGEVPNDNSALLOW"},
-			Usage: "resolve the names that members publish in `DOMAIN` too, beside " + protocol.Domain,
-		},
-		&cli.StringSliceFlag{
-			Name: "dns-client", Category: categoryDNS, EnvVars: []string{"EDGEVPNDNSCLIENT"},
-			Usage: "answer the hosts in `RANGE` too, beside this host and the members",
-		},
-		&cli.BoolFlag{
-			Name: "dns-forwarder", Category: categoryDNS, EnvVars: []string{"DNSFORWARD"}, Value: true,
-			Usage: "forward questions about other names",
-		},
-		&cli.StringSliceFlag{
-			Name: "dns-forward-server", Category: categoryDNS, EnvVars: []string{"DNSFORWARDSERVER"}, DefaultText: "the host's resolvers",
+			Name: "dns-forward-server", EnvVars: []string{"DNSFORWARDSERVER"}, DefaultText: "the host's resolvers",
 			Usage: "forward them to `ADDRESS`",
 		},
 		&cli.IntFlag{
-			Name: "dns-cache-size", Category: categoryDNS, EnvVars: []string{"DNSCACHESIZE"}, Value: defaults().DNS.CacheSize,
+			Name: "dns-cache-size", EnvVars: []string{"DNSCACHESIZE"}, Value: defaults().DNS.CacheSize,
 			Usage: "remember `N` forwarded answers",
 		},
-	}
+	)
 }
 
 func readResolver(c *cli.Context, s *edgevpn.Config) (err error) {

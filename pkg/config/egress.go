@@ -7,19 +7,12 @@ import (
 )
 
 func egressFlags() []cli.Flag {
-	const category = "Exit"
-	return []cli.Flag{
-		&cli.BoolFlag{
-			Name: "egress", Category: category, EnvVars: []string{"EGRESS"},
-			Usage: "let members reach the internet through this host with edgevpn proxy",
-		},
-		&cli.StringSliceFlag{
-			Name: "egress-allow", Category: category, EnvVars: []string{"EDGEVPNEGRESSALLOW"},
-			Usage: "also let them reach this private or local `RANGE`, such as 192.168.1.0/24",
-		},
+	return under("Exit",
+		offFlag("egress", "EGRESS", "let members reach the internet through this host with edgevpn proxy"),
+		listFlag("egress-allow", "EDGEVPNEGRESSALLOW", "also let them reach this private or local `RANGE`, such as 192.168.1.0/24"),
 		// The entry stays for as long as the node lives, so there is no timer to set.
 		InertFlag("egress-announce-time", "EGRESSANNOUNCE"),
-	}
+	)
 }
 
 func readEgress(c *cli.Context, s *edgevpn.Config) (err error) {

@@ -12,17 +12,12 @@ import (
 )
 
 func ledgerFlags() []cli.Flag {
-	const category = "Ledger"
-	return []cli.Flag{
-		&cli.StringFlag{
-			Name: "ownership", Category: category, EnvVars: []string{"EDGEVPNOWNERSHIP"}, Value: blockchain.Enforce.String(),
-			Usage: "`MODE` for writes to what another member owns: enforce drops them, observe logs and accepts them, off signs and checks nothing",
-		},
-		&cli.StringFlag{
-			Name: "ownership-ttl", Category: category, EnvVars: []string{"EDGEVPNOWNERSHIPTTL"}, DefaultText: "4m",
-			Usage: "keep this node's address and names for `TIME` after its last sign of life: 10s to 24h, or seconds",
-		},
-	}
+	return under("Ledger",
+		presetFlag("ownership", "EDGEVPNOWNERSHIP", blockchain.Enforce.String(),
+			"`MODE` for writes to what another member owns: enforce drops them, observe logs and accepts them, off signs and checks nothing"),
+		optionalFlag("ownership-ttl", "EDGEVPNOWNERSHIPTTL", "4m",
+			"keep this node's address and names for `TIME` after its last sign of life: 10s to 24h, or seconds"),
+	)
 }
 
 func readLedger(c *cli.Context, s *edgevpn.Config) error {

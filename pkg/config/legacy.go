@@ -16,10 +16,9 @@ import (
 )
 
 func compatFlags() []cli.Flag {
-	return []cli.Flag{&cli.BoolFlag{
-		Name: "compat-035", Category: categoryNode, EnvVars: []string{"EDGEVPNCOMPAT035"}, Value: true,
-		Usage: "in an open network, also speak the protocols of EdgeVPN 0.35 to the peers that still run it",
-	}}
+	return under(categoryNode,
+		onFlag("compat-035", "EDGEVPNCOMPAT035", "in an open network, also speak the protocols of EdgeVPN 0.35 to the peers that still run it"),
+	)
 }
 
 // inert marks, as its usage, a flag that is accepted and changes nothing.

@@ -12,16 +12,10 @@ import (
 const categoryLog = "Logging"
 
 func logFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{
-			Name: "log-level", Category: categoryLog, EnvVars: []string{"EDGEVPNLOGLEVEL"}, Value: defaults().Log.Level.String(),
-			Usage: "log from `LEVEL` up: debug, info, warn or error",
-		},
-		&cli.StringFlag{
-			Name: "log-format", Category: categoryLog, EnvVars: []string{"EDGEVPNLOGFORMAT"}, Value: "text",
-			Usage: "log in `FORMAT`: text or json",
-		},
-	}
+	return under(categoryLog,
+		presetFlag("log-level", "EDGEVPNLOGLEVEL", defaults().Log.Level.String(), "log from `LEVEL` up: debug, info, warn or error"),
+		presetFlag("log-format", "EDGEVPNLOGFORMAT", "text", "log in `FORMAT`: text or json"),
+	)
 }
 
 func readLog(c *cli.Context, s *edgevpn.Config) (err error) {

@@ -16,57 +16,37 @@ import (
 )
 
 func networkFlags() []cli.Flag {
-	const category = "Connectivity"
-	return []cli.Flag{
-		&cli.StringFlag{
-			Name: "port", Category: category, EnvVars: []string{"EDGEVPNPORT"}, DefaultText: "picked once and remembered",
-			Usage: "listen on UDP and TCP `PORT`",
-		},
+	flags := under("Connectivity",
+		optionalFlag("port", "EDGEVPNPORT", "picked once and remembered", "listen on UDP and TCP `PORT`"),
+		listFlag("listen-maddrs", "EDGEVPNLISTENMADDRS", "listen on `MULTIADDR` and not on every address, such as /ip4/0.0.0.0/tcp/443/ws"),
 		&cli.StringSliceFlag{
-			Name: "listen-maddrs", Category: category, EnvVars: []string{"EDGEVPNLISTENMADDRS"},
-			Usage: "listen on `MULTIADDR` and not on every address, such as /ip4/0.0.0.0/tcp/443/ws",
-		},
-		&cli.StringSliceFlag{
-			Name: "announce-maddrs", Aliases: []string{"dht-announce-maddrs"}, Category: category,
+			Name: "announce-maddrs", Aliases: []string{"dht-announce-maddrs"},
 			EnvVars: []string{"EDGEVPNANNOUNCEMADDRS", "EDGEVPNDHTANNOUNCEMADDRS"},
 			Usage:   "tell others that `MULTIADDR` leads here, as a forwarded port does",
 		},
 		&cli.StringSliceFlag{
-			Name: "discovery-bootstrap-peers", Category: category, EnvVars: []string{"EDGEVPNBOOTSTRAPPEERS"},
+			Name: "discovery-bootstrap-peers", EnvVars: []string{"EDGEVPNBOOTSTRAPPEERS"},
 			DefaultText: "the public DHT's",
 			Usage:       "dial the member, DHT server or relay at `MULTIADDR`, which ends in /p2p/ID",
 		},
-		&cli.BoolFlag{Name: "dht", Category: category, EnvVars: []string{"EDGEVPNDHT"}, Value: true, Usage: "find members through the DHT"},
-		&cli.BoolFlag{Name: "mdns", Category: category, EnvVars: []string{"EDGEVPNMDNS"}, Value: true, Usage: "find members on the LAN"},
-		&cli.StringFlag{
-			Name: "discovery-interval", Category: category, EnvVars: []string{"EDGEVPNDHTINTERVAL"}, DefaultText: "rarely, once members are found",
-			Usage: "search the DHT at least every `SECONDS`",
-		},
+		onFlag("dht", "EDGEVPNDHT", "find members through the DHT"),
+		onFlag("mdns", "EDGEVPNMDNS", "find members on the LAN"),
+		optionalFlag("discovery-interval", "EDGEVPNDHTINTERVAL", "rarely, once members are found", "search the DHT at least every `SECONDS`"),
+		onFlag("natmap", "EDGEVPNNATMAP", "ask the router to forward the port, by NAT-PMP or UPnP"),
 		&cli.BoolFlag{
-			Name: "natmap", Category: category, EnvVars: []string{"EDGEVPNNATMAP"}, Value: true,
-			Usage: "ask the router to forward the port, by NAT-PMP or UPnP",
-		},
-		&cli.BoolFlag{
-			Name: "relay", Aliases: []string{"relay-service"}, Category: category,
+			Name: "relay", Aliases: []string{"relay-service"},
 			EnvVars: []string{"EDGEVPNRELAY", "EDGEVPN_RELAY_SERVICE"}, Value: true,
 			Usage: "pass on encrypted traffic for members that cannot reach each other",
 		},
-		&cli.StringFlag{
-			Name: "relay-rate", Category: category, EnvVars: []string{"EDGEVPNRELAYRATE"}, DefaultText: "no cap",
-			Usage: "relay at most `RATE`, such as 50mbit",
-		},
-		&cli.StringSliceFlag{
-			Name: "blacklist", Category: category, EnvVars: []string{"EDGEVPNBLACKLIST"},
-			Usage: "never connect to or accept `SUBNET`, which may also be one address or a peer ID",
-		},
-		&cli.StringFlag{
-			Name: "libp2p-log-level", Category: categoryLog, EnvVars: []string{"EDGEVPNLIBP2PLOGLEVEL"}, Value: "fatal",
-			Usage: "log libp2p's own messages from `LEVEL` up",
-		},
-	}
+		optionalFlag("relay-rate", "EDGEVPNRELAYRATE", "no cap", "relay at most `RATE`, such as 50mbit"),
+		listFlag("blacklist", "EDGEVPNBLACKLIST", "never connect to or accept `SUBNET`, which may also be one address or a peer ID"),
+	)
+	return append(flags, under(categoryLog,
+		presetFlag("libp2p-log-level", "EDGEVPNLIBP2PLOGLEVEL", "fatal", "log libp2p's own messages from `LEVEL` up"),
+	)...)
 }
 
-func readNetwork(c *cli.Context, s *edgevpn.Config) error {
+func readNetwork(c *cli.Context, s *edgevpn.Config) (err error) {
 	n := &s.Network
 	n.NoDHT, n.NoMDNS, n.NoPortMapping, n.NoRelay = !c.Bool("dht"), !c.Bool("mdns"), !c.Bool("natmap"), !c.Bool("relay")
 	if text := trimmed(c, "port"); text != "" {
@@ -84,12 +64,8 @@ func readNetwork(c *cli.Context, s *edgevpn.Config) error {
 		{"announce-maddrs", "/ip4/203.0.113.7/udp/4001/quic-v1 or /dns/vpn.example.org/tcp/443", &n.Announce},
 		{"discovery-bootstrap-peers", "those that `edgevpn status` lists on that node", &n.Bootstrap},
 	} {
-		for _, text := range addressList(c, list.flag) {
-			addr, err := ma.NewMultiaddr(text)
-			if err != nil {
-				return invalid(list.flag, text, "a multiaddress, such as "+list.example)
-			}
-			*list.into = append(*list.into, addr)
+		if *list.into, err = parseList(list.flag, addressList(c, list.flag), "a multiaddress, such as "+list.example, ma.NewMultiaddr); err != nil {
+			return err
 		}
 	}
 	if text := trimmed(c, "discovery-interval"); text != "" {

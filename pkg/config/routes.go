@@ -12,35 +12,15 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
 
-const categoryRoutes = "Routing"
-
 func routesFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringSliceFlag{
-			Name: "advertise-routes", Category: categoryRoutes, EnvVars: []string{"EDGEVPNADVERTISEROUTES"},
-			Usage: "let members reach this `SUBNET`, such as 192.168.1.0/24, through this host",
-		},
-		&cli.BoolFlag{
-			Name: "accept-routes", Category: categoryRoutes, EnvVars: []string{"EDGEVPNACCEPTROUTES"},
-			Usage: "use the subnets that members advertise",
-		},
-		&cli.StringSliceFlag{
-			Name: "accept-routes-from", Category: categoryRoutes, EnvVars: []string{"EDGEVPNACCEPTROUTESFROM"},
-			Usage: "use only the subnets that this `MEMBER` advertises",
-		},
-		&cli.BoolFlag{
-			Name: "advertise-exit", Category: categoryRoutes, EnvVars: []string{"EDGEVPNADVERTISEEXIT"},
-			Usage: "let members send all their internet traffic through this host",
-		},
-		&cli.StringFlag{
-			Name: "exit-node", Category: categoryRoutes, EnvVars: []string{"EDGEVPNEXITNODE"},
-			Usage: "send all internet traffic through the member with this `NAME`, address or ID, or else nowhere",
-		},
-		&cli.StringFlag{
-			Name: "router", Category: categoryRoutes, EnvVars: []string{"ROUTER"},
-			Usage: "send what your own routes lead into the interface to the member at `ADDRESS`, which needs this flag too",
-		},
-	}
+	return under("Routing",
+		listFlag("advertise-routes", "EDGEVPNADVERTISEROUTES", "let members reach this `SUBNET`, such as 192.168.1.0/24, through this host"),
+		offFlag("accept-routes", "EDGEVPNACCEPTROUTES", "use the subnets that members advertise"),
+		listFlag("accept-routes-from", "EDGEVPNACCEPTROUTESFROM", "use only the subnets that this `MEMBER` advertises"),
+		offFlag("advertise-exit", "EDGEVPNADVERTISEEXIT", "let members send all their internet traffic through this host"),
+		textFlag("exit-node", "EDGEVPNEXITNODE", "send all internet traffic through the member with this `NAME`, address or ID, or else nowhere"),
+		textFlag("router", "ROUTER", "send what your own routes lead into the interface to the member at `ADDRESS`, which needs this flag too"),
+	)
 }
 
 func readRoutes(c *cli.Context, s *edgevpn.Config) (err error) {

@@ -9,31 +9,20 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
-const categoryTunnel = "Tunnel"
-
 func tunnelFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{
-			Name: "interface", Category: categoryTunnel, EnvVars: []string{"IFACE"}, Value: defaults().Tunnel.Interface,
-			Usage: "the tunnel interface's `NAME`",
-		},
+	return under("Tunnel",
+		presetFlag("interface", "IFACE", defaults().Tunnel.Interface, "the tunnel interface's `NAME`"),
 		&cli.IntFlag{
-			Name: "mtu", Category: categoryTunnel, EnvVars: []string{"EDGEVPNMTU"}, Value: defaults().Tunnel.MTU,
+			Name: "mtu", EnvVars: []string{"EDGEVPNMTU"}, Value: defaults().Tunnel.MTU,
 			Usage: "the interface's MTU in `BYTES`; smaller paths work without changing it",
 		},
-		&cli.BoolFlag{
-			Name: "offload", Category: categoryTunnel, EnvVars: []string{"EDGEVPNOFFLOAD"}, Value: true,
-			Usage: "move packets in batches through the kernel's offloads",
-		},
-		&cli.BoolFlag{
-			Name: "bootstrap-iface", Category: categoryTunnel, EnvVars: []string{"EDGEVPNBOOTSTRAPIFACE"}, Value: true,
-			Usage: "set the interface's addresses and MTU, bring it up, and remove it on exit",
-		},
+		onFlag("offload", "EDGEVPNOFFLOAD", "move packets in batches through the kernel's offloads"),
+		onFlag("bootstrap-iface", "EDGEVPNBOOTSTRAPIFACE", "set the interface's addresses and MTU, bring it up, and remove it on exit"),
 		&cli.DurationFlag{
-			Name: "rekey-interval", Category: categoryTunnel, EnvVars: []string{"EDGEVPNREKEYINTERVAL"}, Value: defaults().Tunnel.RekeyInterval,
+			Name: "rekey-interval", EnvVars: []string{"EDGEVPNREKEYINTERVAL"}, Value: defaults().Tunnel.RekeyInterval,
 			Usage: "the `TIME` after which a session's keys change",
 		},
-	}
+	)
 }
 
 func readTunnel(c *cli.Context, s *edgevpn.Config) error {

@@ -14,30 +14,15 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/userspace"
 )
 
-const (
-	categoryUserspace = "Userspace"
-	defaultProxy      = "127.0.0.1:1080"
-)
+const defaultProxy = "127.0.0.1:1080"
 
 func userspaceFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.BoolFlag{
-			Name: "userspace", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACE"},
-			Usage: "run with no interface and no privileges, behind a proxy and forwarded ports",
-		},
-		&cli.StringFlag{
-			Name: "userspace-proxy", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEPROXY"}, DefaultText: defaultProxy,
-			Usage: "serve SOCKS5 and HTTP into the mesh on `ADDRESS`, or not at all with \"off\"",
-		},
-		&cli.StringFlag{
-			Name: "userspace-proxy-password", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEPROXYPASSWORD"},
-			Usage: "the `SECRET` that the proxy's clients must give; needed beyond loopback",
-		},
-		&cli.StringSliceFlag{
-			Name: "userspace-forward", Category: categoryUserspace, EnvVars: []string{"EDGEVPNUSERSPACEFORWARD"},
-			Usage: "let members reach a loopback port, as `PORT[:LOCALPORT][/udp]`",
-		},
-	}
+	return under("Userspace",
+		offFlag("userspace", "EDGEVPNUSERSPACE", "run with no interface and no privileges, behind a proxy and forwarded ports"),
+		optionalFlag("userspace-proxy", "EDGEVPNUSERSPACEPROXY", defaultProxy, "serve SOCKS5 and HTTP into the mesh on `ADDRESS`, or not at all with \"off\""),
+		textFlag("userspace-proxy-password", "EDGEVPNUSERSPACEPROXYPASSWORD", "the `SECRET` that the proxy's clients must give; needed beyond loopback"),
+		listFlag("userspace-forward", "EDGEVPNUSERSPACEFORWARD", "let members reach a loopback port, as `PORT[:LOCALPORT][/udp]`"),
+	)
 }
 
 func readUserspace(c *cli.Context, s *edgevpn.Config) (err error) {

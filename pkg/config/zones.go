@@ -7,16 +7,13 @@ import (
 )
 
 func zoneFlags() []cli.Flag {
-	return []cli.Flag{
+	return under(categoryDNS,
+		listFlag("zone-listen", "EDGEVPNZONELISTEN", "serve the network's zones to anybody on `ADDRESS`, with updates and transfers by TSIG key"),
 		&cli.StringSliceFlag{
-			Name: "zone-listen", Category: categoryDNS, EnvVars: []string{"EDGEVPNZONELISTEN"},
-			Usage: "serve the network's zones to anybody on `ADDRESS`, with updates and transfers by TSIG key",
-		},
-		&cli.StringSliceFlag{
-			Name: "zone-serve", Category: categoryDNS, EnvVars: []string{"EDGEVPNZONESERVE"}, DefaultText: "all",
+			Name: "zone-serve", EnvVars: []string{"EDGEVPNZONESERVE"}, DefaultText: "all",
 			Usage: "serve there only the zones within `DOMAIN`, and this node's own",
 		},
-	}
+	)
 }
 
 func readZones(c *cli.Context, s *edgevpn.Config) (err error) {
