@@ -44,17 +44,11 @@ func (d *adminClient) confirmNames(doubts ...*trust.UnconfirmedError) error {
 
 // agrees reads one answer. An interrupt is a no.
 func agrees(ctx context.Context, answers *bufio.Scanner) bool {
-	answer := make(chan string, 1)
-	go func() {
+	answer, _ := await(ctx, func() (string, error) {
 		answers.Scan()
-		answer <- strings.ToLower(strings.TrimSpace(answers.Text()))
-	}()
-	select {
-	case word := <-answer:
-		return word == "y" || word == "yes"
-	case <-ctx.Done():
-		return false
-	}
+		return strings.ToLower(strings.TrimSpace(answers.Text())), nil
+	})
+	return answer == "y" || answer == "yes"
 }
 
 func describeJoin(l trust.Listing) (how string) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/node/state"
@@ -63,7 +64,7 @@ func ownNode(c *cli.Context, work func(context.Context, *daemon) error) error {
 
 // runNode starts a node, runs work, and stops the node. A refusal of the node's invite ends the work.
 func runNode(c *cli.Context, settings edgevpn.Config, work func(context.Context, *daemon) error) error {
-	defer trimMemory()()
+	defer wake.Go(c.Context, trimMemory)()
 	own, err := edgevpn.Start(c.Context, settings)
 	if err != nil {
 		return err

@@ -4,8 +4,9 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
-	"sync"
 	"time"
+
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 const (
@@ -16,21 +17,11 @@ const (
 	heapFloor = 8 << 20
 )
 
-// trimMemory returns free memory to the system until stop is called. Left to
+// trimMemory returns free memory to the system until ctx ends. Left to
 // itself the runtime keeps twice the live heap, which an idle node never uses.
-func trimMemory() (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var trimmer sync.WaitGroup
-	trimmer.Go(func() {
-		defer runtime.KeepAlive(make([]byte, heapFloor))
-		for ticks := time.Tick(trimEvery); ; {
-			select {
-			case <-ticks:
-				debug.FreeOSMemory()
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
-	return func() { cancel(); trimmer.Wait() }
+func trimMemory(ctx context.Context) {
+	defer runtime.KeepAlive(make([]byte, heapFloor))
+	for ticks := time.Tick(trimEvery); wake.Wait(ctx, ticks); {
+		debug.FreeOSMemory()
+	}
 }

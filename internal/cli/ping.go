@@ -10,6 +10,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/wake"
 )
 
 func pingCommand() *cli.Command {
@@ -51,10 +52,7 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 			}
 			return err
 		}
-		select {
-		case <-second.C:
-		case <-c.Done():
-		}
+		wake.Wait(c.Context, second.C)
 	}
 }
 

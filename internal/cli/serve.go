@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/config"
 )
 
@@ -74,18 +74,11 @@ func runDaemon(c *cli.Context, flags func() []cli.Flag, read func(*cli.Context) 
 		if unreadable != nil {
 			d.log.Warn("the record of what to block is unreadable, and starts anew", zap.Error(unreadable))
 		}
-		var reloads sync.WaitGroup
-		defer reloads.Wait()
-		reloads.Go(func() {
-			for {
-				select {
-				case <-hangups:
-					_ = d.own.Reload(reread) // the daemon logs a failure, and warns of it
-				case <-ctx.Done():
-					return
-				}
+		defer wake.Go(ctx, func(ctx context.Context) {
+			for wake.Wait(ctx, hangups) {
+				_ = d.own.Reload(reread) // the daemon logs a failure, and warns of it
 			}
-		})
+		})()
 		platform.Supervise(ctx, d.log, d.client.Live)
 		d.log.Info("stopping")
 		return nil

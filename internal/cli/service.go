@@ -3,11 +3,11 @@ package cli
 import (
 	"context"
 	"net"
-	"sync"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/forward"
 )
@@ -86,15 +86,11 @@ func connectService(c *cli.Context) error {
 func serveLocally(c *cli.Context, name string, at net.Addr, serve func(context.Context, *daemon) error) error {
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
 		logListening(d.log, at, true)
-		ctx, cancel := context.WithCancel(ctx)
-		var check sync.WaitGroup
-		defer check.Wait()
-		defer cancel()
-		check.Go(func() {
+		defer wake.Go(ctx, func(ctx context.Context) {
 			if err := forward.Check(ctx, d.mesh, name, c.Bool("udp")); err != nil && ctx.Err() == nil {
 				d.log.Warn("clients are refused until the service is there", zap.Error(err))
 			}
-		})
+		})()
 		return serve(ctx, d)
 	})
 }

@@ -55,13 +55,8 @@ func (w *Wire) forms() (bare, signed bool) {
 
 // speak keeps the peers' ledgers current, for as long as there are any.
 func (w *Wire) speak() {
-	for {
-		select {
-		case <-w.speaking:
-			(&speaker{Wire: w}).run()
-		case <-w.ctx.Done():
-			return
-		}
+	for wake.Wait(w.ctx, w.speaking) {
+		(&speaker{Wire: w}).run()
 	}
 }
 

@@ -27,3 +27,21 @@ func TestSleepEndsWithItsContext(t *testing.T) {
 		t.Error("an ended context is reported as running")
 	}
 }
+
+func TestStopEndsATaskAndWaitsForIt(t *testing.T) {
+	signals, ended := make(chan int), make(chan struct{})
+	stop := Go(t.Context(), func(ctx context.Context) {
+		defer close(ended)
+		for Wait(ctx, signals) {
+		}
+	})
+	signals <- 1
+	signals <- 2
+	if Closed(ended) {
+		t.Error("the task has ended by itself")
+	}
+	if stop(); !Closed(ended) {
+		t.Error("stop has returned before the task")
+	}
+	stop()
+}

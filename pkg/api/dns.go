@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
@@ -78,10 +79,7 @@ func (s *Server) followDirectory(w http.ResponseWriter, r *http.Request) error {
 		if lines.Encode(s.names.Directory()) != nil || control.Flush() != nil {
 			break // the client has left
 		}
-		select {
-		case <-changed:
-		case <-r.Context().Done():
-		}
+		wake.Wait(r.Context(), changed)
 	}
 	return nil
 }

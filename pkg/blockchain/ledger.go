@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
@@ -215,7 +216,7 @@ func (l *Ledger) stepLocked(input func() error) error {
 	}
 	l.journal.note(out)
 	l.notifyLocked(out)
-	if l.core.Exchanged() && !isClosed(l.synced) {
+	if l.core.Exchanged() && !wake.Closed(l.synced) {
 		close(l.synced)
 	}
 	if l.delivered != nil && l.core.Delivered() {
@@ -249,12 +250,3 @@ func (l *Ledger) Policy(bucket string) BucketPolicy { return l.policies[bucket] 
 // that now forbids in the buckets given, or in all, and asks the neighbours
 // for what it forbade before.
 func (l *Ledger) Review(buckets ...string) { l.do(func() { l.core.Review(buckets...) }) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 )
@@ -34,12 +35,7 @@ func (n *Node) logWarnings(ctx context.Context) {
 	defer ticker.Stop()
 	var before []health.Warning
 	logged := map[string]time.Time{}
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+	for wake.Wait(ctx, ticker.C) {
 		now := append(n.guard.Warnings(), n.reach.Warnings()...)
 		for _, w := range now {
 			lasting := slices.ContainsFunc(before, func(old health.Warning) bool { return old.Code == w.Code })

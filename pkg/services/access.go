@@ -3,6 +3,7 @@ package services
 import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
@@ -36,12 +37,7 @@ func (m *Local) admit(v *visit) (leave func(), err error) {
 }
 
 func (m *Local) followRules(changed <-chan struct{}) {
-	for {
-		select {
-		case <-changed:
-		case <-m.ctx.Done():
-			return
-		}
+	for wake.Wait(m.ctx, changed) {
 		access := m.node.Trust().Access()
 		for key := range m.visits.Range {
 			if v, _ := key.(*visit); !access.Accepts(v.caller, v.entry.target()) {

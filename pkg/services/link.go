@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -168,36 +169,21 @@ func (l *link) open(ctx context.Context, request protocol.Open) (*Conn, error) {
 }
 
 // connected reports whether the link ever had a session.
-func (l *link) connected() bool {
-	select {
-	case <-l.ready:
-		return l.err == nil
-	default:
-		return false
-	}
-}
+func (l *link) connected() bool { return wake.Closed(l.ready) && l.err == nil }
 
 // whileHeard returns a context that ends when the link has been silent for maxSilence. A busy link is slow to answer
 // but not silent, and gets handshakeTimeout.
 func (l *link) whileHeard(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	deadline := time.Now().Add(handshakeTimeout)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			before := l.reads.Load()
-			select {
-			case <-ctx.Done():
-				return
-			case now := <-time.After(maxSilence):
-				if l.reads.Load() == before || now.After(deadline) {
-					cancel(errSilent)
-				}
+	stop := wake.Go(ctx, func(ctx context.Context) {
+		for before := l.reads.Load(); wake.Sleep(ctx, maxSilence); before = l.reads.Load() {
+			if l.reads.Load() == before || time.Now().After(deadline) {
+				cancel(errSilent)
 			}
 		}
-	}()
-	return ctx, func() { cancel(nil); <-done }
+	})
+	return ctx, func() { cancel(nil); stop() }
 }
 
 // countedConn counts the reads that deliver something.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -74,10 +75,8 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 // awaitJoin holds a new node back until its ledger is current: what it stored in an earlier run may be out of date,
 // and what it lacks may exist. It reports whether the ledger has ever been compared with a member's.
 func (m *Local) awaitJoin(ctx context.Context) (bool, error) {
-	select {
-	case <-m.ledger.Synced():
+	if wake.Closed(m.ledger.Synced()) {
 		return true, nil
-	default:
 	}
 	select {
 	case <-m.ledger.Synced():

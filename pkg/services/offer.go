@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -123,15 +124,11 @@ func (m *Local) offerStatus(c *blockchain.Claim) OfferStatus {
 // They would otherwise keep their names for as long as the node lives. It looks twice, because a node that lost its
 // store gets them back from the first member that it meets.
 func (m *Local) releaseLeftovers() {
-	select {
-	case <-m.ctx.Done():
+	if !wake.Sleep(m.ctx, leftoverGrace) {
 		return
-	case <-time.After(leftoverGrace):
-		m.releaseUnoffered()
 	}
-	select {
-	case <-m.ctx.Done():
-	case <-m.ledger.Synced():
+	m.releaseUnoffered()
+	if wake.Wait(m.ctx, m.ledger.Synced()) {
 		m.releaseUnoffered()
 	}
 }

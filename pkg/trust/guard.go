@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -64,8 +63,7 @@ type Guard struct {
 	overruled bool // the ledger was to run in a weaker mode
 	links     Links
 	watchers  wake.Signal
-	stop      context.CancelFunc
-	work      sync.WaitGroup
+	stop      func()
 }
 
 // New returns a guard that knows what the state directory does.
@@ -102,21 +100,18 @@ func (g *Guard) Govern(c *blockchain.Config) {
 
 // Start comes after Govern, and before the node has any link.
 func (g *Guard) Start(ledger *blockchain.Ledger, links Links) {
-	var ctx context.Context
-	ctx, g.stop = context.WithCancel(context.Background())
 	g.links = links
 	if g.managed != nil {
-		g.work.Go(func() { g.managed.run(ctx, ledger) })
+		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.managed.run(ctx, ledger) })
 	} else if g.zone != nil {
 		g.zone.Refresh(ledger)
-		g.work.Go(func() { g.zone.Run(ctx, ledger, g.changed) })
+		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.zone.Run(ctx, ledger, g.changed) })
 	}
 }
 
 // Close stops the guard, and stores what it knows.
 func (g *Guard) Close() error {
 	g.stop()
-	g.work.Wait()
 	if g.managed == nil {
 		return nil
 	}

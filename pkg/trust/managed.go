@@ -232,12 +232,8 @@ func (m *managed) confirm(r *roster.Roster) (*roster.Statement, error) {
 
 // republish puts in the ledger what this node alone was shown.
 func (m *managed) republish(ledger ledgerWriter) {
-	select {
-	case <-ledger.Synced():
-	default:
-		if len(m.links.Links()) > 0 {
-			return // it may well be on its way
-		}
+	if !wake.Closed(ledger.Synced()) && len(m.links.Links()) > 0 {
+		return // it may well be on its way
 	}
 	m.publish(ledger, m.view.Load().roster.Statements())
 }

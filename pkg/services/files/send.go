@@ -13,7 +13,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"sync"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -58,12 +57,8 @@ func Send(ctx context.Context, mesh services.Mesh, name, path string, log *zap.L
 	}
 	s.current.Store(v)
 
-	ctx, cancel := context.WithCancel(ctx)
-	var follower sync.WaitGroup
-	defer follower.Wait()
-	defer cancel()
 	updates := make(chan services.Entry)
-	follower.Go(func() { s.follow(ctx, updates) })
+	defer wake.Go(ctx, func(ctx context.Context) { s.follow(ctx, updates) })()
 	return mesh.Serve(ctx, services.Offer{
 		Entry: v.entry(name), Updates: updates, Handle: s.handle,
 		Notify: services.LogOfferStatus(s.log.With(zap.Int64("bytes", v.info.Size()), zap.String("sha256", v.digest))),
@@ -72,12 +67,7 @@ func Send(ctx context.Context, mesh services.Mesh, name, path string, log *zap.L
 
 // follow publishes a new version whenever a request has found the file changed.
 func (s *sender) follow(ctx context.Context, updates chan<- services.Entry) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.stale:
-		}
+	for wake.Wait(ctx, s.stale) {
 		if info, err := os.Stat(s.path); err == nil && s.current.Load().describes(info) {
 			continue // asked for while the last reading was under way
 		}

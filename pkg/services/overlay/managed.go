@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
@@ -17,20 +18,12 @@ func FollowPolicy(n *node.Node, apply func(policy.Settings)) (stop func()) {
 	}
 	changed, unwatch := n.Trust().Watch()
 	apply(n.Trust().Policy().Settings)
-	ctx, cancel := context.WithCancel(context.Background())
-	var follower sync.WaitGroup
-	follower.Go(func() {
+	return wake.Go(context.Background(), func(ctx context.Context) {
 		defer unwatch()
-		for {
-			select {
-			case <-changed:
-				apply(n.Trust().Policy().Settings)
-			case <-ctx.Done():
-				return
-			}
+		for wake.Wait(ctx, changed) {
+			apply(n.Trust().Policy().Settings)
 		}
 	})
-	return func() { cancel(); follower.Wait() }
 }
 
 // UntilRefused returns a context that ends when the node's invite is refused,

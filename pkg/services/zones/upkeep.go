@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -49,7 +50,7 @@ func (s *Service) keepUp() (waits []time.Duration) {
 	if !u.endorse.IsZero() {
 		waits = append(waits, time.Until(u.endorse))
 	}
-	if u.due && s.isSynced() {
+	if u.due && wake.Closed(s.ledger.Synced()) {
 		waits = append(waits, time.Until(u.settled))
 	}
 	return waits
@@ -84,7 +85,7 @@ func (s *Service) endorse() error {
 // tendDefinitions brings this node's definitions in line with the network. It waits
 // for a first exchange, so that a store from a backup does not replace later ones.
 func (s *Service) tendDefinitions() (err error) {
-	if !s.upkeep.due || !s.isSynced() {
+	if !s.upkeep.due || !wake.Closed(s.ledger.Synced()) {
 		return nil
 	}
 	s.upkeep.due = false
@@ -99,15 +100,6 @@ func (s *Service) tendDefinitions() (err error) {
 		}
 	}
 	return err
-}
-
-func (s *Service) isSynced() bool {
-	select {
-	case <-s.ledger.Synced():
-		return true
-	default:
-		return false
-	}
 }
 
 // tendClaim sees to the entry in the zones bucket of a zone that was handed over.

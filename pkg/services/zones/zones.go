@@ -86,8 +86,7 @@ type Service struct {
 	unsubscribe func()
 	reread      bool // the definitions may have changed
 
-	stop context.CancelFunc
-	done sync.WaitGroup
+	stop func()
 }
 
 // latest holds the latest snapshot of a zone.
@@ -120,9 +119,7 @@ func Start(n *node.Node) (*Service, error) {
 	s.restore()
 	again := s.update() // so that the first question finds its zone
 
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.done.Go(func() {
+	s.stop = wake.Go(context.Background(), func(ctx context.Context) {
 		defer stopEntries()
 		defer stopPolicy()
 		s.run(ctx, entries, policy, again)
@@ -176,7 +173,6 @@ func (s *Service) update() <-chan time.Time {
 // Close stops following the ledger. The zones stay in it.
 func (s *Service) Close() error {
 	s.stop()
-	s.done.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.endSubscription()

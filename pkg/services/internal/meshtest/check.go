@@ -6,13 +6,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
@@ -39,14 +39,11 @@ func WantRefusal(t testing.TB, err error, code protocol.RefusalCode, text string
 
 // Go runs f until stop is called or the test ends. f must then return nil.
 func Go(t testing.TB, f func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var task sync.WaitGroup
-	task.Go(func() {
+	stop = wake.Go(t.Context(), func(ctx context.Context) {
 		if err := f(ctx); err != nil {
 			t.Errorf("in the background: %v", err)
 		}
 	})
-	stop = func() { cancel(); task.Wait() }
 	t.Cleanup(stop)
 	return stop
 }
