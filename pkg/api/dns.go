@@ -13,31 +13,9 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
 
-func (s *Server) dnsRoutes() []route {
-	if s.names == nil {
-		return nil
-	}
-	return []route{
-		{pattern: "GET /api/dns", handle: answer(s.publishedNames)},
-		{pattern: "POST /api/dns", handle: s.publishName},
-		{pattern: "DELETE /api/dns/{name}", handle: func(w http.ResponseWriter, r *http.Request) error {
-			return acceptName(w, s.names.Withdraw(r.PathValue("name")))
-		}},
-		{pattern: "GET /api/directory", handle: answer(s.names.Directory)},
-		{pattern: "GET /api/directory/changes", handle: s.followDirectory},
-	}
-}
-
-func (s *Server) directory() *dns.Directory {
-	if s.names == nil {
-		return &dns.Directory{}
-	}
-	return s.names.Directory()
-}
-
 // dnsName returns the whole name of a live member with a tunnel, or "".
 func (s *Server) dnsName(id peer.ID) string {
-	if label := s.directory().HostName(id); label != "" {
+	if label := s.names.Directory().HostName(id); label != "" {
 		return label + "." + protocol.Domain
 	}
 	return ""
@@ -57,6 +35,10 @@ func (s *Server) publishName(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return acceptName(w, s.names.Publish(name.Regex, name.Records))
+}
+
+func (s *Server) withdrawName(w http.ResponseWriter, r *http.Request) error {
+	return acceptName(w, s.names.Withdraw(r.PathValue("name")))
 }
 
 func acceptName(w http.ResponseWriter, err error) error {

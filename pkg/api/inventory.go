@@ -26,18 +26,6 @@ type Presence struct {
 	Online bool
 }
 
-func (s *Server) inventoryRoutes() []route {
-	return []route{
-		{pattern: "GET /api/summary", handle: answer(s.summary)},
-		{pattern: "GET /api/machines", handle: answer(s.machines)},
-		{pattern: "GET /api/nodes", handle: answer(func() []Presence { return presence(s.ledger.LiveOwners(), true) })},
-		{pattern: "GET /api/peerstore", handle: answer(func() []Presence { return presence(s.node.Host().Peerstore().Peers(), false) })},
-		{pattern: "GET /api/users", handle: listValues[protocol.User](s.ledger, protocol.UsersBucket)},
-		{pattern: "GET /api/services", handle: listValues[protocol.Service](s.ledger, protocol.ServicesBucket)},
-		{pattern: "GET /api/files", handle: listValues[protocol.File](s.ledger, protocol.FilesBucket)},
-	}
-}
-
 func (s *Server) summary() types.Summary {
 	return types.Summary{
 		Files:        len(s.ledger.Live(protocol.FilesBucket)),

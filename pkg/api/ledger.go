@@ -21,22 +21,6 @@ func accept(w http.ResponseWriter, err error) error {
 	return reply(w, types.Accepted{State: "Announcing"})
 }
 
-func (s *Server) ledgerRoutes() []route {
-	return []route{
-		{pattern: "GET /api/blockchain", handle: answer(s.ledger.LastBlock)},
-		{pattern: "GET /api/ledger", handle: answer(s.ledger.CurrentData)},
-		{pattern: "GET /api/ledger/{bucket}", handle: s.getBucket},
-		{pattern: "GET /api/ledger/{bucket}/{key}", handle: s.getKey},
-		{pattern: "PUT /api/ledger/{bucket}/{key}", handle: s.putJSON},
-		{pattern: "PUT /api/ledger/{bucket}/{key}/{value...}", handle: s.putString},
-		{pattern: "DELETE /api/ledger/{bucket}", handle: s.deleteBucket},
-		{pattern: "DELETE /api/ledger/{bucket}/{key}", handle: onKey(s.ledger.Delete)},
-		{pattern: "POST /api/release/{bucket}/{key}", handle: onKey(s.ledger.Release)},
-		{pattern: "GET /api/why/{bucket}/{key}", handle: s.why},
-		{pattern: "POST /api/verify", handle: s.verify},
-	}
-}
-
 // getBucket answers null for a bucket with no entries.
 func (s *Server) getBucket(w http.ResponseWriter, r *http.Request) error {
 	var values map[string]blockchain.Data

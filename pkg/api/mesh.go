@@ -1,17 +1,11 @@
 package api
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 
 	"github.com/mudler/edgevpn/pkg/services"
 )
-
-func (s *Server) meshRoutes() []route {
-	// Whoever gets through speaks for the node, and can offer and dial in its name.
-	return []route{{pattern: "GET /api/mesh", handle: s.lendMesh, controlOnly: true}}
-}
 
 // lendMesh turns the connection into one that carries services, files and exits for another process.
 func (s *Server) lendMesh(w http.ResponseWriter, r *http.Request) error {
@@ -19,9 +13,6 @@ func (s *Server) lendMesh(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Upgrade", services.ControlProtocol)
 		return fail(http.StatusUpgradeRequired,
 			fmt.Errorf("the daemon speaks %s here: run the same version of edgevpn as it does", services.ControlProtocol))
-	}
-	if s.mesh == nil {
-		return fail(http.StatusNotImplemented, errors.New("this node carries no services, files or exits"))
 	}
 	conn, _, err := http.NewResponseController(w).Hijack() // the client sends nothing more until it has the answer
 	if err != nil {

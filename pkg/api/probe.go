@@ -19,17 +19,12 @@ import (
 // pingTimeout leaves time to find a peer and open a session with it.
 const pingTimeout = 5 * time.Second
 
-func (s *Server) probeRoutes() []route {
-	return []route{
-		{pattern: "POST /api/ping/{peer}", handle: s.ping},
-		{pattern: "POST /api/netcheck", handle: func(w http.ResponseWriter, r *http.Request) error {
-			report, err := s.node.Netcheck(r.Context())
-			if err != nil {
-				return err
-			}
-			return reply(w, report)
-		}},
+func (s *Server) netcheck(w http.ResponseWriter, r *http.Request) error {
+	report, err := s.node.Netcheck(r.Context())
+	if err != nil {
+		return err
 	}
+	return reply(w, report)
 }
 
 func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
@@ -61,7 +56,7 @@ func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) findPeer(peers []types.Peer, wanted string) (types.Peer, error) {
 	address, _ := netip.ParseAddr(wanted)
 	// Several members may ask for one name, and only one of them has it.
-	if id, found := s.directory().FindHost(wanted); found && id != s.node.ID() {
+	if id, found := s.names.Directory().FindHost(wanted); found && id != s.node.ID() {
 		wanted = id.String()
 	} else if found {
 		wanted = s.node.Name()

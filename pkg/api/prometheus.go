@@ -13,7 +13,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
-func (s *Server) prometheusRoutes() []route {
+func (s *Server) prometheusHandler() handler {
 	registry := prometheus.NewRegistry()
 	liveHeap := collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:bytes$`)}
 	registry.MustRegister(
@@ -22,10 +22,10 @@ func (s *Server) prometheusRoutes() []route {
 		statusCollector{s},
 	)
 	serve := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	return []route{{pattern: "GET /metrics", handle: func(w http.ResponseWriter, r *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
 		serve.ServeHTTP(w, r)
 		return nil
-	}}}
+	}
 }
 
 // statusCollector turns the node's status into metrics at each scrape. Every

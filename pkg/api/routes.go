@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"slices"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 //go:embed openapi.yaml
@@ -21,22 +23,51 @@ type route struct {
 
 // routes lists the whole API.
 func (s *Server) routes() []route {
-	return slices.Concat(
-		s.statusRoutes(),
-		s.healthRoutes(),
-		s.probeRoutes(),
-		s.ledgerRoutes(),
-		s.entryRoutes(),
-		s.inventoryRoutes(),
-		s.trafficRoutes(),
-		s.trustRoutes(),
-		s.prometheusRoutes(),
-		s.dashboardRoutes(),
-		s.dnsRoutes(),
-		s.zoneRoutes(),
-		s.meshRoutes(),
-		[]route{{pattern: "GET /api/openapi.yaml", handle: serveOpenAPI}},
-	)
+	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), []route{
+		{pattern: "GET /api/status", handle: answer(s.Status)},
+		{pattern: "GET /api/peers", handle: answer(s.peers)},
+		{pattern: "POST /api/ping/{peer}", handle: s.ping},
+		{pattern: "POST /api/netcheck", handle: s.netcheck},
+
+		{pattern: "GET /api/blockchain", handle: answer(s.ledger.LastBlock)},
+		{pattern: "GET /api/ledger", handle: answer(s.ledger.CurrentData)},
+		{pattern: "GET /api/ledger/{bucket}", handle: s.getBucket},
+		{pattern: "GET /api/ledger/{bucket}/{key}", handle: s.getKey},
+		{pattern: "PUT /api/ledger/{bucket}/{key}", handle: s.putJSON},
+		{pattern: "PUT /api/ledger/{bucket}/{key}/{value...}", handle: s.putString},
+		{pattern: "DELETE /api/ledger/{bucket}", handle: s.deleteBucket},
+		{pattern: "DELETE /api/ledger/{bucket}/{key}", handle: onKey(s.ledger.Delete)},
+		{pattern: "POST /api/release/{bucket}/{key}", handle: onKey(s.ledger.Release)},
+		{pattern: "GET /api/why/{bucket}/{key}", handle: s.why},
+		{pattern: "POST /api/verify", handle: s.verify},
+
+		{pattern: "GET /api/summary", handle: answer(s.summary)},
+		{pattern: "GET /api/machines", handle: answer(s.machines)},
+		{pattern: "GET /api/nodes", handle: answer(func() []Presence { return presence(s.ledger.LiveOwners(), true) })},
+		{pattern: "GET /api/peerstore", handle: answer(func() []Presence { return presence(s.node.Host().Peerstore().Peers(), false) })},
+		{pattern: "GET /api/users", handle: listValues[protocol.User](s.ledger, protocol.UsersBucket)},
+		{pattern: "GET /api/services", handle: listValues[protocol.Service](s.ledger, protocol.ServicesBucket)},
+		{pattern: "GET /api/files", handle: listValues[protocol.File](s.ledger, protocol.FilesBucket)},
+
+		// No route signs anything: the admin commands do, and hand in the result.
+		{pattern: "GET /api/members", handle: s.members},
+		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.InviteAddrs()) })},
+		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
+		{pattern: "POST /api/roster", handle: s.submit, controlOnly: true},
+		{pattern: "GET /api/peergate", handle: s.peergate},
+		{pattern: "PUT /api/peergate/{state}", handle: s.peergate},
+
+		{pattern: "GET /api/dns", handle: answer(s.publishedNames)},
+		{pattern: "POST /api/dns", handle: s.publishName},
+		{pattern: "DELETE /api/dns/{name}", handle: s.withdrawName},
+		{pattern: "GET /api/directory", handle: answer(s.names.Directory)},
+		{pattern: "GET /api/directory/changes", handle: s.followDirectory},
+
+		// Whoever gets through speaks for the node, and can offer and dial in its name.
+		{pattern: "GET /api/mesh", handle: s.lendMesh, controlOnly: true},
+		{pattern: "GET /metrics", handle: s.prometheusHandler()},
+		{pattern: "GET /api/openapi.yaml", handle: serveOpenAPI},
+	})
 }
 
 func (s *Server) router(control bool) http.Handler {

@@ -30,9 +30,9 @@ type Counting interface {
 type Config struct {
 	Node    *node.Node      // already started
 	Tunnel  *vpn.VPN        // nil for a node without one
-	Names   *dns.Registry   // nil for a node without one
-	Zones   *zones.Service  // likewise
-	Routes  *routes.Service // likewise
+	Routes  *routes.Service // nil for a node without an address
+	Names   *dns.Registry
+	Zones   *zones.Service
 	Mesh    *services.Local
 	Parts   []Part
 	Version string

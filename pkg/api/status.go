@@ -19,13 +19,6 @@ import (
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
-func (s *Server) statusRoutes() []route {
-	return []route{
-		{pattern: "GET /api/status", handle: answer(s.Status)},
-		{pattern: "GET /api/peers", handle: answer(s.peers)},
-	}
-}
-
 // answer makes a route of a function that cannot fail.
 func answer[T any](read func() T) handler {
 	return func(w http.ResponseWriter, _ *http.Request) error { return reply(w, read()) }

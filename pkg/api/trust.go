@@ -9,18 +9,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
-// No route signs anything: the admin commands do, and hand in the result.
-func (s *Server) trustRoutes() []route {
-	return []route{
-		{pattern: "GET /api/members", handle: s.members},
-		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.InviteAddrs()) })},
-		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
-		{pattern: "POST /api/roster", handle: s.submit, controlOnly: true},
-		{pattern: "GET /api/peergate", handle: s.peergate},
-		{pattern: "PUT /api/peergate/{state}", handle: s.peergate},
-	}
-}
-
 func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
 	directory, err := s.node.Trust().Directory()
 	if err != nil {
