@@ -54,17 +54,13 @@ func newAdminClient(c *cli.Context) (*adminClient, error) {
 
 // asAdmin makes the action of a command that takes between least and most operands.
 func asAdmin(least, most int, action func(*adminClient, []string) error) cli.ActionFunc {
-	return func(c *cli.Context) error {
-		given, err := operands(c, least, most)
-		if err != nil {
-			return err
-		}
+	return withOperands(least, most, func(c *cli.Context, given []string) error {
 		d, err := newAdminClient(c)
 		if err != nil {
 			return err
 		}
 		return errors.Join(action(d, given), d.out.flush())
-	}
+	})
 }
 
 func (d *adminClient) say(format string, args ...any) { d.out.row(fmt.Sprintf(format, args...)) }

@@ -15,10 +15,7 @@ func apiCommand() *cli.Command {
 		UsageText: `sudo edgevpn api                  # beside a daemon; then open http://127.0.0.1:8080
 edgevpn api --token-file token    # with a node of its own`,
 		Flags: slices.Concat(config.APICommandFlags(), config.NodeFlags()),
-		Action: func(c *cli.Context) error {
-			if _, err := operands(c, 0, 0); err != nil {
-				return err
-			}
+		Action: withOperands(0, 0, func(c *cli.Context, _ []string) error {
 			endpoints, err := config.ReadAPICommand(c)
 			if err != nil {
 				return err
@@ -26,6 +23,6 @@ edgevpn api --token-file token    # with a node of its own`,
 			return withDaemon(c, func(ctx context.Context, d *daemon) error {
 				return d.servingAPI(ctx, endpoints, func() { <-ctx.Done() })
 			})
-		},
+		}),
 	}
 }

@@ -46,11 +46,7 @@ func completionCommand() *cli.Command {
 	return &cli.Command{
 		Name: "completion", Usage: "print a shell's completions", ArgsUsage: "bash|fish|zsh",
 		UsageText: "source <(edgevpn completion bash)",
-		Action: func(c *cli.Context) error {
-			given, err := operands(c, 1, 1)
-			if err != nil {
-				return err
-			}
+		Action: withOperands(1, 1, func(c *cli.Context, given []string) (err error) {
 			script := completionBase(rootOf(c.App))
 			switch strings.ToLower(given[0]) {
 			case "bash":
@@ -66,7 +62,7 @@ func completionCommand() *cli.Command {
 			}
 			_, err = fmt.Fprint(c.App.Writer, script)
 			return err
-		},
+		}),
 	}
 }
 

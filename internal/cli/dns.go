@@ -31,14 +31,14 @@ func dnsCommand() *cli.Command {
 sudo edgevpn dns list`,
 		Flags: slices.Concat(config.DNSCommandFlags(), config.NodeFlags()), Action: serveDNS,
 		Subcommands: []*cli.Command{{
-			Name: "add", ArgsUsage: "NAME [ADDRESS | OTHER-NAME | TYPE DATA]...", Flags: config.NodeFlags(), Action: addName,
+			Name: "add", ArgsUsage: "NAME [ADDRESS | OTHER-NAME | TYPE DATA]...", Flags: config.NodeFlags(), Action: withOperands(1, anyNumber, addName),
 			Usage: "publish a name or wildcard, which leads to this node unless you say where",
 			UsageText: `edgevpn dns add wiki
 edgevpn dns add '*.apps.edgevpn.internal' 10.1.0.7
 edgevpn dns add mail A 10.1.0.9 MX '10 mail.edgevpn.internal'`,
 		}, {
 			Name: "list", Aliases: []string{"ls"}, Usage: "list the live members' host names and published names",
-			Flags: append(config.NodeFlags(), jsonFlag()), Action: listNames,
+			Flags: append(config.NodeFlags(), jsonFlag()), Action: withOperands(0, 0, listNames),
 		}, {
 			Name: "remove", Aliases: []string{"rm"}, ArgsUsage: "NAME", Usage: "withdraw a name that this node published",
 			Flags: clientFlags(),
@@ -103,11 +103,7 @@ func withDirectory(c *cli.Context, work func(context.Context, *daemon, *dns.Dire
 	})
 }
 
-func addName(c *cli.Context) error {
-	args, err := operands(c, 1, anyNumber)
-	if err != nil {
-		return err
-	}
+func addName(c *cli.Context, args []string) error {
 	name, err := dns.ParseName(args[0])
 	if err != nil {
 		return err
@@ -176,10 +172,7 @@ func readRecords(args []string) (dns.Records, error) {
 	return records, nil
 }
 
-func listNames(c *cli.Context) error {
-	if _, err := operands(c, 0, 0); err != nil {
-		return err
-	}
+func listNames(c *cli.Context, _ []string) error {
 	return withDirectory(c, func(_ context.Context, _ *daemon, directory *dns.Directory) error {
 		return show(c, directory, describeDirectory)
 	})

@@ -103,15 +103,11 @@ func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
 // viaDaemon makes the action of a command that takes between least and most
 // operands and talks to any running node, a command's own included.
 func viaDaemon(least, most int, action func(*cli.Context, *client.Client, []string) error) cli.ActionFunc {
-	return func(c *cli.Context) error {
-		given, err := operands(c, least, most)
-		if err != nil {
-			return err
-		}
+	return withOperands(least, most, func(c *cli.Context, given []string) error {
 		d, err := findDaemon(c, state.RoleVPN, state.RoleNode, state.RoleClient)
 		if err != nil {
 			return err
 		}
 		return action(c, d.client, given)
-	}
+	})
 }

@@ -19,15 +19,12 @@ func identityCommand() *cli.Command {
 			Name: "reset", Usage: "become a new member, as a machine that was cloned must",
 			Description: "Stop the daemon first. The old key and ledger are kept in a folder beside the new ones.",
 			Flags:       clientFlags(),
-			Action:      resetIdentity,
+			Action:      withOperands(0, 0, resetIdentity),
 		}},
 	}
 }
 
-func resetIdentity(c *cli.Context) error {
-	if _, err := operands(c, 0, 0); err != nil {
-		return err
-	}
+func resetIdentity(c *cli.Context, _ []string) error {
 	root, slots, err := listSlots(c)
 	if err != nil {
 		return err

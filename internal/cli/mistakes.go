@@ -63,6 +63,17 @@ func clip(s string, length int) string {
 // anyNumber is the most operands of a command that takes a list.
 const anyNumber = math.MaxInt
 
+// withOperands makes the action of a command that takes between least and most operands.
+func withOperands(least, most int, action func(*cli.Context, []string) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		given, err := operands(c, least, most)
+		if err != nil {
+			return err
+		}
+		return action(c, given)
+	}
+}
+
 // operands returns a command's operands, if there are between least and most.
 func operands(c *cli.Context, least, most int) ([]string, error) {
 	given := c.Args().Slice()

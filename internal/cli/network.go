@@ -20,7 +20,7 @@ sudo edgevpn install --token-file token
 sudo edgevpn invite`,
 		Subcommands: []*cli.Command{{
 			Name: "create", Usage: "make a managed network, and print its token and, to standard error, its recovery secret",
-			Flags: config.StateFlags(), Action: createNetwork,
+			Flags: config.StateFlags(), Action: withOperands(0, 0, createNetwork),
 		}, {
 			Name: "token", Usage: "print the managed network's token, which alone admits nobody",
 			Flags: clientFlags(),
@@ -38,10 +38,7 @@ sudo edgevpn invite`,
 	}
 }
 
-func createNetwork(c *cli.Context) error {
-	if _, err := operands(c, 0, 0); err != nil {
-		return err
-	}
+func createNetwork(c *cli.Context, _ []string) error {
 	root, err := config.ReadStateDir(c)
 	if err != nil {
 		return err

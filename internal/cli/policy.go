@@ -35,7 +35,7 @@ sudo edgevpn policy apply policy.yaml`,
 			Name: "check", ArgsUsage: "[FILE] [FROM TO:PORT]", Usage: "check a file and run its tests, or say which rule decides",
 			Description: "PORT is 22, 53/udp, icmp, service/NAME, file/NAME or egress. With no FILE, the policy in force is used. " +
 				"Exits 1 if the answer is no.",
-			Flags: clientFlags(), Action: checkPolicy,
+			Flags: clientFlags(), Action: withOperands(0, 3, checkPolicy),
 		}, {
 			Name: "apply", ArgsUsage: "FILE", Usage: "put a file in force on every member, if its tests pass",
 			Flags: adminFlags(), Action: asAdmin(1, 1, applyPolicy),
@@ -116,11 +116,7 @@ func applyPolicy(d *adminClient, args []string) error {
 }
 
 // checkPolicy takes FILE, FROM TO:PORT, both or neither. A file needs no daemon.
-func checkPolicy(c *cli.Context) error {
-	args, err := operands(c, 0, 3)
-	if err != nil {
-		return err
-	}
+func checkPolicy(c *cli.Context, args []string) error {
 	hasFile, asks := len(args)%2 == 1, len(args) >= 2
 	var p *policy.Policy
 	resolve, joined := func(name string) (peer.ID, error) { return peer.ID(name), nil }, func(peer.ID) []string { return nil }

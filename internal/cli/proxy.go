@@ -27,14 +27,11 @@ func proxyCommand() *cli.Command {
 			config.InertFlag("interval", "PROXYINTERVAL"),
 			config.InertFlag("dead-interval", "PROXYDEADINTERVAL"),
 		}, config.APIFlags("127.0.0.1:8081"), config.NodeFlags()),
-		Action: runProxy,
+		Action: withOperands(0, 0, runProxy),
 	}
 }
 
-func runProxy(c *cli.Context) error {
-	if _, err := operands(c, 0, 0); err != nil {
-		return err
-	}
+func runProxy(c *cli.Context, _ []string) error {
 	var exits []string
 	for _, exit := range c.StringSlice("exit") {
 		if exit = strings.TrimSpace(exit); exit != "" {

@@ -35,12 +35,9 @@ func startCommand() *cli.Command {
 		Name: "start", Usage: "join with no interface and no root, as a relay and a meeting point",
 		UsageText: "edgevpn start --token-file token --port 4001",
 		Flags:     append(config.RelayFlags(), config.EnvFileFlags()...),
-		Action: func(c *cli.Context) error {
-			if _, err := operands(c, 0, 0); err != nil {
-				return err
-			}
+		Action: withOperands(0, 0, func(c *cli.Context, _ []string) error {
 			return runDaemon(c, config.RelayFlags, config.ReadRelay)
-		},
+		}),
 	}
 }
 
