@@ -9,18 +9,17 @@ import (
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/node"
 )
 
 // bugreport is built from what the API tells any client, and so holds no
 // token, key, flag or variable. It leaves out the ledger's keys and values,
 // which are the user's own data.
 type bugreport struct {
-	Time     time.Time     `json:"time"`
-	Version  string        `json:"version"`
-	Platform string        `json:"platform"`
-	Status   types.Status  `json:"status"`
-	Netcheck node.Netcheck `json:"netcheck"`
+	Time     time.Time      `json:"time"`
+	Version  string         `json:"version"`
+	Platform string         `json:"platform"`
+	Status   types.Status   `json:"status"`
+	Netcheck types.Netcheck `json:"netcheck"`
 }
 
 func bugreportCommand() *cli.Command {

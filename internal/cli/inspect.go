@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 )
 
@@ -20,10 +21,10 @@ func ledgerWhy(c *cli.Context, daemon *client.Client, args []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c, why, func(t *table, why blockchain.Explanation) { describeWhy(t, why, names) })
+	return show(c, why, func(t *table, why types.Explanation) { describeWhy(t, why, names) })
 }
 
-func describeWhy(t *table, why blockchain.Explanation, names names) {
+func describeWhy(t *table, why types.Explanation, names names) {
 	rule := "open: any member may write it"
 	if why.Owned {
 		rule = "owned, expiry " + why.Expiry
@@ -66,7 +67,7 @@ func ledgerVerify(c *cli.Context, daemon *client.Client, _ []string) error {
 		len(result.Bad), blockchain.StoreFile)
 }
 
-func describeVerification(t *table, v blockchain.Verification) {
+func describeVerification(t *table, v types.Verification) {
 	for _, r := range v.Bad {
 		t.row("bad", r.Bucket, r.Key, r.Owner.String())
 	}

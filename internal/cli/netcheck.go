@@ -9,7 +9,6 @@ import (
 
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 )
 
@@ -28,7 +27,7 @@ func netcheckCommand() *cli.Command {
 	}
 }
 
-func describeNetcheck(t *table, r node.Netcheck) {
+func describeNetcheck(t *table, r types.Netcheck) {
 	t.row("UDP", map[reach.UDP]string{
 		types.UDPWorks:   fmt.Sprintf("works, on port %d", r.Port),
 		types.UDPBlocked: fmt.Sprintf("blocked: peers answer only by TCP; let UDP out from port %d", r.Port),

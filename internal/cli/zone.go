@@ -73,7 +73,7 @@ sudo edgevpn zone export corp.example > corp.example.zone`,
 	}
 }
 
-func zoneRoleCommand(role zones.Role, usage string) *cli.Command {
+func zoneRoleCommand(role types.ZoneRole, usage string) *cli.Command {
 	set := func(holds bool) cli.ActionFunc {
 		return viaDaemon(2, 2, func(c *cli.Context, daemon *client.Client, args []string) error {
 			info, err := daemon.SetZoneRole(c.Context, args[0], role, args[1], holds)
@@ -93,7 +93,7 @@ func createZone(c *cli.Context, daemon *client.Client, args []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c, info, func(t *table, info zones.Info) { describeCreated(t, info.Name) })
+	return show(c, info, func(t *table, info types.Zone) { describeCreated(t, info.Name) })
 }
 
 func describeCreated(t *table, zone string) {
@@ -110,7 +110,7 @@ func listZones(c *cli.Context, daemon *client.Client, _ []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c, list, func(t *table, list []zones.Info) {
+	return show(c, list, func(t *table, list []types.Zone) {
 		t.row("ZONE", "OWNER", "SERIAL", "RECORDS", "STATE")
 		for _, z := range list {
 			var state []string
@@ -135,7 +135,7 @@ func listZones(c *cli.Context, daemon *client.Client, _ []string) error {
 }
 
 // showZone prints the zone that a call has returned, unless that failed.
-func showZone(c *cli.Context, daemon *client.Client, info zones.Info, err error) error {
+func showZone(c *cli.Context, daemon *client.Client, info types.Zone, err error) error {
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func showZone(c *cli.Context, daemon *client.Client, info zones.Info, err error)
 	if err != nil {
 		return err
 	}
-	return show(c, info, func(t *table, z zones.Info) {
+	return show(c, info, func(t *table, z types.Zone) {
 		members := func(role string, ids ...types.PeerID) {
 			for _, id := range ids {
 				t.row(role, names.withID(id))
@@ -212,7 +212,7 @@ func importZone(c *cli.Context, daemon *client.Client, args []string) error {
 	if err != nil {
 		return fmt.Errorf("cannot import %s: %w", args[1], err)
 	}
-	return show(c, done, func(t *table, done zones.Imported) {
+	return show(c, done, func(t *table, done types.Imported) {
 		if done.Created {
 			describeCreated(t, name)
 		}
@@ -228,5 +228,5 @@ func signZone(c *cli.Context, daemon *client.Client, args []string) error {
 	if err != nil {
 		return err
 	}
-	return show(c, info, func(t *table, info zones.Info) { t.row(info.DS) })
+	return show(c, info, func(t *table, info types.Zone) { t.row(info.DS) })
 }

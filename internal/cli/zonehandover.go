@@ -98,7 +98,7 @@ func handOverZone(c *cli.Context, daemon *client.Client, args []string) error {
 }
 
 // awaitTakeover gives a new owner that is on line a moment, so that the command can show the new DS record.
-func awaitTakeover(ctx context.Context, daemon *client.Client, zone string) (zones.Info, error) {
+func awaitTakeover(ctx context.Context, daemon *client.Client, zone string) (types.Zone, error) {
 	const patience, pause = 10 * time.Second, 50 * time.Millisecond
 	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
 		if info, err := daemon.Zone(ctx, zone); err != nil || info.OfferedTo == "" || time.Now().After(deadline) {
@@ -188,7 +188,7 @@ func (d *adminClient) keepZones(admin roster.Admin) {
 }
 
 // describeSuccession adds to a zone's description what is to be done about its owner and its keys.
-func describeSuccession(t *table, z zones.Info, offeredTo string) {
+func describeSuccession(t *table, z types.Zone, offeredTo string) {
 	if z.Frozen {
 		t.row("frozen", "Its owner is no member, or has no grant for it. An admin can run `edgevpn zone handover`.")
 	}

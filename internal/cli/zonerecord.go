@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn/api/client"
-	"github.com/mudler/edgevpn/pkg/services/zones"
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
 
@@ -54,7 +54,7 @@ edgevpn zone record %[1]s corp.example @ MX '10 mail' '20 mx.example.net.'`, nam
 }
 
 // selectRecords reads the operands ZONE [NAME [TYPE [DATA]...]].
-func selectRecords(args []string) (sel zones.Selection) {
+func selectRecords(args []string) (sel types.Selection) {
 	if len(args) > 1 {
 		sel.Name = args[1]
 	}
@@ -76,11 +76,11 @@ func readTTL(c *cli.Context) (*uint32, error) {
 }
 
 // showRecords prints the records that a call has returned, unless that failed.
-func showRecords(c *cli.Context, records []zones.Record, err error) error {
+func showRecords(c *cli.Context, records []types.ZoneRecord, err error) error {
 	if err != nil {
 		return err
 	}
-	return show(c, records, func(t *table, records []zones.Record) {
+	return show(c, records, func(t *table, records []types.ZoneRecord) {
 		for _, r := range records {
 			t.row(r.Name, fmt.Sprint(r.TTL), r.Type, r.Data)
 		}

@@ -25,7 +25,7 @@ func (s *Server) zoneRoutes() []route {
 		{pattern: "GET /api/zones/{zone}/file", handle: s.exportZone},
 		{pattern: "POST /api/zones/{zone}/file", handle: onZone(s.importZone)},
 		{pattern: "PUT /api/zones/{zone}/file", handle: onZone(s.importZone)},
-		{pattern: "GET /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) ([]zones.Record, error) {
+		{pattern: "GET /api/zones/{zone}/records", handle: onZone(func(zone string, r *http.Request) ([]types.ZoneRecord, error) {
 			return z.Records(zone, selection(r))
 		})},
 		{pattern: "POST /api/zones/{zone}/records", handle: onZoneWith(z.Add)},
@@ -37,23 +37,23 @@ func (s *Server) zoneRoutes() []route {
 		{pattern: "DELETE /api/zones/{zone}/writers/{member}", handle: s.onRole(zones.Writer, z.Dismiss)},
 		{pattern: "PUT /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Appoint)},
 		{pattern: "DELETE /api/zones/{zone}/servers/{member}", handle: s.onRole(zones.Server, z.Dismiss)},
-		{pattern: "POST /api/zones/{zone}/keys", handle: onZoneWith(func(zone string, key types.NewZoneKey) (zones.Info, error) {
+		{pattern: "POST /api/zones/{zone}/keys", handle: onZoneWith(func(zone string, key types.NewZoneKey) (types.Zone, error) {
 			return z.AddKey(zone, key.ZoneKey, key.Secret)
 		})},
-		{pattern: "DELETE /api/zones/{zone}/keys/{name}", handle: onZone(func(zone string, r *http.Request) (zones.Info, error) {
+		{pattern: "DELETE /api/zones/{zone}/keys/{name}", handle: onZone(func(zone string, r *http.Request) (types.Zone, error) {
 			return z.RemoveKey(zone, r.PathValue("name"))
 		})},
 		{pattern: "PUT /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Sign)},
 		{pattern: "DELETE /api/zones/{zone}/dnssec", handle: onZoneAlone(z.Unsign)},
-		{pattern: "PUT /api/zones/{zone}/handover", handle: onZoneWith(func(zone string, wanted types.ZoneHandover) (zones.Info, error) {
+		{pattern: "PUT /api/zones/{zone}/handover", handle: onZoneWith(func(zone string, wanted types.ZoneHandover) (types.Zone, error) {
 			if _, err := s.handOver(zone, types.ZoneHandover{Member: wanted.Member}, false); err != nil {
-				return zones.Info{}, err
+				return types.Zone{}, err
 			}
 			return z.Info(zone)
 		})},
 		{pattern: "POST /api/zones/{zone}/accept", handle: onZoneAlone(z.Accept)},
 		{pattern: "PUT /api/zones/{zone}/rollover", handle: onZoneAlone(z.StartRollover)},
-		{pattern: "DELETE /api/zones/{zone}/rollover", handle: onZone(func(zone string, r *http.Request) (zones.Info, error) {
+		{pattern: "DELETE /api/zones/{zone}/rollover", handle: onZone(func(zone string, r *http.Request) (types.Zone, error) {
 			return z.FinishRollover(zone, r.URL.Query().Get("force") == "true")
 		})},
 
@@ -63,7 +63,7 @@ func (s *Server) zoneRoutes() []route {
 		})},
 		{pattern: "POST /api/zones/{zone}/admin/delete", controlOnly: true, handle: onZoneAlone(z.DeleteAsAdmin)},
 		{pattern: "GET /api/zones/{zone}/admin/reserve", controlOnly: true, handle: onZoneAlone(z.Reserve)},
-		{pattern: "POST /api/zone-archives", controlOnly: true, handle: onZoneAlone(func(string) (zones.Endorsable, error) { return z.Preserve() })},
+		{pattern: "POST /api/zone-archives", controlOnly: true, handle: onZoneAlone(func(string) (types.Endorsable, error) { return z.Preserve() })},
 	}
 }
 
@@ -108,30 +108,30 @@ func zoneFailure(err error) error {
 	return refused(err)
 }
 
-func selection(r *http.Request) zones.Selection {
+func selection(r *http.Request) types.Selection {
 	query := r.URL.Query()
-	return zones.Selection{Name: query.Get("name"), Type: query.Get("type"), Data: query["data"]}
+	return types.Selection{Name: query.Get("name"), Type: query.Get("type"), Data: query["data"]}
 }
 
-func (s *Server) createZone(_ string, wanted types.NewZone) (_ zones.Info, err error) {
+func (s *Server) createZone(_ string, wanted types.NewZone) (_ types.Zone, err error) {
 	plan := zones.Plan{Name: wanted.Name, NameServers: wanted.NameServers}
 	if own := s.dnsName(s.node.ID()); len(plan.NameServers) == 0 && own != "" {
 		plan.NameServers = []string{own}
 	}
 	if plan.Writers, err = s.findMembers(wanted.Writers...); err != nil {
-		return zones.Info{}, err
+		return types.Zone{}, err
 	}
 	if plan.Servers, err = s.findMembers(wanted.Servers...); err != nil {
-		return zones.Info{}, err
+		return types.Zone{}, err
 	}
 	return s.zones.Create(plan)
 }
 
-func (s *Server) onRole(role zones.Role, change func(string, zones.Role, peer.ID) (zones.Info, error)) handler {
-	return onZone(func(zone string, r *http.Request) (zones.Info, error) {
+func (s *Server) onRole(role types.ZoneRole, change func(string, types.ZoneRole, peer.ID) (types.Zone, error)) handler {
+	return onZone(func(zone string, r *http.Request) (types.Zone, error) {
 		members, err := s.findMembers(r.PathValue("member"))
 		if err != nil {
-			return zones.Info{}, err
+			return types.Zone{}, err
 		}
 		return change(zone, role, members[0])
 	})
@@ -151,10 +151,10 @@ func (s *Server) findMembers(names ...string) (ids []peer.ID, err error) {
 	return ids, nil
 }
 
-func (s *Server) importZone(zone string, r *http.Request) (zones.Imported, error) {
+func (s *Server) importZone(zone string, r *http.Request) (types.Imported, error) {
 	text, err := readBodyUpTo(r, zonefile.MaxSize)
 	if err != nil {
-		return zones.Imported{}, err
+		return types.Imported{}, err
 	}
 	return s.zones.Import(zone, text, r.Method == http.MethodPut)
 }

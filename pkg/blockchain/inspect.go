@@ -32,23 +32,17 @@ func (l *Ledger) Summary() Summary {
 	return Summary{l.config.Mode, hex.EncodeToString(root[:]), entries, len(l.neighbours), maps.Clone(l.journal.observed)}
 }
 
-// Explanation is all that a node knows about one key.
-type Explanation = types.Explanation
-
-// Explained is a record, and what the node makes of it.
-type Explained = types.Explained
-
 // Why explains a key.
-func (l *Ledger) Why(bucket, key string) Explanation {
+func (l *Ledger) Why(bucket, key string) types.Explanation {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	name, row := entry.Name{Bucket: bucket, Key: key}, l.policies[bucket]
-	x := Explanation{Bucket: bucket, Key: key, Owned: row.Owned, Expiry: row.Expiry.String(), Records: []Explained{}, Refusals: []Refusal{}}
+	x := types.Explanation{Bucket: bucket, Key: key, Owned: row.Owned, Expiry: row.Expiry.String(), Records: []types.Explained{}, Refusals: []Refusal{}}
 	records := slices.SortedFunc(slices.Values(l.core.KeyState(name)), func(a, b merge.Record) int {
 		return cmp.Or(cmp.Compare(b.Standing, a.Standing), entry.Compare(b.Entry, a.Entry))
 	})
 	for _, r := range records {
-		e := Explained{Record: l.record(r.Entry).API(), Standing: r.Standing.String()}
+		e := types.Explained{Record: l.record(r.Entry).API(), Standing: r.Standing.String()}
 		if r.Deleted {
 			e.Standing = "deleted"
 		}
@@ -66,13 +60,10 @@ func (l *Ledger) Why(bucket, key string) Explanation {
 	return x
 }
 
-// Verification is the outcome of checking every stored signature.
-type Verification = types.Verification
-
 // Verify reads the store afresh and checks every signature in it. The ledger stays in use meanwhile.
-func (l *Ledger) Verify() (Verification, error) {
+func (l *Ledger) Verify() (types.Verification, error) {
 	keyStates, err := l.storedKeyStates()
-	v := Verification{Bad: []types.Record{}}
+	v := types.Verification{Bad: []types.Record{}}
 	for _, r := range slices.Concat(keyStates...) {
 		v.Checked++
 		if len(r.Sig) == 0 {

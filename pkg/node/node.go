@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/config/token"
@@ -29,9 +30,6 @@ import (
 
 // KnownPeersFile is the file in a state slot that holds members' addresses.
 const KnownPeersFile = reach.KnownPeersFile
-
-// Netcheck is what a node has just found out about its connectivity.
-type Netcheck = reach.Netcheck
 
 // Node is one member of a network.
 type Node struct {
@@ -180,7 +178,7 @@ func (n *Node) Relaying() (on bool, bitsPerSecond int64) { return n.config.Relay
 func (n *Node) ListenAddrs() []string { return n.reach.ListenAddrs() }
 
 // Netcheck tests UDP afresh against a few peers, which takes some seconds.
-func (n *Node) Netcheck(ctx context.Context) (Netcheck, error) { return n.reach.Netcheck(ctx) }
+func (n *Node) Netcheck(ctx context.Context) (types.Netcheck, error) { return n.reach.Netcheck(ctx) }
 
 // Readmit asks the functions of WithAdmission again about every connected
 // member, and closes the connections of those that they now refuse.

@@ -167,7 +167,7 @@ func TestARevokedWritersRecordsStay(t *testing.T) {
 	owner, writer := w.all[0], w.all[1]
 	owner.ok(owner.Appoint(corp, Writer, writer.self))
 	w.settle()
-	writer.ok(nil, errors.Join(writer.set("a A 192.0.2.2"), writer.set("b A 192.0.2.2"), writer.Remove(corp, Selection{Name: "www"})))
+	writer.ok(nil, errors.Join(writer.set("a A 192.0.2.2"), writer.set("b A 192.0.2.2"), writer.Remove(corp, types.Selection{Name: "www"})))
 	w.settle()
 	w.revoke(owner, writer)
 	w.join()
@@ -215,7 +215,7 @@ func TestAZoneIsFrozenWhileItsGrantIsGone(t *testing.T) {
 		owner = w.resume(owner)
 		nodetest.Wait(t, "the owner's entry", func() bool { return len(admin.ledger.Bucket(protocol.ZonesBucket)) == 1 })
 		if !away {
-			owner.ok(nil, owner.Remove(corp, Selection{Name: "evil"}))
+			owner.ok(nil, owner.Remove(corp, types.Selection{Name: "evil"}))
 		}
 		w.settle() // the owner has yet to fetch the archive, and with it the serial
 		agree(before, w.all...)

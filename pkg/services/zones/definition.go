@@ -87,16 +87,13 @@ func ParseName(text string) (string, error) {
 	return name, nil
 }
 
-// Role is what an owner lets another member do.
-type Role = types.ZoneRole
-
 // The roles.
 const (
-	Writer Role = "writer" // changes records
-	Server Role = "server" // holds the TSIG and DNSSEC keys
+	Writer types.ZoneRole = "writer" // changes records
+	Server types.ZoneRole = "server" // holds the TSIG and DNSSEC keys
 )
 
-func holdersOf(r Role, z *protocol.Zone) *[]peer.ID {
+func holdersOf(r types.ZoneRole, z *protocol.Zone) *[]peer.ID {
 	if r == Writer {
 		return &z.Writers
 	}
@@ -112,15 +109,15 @@ type Plan struct {
 }
 
 // Create makes this node the owner of a new zone, which has an SOA and NS records.
-func (s *Service) Create(p Plan) (Info, error) {
+func (s *Service) Create(p Plan) (types.Zone, error) {
 	d, err := s.newDefinition(p.Name)
 	if err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
-	for role, members := range map[Role][]peer.ID{Writer: p.Writers, Server: p.Servers} {
+	for role, members := range map[types.ZoneRole][]peer.ID{Writer: p.Writers, Server: p.Servers} {
 		for _, member := range members {
 			if err := s.appoint(&d.Zone, role, member); err != nil {
-				return Info{}, err
+				return types.Zone{}, err
 			}
 		}
 	}
@@ -135,7 +132,7 @@ func (s *Service) Create(p Plan) (Info, error) {
 	ns, nsErr := zonefile.ParseData(origin, dns.TypeNS, 3600, servers, origin)
 	soa, soaErr := zonefile.ParseData(origin, dns.TypeSOA, 3600, []string{servers[0] + " hostmaster 1 300 60 1209600 60"}, origin)
 	if err := cmp.Or(nsErr, soaErr); err != nil {
-		return Info{}, invalid(err)
+		return types.Zone{}, invalid(err)
 	}
 
 	s.mu.Lock()
@@ -143,10 +140,10 @@ func (s *Service) Create(p Plan) (Info, error) {
 	s.refresh()
 	e := newEdit(newZoneState(d))
 	if err := cmp.Or(e.put(origin, dns.TypeNS, with(nil, ns...)), e.put(origin, dns.TypeSOA, soa)); err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	if err := s.establish(e); err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	return s.Info(d.name)
 }
@@ -254,19 +251,19 @@ type amendment struct {
 }
 
 // amend changes a definition, and encrypts the secrets afresh to the servers that it then names.
-func (s *Service) amend(name string, change func(*amendment) error) (Info, error) {
+func (s *Service) amend(name string, change func(*amendment) error) (types.Zone, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b, err := s.owned(name)
 	if err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	err = s.rewrite(b, func(a *amendment) error {
 		a.Serial++
 		return change(a)
 	})
 	if err != nil && !errors.Is(err, errUnchanged) {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	return s.Info(b.name)
 }
@@ -302,7 +299,7 @@ func (s *Service) enact(a *amendment) error {
 var errUnchanged = errors.New("unchanged")
 
 // Appoint gives a member a role in a zone of this node's.
-func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) {
+func (s *Service) Appoint(name string, role types.ZoneRole, member peer.ID) (types.Zone, error) {
 	return s.amend(name, func(a *amendment) error {
 		if role == Writer && !a.zoneState.mayWrite(member) {
 			a.Serial -= s.dormantPart(a.zoneState, member) // which Dismiss has added, and which is about to count by itself
@@ -311,7 +308,7 @@ func (s *Service) Appoint(name string, role Role, member peer.ID) (Info, error) 
 	})
 }
 
-func (s *Service) appoint(z *protocol.Zone, role Role, member peer.ID) error {
+func (s *Service) appoint(z *protocol.Zone, role types.ZoneRole, member peer.ID) error {
 	switch holders := holdersOf(role, z); {
 	case member == s.self || slices.Contains(*holders, member):
 	case !protocol.HasPublicKey(member):

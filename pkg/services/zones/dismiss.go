@@ -14,24 +14,18 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 )
 
-// LeftBehind is the writes of a removed writer that the owner could not take over.
-type LeftBehind = types.LeftBehind
-
-// LeftSet is a record set that is again as the other writers last wrote it.
-type LeftSet = types.LeftSet
-
-func leaveBehind(l *LeftBehind, reason error, sets ...setName) {
+func leaveBehind(l *types.LeftBehind, reason error, sets ...setName) {
 	for _, set := range sets {
 		if l.Count++; len(l.Sets) < maxListed {
-			l.Sets = append(l.Sets, LeftSet{Name: set.name, Type: dns.Type(set.kind).String(), Reason: reason.Error()})
+			l.Sets = append(l.Sets, types.LeftSet{Name: set.name, Type: dns.Type(set.kind).String(), Reason: reason.Error()})
 		}
 	}
 }
 
 // Dismiss takes a role from a member. What a writer wrote stays, as far as this node
 // has seen it and can store it. Nothing that it wrote can keep it from being removed.
-func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) {
-	var left LeftBehind
+func (s *Service) Dismiss(name string, role types.ZoneRole, member peer.ID) (types.Zone, error) {
+	var left types.LeftBehind
 	info, err := s.amend(name, func(a *amendment) error {
 		holders := holdersOf(role, &a.Zone)
 		i := slices.Index(*holders, member)
@@ -53,7 +47,7 @@ func (s *Service) Dismiss(name string, role Role, member peer.ID) (Info, error) 
 	return info, err
 }
 
-func (s *Service) reportLeft(name string, writer peer.ID, left LeftBehind) {
+func (s *Service) reportLeft(name string, writer peer.ID, left types.LeftBehind) {
 	if left.Count > 0 {
 		s.log.Warn("some writes of a removed writer could not be kept", zap.String("zone", name),
 			zap.Stringer("writer", writer), zap.Int("sets", left.Count), zap.String("reason", left.Sets[0].Reason))
@@ -71,7 +65,7 @@ func (b *zoneState) restsOn(name string, d draft) bool {
 }
 
 // adopt writes under our own key the sets that rest on another writer's entries.
-func (s *Service) adopt(b *zoneState, writer peer.ID) (left LeftBehind) {
+func (s *Service) adopt(b *zoneState, writer peer.ID) (left types.LeftBehind) {
 	e, written := newEdit(b), map[setName]uint64{}
 	e.always = true
 	for name, drafts := range b.drafts {

@@ -85,9 +85,9 @@ func TestRemovalLeavesBehindOnlyWhatItMust(t *testing.T) {
 	owner, writer := members[0], members[1]
 	full := protocol.RecordSet{Count: 1, Data: [][]byte{{}}}
 	full.Data[0] = make([]byte, writer.slack(full)/4*3)
-	owner.ok(owner.Set(corp, Selection{Name: "full", Type: "NULL", Data: []string{`\# 1 00`}}))
+	owner.ok(owner.Set(corp, types.Selection{Name: "full", Type: "NULL", Data: []string{`\# 1 00`}}))
 	writer.ok(nil, errors.Join(
-		writer.set("own A 192.0.2.3"), writer.Remove(corp, Selection{Name: "www"}),
+		writer.set("own A 192.0.2.3"), writer.Remove(corp, types.Selection{Name: "www"}),
 		writer.forgeType(writer.self, "full", dns.TypeNULL, full),
 		writer.forgeType(writer.self, "@", dns.TypeNS, protocol.RecordSet{Count: 1}),
 	))

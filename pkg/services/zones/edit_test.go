@@ -8,6 +8,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -60,7 +61,7 @@ func TestEditsSeeWhatIsServedAfterACNAMEConflict(t *testing.T) {
 		}
 	}
 	m.ok(nil, m.set("x0 CNAME c."))
-	m.ok(nil, m.Remove(corp, Selection{Name: "x1", Type: "A"}))
+	m.ok(nil, m.Remove(corp, types.Selection{Name: "x1", Type: "A"}))
 	if m.expect("x1 A", "b."); m.conflictsAt("x0")+m.conflictsAt("x1") > 0 {
 		t.Error("the commands have not ended the conflicts")
 	}
@@ -82,7 +83,7 @@ func TestAnImportThatFailsHalfWayIsUndone(t *testing.T) {
 	m.ok(nil, m.forgeType(m.self, "alias", dns.TypeCNAME, alias()))
 	m.update()
 	records := func() string {
-		all, err := m.Records(corp, Selection{})
+		all, err := m.Records(corp, types.Selection{})
 		m.ok(nil, err)
 		return fmt.Sprint(all[0].Data[:20], all[1:]) // not the serial
 	}

@@ -126,19 +126,16 @@ func (s *Service) published(wanted func(roster.ID) bool) map[roster.ID][]byte {
 	return whole
 }
 
-// Endorsable is what waits for an admin's endorsement.
-type Endorsable = types.Endorsable
-
 // Preserve puts in the ledger the archives that are in use and not there. It returns what an admin
 // must endorse, so that all nodes come to see the zones as this one does: archives, and owners' handovers.
-func (s *Service) Preserve() (Endorsable, error) {
+func (s *Service) Preserve() (types.Endorsable, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refresh()
 	return s.preserve()
 }
 
-func (s *Service) preserve() (due Endorsable, err error) {
+func (s *Service) preserve() (due types.Endorsable, err error) {
 	published := s.published(func(roster.ID) bool { return true })
 	for _, z := range s.everyZoneState() {
 		if t := s.weigh(z.definition); t.endorsed < t.length {

@@ -14,9 +14,6 @@ import (
 // MaxSets bounds the record sets of one file. The ledger takes 200,000 entries of one member.
 const MaxSets = 150_000
 
-// Imported is the outcome of an import.
-type Imported = types.Imported
-
 // fileSet is the records of one name and type in a file.
 type fileSet struct {
 	setName
@@ -26,19 +23,19 @@ type fileSet struct {
 
 // Import writes the record sets of a zone file, and creates the zone if there is
 // none. With replace, it deletes all other sets. After an error nothing has changed.
-func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, error) {
+func (s *Service) Import(zoneName string, text []byte, replace bool) (types.Imported, error) {
 	fresh, err := s.newDefinition(zoneName)
 	if err != nil {
-		return Imported{}, err
+		return types.Imported{}, err
 	}
 	records, err := zonefile.Parse(text, fresh.Origin())
 	if err != nil {
-		return Imported{}, invalid(err)
+		return types.Imported{}, invalid(err)
 	}
-	done := Imported{Records: len(records), Notes: []string{}}
+	done := types.Imported{Records: len(records), Notes: []string{}}
 	sets, err := group(records, &done)
 	if err != nil {
-		return Imported{}, err
+		return types.Imported{}, err
 	}
 
 	s.mu.Lock()
@@ -48,11 +45,11 @@ func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, 
 	if done.Created = z == nil; done.Created {
 		z = newZoneState(fresh)
 	} else if err := s.checkWriter(z); err != nil {
-		return Imported{}, err
+		return types.Imported{}, err
 	}
 	e := newEdit(z)
 	if err := e.stageFile(sets, replace || done.Created, &done); err != nil {
-		return Imported{}, err
+		return types.Imported{}, err
 	}
 	if done.Created {
 		done.Changed, err = len(e.staged), s.establish(e)
@@ -60,14 +57,14 @@ func (s *Service) Import(zoneName string, text []byte, replace bool) (Imported, 
 		done.Changed, err = s.commit(e)
 	}
 	if err != nil {
-		return Imported{}, err
+		return types.Imported{}, err
 	}
 	done.Serial = e.zoneState.latest.Load().serial
 	return done, nil
 }
 
 // group gathers records into sets, each with its lowest TTL (RFC 2181, section 5.2).
-func group(records []zonefile.Record, done *Imported) (sets []*fileSet, err error) {
+func group(records []zonefile.Record, done *types.Imported) (sets []*fileSet, err error) {
 	byName := map[setName]*fileSet{}
 	mixed := 0
 	for _, r := range records {
@@ -96,7 +93,7 @@ func group(records []zonefile.Record, done *Imported) (sets []*fileSet, err erro
 }
 
 // stageFile stages a file's sets. If the file is to be the whole zone, it deletes the others.
-func (e *edit) stageFile(sets []*fileSet, whole bool, done *Imported) error {
+func (e *edit) stageFile(sets []*fileSet, whole bool, done *types.Imported) error {
 	listed, presigned := map[setName]bool{}, false
 	for _, set := range sets {
 		listed[set.setName], presigned = true, presigned || set.kind == dns.TypeRRSIG

@@ -146,20 +146,17 @@ func (s *Service) adminsHandover(z *zoneState, to peer.ID) (protocol.ZoneHandove
 	return protocol.ZoneHandover{Zone: z.name, ID: z.firstID(), From: s.self, To: to, Time: time.Now().UnixMilli(), Turn: turn + 1}, nil
 }
 
-// Reserve is a zone's signing keys, as they are encrypted to the network's admins.
-type Reserve = types.Reserve
-
 // Reserve returns that of a zone. It is no secret: the ledger has it too.
-func (s *Service) Reserve(name string) (Reserve, error) {
+func (s *Service) Reserve(name string) (types.Reserve, error) {
 	e, err := s.snapshot(name)
 	if err != nil {
-		return Reserve{}, err
+		return types.Reserve{}, err
 	}
-	return Reserve{Sealed: e.Reserve, Purpose: s.purpose(e.definition)}, nil
+	return types.Reserve{Sealed: e.Reserve, Purpose: s.purpose(e.definition)}, nil
 }
 
 // OpenReserve opens the reserve with the first admin key or the recovery key, and encrypts it to a node.
-func OpenReserve(r Reserve, node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
+func OpenReserve(r types.Reserve, node peer.ID, key crypto.PrivKey) (*protocol.Sealed, error) {
 	if r.Sealed == nil {
 		return nil, errors.New("the zone has no keys for admins")
 	}

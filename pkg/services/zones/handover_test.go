@@ -62,7 +62,7 @@ func TestAZoneGoesOnAndBackWithItsRecords(t *testing.T) {
 	serial := agree(100, members...)
 	first.give(second, writer)
 	serial = agree(serial, members...)
-	second.ok(nil, second.Remove(corp, Selection{Name: "a"}))
+	second.ok(nil, second.Remove(corp, types.Selection{Name: "a"}))
 	writer.ok(nil, writer.set("b A 192.0.2.3"))
 	serial = agree(serial, members...)
 	second.give(first, writer)

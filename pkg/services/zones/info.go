@@ -14,12 +14,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
-// Info describes a zone.
-type Info = types.Zone
-
-// Conflict is a write that was set aside for one made without sight of it.
-type Conflict = types.Conflict
-
 func (s *Service) snapshots() (snapshots []*snapshot) {
 	for _, latest := range *s.catalog.Load() {
 		snapshots = append(snapshots, latest.Load())
@@ -50,8 +44,8 @@ func (s *Service) whole(name string) (*snapshot, error) {
 }
 
 // List describes the network's zones, by name.
-func (s *Service) List() []Info {
-	list := []Info{}
+func (s *Service) List() []types.Zone {
+	list := []types.Zone{}
 	for _, e := range s.snapshots() {
 		list = append(list, e.info())
 	}
@@ -59,20 +53,20 @@ func (s *Service) List() []Info {
 }
 
 // Info describes one zone.
-func (s *Service) Info(name string) (Info, error) {
+func (s *Service) Info(name string) (types.Zone, error) {
 	e, err := s.snapshot(name)
 	if err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	return e.info(), nil
 }
 
-func (e *snapshot) info() Info {
-	info := Info{
+func (e *snapshot) info() types.Zone {
+	info := types.Zone{
 		Name: e.name, Owner: types.PeerID(e.owner), Serial: e.serial, Inside: e.inside(),
 		Frozen: e.frozen, OfferedTo: types.PeerID(e.offeredTo), Replace: e.Replace, Rollover: e.rollover(),
 		Writers: types.PeerIDs(e.Writers), Servers: types.PeerIDs(e.Servers),
-		Keys: append([]protocol.ZoneKey{}, e.Keys...), Conflicts: append([]Conflict{}, e.conflicts...),
+		Keys: append([]protocol.ZoneKey{}, e.Keys...), Conflicts: append([]types.Conflict{}, e.conflicts...),
 	}
 	if e.zone != nil {
 		info.Records = e.zone.Len()

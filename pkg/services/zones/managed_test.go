@@ -176,7 +176,7 @@ func (w *managed) expect(question, want string) {
 	}
 }
 
-func (m member) info() Info {
+func (m member) info() types.Zone {
 	info, _ := m.Info(corp)
 	return info
 }

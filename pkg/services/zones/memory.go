@@ -131,7 +131,7 @@ func (s *Service) restore() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name, text := range s.memory.Own {
-		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
+		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r types.Explained) bool {
 			return r.Owner == types.PeerID(s.self) || !r.Deleted
 		})
 		if settled || !s.node.Trust().MayOwnZone(s.self, name) {

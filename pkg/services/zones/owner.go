@@ -8,7 +8,6 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/order"
-	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -153,7 +152,7 @@ func (s *Service) definitionOf(name string, owner peer.ID) *definition {
 
 // isWithdrawn reports whether a first owner has deleted its zone, or has put another in its place.
 func (s *Service) isWithdrawn(name string, owner peer.ID, id string) bool {
-	return slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r blockchain.Explained) bool {
+	return slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r types.Explained) bool {
 		var now protocol.Zone
 		return r.Owner == types.PeerID(owner) && (r.Deleted || r.Value.Unmarshal(&now) == nil && now.ID != id)
 	})

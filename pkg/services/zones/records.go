@@ -11,23 +11,17 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
 
-// Record is one record, with its name whole and its data as in a zone file.
-type Record = types.ZoneRecord
-
-// Selection names records as people type them.
-type Selection = types.Selection
-
-func describeAll(records iter.Seq[dns.RR]) []Record {
-	described := []Record{}
+func describeAll(records iter.Seq[dns.RR]) []types.ZoneRecord {
+	described := []types.ZoneRecord{}
 	for rr := range records {
 		h := rr.Header()
-		described = append(described, Record{Name: h.Name, Type: dns.Type(h.Rrtype).String(), TTL: h.Ttl, Data: zonefile.Data(rr)})
+		described = append(described, types.ZoneRecord{Name: h.Name, Type: dns.Type(h.Rrtype).String(), TTL: h.Ttl, Data: zonefile.Data(rr)})
 	}
 	return described
 }
 
 // parseSelection reads the name and the type. Each that is left out stays zero.
-func parseSelection(sel Selection, origin string) (name string, kind uint16, err error) {
+func parseSelection(sel types.Selection, origin string) (name string, kind uint16, err error) {
 	if sel.Name != "" {
 		name, err = zonefile.ParseName(sel.Name, origin)
 	}
@@ -38,7 +32,7 @@ func parseSelection(sel Selection, origin string) (name string, kind uint16, err
 }
 
 // Records returns a zone's records of the name and the type selected, or of any.
-func (s *Service) Records(zoneName string, sel Selection) ([]Record, error) {
+func (s *Service) Records(zoneName string, sel types.Selection) ([]types.ZoneRecord, error) {
 	e, err := s.whole(zoneName)
 	if err != nil {
 		return nil, err
@@ -61,16 +55,16 @@ func (s *Service) Records(zoneName string, sel Selection) ([]Record, error) {
 }
 
 // Add adds records to their set, and returns the whole of it.
-func (s *Service) Add(zoneName string, sel Selection) ([]Record, error) {
+func (s *Service) Add(zoneName string, sel types.Selection) ([]types.ZoneRecord, error) {
 	return s.write(zoneName, sel, true)
 }
 
 // Set replaces a set, and returns it.
-func (s *Service) Set(zoneName string, sel Selection) ([]Record, error) {
+func (s *Service) Set(zoneName string, sel types.Selection) ([]types.ZoneRecord, error) {
 	return s.write(zoneName, sel, false)
 }
 
-func (s *Service) write(zoneName string, sel Selection, keep bool) ([]Record, error) {
+func (s *Service) write(zoneName string, sel types.Selection, keep bool) ([]types.ZoneRecord, error) {
 	if sel.Name == "" || sel.Type == "" || len(sel.Data) == 0 || len(sel.Data) > MaxSetRecords {
 		return nil, fail(ErrInvalid, "give a name, a type, and data for 1 to %d records", MaxSetRecords)
 	}
@@ -104,7 +98,7 @@ func (s *Service) write(zoneName string, sel Selection, keep bool) ([]Record, er
 }
 
 // Remove deletes the records given, or without data their set, or without a type all that the name has.
-func (s *Service) Remove(zoneName string, sel Selection) error {
+func (s *Service) Remove(zoneName string, sel types.Selection) error {
 	if sel.Name == "" || sel.Type == "" && len(sel.Data) > 0 {
 		return fail(ErrInvalid, "give a name, and with any data its type")
 	}

@@ -20,16 +20,13 @@ import (
 // maxSigningKeys bounds the keys of rollovers that began before the one before had finished.
 const maxSigningKeys = 4
 
-// Rollover tells the operator how to go on with a change of the signing key.
-type Rollover = types.Rollover
-
-func (d *definition) rollover() *Rollover {
+func (d *definition) rollover() *types.Rollover {
 	if d.Rollover == nil {
 		return nil
 	}
 	// An owner can write any time, and JSON has none beyond the year 9999.
 	at := func(seconds int64) time.Time { return time.Unix(min(max(seconds, 0), 1<<36), 0).UTC() }
-	r := &Rollover{ReplaceAfter: at(d.Rollover.Published), FinishAfter: at(d.Rollover.Signed)}
+	r := &types.Rollover{ReplaceAfter: at(d.Rollover.Published), FinishAfter: at(d.Rollover.Signed)}
 	r.DS, r.DNSKEY = d.describeKey(d.Rollover.Keys[len(d.Rollover.Keys)-1])
 	return r
 }
@@ -110,7 +107,7 @@ func (e *snapshot) cacheTimes() (keys, records time.Duration) {
 }
 
 // StartRollover gives a signed zone of this node's a new key beside the old, unless it has one.
-func (s *Service) StartRollover(name string) (Info, error) {
+func (s *Service) StartRollover(name string) (types.Zone, error) {
 	return s.amend(name, func(a *amendment) error {
 		if a.DNSKEY == nil {
 			return fail(ErrInvalid, "%s is not signed: `edgevpn zone sign` gives it a key", a.zoneState.name)
@@ -123,7 +120,7 @@ func (s *Service) StartRollover(name string) (Info, error) {
 
 // FinishRollover destroys all of a zone's signing keys but the newest. Unless
 // forced, it refuses while caches may have records that only the others have signed.
-func (s *Service) FinishRollover(name string, force bool) (Info, error) {
+func (s *Service) FinishRollover(name string, force bool) (types.Zone, error) {
 	return s.amend(name, func(a *amendment) error {
 		keys := a.signingKeys()
 		if len(keys) < 2 {

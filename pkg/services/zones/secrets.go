@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/vault"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -138,7 +139,7 @@ func (s *Service) signer(d *definition, period uint32) *zone.Signer {
 }
 
 // Sign gives a zone of this node's a signing key, unless it has one.
-func (s *Service) Sign(name string) (Info, error) {
+func (s *Service) Sign(name string) (types.Zone, error) {
 	return s.amend(name, func(a *amendment) (err error) {
 		if a.DNSKEY != nil {
 			return errUnchanged
@@ -149,7 +150,7 @@ func (s *Service) Sign(name string) (Info, error) {
 }
 
 // Unsign destroys a zone's signing key.
-func (s *Service) Unsign(name string) (Info, error) {
+func (s *Service) Unsign(name string) (types.Zone, error) {
 	return s.amend(name, func(a *amendment) error {
 		if a.DNSKEY == nil {
 			return errUnchanged
@@ -169,18 +170,18 @@ func parseKeyName(text string) (string, error) {
 }
 
 // AddKey gives a zone of this node's a TSIG key.
-func (s *Service) AddKey(name string, key protocol.ZoneKey, secret []byte) (_ Info, err error) {
+func (s *Service) AddKey(name string, key protocol.ZoneKey, secret []byte) (_ types.Zone, err error) {
 	if key.Name, err = parseKeyName(key.Name); err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	key.Algorithm = cmp.Or(strings.ToLower(strings.Trim(key.Algorithm, " .")), DefaultAlgorithm)
 	switch algorithms := []string{"hmac-sha1", "hmac-sha224", "hmac-sha256", "hmac-sha384", "hmac-sha512"}; {
 	case !slices.Contains(algorithms, key.Algorithm):
-		return Info{}, fail(ErrInvalid, "the algorithm %.20q is not supported: use one of %s", key.Algorithm, strings.Join(algorithms, ", "))
+		return types.Zone{}, fail(ErrInvalid, "the algorithm %.20q is not supported: use one of %s", key.Algorithm, strings.Join(algorithms, ", "))
 	case len(secret) < MinSecret || len(secret) > MaxSecret:
-		return Info{}, fail(ErrInvalid, "the secret has %d bytes, and needs %d to %d", len(secret), MinSecret, MaxSecret)
+		return types.Zone{}, fail(ErrInvalid, "the secret has %d bytes, and needs %d to %d", len(secret), MinSecret, MaxSecret)
 	case !key.Update && !key.Transfer:
-		return Info{}, fail(ErrInvalid, "the key must allow updates, transfers or both")
+		return types.Zone{}, fail(ErrInvalid, "the key must allow updates, transfers or both")
 	}
 	return s.amend(name, func(a *amendment) error {
 		if slices.Contains(a.Replace, key.Name) {
@@ -197,10 +198,10 @@ func (s *Service) AddKey(name string, key protocol.ZoneKey, secret []byte) (_ In
 }
 
 // RemoveKey destroys a TSIG key.
-func (s *Service) RemoveKey(name, keyName string) (Info, error) {
+func (s *Service) RemoveKey(name, keyName string) (types.Zone, error) {
 	keyName, err := parseKeyName(keyName)
 	if err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	return s.amend(name, func(a *amendment) error {
 		if a.TSIG[keyName] == nil && !slices.Contains(a.Replace, keyName) {

@@ -38,7 +38,7 @@ type zoneState struct {
 
 	builder   *zone.Builder
 	dirty     map[string]bool // names that the builder has yet to follow
-	conflicts map[string][]Conflict
+	conflicts map[string][]types.Conflict
 }
 
 // draft is one writer's entry for a record set.
@@ -64,7 +64,7 @@ func (z *zoneState) clear() {
 	z.drafts, z.barred, z.stale = map[string][]draft{}, map[peer.ID]bool{}, false
 	z.tallies, z.counts, z.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
 	z.floor = 0
-	z.builder, z.dirty, z.conflicts = zone.NewBuilder(z.key), map[string]bool{z.Origin(): true}, map[string][]Conflict{}
+	z.builder, z.dirty, z.conflicts = zone.NewBuilder(z.key), map[string]bool{z.Origin(): true}, map[string][]types.Conflict{}
 }
 
 func (z *zoneState) ledgerKey(writer peer.ID, name string, kind uint16) string {
@@ -196,7 +196,7 @@ func (z *zoneState) settle() {
 }
 
 // resolve decides what a name has. Of a CNAME and other data, the later stays.
-func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []Conflict) {
+func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []types.Conflict) {
 	var winners, kept []draft
 	for _, kind := range z.kinds(name) {
 		heads := z.heads(name, kind)
@@ -224,14 +224,14 @@ func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []Conflict)
 	return sets, conflicts
 }
 
-func (z *zoneState) conflict(name string, winner, loser draft) Conflict {
-	return Conflict{
+func (z *zoneState) conflict(name string, winner, loser draft) types.Conflict {
+	return types.Conflict{
 		Name: name, Type: dns.Type(loser.kind).String(), Winner: types.PeerID(winner.writer), Loser: types.PeerID(loser.writer),
 		Lost: describeAll(slices.Values(z.records(name, loser))),
 	}
 }
 
-func (z *zoneState) listConflicts() (conflicts []Conflict) {
+func (z *zoneState) listConflicts() (conflicts []types.Conflict) {
 	for _, name := range slices.Sorted(maps.Keys(z.conflicts)) {
 		if conflicts = append(conflicts, z.conflicts[name]...); len(conflicts) >= maxListed {
 			return conflicts[:maxListed]

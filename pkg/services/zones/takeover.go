@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -69,25 +70,25 @@ func (s *Service) hasCaughtUp(z *zoneState) bool {
 
 // Accept makes this node the owner of a zone that its owner has offered to it. An offer needs
 // consent, because a node answers for its own zones whatever their names, and stores their records.
-func (s *Service) Accept(name string) (Info, error) {
+func (s *Service) Accept(name string) (types.Zone, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b, err := s.open(name)
 	switch {
 	case err != nil:
-		return Info{}, err
+		return types.Zone{}, err
 	case b.offer.heir() != s.self && b.owner == s.self:
 		return s.Info(b.name)
 	case b.offer.heir() != s.self:
-		return Info{}, fail(ErrNotFound, "%s is not offered to this node: its owner, %s, can run `edgevpn zone handover %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
+		return types.Zone{}, fail(ErrNotFound, "%s is not offered to this node: its owner, %s, can run `edgevpn zone handover %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
 	case !s.hasCaughtUp(b):
-		return Info{}, fail(ErrNotFound, "some records of %s have yet to arrive: try again in a moment", b.name)
+		return types.Zone{}, fail(ErrNotFound, "some records of %s have yet to arrive: try again in a moment", b.name)
 	case !b.offer.isAdmins() && len(s.inheritedKeys(b)) < len(b.publicKeys()):
-		return Info{}, fail(ErrInvalid, "the signing key of %s has changed since the offer: have its owner run `edgevpn zone handover` again", b.name)
+		return types.Zone{}, fail(ErrInvalid, "the signing key of %s has changed since the offer: have its owner run `edgevpn zone handover` again", b.name)
 	}
 	left, err := s.takeOver(b)
 	if err != nil {
-		return Info{}, err
+		return types.Zone{}, err
 	}
 	info, err := s.Info(b.name)
 	if left.Count > 0 {
@@ -107,13 +108,13 @@ func (s *Service) inheritedKeys(z *zoneState) [][]byte {
 
 // takeOver writes as our own the sets that rest on the owner's entries, and then our definition.
 // The former owner keeps no role, and no key that it knows stays in use beyond the rollover.
-func (s *Service) takeOver(z *zoneState) (left LeftBehind, err error) {
+func (s *Service) takeOver(z *zoneState) (left types.LeftBehind, err error) {
 	a := &amendment{zoneState: z}
 	if err := z.text.Unmarshal(&a.Zone); err != nil { // a deep copy
 		return left, err
 	}
 	a.Format, a.Handovers = protocol.ZoneFormat, z.offer.Handovers
-	for _, role := range []Role{Writer, Server} {
+	for _, role := range []types.ZoneRole{Writer, Server} {
 		holders := holdersOf(role, &a.Zone)
 		*holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == s.self || p == z.owner })
 	}

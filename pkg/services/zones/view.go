@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/server"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -29,7 +30,7 @@ type snapshot struct {
 	offeredTo peer.ID
 	signer    *zone.Signer
 	zone      *zone.Zone // nil until its SOA has arrived
-	conflicts []Conflict
+	conflicts []types.Conflict
 }
 
 // Zone implements server.Authority.

@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -76,7 +77,7 @@ func (m member) ok(_ any, err error) {
 
 func (m member) set(record string) error {
 	words := strings.Fields(record)
-	_, err := m.Set(corp, Selection{Name: words[0], Type: words[1], Data: words[2:]})
+	_, err := m.Set(corp, types.Selection{Name: words[0], Type: words[1], Data: words[2:]})
 	return err
 }
 
@@ -233,7 +234,7 @@ func TestTheSerialSurvivesEntriesThatVanish(t *testing.T) {
 		}
 		return other.serial() != before && other.serial() == owner.serial()
 	})
-	for _, change := range []func(string) (Info, error){owner.Sign, owner.Unsign} {
+	for _, change := range []func(string) (types.Zone, error){owner.Sign, owner.Unsign} {
 		before = owner.serial()
 		if owner.ok(change(corp)); !zone.Later(owner.serial(), before) {
 			t.Errorf("the serial went from %d to %d", before, owner.serial())
