@@ -203,7 +203,7 @@ type warningsFunc func() []health.Warning
 
 func (f warningsFunc) Warnings() []health.Warning { return f() }
 
-func (a *assembly) serveAPI(context.Context) (err error) {
+func (a *assembly) serveAPI(context.Context) error {
 	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
 	if a.overlay != nil {
 		c.Routes = a.overlay.Routes
@@ -211,9 +211,7 @@ func (a *assembly) serveAPI(context.Context) (err error) {
 	if a.config.Warnings != nil {
 		c.Parts = append(c.Parts, warningsFunc(a.config.Warnings))
 	}
-	if a.server, err = api.New(c); err != nil {
-		return err
-	}
+	a.server = api.New(c)
 	a.own(a.server)
 	for _, l := range a.listeners {
 		a.server.Serve(l)

@@ -16,6 +16,7 @@ import (
 	"github.com/mudler/edgevpn/api/client"
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 )
@@ -82,12 +83,8 @@ func serveDNS(c *cli.Context) error {
 func withDirectory(c *cli.Context, work func(context.Context, *daemon, *dns.Directory) error) error {
 	return withDaemon(c, func(ctx context.Context, d *daemon) error {
 		if d.own != nil {
-			ledger, err := d.own.Node().Ledger()
-			if err != nil {
-				return err
-			}
 			select {
-			case <-ledger.Synced():
+			case <-node.PartsOf(d.own.Node()).Ledger.Synced():
 				d.own.Names().Refresh()
 			case <-time.After(memberPatience):
 				d.log.Warn("no other member has answered, so their names are not known yet")

@@ -56,16 +56,12 @@ type Server struct {
 }
 
 // New returns a server that listens nowhere yet.
-func New(c Config) (*Server, error) {
-	ledger, err := c.Node.Ledger()
-	if err != nil {
-		return nil, err
-	}
+func New(c Config) *Server {
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
-		node:      c.Node, ledger: ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
+		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
 		version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
-	}, nil
+	}
 }
 
 // Serve answers on l in the background. The server owns l from here on.

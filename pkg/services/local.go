@@ -40,12 +40,9 @@ type Local struct {
 
 // Start serves and dials entries through n, which is running. Close the result before n.
 func Start(n *node.Node) (*Local, error) {
-	ledger, err := n.Ledger()
-	if err != nil {
-		return nil, err
-	}
+	parts := node.PartsOf(n)
 	m := &Local{
-		node: n, parts: node.PartsOf(n), ledger: ledger, log: n.Logger(), started: time.Now(),
+		node: n, parts: parts, ledger: parts.Ledger, log: n.Logger(), started: time.Now(),
 		offers: map[entryKey]*offer{}, links: map[peer.ID]*link{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

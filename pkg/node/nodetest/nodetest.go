@@ -136,10 +136,7 @@ func Bootstrap(nodes ...*node.Node) node.Option {
 }
 
 // Ledger returns a node's ledger.
-func Ledger(n *node.Node) *blockchain.Ledger {
-	ledger, _ := n.Ledger() // never fails
-	return ledger
-}
+func Ledger(n *node.Node) *blockchain.Ledger { return node.PartsOf(n).Ledger }
 
 // WaitMember waits until n has the record of p, and takes p for live.
 func WaitMember(t testing.TB, n *node.Node, p peer.ID) {

@@ -93,11 +93,8 @@ type Service struct {
 type latest struct{ atomic.Pointer[snapshot] }
 
 // Start follows the zones in a node's ledger.
-func Start(n *node.Node) (*Service, error) {
-	ledger, err := n.Ledger()
-	if err != nil {
-		return nil, err
-	}
+func Start(n *node.Node) (_ *Service, err error) {
+	ledger := node.PartsOf(n).Ledger
 	s := &Service{node: n, ledger: ledger, self: n.ID(), log: n.Logger(), apply: ledger.Apply, zoneStates: map[string]*zoneState{}}
 	if s.memory, err = loadMemory(n.State(), s.log); err != nil {
 		return nil, err
