@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -81,12 +82,7 @@ func join[T fmt.Stringer](items []T) string {
 	return orDash(strings.Join(words, " "))
 }
 
-func orDash(s string) string {
-	if s == "" {
-		return "-"
-	}
-	return s
-}
+func orDash(s string) string { return cmp.Or(s, "-") }
 
 // size prints a number of bytes.
 func size(bytes uint64) string {

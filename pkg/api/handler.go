@@ -61,9 +61,7 @@ func reply[T any](w http.ResponseWriter, v T) error {
 }
 
 // readBody reads a request's body, within the limits of size and time.
-func readBody(r *http.Request) ([]byte, error) { return readBodyUpTo(r, MaxBodySize) }
-
-func readBodyUpTo(r *http.Request, limit int64) ([]byte, error) {
+func readBody(r *http.Request, limit int64) ([]byte, error) {
 	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, fail(http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit))
@@ -76,7 +74,7 @@ func readBodyUpTo(r *http.Request, limit int64) ([]byte, error) {
 // decode reads a request's JSON body.
 func decode[T any](r *http.Request) (T, error) {
 	var v T
-	body, err := readBody(r)
+	body, err := readBody(r, MaxBodySize)
 	if err != nil {
 		return v, err
 	}

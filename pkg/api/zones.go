@@ -152,7 +152,7 @@ func (s *Server) findMembers(names ...string) (ids []peer.ID, err error) {
 }
 
 func (s *Server) importZone(zone string, r *http.Request) (types.Imported, error) {
-	text, err := readBodyUpTo(r, zonefile.MaxSize)
+	text, err := readBody(r, zonefile.MaxSize)
 	if err != nil {
 		return types.Imported{}, err
 	}

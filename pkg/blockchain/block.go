@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
 
@@ -16,14 +15,9 @@ type SignedData = types.SignedData
 
 // export returns what a block shows of a key: its holder, or else its latest signed tombstone.
 func export(keyState merge.KeyState) (SignedData, bool) {
-	r := keyState.Holder()
-	if r == nil {
-		if r = keyState.Newest(); r == nil || !r.Deleted || len(r.Sig) == 0 {
-			return SignedData{}, false
-		}
-	}
+	r, found := latestEntry(keyState)
 	if len(r.Sig) == 0 {
-		return SignedData{Value: r.Value}, true
+		return SignedData{Value: r.Value}, found && !r.Deleted
 	}
 	return SignedData{Value: r.Value, Owner: r.Owner.String(), Version: r.Version, UpdatedAt: r.UpdatedAt, Deleted: r.Deleted, Sig: r.Sig}, true
 }
@@ -50,11 +44,4 @@ func (l *Ledger) Index() int {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.core.Meta().Index
-}
-
-// Entry returns one key as LastBlock would have it.
-func (l *Ledger) Entry(bucket, key string) (SignedData, bool) {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return export(l.core.KeyState(entry.Name{Bucket: bucket, Key: key}))
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
-	"github.com/mudler/edgevpn/pkg/config/token"
 )
 
 type (
@@ -35,14 +34,6 @@ const (
 	Liveness = policy.Liveness // when the owner is no longer live
 	Absolute = policy.Absolute // a TTL after the write
 )
-
-// ParseMode reads "enforce", "observe" or "off". Empty text is an error.
-func ParseMode(text string) (Mode, error) { return merge.ParseMode(text) }
-
-// DeclaredPolicies returns the rules for the buckets that a token declares.
-func DeclaredPolicies(buckets map[string]token.Bucket) (Registry, error) {
-	return policy.Declared(buckets)
-}
 
 // Marshal encodes a value.
 func Marshal(v any) (Data, error) {

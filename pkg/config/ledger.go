@@ -9,6 +9,7 @@ import (
 
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 )
 
 func ledgerFlags() []cli.Flag {
@@ -21,7 +22,7 @@ func ledgerFlags() []cli.Flag {
 }
 
 func readLedger(c *cli.Context, s *edgevpn.Config) error {
-	mode, err := blockchain.ParseMode(c.String("ownership"))
+	mode, err := merge.ParseMode(c.String("ownership"))
 	if err != nil {
 		return invalid("ownership", c.String("ownership"), "enforce, observe or off")
 	}

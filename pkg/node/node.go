@@ -18,6 +18,7 @@ import (
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/reach"
@@ -59,7 +60,7 @@ func Open(options ...Option) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	policies, err := blockchain.DeclaredPolicies(c.Network.Buckets)
+	policies, err := policy.Declared(c.Network.Buckets)
 	if err != nil {
 		return nil, err
 	}

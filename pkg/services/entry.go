@@ -23,15 +23,7 @@ const (
 
 // noun names one entry of the kind in a message. It is empty for a kind that does not exist.
 func (k Kind) noun() string {
-	switch k {
-	case Service:
-		return "service"
-	case File:
-		return "file"
-	case Exit:
-		return "exit"
-	}
-	return ""
+	return map[Kind]string{Service: "service", File: "file", Exit: "exit"}[k]
 }
 
 // Entry is a service, a file or an exit.

@@ -1,6 +1,7 @@
 package services
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -35,11 +36,7 @@ func verdictOf(err error) protocol.Verdict {
 	if err == nil {
 		return protocol.Verdict{}
 	}
-	code := CodeOf(err)
-	if code == "" {
-		code = protocol.RefusedInvalid
-	}
-	return protocol.Verdict{Code: code, Reason: fmt.Sprintf("%.*s", maxReason, err)}
+	return protocol.Verdict{Code: cmp.Or(CodeOf(err), protocol.RefusedInvalid), Reason: fmt.Sprintf("%.*s", maxReason, err)}
 }
 
 // errorOf undoes verdictOf. The reason is a peer's text on its way to a terminal or an HTTP response.

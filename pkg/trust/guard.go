@@ -179,11 +179,6 @@ func (g *Guard) MayRoute(p peer.ID, network netip.Prefix) bool {
 // MayExit reports whether a member may offer an exit. In an open network all may.
 func (g *Guard) MayExit(p peer.ID) bool { return g.may(p, policy.Grants.MayExit) }
 
-// MayOwnZone reports whether a member may own a DNS zone. In an open network all may.
-func (g *Guard) MayOwnZone(p peer.ID, zone string) bool {
-	return g.may(p, func(grants policy.Grants, m policy.Member) bool { return grants.MayOwnZone(m, zone) })
-}
-
 func (g *Guard) may(p peer.ID, granted func(policy.Grants, policy.Member) bool) bool {
 	if g.managed == nil {
 		return true

@@ -58,8 +58,8 @@ func join(b *testing.B, count int) (took, baseline time.Duration) {
 // verifyAll times the signature checks alone.
 func verifyAll(b *testing.B, n *node.Node, changes []blockchain.Change) (took time.Duration) {
 	for _, c := range changes {
-		d, _ := nodetest.Ledger(n).Entry(c.Bucket, c.Key)
-		signed := entry.Entry{Bucket: c.Bucket, Key: c.Key, Value: d.Value, Owner: n.ID(), Version: d.Version, UpdatedAt: d.UpdatedAt}.SignedBytes()
+		d, _ := nodetest.Ledger(n).Held(c.Bucket, c.Key)
+		signed := d.SignedBytes()
 		start := time.Now()
 		if !entry.Verify(n.ID(), signed, d.Sig) {
 			b.Fatalf("the signature of %s is wrong", c.Key)

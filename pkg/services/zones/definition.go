@@ -167,7 +167,7 @@ func (s *Service) establish(e *edit) error {
 	} else if z != nil {
 		return fail(ErrTaken, "the zone %s exists already, and belongs to %s", c.name, s.describeMember(z.owner))
 	}
-	if !s.node.Trust().MayOwnZone(s.self, c.name) {
+	if !s.node.Trust().ZoneRights().MayOwn(s.self, c.name) {
 		return fail(ErrDenied, "the network's policy does not grant %s to this node: an admin can, under grants.zones", c.name)
 	}
 	if parent := s.View(Everything).find(c.key); parent != nil && !s.invited(parent.definition, c) {

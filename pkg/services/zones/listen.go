@@ -47,9 +47,6 @@ func (s *Service) Listen(c Config) (*Listeners, error) {
 	return l, nil
 }
 
-// Address returns where the first server listens.
-func (l *Listeners) Address() netip.AddrPort { return l.servers[0].Address() }
-
 // Warnings names the signed zones that go out from here without signatures.
 func (l *Listeners) Warnings() []health.Warning {
 	var names []string

@@ -134,7 +134,7 @@ func (s *Service) restore() {
 		settled := slices.ContainsFunc(s.ledger.Why(protocol.ZonesBucket, name).Records, func(r types.Explained) bool {
 			return r.Owner == types.PeerID(s.self) || !r.Deleted
 		})
-		if settled || !s.node.Trust().MayOwnZone(s.self, name) {
+		if settled || !s.node.Trust().ZoneRights().MayOwn(s.self, name) {
 			continue
 		}
 		if err := s.ledger.Put(protocol.ZonesBucket, name, text); err != nil {

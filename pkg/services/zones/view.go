@@ -105,7 +105,7 @@ func (v View) find(key zone.Key) (found *snapshot) {
 // invited reports whether the owner of inner has a right to that part of outer.
 func (s *Service) invited(outer, inner *definition) bool {
 	// Where the policy grants inner to others than outer's owner, it has spoken.
-	return outer.mayWrite(inner.owner) || !s.node.Trust().MayOwnZone(outer.owner, inner.name)
+	return outer.mayWrite(inner.owner) || !s.node.Trust().ZoneRights().MayOwn(outer.owner, inner.name)
 }
 
 // stands reports whether inner keeps its names against outer: if it is invited, or came first.

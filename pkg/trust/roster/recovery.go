@@ -7,6 +7,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // bindingMark begins the Confirm with which the first admin key gives a recovery
@@ -36,9 +38,7 @@ func (s *Statement) binds() peer.ID {
 	if s == nil || s.Under != nil || len(s.Confirm) != 2 || s.Confirm[0] != bindingMark {
 		return ""
 	}
-	key, _ := crypto.UnmarshalEd25519PublicKey(s.Confirm[1][:]) // only the length is checked
-	id, _ := peer.IDFromPublicKey(key)
-	return id
+	return protocol.PeerID(s.Confirm[1][:])
 }
 
 func (n Network) mayReplace(s *Statement) bool {

@@ -172,6 +172,3 @@ func (f *Filter) Sweep() {
 		g.mu.Unlock()
 	}
 }
-
-// Flows returns how many flows and fragmented packets the filter follows.
-func (f *Filter) Flows() int { return int(f.total.Load()) }

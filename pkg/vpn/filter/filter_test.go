@@ -166,16 +166,16 @@ func TestFlowsAreBoundedAndExpire(t *testing.T) {
 		for port := range uint16(MaxPeerFlows + 1000) {
 			f.want(true, "a query", e.in(policy.UDP, ports(port, 53, 0)))
 		}
-		if f.Flows() != MaxPeerFlows+1 {
-			t.Errorf("the filter follows %d flows", f.Flows())
+		if f.total.Load() != MaxPeerFlows+1 {
+			t.Errorf("the filter follows %d flows", f.total.Load())
 		}
 		answer := e.in(policy.UDP, ports(123, 5000, 0))
 		f.want(true, "an answer after the flood", answer)
 
 		time.Sleep(udpIdle + time.Second)
 		f.want(false, "a late answer", answer)
-		if f.Sweep(); f.Flows() != 0 {
-			t.Errorf("%d flows have outlived their time", f.Flows())
+		if f.Sweep(); f.total.Load() != 0 {
+			t.Errorf("%d flows have outlived their time", f.total.Load())
 		}
 	})
 }
@@ -195,8 +195,8 @@ func TestManyPeersShareOneBoundOnFlows(t *testing.T) {
 			}
 		}
 	}
-	if f.Flows() != MaxFlows+reserve {
-		t.Errorf("the filter follows %d flows, want %d and the last peer's reserve", f.Flows(), MaxFlows)
+	if f.total.Load() != MaxFlows+reserve {
+		t.Errorf("the filter follows %d flows, want %d and the last peer's reserve", f.total.Load(), MaxFlows)
 	}
 }
 
