@@ -41,7 +41,7 @@ func (w *Wire) deliver(m gossip.Message) {
 	w.exchange.Lock()
 	start := time.Now()
 	if err := w.take(m); err != nil {
-		w.counters.add(messagesRefused, 1)
+		w.counters.messagesRefused.Add(1)
 		w.log.Debug("refused a message on the 0.35 wire", zap.Stringer("author", m.Author), zap.Error(err))
 	}
 	took := time.Since(start)
@@ -79,7 +79,7 @@ func (w *Wire) take(m gossip.Message) error {
 	} else if !w.unclaimed.add(opened.Nonce) {
 		return nil
 	}
-	w.counters.add(blocksHeard, 1)
+	w.counters.blocksHeard.Add(1)
 	if witnessed := w.merge(m.Author, block); s.named {
 		w.ledger.Witnessed(m.Author, witnessed)
 	}
@@ -210,11 +210,11 @@ func (w *Wire) offer(author peer.ID, all []blockchain.Keyed) {
 	}
 }
 
-func (w *Wire) countUnsigned(n int) {
+func (w *Wire) countUnsigned(n uint64) {
 	if w.ledger.Mode() == blockchain.Enforce {
-		w.counters.add(unsignedRefused, n)
+		w.counters.unsignedRefused.Add(n)
 	} else {
-		w.counters.add(unsignedAccepted, n)
+		w.counters.unsignedAccepted.Add(n)
 	}
 }
 
@@ -252,7 +252,7 @@ func (w *Wire) apply(author peer.ID, writes []blockchain.Keyed) {
 			w.ledger.Import(author, []blockchain.Keyed{k})
 		}
 	}
-	w.countUnsigned(len(ownerless))
+	w.countUnsigned(uint64(len(ownerless)))
 	w.adopt(ownerless)
 }
 

@@ -56,13 +56,13 @@ func (w *Wire) sendPackets(old *oldPeer) {
 		if err != nil {
 			cancel()
 			<-inFlight
-			w.counters.add(packetsLost, 1)
+			w.counters.packetsLost.Add(1)
 			continue
 		}
 		context.AfterFunc(ctx, func() { _ = s.Reset() })
 		// The peer hands each read to its host as a packet, so this is one write.
 		if _, err := s.Write(packet); err != nil || s.CloseWrite() != nil {
-			w.counters.add(packetsLost, 1)
+			w.counters.packetsLost.Add(1)
 		}
 		closing.Go(func() {
 			// To close sooner would fail the peer's half of the negotiation, and the packet with it.

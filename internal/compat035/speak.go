@@ -212,7 +212,7 @@ func (w *Wire) publish(b blockchain.Block) {
 			w.truncated.Store(true)
 			w.log.Debug("cannot send a block to the 0.35 peers", zap.Error(err))
 		} else {
-			w.counters.add(blocksSent, 1)
+			w.counters.blocksSent.Add(1)
 		}
 	}
 }

@@ -70,7 +70,7 @@ func (w *Wire) acceptStream(s network.Stream, bucket string) {
 }
 
 func (w *Wire) refuse(s network.Stream) {
-	w.counters.add(streamsRefused, 1)
+	w.counters.streamsRefused.Add(1)
 	_ = s.Reset()
 }
 
