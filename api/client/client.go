@@ -162,6 +162,16 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 	return v, nil
 }
 
+func get[T any](ctx context.Context, c *Client, path string) (T, error) {
+	return call[T](ctx, c, http.MethodGet, path, nil)
+}
+
+// do is call for a request whose answer says only that it has succeeded.
+func (c *Client) do(ctx context.Context, method, path string, body any) error {
+	_, err := call[struct{}](ctx, c, method, path, body)
+	return err
+}
+
 // route joins a route's fixed start and its parameters.
 func route(start string, parameters ...string) string {
 	for _, parameter := range parameters {

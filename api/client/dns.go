@@ -11,24 +11,22 @@ import (
 
 // DNS lists the names that live members publish.
 func (c *Client) DNS(ctx context.Context) ([]types.DNSName, error) {
-	return call[[]types.DNSName](ctx, c, http.MethodGet, "/api/dns", nil)
+	return get[[]types.DNSName](ctx, c, "/api/dns")
 }
 
 // PublishName has the node publish a name or wildcard with exactly these records.
 func (c *Client) PublishName(ctx context.Context, name string, records types.Records) error {
-	_, err := call[types.Accepted](ctx, c, http.MethodPost, "/api/dns", types.DNSName{Regex: name, Records: records})
-	return err
+	return c.do(ctx, http.MethodPost, "/api/dns", types.DNSName{Regex: name, Records: records})
 }
 
 // WithdrawName removes a name that the node published.
 func (c *Client) WithdrawName(ctx context.Context, name string) error {
-	_, err := call[types.Accepted](ctx, c, http.MethodDelete, route("/api/dns", name), nil)
-	return err
+	return c.do(ctx, http.MethodDelete, route("/api/dns", name), nil)
 }
 
 // Directory returns the live members' host names and published names.
 func (c *Client) Directory(ctx context.Context) (types.Directory, error) {
-	return call[types.Directory](ctx, c, http.MethodGet, "/api/directory", nil)
+	return get[types.Directory](ctx, c, "/api/directory")
 }
 
 // FollowDirectory calls take with the directory, now and after each change. It

@@ -13,37 +13,32 @@ import (
 
 // Get returns the JSON text stored under a key, or "" if there is none.
 func (c *Client) Get(ctx context.Context, bucket, key string) (types.Data, error) {
-	return call[types.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket, key), nil)
+	return get[types.Data](ctx, c, route("/api/ledger", bucket, key))
 }
 
 // Bucket returns a bucket's values by key, or nil if it has none.
 func (c *Client) Bucket(ctx context.Context, bucket string) (map[string]types.Data, error) {
-	return call[map[string]types.Data](ctx, c, http.MethodGet, route("/api/ledger", bucket), nil)
+	return get[map[string]types.Data](ctx, c, route("/api/ledger", bucket))
 }
 
 // Set stores JSON text under a key. When it returns, the write is on the node's disk.
 func (c *Client) Set(ctx context.Context, bucket, key string, value types.Data) error {
-	return c.write(ctx, http.MethodPut, route("/api/ledger", bucket, key), json.RawMessage(value))
+	return c.do(ctx, http.MethodPut, route("/api/ledger", bucket, key), json.RawMessage(value))
 }
 
 // Remove deletes a key.
 func (c *Client) Remove(ctx context.Context, bucket, key string) error {
-	return c.write(ctx, http.MethodDelete, route("/api/ledger", bucket, key), nil)
+	return c.do(ctx, http.MethodDelete, route("/api/ledger", bucket, key), nil)
 }
 
 // Release gives up the node's claim on a key, also one that is in conflict.
 func (c *Client) Release(ctx context.Context, bucket, key string) error {
-	return c.write(ctx, http.MethodPost, route("/api/release", bucket, key), nil)
-}
-
-func (c *Client) write(ctx context.Context, method, path string, body any) error {
-	_, err := call[types.Accepted](ctx, c, method, path, body)
-	return err
+	return c.do(ctx, http.MethodPost, route("/api/release", bucket, key), nil)
 }
 
 // Why says who owns a key, and which writes to it were refused.
 func (c *Client) Why(ctx context.Context, bucket, key string) (types.Explanation, error) {
-	return call[types.Explanation](ctx, c, http.MethodGet, route("/api/why", bucket, key), nil)
+	return get[types.Explanation](ctx, c, route("/api/why", bucket, key))
 }
 
 // Verify has the node check every stored signature.
@@ -53,7 +48,7 @@ func (c *Client) Verify(ctx context.Context) (types.Verification, error) {
 
 // Entries lists the entries of the buckets, or of all if none is named.
 func (c *Client) Entries(ctx context.Context, buckets ...string) ([]types.Entry, error) {
-	return call[[]types.Entry](ctx, c, http.MethodGet, "/api/entries?"+url.Values{"bucket": buckets}.Encode(), nil)
+	return get[[]types.Entry](ctx, c, "/api/entries?"+url.Values{"bucket": buckets}.Encode())
 }
 
 // Changes is a stream of changes to the ledger.

@@ -16,35 +16,39 @@ import (
 // The methods in this file are those of EdgeVPN 0.35's client. They take no
 // context, so only WithTimeout bounds them.
 
-func get[T any](c *Client, path string) (T, error) {
-	return call[T](context.Background(), c, http.MethodGet, path, nil)
-}
-
 // Machines lists the overlay addresses, with their holders.
 func (c *Client) Machines() ([]values.Machine, error) {
-	return get[[]values.Machine](c, "/api/machines")
+	return get[[]values.Machine](context.Background(), c, "/api/machines")
 }
 
 // Services lists the ports that live members offer.
 func (c *Client) Services() ([]values.Service, error) {
-	return get[[]values.Service](c, "/api/services")
+	return get[[]values.Service](context.Background(), c, "/api/services")
 }
 
 // Files lists the files that live members offer.
-func (c *Client) Files() ([]values.File, error) { return get[[]values.File](c, "/api/files") }
+func (c *Client) Files() ([]values.File, error) {
+	return get[[]values.File](context.Background(), c, "/api/files")
+}
 
 // Users lists the live members that use services, files or exits.
-func (c *Client) Users() ([]values.User, error) { return get[[]values.User](c, "/api/users") }
+func (c *Client) Users() ([]values.User, error) {
+	return get[[]values.User](context.Background(), c, "/api/users")
+}
 
 // Summary counts what the node knows.
-func (c *Client) Summary() (values.Summary, error) { return get[values.Summary](c, "/api/summary") }
+func (c *Client) Summary() (values.Summary, error) {
+	return get[values.Summary](context.Background(), c, "/api/summary")
+}
 
 // Blockchain returns a snapshot of the ledger, with signatures and tombstones.
-func (c *Client) Blockchain() (types.Block, error) { return get[types.Block](c, "/api/blockchain") }
+func (c *Client) Blockchain() (types.Block, error) {
+	return get[types.Block](context.Background(), c, "/api/blockchain")
+}
 
 // Ledger returns every value by bucket and key.
 func (c *Client) Ledger() (map[string]map[string]types.Data, error) {
-	return get[map[string]map[string]types.Data](c, "/api/ledger")
+	return get[map[string]map[string]types.Data](context.Background(), c, "/api/ledger")
 }
 
 // GetBuckets lists the buckets of Ledger, in order.
@@ -69,7 +73,7 @@ func (c *Client) Delete(bucket, key string) error { return c.Remove(context.Back
 
 // DeleteBucket deletes every key of a bucket that the node may delete. If that leaves some, the error says so.
 func (c *Client) DeleteBucket(bucket string) error {
-	return c.write(context.Background(), http.MethodDelete, route("/api/ledger", bucket), nil)
+	return c.do(context.Background(), http.MethodDelete, route("/api/ledger", bucket), nil)
 }
 
 // Put stores v in the form that clients of EdgeVPN 0.35 share: its JSON, in

@@ -9,7 +9,7 @@ import (
 
 // Status returns the node's addresses, peers and warnings.
 func (c *Client) Status(ctx context.Context) (types.Status, error) {
-	return call[types.Status](ctx, c, http.MethodGet, "/api/status", nil)
+	return get[types.Status](ctx, c, "/api/status")
 }
 
 // Ping has the node ping a member, given by name, address or peer ID, inside the tunnel.

@@ -10,22 +10,21 @@ import (
 
 // Members lists the keys that a managed network has heard of.
 func (c *Client) Members(ctx context.Context) ([]types.Member, error) {
-	return call[[]types.Member](ctx, c, http.MethodGet, "/api/members", nil)
+	return get[[]types.Member](ctx, c, "/api/members")
 }
 
 // Roster returns all that the node knows of its managed network, as the JSON of a trust.Snapshot.
 // It needs the control socket.
 func (c *Client) Roster(ctx context.Context) (json.RawMessage, error) {
-	return call[json.RawMessage](ctx, c, http.MethodGet, "/api/roster", nil)
+	return get[json.RawMessage](ctx, c, "/api/roster")
 }
 
 // Submit puts an admin's signed statement into effect. It needs the control socket.
 func (c *Client) Submit(ctx context.Context, statement []byte) error {
-	_, err := call[struct{}](ctx, c, http.MethodPost, "/api/roster", json.RawMessage(statement))
-	return err
+	return c.do(ctx, http.MethodPost, "/api/roster", json.RawMessage(statement))
 }
 
 // InviteAddrs returns addresses at which a newcomer is likely to find a member.
 func (c *Client) InviteAddrs(ctx context.Context) ([]string, error) {
-	return call[[]string](ctx, c, http.MethodGet, "/api/entrances", nil)
+	return get[[]string](ctx, c, "/api/entrances")
 }

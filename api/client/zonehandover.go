@@ -40,7 +40,7 @@ func (c *Client) PrepareZoneDeletion(ctx context.Context, zone string) (types.Ha
 
 // ZoneReserve returns a zone's signing keys, as they are encrypted to the admins.
 func (c *Client) ZoneReserve(ctx context.Context, zone string) (types.Reserve, error) {
-	return call[types.Reserve](ctx, c, http.MethodGet, route(zonesRoute, zone, "admin", "reserve"), nil)
+	return get[types.Reserve](ctx, c, route(zonesRoute, zone, "admin", "reserve"))
 }
 
 // PreserveZones has the node publish what members without rights wrote in zones, and returns what an admin must endorse.

@@ -12,12 +12,12 @@ const zonesRoute = "/api/zones"
 
 // Zones lists the network's zones.
 func (c *Client) Zones(ctx context.Context) ([]types.Zone, error) {
-	return call[[]types.Zone](ctx, c, http.MethodGet, zonesRoute, nil)
+	return get[[]types.Zone](ctx, c, zonesRoute)
 }
 
 // Zone describes one zone.
 func (c *Client) Zone(ctx context.Context, zone string) (types.Zone, error) {
-	return call[types.Zone](ctx, c, http.MethodGet, route(zonesRoute, zone), nil)
+	return get[types.Zone](ctx, c, route(zonesRoute, zone))
 }
 
 // CreateZone makes the node the owner of a new zone.
@@ -27,8 +27,7 @@ func (c *Client) CreateZone(ctx context.Context, zone types.NewZone) (types.Zone
 
 // DeleteZone removes a zone that the node owns, with its records and keys.
 func (c *Client) DeleteZone(ctx context.Context, zone string) error {
-	_, err := call[types.Accepted](ctx, c, http.MethodDelete, route(zonesRoute, zone), nil)
-	return err
+	return c.do(ctx, http.MethodDelete, route(zonesRoute, zone), nil)
 }
 
 // ImportZone writes the record sets of a zone file. With replace, it deletes all others.
@@ -43,7 +42,7 @@ func (c *Client) ExportZone(ctx context.Context, zone string) ([]byte, error) {
 
 // ZoneRecords lists a zone's records of the name and the type selected, or of any.
 func (c *Client) ZoneRecords(ctx context.Context, zone string, sel types.Selection) ([]types.ZoneRecord, error) {
-	return call[[]types.ZoneRecord](ctx, c, http.MethodGet, recordsRoute(zone, sel), nil)
+	return get[[]types.ZoneRecord](ctx, c, recordsRoute(zone, sel))
 }
 
 // WriteZoneRecords adds records to their set, or replaces it, and returns the whole of it.
@@ -53,8 +52,7 @@ func (c *Client) WriteZoneRecords(ctx context.Context, zone string, sel types.Se
 
 // DeleteZoneRecords deletes the records given, or without data their set, or without a type all that the name has.
 func (c *Client) DeleteZoneRecords(ctx context.Context, zone string, sel types.Selection) error {
-	_, err := call[types.Accepted](ctx, c, http.MethodDelete, recordsRoute(zone, sel), nil)
-	return err
+	return c.do(ctx, http.MethodDelete, recordsRoute(zone, sel), nil)
 }
 
 // SetZoneRole gives a member, by name or peer ID, a role in a zone, or takes it away.
