@@ -21,3 +21,13 @@ func (c *Client) Ping(ctx context.Context, member string) (types.Pong, error) {
 func (c *Client) Netcheck(ctx context.Context) (types.Netcheck, error) {
 	return call[types.Netcheck](ctx, c, http.MethodPost, "/api/netcheck", nil)
 }
+
+// Live returns an error if the node needs a restart.
+func (c *Client) Live(ctx context.Context) error {
+	return c.do(ctx, http.MethodGet, "/healthz", nil)
+}
+
+// Ready returns an error unless the node is live and has its address.
+func (c *Client) Ready(ctx context.Context) error {
+	return c.do(ctx, http.MethodGet, "/readyz", nil)
+}

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -178,6 +179,22 @@ func (g *Guard) MayRoute(p peer.ID, network netip.Prefix) bool {
 
 // MayExit reports whether a member may offer an exit. In an open network all may.
 func (g *Guard) MayExit(p peer.ID) bool { return g.may(p, policy.Grants.MayExit) }
+
+// IsDefaultExit reports whether this node may send traffic out through a member that its user has not named. In an
+// open network any will do. In a managed one an admin must have chosen it: under grants.exits, or else in a rule that
+// says `egress: true` and is not for every member.
+func (g *Guard) IsDefaultExit(p peer.ID) bool {
+	access := g.Access()
+	return g.may(p, func(grants policy.Grants, exit policy.Member) bool {
+		if grants.Exits != nil {
+			return grants.Exits.Has(exit)
+		}
+		return slices.ContainsFunc(access.Rules, func(r policy.Rule) bool {
+			allowsAll := r.Packets && slices.Contains(r.Services, "*") && slices.Contains(r.Files, "*")
+			return r.Egress && !allowsAll && !r.To.Any && r.To.Has(exit) && r.From.Has(access.Self)
+		})
+	})
+}
 
 func (g *Guard) may(p peer.ID, granted func(policy.Grants, policy.Member) bool) bool {
 	if g.managed == nil {
