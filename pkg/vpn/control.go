@@ -312,6 +312,7 @@ func (c *controller) resign(events <-chan event) bool {
 		return false
 	}
 	r.events = nil
+	r.pathless.Store(false)
 	c.v.sessions.Add(-1)
 	return true
 }

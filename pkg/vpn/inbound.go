@@ -210,9 +210,11 @@ func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 		v.counters.add(dropSource, 1)
 	case !t.accepts(destination): // as always without an interface
 		v.counters.add(dropDestination, 1)
+		v.refusePeer(from, p, destination)
 	case v.filter != nil && !v.filter.Inbound(from.id, p.Data, !t.isOwn(destination)):
 		v.counters.add(dropFiltered, 1)
 	default:
+		v.clamp(p)
 		return true
 	}
 	return false

@@ -43,6 +43,7 @@ func (v *VPN) newOutbound() *outbound {
 
 // Packet implements tun.Sink.
 func (o *outbound) Packet(p *packet.Packet) {
+	o.v.clamp(p)
 	if _, destination := p.Addresses(); destination != o.destination && !o.route(p, destination) {
 		return
 	}
@@ -52,19 +53,32 @@ func (o *outbound) Packet(p *packet.Packet) {
 	}
 }
 
+// clamp has a connection's segments fit the interface. Its ends may be hosts behind this one,
+// which know nothing of the tunnel, and which the ICMP that would tell them may not reach.
+func (v *VPN) clamp(p *packet.Packet) {
+	if p.IsSYN() {
+		p.ClampMSS(v.config.InterfaceMTU)
+	}
+}
+
 // route aims at the member that has the destination, and reports whether the
 // packet can go now.
 func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
-	r := o.v.routes.Load().lookup(destination)
+	t := o.v.routes.Load()
+	r := t.lookup(destination)
 	if r == nil {
 		if !destination.IsMulticast() { // the host's own chatter
 			o.v.counters.add(dropNoRoute, 1)
+			o.v.refuse(p, destination)
 		}
 		return false
 	}
 	if o.v.other.Carries(r.id) {
 		o.v.sendByWire(r, p)
 		return false
+	}
+	if r.pathless.Load() && t.isForeign(destination) {
+		o.v.refuse(p, destination) // it still goes, which keeps the search for a path alive
 	}
 	if out := r.outlet.Load(); out == nil || !o.aim(r, out) {
 		o.v.hold(r, p)

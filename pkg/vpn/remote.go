@@ -62,6 +62,7 @@ type remote struct {
 	rx, tx    atomic.Uint64          // bytes of IP packets
 	marks     atomic.Uint32
 	attentive atomic.Bool // the controller will collect the marks without being told
+	pathless  atomic.Bool // the controller has looked for a path in vain
 	evicted   atomic.Bool // the controller is to end the session
 
 	mu     sync.Mutex // guards the fields below

@@ -68,6 +68,7 @@ func (c *controller) updateReport() {
 		r.since = c.now
 	}
 	r.way, r.inUse, r.latency, r.mtu = way, c.lastOwnPacket, 0, 0
+	c.notePathless(*r)
 	if way.Kind != path.Idle {
 		r.latency, r.mtu = c.finder.Latency(), min(out.room, c.v.config.InterfaceMTU)
 	}

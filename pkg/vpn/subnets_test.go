@@ -6,6 +6,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"pgregory.net/rapid"
+
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
 func TestPrefixTableAgreesWithAScan(t *testing.T) {
@@ -46,7 +48,9 @@ func TestARouteNeverStandsForAMemberOrTheOwnLAN(t *testing.T) {
 
 	router.pipe.expect(t, a.send(a.addr, inOffice, "out"))
 	standby.pipe.expect(t, a.send(a.addr, standby.addr, "to a member inside the route"))
-	a.send(a.addr, outside, "not served")
+	var refused packet.Packet
+	refused.Parse(a.send(a.addr, outside, "not served"))
+	a.pipe.expect(t, refused.Unreachable(true))
 	router.waitCounter(t, dropDestination, 1)
 
 	a.pipe.expect(t, standby.send(inOffice, a.addr, "by the other router"))

@@ -60,6 +60,7 @@ type VPN struct {
 	keys     keyTable
 	place    reachability
 	counters counters
+	refusals *refusals
 	sent     total
 	received total
 	lost     atomic.Bool // the interface has failed
@@ -91,7 +92,7 @@ func Open(opts ...Option) (*VPN, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &VPN{config: config, other: wire.None()}
+	v := &VPN{config: config, other: wire.None(), refusals: newRefusals()}
 	if v.device, err = config.openDevice(); err != nil {
 		return nil, err
 	}

@@ -11,9 +11,6 @@ const (
 	MinIPv6MTU = 1280
 
 	ipv4DontFragment, ipv4MoreFragments = 0x4000, 0x2000
-	icmp4, icmp6                        = 1, 58
-	icmpHeaderSize                      = 8
-	quoted                              = 128 // bytes of a packet that an ICMP error repeats
 )
 
 // MayFragment reports whether the packet is IPv4 that routers may cut up.
@@ -41,26 +38,6 @@ func (p *Packet) Fragments(mtu int) iter.Seq[[]byte] {
 			}
 		}
 	}
-}
-
-// TooBig returns the ICMP error, as from the packet's destination, that tells
-// its sender of the path's MTU.
-func (p *Packet) TooBig(mtu int) []byte {
-	quote := p.Data[:min(len(p.Data), quoted)]
-	if p.Is4() {
-		message := slices.Concat([]byte{3, 4, 0, 0}, binary.BigEndian.AppendUint32(nil, uint32(mtu)), quote)
-		FinishChecksum(message, 2)
-		reply := slices.Concat([]byte{0x45, 0, 0, 0, 0, 0, 0, 0, 64, icmp4, 0, 0}, p.Data[16:20], p.Data[12:16], message)
-		binary.BigEndian.PutUint16(reply[2:], uint16(len(reply)))
-		sumHeader(reply[:ipv4HeaderSize])
-		return reply
-	}
-	size := icmpHeaderSize + len(quote)
-	reply := slices.Concat([]byte{0x60, 0, 0, 0, 0, byte(size), icmp6, 64}, p.Data[24:40], p.Data[8:24],
-		[]byte{2, 0, 0, 0}, binary.BigEndian.AppendUint32(nil, uint32(mtu)), quote)
-	binary.BigEndian.PutUint16(reply[ipv6HeaderSize+2:], sum(reply[8:ipv6HeaderSize], uint64(icmp6+size)))
-	FinishChecksum(reply[ipv6HeaderSize:], 2)
-	return reply
 }
 
 func sumHeader(header []byte) {

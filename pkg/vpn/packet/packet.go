@@ -1,6 +1,6 @@
 // Package packet reads and edits IP packets in place: it cuts the kernel's
 // super-packets into segments, joins segments back up, and fills in checksums.
-// Nothing here allocates but fit.go, which native peers never need.
+// Nothing here allocates but fit.go, which native peers never need, and icmp.go.
 package packet
 
 import (

@@ -1,0 +1,66 @@
+package packet
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+const (
+	icmp4, icmp6               = 1, 58
+	echoRequest4, echoRequest6 = 8, 128
+	quoted                     = 128 // bytes of a packet that an ICMP error repeats
+)
+
+// icmpKind is the type and the code of an ICMP message.
+type icmpKind [2]byte
+
+// TooBig returns the ICMP error, as from the packet's destination, that tells
+// its sender of the path's MTU.
+func (p *Packet) TooBig(mtu int) []byte {
+	return p.icmpError(icmpKind{3, 4}, icmpKind{2, 0}, uint32(mtu))
+}
+
+// Refusable reports whether the packet asks for something: it is UDP, a ping, or the start of a
+// TCP connection. One that is under way outlasts a gap, and no error may answer an error.
+func (p *Packet) Refusable() bool {
+	if source, destination := p.Addresses(); !source.IsGlobalUnicast() || !destination.IsGlobalUnicast() {
+		return false
+	}
+	switch {
+	case p.Protocol == TCP:
+		return p.Data[p.Transport+tcpFlagsAt]&(tcpSYN|tcpACK) == tcpSYN
+	case p.Protocol == UDP:
+		return true
+	case p.Is4():
+		at, first := int(p.Data[0]&0x0f)*4, binary.BigEndian.Uint16(p.Data[6:])&0x1fff == 0
+		return first && p.Data[9] == icmp4 && at < len(p.Data) && p.Data[at] == echoRequest4
+	default:
+		return p.Data[6] == icmp6 && len(p.Data) > ipv6HeaderSize && p.Data[ipv6HeaderSize] == echoRequest6
+	}
+}
+
+// Unreachable returns the ICMP error, as from the packet's destination, which says that no such host
+// answers, or that the way is closed. Linux reports only the second to every UDP socket.
+func (p *Packet) Unreachable(closed bool) []byte {
+	if closed {
+		return p.icmpError(icmpKind{3, 13}, icmpKind{1, 1}, 0)
+	}
+	return p.icmpError(icmpKind{3, 1}, icmpKind{1, 3}, 0)
+}
+
+func (p *Packet) icmpError(kind4, kind6 icmpKind, detail uint32) []byte {
+	body := slices.Concat([]byte{0, 0}, binary.BigEndian.AppendUint32(nil, detail), p.Data[:min(len(p.Data), quoted)])
+	if p.Is4() {
+		message := slices.Concat(kind4[:], body)
+		FinishChecksum(message, 2)
+		reply := slices.Concat([]byte{0x45, 0, 0, 0, 0, 0, 0, 0, 64, icmp4, 0, 0}, p.Data[16:20], p.Data[12:16], message)
+		binary.BigEndian.PutUint16(reply[2:], uint16(len(reply)))
+		sumHeader(reply[:ipv4HeaderSize])
+		return reply
+	}
+	size := len(kind6) + len(body)
+	reply := slices.Concat([]byte{0x60, 0, 0, 0, 0, byte(size), icmp6, 64}, p.Data[24:40], p.Data[8:24], kind6[:], body)
+	binary.BigEndian.PutUint16(reply[ipv6HeaderSize+2:], sum(reply[8:ipv6HeaderSize], uint64(icmp6+size)))
+	FinishChecksum(reply[ipv6HeaderSize:], 2)
+	return reply
+}

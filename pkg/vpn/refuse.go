@@ -1,0 +1,85 @@
+package vpn
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
+	"github.com/mudler/edgevpn/pkg/vpn/path"
+)
+
+// What the tunnel cannot carry is answered with ICMP, as a router would, so that a program need not wait.
+
+const (
+	refusalsPerSecond = 500
+	// An overlay address is refused once it has been tried for ownerPatience, since
+	// its member may just be joining. So many are remembered, each for so long.
+	ownerPatience    = 2500 * time.Millisecond
+	maxSought        = 1024
+	soughtRemembered = 30 * time.Second
+	// pathPatience is how long a router may have lost its path before its networks are refused.
+	pathPatience = 2 * time.Second
+)
+
+// refusals decides which packets get an answer.
+type refusals struct {
+	limit *rate.Limiter
+
+	mu      sync.Mutex // guards the fields below
+	sought  map[netip.Addr]time.Time
+	cleared time.Time
+}
+
+func newRefusals() *refusals {
+	return &refusals{limit: rate.NewLimiter(refusalsPerSecond, refusalsPerSecond), sought: map[netip.Addr]time.Time{}}
+}
+
+// overdue notes that an overlay address has no owner, and reports whether that has been so for long enough.
+func (r *refusals) overdue(addr netip.Addr, now time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if now.Sub(r.cleared) > soughtRemembered {
+		clear(r.sought)
+		r.cleared = now
+	}
+	since, known := r.sought[addr]
+	if !known && len(r.sought) < maxSought {
+		r.sought[addr] = now
+	}
+	return known && now.Sub(since) >= ownerPatience
+}
+
+// refuse tells the host that its packet has nowhere to go.
+func (v *VPN) refuse(p *packet.Packet, destination netip.Addr) {
+	foreign := v.routes.Load().isForeign(destination)
+	if !p.Refusable() || !foreign && !v.refusals.overdue(destination, time.Now()) || !v.refusals.limit.Allow() {
+		return
+	}
+	v.withInbound(func(in *inbound) {
+		in.packet.Parse(p.Unreachable(foreign))
+		in.writer.Write(&in.packet)
+	})
+}
+
+// refusePeer tells a member that this host does not forward its packet.
+func (v *VPN) refusePeer(r *remote, p *packet.Packet, destination netip.Addr) {
+	if !v.routes.Load().isForeign(destination) || v.other.Carries(r.id) || !p.Refusable() || !v.refusals.limit.Allow() {
+		return
+	}
+	var answer packet.Packet
+	answer.Parse(p.Unreachable(true))
+	v.hold(r, &answer)
+	v.tell(r, func(*controller) {}) // each step sends what is held
+}
+
+// notePathless publishes whether the peer has been without a path for too long. A first one may take longer to find.
+func (c *controller) notePathless(r report) {
+	patience := pathPatience
+	if c.connected.IsZero() {
+		patience = holdTime
+	}
+	c.remote.pathless.Store(r.way.Kind == path.Idle && c.now.Sub(r.since) >= patience)
+}
