@@ -19,7 +19,7 @@ NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
-	dnsmasq:dnsmasq-base dhclient:isc-dhcp-client tcpdump:tcpdump dpkg-deb:dpkg \
+	dnsmasq:dnsmasq-base dhclient:isc-dhcp-client tcpdump:tcpdump iptables-legacy:iptables wg-quick:wireguard-tools wireguard-go:wireguard-go python3:python3 dpkg-deb:dpkg \
 	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
@@ -63,6 +63,7 @@ tools:
 	@scripts/install-tools $(TOOLS)
 	@scripts/unpack bin/resolved lib/systemd/systemd-resolved systemd-resolved libsystemd-shared
 	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
+	@scripts/unpack bin/ufw sbin/ufw ufw
 
 vet:
 	go vet -tags soak ./...

@@ -1,7 +1,7 @@
 // Package platform is the one place that talks to the operating system.
 //
 //	Link            the tunnel's interface: its settings, addresses and guard
-//	Routing         routes and rules, with the forwarding and NAT that they need
+//	Routing         routes and rules, with the forwarding, NAT and openings in the host's firewall that they need
 //	Firewall        what must not leave beside a tunnel, with or without a daemon
 //	DNS             the domains that the host's resolver sends to ours
 //	Monitor         notices that the host's network has changed

@@ -18,6 +18,8 @@ type Block struct {
 	// Routed networks pass, and Attached ones while the host is on them. So does a LAN that it joins later.
 	Routed   []netip.Prefix `json:"routed,omitempty"`
 	Attached []LAN          `json:"attached,omitempty"`
+	// Marks are as in Policy. Their packets pass, and only a daemon knows them.
+	Marks []Mark `json:"-"`
 }
 
 // Diverts reports whether more than the overlay is blocked.

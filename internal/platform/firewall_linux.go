@@ -52,7 +52,7 @@ func (t *blockTable) ruleset(b Block) *nft.Ruleset {
 			return nil
 		}
 	}
-	r := &ruleset{Plan: &Plan{Overlay: b.Overlay, Accept: b.Diverts()}, tunnel: b.Interface}
+	r := &ruleset{Plan: &Plan{Overlay: b.Overlay, Accept: b.Diverts(), UseExit: b.Exit, Others: Policy{Marks: b.Marks}}, tunnel: b.Interface}
 	if b.Diverts() { // so that the host still answers those who connect to it
 		if t.older == nil {
 			t.older = readConnections()
@@ -107,10 +107,10 @@ func ObserveBlock(tunnel string) Block {
 
 // Diverted reports whether an exit node takes the host's unmarked packets, or they are held back for one.
 func Diverted() bool {
-	rules, _ := netlink.RuleList(netlink.FAMILY_V4)
-	if slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Priority == exitPriority && r.Mark == mark }) {
+	chains, _ := new(nftables.Conn).ListChainsOfTableFamily(nftables.TableFamilyINet)
+	if slices.ContainsFunc(chains, func(c *nftables.Chain) bool { return c.Name == exitChain }) {
 		return true
 	}
-	chains, _ := new(nftables.Conn).ListChainsOfTableFamily(nftables.TableFamilyINet)
-	return slices.ContainsFunc(chains, func(c *nftables.Chain) bool { return c.Name == exitChain })
+	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	return slices.ContainsFunc(routes, func(r netlink.Route) bool { return isTunnelTable(r.Table) && prefixOf(r.Dst).Bits() <= 0 })
 }

@@ -39,26 +39,43 @@ func dhcpRequests() []nft.Term {
 // neither the interface nor the daemon, so it holds after a crash and a move.
 func (r *ruleset) stopLeaks(b Block) {
 	lan := r.currentLAN()
-	closed := r.Subchain("closed")
+	// Only after routing is it certain by which interface a packet leaves.
+	judged := r.judge(b, lan, "", nft.Drop())
+	r.Chain(leakChain, nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter).Add(nft.Jump(judged.Name))
+	if !b.Diverts() {
+		return
+	}
+	// By then nothing can be refused, and a new connection would wait for minutes.
+	judged = r.judge(b, lan, "early-", nft.Reset())
+	own := r.Chain("own-beside-tunnel", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)
+	forwarded := r.Chain("forwarded-beside-tunnel", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
+	for _, c := range []*nft.Chain{own, forwarded} {
+		// A mark or NAT may have changed the route, which the hook for the host's own packets is not told.
+		c.Add(nft.TCPOpening(), nft.Unmarked(), nft.NotRedirected(), nft.Jump(judged.Name))
+	}
+}
+
+// judge returns a chain that denies what b names. The names of its chains begin with prefix.
+func (r *ruleset) judge(b Block, lan *nft.Chain, prefix string, deny nft.Term) *nft.Chain {
+	closed := r.Subchain(prefix + "closed")
 	closed.Add(nft.Jump(lan.Name))
-	closed.Add(nft.Drop())
+	closed.Add(deny)
 	var rest *nft.Chain
 	if b.Exit {
-		rest = r.besideExit(lan)
+		rest = r.besideExit(prefix+exitChain, lan, deny)
 	}
 
-	// Only after routing is it certain by which interface a packet leaves.
-	c := r.Chain(leakChain, nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter)
+	c := r.Subchain(prefix + "by-destination")
 	r.passAlways(c, b)
 	if b.Exit {
 		for _, port := range []uint16{portDNS, portDNSOverTLS} {
 			c.Add(nft.ToPort(unix.IPPROTO_UDP, port), nft.Drop())
-			c.Add(nft.ToPort(unix.IPPROTO_TCP, port), nft.Drop())
+			c.Add(nft.ToPort(unix.IPPROTO_TCP, port), deny)
 		}
 	}
 	for _, overlay := range b.Overlay {
 		if overlay.Addr().Is6() { // no LAN has this prefix by chance
-			c.Add(nft.To(overlay), nft.Drop())
+			c.Add(nft.To(overlay), deny)
 		}
 	}
 	for _, attached := range b.Attached {
@@ -76,11 +93,12 @@ func (r *ruleset) stopLeaks(b Block) {
 	if b.Exit {
 		c.Add(nft.Jump(rest.Name))
 	}
+	return c
 }
 
 // passAlways accepts what is in a tunnel, and what the host needs to stay on a network and find its members.
 func (r *ruleset) passAlways(c *nft.Chain, b Block) {
-	c.Add(marked(), nft.Accept())
+	r.passMarked(c)
 	c.Add(nft.Output(nft.Is, b.Interface), nft.Accept())
 	c.Add(nft.Output(nft.Is, "lo"), nft.Accept())
 	c.Add(nft.OutputGroup(tunnelGroup), nft.Accept())
@@ -117,15 +135,15 @@ func (r *ruleset) currentLAN() *nft.Chain {
 	return c
 }
 
-// besideExit drops all that is not for the link.
-func (r *ruleset) besideExit(lan *nft.Chain) *nft.Chain {
-	c := r.Subchain(exitChain)
+// besideExit denies all that is not for the link.
+func (r *ruleset) besideExit(name string, lan *nft.Chain, deny nft.Term) *nft.Chain {
+	c := r.Subchain(name)
 	c.Each(iprange.LinkScope(), nft.Accept())
 	for _, site := range iprange.SiteLocal() { // from any source, such as a container's
 		c.Add(nft.OutputEthernet(), r.ToOnLink(site), nft.Accept())
 	}
 	c.Add(nft.Jump(lan.Name))
-	c.Add(nft.Drop())
+	c.Add(deny)
 	return c
 }
 

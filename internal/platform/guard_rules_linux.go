@@ -49,10 +49,11 @@ func setGuardRules(family, label int, wanted []guardRule) error {
 	if err != nil {
 		return err
 	}
-	message := func(r guardRule) *netlink.Rule {
+	message := func(r guardRule, protocol uint8) *netlink.Rule {
 		rule := netlink.NewRule()
 		rule.Family, rule.Priority, rule.Table, rule.Type = family, 0, label, nl.FR_ACT_BLACKHOLE
 		rule.IifName, rule.Src, rule.Dst = r.input, ipNet(r.from), ipNet(r.to)
+		rule.Protocol = protocol
 		return rule
 	}
 	var pastLocal, misplaced bool
@@ -62,14 +63,15 @@ func setGuardRules(family, label int, wanted []guardRule) error {
 			continue
 		}
 		rule := guardRule{have.IifName, prefixOf(have.Src), prefixOf(have.Dst)}
-		if i := slices.Index(wanted, rule); i >= 0 {
+		if i := slices.Index(wanted, rule); i >= 0 && have.Protocol == unix.RTPROT_KERNEL {
 			wanted, misplaced = slices.Delete(wanted, i, i+1), misplaced || pastLocal
 		} else {
-			err = errors.Join(err, netlink.RuleDel(message(rule)))
+			err = errors.Join(err, netlink.RuleDel(message(rule, have.Protocol)))
 		}
 	}
 	for _, rule := range wanted {
-		misplaced, err = pastLocal, errors.Join(err, netlink.RuleAdd(message(rule)))
+		// systemd-networkd removes the rules of others, but for the kernel's.
+		misplaced, err = pastLocal, errors.Join(err, netlink.RuleAdd(message(rule, unix.RTPROT_KERNEL)))
 	}
 	if misplaced {
 		err = errors.Join(err, moveLocalRuleBack(family))

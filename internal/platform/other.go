@@ -40,6 +40,12 @@ func (noFirewall) Apply(Block) error { return errNotLinux }
 // ObserveBlock finds nothing.
 func ObserveBlock(tunnel string) Block { return Block{Interface: tunnel} }
 
+// ReadPolicy finds none.
+func (Interfaces) ReadPolicy() (Policy, error) { return Policy{}, nil }
+
+// ForwardingState never changes.
+func ForwardingState() string { return "" }
+
 // Diverted is false.
 func Diverted() bool { return false }
 

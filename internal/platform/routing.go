@@ -13,8 +13,20 @@ type Routing interface {
 	// Apply makes the host as p says, and mends what others have changed since.
 	// What a crashed run left stays until the first call, so that no packet slips out in between.
 	Apply(p Plan) error
+	// Obstacles returns what kept the last Apply from forwarding all that its plan offers.
+	Obstacles() Obstacles
 	// FoundBlocked reports whether, at the start, the exit of a crashed run was holding traffic back.
 	FoundBlocked() bool
+}
+
+// Obstacles says why the host cannot forward to a subnet, or to all of a family's internet.
+type Obstacles map[netip.Prefix]string
+
+// add keeps the first reason.
+func (o Obstacles) add(network netip.Prefix, err error) {
+	if err != nil && o[network] == "" {
+		o[network] = err.Error()
+	}
 }
 
 // Plan is how the host is to be. The zero Plan is the host as it was found.
@@ -40,14 +52,30 @@ type Plan struct {
 	// questions for ExitResolver to the Resolvers of their family.
 	OfferExit bool
 	Resolvers []netip.AddrPort
+	// Egress holds the interfaces that lead to each offered subnet, and to each family's internet.
+	Egress map[netip.Prefix][]string
+
+	// Others is the host's routing besides the main table.
+	Others Policy
 }
 
 func (p *Plan) diverts() bool  { return p.Accept || p.UseExit }
 func (p *Plan) forwards() bool { return len(p.Offered) > 0 || p.OfferExit }
 
+// joinsSites reports whether the offered subnets' own hosts use what this one accepts.
+func (p *Plan) joinsSites() bool { return p.diverts() && len(p.Offered) > 0 }
+
+// served returns the networks that members reach through this host.
+func (p *Plan) served() []netip.Prefix {
+	if p.OfferExit {
+		return slices.Concat(p.Offered, iprange.Internet())
+	}
+	return p.Offered
+}
+
 // Block returns what the plan keeps from leaving beside that tunnel.
 func (p *Plan) Block(tunnel string) Block {
-	b := Block{Interface: tunnel, Subnets: p.Closed, Exit: p.UseExit, Attached: p.Attached}
+	b := Block{Interface: tunnel, Subnets: p.Closed, Exit: p.UseExit, Attached: p.Attached, Marks: p.Others.Marks}
 	for _, own := range p.Overlay {
 		b.Overlay = append(b.Overlay, own.Masked())
 	}

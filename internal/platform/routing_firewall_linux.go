@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/platform/nft"
 )
@@ -16,10 +15,8 @@ const formerExitChain = "departures"
 // tunnelFirewall keeps the tunnel's nftables table.
 type tunnelFirewall struct {
 	tunnel string
-	log    *zap.Logger
 	table  *nft.Table
 	older  *connections // nil while there is no table
-	warned bool
 }
 
 func tableOf(tunnel string) *nft.Table {
@@ -39,18 +36,6 @@ func (f *tunnelFirewall) remove() error {
 }
 
 func (f *tunnelFirewall) apply(p *Plan, found *parameters) error {
-	onHost, err := new(nftables.Conn).ListChains()
-	if err != nil {
-		return err
-	}
-	for _, c := range onHost {
-		drops := c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookForward && c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
-		if drops && p.forwards() && !f.warned {
-			f.warned = true
-			f.log.Warn("the host's firewall drops forwarded packets by default; unless it lets the tunnel's through, no member can use this router",
-				zap.String("table", c.Table.Name), zap.String("chain", c.Name), zap.String("interface", f.tunnel))
-		}
-	}
 	if f.older == nil {
 		f.older = readConnections()
 	}

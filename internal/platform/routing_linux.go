@@ -5,17 +5,23 @@ import (
 	"fmt"
 
 	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/internal/platform/hostfilter"
 )
 
-// linuxRouting is a routing table with its rule, an nftables table, and forwarding. Both tables
+// linuxRouting is a routing table with its rules, an nftables table, forwarding, and openings in the host's firewall. Both tables
 // are named after the tunnel's interface and belong to it alone, so a plan replaces whatever they
 // hold. Only kernel parameters need a record of how they were, which is stored before they change.
 type linuxRouting struct {
 	routes     routeTable
 	firewall   tunnelFirewall
 	parameters *parameters
-	// touched is false only while nothing of ours is on the host.
-	touched bool
+	openings   openings
+	obstacles  Obstacles
+	// swept says that the host's firewall has no openings of ours. A saved one can bring them back at boot.
+	swept bool
+	// touched is false only while nothing of a role is on the host, and ruled while no rule is either.
+	touched, ruled bool
 	// blocked says that a crashed run had left traffic held back.
 	blocked bool
 }
@@ -23,7 +29,8 @@ type linuxRouting struct {
 // OpenRouting returns the routing of the named interface, given the record that store holds, if any.
 func OpenRouting(tunnel string, found RoutingRecord, store RecordStore, log *zap.Logger) (Routing, error) {
 	record := newParameters(tunnel, found, store, log)
-	r := &linuxRouting{routes: routeTable{tunnel}, firewall: tunnelFirewall{tunnel: tunnel, log: log, table: tableOf(tunnel)}, parameters: record}
+	r := &linuxRouting{routes: routeTable{tunnel}, firewall: tunnelFirewall{tunnel: tunnel, table: tableOf(tunnel)}, parameters: record}
+	r.openings = openings{tunnel: tunnel, log: log, record: record}
 	r.blocked = anyBlocks(append([]string{tunnel}, record.Former...))
 	r.touched = r.blocked || record.Interface != "" || r.routes.hasRule()
 	return r, nil
@@ -31,10 +38,12 @@ func OpenRouting(tunnel string, found RoutingRecord, store RecordStore, log *zap
 
 func (r *linuxRouting) FoundBlocked() bool { return r.blocked }
 
+func (r *linuxRouting) Obstacles() Obstacles { return r.obstacles }
+
 func (r *linuxRouting) removeFormer() error {
 	for record := r.parameters; len(record.Former) > 0; {
 		name := record.Former[0]
-		if err := errors.Join(routeTable{name}.apply(&Plan{}), tableOf(name).Apply(nil)); err != nil {
+		if err := errors.Join(routeTable{name}.apply(&Plan{}), hostfilter.Apply(name, nil).Err, tableOf(name).Apply(nil)); err != nil {
 			return fmt.Errorf("remove the routes that %s left: %w", name, err)
 		}
 		record.Former = record.Former[1:]
@@ -44,34 +53,64 @@ func (r *linuxRouting) removeFormer() error {
 }
 
 func (r *linuxRouting) Apply(p Plan) error {
+	r.obstacles = Obstacles{}
 	if !p.diverts() && !p.forwards() {
-		return r.clear()
+		return r.clear(&p)
 	}
 	r.touched = true
-	wanted := wantedParameters(&p)
-	if err := r.parameters.note(r.routes.tunnel, wanted); err != nil {
+	if err := r.prepare(&p); err != nil {
+		for _, network := range p.served() {
+			r.obstacles.add(network, err)
+		}
 		return err
 	}
-	// The firewall comes first, since it bounds what the rest lets through.
-	if err := r.firewall.apply(&p, r.parameters); err != nil {
-		return explainFirewall(err)
+	for _, network := range p.served() {
+		r.obstacles.add(network, checkForwarding(network.Addr(), r.routes.tunnel, p.Egress[network]))
 	}
-	if err := errors.Join(r.removeFormer(), r.parameters.set(wanted)); err != nil {
-		return err
-	}
+	r.openings.report(r.open(&p))
 	if err := r.routes.apply(&p); err != nil {
 		return fmt.Errorf("set up routes: %w", err)
 	}
 	return nil
 }
 
-func (r *linuxRouting) clear() error {
-	if !r.touched {
+// prepare sets up all that forwarding needs of us.
+func (r *linuxRouting) prepare(p *Plan) error {
+	wanted := wantedParameters(p)
+	if err := r.parameters.note(r.routes.tunnel, wanted); err != nil {
+		return err
+	}
+	// The firewall comes first, since it bounds what the rest lets through.
+	if err := r.firewall.apply(p, r.parameters); err != nil {
+		return explainFirewall(err)
+	}
+	return errors.Join(r.removeFormer(), r.parameters.set(wanted))
+}
+
+func (r *linuxRouting) open(p *Plan) error {
+	if r.swept && !p.forwards() {
 		return nil
 	}
-	if err := errors.Join(r.routes.apply(&Plan{}), r.parameters.set(nil), r.firewall.remove(), r.removeFormer()); err != nil {
+	err := r.openings.apply(p, r.obstacles)
+	r.swept = !p.forwards() && (err == nil || !r.touched)
+	return err
+}
+
+// clear leaves at most the rules that keep the overlay from another VPN.
+func (r *linuxRouting) clear(p *Plan) error {
+	hidden := p.Others.v4.hidesMain || p.Others.v6.hidesMain
+	if !r.touched {
+		_ = r.open(p) // a node without routes must work without nftables
+		if hidden || r.ruled {
+			err := r.routes.setRules(p)
+			r.ruled = hidden || err != nil
+			return err
+		}
+		return nil
+	}
+	if err := errors.Join(r.open(p), r.routes.apply(p), r.parameters.set(nil), r.firewall.remove(), r.removeFormer()); err != nil {
 		return fmt.Errorf("take the routes back: %w", err)
 	}
-	r.touched = false
+	r.touched, r.ruled = false, hidden
 	return r.parameters.forget()
 }

@@ -77,6 +77,33 @@ func newParameters(tunnel string, record RoutingRecord, store RecordStore, log *
 	return &parameters{record, store, log}
 }
 
+func forwardingSwitch(like netip.Addr) string {
+	if like.Is4() {
+		return forwarding4
+	}
+	return forwarding6
+}
+
+// checkForwarding says why the kernel would not forward between the tunnel and any of these interfaces.
+func checkForwarding(like netip.Addr, tunnel string, egress []string) error {
+	name := forwardingSwitch(like)
+	if readParameter(name) == "1" {
+		// In IPv4, each interface has a say in what comes by it.
+		own := func(name string) string { return "net/ipv4/conf/" + name + "/forwarding" }
+		switch {
+		case like.Is6():
+			return nil
+		case (parameter{own(tunnel), "1"}).write() != nil: // this one goes with the interface
+			name = own(tunnel)
+		case len(egress) == 0 || slices.ContainsFunc(egress, func(name string) bool { return readParameter(own(name)) != "0" }):
+			return nil
+		default:
+			name = own(egress[0])
+		}
+	}
+	return fmt.Errorf("%s is off: set it to 1", strings.ReplaceAll(name, "/", "."))
+}
+
 func wantedParameters(p *Plan) (wanted []wish) {
 	// A strict reverse-path filter has to see the mark, or it expects marked packets on the tunnel.
 	if p.diverts() && (readParameter(validMark) == "1" || len(parametersAt("net/ipv4/conf/*/rp_filter", "1")) > 0) {
@@ -167,14 +194,18 @@ func (r *parameters) laterBridge(familySwitch string) string {
 	return ""
 }
 
-// set gives the wanted parameters their values, and all others their old ones.
-func (r *parameters) set(wanted []wish) error {
-	isWanted := func(c change) bool {
-		return slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == c.Name || w.Name == c.With })
-	}
+// bequests returns the parameters that we no longer want, and that others have come to need.
+func (r *parameters) bequests(wanted []wish) map[string]bool {
 	bequeathed := map[string]bool{}
+	isWanted := func(name string) bool {
+		return slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == name })
+	}
+	if !isWanted(validMark) && slices.ContainsFunc(r.Changes, func(c change) bool { return c.Name == validMark }) {
+		others, _ := Interfaces{}.ReadPolicy()
+		bequeathed[validMark] = len(others.Marks) > 0 // wg-quick sets it once, as it starts
+	}
 	for name := range r.Present {
-		if isWanted(change{parameter: parameter{Name: name}}) {
+		if isWanted(name) {
 			continue
 		}
 		if bridge := r.laterBridge(name); bridge != "" {
@@ -184,6 +215,15 @@ func (r *parameters) set(wanted []wish) error {
 				zap.String("parameter", name), zap.String("bridge", bridge))
 		}
 	}
+	return bequeathed
+}
+
+// set gives the wanted parameters their values, and all others their old ones.
+func (r *parameters) set(wanted []wish) error {
+	isWanted := func(c change) bool {
+		return slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == c.Name || w.Name == c.With })
+	}
+	bequeathed := r.bequests(wanted)
 	var kept []change
 	for _, c := range slices.Backward(r.Changes) {
 		if isWanted(c) {
@@ -225,6 +265,6 @@ func (r *parameters) turnOn(p parameter) error {
 
 // forget removes the record, once nothing is left to undo.
 func (r *parameters) forget() error {
-	r.Interface = ""
+	r.Interface, r.Zoned = "", nil
 	return r.store.Remove()
 }

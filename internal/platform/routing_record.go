@@ -30,4 +30,6 @@ type RoutingRecord struct {
 	// host had then, and Apart those among them whose packets it did not forward.
 	Present map[string][]string `json:"present"`
 	Apart   map[string][]string `json:"apart"`
+	// Zoned holds the interfaces that we have bound to firewalld's default zone.
+	Zoned []string `json:"zoned,omitempty"`
 }

@@ -1,6 +1,7 @@
 package platform
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 
@@ -13,10 +14,13 @@ import (
 )
 
 const (
-	// byTunnel is the bit of a connection's mark that says that a member opened it.
-	byTunnel = 0x1000
-	// byHost is the bit that says that this host opened it, although tracking saw the other end first.
-	byHost = 0x2000
+	// A connection's mark has one of these in the bits of markMask. Neither is
+	// the packets' mark, since other programs copy the one to the other.
+	byTunnel = 0x10 // a member opened it
+	byHost   = 0x30 // this host opened it, although tracking saw the other end first
+
+	// afterMangle is a priority at which others have set their marks, and no NAT has happened.
+	afterMangle = -149
 
 	portDNS, portDNSOverTLS = 53, 853
 )
@@ -29,8 +33,29 @@ type ruleset struct {
 	nft.Ruleset
 }
 
-func marked() nft.Term      { return nft.HasBit(nft.Meta(expr.MetaKeyMARK), mark) }
-func membersFlow() nft.Term { return nft.HasBit(nft.Flow(expr.CtKeyMARK), byTunnel) }
+func hasMark(m Mark) nft.Term { return nft.HasValue(nft.Meta(expr.MetaKeyMARK), m.Value, m.Mask) }
+func openedBy(opener uint32) nft.Term {
+	return nft.HasValue(nft.Flow(expr.CtKeyMARK), opener, markMask)
+}
+func membersFlow() nft.Term { return openedBy(byTunnel) }
+func setMark() nft.Term     { return nft.SetPacketMark(mark, markMask) }
+
+// passMarked accepts the packets that carry a VPN, ours or another.
+func (r *ruleset) passMarked(c *nft.Chain) {
+	for _, m := range append([]Mark{{mark, markMask}}, r.Others.Marks...) {
+		c.Add(hasMark(m), nft.Accept())
+	}
+}
+
+// spareMarks accepts the packets whose marks we leave alone, since rules that compare all 32 bits would
+// no longer know them. Only with an exit does every other packet need ours.
+func (r *ruleset) spareMarks(c *nft.Chain) {
+	if r.UseExit {
+		r.passMarked(c)
+	} else {
+		c.Add(nft.HasBit(nft.Meta(expr.MetaKeyMARK), math.MaxUint32), nft.Accept())
+	}
+}
 
 func newRuleset(p *Plan, tunnel string, older *connections, found *parameters) *nft.Ruleset {
 	r := &ruleset{Plan: p, tunnel: tunnel, older: older}
@@ -45,6 +70,7 @@ func newRuleset(p *Plan, tunnel string, older *connections, found *parameters) *
 	}
 	if p.forwards() {
 		r.limitForwarding(found)
+		r.clampSegments()
 	}
 	if p.OfferExit {
 		r.answerDNS()
@@ -57,15 +83,15 @@ func newRuleset(p *Plan, tunnel string, older *connections, found *parameters) *
 func (r *ruleset) markArrivals() {
 	older := r.Subchain("older-connections")
 	for _, p := range r.older.dialled {
-		older.Add(nft.ToPort(unix.IPPROTO_UDP, p.local), nft.FromPort(unix.IPPROTO_UDP, p.remote), nft.SetFlowBit(byHost))
+		older.Add(nft.ToPort(unix.IPPROTO_UDP, p.local), nft.FromPort(unix.IPPROTO_UDP, p.remote), nft.SetFlowMark(byHost, markMask))
 	}
 	for _, port := range r.older.listening {
 		older.Add(nft.ToPort(unix.IPPROTO_TCP, port), nft.GoBack())
 	}
-	older.Add(nft.TCPUnderWay(), nft.SetFlowBit(byHost))
+	older.Add(nft.TCPUnderWay(), nft.SetFlowMark(byHost, markMask))
 
-	c := r.Chain("arrivals", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityMangle)
-	c.Add(nft.Input(nft.Is, r.tunnel), nft.Direction(nft.DirectionOriginal), nft.SetFlowBit(byTunnel))
+	c := r.Chain("arrivals", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRef(afterMangle))
+	c.Add(nft.Input(nft.Is, r.tunnel), nft.Direction(nft.DirectionOriginal), nft.SetFlowMark(byTunnel, markMask), nft.Accept())
 	c.Add(nft.FirstSeen(), nft.ToThisHost(), nft.Jump(older.Name))
 	if r.diverts() {
 		c.Add(nft.Input(nft.Is, r.tunnel), nft.Accept())
@@ -73,8 +99,9 @@ func (r *ruleset) markArrivals() {
 			c.Add(nft.Input(nft.IsNot, "lo"), nft.To(own), nft.FromThisHost(), nft.ToOtherHost(), nft.Drop())
 		}
 		c.Add(membersFlow(), nft.Accept())
-		c.Add(nft.ToThisHost(), nft.SetPacketBit(mark))
-		c.Add(nft.Direction(nft.DirectionReply), nft.SetPacketBit(mark))
+		r.spareMarks(c)
+		c.Add(nft.ToThisHost(), setMark())
+		c.Add(nft.Direction(nft.DirectionReply), setMark())
 	}
 }
 
@@ -82,17 +109,19 @@ func (r *ruleset) markArrivals() {
 func (r *ruleset) markReplies() {
 	older := r.Subchain("older-sessions")
 	for _, port := range r.older.listening {
-		older.Add(nft.FromPort(unix.IPPROTO_TCP, port), nft.SetPacketBit(mark))
+		older.Add(nft.FromPort(unix.IPPROTO_TCP, port), setMark())
 	}
 
-	c := r.Chain("replies", nftables.ChainTypeRoute, nftables.ChainHookOutput, nftables.ChainPriorityMangle)
-	c.Add(nft.HasBit(nft.Flow(expr.CtKeyMARK), byTunnel|byHost), nft.Accept())
+	c := r.Chain("replies", nftables.ChainTypeRoute, nftables.ChainHookOutput, nftables.ChainPriorityRef(afterMangle))
+	r.spareMarks(c)
+	c.Add(membersFlow(), nft.Accept())
+	c.Add(openedBy(byHost), nft.Accept())
 	for _, own := range r.Overlay {
 		c.Add(nft.From(own), nft.Accept())
 	}
-	c.Add(nft.Direction(nft.DirectionReply), nft.SetPacketBit(mark))
+	c.Add(nft.Direction(nft.DirectionReply), setMark())
 	for _, dhcp := range dhcpRequests() { // the server may be beyond the LAN
-		c.Add(dhcp, nft.SetPacketBit(mark))
+		c.Add(dhcp, setMark())
 	}
 	// Of a connection that is older than the tracking, such as the SSH session that started us, only the port tells.
 	c.Add(nft.TCPUnderWay(), nft.Jump(older.Name))
@@ -115,7 +144,7 @@ func (r *ruleset) redirectDNS() {
 			name = "dns-own"
 		}
 		c := r.Chain(name, nftables.ChainTypeNAT, hook, nftables.ChainPriorityNATDest)
-		c.Add(marked(), nft.Accept())
+		r.passMarked(c)
 		c.Add(membersFlow(), nft.Accept())
 		c.Add(nft.ToThisHost(), nft.Accept())
 		c.Each(r.Overlay, nft.Accept())
@@ -137,7 +166,7 @@ func (r *ruleset) refuseEarly() {
 	lanDNS.Each(r.Direct, nft.Reset())
 
 	c := r.Chain("refusals", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)
-	c.Add(marked(), nft.Accept())
+	r.passMarked(c)
 	for _, port := range []uint16{portDNS, portDNSOverTLS} { // what is redirected has its new address by now
 		c.Add(nft.ToPort(unix.IPPROTO_TCP, port), nft.ToOtherHost(), nft.Jump(lanDNS.Name))
 	}
@@ -171,6 +200,13 @@ func (r *ruleset) limitForwarding(found *parameters) {
 	for _, entry := range entries {
 		c.Add(entry...)
 	}
+}
+
+// clampSegments fits connections to the narrower of the two links, such as an uplink that is itself a tunnel.
+func (r *ruleset) clampSegments() {
+	c := r.Chain("segment-size", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityMangle)
+	c.Add(nft.Input(nft.Is, r.tunnel), nft.ClampMSS())
+	c.Add(nft.Output(nft.Is, r.tunnel), nft.ClampMSS())
 }
 
 // answerDNS passes the questions for ExitResolver to the exit's own.

@@ -14,45 +14,31 @@ import (
 	"github.com/mudler/edgevpn/internal/iprange"
 )
 
-// The priorities of the routing rules that send unmarked packets to the tunnel:
-// without an exit node, and with one.
-const (
-	subnetPriority = 5300
-	exitPriority   = 5310
-)
-
 // routeTable keeps a routing table of the tunnel's own, which a rule has every
 // packet without the mark look in first. The host's networks are in it as
 // "throw" routes, so the longest prefix of the two tables wins.
 type routeTable struct{ tunnel string }
 
-// number is far above the numbers that people choose.
+// tunnelTables is the first byte of every tunnel's table, far above the numbers that people choose.
+const tunnelTables = 0x45
+
+func isTunnelTable(number int) bool { return number>>24 == tunnelTables }
+
 func (r routeTable) number() int {
-	return 0x45000000 | int(crc32.ChecksumIEEE([]byte(r.tunnel))&0xffffff)
-}
-
-func (r routeTable) rules(family int) ([]netlink.Rule, error) {
-	rules, err := netlink.RuleListFiltered(family, &netlink.Rule{Table: r.number()}, netlink.RT_FILTER_TABLE)
-	// A kernel without IPv6 answers for it with the other families.
-	return slices.DeleteFunc(rules, func(rule netlink.Rule) bool { return rule.Family != family }), err
-}
-
-func (r routeTable) hasRule() bool {
-	rules, _ := r.rules(netlink.FAMILY_V4) // a kernel that cannot list rules has none of ours
-	return len(rules) > 0
+	return tunnelTables<<24 | int(crc32.ChecksumIEEE([]byte(r.tunnel))&0xffffff)
 }
 
 func (r routeTable) apply(p *Plan) error {
 	if !p.diverts() {
-		return errors.Join(r.setRules(0), r.setRoutes(nil))
+		return errors.Join(r.setRules(p), r.setRoutes(nil))
 	}
 	link, err := netlink.LinkByName(r.tunnel)
 	if err != nil {
 		return fmt.Errorf("find %s: %w", r.tunnel, err)
 	}
-	into, priority := p.Routes, subnetPriority
+	into := p.Routes
 	if p.UseExit {
-		into, priority = slices.Concat(into, iprange.Internet()), exitPriority
+		into = slices.Concat(into, iprange.Internet())
 	}
 	wanted := map[netip.Prefix]netlink.Route{}
 	for _, to := range into {
@@ -69,7 +55,7 @@ func (r routeTable) apply(p *Plan) error {
 			}
 		}
 	}
-	return errors.Join(r.setRoutes(wanted), r.setRules(priority))
+	return errors.Join(r.setRoutes(wanted), r.setRules(p))
 }
 
 // setRoutes changes only what differs, since each change wakes the host's watchers, ours among them.
@@ -80,7 +66,9 @@ func (r routeTable) setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 	}
 	kinds := map[netip.Prefix]int{}
 	for _, have := range present {
-		kinds[prefixOf(have.Dst)] = have.Type
+		if have.Protocol == unix.RTPROT_KERNEL {
+			kinds[prefixOf(have.Dst)] = have.Type
+		}
 	}
 	var errs error
 	for _, kind := range []int{unix.RTN_THROW, unix.RTN_UNICAST} { // no LAN is captured, even briefly
@@ -88,7 +76,8 @@ func (r routeTable) setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 			if route.Type != kind || kinds[to] == kind {
 				continue
 			}
-			route.Table, route.Dst = r.number(), ipNet(to)
+			// systemd-networkd removes the routes of others, but for the kernel's.
+			route.Table, route.Dst, route.Protocol = r.number(), ipNet(to), unix.RTPROT_KERNEL
 			if err := netlink.RouteReplace(&route); err != nil {
 				errs = errors.Join(errs, fmt.Errorf("add %s: %w", to, err))
 			}
@@ -98,35 +87,10 @@ func (r routeTable) setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 		if _, keep := wanted[prefixOf(have.Dst)]; keep {
 			continue
 		}
-		err := netlink.RouteDel(&netlink.Route{Table: have.Table, Dst: have.Dst, Type: have.Type, Scope: have.Scope})
+		err := netlink.RouteDel(&netlink.Route{Table: have.Table, Dst: have.Dst, Type: have.Type, Scope: have.Scope, Protocol: have.Protocol})
 		if err != nil && !errors.Is(err, unix.ESRCH) {
 			errs = errors.Join(errs, fmt.Errorf("remove %s: %w", have.Dst, err))
 		}
 	}
 	return errs
-}
-
-// setRules leaves each family with one rule of that priority, or none for 0.
-func (r routeTable) setRules(priority int) error {
-	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		rule := func(priority int) *netlink.Rule {
-			rule := netlink.NewRule()
-			rule.Family, rule.Priority, rule.Table = family, priority, r.number()
-			rule.Mark, rule.Mask, rule.Invert = mark, new(uint32(mark)), true
-			return rule
-		}
-		present, err := r.rules(family)
-		if err == nil && priority != 0 && !slices.ContainsFunc(present, func(have netlink.Rule) bool { return have.Priority == priority }) {
-			err = netlink.RuleAdd(rule(priority))
-		}
-		for _, have := range present {
-			if err == nil && have.Priority != priority {
-				err = netlink.RuleDel(rule(have.Priority))
-			}
-		}
-		if err != nil && (family == netlink.FAMILY_V4 || !errors.Is(err, unix.EAFNOSUPPORT)) {
-			return fmt.Errorf("set the routing rule: %w", err)
-		}
-	}
-	return nil
 }

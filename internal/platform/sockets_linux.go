@@ -10,8 +10,9 @@ import (
 	"github.com/mudler/edgevpn/internal/platform/tcpowner"
 )
 
-// mark is the bit of a packet's firewall mark that keeps it out of the tunnel.
-const mark = 0x2000
+// mark, in the bits of markMask, is the firewall mark that keeps a packet out of the tunnel.
+// docs/internals/marks.md says who uses the other bits, and the other values of these.
+const mark, markMask = 0x50, 0x70
 
 type linuxSockets struct{}
 

@@ -17,7 +17,7 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, "./test/routes/testdata/embedded") }
+func TestMain(m *testing.M) { lab.Main(m, "./test/routes/testdata/embedded", lab.Release) }
 
 const (
 	office = "192.168.50.0/24"

@@ -70,6 +70,9 @@ func widen(c *netlink.Conn) error {
 	return errors.Join(c.SetReadBuffer(batchBuffer), c.SetWriteBuffer(batchBuffer))
 }
 
+// Connect returns a connection that has room for a large transaction.
+func Connect() (*nftables.Conn, error) { return nftables.New(nftables.WithSockOptions(widen)) }
+
 // Own makes the table anew, as one that no other process can change or flush,
 // and that the kernel removes when this one ends. That takes Linux 5.12. The
 // chains of such a table must be the same in every Ruleset, and it has no sets.
@@ -135,7 +138,7 @@ func (t *Table) replace(r *Ruleset) (err error) {
 	conn, table := t.owner, &t.table
 	switch {
 	case conn == nil:
-		if conn, err = nftables.New(nftables.WithSockOptions(widen)); err != nil {
+		if conn, err = Connect(); err != nil {
 			return err
 		}
 		// A transaction would wake whoever watches the firewall, and that may be our caller.

@@ -46,6 +46,11 @@ func HasBit(load expr.Any, bit uint32) Term {
 	return compareMasked(load, native(bit), IsNot, native(0))
 }
 
+// HasValue matches if what is loaded has a value in some of its bits.
+func HasValue(load expr.Any, value, mask uint32) Term {
+	return compareMasked(load, native(mask), Is, native(value&mask))
+}
+
 // Meta loads a property of the packet.
 func Meta(key expr.MetaKey) expr.Any { return &expr.Meta{Key: key, Register: 1} }
 
@@ -131,6 +136,11 @@ func TCPUnderWay() Term {
 	return slices.Concat(Protocol(unix.IPPROTO_TCP), compareMasked(transport(13, 1), []byte{flagSYN | flagACK}, IsNot, []byte{flagSYN}))
 }
 
+// TCPOpening matches the packet that opens a TCP connection.
+func TCPOpening() Term {
+	return slices.Concat(Protocol(unix.IPPROTO_TCP), compareMasked(transport(13, 1), []byte{flagSYN | flagACK}, Is, []byte{flagSYN}))
+}
+
 // ICMP6 matches a type of ICMPv6 message.
 func ICMP6(kind byte) Term {
 	return slices.Concat(Family(unix.NFPROTO_IPV6), Protocol(unix.IPPROTO_ICMPV6), compare(transport(0, 1), Is, []byte{kind}))
@@ -142,14 +152,27 @@ func FirstSeen() Term { return HasBit(Flow(expr.CtKeySTATE), expr.CtStateBitNEW)
 // Direction matches one direction of a connection.
 func Direction(d byte) Term { return compare(Flow(expr.CtKeyDIRECTION), Is, []byte{d}) }
 
-// SetPacketBit sets a bit of the packet's mark.
-func SetPacketBit(bit uint32) Term {
-	return Term{Meta(expr.MetaKeyMARK), bitwise(native(^bit), native(bit)), &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1}}
+// SetPacketMark gives some bits of the packet's mark a value.
+func SetPacketMark(value, mask uint32) Term {
+	return Term{Meta(expr.MetaKeyMARK), bitwise(native(^mask), native(value)), &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1}}
 }
 
-// SetFlowBit sets a bit of the connection's mark.
-func SetFlowBit(bit uint32) Term {
-	return Term{Flow(expr.CtKeyMARK), bitwise(native(^bit), native(bit)), &expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1}}
+// SetFlowMark gives some bits of the connection's mark a value.
+func SetFlowMark(value, mask uint32) Term {
+	return Term{Flow(expr.CtKeyMARK), bitwise(native(^mask), native(value)), &expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: 1}}
+}
+
+// Unmarked matches a packet that nobody has marked.
+func Unmarked() Term { return compare(Meta(expr.MetaKeyMARK), Is, native(0)) }
+
+// ClampMSS lowers the segment size that a SYN offers to what the routes in both directions carry.
+func ClampMSS() Term {
+	const optionMSS = 2
+	return slices.Concat(Protocol(unix.IPPROTO_TCP), compareMasked(transport(13, 1), []byte{flagSYN}, IsNot, []byte{0}), Term{
+		&expr.Rt{Register: 1, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 2, Size: 2},
+		&expr.Exthdr{SourceRegister: 1, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2},
+	})
 }
 
 // Redirect gives a connection another destination.
@@ -190,6 +213,9 @@ func header(offset, length, register uint32) expr.Any {
 
 // Redirected matches a connection whose destination has been rewritten.
 func Redirected() Term { return HasBit(Flow(expr.CtKeySTATUS), statusDNAT) }
+
+// NotRedirected matches any other tracked connection.
+func NotRedirected() Term { return HasValue(Flow(expr.CtKeySTATUS), 0, statusDNAT) }
 
 // InputGroup matches by the group of the interface that a packet came by.
 func InputGroup(group uint32) Term { return compare(Meta(expr.MetaKeyIIFGROUP), Is, native(group)) }

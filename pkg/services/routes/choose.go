@@ -45,6 +45,11 @@ type situation struct {
 	addresses []netip.Prefix
 	// shielded says that a rule that opens the internet must not open those too.
 	shielded bool
+	others   platform.Policy
+	// egress holds the interfaces that lead to each network on offer, unrouted says
+	// why none does, and obstacles what else keeps the host from forwarding there.
+	egress              map[netip.Prefix][]string
+	unrouted, obstacles platform.Obstacles
 
 	// current holds each subnet that has been accepted, with its last router if that is known.
 	current map[netip.Prefix]peer.ID
@@ -65,7 +70,7 @@ type choice struct {
 func choose(in *situation) choice {
 	out := choice{
 		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
-		plan:    platform.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != ""},
+		plan:    platform.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != "", Egress: in.egress, Others: in.others},
 		current: map[netip.Prefix]peer.ID{},
 	}
 	for _, doubt := range in.doubts {
@@ -98,45 +103,6 @@ func (out *choice) probe(ids ...peer.ID) {
 func (in *situation) silent(id peer.ID) bool {
 	answered, probed := in.answers[id]
 	return probed && !answered
-}
-
-// serve decides what this node offers.
-func (out *choice) serve(in *situation) {
-	for _, subnet := range in.Offer.Subnets {
-		if in.grants.MayRoute(in.self, subnet) {
-			out.offer.Subnets = append(out.offer.Subnets, subnet)
-		} else {
-			out.warn("route-not-granted", "the policy does not let this node offer %s: list it under grants.routes", subnet)
-		}
-	}
-	if out.offer.Exit = in.Offer.Exit && in.grants.MayExit(in.self); out.offer.Exit != in.Offer.Exit {
-		out.warn("exit-not-granted", "the policy does not let this node be an exit: list it under grants.exits")
-	}
-	if out.offer.Exit {
-		closed := slices.Concat(iprange.Internal(), iprange.LinkScope())
-		for _, lan := range in.lans {
-			// A LAN's addresses may be public, and then only a firewall that the exit is behind keeps them private.
-			if lan.Attached() {
-				closed = append(closed, lan.Prefix)
-			}
-		}
-		for _, own := range in.addresses {
-			if in.shielded {
-				closed = append(closed, netip.PrefixFrom(own.Addr(), own.Addr().BitLen()))
-			}
-		}
-		for _, prefix := range closed {
-			out.subnets.Served[prefix] = iprange.Within(prefix, out.offer.Subnets...)
-		}
-		for _, all := range iprange.Internet() {
-			out.subnets.Served[all] = true
-		}
-		out.status.Exits = append(out.status.Exits, Exit{ID: types.PeerID(in.self), State: types.RouteOffered})
-	}
-	for _, subnet := range out.offer.Subnets {
-		out.subnets.Served[subnet] = true
-	}
-	out.plan.Offered, out.plan.OfferExit = out.offer.Subnets, out.offer.Exit
 }
 
 // useExit leads all else to the chosen exit. Without one, it leads nowhere.

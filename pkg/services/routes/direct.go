@@ -70,7 +70,7 @@ func (out *choice) keepDirect(in *situation) {
 	if !out.plan.Accept && !out.plan.UseExit {
 		return
 	}
-	direct := slices.Concat(iprange.LinkScope(), out.offer.Subnets)
+	direct := slices.Concat(iprange.LinkScope(), out.plan.Offered)
 	for _, lan := range out.plan.Attached {
 		direct = append(direct, lan.Prefix)
 	}

@@ -9,6 +9,7 @@ package routes
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -68,7 +69,11 @@ type Service struct {
 	subnets   vpn.Subnets              // as the tunnel has them
 	announced protocol.Routes
 	resolvers exitResolvers
-	unwatch   func() // nil unless the host is being watched
+	links     links
+	obstacles platform.Obstacles // as the host last gave them
+	unwatch   func()             // nil unless the host is being watched
+
+	offering atomic.Bool // the settings hold an offer
 
 	prober *prober
 	view   atomic.Pointer[view]
@@ -126,11 +131,13 @@ func (s *Service) Configure(c Config) error {
 	defer s.mu.Unlock()
 	if s.host != nil && s.followsHostLocked(&c) && s.unwatch == nil {
 		var err error
-		if s.unwatch, err = watchHost(s.wakeUp); err != nil {
+		if s.unwatch, err = watchHost(s.wakeUp, s.offering.Load); err != nil {
 			return err
 		}
 	}
 	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
+	s.links = links{}
+	s.offering.Store(!isEmpty(c.Offer))
 	defer s.wakeUp()
 	err := s.reconcileLocked()
 	s.running = s.running || err == nil
@@ -189,10 +196,15 @@ func (s *Service) run(ctx context.Context) {
 func (s *Service) reconcileLocked() error {
 	in, err := s.surveyLocked()
 	if err == nil {
-		out := choose(in)
-		s.keepBlockLocked(&out)
-		err = s.applyLocked(in, &out)
+		var out choice
+		out, err = s.applyLocked(in)
+		if !maps.Equal(in.obstacles, s.obstacles) { // only the attempt has shown what the host can forward
+			out, err = s.applyLocked(in)
+		}
+		// Members hear of an offer only while it works.
+		err = errors.Join(err, s.announceLocked(out.offer))
 		s.explainShutOutLocked(&out)
+		s.logWithdrawal(s.view.Load().warnings, out.warnings)
 		s.logChanges(s.view.Load().status, out.status)
 		s.view.Store(&view{out.status, out.warnings})
 	}
@@ -205,7 +217,10 @@ func (s *Service) reconcileLocked() error {
 	return err
 }
 
-func (s *Service) applyLocked(in *situation, out *choice) error {
+func (s *Service) applyLocked(in *situation) (out choice, err error) {
+	in.obstacles = s.obstacles
+	out = choose(in)
+	s.keepBlockLocked(&out)
 	s.current = out.current
 	s.prober.follow(out.probed)
 	if !reflect.DeepEqual(out.subnets, s.subnets) {
@@ -213,19 +228,16 @@ func (s *Service) applyLocked(in *situation, out *choice) error {
 		s.tunnel.SetSubnets(out.subnets)
 	}
 	if s.host == nil {
-		return s.announceLocked(out.offer)
+		return out, nil
 	}
 	var serving []netip.Prefix
-	if out.offer.Exit {
+	if out.plan.OfferExit {
 		serving = in.overlay
 	}
-	var resolverErr error
-	out.plan.Resolvers, resolverErr = s.resolvers.serve(serving)
-	if err := s.host.Apply(out.plan); err != nil {
-		return err
-	}
-	// Members hear of an offer only once it works.
-	return errors.Join(resolverErr, s.announceLocked(out.offer))
+	out.plan.Resolvers, err = s.resolvers.serve(serving)
+	err = errors.Join(s.host.Apply(out.plan), err)
+	s.obstacles = s.host.Obstacles()
+	return out, err
 }
 
 func (s *Service) announceLocked(offer protocol.Routes) error {

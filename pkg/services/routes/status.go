@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/pkg/health"
 )
 
 // State is what a node makes of an offer.
@@ -20,6 +21,14 @@ type Route = types.SubnetRoute
 
 // Exit is a member that offers the internet.
 type Exit = types.Exit
+
+func (s *Service) logWithdrawal(before, now []health.Warning) {
+	for _, w := range now {
+		if w.Code == withdrawnCode && !slices.Contains(before, w) {
+			s.log.Warn(w.Message)
+		}
+	}
+}
 
 func (s *Service) logChanges(before, now Status) {
 	routers := map[netip.Prefix]types.PeerID{}

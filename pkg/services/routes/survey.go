@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
@@ -50,35 +53,37 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 		return in, nil
 	}
 	in.shielded = guard.Restricts()
-	in.addresses, in.lans, err = readHost(s.tunnel.Interface())
-	return in, err
+	return in, s.readHostLocked(in)
 }
 
-// readHost returns the host's addresses, and the networks that it has routes to beside the tunnel.
-func readHost(tunnel string) (addresses []netip.Prefix, lans []platform.LAN, err error) {
+// readHostLocked adds the host's addresses, and the networks that it has routes to beside the tunnel.
+func (s *Service) readHostLocked(in *situation) (err error) {
+	tunnel := s.tunnel.Interface()
 	interfaces, listErr := platform.ReadInterfaces()
 	routes, routeErr := interfaces.Routes()
-	if err = errors.Join(listErr, routeErr); err == nil && len(interfaces.Named(tunnel)) == 0 {
+	in.others, err = interfaces.ReadPolicy()
+	if err = errors.Join(err, listErr, routeErr); err == nil && len(interfaces.Named(tunnel)) == 0 {
 		err = fmt.Errorf("%s is gone", tunnel)
 	}
+	routes = slices.DeleteFunc(append(routes, in.others.Routes...), func(r platform.Route) bool { return r.Interface == tunnel })
 	for _, route := range routes {
-		if route.Interface == tunnel {
-			continue
-		}
 		lan := platform.LAN{Prefix: route.To, Interface: route.Interface, OnLink: route.OnLink, Learned: route.Learned}
 		if !route.IsDefault() {
-			lans = append(lans, lan)
+			in.lans = append(in.lans, lan)
 		}
 		if route.GatewayOnLink {
 			lan.Prefix, lan.OnLink = netip.PrefixFrom(route.Gateway, route.Gateway.BitLen()), true
-			lans = append(lans, lan)
+			in.lans = append(in.lans, lan)
 		}
 	}
-	return interfaces.Prefixes(), lans, err
+	in.addresses = interfaces.Prefixes()
+	in.egress, in.unrouted = s.links.survey(in.Offer, interfaces.Without(tunnel), routes, in.others.Selective)
+	return err
 }
 
 // watchHost calls changed after each change to the host's links, addresses, routes or firewall.
-func watchHost(changed func()) (stop func(), err error) {
+// Those that only a router minds, and of which the kernel gives no notice, it looks for while offering is true.
+func watchHost(changed func(), offering func() bool) (stop func(), err error) {
 	stopFirewall, err := platform.WatchFirewall(changed)
 	if err != nil {
 		stopFirewall = func() {} // without nftables there is nothing to watch, and what needs them says so
@@ -91,5 +96,16 @@ func watchHost(changed func()) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var done sync.WaitGroup
 	done.Go(func() { monitor.Run(ctx, func(bool) { changed() }) })
+	done.Go(func() {
+		for last := ""; wake.Sleep(ctx, time.Second); {
+			if !offering() {
+				continue
+			}
+			if now := platform.ForwardingState(); now != last {
+				last = now
+				changed()
+			}
+		}
+	})
 	return func() { cancel(); stopFirewall(); done.Wait() }, nil
 }

@@ -1,0 +1,28 @@
+package platform
+
+// Policy is what the routing rules of other programs mean for ours. Other VPNs
+// keep their routes in tables of their own, as we do. ReadPolicy returns it.
+type Policy struct {
+	// Routes are those of the tables that all traffic looks in, besides the main one.
+	Routes []Route
+	// Marks are those of the packets that carry another VPN, which takes all
+	// else and so our own packets too. Through our tunnel they would go in circles.
+	Marks []Mark
+	// Selective says that some traffic has routes that neither Routes nor the main table hold.
+	Selective bool
+
+	v4, v6 precedence
+}
+
+// Mark is a value in some bits of a firewall mark.
+type Mark struct{ Value, Mask uint32 }
+
+// precedence is where the others' rules of one family stand.
+type precedence struct {
+	// local is the priority of the rule for the host's own addresses, which stays before ours.
+	local int
+	// first is that of the first rule which could take our traffic, or 0.
+	first int
+	// hidesMain says that another default route is found before any route of the main table.
+	hidesMain bool
+}

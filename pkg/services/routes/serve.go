@@ -1,0 +1,75 @@
+package routes
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
+)
+
+const withdrawnCode = "offer-withdrawn"
+
+// serve decides what this node offers. The host stays set up for what is
+// withdrawn, since that is how it shows that the obstacle has gone.
+func (out *choice) serve(in *situation) {
+	for _, subnet := range in.Offer.Subnets {
+		if !in.grants.MayRoute(in.self, subnet) {
+			out.warn("route-not-granted", "the policy does not let this node offer %s: list it under grants.routes", subnet)
+			continue
+		}
+		out.plan.Offered = append(out.plan.Offered, subnet)
+		if reason := in.obstacleTo(subnet); reason != "" {
+			out.warn(withdrawnCode, "this node does not offer %s for now, because %s", subnet, reason)
+		} else {
+			out.offer.Subnets = append(out.offer.Subnets, subnet)
+		}
+	}
+	if out.plan.OfferExit = in.Offer.Exit && in.grants.MayExit(in.self); out.plan.OfferExit != in.Offer.Exit {
+		out.warn("exit-not-granted", "the policy does not let this node be an exit: list it under grants.exits")
+	}
+	if out.plan.OfferExit {
+		out.serveInternet(in)
+	}
+	for _, subnet := range out.offer.Subnets {
+		out.subnets.Served[subnet] = true
+	}
+}
+
+func (in *situation) obstacleTo(network netip.Prefix) string {
+	return cmp.Or(in.unrouted[network], in.obstacles[network])
+}
+
+// serveInternet offers an exit that lacks IPv6, or that is on a host with no other family. It refuses what it lacks.
+func (out *choice) serveInternet(in *situation) {
+	v4, v6 := iprange.Internet()[0], iprange.Internet()[1]
+	if reason := in.obstacleTo(v4); reason != "" && (in.unrouted[v4] == "" || in.obstacleTo(v6) != "") {
+		out.warn(withdrawnCode, "this node offers no exit for now, because %s", reason)
+		return
+	}
+	closed := slices.Concat(iprange.Internal(), iprange.LinkScope())
+	for _, lan := range in.lans {
+		// A LAN's addresses may be public, and then only a firewall that the exit is behind keeps them private.
+		if lan.Attached() {
+			closed = append(closed, lan.Prefix)
+		}
+	}
+	for _, own := range in.addresses {
+		if in.shielded {
+			closed = append(closed, netip.PrefixFrom(own.Addr(), own.Addr().BitLen()))
+		}
+	}
+	for _, prefix := range closed {
+		out.subnets.Served[prefix] = iprange.Within(prefix, out.offer.Subnets...)
+	}
+	for _, all := range iprange.Internet() {
+		if out.subnets.Served[all] = in.obstacleTo(all) == ""; !out.subnets.Served[all] {
+			resolver := platform.ExitResolver(all.Addr())
+			out.subnets.Served[netip.PrefixFrom(resolver, resolver.BitLen())] = true
+		}
+	}
+	out.offer.Exit = true
+	out.status.Exits = append(out.status.Exits, Exit{ID: types.PeerID(in.self), State: types.RouteOffered})
+}
