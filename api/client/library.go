@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/text"
 	values "github.com/mudler/edgevpn/pkg/types"
 )
 
@@ -79,11 +80,11 @@ func (c *Client) DeleteBucket(bucket string) error {
 // Put stores v in the form that clients of EdgeVPN 0.35 share: its JSON, in
 // base64, as a string. GetBucketKey reads it.
 func (c *Client) Put(bucket, key string, v any) error {
-	text, err := json.Marshal(v)
+	encoded, err := text.JSON(v)
 	if err != nil {
 		return err
 	}
-	value, err := json.Marshal(base64.URLEncoding.EncodeToString(text))
+	value, err := json.Marshal(base64.URLEncoding.EncodeToString([]byte(encoded)))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package api_test
 import (
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -125,5 +126,14 @@ func TestWithoutTheTokenOnlyThePageAndTheProbesAnswer(t *testing.T) {
 		"/app/../api/status": http.StatusTemporaryRedirect, "/assets/..%2f..%2fopenapi.yaml": http.StatusNotFound,
 	} {
 		f.want("GET "+path, "", status, "")
+	}
+}
+
+func TestAValueCountsAsItIsWritten(t *testing.T) {
+	f := serve(t, daemontest.WithAPI(t, "node0", ""))
+	value := strings.Repeat("<&>", 21_000)
+	f.want("PUT /api/ledger/notes/a/"+url.PathEscape(value), "", http.StatusOK, "Announcing")
+	if got, _ := nodetest.Ledger(f.self).GetKey("notes", "a"); string(got) != `"`+value+`"` {
+		t.Errorf("it is stored as %d bytes", len(got))
 	}
 }

@@ -1,8 +1,7 @@
 package blockchain
 
 import (
-	"encoding/json"
-
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
@@ -35,8 +34,8 @@ const (
 	Absolute = policy.Absolute // a TTL after the write
 )
 
-// Marshal encodes a value.
+// Marshal encodes a value, with no escapes but those that JSON needs.
 func Marshal(v any) (Data, error) {
-	text, err := json.Marshal(v)
-	return Data(text), err
+	encoded, err := text.JSON(v)
+	return Data(encoded), err
 }
