@@ -11,7 +11,7 @@ import (
 
 func healthCommand() *cli.Command {
 	return &cli.Command{
-		Name: "health", Usage: "succeed if the daemon runs, is admitted and has its address",
+		Name: "health", Usage: "succeed if the daemon runs, is admitted, has its address and can store its ledger",
 		UsageText: "sudo edgevpn health --live || sudo systemctl restart edgevpn",
 		Flags:     clientFlags(&cli.BoolFlag{Name: "live", Usage: "fail only for what a restart would cure"}),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {

@@ -1,9 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"syscall"
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -46,6 +49,9 @@ func (s *Server) checkReady() error {
 	if err := s.node.Trust().Ready(); err != nil {
 		return err
 	}
+	if err := s.checkStorage(); err != nil {
+		return err
+	}
 	for _, part := range s.parts {
 		if starting, ok := part.(interface{ Ready() error }); ok {
 			if err := starting.Ready(); err != nil {
@@ -54,4 +60,16 @@ func (s *Server) checkReady() error {
 		}
 	}
 	return s.checkLive()
+}
+
+// checkStorage tries a write, since a quiet node may go for minutes without one. A restart cures nothing here.
+func (s *Server) checkStorage() error {
+	err := cmp.Or(s.node.State().Probe(), s.ledger.StoreFailure())
+	if err == nil {
+		return nil
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno // whoever asks has no token, and learns no path
+	}
+	return fmt.Errorf("the ledger cannot be stored (%w): free some space for the state directory, or make its disk writable", err)
 }

@@ -494,7 +494,7 @@ paths:
         "503": {$ref: "#/components/responses/Problem"}
   /readyz:
     get:
-      summary: Whether the node works and has its address
+      summary: Whether the node works, has its address and can store its ledger
       security: []
       responses: *probe
   /metrics:

@@ -23,6 +23,13 @@ func (w *warnings) add(code, format string, args ...any) {
 	*w = append(*w, health.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
+// StoreFailure returns why the last attempt to store the ledger failed, or nil.
+func (l *Ledger) StoreFailure() error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.core.StoreFailure()
+}
+
 // Warnings returns the ledger's present faults.
 func (l *Ledger) Warnings() []health.Warning {
 	l.mu.RLock()
@@ -54,7 +61,7 @@ func (l *Ledger) Warnings() []health.Warning {
 			"stop those that are not needed or, if you have fewer, move to a new token, since somebody makes identities with this one", t.MemberLimit)
 	}
 	if err := l.core.StoreFailure(); err != nil {
-		w.add("store-failing", "the ledger cannot be stored (%v), so this node makes no writes: free some space for %s", err, l.config.Path)
+		w.add("store-failing", "the ledger cannot be stored (%v), so this node makes no writes: free some space for %s, or make its disk writable", err, l.config.Path)
 	}
 	if l.store != nil && l.store.Damage != nil {
 		w.add("store-damaged", "the ledger's file was %v; it is set aside as %s, and the ledger refills from peers: check the disk",

@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/node/state"
@@ -50,7 +51,9 @@ func ReadAdminKey(path string, r *roster.Roster) (crypto.PrivKey, *roster.Roster
 	if file.Key = raw; errors.Is(err, state.ErrVersion) {
 		file, found, err = state.Load[replacedKey](dir, name, replacedKeyVersion)
 	}
-	if err != nil || !found {
+	if errors.Is(err, state.ErrDamaged) {
+		return nil, r, fmt.Errorf("%w: restore it from a backup, or move it away and replace the key with `edgevpn admin recover`", err)
+	} else if err != nil || !found {
 		return nil, r, err
 	}
 	if replacement, err := r.Network().Decode(file.Replacement); err == nil {
@@ -124,7 +127,9 @@ func enrol(r *roster.Roster, root crypto.PrivKey, id peer.ID, appoint bool) ([]*
 func (m *managed) found(dir *state.Dir) error {
 	keyPath := AdminKeyPath(dir.Slot)
 	texts, _, err := state.Load[[]json.RawMessage](folder(filepath.Dir(keyPath)), foundingFile, storeVersion)
-	if err != nil {
+	if errors.Is(err, state.ErrDamaged) {
+		m.config.Logger.Warn("the network's first statements are unreadable; the roster or the first admin key stands in for them", zap.Error(err))
+	} else if err != nil {
 		return err
 	}
 	if m.outbox, err = decodeAll(m.network, texts); err != nil {

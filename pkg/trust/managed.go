@@ -196,6 +196,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 		case <-nodes:
 			m.noteNames(ledger)
 		case <-upkeep.C:
+			m.saveAgain()
 			m.republish(ledger)
 			m.moveHorizon(onlineClock.tick(m.clock(), len(m.links.Links()) > 0))
 		case <-ctx.Done():

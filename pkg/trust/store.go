@@ -49,7 +49,9 @@ func folder(path string) *state.Dir { return &state.Dir{Slot: state.Slot{Folder:
 // ReadToken returns the token, without any invite, of the managed network that a slot's daemon is in.
 func ReadToken(slot state.Slot) (token.Network, error) {
 	text, found, err := state.Load[string](&state.Dir{Slot: slot}, tokenFile, storeVersion)
-	if err != nil {
+	if errors.Is(err, state.ErrDamaged) {
+		return token.Network{}, fmt.Errorf("%w: restart the daemon, which writes it anew", err)
+	} else if err != nil {
 		return token.Network{}, err
 	} else if !found {
 		return token.Network{}, ErrOpenNetwork
@@ -162,4 +164,14 @@ func (m *managed) save() error {
 	defer m.mu.Unlock()
 	m.unsaved = err
 	return err
+}
+
+// saveAgain makes up for a save that has failed. A failure shows in the warnings.
+func (m *managed) saveAgain() {
+	m.mu.Lock()
+	failed := m.unsaved != nil
+	m.mu.Unlock()
+	if failed {
+		_ = m.save()
+	}
 }

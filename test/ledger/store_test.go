@@ -77,6 +77,7 @@ func TestDamagedStoreIsSetAsideAndRefilled(t *testing.T) {
 	const header = 2 * 4096 // bbolt's two root pages
 	for name, damage := range map[string]func([]byte) []byte{
 		"overwritten": func(store []byte) []byte { return bytes.Repeat([]byte("junk"), len(store)/4) },
+		"empty":       func([]byte) []byte { return nil },
 		"cut short":   func(store []byte) []byte { return store[:header+100] },
 		"wiped within": func(store []byte) []byte {
 			return append(store[:header], bytes.Repeat([]byte{0xa5}, len(store)-header)...)
@@ -136,6 +137,10 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 	if err := os.WriteFile(filler, make([]byte, diskSize), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("filling the disk: %v", err)
 	}
+	if got := refused(t, d, "health"); !strings.Contains(got, "no space") {
+		t.Errorf("before any write has failed, health says: %s", got)
+	}
+	d.CLI("health", "--live")
 	// The store may have room left inside it for a few.
 	value, want := strings.Repeat("v", 16<<10), map[string]string{}
 	for key := "0"; put(d, key, value) == nil; key = fmt.Sprint(len(want)) {
@@ -155,6 +160,7 @@ func TestFullDiskRefusesWritesAndRecovers(t *testing.T) {
 	check(t, os.Remove(filler))
 	want["later"] = value
 	check(t, put(d, "later", value))
+	d.CLI("health")
 	waitNotes(t, l, want, d, peer)
 
 	peer.Stop()

@@ -18,6 +18,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -73,6 +74,11 @@ func Open(path string, network protocol.NetworkID) (*Store, replica.State, error
 func (s *Store) open(path string) (state replica.State, err error) {
 	var file *os.File
 	s.db = nil
+	info, err := os.Stat(path)
+	if err == nil && info.Size() == 0 { // which bbolt would take for a new one
+		return state, fmt.Errorf("%w: it is empty", errDamaged)
+	}
+	fresh := errors.Is(err, fs.ErrNotExist)
 	err = guarded(func() error {
 		db, err := bbolt.Open(path, 0o600, &bbolt.Options{
 			Timeout: lockTimeout, FreelistType: bbolt.FreelistMapType,
@@ -99,7 +105,19 @@ func (s *Store) open(path string) (state replica.State, err error) {
 	case err != nil && file != nil:
 		_ = file.Close() // bbolt leaves it open if it panics
 	}
+	if fresh && err != nil && file != nil {
+		_ = os.Remove(path) // or the next start would set it aside, in the place of one that matters
+	} else if fresh {
+		syncFolder(path)
+	}
 	return state, err
+}
+
+// syncFolder lets a new file's name outlast a power cut, where the system can.
+func syncFolder(path string) {
+	if folder, err := os.Open(filepath.Dir(path)); err == nil {
+		_, _ = folder.Sync(), folder.Close()
+	}
 }
 
 // classify tells a file that bbolt cannot make sense of from a system that refuses.

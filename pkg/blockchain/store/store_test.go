@@ -145,3 +145,18 @@ func TestADamagedFileIsSetAsideOrHarmless(t *testing.T) {
 		t.Errorf("only %d files were set aside", setAside)
 	}
 }
+
+func TestWhatAPowerCutLeavesIsSetAside(t *testing.T) {
+	path, _ := filled(t)
+	good, err := os.ReadFile(path)
+	check(t, err)
+	page := os.Getpagesize()
+	for _, left := range [][]byte{nil, good[:1], good[:page], good[:2*page], good[:4*page], make([]byte, len(good))} {
+		check(t, os.WriteFile(path, left, 0o600))
+		s, _, err := Open(path, protocol.NetworkID{})
+		check(t, err)
+		if check(t, s.Close()); s.Damage == nil {
+			t.Errorf("%d bytes pass for a ledger", len(left))
+		}
+	}
+}

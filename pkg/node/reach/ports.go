@@ -94,7 +94,9 @@ func takePorts(c Config) (ports, *udp.Socket, error) {
 		return bind(c, uint16(c.Port))
 	}
 	remembered, _, err := state.Load[uint16](c.State, portFile, portVersion)
-	if err != nil && !errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, state.ErrDamaged) {
+		c.Logger.Warn("the remembered port is unreadable, so the node takes another; --port fixes one", zap.Error(err))
+	} else if err != nil {
 		return ports{}, nil, err
 	}
 	for try, port := 1, remembered; ; try, port = try+1, 0 {

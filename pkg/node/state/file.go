@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,22 +61,37 @@ func Save[T any](d *Dir, name string, version int, v T) error {
 	if err != nil {
 		return err
 	}
+	text = append(text, '\n')
+	if err = d.replace(name, text); err != nil {
+		// A node that has nothing new to store can start on a full disk.
+		if held, _ := os.ReadFile(d.Path(name)); !bytes.Equal(held, text) {
+			return err
+		}
+	}
+	return syncFolder(d.Folder)
+}
+
+func (d *Dir) replace(name string, text []byte) error {
 	f, err := os.CreateTemp(d.Folder, name+".*"+unfinished)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(append(text, '\n'))
+	_, err = f.Write(text)
 	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), d.Path(name))
 	}
 	if err != nil {
 		_ = os.Remove(f.Name())
-		return err
 	}
+	return err
+}
+
+// syncFolder lets the names in a folder outlast a power cut.
+func syncFolder(path string) error {
 	if runtime.GOOS == "windows" { // which cannot sync a folder
 		return nil
 	}
-	folder, err := os.Open(d.Folder)
+	folder, err := os.Open(path)
 	if err != nil {
 		return err
 	}

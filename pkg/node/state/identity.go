@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -49,6 +50,9 @@ func newIdentity(d *Dir) (crypto.PrivKey, error) {
 	if err := Save(d, identityFile, identityVersion, storedIdentity{id, seed}); err != nil {
 		return nil, fmt.Errorf("cannot store the node's identity (%w): free some space, or choose a writable directory with --state-dir", err)
 	}
+	// The folders above may be as new as the identity. One that we may not read is not.
+	network := filepath.Dir(d.Folder)
+	_, _ = syncFolder(network), syncFolder(filepath.Dir(network))
 	return key, nil
 }
 

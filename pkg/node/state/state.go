@@ -10,6 +10,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -111,6 +112,21 @@ func (s Slot) acquire(patience time.Duration) (*Dir, error) {
 
 // Identity returns the slot's host key.
 func (d *Dir) Identity() crypto.PrivKey { return d.identity }
+
+// Probe returns why the slot cannot be written now, as on a disk that is full or read-only. It borrows
+// the lock file, so that backups see no file come and go, and never waits for the disk. A nil d has no fault.
+func (d *Dir) Probe() error {
+	if d == nil {
+		return nil
+	}
+	const block = 4 << 10 // less could fit beside the file's name
+	f, err := os.OpenFile(d.Path(lockFile), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(make([]byte, block))
+	return cmp.Or(err, f.Truncate(0), f.Close())
+}
 
 // Close frees the slot.
 func (d *Dir) Close() error { return d.lock.Close() }
