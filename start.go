@@ -208,6 +208,12 @@ func (a *assembly) serveAPI(context.Context) error {
 	if a.overlay != nil {
 		c.Routes = a.overlay.Routes
 	}
+	if a.config.Token.Pasted() {
+		pasted := health.Warning{Code: "token-pasted", Message: "the token's secrets have curly quotes or invisible characters, so this is " +
+			"another network than that of the same token without them: if that was not meant, delete them on every member that has them"}
+		a.log.Warn(pasted.Message)
+		c.Parts = append(c.Parts, warningsFunc(func() []health.Warning { return []health.Warning{pasted} }))
+	}
 	if a.config.Warnings != nil {
 		c.Parts = append(c.Parts, warningsFunc(a.config.Warnings))
 	}

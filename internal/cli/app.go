@@ -110,9 +110,11 @@ func runApp(ctx context.Context, app *cli.App, args []string) error {
 	root := rootOf(app)
 	line := arrange(root, args)
 	path := strings.Join(append([]string{app.Name}, line.path...), " ")
-	switch {
+	switch err := line.checkDashes(); {
+	case err != nil:
+		return err
 	case !line.wantsHelp:
-		return app.RunContext(ctx, append([]string{app.Name}, line.args()...))
+		return line.withPasteHint(app.RunContext(ctx, append([]string{app.Name}, line.args()...)))
 	case len(line.operands) > 0 && len(line.command.Subcommands) > 0:
 		return noSuchCommand(line.command, line.operands[0])
 	default:

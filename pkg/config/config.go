@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mudler/edgevpn"
+	"github.com/mudler/edgevpn/internal/text"
 )
 
 const categoryNode = "Node"
@@ -22,7 +23,7 @@ func defaults() edgevpn.Config { return edgevpn.Config{}.WithDefaults() }
 
 // invalid is the error for a flag's value. fix completes "give ...".
 func invalid(flag, value, fix string) error {
-	return fmt.Errorf("--%s %q is not valid: give %s", flag, value, fix)
+	return fmt.Errorf("--%s %q is not valid: give %s%s", flag, value, fix, text.Hint(value))
 }
 
 // trimmed returns a flag's value without the spaces around it.

@@ -5,12 +5,17 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/urfave/cli/v2"
+	encodings "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/mudler/edgevpn/internal/text"
 )
 
 // maxEnvFileSize is far above any real file, and keeps a wrong path from filling memory.
@@ -56,6 +61,7 @@ func ReadEnvFile(path string, flags []cli.Flag, mayLack bool) (EnvFile, error) {
 	} else if len(content) > maxEnvFileSize {
 		return EnvFile{}, fmt.Errorf("%s is over 1 MiB: name a file of NAME=VALUE lines", path)
 	}
+	content, _, _ = transform.Bytes(encodings.BOMOverride(transform.Nop), content) // it replaces what is not valid
 	file, err := parseEnv(string(content), flags)
 	if err != nil {
 		return EnvFile{}, fmt.Errorf("%s, %w", path, err)
@@ -74,12 +80,12 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 	content = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(content)
 
 	file := EnvFile{Values: map[string]string{}}
-	for text := range strings.Lines(content) {
-		line, number := envLine{text: strings.TrimSpace(text)}, len(file.lines)+1
+	for written := range strings.Lines(content) {
+		line, number := envLine{text: retypeEnv(written)}, len(file.lines)+1
 		if line.text != "" && line.text[0] != '#' && line.text[0] != ';' {
 			parts := assignment.FindStringSubmatch(line.text)
 			if parts == nil || strings.ContainsRune(line.text, 0) {
-				return EnvFile{}, fmt.Errorf("line %d: not a setting: write NAME=VALUE on one line, in UTF-8, or begin a comment with #", number)
+				return EnvFile{}, fmt.Errorf("line %d: not a setting: write NAME=VALUE on one line, in UTF-8, or begin a comment with #%s", number, text.Hint(written))
 			}
 			line.name = parts[1]
 			if upper := strings.ToUpper(line.name); slices.Contains(known, upper) {
@@ -89,13 +95,60 @@ func parseEnv(content string, flags []cli.Flag) (EnvFile, error) {
 			}
 			value, ok := unquote(parts[2])
 			if !ok {
-				return EnvFile{}, fmt.Errorf("line %d: a quote is not closed at the end of the value: put the whole value in one pair of quotes", number)
+				return EnvFile{}, fmt.Errorf("line %d: a quote is not closed at the end of the value: put the whole value in one pair of quotes%s", number, text.Hint(written))
 			}
 			file.Values[line.name] = value
 		}
 		file.lines = append(file.lines, line)
 	}
 	return file, nil
+}
+
+// retypeEnv returns a line as it was typed before a mail program or a wiki had it. A value
+// in straight quotes stays as it is, and so does one that names a file as it stands.
+func retypeEnv(line string) string {
+	before, value, assigns := strings.Cut(strings.TrimSpace(line), "=")
+	if before = strings.TrimSpace(text.Retype(before)); !assigns || strings.HasPrefix(before, "#") {
+		return strings.TrimFunc(line, isBlank)
+	}
+	if _, pasted := text.FindLookalike(value); pasted {
+		if _, err := os.Lstat(strings.TrimSpace(value)); err != nil {
+			value = retypeValue(value)
+		}
+	}
+	return before + "=" + value
+}
+
+func isBlank(r rune) bool {
+	typed, _ := text.Typed(r)
+	return strings.TrimSpace(typed) == ""
+}
+
+var straightQuoted = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'[^']*')`)
+
+// retypeValue keeps dashes and inner quotes, which a name or a password may well have.
+func retypeValue(value string) string {
+	trimmed := strings.TrimFunc(value, isBlank)
+	if quoted := straightQuoted.FindString(trimmed); quoted != "" {
+		return quoted + text.Retype(trimmed[len(quoted):])
+	}
+	var plain strings.Builder
+	quote := "" // that the value starts with
+	for i, r := range trimmed {
+		typed, _ := text.Typed(r)
+		if i == 0 && (typed == `"` || typed == "'") {
+			quote = typed
+		}
+		switch {
+		case i == 0 && r == '#': // a comment
+			return value
+		case isBlank(r), typed == quote:
+			plain.WriteString(strings.ReplaceAll(typed, "\n", " "))
+		default:
+			plain.WriteRune(r)
+		}
+	}
+	return plain.String()
 }
 
 // newUnquoter returns a function that drops a value's quotes and any comment after it.

@@ -12,6 +12,8 @@ func TestEnvFileReadsAsPeopleSaveIt(t *testing.T) {
 		"EDGEVPNLOGLEVEL=debug\nhttps_proxy=a \"b\" \\c\n",
 		"EDGEVPNLOGLEVEL=debug  # for now\nhttps_proxy='a \"b\" \\c' # quoted\n",
 		"\ufeff# settings\r\n\r\n edgevpnLogLevel = 'debug' \r\n; more\r\nexport https_proxy=\"a \\\"b\\\" \\\\c\"",
+		"\u200b# pasted\nexport\u00a0EDGEVPN\u200bLOGLEVEL\u00a0=\u00a0“debug”\u00a0# it’s\n\u200b\nhttps_proxy=‘a \"b\" \\c’\u200b\n",
+		"EDGEVPNLOGLEVEL=\u200bde\u00adbug\u2060\n\thttps_proxy=\t'a \"b\" \\c'\u00a0# note\n",
 		"EDGEVPNLOGLEVEL=info\rEDGEVPNLOGLEVEL=debug\rhttps_proxy='a \"b\" \\c'\r",
 	} {
 		file, err := parseEnv(content, logFlags())
@@ -25,6 +27,7 @@ func TestEnvFileErrorsNameTheLineAndQuoteNoValue(t *testing.T) {
 	for content, want := range map[string]string{
 		"\nsecret":                 "line 2: not a setting",
 		"A=1\nB=\"secret":          "line 2: a quote is not closed",
+		"A=“secret":                "line 1: a quote is not closed at the end of the value: put the whole value in one pair of quotes; it has U+201C",
 		"EDGEVPNLOGLEVL=secret":    "line 1: there is no setting EDGEVPNLOGLEVL",
 		"A\x00=\x00s\x00e\x00cret": "line 1: not a setting",
 	} {

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/internal/text"
 )
 
 // Source is where a daemon's settings come from, at its start and at each reload:
@@ -80,7 +82,7 @@ func (s *Source) define(set *flag.FlagSet, f cli.Flag, file EnvFile) error {
 		}
 	}
 	if set.Set(f.Names()[0], value) != nil {
-		return fmt.Errorf("%s=%.40q is not valid for --%s: see `edgevpn --help`", name, value, f.Names()[0])
+		return fmt.Errorf("%s=%.40q is not valid for --%s: see `edgevpn --help`%s", name, value, f.Names()[0], text.Hint(value))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/urfave/cli/v2"
 
@@ -33,6 +34,10 @@ func TokenFlags() []cli.Flag {
 			Name: "config", Category: category, EnvVars: []string{"EDGEVPNCONFIG"}, TakesFile: true,
 			Usage: "read the token's YAML form from `FILE`",
 		},
+		&cli.BoolFlag{
+			Name: "token-verbatim", Category: category, EnvVars: []string{"EDGEVPNTOKENVERBATIM"},
+			Usage: "take curly quotes and invisible characters for part of the token's secrets",
+		},
 	}
 }
 
@@ -41,7 +46,7 @@ func TokenFlags() []cli.Flag {
 func ReadToken(c *cli.Context) (token.Network, error) {
 	network, err := token.Network{}, ErrNoToken
 	if text := c.String("token"); text != "" {
-		if network, err = token.Parse([]byte(text)); err != nil {
+		if network, err = parseToken([]byte(text), keepsVerbatim(c)); err != nil {
 			if _, statErr := os.Stat(text); statErr == nil {
 				return network, errors.New("the token is the name of a file: give that with --token-file")
 			}
@@ -50,7 +55,7 @@ func ReadToken(c *cli.Context) (token.Network, error) {
 	}
 	for _, flag := range []string{"token-file", "config"} {
 		if path := c.String(flag); path != "" {
-			if network, err = readTokenFile(flag, path); err != nil {
+			if network, err = readTokenFile(flag, path, keepsVerbatim(c)); err != nil {
 				return network, err
 			}
 		}
@@ -58,10 +63,35 @@ func ReadToken(c *cli.Context) (token.Network, error) {
 	return network, err
 }
 
-// ReadTokenFile reads the token in a file.
-func ReadTokenFile(path string) (token.Network, error) { return readTokenFile("token-file", path) }
+// keepsVerbatim accepts a network with pasted characters in its secrets if the user says
+// so, or if this host has run in it: an upgrade must not move a node to another network.
+func keepsVerbatim(c *cli.Context) func(token.Network) bool {
+	return func(network token.Network) bool {
+		dir, err := ReadStateDir(c)
+		if err == nil {
+			_, err = os.Stat(filepath.Join(dir, network.ID().String()))
+		}
+		return err == nil || c.Bool("token-verbatim")
+	}
+}
 
-func readTokenFile(flag, path string) (token.Network, error) {
+func parseToken(text []byte, keep func(token.Network) bool) (token.Network, error) {
+	network, err := token.Parse(text)
+	if pasted, ok := errors.AsType[*token.PastedError](err); ok {
+		if keep(pasted.Verbatim) {
+			return pasted.Verbatim, nil
+		}
+		err = fmt.Errorf("%w; only if members already run with this very text, add --token-verbatim", err)
+	}
+	return network, err
+}
+
+// ReadTokenFile reads the token that a service was installed with.
+func ReadTokenFile(path string) (token.Network, error) {
+	return readTokenFile("token-file", path, func(token.Network) bool { return true })
+}
+
+func readTokenFile(flag, path string, keep func(token.Network) bool) (token.Network, error) {
 	text, err := readStart(path, token.MaxSize+1)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		// A path this long is more likely the secret itself, whole or in part.
@@ -72,7 +102,7 @@ func readTokenFile(flag, path string) (token.Network, error) {
 	} else if err != nil {
 		return token.Network{}, err
 	}
-	network, err := token.Parse(text)
+	network, err := parseToken(text, keep)
 	if err != nil {
 		return network, fmt.Errorf("the token in %q is %w", path, err)
 	}

@@ -21,15 +21,23 @@ const MaxSize = 64 << 10
 // from Parse quotes the text, since that is a secret.
 var ErrInvalid = errors.New("cut off or garbled")
 
-const fix = "copy all of it again, or make a new token with `edgevpn -g -b`"
+// fix never suggests a new token, which would be another network's.
+const fix = "copy all of it again from a member, with nothing around it"
 
-var errorLine = regexp.MustCompile(`line \d+`)
+var (
+	errorLine = regexp.MustCompile(`line \d+`)
+	notBase64 = regexp.MustCompile(`[^A-Za-z0-9+/=\s]`)
+)
 
 // Parse reads a token or a config file, as people paste and save them: with a
-// byte order mark, CRLF, quotes or spaces around it, or wrapped over lines.
+// byte order mark, CRLF, tabs, comments, quotes or spaces around it, after
+// EDGEVPNTOKEN=, or wrapped over lines. Where it could be either of two
+// networks, the error is a *PastedError.
 func Parse(text []byte) (Network, error) {
 	n, err := parse(text)
-	if err != nil {
+	if _, pasted := errors.AsType[*PastedError](err); pasted {
+		return Network{}, err
+	} else if err != nil {
 		return Network{}, fmt.Errorf("%w (%w): %s", ErrInvalid, err, fix)
 	}
 	return n, nil
@@ -39,22 +47,25 @@ func parse(text []byte) (Network, error) {
 	if len(text) > MaxSize {
 		return Network{}, fmt.Errorf("it is over %d bytes long", MaxSize)
 	}
-	s := unwrap(text)
-	switch {
-	case s == "":
-		return Network{}, errors.New("it is empty")
-	case strings.Contains(s, ":"): // which base64 never does
-		return parseYAML(s)
-	default:
-		return parseBase64(s)
+	s := decode(text)
+	encoded, isToken, err := findToken(s)
+	if _, notYAML := parseYAML(s); !isToken || notYAML == nil {
+		return readDocument(s)
+	} else if err != nil {
+		return Network{}, err
 	}
+	return parseBase64(encoded)
 }
 
-// unwrap decodes text and takes off the spaces and quotes around it.
-func unwrap(text []byte) string {
+func decode(text []byte) string {
 	// The decoder replaces what is not valid, and so does not fail.
 	text, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
-	s := strings.TrimSpace(string(text))
+	return string(text)
+}
+
+// unwrap takes off the spaces and quotes around s.
+func unwrap(s string) string {
+	s = strings.TrimSpace(s)
 	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
 		if inner, ok := strings.CutPrefix(s, quotes[0]); ok {
 			// YAML may itself start with a quoted key and end with a quoted value.
@@ -67,12 +78,17 @@ func unwrap(text []byte) string {
 }
 
 func parseBase64(s string) (Network, error) {
-	s = strings.TrimRight(strings.Join(strings.Fields(s), ""), "=")
+	if at := notBase64.FindStringIndex(s); at != nil {
+		return Network{}, fmt.Errorf("line %d has %+q, which base64 does not", 1+strings.Count(s[:at[0]], "\n"), s[at[0]:at[1]])
+	}
+	if s = strings.TrimRight(strings.Join(strings.Fields(s), ""), "="); s == "" {
+		return Network{}, errors.New("it is empty")
+	}
 	document, err := base64.RawStdEncoding.DecodeString(s)
 	if err != nil {
 		return Network{}, errors.New("it is not whole base64")
 	}
-	n, err := parseYAML(unwrap(document))
+	n, err := readDocument(decode(document))
 	if err != nil {
 		return Network{}, err
 	}
@@ -85,10 +101,11 @@ func parseBase64(s string) (Network, error) {
 	return n, nil
 }
 
+// parseYAML takes every character as it stands, as all releases have.
 func parseYAML(s string) (Network, error) {
 	var document yaml.Node
 	var n Network
-	err := yaml.Unmarshal([]byte(dedent(s)), &document)
+	err := yaml.Unmarshal([]byte(blankLinesBefore(s)+dedent(unwrap(s))), &document)
 	if err == nil {
 		foldKeys(&document, false)
 		err = document.Decode(&n)

@@ -5,6 +5,7 @@ package token
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hkdf"
 	"crypto/sha256"
 	"encoding/base64"
@@ -76,13 +77,16 @@ func Generate(interval int) Network {
 
 // YAML returns the network as a config file.
 func (n Network) YAML() string {
+	var document yaml.Node
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(n); err != nil {
+	err := document.Encode(n)
+	quoteLookalikes(&document)
+	if err = cmp.Or(err, encoder.Encode(&document)); err != nil {
 		panic(err) // every field has a plain type
 	}
-	return out.String()
+	return escapeLookalikes(out.String())
 }
 
 // Base64 returns the network as a token.

@@ -172,3 +172,60 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestReadsWhatPeoplePaste(t *testing.T) {
+	tok := encode(document)
+	wrapped := regexp.MustCompile(`.{76}`).ReplaceAllString(tok, "$0\n")
+	for _, text := range []string{
+		"# office\n" + tok, "# note: the token: ours\r\n" + tok + " # since May\r\n", "#" + encode("old") + "\n" + wrapped,
+		"EDGEVPNTOKEN=" + tok, "export EDGEVPNTOKEN=“" + tok + "”\n", "A=1\nEDGEVPNTOKEN='" + wrapped + "'\nEDGEVPNNAME=nas\n",
+		"EDGEVPNTOKEN=" + wrapped + "\nIFACE=vpn0", "  - EDGEVPNTOKEN=" + tok, "EDGEVPNTOKEN: " + tok, `Environment="EDGEVPNTOKEN=` + tok + `"`,
+		`$env:EDGEVPNTOKEN = "` + tok + `"`, "sudo edgevpn --token " + tok + " --name nas", "Token: " + tok, "Here is the invite:\n\n" + wrapped,
+		"```text\n" + tok + "\n```\n", "> " + strings.ReplaceAll(wrapped, "\n", "\n> "), "„" + tok + "“",
+		"\u200b" + tok[:9] + "\u00ad" + tok[9:50] + "\u00a0" + tok[50:] + "\u2060",
+		strings.ReplaceAll(document, "  ", "\t"), strings.ReplaceAll(document, "    ", "\t"), encode(strings.ReplaceAll(document, "  ", "\t")),
+		strings.ReplaceAll(document, " ", "\u00a0"), strings.ReplaceAll(document, "\n", "\u00a0\n"),
+		"```yaml\n" + document + "```\n", "> " + strings.ReplaceAll(document, "\n", "\n> "),
+		"# Bob’s network – “office”\n" + document, "“" + document + "”", document + "token: unused\nnote: “a” b\n",
+		strings.NewReplacer("  ", "\t", "Room", "“Room", "3\nrend", "3”\nrend").Replace(document),
+	} {
+		if got, err := token.Parse([]byte(text)); err != nil || got.YAML() != document {
+			t.Errorf("%q: %v\n%s", text, err, got.YAML())
+		}
+	}
+}
+
+func TestPastedSecretsNeverMakeAnotherNetworkUnasked(t *testing.T) {
+	const room = "RoomSecret333333333333333333333333333333333"
+	for pasted, character := range map[string]string{
+		"“" + room + "”": "U+201C", "‘" + room + "’": "U+2018", room + "\u00a0": "U+00A0", "\u200b" + room: "U+200B",
+		room + "\ufeff": "U+FEFF", "a–b": "U+2013", "\x93" + room + "\x94": "not UTF-8",
+	} {
+		text := "\n" + strings.Replace(document, room, pasted, 1)
+		for _, form := range []string{text, encode(text)} {
+			_, err := token.Parse([]byte(form))
+			doubt, ok := errors.AsType[*token.PastedError](err)
+			if !ok || !strings.Contains(err.Error(), "line 11") || !strings.Contains(err.Error(), character) || strings.Contains(err.Error(), "Secret") {
+				t.Fatalf("%q: %v", pasted, err)
+			}
+			// What install and invite write of such a network is beyond doubt.
+			if again := mustParse(t, doubt.Verbatim.Base64()); !again.Pasted() || again.ID() != doubt.Verbatim.ID() {
+				t.Errorf("%q comes back as %q", pasted, again.RoomName)
+			}
+		}
+	}
+}
+
+func TestNoErrorAdvisesANewToken(t *testing.T) {
+	tok := encode(document)
+	for text, cause := range map[string]string{
+		"# only a note\n":                                                  "it is empty",
+		"# note\n" + tok[:80] + "…":                                        `line 2 has "\u2026"`,
+		"EDGEVPNTOKEN=" + tok + "\ntoken: " + tok:                          "several tokens",
+		strings.NewReplacer("  ", "\t", "Room", "Ro–om").Replace(document): "line 10 of its YAML has U+2013",
+	} {
+		if _, err := token.Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "new token") {
+			t.Errorf("got %v, want an error about %q", err, cause)
+		}
+	}
+}

@@ -10,6 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/mudler/edgevpn/internal/text"
 )
 
 const (
@@ -28,11 +30,28 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
 func (e *Error) Unwrap() error { return e.Err }
 
-// Text decodes a file, as editors save it, into the text that Parse reads.
+// Text decodes a file, as editors save it and people paste it, into the text that Parse reads.
+// Parse itself forgives nothing of the kind, since members of every release must read a policy alike.
 func Text(file []byte) string {
 	// The decoder replaces what is not valid, and so does not fail.
 	file, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), file)
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(file))
+	saved := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(file))
+	retyped := text.Unframe(text.RetypeYAML(saved))
+	if isYAML(retyped) {
+		return retyped
+	} else if isYAML(saved) { // a rule's name that starts with a quotation
+		return saved
+	}
+	// Beside lines that spaces indent, the width of a tab would be a guess.
+	if !strings.Contains(retyped, "\n ") {
+		return text.ExpandTabs(retyped, len("- "))
+	}
+	return retyped
+}
+
+func isYAML(s string) bool {
+	_, err := document(s)
+	return err == nil
 }
 
 // document parses text, which must hold exactly one YAML document.
@@ -64,7 +83,7 @@ func syntaxError(err error) error {
 	if !strings.HasPrefix(message, "line ") && !strings.Contains(message, "anchor") {
 		message = "line 1: " + message // which is the one line that the library does not name
 	}
-	return fmt.Errorf("%s: the file must be YAML, indented with spaces, and a * needs quotes around it", message)
+	return fmt.Errorf("%s: the file must be YAML, indented with spaces and not tabs, and a * needs quotes around it", message)
 }
 
 func isEmpty(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }

@@ -24,6 +24,7 @@ func TestSecretReadsAsPeopleKeepIt(t *testing.T) {
 		text, wide, "\ufeff“" + strings.ToLower(text) + "”\r\n",
 		strings.ReplaceAll(text, "-", ""), strings.ReplaceAll(text, "-", " – "), strings.ReplaceAll(text, "-", "\n"),
 		strings.NewReplacer("0", "o", "1", "l").Replace(text),
+		strings.ReplaceAll(text, "-", "\u2011\u200b\u00a0"), "# paper copy\n> \t" + text,
 		"office VPN, 2026\nRecovery secret: " + text + "\nagain: " + text,
 	} {
 		if got, err := Parse([]byte(kept)); err != nil || got != sample {
