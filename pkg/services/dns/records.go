@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +13,10 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/zone"
+	"github.com/mudler/edgevpn/pkg/services/zones/zonefile"
 )
 
 // ttl is short because a name ends with its owner's lease, wherever it is cached.
@@ -36,8 +40,8 @@ func IsType(word string) bool { return dns.StringToType[strings.ToUpper(word)] !
 //
 // It also takes the regular expressions of EdgeVPN 0.35 that stand for exactly
 // one name or wildcard, such as `^web\.example\.$` and `.*\.apps\.example`.
-func ParseName(text string) (string, error) {
-	name := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "^"), "$")
+func ParseName(given string) (string, error) {
+	name := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(given), "^"), "$")
 	name = strings.ReplaceAll(name, `\.`, ".")
 	if strings.HasPrefix(name, ".*") || strings.HasPrefix(name, ".+") {
 		name = "*" + name[2:]
@@ -48,7 +52,7 @@ func ParseName(text string) (string, error) {
 	}
 	name = strings.TrimSuffix(name, ".")
 	if err := protocol.CheckDNSKey(name); err != nil {
-		return "", fmt.Errorf("%.80q is not a name or a wildcard: %w", text, err)
+		return "", fmt.Errorf("%.80q is not a name or a wildcard: %w%s", given, err, text.Hint(given))
 	}
 	return name, nil
 }
@@ -77,13 +81,9 @@ func encodeRecords(r Records) (protocol.DNSRecords, error) {
 		}
 		kind := dns.StringToType[name]
 		for line := range strings.SplitSeq(strings.TrimSpace(r[given]), "\n") {
-			line = strings.TrimSpace(line)
-			if kind == dns.TypeTXT && line != "" && line[0] != '"' {
-				// Unquoted, a zone file would split it at spaces and drop all after a semicolon.
-				line = `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(line) + `"`
-			}
-			if _, err := parseRecord(kind, line); err != nil {
-				return nil, fmt.Errorf("%.80q is not the data of a record of type %s: %w", line, name, err)
+			line, err := portable(kind, strings.TrimSpace(line))
+			if err != nil {
+				return nil, err
 			}
 			encoded[kind] = strings.TrimPrefix(encoded[kind]+"\n"+line, "\n")
 		}
@@ -96,6 +96,34 @@ func encodeRecords(r Records) (protocol.DNSRecords, error) {
 	}
 	return encoded, nil
 }
+
+// portable reads one record's data as a zone would. It returns the text from which
+// the resolvers of every release read the same: the line itself, if that will do.
+func portable(kind uint16, line string) (string, error) {
+	if !utf8.ValidString(line) || strings.ContainsFunc(line, unicode.IsControl) {
+		return "", fmt.Errorf("%.80q is not the data of a record of type %s: %w", line, dns.Type(kind), errControl)
+	}
+	meant, err := zonefile.ParseData(".", kind, ttl, []string{line}, ".")
+	if err != nil {
+		return "", err
+	}
+	want, _ := zone.Pack(meant[0]) // it comes from those bytes
+	forms := []string{line, zonefile.Data(meant[0]), fmt.Sprintf(`\# %d %x`, len(want), want)}
+	if kind == dns.TypeTXT && line[0] != '"' {
+		// Unquoted, a zone file would split it at spaces and drop all after a semicolon.
+		forms[0] = `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(line) + `"`
+	}
+	for _, form := range forms {
+		if rr, err := parseRecord(kind, form); err == nil {
+			if got, _ := zone.Pack(rr); bytes.Equal(got, want) {
+				return form, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("this %s record would not reach other members unchanged: put it in a zone, with `edgevpn zone record add`", dns.Type(kind))
+}
+
+var errControl = errors.New(`write control characters as \DDD`)
 
 // decodeRecords is the reverse of encode. It checks nothing.
 func decodeRecords(encoded protocol.DNSRecords) Records {
@@ -120,7 +148,7 @@ func parseRecords(r Records) (rrs []dns.RR) {
 
 func parseRecord(kind uint16, data string) (dns.RR, error) {
 	if !utf8.ValidString(data) || strings.ContainsFunc(data, unicode.IsControl) {
-		return nil, errors.New(`write control characters as \DDD`)
+		return nil, errControl
 	}
 	rr, err := dns.NewRR(fmt.Sprintf(". %d IN %s %s", ttl, dns.Type(kind), data))
 	if err != nil {
@@ -135,10 +163,6 @@ func parseRecord(kind uint16, data string) (dns.RR, error) {
 	if dns.IsDuplicate(rr, blank) {
 		return nil, errors.New("it is empty")
 	}
-	wire := make([]byte, dns.Len(rr)+1)
-	end, err := dns.PackRR(rr, wire, 0, nil, false)
-	if err == nil {
-		_, _, err = dns.UnpackRR(wire[:end], 0)
-	}
+	_, err = zone.Normal(rr)
 	return rr, err
 }

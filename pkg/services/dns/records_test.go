@@ -40,6 +40,7 @@ func TestRecordsAreReadAsPeopleWriteThem(t *testing.T) {
 		{Records{"a": " 10.0.0.1\r\n10.0.0.2\n", "AAAA": "fd00::2"}, "A 10.0.0.1|A 10.0.0.2|AAAA fd00::2"},
 		{Records{"TXT": `v=DKIM1; k=rsa "x" \n`}, `TXT "v=DKIM1; k=rsa \"x\" \\n"`},
 		{Records{"TXT": `"one" "two"`}, `TXT "one" "two"`},
+		{Records{"TXT": "“v=spf1 -all”", "MX": "10\u00a0mx\u200b.example"}, `MX 10 mx.example.|TXT "v=spf1 -all"`},
 		{Records{"TXT": "é"}, `TXT "é"`},
 		{Records{"TXT": strings.Repeat("x", 256)}, `TXT "` + strings.Repeat("x", 255) + `" "x"`},
 		{Records{"SRV": "0 5 80 a.edgevpn.internal", "MX": "0 ."}, "MX 0 .|SRV 0 5 80 a.edgevpn.internal."},
@@ -56,7 +57,7 @@ func TestRecordsAreReadAsPeopleWriteThem(t *testing.T) {
 	for _, given := range []Records{
 		{}, {"A": ""}, {"A": "; nothing"}, {"MX": "( )"}, {"A": "10.0.0"}, {"A": "fd00::1"}, {"AAAA": "10.0.0.1"}, {"A": "10.0.0.1 10.0.0.2"},
 		{"A": "10.0.0.1\nother. A 10.0.0.2"}, {"A": "10.0.0.1\n$INCLUDE records"}, {"TXT": "a\x1bb"}, {"TXT": "\xff"}, {"TXT": `"open`},
-		{"NS": "ns.example."}, {"DNAME": "example."}, {"BOGUS": "1"}, {"SSHFP": "1 1 xyz"},
+		{"NS": "ns.example."}, {"DNAME": "example."}, {"BOGUS": "1"}, {"SSHFP": "1 1 xyz"}, {"SSHFP": "1 1 00ff"}, {"TXT": "v=spf1 –all"},
 		{"CNAME": "a.example.", "A": "10.0.0.1"}, {"CNAME": "a.example.\nb.example."},
 	} {
 		if encoded, err := encodeRecords(given); err == nil {

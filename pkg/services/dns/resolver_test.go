@@ -171,10 +171,10 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-// zone is an Authority for one name.
-type zone string
+// fakeZone is an Authority for one name.
+type fakeZone string
 
-func (z zone) Respond(msg *dns.Msg, q dns.Question, _ bool) (onward string, found bool) {
+func (z fakeZone) Respond(msg *dns.Msg, q dns.Question, _ bool) (onward string, found bool) {
 	if found = q.Name == string(z); found {
 		msg.Answer = world("192.0.2.9").Answer(context.Background(), netip.Addr{}, &dns.Msg{Question: []dns.Question{q}}).Answer
 	}
@@ -183,7 +183,7 @@ func (z zone) Respond(msg *dns.Msg, q dns.Question, _ bool) (onward string, foun
 
 func TestWhereOtherQuestionsGo(t *testing.T) {
 	feed := NewFeed(sampleDirectory())
-	expect(t, serve(t, feed, Config{Authorities: []Authority{zone("own.example.")}}), map[string]string{
+	expect(t, serve(t, feed, Config{Authorities: []Authority{fakeZone("own.example.")}}), map[string]string{
 		"www.example A": "REFUSED", "out.edgevpn.internal A": "NOERROR www.example.", "own.example A": "NOERROR 192.0.2.9",
 	})
 	r := serve(t, feed, Config{Forward: true, CacheSize: 10})

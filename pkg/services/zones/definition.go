@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
 	"github.com/mudler/edgevpn/pkg/blockchain/policy"
@@ -79,10 +80,10 @@ func (d *definition) Origin() string { return d.name + "." }
 func (d *definition) mayWrite(p peer.ID) bool { return p == d.owner || slices.Contains(d.Writers, p) }
 
 // ParseName returns a zone's name in lower case, and with no final dot.
-func ParseName(text string) (string, error) {
-	name := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(text), "."))
+func ParseName(given string) (string, error) {
+	name := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(given), "."))
 	if err := protocol.CheckZoneName(name); err != nil {
-		return "", fail(ErrInvalid, "%.80q cannot be a zone: %w", text, err)
+		return "", fail(ErrInvalid, "%.80q cannot be a zone: %w%s", given, err, text.Hint(given))
 	}
 	return name, nil
 }

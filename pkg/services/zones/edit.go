@@ -116,8 +116,6 @@ func (e *edit) isVital(name string, kind uint16) bool {
 
 func misplaced(name string, kind uint16, origin string) error {
 	switch {
-	case !inUse(kind):
-		return fmt.Errorf("type %d is not assigned: use a private one, from 65280 up", kind)
 	case kind == dns.TypeSOA && name != origin:
 		return fmt.Errorf("an SOA record belongs at %s, not at %s", origin, name)
 	case kind == dns.TypeCNAME && name == origin:
@@ -159,12 +157,21 @@ func (e *edit) check(name string, kind uint16, records []dns.RR) error {
 		return fmt.Errorf("%.80s... is too long with its escapes", name)
 	case len(records) > MaxSetRecords || size > MaxSetSize:
 		return fmt.Errorf("%s has too much of type %s: the limits are %d records and %d bytes", name, dns.Type(kind), MaxSetRecords, MaxSetSize)
+	case !inUse(kind) && e.otherUnassigned(name, kind) >= maxUnassigned:
+		return fmt.Errorf("%s has had %d types that are not assigned, which is the limit: use a private one, from 65280 up", name, maxUnassigned)
 	case len(records) > 1 && zone.IsSingle(kind):
 		return fmt.Errorf("%s can have only one %s record", name, dns.Type(kind))
 	case other != 0:
 		return fmt.Errorf("%s cannot have %s beside %s, because a CNAME stands alone: delete one", name, dns.Type(kind), dns.Type(other))
 	}
 	return misplaced(name, kind, e.zoneState.Origin())
+}
+
+// otherUnassigned counts such types at a name. A deleted set keeps its entry, and so counts too.
+func (e *edit) otherUnassigned(name string, kind uint16) int {
+	kinds := append(e.zoneState.kinds(name), e.kinds[name]...)
+	slices.Sort(kinds)
+	return len(slices.DeleteFunc(slices.Compact(kinds), func(other uint16) bool { return other == kind || inUse(other) }))
 }
 
 func (e *edit) stage(name string, kind uint16, records []dns.RR) {

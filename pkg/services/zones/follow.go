@@ -205,6 +205,7 @@ func (s *Service) publish(z *zoneState, period uint32) {
 	z.settle()
 	known := s.memory.Known[z.name]
 	next := &snapshot{service: s, definition: z.definition, known: known.Since, period: period, frozen: z.barred[z.owner], offeredTo: z.offer.heir(), conflicts: z.listConflicts()}
+	next.invalid = z.listInvalid()
 	if renewed {
 		next.signer = s.signer(z.definition, period)
 	} else {

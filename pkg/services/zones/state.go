@@ -39,6 +39,7 @@ type zoneState struct {
 	builder   *zone.Builder
 	dirty     map[string]bool // names that the builder has yet to follow
 	conflicts map[string][]types.Conflict
+	invalid   map[setName]bool // the sets with records that are stored and cannot be served
 }
 
 // draft is one writer's entry for a record set.
@@ -65,14 +66,18 @@ func (z *zoneState) clear() {
 	z.tallies, z.counts, z.recount = map[peer.ID]protocol.RecordSet{}, map[peer.ID]uint64{}, true
 	z.floor = 0
 	z.builder, z.dirty, z.conflicts = zone.NewBuilder(z.key), map[string]bool{z.Origin(): true}, map[string][]types.Conflict{}
+	z.invalid = map[setName]bool{}
 }
 
 func (z *zoneState) ledgerKey(writer peer.ID, name string, kind uint16) string {
 	return protocol.RecordSetKey{Zone: z.name, Writer: writer.String(), Type: kind, Name: z.relative(name)}.String()
 }
 
-// inUse reports whether a type lies where types are assigned, or is a private
-// one. That bounds the sets at a name, which cost time by their square.
+// maxUnassigned bounds one writer's sets at a name whose types are not inUse.
+// That bounds all sets at a name, which cost time by their square.
+const maxUnassigned = 64
+
+// inUse reports whether a type lies where types are assigned, or is a private one.
 func inUse(kind uint16) bool {
 	const assignedBelow, firstPrivate = 1024, 65280
 	return kind < assignedBelow || kind == dns.TypeTA || kind == dns.TypeDLV || kind >= firstPrivate
@@ -80,7 +85,7 @@ func inUse(kind uint16) bool {
 
 // take follows one change of the ledger.
 func (z *zoneState) take(key protocol.RecordSetKey, r blockchain.Record) {
-	if z.stale || !z.mayWrite(r.Owner) || !inUse(key.Type) {
+	if z.stale || !z.mayWrite(r.Owner) {
 		return
 	}
 	name := z.Origin()
@@ -111,11 +116,28 @@ func (z *zoneState) take(key protocol.RecordSetKey, r blockchain.Record) {
 		return replaced
 	})
 	if counts {
-		drafts = append(drafts, next)
+		drafts = z.bounded(append(drafts, next), r.Owner)
 	}
 	if z.drafts[name], z.dirty[name] = drafts, true; len(drafts) == 0 {
 		delete(z.drafts, name)
 	}
+}
+
+// bounded keeps a writer's lowest unassigned types, in whatever order they arrive.
+func (z *zoneState) bounded(drafts []draft, writer peer.ID) []draft {
+	count, highest := 0, 0
+	for i := range drafts {
+		if d := &drafts[i]; d.writer == writer && !inUse(d.kind) {
+			if count++; count == 1 || d.kind > drafts[highest].kind {
+				highest = i
+			}
+		}
+	}
+	if count <= maxUnassigned {
+		return drafts
+	}
+	z.counts[writer] -= drafts[highest].Count
+	return slices.Delete(drafts, highest, highest+1)
 }
 
 // kinds returns, in order, the types for which a name has drafts.
@@ -164,7 +186,7 @@ func (d draft) sameRecords(other protocol.RecordSet) bool {
 	return d.TTL == other.TTL && slices.EqualFunc(d.Data, other.Data, bytes.Equal)
 }
 
-// records leaves out what no zone can hold. Only a writer that goes around this package can have written that.
+// records leaves out what no zone can hold. An earlier release has written that, or a writer that goes around this package.
 func (z *zoneState) records(name string, d draft) (records []dns.RR) {
 	if misplaced(name, d.kind, z.Origin()) != nil {
 		return nil
@@ -179,6 +201,7 @@ func (z *zoneState) records(name string, d draft) (records []dns.RR) {
 
 // settle has the builder follow the drafts.
 func (z *zoneState) settle() {
+	maps.DeleteFunc(z.invalid, func(set setName, _ bool) bool { return z.dirty[set.name] })
 	for name := range z.dirty {
 		key, _ := zone.KeyOf(name) // take has checked it
 		sets, conflicts := z.resolve(name)
@@ -212,6 +235,9 @@ func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []types.Con
 	slices.SortFunc(winners, latestFirst)
 	for _, d := range winners {
 		records := z.records(name, d)
+		if len(records) < len(d.Data) {
+			z.invalid[setName{name, d.kind}] = true
+		}
 		if records == nil {
 			continue
 		}
@@ -238,6 +264,15 @@ func (z *zoneState) listConflicts() (conflicts []types.Conflict) {
 		}
 	}
 	return conflicts
+}
+
+// listInvalid names the first of the sets that have records which cannot be served.
+func (z *zoneState) listInvalid() (sets []string) {
+	for set := range z.invalid {
+		sets = append(sets, set.name+" "+dns.Type(set.kind).String())
+	}
+	slices.Sort(sets)
+	return slices.Clone(sets[:min(len(sets), maxListed)])
 }
 
 // withKey adds a signing key to the apex, beside any keys that writers have put there.

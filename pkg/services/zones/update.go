@@ -2,6 +2,7 @@ package zones
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/miekg/dns"
@@ -32,11 +33,14 @@ func (e *snapshot) Update(update *dns.Msg) int {
 		}
 		return nil
 	})
-	if rcode, ok := errors.AsType[rcodeError](err); ok || err == nil {
+	rcode, coded := errors.AsType[rcodeError](err)
+	if err != nil && (!coded || rcode == dns.RcodeFormatError) {
+		// The protocol has no room for the reason.
+		e.service.log.Warn("refused an update", zap.String("zone", e.name), zap.Error(err))
+	}
+	if coded || err == nil {
 		return int(rcode)
 	}
-	// The protocol has no room for the reason.
-	e.service.log.Warn("refused an update", zap.String("zone", e.name), zap.Error(err))
 	if errors.Is(err, ErrInvalid) || errors.Is(err, ErrDenied) {
 		return dns.RcodeRefused
 	}
@@ -52,14 +56,13 @@ func (e *edit) subject(rr dns.RR) (string, error) {
 	return name, nil
 }
 
-// normal returns a record that must have data.
+// normal returns a record that must have valid data.
 func normal(rr dns.RR) (dns.RR, error) {
-	if rr.Header().Rdlength > 0 {
-		if rr, err := zone.Normal(zone.FromWire(rr)); err == nil {
-			return rr, nil
-		}
+	valid, err := zone.Normal(rr)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %q: %w", rcodeError(dns.RcodeFormatError), rr.Header().Name, err)
 	}
-	return nil, rcodeError(dns.RcodeFormatError)
+	return valid, nil
 }
 
 // require checks an update's prerequisites.

@@ -207,18 +207,26 @@ func TestTheCausallyLaterWriteWinsWhateverTheClocks(t *testing.T) {
 	}
 }
 
-func TestUnassignedTypesAreNeitherWrittenNorRead(t *testing.T) {
+func TestANameHasFewUnassignedTypes(t *testing.T) {
 	owner := network(t, 1)[0]
-	if err := owner.set(`x TYPE5000 \# 1 00`); err == nil || !strings.Contains(err.Error(), "not assigned") {
-		t.Errorf("an unassigned type: %v", err)
+	file := []byte(`x TYPE65226 \# 1 00` + "\n")
+	for kind := range maxUnassigned - 1 {
+		file = fmt.Appendf(file, "x TYPE%d \\# 0\n", 5000+kind)
 	}
-	z := newZoneState(&definition{owner: "owner"})
-	z.clear()
-	for kind, want := range map[uint16]int{5000: 0, 65280: 1} {
-		clear(z.drafts)
-		z.take(protocol.RecordSetKey{Name: "@", Type: kind}, blockchain.Record{Owner: "owner", Value: "{}"})
-		if len(z.drafts) != want {
-			t.Errorf("type %d makes %d drafts, want %d", kind, len(z.drafts), want)
+	owner.ok(owner.Import(corp, file, false))
+	owner.ok(nil, owner.set(`x TYPE65226 \# 1 01`))
+	if err := owner.set(`x TYPE4999 \# 1 00`); err == nil || !strings.Contains(err.Error(), "not assigned") {
+		t.Errorf("one more: %v", err)
+	}
+	// A writer that goes around the service gets no more, and every member keeps the same.
+	for _, step := range []int{1, -1} {
+		z := newZoneState(&definition{owner: "owner"})
+		z.clear()
+		for i := -100; i <= 100; i++ {
+			z.take(protocol.RecordSetKey{Name: "@", Type: uint16(5100 + i*step)}, blockchain.Record{Owner: "owner", Value: "{}"})
+		}
+		if kinds := z.kinds(z.Origin()); len(kinds) != maxUnassigned || kinds[len(kinds)-1] != 5000+maxUnassigned-1 {
+			t.Errorf("it keeps %v", kinds)
 		}
 	}
 }
@@ -462,5 +470,21 @@ func TestUpdates(t *testing.T) {
 	}
 	if m.serial() != 5000 {
 		t.Errorf("the serial is %d", m.serial())
+	}
+}
+
+// The first release stored this AMTRELAY record without its relay, and a secondary refuses a zone that has it.
+func TestAStoredRecordThatIsNotValidIsLeftOutAndNamed(t *testing.T) {
+	m := network(t, 1)[0]
+	m.ok(nil, m.forgeType(m.self, "relay", dns.TypeAMTRELAY, protocol.RecordSet{TTL: 60, Data: [][]byte{{10, 0x81}}, Count: 1}))
+	m.update()
+	m.expect("relay AMTRELAY", "NXDOMAIN")
+	if got := m.Warnings(); len(got) != 1 || !strings.Contains(got[0].Message, "relay.corp.example. AMTRELAY") {
+		t.Errorf("the warnings are %v", got)
+	}
+	m.ok(nil, m.set("relay AMTRELAY 10 1 1 203.0.113.15"))
+	m.expect("relay AMTRELAY", "0a81cb00710f")
+	if got := m.Warnings(); len(got) != 0 {
+		t.Errorf("the warnings are still %v", got)
 	}
 }

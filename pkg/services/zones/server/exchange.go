@@ -27,6 +27,7 @@ type exchange struct {
 	edns         *dns.OPT // the query's, or nil
 	opt          dns.OPT  // the reply's
 	tsig         signing
+	masked       []int // where the library has seen other types than were sent
 }
 
 // respond returns the answer to a message, in room if it fits, or nil if there is to be none.
@@ -35,12 +36,13 @@ func (x *exchange) respond(wire, room []byte) []byte {
 	if len(wire) < headerSize || wire[2]&isResponse != 0 {
 		return nil
 	}
-	x.query, x.edns, x.tsig = dns.Msg{}, nil, signing{}
+	x.query, x.edns, x.tsig, x.masked = dns.Msg{}, nil, signing{}, nil
 	x.reply = dns.Msg{
 		MsgHdr:   dns.MsgHdr{Id: binary.BigEndian.Uint16(wire), Response: true, Opcode: opcode(wire)},
 		Compress: true, Answer: x.reply.Answer[:0], Ns: x.reply.Ns[:0], Extra: x.reply.Extra[:0],
 	}
-	if x.query.Unpack(wire) != nil || !x.wellFormed() {
+	readable, ok := x.unpack(wire)
+	if !ok || !x.wellFormed() {
 		x.reply.Rcode = dns.RcodeFormatError
 		return x.pack(room)
 	}
@@ -49,7 +51,7 @@ func (x *exchange) respond(wire, room []byte) []byte {
 
 	q := x.query.Question[0]
 	switch {
-	case x.query.IsTsig() != nil && !x.verify(wire):
+	case x.query.IsTsig() != nil && !x.verify(wire, readable):
 		x.denied.Add(1)
 		x.reply.Rcode = dns.RcodeNotAuth
 	case x.edns != nil && x.edns.Version() != 0:

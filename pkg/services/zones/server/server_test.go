@@ -176,3 +176,47 @@ func BenchmarkRespond(b *testing.B) {
 		x.respond(wire, room)
 	}
 }
+
+// recording keeps the update that it gets.
+type recording struct {
+	single
+	records *[]dns.RR
+}
+
+func (r recording) Enclosing(string) Authority { return r }
+
+func (r recording) Update(update *dns.Msg) int {
+	*r.records = update.Ns
+	return dns.RcodeSuccess
+}
+
+func TestAnUpdateArrivesAsItWasSigned(t *testing.T) {
+	header := func(kind uint16) dns.RR_Header {
+		return dns.RR_Header{Name: "a.test.", Rrtype: kind, Class: dns.ClassINET}
+	}
+	update := new(dns.Msg).SetUpdate(origin)
+	update.Compress, update.Ns = true, []dns.RR{
+		&dns.RFC3597{Hdr: header(dns.TypeAMTRELAY), Rdata: "0a81cb00710f"}, &dns.RFC3597{Hdr: header(dns.TypeISDN), Rdata: "0131"},
+		&dns.MX{Hdr: header(dns.TypeMX), Preference: 1, Mx: "a.test."},
+	}
+	wire, _, err := dns.TsigGenerate(signed(update), base64.StdEncoding.EncodeToString([]byte(secret)), "", false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []dns.RR
+	x := exchange{Server: &Server{zones: recording{newSingle(t), &got}}}
+	if x.respond(wire, nil); len(got) != 3 {
+		t.Fatalf("the answer is %v", &x.reply)
+	}
+	for i, want := range []string{"0a81cb00710f", "0131", "00010161047465737400"} {
+		if data, _ := zone.Pack(got[i]); fmt.Sprintf("%x", data) != want || got[i].Header().Rrtype != update.Ns[i].Header().Rrtype {
+			t.Errorf("%v arrives as %v", update.Ns[i], got[i])
+		}
+	}
+	// The library never sees the types, and the signature must still cover them.
+	_, types := maskTypes(wire)
+	wire[types[1]+1]++
+	if x.respond(wire, nil); x.reply.Rcode != dns.RcodeNotAuth {
+		t.Errorf("with another type, the answer is %v", &x.reply)
+	}
+}

@@ -1,9 +1,15 @@
 package server
 
 import (
+	"crypto/hmac"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"slices"
 	"time"
 
@@ -30,7 +36,7 @@ type signing struct {
 }
 
 // verify checks the query's signature against the keys of the zone that it is about.
-func (x *exchange) verify(wire []byte) bool {
+func (x *exchange) verify(wire, readable []byte) bool {
 	t := &x.tsig
 	t.request = x.query.IsTsig()
 	t.mac, t.failure = t.request.MAC, dns.RcodeBadKey
@@ -43,7 +49,7 @@ func (x *exchange) verify(wire []byte) bool {
 		return false
 	}
 	t.secret = base64.StdEncoding.EncodeToString(secret)
-	switch err := dns.TsigVerify(slices.Clone(wire), t.secret, "", false); {
+	switch err := dns.TsigVerifyWithProvider(slices.Clone(readable), verifier{secret, wire, x.masked}, "", false); {
 	case errors.Is(err, dns.ErrTime):
 		t.failure = dns.RcodeBadTime
 	case err != nil:
@@ -52,6 +58,36 @@ func (x *exchange) verify(wire []byte) bool {
 		t.failure, t.authority, t.key = 0, authority, key
 	}
 	return t.failure == 0
+}
+
+// verifier checks a MAC over the message as it was sent, and not as the library has read it.
+type verifier struct {
+	secret, wire []byte
+	masked       []int
+}
+
+// Generate takes the message without its TSIG record, followed by that record's variables.
+func (v verifier) Generate(signed []byte, t *dns.TSIG) ([]byte, error) {
+	algorithm := map[string]func() hash.Hash{
+		dns.HmacSHA1: sha1.New, dns.HmacSHA224: sha256.New224, dns.HmacSHA256: sha256.New, dns.HmacSHA384: sha512.New384, dns.HmacSHA512: sha512.New,
+	}[dns.CanonicalName(t.Algorithm)]
+	if algorithm == nil {
+		return nil, dns.ErrKeyAlg
+	}
+	for _, at := range v.masked {
+		copy(signed[at:], v.wire[at:at+2])
+	}
+	mac := hmac.New(algorithm, v.secret)
+	mac.Write(signed)
+	return mac.Sum(nil), nil
+}
+
+func (v verifier) Verify(signed []byte, t *dns.TSIG) error {
+	want, err := v.Generate(signed, t)
+	if given, _ := hex.DecodeString(t.MAC); err == nil && !hmac.Equal(given, want) {
+		return dns.ErrSig
+	}
+	return err
 }
 
 // sign packs a reply with its TSIG record, which has no MAC if the request's was wrong.

@@ -2,12 +2,15 @@ package zone
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
+	"encoding/hex"
 	"fmt"
 	"math"
 	"strings"
 
 	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/pkg/services/zones/rdata"
 )
 
 // Pack returns a record's RDATA, uncompressed.
@@ -23,33 +26,30 @@ func Pack(rr dns.RR) ([]byte, error) {
 	return wire[rootHeader:end], nil
 }
 
-// Unpack returns the record of class IN that has this RDATA.
+// Unpack returns the record of class IN that has this RDATA, and packs to exactly that again.
+// It is a *dns.RFC3597 if the library's own type would not.
 func Unpack(name string, kind uint16, ttl uint32, data []byte) (dns.RR, error) {
-	_, known := dns.TypeToRR[kind]
 	switch {
 	case IsMeta(kind):
 		return nil, fmt.Errorf("%s is no type that a zone can hold", dns.Type(kind))
 	case ttl > math.MaxInt32:
 		return nil, fmt.Errorf("a TTL can be at most %d", math.MaxInt32)
-	case len(data) > math.MaxUint16:
-		return nil, errors.New("the data is too long")
-	case len(data) == 0 && known && kind != dns.TypeAPL && kind != dns.TypeNULL:
-		return nil, fmt.Errorf("a record of type %s needs data", dns.Type(kind))
 	}
-	header := dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl, Rdlength: uint16(len(data))}
-	rr, _, err := dns.UnpackRRWithHeader(header, data, 0)
-	if err != nil {
+	if err := cmp.Or(rdata.Check(kind, data), rdata.CheckOwner(kind, name)); err != nil {
 		return nil, err
 	}
-	if again, err := Pack(FromWire(rr)); err != nil || !bytes.Equal(again, data) {
-		return nil, fmt.Errorf("the data does not fit the type %s", dns.Type(kind))
+	header := dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl, Rdlength: uint16(len(data))}
+	if rr, _, err := dns.UnpackRRWithHeader(header, data, 0); err == nil {
+		if again, err := Pack(mend(rr)); err == nil && bytes.Equal(again, data) {
+			return rr, nil
+		}
 	}
-	return rr, nil
+	return &dns.RFC3597{Hdr: header, Rdata: hex.EncodeToString(data)}, nil
 }
 
-// FromWire mends, in place, a record that the library has unpacked. In two types
+// mend corrects, in place, a record that the library has unpacked. In two types
 // that leaves backslashes bare, and would take them for escapes later.
-func FromWire(rr dns.RR) dns.RR {
+func mend(rr dns.RR) dns.RR {
 	switch rr := rr.(type) {
 	case *dns.CAA:
 		rr.Value = strings.ReplaceAll(rr.Value, `\`, `\\`)

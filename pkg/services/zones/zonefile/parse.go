@@ -3,33 +3,27 @@
 package zonefile
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"regexp"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/miekg/dns"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/mudler/edgevpn/pkg/services/zones/rdata"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
 
 const (
-	// MaxSize bounds a file, in bytes.
+	// MaxSize bounds a file, in bytes, and again what its $GENERATE lines make.
 	MaxSize = 64 << 20
 	// MaxRecords bounds a file's records, those of $GENERATE included.
 	MaxRecords = 500_000
 	// DefaultTTL is that of a record for which nothing gives one.
 	DefaultTTL = 300
-
-	unsetTTL = math.MaxUint32
 )
 
 // Record is a record in its normal form, and the line on which it ends.
@@ -41,172 +35,162 @@ type Record struct {
 // AtLine names the line in an error.
 func AtLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
 
+// parser is what the entries so far mean for the next.
+type parser struct {
+	zone, origin string
+	owner        string // of the last record
+
+	ttl         *uint32 // from $TTL, or else from the last record that stated one
+	byDirective bool
+	minimum     uint32 // the SOA's, which was the default before there was $TTL
+
+	generated int // bytes
+	records   []Record
+}
+
 // Parse reads a file with the records of the zone at origin. It opens no other file.
-func Parse(text []byte, origin string) (records []Record, err error) {
-	if text, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), text); err != nil {
+func Parse(file []byte, origin string) (_ []Record, err error) {
+	if file, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), file); err != nil {
 		return nil, err
 	}
-	in := new(lineReader)
-	if in.text, err = doubleSpace(text); err != nil {
-		return nil, err
-	}
-	parser := dns.NewZoneParser(in, origin, "")
-	ttls := newLifetimes(parser)
-	for rr, ok := parser.Next(); ok; rr, ok = parser.Next() {
-		if len(records) == MaxRecords {
-			return nil, AtLine(in.line(), fmt.Errorf("a file can have at most %d records", MaxRecords))
+	p := &parser{zone: origin, origin: origin, minimum: DefaultTTL}
+	var e entry
+	number, first := 0, 0
+	for line := range strings.SplitSeq(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(file)), "\n") {
+		if number++; e.depth == 0 {
+			e, first = entry{words: e.words[:0], lines: e.lines[:0]}, number
 		}
-		ttls.mend(rr, in)
-		if rr, err = admit(rr, origin); err != nil {
-			return nil, AtLine(in.line(), err)
-		}
-		records = append(records, Record{rr, in.line()})
-	}
-	if parser.Err() == nil {
-		return records, nil
-	}
-	line, err := explain(parser.Err())
-	if line == 0 || in.generating {
-		line = in.lines
-	}
-	return nil, AtLine(singleSpaced(line), err)
-}
-
-// doubleSpace puts an empty line after each line, because the parser reads one
-// line too far after an IPSECKEY record.
-func doubleSpace(text []byte) ([]byte, error) {
-	spaced, number := make([]byte, 0, len(text)+len(text)/8), 0
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	for line := range bytes.Lines(text) {
-		number++
-		content, err := uncommented(bytes.TrimSuffix(line, []byte("\n")))
-		if err == nil && isDirective(line, "$GENERATE") {
-			line, err = plainGenerate(content)
-		}
-		if err != nil {
+		if err := e.scan(line, number); err != nil {
 			return nil, AtLine(number, err)
+		} else if e.depth > 0 || len(e.words) == 0 {
+			continue
 		}
-		spaced = append(append(spaced, bytes.TrimSuffix(line, []byte("\n"))...), "\n\n"...)
-	}
-	return spaced, nil
-}
-
-// uncommented returns a line up to its comment. It finds what the parser would misread: a quote that is left
-// open swallows the records that follow, and an invisible character becomes part of a name.
-func uncommented(line []byte) ([]byte, error) {
-	quoted := false
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == ';':
-			return line[:i], nil
-		case c < ' ' && c != '\t', bytes.HasPrefix(line[i:], []byte("\u00a0")):
-			hidden, _ := utf8.DecodeRune(line[i:])
-			return nil, fmt.Errorf("it has the invisible character %U: delete that, or type a plain space", hidden)
+		if at, err := p.take(e, number); err != nil {
+			return nil, AtLine(e.lines[min(at, len(e.lines)-1)], err)
 		}
 	}
-	if quoted {
-		return nil, errors.New("a quote is not closed")
+	if e.depth > 0 {
+		return nil, AtLine(first, errOpenParenthesis)
 	}
-	return line, nil
+	return p.records, nil
 }
 
-func singleSpaced(line int) int { return (line + 1) / 2 }
-
-// admit checks what the parser lets through, and returns the record's normal form.
-func admit(rr dns.RR, origin string) (dns.RR, error) {
-	h := rr.Header()
-	switch {
-	case h.Name == "":
-		return nil, errors.New("the first record needs a name at the start of its line")
-	case h.Class != dns.ClassINET:
-		return nil, fmt.Errorf("the class is %s, and zones hold only IN", dns.Class(h.Class))
-	case isBlank(rr):
-		return nil, fmt.Errorf("a record of type %s needs data", dns.Type(h.Rrtype))
+// take reads the entry that ends on a line. With an error, at is the index of the word at fault.
+func (p *parser) take(e entry, line int) (at int, err error) {
+	switch first := e.words[0]; {
+	case e.indented && p.owner == "":
+		return 0, errors.New("the first record needs a name at the start of its line")
+	case e.indented:
+		return p.record(p.owner, e.words, line)
+	case strings.HasPrefix(first.Text, "$") && !first.Quoted:
+		return 0, p.directive(strings.ToUpper(first.Text), e, line)
 	}
-	if err := checkASCII(zone.Target(rr)); err != nil {
-		return nil, err
-	}
-	if _, err := Within(h.Name, origin); err != nil {
-		return nil, err
-	}
-	return zone.Normal(rr)
-}
-
-// isBlank finds the record without data that the parser allows at the end of its input.
-func isBlank(rr dns.RR) bool {
-	kind := rr.Header().Rrtype
-	blank, known := dns.TypeToRR[kind]
-	if !known || kind == dns.TypeAPL || kind == dns.TypeNULL {
-		return false
-	}
-	zero := blank()
-	*zero.Header() = *rr.Header()
-	return dns.IsDuplicate(rr, zero)
-}
-
-var parserError = regexp.MustCompile(`(?s)^dns: (.*) at line: (\d+):\d+$`)
-
-// explain splits one of the parser's errors into its line, or 0, and its cause.
-func explain(err error) (line int, cause error) {
-	match := parserError.FindStringSubmatch(err.Error())
-	if match == nil {
+	if p.owner, err = p.name(e.words[0].Text); err != nil {
 		return 0, err
 	}
-	line, _ = strconv.Atoi(match[2])
-	if strings.HasPrefix(match[1], "$INCLUDE") {
-		return line, errors.New("$INCLUDE is not followed: put that file's text here, or flatten the zone with named-compilezone")
+	at, err = p.record(p.owner, e.words[1:], line)
+	return at + 1, err
+}
+
+func (p *parser) name(word string) (string, error) {
+	name, ok := rdata.Absolute(word, p.origin)
+	if !ok {
+		return "", fmt.Errorf("%.80q is no name", word)
 	}
-	return line, fmt.Errorf("%.200s", match[1])
+	return Within(name, p.zone)
 }
 
-// lineReader knows the line of the last byte that was read. The parser reads
-// byte by byte if it can, and tells the line only in its own errors.
-type lineReader struct {
-	text        []byte
-	read, lines int
-
-	generating   bool // the line is a $GENERATE, whose records the parser numbers by themselves
-	generatesTTL bool // and it gives them a TTL
-	hasDefault   bool // there has been a $TTL
-	defaultTTL   uint32
+func (p *parser) directive(name string, e entry, line int) error {
+	switch args := e.words[1:]; {
+	case name == "$INCLUDE":
+		return errors.New("$INCLUDE is not followed: put that file's text here, or flatten the zone with named-compilezone")
+	case name == "$GENERATE" && e.lines[0] != line:
+		return errors.New("$GENERATE must stand on one line")
+	case name == "$GENERATE":
+		return p.generate(args, line)
+	case name != "$TTL" && name != "$ORIGIN":
+		return fmt.Errorf("%.40q is no directive: there are $ORIGIN, $TTL and $GENERATE", name)
+	case len(args) != 1:
+		return fmt.Errorf("%s takes one word", name)
+	case name == "$TTL":
+		ttl, err := parseTTL(args[0].Text)
+		p.ttl, p.byDirective = &ttl, true
+		return err
+	}
+	origin, ok := rdata.Absolute(e.words[1].Text, p.origin)
+	if _, err := zone.Canonical(origin); err != nil || !ok {
+		return fmt.Errorf("%.80q is no name", e.words[1].Text)
+	}
+	p.origin = origin
+	return checkASCII(origin)
 }
 
-func (r *lineReader) line() int { return singleSpaced(r.lines) }
+func parseTTL(word string) (uint32, error) {
+	ttl, err := ParseTTL(word)
+	if err != nil {
+		return 0, fmt.Errorf("the TTL %w", err)
+	}
+	return ttl, nil
+}
 
-func (r *lineReader) begin(line []byte) {
-	r.lines++
-	if r.generating = isDirective(line, "$GENERATE"); r.generating {
-		parts := generateLine.FindSubmatch(line)
-		r.generatesTTL = parts != nil && parts[2] != nil
-	} else if isDirective(line, "$TTL") {
-		if rr, err := parseLine(string(line)+"\n. TXT probe\n", "."); err == nil { // if not, the parser is about to say why
-			r.hasDefault, r.defaultTTL = true, rr.Header().Ttl
+// record reads what follows a name: any TTL and class, in either order, then the type and the data.
+func (p *parser) record(name string, words []rdata.Word, line int) (at int, err error) {
+	if len(p.records) == MaxRecords {
+		return 0, fmt.Errorf("a file can have at most %d records", MaxRecords)
+	}
+	stated, kind, at, err := readHeader(words)
+	if err != nil {
+		return at, err
+	}
+	rr, fault, err := readData(name, kind, 0, words[at+1:], p.origin)
+	if err != nil {
+		return at + 1 + fault, err
+	}
+	if soa, isSOA := rr.(*dns.SOA); isSOA {
+		p.minimum = min(soa.Minttl, maxTTL)
+	}
+	if stated != nil && !p.byDirective {
+		p.ttl = stated
+	}
+	rr.Header().Ttl = *cmp.Or(stated, p.ttl, &p.minimum)
+	p.records = append(p.records, Record{rr, line})
+	return 0, nil
+}
+
+// readHeader returns any TTL, and the type with the index of its word.
+func readHeader(words []rdata.Word) (ttl *uint32, kind uint16, at int, err error) {
+	classed := false
+	for at, w := range words {
+		upper := strings.ToUpper(w.Text)
+		_, isClass := dns.StringToClass[upper]
+		switch {
+		case w.Quoted:
+			return nil, 0, at, fmt.Errorf("the record needs a type, such as TXT, before %.40q", w.Text)
+		case !classed && (upper == "IN" || upper == "CLASS1"):
+			classed = true
+		case !classed && (isClass || strings.HasPrefix(upper, "CLASS")):
+			return nil, 0, at, fmt.Errorf("the class is %.20s, and zones hold only IN", upper)
+		case ttl == nil && strings.IndexAny(upper, "-0123456789") == 0 && strings.Count(upper, ".") < 2:
+			ttl = new(uint32)
+			if *ttl, err = parseTTL(w.Text); err != nil {
+				return nil, 0, at, err
+			}
+		default:
+			kind, err = ParseType(w.Text)
+			return ttl, kind, at, err
 		}
 	}
+	return nil, 0, len(words), errors.New("the record needs a type and data after its name")
 }
 
-func (r *lineReader) ReadByte() (byte, error) {
-	if r.read == len(r.text) {
-		return 0, io.EOF
+// readData returns a record in its normal form. With an error, at is the index of the word at fault.
+func readData(name string, kind uint16, ttl uint32, words []rdata.Word, origin string) (rr dns.RR, at int, err error) {
+	if at, err := checkPasted(words); err != nil {
+		return nil, at, err
 	}
-	if r.read == 0 || r.text[r.read-1] == '\n' {
-		line, _, _ := bytes.Cut(r.text[r.read:], []byte("\n"))
-		r.begin(line)
+	data, at, err := rdata.Parse(kind, words, origin)
+	if err == nil {
+		rr, err = zone.Unpack(name, kind, ttl, data)
 	}
-	r.read++
-	return r.text[r.read-1], nil
-}
-
-func (r *lineReader) Read(p []byte) (n int, err error) {
-	for ; n < len(p); n++ {
-		if p[n], err = r.ReadByte(); err != nil {
-			break
-		}
-	}
-	return n, err
+	return rr, at, err
 }

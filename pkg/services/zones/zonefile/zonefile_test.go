@@ -18,14 +18,15 @@ const origin = "corp.example."
 
 // samples has data for each list of types.
 func samples() map[string]string {
+	digest := strings.Repeat("00ff", 16)
 	return map[string]string{
 		"A": "192.0.2.1", "AAAA": "2001:db8::1", "NS CNAME DNAME PTR MB MD MF MG MR NSAP-PTR": "host", "MX KX RT AFSDB LP": "10 host",
 		"TXT SPF AVC NINFO RESINFO": `"a b" "c\"\255"`, "UINFO": `"a b"`, "HINFO ISDN": `"1" "2"`, "X25": "311061700956", "MINFO RP TALINK": "a b",
-		"SOA": "ns mail 1 2 3 4 5", "SRV": "1 2 3 host", "PX": "1 a b", "NAPTR": `1 2 "u" "sip" "!^.*$!\\1!" .`, "URI": `1 2 "https://a.example/"`,
-		"CAA": `0 issue "a\\b"`, "DS CDS DLV TA": "1 13 2 00ff", "DNSKEY CDNSKEY KEY RKEY": "257 3 13 AAAA", "CERT": "1 2 3 AAAA",
-		"SSHFP": "1 2 00ff", "TLSA SMIMEA": "1 1 1 00ff", "OPENPGPKEY DHCID": "AAAA", "EID NIMLOC": "00ff", "UID GID": "7",
+		"SOA": "ns mail 1 2 3 4 5", "SRV": "1 2 3 host", "PX": "1 a b", "NAPTR": `1 2 "u" "sip" "!^(.*)$!\\1!" .`, "URI": `1 2 "https://a.example/"`,
+		"CAA": `0 issue "a\\b"`, "DS CDS DLV TA": "1 13 2 " + digest, "DNSKEY CDNSKEY KEY": "257 3 13 AAAA", "RKEY": "0 3 13 AAAA", "CERT": "1 2 3 AAAA",
+		"SSHFP": "1 2 " + digest, "TLSA SMIMEA": "1 1 1 00ff", "OPENPGPKEY DHCID": "AAAA", "EID NIMLOC": "00ff", "UID GID": "7",
 		"RRSIG SIG": "A 13 2 60 20300101000000 20200101000000 1 corp.example. AAAA", "NSEC NXT": "next A MX", "NSEC3PARAM": "1 0 0 -",
-		"NSEC3": "1 0 0 - 2VPTU5TIMAMQTTGL4LUU9KG21E0AOR3S A", "CSYNC": "1 3 A NS", "ZONEMD": "1 1 1 00ff", "SVCB HTTPS": "1 . alpn=h2 ipv4hint=192.0.2.1",
+		"NSEC3": "1 0 0 - 2VPTU5TIMAMQTTGL4LUU9KG21E0AOR3S A", "CSYNC": "1 3 A NS", "ZONEMD": "1 1 9 " + digest, "SVCB HTTPS": "1 . alpn=h2 ipv4hint=192.0.2.1",
 		"LOC": "52 22 23.000 N 4 53 32.000 E -2.00m", "GPOS": "1.0 2.0 3.0", "APL": "1:192.0.2.0/24", "L32": "1 192.0.2.1", "NID L64": "1 0014:4fff:ff20:ee64",
 		"EUI48": "00-00-5e-00-53-2a", "EUI64": "00-00-5e-ef-10-00-00-2a", "HIP": "2 00ff AAAA rvs", "IPSECKEY": "1 1 2 192.0.2.1 AAAA",
 		"AMTRELAY": "1 0 1 192.0.2.1", "NULL TYPE65280": `\# 2 0a1b`,
@@ -64,7 +65,7 @@ func TestEveryTypeSurvivesAnExport(t *testing.T) {
 	for kinds, data := range samples() {
 		for kind := range strings.FieldsSeq(kinds) {
 			delete(left, dns.StringToType[kind])
-			records, err := Parse(fmt.Appendf(nil, "x 60 IN %s %s\ny 60 IN A 192.0.2.1", kind, data), origin)
+			records, err := Parse(fmt.Appendf(nil, "00 60 IN %s %s\ny 60 IN A 192.0.2.1", kind, data), origin)
 			if err != nil || len(records) != 2 {
 				t.Errorf("%s: %v, %v", kind, records, err)
 			}
@@ -90,6 +91,22 @@ func TestFilesReadAsPeopleSaveThem(t *testing.T) {
 	} {
 		if records, err := Parse([]byte(text), origin); err != nil || string(export(t, records)) != want {
 			t.Errorf("%q: %v\n%s", text, err, export(t, records))
+		}
+	}
+}
+
+func TestPastedRecordsReadAsTyped(t *testing.T) {
+	for line, want := range map[string]string{
+		"@ IN TXT “v=spf1 -all”":                            `"v=spf1 -all"`,
+		"@ TXT „v=DKIM1; k=rsa“ “p=1\" ; it’s":              `"v=DKIM1; k=rsa" "p=1"`,
+		"\u200ba\u00a0IN\u202fA\u00a0192.0.\u00ad2.1\ufeff": "192.0.2.1",
+		"@ HTTPS 1 . alpn=“h2”":                             `1 . alpn="h2"`,
+		`@ TXT "a “b” – c"`:                                 `"a \226\128\156b\226\128\157 \226\128\147 c"`,
+		"@ AMTRELAY 10 1 1 203.0.113.15":                    "10 1 1 203.0.113.15",
+		"@ ISDN 150862028003217":                            `"150862028003217"`,
+	} {
+		if records, err := Parse([]byte(line), origin); err != nil || Data(records[0].RR) != want {
+			t.Errorf("%q is %v, %v", line, records, err)
 		}
 	}
 }
@@ -125,8 +142,21 @@ func TestAnErrorNamesItsLine(t *testing.T) {
 		"a CNAME müller":                "xn--",
 		"a CNAME b\x00":                 "U+0000",
 		"\x1b[32ma A 192.0.2.1":         "U+001B",
-		"a\u00a0A 192.0.2.1":            "U+00A0",
-		"a NOPE 1":                      "",
+		"a NOPE 1":                      `"NOPE" is no type`,
+		"a 60 IN NOPE 1":                `"NOPE" is no type`,
+		"a 1x A 192.0.2.1":              "TTL",
+		"a WKS 192.0.2.1 TCP smtp":      "WKS is read only in the generic form",
+		"a DS 1 13 2 00ff":              "bad DS record: a digest of type 2 has 32 bytes",
+		`a AMTRELAY \# 2 0a81`:          "bad AMTRELAY record: it lacks a gateway",
+		"a–b A 192.0.2.1":               "U+2013",
+		"a TXT ‘b c’":                   "U+2018",
+		"a TXT “b c":                    "U+201C",
+		`a TXT "b c”`:                   "U+201D",
+		"a TXT “b “c” d”":               "U+201C",
+		"a TXT \x93b c\x94":             "not UTF-8",
+		`a TXT "v=spf1 –all"`:           `U+2013 (a typographic dash): type it again or, if it is meant, write \226\128\147`,
+		"a TXT \"key\u200b\"":           "U+200B",
+		"a TXT ( b":                     "not closed",
 		"other.example. A 192.0.2.1":    "outside the zone",
 		"a CH TXT x":                    "only IN",
 		"müller A 192.0.2.1":            "xn--",
@@ -158,6 +188,7 @@ func TestWhatPeopleType(t *testing.T) {
 	for typed, want := range map[string]string{
 		"A|192.0.2.1|192.0.2.2": "192.0.2.1|192.0.2.2", "mx|10|mail": "10 mail.corp.example.", "MX|10 a|20 b.": "10 a.corp.example.|20 b.",
 		`TXT|v=1; "q"`: `"v=1; \"q\""`, `TXT|"a" "b"`: `"a" "b"`, "TXT|" + strings.Repeat("x", 256): `"` + strings.Repeat("x", 255) + `" "x"`,
+		"TXT|“v=spf1|-all”": `"v=spf1 -all"`, "TXT|‘a|b’": "", "TXT|v=spf1\u00a0-all": "", "TXT|a\u200b|b c": "", "TXT|'a'": `"'a'"`,
 		"A|192.0.2.1|nonsense": "", "A|": "", "A|192.0.2.1\nb A 192.0.2.2": "", "CNAME|www.corp.example": "", "ANY|x": "",
 	} {
 		words := strings.Split(typed, "|")
@@ -189,7 +220,7 @@ func TestTTLsAsPeopleTypeThem(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for kinds, data := range samples() {
-		f.Add(fmt.Appendf(nil, "x 60 IN %s %s\n", strings.Fields(kinds)[0], data))
+		f.Add(fmt.Appendf(nil, "00 60 IN %s %s\n", strings.Fields(kinds)[0], data))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if records, err := Parse(text, origin); err == nil && len(records) < 100 {
