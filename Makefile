@@ -30,6 +30,7 @@ LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
 .PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
+.PHONY: test-dht
 .NOTPARALLEL:
 
 build:
@@ -99,6 +100,10 @@ soak: flood
 
 flood: tools
 	go test -tags soak -v -count 1 -timeout 0 ./test/flood
+
+# Runs members among 300 stock DHT servers, in memory.
+test-dht:
+	go test -vet=off -v -count 1 ./pkg/node/reach -run 'Untidy|IdleBudget' -servers 300
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)

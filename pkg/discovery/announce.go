@@ -4,18 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ipfs/go-cid"
-	dht "github.com/libp2p/go-libp2p-kad-dht"
-	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
-	"github.com/libp2p/go-msgio/pbio"
 	ma "github.com/multiformats/go-multiaddr"
 )
 
@@ -71,36 +67,18 @@ func (k *Kademlia) Refresh(ctx context.Context, key cid.Cid, addrs []ma.Multiadd
 func (k *Kademlia) store(ctx context.Context, key cid.Cid, addrs []ma.Multiaddr, servers []peer.AddrInfo) []peer.AddrInfo {
 	ctx, cancel := context.WithTimeout(directly(ctx), storeTimeout)
 	defer cancel()
+	self := peer.AddrInfo{ID: k.host.ID(), Addrs: addrs}
 	took := make([]peer.AddrInfo, len(servers))
 	var writes sync.WaitGroup
 	for i, server := range servers {
 		writes.Go(func() {
-			if k.host.Connect(ctx, server) == nil && k.write(ctx, server.ID, key, addrs) == nil {
+			if k.host.Connect(ctx, server) == nil && k.sender.PutProviderAddrs(ctx, server.ID, key.Hash(), self) == nil {
 				took[i] = peer.AddrInfo{ID: server.ID, Addrs: k.dialled(server)}
 			}
 		})
 	}
 	writes.Wait()
 	return slices.DeleteFunc(took, func(server peer.AddrInfo) bool { return server.ID == "" })
-}
-
-// write sends a record on a stream of its own, and waits for the server to end it.
-// The protocol has no answer to a record, but a server refuses one by a reset. On
-// the library's shared stream that would go unseen, and take other records with it.
-func (k *Kademlia) write(ctx context.Context, server peer.ID, key cid.Cid, addrs []ma.Multiaddr) error {
-	s, err := k.host.NewStream(ctx, server, dht.ProtocolDHT)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	defer context.AfterFunc(ctx, func() { _ = s.Reset() })()
-	request := pb.NewMessage(pb.Message_ADD_PROVIDER, key.Hash(), 0)
-	request.ProviderPeers = pb.RawPeerInfosToPBPeers([]peer.AddrInfo{{ID: k.host.ID(), Addrs: addrs}})
-	if err := errors.Join(pbio.NewDelimitedWriter(s).WriteMsg(request), s.CloseWrite()); err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, io.LimitReader(s, pb.MaxPeerRecordSize))
-	return err
 }
 
 // confirm drops servers from the front of the list until one gives the record

@@ -67,7 +67,7 @@ func (d *DHT) Join(h host.Host, n token.Network) (_ *Kademlia, err error) {
 		// The library leaves out the value store only under a prefix of our own.
 		dht.ProtocolPrefix("/edgevpn"), dht.V1ProtocolOverride(dht.ProtocolDHT), dht.DisableValues(),
 		dht.ProviderManagerOpts(records.ProvideValidity(recordLife), records.ProviderAddrTTL(recordLife)),
-		dht.OnRequestHook(k.screen),
+		dht.OnRequestHook(k.screen), dht.WithCustomMessageSender(newExchanger),
 	}, d.options)...)
 	if err != nil {
 		return nil, errors.Join(err, k.role.Close())
@@ -88,9 +88,10 @@ func (k *Kademlia) Serve(on bool) error {
 }
 
 // screen sees each request before the library does. It empties one to store a
-// record that is not for this network's rendezvous, which has it refused. To one
-// that looks for members it adds this node, which thus need not announce itself.
-func (k *Kademlia) screen(ctx context.Context, _ network.Stream, request *pb.Message) {
+// record that is not for this network's rendezvous, which has it refused, and filters
+// the addresses of any other. To one that looks for members it adds this node, which
+// thus need not announce itself.
+func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Message) {
 	kind := request.GetType()
 	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS {
 		return
@@ -102,6 +103,10 @@ func (k *Kademlia) screen(ctx context.Context, _ network.Stream, request *pb.Mes
 		_ = k.dht.Provide(ctx, keys[i], false) // which only stores, and logs its own failure
 	case kind == pb.Message_ADD_PROVIDER && (i < 0 || !k.records.Allow()):
 		request.ProviderPeers = nil
+	case kind == pb.Message_ADD_PROVIDER:
+		for _, p := range request.GetProviderPeers() {
+			filterPeer(p, s.Conn(), true)
+		}
 	}
 }
 

@@ -34,7 +34,8 @@ func (m *Manager) HasExempt() bool {
 	return len(m.exempt) > 0
 }
 
-func (m *Manager) isExempt(p peer.ID) bool {
+// IsExempt reports whether p is exempt from the hello.
+func (m *Manager) IsExempt(p peer.ID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.exempt[p] > 0

@@ -100,7 +100,7 @@ func (h serverHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pproto
 	switch {
 	case l != nil:
 		s, err = h.manager.openOn(ctx, l, ids[0])
-	case h.manager.isExempt(p):
+	case h.manager.IsExempt(p):
 		s, err = h.Host.NewStream(network.WithNoDial(ctx, "relay"), p, ids...)
 	default:
 		err = errors.Join(network.ErrNoConn, err)

@@ -50,7 +50,7 @@ func (m *Manager) handle(id libp2pprotocol.ID, handle network.StreamHandler, exe
 		s, _ := opened.(network.Stream)
 		if admitted, ok := m.FromMember(s); ok {
 			s = admitted
-		} else if !exemptToo || !m.isExempt(s.Conn().RemotePeer()) {
+		} else if !exemptToo || !m.IsExempt(s.Conn().RemotePeer()) {
 			m.counters.streamsRefused.Add(1)
 			return s.ResetWithError(network.StreamGated)
 		}

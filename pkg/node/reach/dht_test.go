@@ -139,7 +139,7 @@ func TestTheRecordMovesOnWhenItsServersGo(t *testing.T) {
 	})
 }
 
-var servers = flag.Int("servers", 24, "the size of the DHT in which traffic is measured")
+var servers = flag.Int("servers", 24, "the size of the DHT in which traffic is measured and address filters are tested")
 
 // Two members have the most turns each.
 func TestStayingFindableFitsTheIdleBudget(t *testing.T) {

@@ -155,6 +155,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 	c := r.config
 	r.host, err = transport.New(transport.Config{
 		Key: c.Key, QUIC: quic, Addrs: r.publicAddrs, Unlisted: r.record.unlisted.Load,
+		Member:    func(p peer.ID) bool { return r.addressBook.get(p).member || r.links.IsExempt(p) },
 		Bandwidth: meter, Forbidden: r.Forbidden, Marked: c.Marked,
 	})
 	if err != nil {

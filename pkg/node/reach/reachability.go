@@ -153,7 +153,8 @@ func (p *reachability) advertised() []ma.Multiaddr {
 	return slices.Concat(p.direct[:min(len(p.direct), maxAddrs-len(p.circuits))], p.circuits)
 }
 
-// publicAddrs returns what the DHT, and so anybody, may know.
+// publicAddrs returns what the DHT, and so anybody, may know. In a network's
+// own DHT they include private ones, which only servers at private addresses are told.
 func (r *Reach) publicAddrs() []ma.Multiaddr {
 	if r.config.DHT == nil {
 		return nil
@@ -163,7 +164,10 @@ func (r *Reach) publicAddrs() []ma.Multiaddr {
 	if len(r.config.Announce) > 0 {
 		addrs = slices.Clone(r.config.Announce)
 	}
-	return append(addrs, p.public...)
+	if addrs = append(addrs, p.public...); r.addressBook.public {
+		return transport.Public.Filter(addrs)
+	}
+	return addrs
 }
 
 // ListenAddrs returns the addresses that another node can take as its

@@ -85,7 +85,7 @@ func (p *reachability) plan(to peer.ID, c contact, hearsay []ma.Multiaddr) []tra
 			!iprange.IsPublic(ip) && elsewhere && !ma.Contains(c.worked, addr):
 			delay = delayUnlikely
 		}
-		routes = append(routes, transport.Route{Addr: addr, Delay: delay + delayOfKind(addr)})
+		routes = append(routes, transport.Route{Addr: addr, Delay: delay + delayOfKind(addr), Hearsay: !ma.Contains(c.Addrs, addr)})
 	}
 
 	delay := delayLastCircuit

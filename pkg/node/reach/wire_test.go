@@ -41,12 +41,15 @@ func newWire() *wire {
 }
 
 // open returns a socket at an address of its own.
-func (w *wire) open(behindNAT bool) *wireSocket {
+func (w *wire) open(behindNAT, onLAN bool) *wireSocket {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	n := len(w.sockets)
+	n, first := len(w.sockets), byte(198)
+	if onLAN {
+		first = 10
+	}
 	s := &wireSocket{
-		wire: w, outside: netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 18, byte(n / 250), byte(n%250 + 1)}), 4001),
+		wire: w, outside: netip.AddrPortFrom(netip.AddrFrom4([4]byte{first, 18, byte(n / 250), byte(n%250 + 1)}), 4001),
 		inbox: make(chan datagram, 1024), interrupt: make(chan struct{}, 1), closed: make(chan struct{}),
 	}
 	s.close = sync.OnceFunc(func() { close(s.closed) })

@@ -18,6 +18,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/quicreuse"
@@ -34,6 +35,7 @@ import (
 // world runs real nodes and stock DHT servers on a wire and a fake clock. In
 // place of the ledger it tells each member of the others.
 type world struct {
+	layout  layout
 	t       *testing.T
 	wire    *wire
 	network token.Network
@@ -65,14 +67,27 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// layout describes a world's DHT.
+type layout struct {
+	servers    int // besides the bootstrap peer
+	lanServers int // how many have private addresses, starting with the bootstrap peer
+	options    []dht.Option
+	untidy     bool           // the servers have an untidyStore
+	listed     []ma.Multiaddr // what each server lists besides its address
+}
+
 func simulate(t *testing.T, servers int, options []dht.Option, run func(*world)) {
+	layout{servers: servers, options: options}.simulate(t, run)
+}
+
+func (l layout) simulate(t *testing.T, run func(*world)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, wire: newWire(), network: token.Generate(token.DefaultInterval), start: time.Now()}
+		w := &world{layout: l, t: t, wire: newWire(), network: token.Generate(token.DefaultInterval), start: time.Now()}
 		t.Cleanup(func() { time.Sleep(2 * time.Minute) }) // for the library's timeouts to run out
 		w.servers = []server{w.startEntry()}
-		for range servers {
-			w.servers = append(w.servers, w.startServer(options...))
+		for range l.servers {
+			w.servers = append(w.servers, w.startServer(l.options...))
 		}
 		for _, s := range w.servers {
 			for _, other := range w.servers {
@@ -96,12 +111,19 @@ func (w *world) startEntry() server {
 }
 
 // startServer changes no default that bears on records. The world fills the routing table.
+// A server must never dial: libp2p would run a second QUIC transport on its socket, and hang when it closes.
 func (w *world) startServer(options ...dht.Option) server {
-	socket := w.wire.open(false)
+	socket := w.wire.open(false, len(w.servers) < w.layout.lanServers)
+	tidy := must(pstoremem.NewPeerstore())
+	store := peerstore.Peerstore(tidy)
+	if w.layout.untidy {
+		store = untidyStore{tidy, tidy}
+	}
 	sockets := must(quicreuse.NewConnManager(quic.StatelessResetKey{}, quic.TokenGeneratorKey{},
 		quicreuse.OverrideListenUDP(func(string, *net.UDPAddr) (net.PacketConn, error) { return socket, nil })))
 	h := must(libp2p.New(
 		libp2p.ListenAddrs(transport.Addr(transport.QUIC, socket.outside)), libp2p.Transport(libp2pquic.NewTransport),
+		libp2p.Peerstore(store), libp2p.AddrsFactory(func(own []ma.Multiaddr) []ma.Multiaddr { return slices.Concat(own, w.layout.listed) }),
 		libp2p.QUICReuse(func() *quicreuse.ConnManager { return sockets }),
 		libp2p.DisableIdentifyAddressDiscovery(), libp2p.DisableMetrics(), libp2p.ResourceManager(&network.NullResourceManager{})))
 	table := must(dht.New(h, append([]dht.Option{dht.Mode(dht.ModeServer), dht.DisableAutoRefresh()}, options...)...))
@@ -110,12 +132,17 @@ func (w *world) startServer(options ...dht.Option) server {
 }
 
 func (s server) learn(other server) {
-	s.Host().Peerstore().AddAddrs(other.PeerID(), other.Host().Addrs(), peerstore.PermanentAddrTTL)
-	_, _ = s.RoutingTable().TryAddPeer(other.PeerID(), true, false) // a bucket may be full
+	if _, err := s.RoutingTable().TryAddPeer(other.PeerID(), true, false); err == nil { // a bucket may be full
+		s.Host().Peerstore().AddAddr(other.PeerID(), other.addr(), peerstore.PermanentAddrTTL)
+	}
+}
+
+func (s server) addr() ma.Multiaddr {
+	return transport.Addr(transport.QUIC, s.socket.outside)
 }
 
 // kind is what sets a node apart from one with an open port and the default settings.
-type kind struct{ behindNAT, noDHT, ownDHT, nativeOnly bool }
+type kind struct{ behindNAT, onLAN, noDHT, ownDHT, nativeOnly bool }
 
 func (w *world) startNode(k kind) *simulated {
 	key, _, err := crypto.GenerateEd25519Key(nil)
@@ -123,9 +150,9 @@ func (w *world) startNode(k kind) *simulated {
 	c := Config{Network: w.network, Key: must(key, err), Logger: zap.NewNop(), Relay: true, NativeOnly: k.nativeOnly}
 	if !k.noDHT {
 		c.DHT = discovery.NewDHT()
-		c.Bootstrap = []ma.Multiaddr{ma.StringCast(fmt.Sprint(first.Host().Addrs()[0], "/p2p/", first.PeerID()))}
+		c.Bootstrap = []ma.Multiaddr{ma.StringCast(fmt.Sprint(first.addr(), "/p2p/", first.PeerID()))}
 	}
-	n := &simulated{Reach: must(newReach(c)), socket: w.wire.open(k.behindNAT)}
+	n := &simulated{Reach: must(newReach(c)), socket: w.wire.open(k.behindNAT, k.onLAN)}
 	n.addressBook.public, n.arrived = !k.noDHT && !k.ownDHT, func(peer.ID) {}
 	inside := n.socket.outside
 	if k.behindNAT {
@@ -208,7 +235,12 @@ const joinWithin = 30 * time.Second
 // wantJoin starts a node behind a NAT that has only the token, and stops it once it has joined.
 func (w *world) wantJoin() {
 	w.t.Helper()
-	n := w.startNode(kind{behindNAT: true})
+	w.wantJoinOf(home)
+}
+
+func (w *world) wantJoinOf(k kind) {
+	w.t.Helper()
+	n := w.startNode(k)
 	defer n.kill()
 	if !n.waitUntil(n.ctx, joinWithin, func() bool { return !n.alone() }) {
 		w.t.Fatalf("after %v, a newcomer does not join in %d rounds; %d servers have a member's address, and it knows %+v",

@@ -34,6 +34,9 @@ type Route struct {
 	// Delay is the head start that routes with a lower one get, unless they
 	// all fail sooner.
 	Delay time.Duration
+	// Hearsay says that a stranger gave Addr. If it is a DNS name, it then leads to
+	// private addresses only while the host has had no connection with a public one.
+	Hearsay bool
 }
 
 // outcome is how a route ended: in a connection, in an error, or, for a DNS
@@ -131,7 +134,10 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 
 // resolve looks up the DNS name that a route starts with, afresh each time.
 func (h *Host) resolve(ctx context.Context, p peer.ID, route Route) ([]Route, error) {
-	dns := h.resolver
+	dns := network.MultiaddrDNSResolver(h.resolver)
+	if route.Hearsay {
+		dns = h.hearsay
+	}
 	names := []ma.Multiaddr{route.Addr}
 	var err error
 	if route.Addr[0].Code() == ma.P_DNSADDR { // or else this would resolve the name that TLS needs

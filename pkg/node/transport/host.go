@@ -19,7 +19,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/transport"
 	basichost "github.com/libp2p/go-libp2p/p2p/host/basic"
 	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
-	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
 	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/libp2p/go-libp2p/p2p/net/upgrader"
@@ -39,11 +38,14 @@ type Config struct {
 	Key crypto.PrivKey
 	// QUIC holds the sockets to run QUIC on, at most one for each family.
 	QUIC []net.PacketConn
-	// Addrs returns the addresses that any peer, member or not, may be told.
+	// Addrs returns the addresses that a peer may be told before it has proved anything.
+	// Identify lists the private ones only until the first connection with a public address.
 	Addrs func() []ma.Multiaddr
 	// Unlisted, if set, reports whether libp2p's identify leaves them out. Peers
 	// hear of a change within IdentifyLag.
 	Unlisted func() bool
+	// Member, if set, reports whether a peer's addresses are kept however many strangers are named.
+	Member func(peer.ID) bool
 	// Forbidden reports the addresses that are never dialled or accepted.
 	Forbidden Forbidden
 	Bandwidth metrics.Reporter
@@ -62,6 +64,7 @@ type Host struct {
 	adopter   *adopter
 	forbidden Forbidden
 	resolver  swarm.ResolverFromMaDNS
+	hearsay   hearsayResolver
 	quic      *quicStack
 	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
 
@@ -80,7 +83,7 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := pstoremem.NewPeerstore(pstoremem.WithMaxAddresses(maxStoredAddresses))
+	store, err := newAddressStore(func(p peer.ID) bool { return p == id || c.Member != nil && c.Member(p) })
 	if err != nil {
 		return nil, err
 	}
@@ -92,24 +95,27 @@ func New(c Config) (*Host, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	bus := eventbus.NewBus()
+	gate := &gater{Forbidden: c.Forbidden, bus: bus}
+	hearsay := hearsayResolver{resolver, gate}
 	sw, err := swarm.NewSwarm(id, store, bus,
-		swarm.WithResourceManager(resources), swarm.WithConnectionGater(c.Forbidden), swarm.WithMetrics(c.Bandwidth),
-		swarm.WithMultiaddrResolver(resolver),
+		swarm.WithResourceManager(resources), swarm.WithConnectionGater(gate), swarm.WithMetrics(c.Bandwidth),
+		swarm.WithMultiaddrResolver(hearsay), // it dials only for the DHT
 		// These would keep refusing UDP or IPv6 long after either came back.
 		swarm.WithUDPBlackHoleSuccessCounter(nil), swarm.WithIPv6BlackHoleSuccessCounter(nil))
 	if err != nil {
 		return nil, errors.Join(err, resources.Close(), store.Close())
 	}
+	store.conns = sw.ConnsToPeer
 	basic, err := basichost.NewHost(sw, &basichost.HostOpts{
 		EventBus:                bus,
 		UserAgent:               "edgevpn",
-		AddrsFactory:            c.listedAddrs,
+		AddrsFactory:            func([]ma.Multiaddr) []ma.Multiaddr { return gate.filter(c.listedAddrs()) },
 		DisableSignedPeerRecord: true, // they are ordered by the wall clock
 	})
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver}
+	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
@@ -117,7 +123,7 @@ func New(c Config) (*Host, error) {
 	return h, nil
 }
 
-func (c Config) listedAddrs([]ma.Multiaddr) []ma.Multiaddr {
+func (c Config) listedAddrs() []ma.Multiaddr {
 	if c.Unlisted != nil && c.Unlisted() {
 		return nil
 	}

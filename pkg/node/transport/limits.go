@@ -15,13 +15,12 @@ import (
 // libp2p allows 8 connections from an address and a new one every 5 s, which
 // an office behind one NAT exceeds at once. These limits replace its own.
 const (
-	maxInboundConns    = 4096
-	maxConnsPerSource  = 512 // an IPv4 address or an IPv6 /56
-	maxConnsPerPeer    = 32
-	connsPerSecond     = 200 // from one source
-	maxTCPHandshakes   = 1024
-	maxStreams         = 256 // that a peer may have open on one connection
-	maxStoredAddresses = 8192
+	maxInboundConns   = 4096
+	maxConnsPerSource = 512 // an IPv4 address or an IPv6 /56
+	maxConnsPerPeer   = 32
+	connsPerSecond    = 200 // from one source
+	maxTCPHandshakes  = 1024
+	maxStreams        = 256 // that a peer may have open on one connection
 )
 
 func newResourceManager() (network.ResourceManager, error) {
