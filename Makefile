@@ -65,6 +65,7 @@ tools:
 	@scripts/unpack bin/resolved lib/systemd/systemd-resolved systemd-resolved libsystemd-shared
 	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
 	@scripts/unpack bin/ufw sbin/ufw ufw
+	@scripts/unpack bin/miniupnpd sbin/miniupnpd miniupnpd-nftables
 
 vet:
 	go vet -tags soak ./...

@@ -13,7 +13,7 @@ type Netcheck struct {
 	NAT  NAT `json:"nat"`
 	// Public is where peers see the UDP port. Behind a symmetric NAT only the addresses hold.
 	Public []netip.AddrPort `json:"public"`
-	// Mapping is "NAT-PMP" or "UPnP" if the router forwards Mapped to us.
+	// Mapping is "NAT-PMP", "PCP" or "UPnP" if the router forwards Mapped to us.
 	Mapping string         `json:"mapping,omitempty"`
 	Mapped  netip.AddrPort `json:"mapped,omitzero"`
 	// Reachable is whether nodes elsewhere can likely dial this one.

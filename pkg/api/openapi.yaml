@@ -801,7 +801,7 @@ components:
         port: {type: integer}
         nat: {enum: [none, ordinary, symmetric, unknown]}
         public: {$ref: "#/components/schemas/Strings", description: Where peers see the UDP port}
-        mapping: {enum: [NAT-PMP, UPnP]}
+        mapping: {enum: [NAT-PMP, PCP, UPnP]}
         mapped: {type: string}
         reachable: {type: boolean}
         relays:

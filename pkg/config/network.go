@@ -32,7 +32,7 @@ func networkFlags() []cli.Flag {
 		onFlag("dht", "EDGEVPNDHT", "find members through the DHT"),
 		onFlag("mdns", "EDGEVPNMDNS", "find members on the LAN"),
 		optionalFlag("discovery-interval", "EDGEVPNDHTINTERVAL", "rarely, once members are found", "search the DHT at least every `SECONDS`"),
-		onFlag("natmap", "EDGEVPNNATMAP", "ask the router to forward the port, by NAT-PMP or UPnP"),
+		onFlag("natmap", "EDGEVPNNATMAP", "ask the router to forward the port, by NAT-PMP, PCP or UPnP"),
 		&cli.BoolFlag{
 			Name: "relay", Aliases: []string{"relay-service"},
 			EnvVars: []string{"EDGEVPNRELAY", "EDGEVPN_RELAY_SERVICE"}, Value: true,

@@ -2,49 +2,51 @@ package portmap
 
 import (
 	"context"
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"time"
-
-	natpmp "github.com/jackpal/go-nat-pmp"
 )
 
-// pmpTimeout leaves room for one retransmission. The library's calls cannot be
-// cancelled, so a shutdown may wait this long.
-const pmpTimeout = 350 * time.Millisecond
+// The opcodes of NAT-PMP, and the sizes of their answers.
+const (
+	pmpAddress, pmpUDP, pmpTCP = 0, 1, 2
+	pmpAddressSize, pmpMapSize = 12, 16
+)
 
-type pmp struct{ client *natpmp.Client }
+// pmp speaks NAT-PMP (RFC 6886).
+type pmp struct{ Request }
 
-func newPMP(gateway netip.Addr) pmp {
-	return pmp{natpmp.NewClientWithTimeout(gateway.AsSlice(), pmpTimeout)}
-}
+func findPMP(_ context.Context, r Request) (router, error) { return pmp{r}, nil }
 
 func (pmp) method() string { return "NAT-PMP" }
 
-func (p pmp) address(context.Context) (netip.Addr, error) {
-	answer, err := p.client.GetExternalAddress()
-	if err != nil {
-		return netip.Addr{}, fmt.Errorf("NAT-PMP: %w", err)
-	}
-	return netip.AddrFrom4(answer.ExternalIPAddress), nil
-}
-
 func (p pmp) add(ctx context.Context, f forward) (forward, error) {
-	if ctx.Err() != nil {
-		return f, ctx.Err()
-	}
-	answer, err := p.client.AddPortMappingWithDuration(f.protocol, int(f.internal), int(f.external), f.life)
+	answer, err := exchange(ctx, p.Request, []byte{0, pmpAddress}, pmpAddressSize)
 	if err != nil {
-		return f, fmt.Errorf("NAT-PMP: %w", err)
+		return f, err
 	}
-	f.external, f.life = answer.MappedExternalPort, time.Duration(answer.PortMappingLifetimeInSeconds)*time.Second
-	if f.external == 0 || f.life == 0 {
-		return f, errors.New("NAT-PMP: the gateway granted nothing")
+	if f.outside = netip.AddrFrom4([4]byte(answer[8:])); !f.outside.IsGlobalUnicast() {
+		return f, fmt.Errorf("%w: it has no outside address", errRefused)
 	}
+	if answer, err = exchange(ctx, p.Request, pmpRequest(f), pmpMapSize); err != nil {
+		return f, err
+	}
+	f.external, f.life = binary.BigEndian.Uint16(answer[10:]), time.Duration(binary.BigEndian.Uint32(answer[12:]))*time.Second
 	return f, nil
 }
 
-func (p pmp) remove(_ context.Context, f forward) {
-	_, _ = p.client.AddPortMapping(f.protocol, int(f.internal), 0, 0) // or else the lease runs out
+func (p pmp) remove(ctx context.Context, f forward) {
+	f.external, f.life = 0, 0
+	_, _ = exchange(ctx, p.Request, pmpRequest(f), pmpMapSize) // or else the lease runs out
+}
+
+func pmpRequest(f forward) []byte {
+	request := []byte{0, pmpUDP, 0, 0}
+	if f.protocol == "tcp" {
+		request[1] = pmpTCP
+	}
+	request = binary.BigEndian.AppendUint16(request, f.internal)
+	request = binary.BigEndian.AppendUint16(request, f.external)
+	return binary.BigEndian.AppendUint32(request, uint32(f.life/time.Second))
 }

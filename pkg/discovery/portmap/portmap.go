@@ -1,18 +1,17 @@
-// Package portmap asks the default gateway to forward ports, by NAT-PMP or UPnP.
+// Package portmap asks the default gateway to forward ports, by NAT-PMP, PCP or UPnP.
 //
-// It uses the two client libraries that libp2p does. libp2p's own layer over
-// them takes nine seconds to start and cannot be stopped meanwhile, ignores the
-// port that a NAT-PMP router grants, and never removes such a mapping.
+// libp2p's own port mapper takes nine seconds to start and cannot be stopped
+// meanwhile, lacks PCP, ignores the port that a NAT-PMP router grants, and never
+// removes such a mapping. Its NAT-PMP library does not tell silence from a refusal.
 package portmap
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"time"
-
-	"github.com/mudler/edgevpn/internal/wake"
 )
 
 const (
@@ -20,21 +19,29 @@ const (
 	// Renewal comes well before the lease ends, to notice a router that has
 	// restarted or has a new address.
 	renewEvery = 5 * time.Minute
+	// An unanswered renewal is repeated after renewRetry, doubling up to renewEvery.
+	renewRetry = 5 * time.Second
 	// A gateway that does not map is asked again after firstRetry, doubling.
 	firstRetry, lastRetry = 30 * time.Second, time.Hour
 	// removeTimeout is all that a silent gateway can add to a shutdown.
 	removeTimeout = 300 * time.Millisecond
 )
 
+// errRefused marks the gateway's word that there is no mapping. After any other error, one may still stand.
+var errRefused = errors.New("the gateway refuses")
+
 // Request says what to forward, and whom to ask.
 type Request struct {
 	Gateway, Local netip.Addr
 	UDP, TCP       uint16 // the local ports; 0 for none
+	// Nonce is the secret by which PCP knows a mapping's owner. It should be the
+	// same after a crash, or the gateway may refuse the port until the lease ends.
+	Nonce [12]byte
 }
 
 // Mapping is where the gateway accepts packets for us. The zero value is none.
 type Mapping struct {
-	Method   string // "NAT-PMP" or "UPnP"
+	Method   string // "NAT-PMP", "PCP" or "UPnP"
 	UDP, TCP netip.AddrPort
 }
 
@@ -42,114 +49,171 @@ type Mapping struct {
 type forward struct {
 	protocol           string // "udp" or "tcp"
 	internal, external uint16
+	outside            netip.Addr
 	life               time.Duration
+	until              time.Time
 }
 
-// router is a gateway, through one of the two protocols.
+// router is a gateway, through one of the protocols.
 type router interface {
 	method() string
-	address(context.Context) (netip.Addr, error)
 	// add returns what was granted, which may differ from what was asked for.
 	add(context.Context, forward) (forward, error)
 	remove(context.Context, forward)
 }
 
-// Keep maps the ports and renews them until ctx ends, and then removes them.
-// It calls report with the outcome of each try.
-func Keep(ctx context.Context, r Request, report func(Mapping, error)) {
-	m := &mapper{request: r}
-	defer m.removeAll(ctx)
-	for retry := firstRetry; ; {
-		mapping, wait, err := m.renew(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		report(mapping, err)
-		if err != nil {
-			wait, retry = retry, min(2*retry, lastRetry)
-		} else {
-			retry = firstRetry
-		}
-		if !wake.Sleep(ctx, wait) {
-			return
-		}
-	}
+// finder returns the gateway's router for one protocol.
+type finder func(context.Context, Request) (router, error)
+
+// Keep maps the ports and renews them until ctx ends, and then removes them. It
+// also renews them when moved receives. After each try it calls report with the
+// mapping that stands, which outlasts a gateway's silence, and with what went wrong.
+func Keep(ctx context.Context, r Request, moved <-chan struct{}, report func(Mapping, error)) {
+	(&mapper{request: r, finders: []finder{findPMP, findPCP, findUPnP}}).keep(ctx, moved, report)
 }
 
 type mapper struct {
 	request  Request
-	router   router
-	forwards [2]forward // granted by router: UDP, then TCP
+	finders  []finder
+	held     grant
+	failures int // in a row, since the mapping was last granted or lost
 }
 
-func (m *mapper) renew(ctx context.Context) (mapping Mapping, next time.Duration, err error) {
-	if m.router != nil {
-		if mapping, next, err = m.mapPorts(ctx); err == nil || ctx.Err() != nil {
-			return mapping, next, err
+func (m *mapper) keep(ctx context.Context, moved <-chan struct{}, report func(Mapping, error)) {
+	defer m.held.removeAll(ctx)
+	for stood := false; ; {
+		err := m.renew(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		mapping := m.held.mapping()
+		report(mapping, err)
+		stands := mapping != Mapping{}
+		if err == nil || stands != stood {
+			m.failures = 0
+		}
+		wait := min(firstRetry<<min(m.failures, 16), lastRetry)
+		if err == nil {
+			wait = max(m.held.left()/2, time.Second)
+		} else if stands {
+			wait = min(renewRetry<<min(m.failures, 16), m.held.left())
+		}
+		if stood = stands; stands {
+			wait = min(wait, renewEvery)
+		}
+		if err != nil {
+			m.failures++
+		}
+		select {
+		case <-time.After(wait):
+		case <-moved:
+		case <-ctx.Done():
+			return
 		}
 	}
-	m.router = newPMP(m.request.Gateway)
-	mapping, next, pmpErr := m.mapPorts(ctx)
-	if pmpErr == nil || ctx.Err() != nil {
-		return mapping, next, pmpErr
-	}
-	if m.router, err = findUPnP(ctx, m.request); err == nil {
-		mapping, next, err = m.mapPorts(ctx)
-	}
-	if err != nil {
-		return Mapping{}, 0, errors.Join(pmpErr, err)
-	}
-	return mapping, next, nil
 }
 
-// mapPorts succeeds if either port is mapped.
-func (m *mapper) mapPorts(ctx context.Context) (Mapping, time.Duration, error) {
-	outside, err := m.router.address(ctx)
-	if err != nil {
-		return Mapping{}, 0, err
+// renew asks the router that granted the ports, and failing that by each protocol in turn.
+// One silence is no reason for that, but a router that has restarted may answer elsewhere.
+func (m *mapper) renew(ctx context.Context) (err error) {
+	if m.held.router != nil {
+		err = m.held.mapPorts(ctx, m.request)
+		if err == nil || m.failures == 0 && m.held.left() > 0 {
+			return err
+		}
 	}
-	if !outside.IsGlobalUnicast() {
-		return Mapping{}, 0, errors.New("the gateway has no outside address")
+	for _, find := range m.finders {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		var failure error
+		fresh := grant{forwards: [2]forward{{external: m.held.forwards[0].external}, {external: m.held.forwards[1].external}}}
+		if fresh.router, failure = find(ctx, m.request); failure == nil {
+			failure = fresh.mapPorts(ctx, m.request)
+		}
+		if fresh.left() > 0 && (failure == nil || m.held.left() == 0) {
+			m.held = fresh
+			return failure
+		}
+		err = errors.Join(err, failure)
 	}
-	var endpoints [2]netip.AddrPort
-	next := renewEvery
-	for i, want := range []forward{{protocol: "udp", internal: m.request.UDP}, {protocol: "tcp", internal: m.request.TCP}} {
+	return err
+}
+
+// grant is what one router has agreed to.
+type grant struct {
+	router   router
+	forwards [2]forward // UDP, then TCP
+}
+
+func (g *grant) mapping() (m Mapping) {
+	for i, at := range []*netip.AddrPort{&m.UDP, &m.TCP} {
+		if f := g.forwards[i]; time.Until(f.until) > 0 {
+			m.Method, *at = g.router.method(), netip.AddrPortFrom(f.outside, f.external)
+		}
+	}
+	return m
+}
+
+// left returns the time until the next lease ends, or 0 if all have.
+func (g *grant) left() (left time.Duration) {
+	for _, f := range g.forwards {
+		if d := time.Until(f.until); d > 0 && (left == 0 || d < left) {
+			left = d
+		}
+	}
+	return left
+}
+
+// mapPorts succeeds if the router answers for both ports, and grants either.
+func (g *grant) mapPorts(ctx context.Context, r Request) error {
+	var refusal error
+	for i, want := range []forward{{protocol: "udp", internal: r.UDP}, {protocol: "tcp", internal: r.TCP}} {
 		if want.internal == 0 {
 			continue
 		}
-		var got forward
-		if got, err = m.mapPort(ctx, want, m.forwards[i].external); err == nil {
-			m.forwards[i], endpoints[i] = got, netip.AddrPortFrom(outside, got.external)
-			next = min(next, max(got.life/2, time.Second))
+		got, err := g.mapPort(ctx, want, g.forwards[i].external)
+		switch {
+		case errors.Is(err, errRefused):
+			g.forwards[i].until, refusal = time.Time{}, fmt.Errorf("%s: %w", g.router.method(), err)
+		case err != nil:
+			return fmt.Errorf("%s: %w", g.router.method(), err)
+		default:
+			g.forwards[i] = got
 		}
 	}
-	if endpoints == [2]netip.AddrPort{} {
-		return Mapping{}, 0, err
+	if g.left() == 0 {
+		return refusal
 	}
-	return Mapping{m.router.method(), endpoints[0], endpoints[1]}, next, nil
+	return nil
 }
 
 // mapPort asks for the port that it had, or else the inner one's number. If the
 // gateway refuses, another host may have that, so it asks once for any other.
-func (m *mapper) mapPort(ctx context.Context, want forward, had uint16) (forward, error) {
+func (g *grant) mapPort(ctx context.Context, want forward, had uint16) (forward, error) {
 	want.external, want.life = want.internal, lease
 	if had != 0 {
 		want.external = had
 	}
-	got, err := m.router.add(ctx, want)
-	if err != nil {
+	got, err := g.router.add(ctx, want)
+	if errors.Is(err, errRefused) {
 		want.external = 10000 + rand.N[uint16](50000)
-		return m.router.add(ctx, want)
+		got, err = g.router.add(ctx, want)
 	}
-	return got, nil
+	if err == nil && (got.external == 0 || got.life == 0 || !got.outside.IsGlobalUnicast()) {
+		err = fmt.Errorf("%w: it granted nothing", errRefused)
+	}
+	got.until = time.Now().Add(min(got.life, lease))
+	return got, err
 }
 
-func (m *mapper) removeAll(ctx context.Context) {
+// removeAll also removes the mappings that seem to have ended, as a gateway may keep them for good.
+func (g *grant) removeAll(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
-	for _, f := range m.forwards {
-		if m.router != nil && f.external != 0 && ctx.Err() == nil {
-			m.router.remove(ctx, f)
+	for _, f := range g.forwards {
+		if f.internal != 0 && ctx.Err() == nil {
+			g.router.remove(ctx, f)
 		}
 	}
 }

@@ -65,7 +65,7 @@ func findUPnP(ctx context.Context, r Request) (router, error) {
 				continue
 			}
 			// A gateway may list connections that are down.
-			if outside, err := candidate.address(ctx); err == nil && outside.IsGlobalUnicast() {
+			if _, err := candidate.address(ctx); err == nil {
 				return candidate, nil
 			}
 		}
@@ -101,26 +101,36 @@ func (u upnp) address(ctx context.Context) (netip.Addr, error) {
 	defer cancel()
 	outside, err := u.service.GetExternalIPAddressCtx(ctx)
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("UPnP: %w", err)
+		return netip.Addr{}, markRefusal(err)
 	}
-	addr, err := netip.ParseAddr(strings.TrimSpace(outside))
-	return addr.WithZone(""), err
+	if addr, _ := netip.ParseAddr(strings.TrimSpace(outside)); addr.IsGlobalUnicast() {
+		return addr.WithZone(""), nil
+	}
+	return netip.Addr{}, fmt.Errorf("%w: it has no outside address", errRefused)
 }
 
-func (u upnp) add(ctx context.Context, f forward) (forward, error) {
+// markRefusal tells the gateway's own errors from those on the way to it.
+func markRefusal(err error) error {
+	if _, ok := errors.AsType[*soap.SOAPFaultError](err); ok {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	return err
+}
+
+func (u upnp) add(ctx context.Context, f forward) (_ forward, err error) {
+	if f.outside, err = u.address(ctx); err != nil {
+		return f, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, upnpTimeout)
 	defer cancel()
 	add := func(seconds uint32) error {
 		return u.service.AddPortMappingCtx(ctx, "", f.external, strings.ToUpper(f.protocol), f.internal, u.local.String(), true, "edgevpn", seconds)
 	}
-	err := add(uint32(f.life / time.Second))
+	err = add(uint32(f.life / time.Second))
 	if fault, ok := errors.AsType[*soap.SOAPFaultError](err); ok && fault.Detail.UPnPError.Errorcode == onlyPermanentLeases {
 		err = add(0)
 	}
-	if err != nil {
-		return f, fmt.Errorf("UPnP: %w", err)
-	}
-	return f, nil
+	return f, markRefusal(err)
 }
 
 func (u upnp) remove(ctx context.Context, f forward) {
