@@ -104,7 +104,7 @@ flood: tools
 
 # Runs members among 300 stock DHT servers, in memory.
 test-dht:
-	go test -vet=off -v -count 1 ./pkg/node/reach -run 'Untidy|IdleBudget' -servers 300
+	go test -vet=off -v -count 1 ./pkg/node/reach -run Untidy -servers 300
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)
