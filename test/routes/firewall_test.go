@@ -12,6 +12,8 @@ import (
 // hostFirewall holds shell commands for a firewall that refuses by default, and forwarding to port 81 by a rule of its own.
 type hostFirewall struct {
 	load, reload, show string
+	// restore loads what it has just saved, with our openings in it.
+	restore string
 	// bar closes forwarding to the tunnel by name, and unbar undoes that.
 	bar, unbar string
 }
@@ -26,6 +28,7 @@ func iptablesFirewall(backEnd string) func(*lab.Host) hostFirewall {
 			`-A FORWARD -p tcp -j REJECT --reject-with tcp-reset\n-A FORWARD -j REJECT\nCOMMIT\n' | ` + v6 + `-restore -w`
 		return hostFirewall{
 			load: load, reload: load, show: v4 + " -w -S; " + v6 + " -w -S",
+			restore: "for p in " + v4 + " " + v6 + "; do $p-save >saved; $p-restore -w <saved; done",
 			bar: v4 + " -w -I OWN -i edgevpn0 -j DROP", unbar: v4 + " -w -D OWN -i edgevpn0 -j DROP",
 		}
 	}
@@ -50,6 +53,7 @@ func nftablesFirewall(h *lab.Host) hostFirewall {
 		}`+"\n")
 	return hostFirewall{
 		load: load, reload: load, show: "nft list table inet filter",
+		restore: "{ echo delete table inet filter; nft list table inet filter; } >saved; nft -f saved",
 		bar: "nft insert rule inet filter own iifname edgevpn0 drop", unbar: load,
 	}
 }
@@ -103,6 +107,8 @@ func testFirewall(t *testing.T, l *lab.Lab, prepare func(*lab.Host) hostFirewall
 		t.Errorf("the firewall's own command does not show the opening:\n%s", open)
 	}
 	sh(firewall.reload)
+	works()
+	sh(firewall.restore)
 	works()
 
 	// The administrator's rules, the host's own ports and the way in from the LAN stay as they were.
