@@ -136,10 +136,13 @@ func (m *managed) found(dir *state.Dir) error {
 		return err
 	}
 	v := m.learn(m.outbox...)
+	root, r, err := ReadAdminKey(keyPath, v.roster)
 	if !errors.Is(v.admit(m.self), errStranger) {
+		if errors.Is(err, state.ErrDamaged) { // while a backup may still have it
+			m.config.Logger.Warn("the first admin key is unreadable", zap.Error(err))
+		}
 		return nil
 	}
-	root, r, err := ReadAdminKey(keyPath, v.roster)
 	if errors.Is(err, errOtherKey) && r.Replacement() != nil {
 		return nil // the node needs an invite, like any other
 	} else if root == nil {

@@ -20,7 +20,7 @@ import (
 )
 
 // sampleLines returns the types and data in a file.
-func sampleLines(t *testing.T, name string) []string {
+func sampleLines(t testing.TB, name string) []string {
 	file, err := os.ReadFile(filepath.Join("testdata", name))
 	if err != nil {
 		t.Fatal(err)

@@ -222,6 +222,10 @@ func FuzzParse(f *testing.F) {
 	for kinds, data := range samples() {
 		f.Add(fmt.Appendf(nil, "00 60 IN %s %s\n", strings.Fields(kinds)[0], data))
 	}
+	for i, line := range sampleLines(f, "valid.txt") {
+		f.Add([]byte(named(i, line)))
+	}
+	f.Add([]byte("$TTL 1h\n$ORIGIN a\n$GENERATE 1-3/2 h${1,2,x} TXT ( “$” )"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if records, err := Parse(text, origin); err == nil && len(records) < 100 {
 			roundTrip(t, records)
