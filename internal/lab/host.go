@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Host is a machine: its own network stack, host name, /run, /var/lib and
-// /etc/resolv.conf. Other files are shared with the test.
+// Host is a machine: its own network stack, host name, /run, /var/lib,
+// /etc/hosts and /etc/resolv.conf. Other files are shared with the test.
 type Host struct {
 	Name string
 	// Dir is the host's working and home directory, in memory. The test sees
-	// the host's private files below it, as run, var/lib and etc/resolv.conf.
+	// the host's private files below it, as run, var/lib, etc/hosts and etc/resolv.conf.
 	Dir string
 	// Env is the whole environment of the commands that the host runs.
 	Env []string

@@ -55,6 +55,12 @@ func TestHostsSeeNothingOfTheMachine(t *testing.T) {
 	if got := b.Run("cat", "/etc/resolv.conf"); got != "nameserver 127.0.0.1" {
 		t.Errorf("b's resolv.conf is %q", got)
 	}
+	// Daemons write to it, so it must never be the machine's, in a host or beside one.
+	a.WriteFile("etc/hosts", "127.0.0.9 nine\n")
+	if got := a.Run("cat", "/etc/hosts") + b.Run("grep", "-c", "localhost", "/etc/hosts"); got != "127.0.0.9 nine2" {
+		t.Errorf("the hosts files give %q", got)
+	}
+	b.Run("grep", "-q", " /etc/hosts ", "/proc/1/mounts")
 	if got := b.Run("find", "/run/", "/var/lib/", "!", "-type", "d", "!", "-name", "*resolv.conf"); got != "" {
 		t.Errorf("b sees files that are not its own:\n%s", got)
 	}

@@ -29,6 +29,7 @@ func (h *Host) Boot() *Machine {
 		"etc/os-release":                "ID=lab\n",
 		"etc/passwd":                    "root:x:0:0::/root:/bin/sh\nmessagebus:x:100:100::/:/bin/false\nsystemd-network:x:101:101::/:/bin/false\n",
 		"etc/group":                     "root:x:0:\nmessagebus:x:100:\nsystemd-network:x:101:\n",
+		"etc/hosts":                     hostsFile,
 		"etc/machine-id":                "0123456789abcdef0123456789abcdef\n",
 		"etc/systemd/system/lab.target": "[Unit]\nWants=basic.target systemd-journald.service\nAfter=basic.target\n",
 		"etc/systemd/system.conf":       "[Manager]\nDefaultEnvironment=EDGEVPNDHT=false\nShowStatus=no\n",

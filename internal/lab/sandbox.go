@@ -148,13 +148,21 @@ func furnishSandbox() error {
 	return loopbackUp()
 }
 
-// hideMachine covers the machine's resolver, its D-Bus and other sockets, and
-// its services' state with files from dir, in the caller's mount namespace.
+// hostsFile is what /etc/hosts holds at first.
+const hostsFile = "127.0.0.1 localhost\n::1 localhost\n"
+
+// hideMachine covers the machine's resolver and hosts file, its D-Bus and other sockets,
+// and its services' state with files from dir, in the caller's mount namespace.
 func hideMachine(dir string) error {
-	// Often a link into /run, so it must be followed before /run is covered.
-	resolvConf, err := filepath.EvalSymlinks("/etc/resolv.conf")
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	files := map[string]string{"/etc/resolv.conf": "nameserver 127.0.0.1\n", "/etc/hosts": hostsFile}
+	// They may be links into /run, which must be followed before /run is covered.
+	targets := map[string]string{}
+	for name := range files {
+		if target, err := filepath.EvalSymlinks(name); err == nil {
+			targets[name] = target
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	for _, target := range []string{"/run", "/var/lib"} {
 		source := filepath.Join(dir, target)
@@ -165,19 +173,25 @@ func hideMachine(dir string) error {
 			return err
 		}
 	}
-	if resolvConf == "" {
-		return nil
-	}
-	source := filepath.Join(dir, "/etc/resolv.conf")
-	if err := writeFile(source, "nameserver 127.0.0.1\n"); err != nil {
-		return err
-	}
-	if strings.HasPrefix(resolvConf, "/run/") {
-		if err := writeFile(resolvConf, ""); err != nil {
+	for name, target := range targets {
+		if err := cover(target, filepath.Join(dir, name), files[name]); err != nil {
 			return err
 		}
 	}
-	return bind(source, resolvConf)
+	return nil
+}
+
+// cover mounts source, a new file with that content, over target.
+func cover(target, source, content string) error {
+	if err := writeFile(source, content); err != nil {
+		return err
+	}
+	if strings.HasPrefix(target, "/run/") {
+		if err := writeFile(target, ""); err != nil {
+			return err
+		}
+	}
+	return bind(source, target)
 }
 
 func writeFile(path, content string) error {
