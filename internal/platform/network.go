@@ -47,11 +47,26 @@ func (all Interfaces) Prefixes() (prefixes []netip.Prefix) {
 	return prefixes
 }
 
+// plainKinds are those of interfaces that send a packet as it is, and not inside another.
+var plainKinds = []string{"", "device", "veth", "netkit", "bridge", "bond", "team", "vlan", "macvlan", "macvtap", "ipvlan", "dsa", "dummy", "ifb", "vrf"}
+
+// MayWrap reports whether one of the interfaces is up, and may be a tunnel.
+func (all Interfaces) MayWrap() bool {
+	return slices.ContainsFunc(all, func(i Interface) bool { return i.Flags&net.FlagUp != 0 && !slices.Contains(plainKinds, i.kind) })
+}
+
 // Has reports whether one of the interfaces has that address.
 func (all Interfaces) Has(addr netip.Addr) bool {
 	return slices.ContainsFunc(all, func(i Interface) bool {
 		return slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Addr() == addr })
 	})
+}
+
+// Local is the host's end of a datagram: one of its addresses, and the index of an
+// interface. In one that is sent, the system chooses whichever is zero.
+type Local struct {
+	Addr      netip.Addr
+	Interface int
 }
 
 // Route is a unicast route of the host's main table.
@@ -64,6 +79,8 @@ type Route struct {
 	OnLink bool
 	// Gateway is valid if there is just one, of the route's own family.
 	Gateway netip.Addr
+	// Gateways holds that one, or those of the several next hops.
+	Gateways []netip.Addr
 	// GatewayOnLink says that the gateway is a neighbour although no route may lead to it.
 	GatewayOnLink bool
 	// Learned says that the route may come from DHCP or a router advertisement, and so from anybody on the link.

@@ -77,9 +77,11 @@ func (all Interfaces) Routes() (routes []Route, err error) {
 			To: prefixOf(r.Dst), Interface: names[r.LinkIndex], OnLink: hasNoGateway(r), Learned: learned(r, leased[r.LinkIndex]),
 			Gateway: addrOf(r.Gw), GatewayOnLink: r.Gw != nil && r.Flags&unix.RTNH_F_ONLINK != 0,
 		}
+		gateways := []netip.Addr{route.Gateway}
 		for _, hop := range r.MultiPath {
-			route.Multipath = append(route.Multipath, names[hop.LinkIndex])
+			route.Multipath, gateways = append(route.Multipath, names[hop.LinkIndex]), append(gateways, addrOf(hop.Gw))
 		}
+		route.Gateways = slices.DeleteFunc(gateways, func(a netip.Addr) bool { return !a.IsValid() })
 		routes = append(routes, route)
 	}
 	return routes, err

@@ -126,6 +126,9 @@ func (Interfaces) Routes() ([]Route, error) { return nil, nil }
 // OnLink reads no routes, so the host's LANs are those of its addresses.
 func OnLink(netip.Addr) (bool, error) { return false, nil }
 
+// AnswerFrom leaves the choice to the system.
+func AnswerFrom(Local, netip.Addr, bool) Local { return Local{} }
+
 // routeTo finds the source but not the gateway. Connecting a UDP socket sends nothing.
 func routeTo(far net.IP) (route DefaultRoute) {
 	conn, err := net.DialUDP("udp", nil, &net.UDPAddr{IP: far, Port: 9})

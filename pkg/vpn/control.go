@@ -40,6 +40,7 @@ type controller struct {
 	ring     *session.Ring
 	key      *session.Key // the ring's current one, as of the last step
 	offers   *rate.Limiter
+	traces   *rate.Limiter // that the peer's probes cause
 	dialling dialling
 	dialled  chan dialResult
 	stream   *stream // nil if it has ended
@@ -63,6 +64,7 @@ func (v *VPN) newController(r *remote) *controller {
 	c := &controller{
 		v: v, remote: r, began: time.Now(),
 		offers: rate.NewLimiter(offersPerSecond, offersBurst), dialled: make(chan dialResult),
+		traces: rate.NewLimiter(tracesPerSecond, tracesBurst),
 	}
 	parties := session.Parties{Network: v.network, Local: v.node.ID(), Remote: r.id, Flags: session.HostFlags()}
 	c.ring = session.NewRing(parties, v.config.RekeyInterval, v.keys.remove)

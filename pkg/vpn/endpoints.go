@@ -71,13 +71,21 @@ func (v *VPN) endpoints() (s protocol.Signal) {
 	return s
 }
 
-func (w *reachability) isLocalLocked(addr netip.Addr) bool {
+func (w *reachability) isLocalLocked(addr netip.Addr) bool { return w.interfacesLocked().Has(addr) }
+
+func (w *reachability) interfacesLocked() platform.Interfaces {
 	if time.Since(w.localAt) > cacheLife {
 		// Without the list every endpoint counts as mapped, which only takes longer.
 		w.local, _ = platform.ReadInterfaces()
 		w.localAt = time.Now()
 	}
-	return w.local.Has(addr)
+	return w.local
+}
+
+// wayBack turns the way that a datagram came by into the one that its answer takes.
+func (v *VPN) wayBack(way path.Way) path.Way {
+	way.Local = v.socket.AnswerFrom(way.Local, way.Endpoint.Addr())
+	return way
 }
 
 // observe takes the endpoint that the peer saw a probe come from.

@@ -233,6 +233,7 @@ func (v *VPN) connected(_ network.Network, conn network.Conn) {
 	if r == nil {
 		return
 	}
+	v.spawn(func() { v.traceLink(conn) })
 	v.tell(r, func(c *controller) {
 		c.finder.Check(c.now)
 		c.dialling.next, c.dialling.pause = c.dialling.last.Add(firstPause), 0

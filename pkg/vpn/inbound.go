@@ -90,7 +90,7 @@ func (v *VPN) newInbound() *inbound {
 // receive is a udp.Receiver.
 func (in *inbound) receive(trains []udp.Train) {
 	for i := range trains {
-		in.arriveBy(path.To(trains[i].Endpoint))
+		in.arriveBy(path.Way{Kind: path.Direct, Endpoint: trains[i].Endpoint, Local: trains[i].Local})
 		for datagram := range trains[i].Datagrams() {
 			in.open(datagram)
 		}
@@ -115,7 +115,9 @@ func (in *inbound) arriveBy(way path.Way) {
 func (in *inbound) open(datagram []byte) {
 	h, ok := protocol.ParseHeader(datagram)
 	if !ok || h.Type.IsEnvelope() && in.way.Kind != path.Direct {
-		in.v.counters.add(dropMalformed, 1)
+		if !isTracer(datagram) {
+			in.v.counters.add(dropMalformed, 1)
+		}
 		return
 	}
 	if (in.receiver == nil || in.receiver.key.Index != h.Index) && !in.startRun(h.Index) {
@@ -245,7 +247,7 @@ func (in *inbound) endRun() {
 		in.v.sighted(s, way)
 	}
 	if in.marks&markByCurrent != 0 {
-		if out := s.from.outlet.Load(); out == nil || out.way != way {
+		if out := s.from.outlet.Load(); out == nil || out.way.Far() != way.Far() {
 			in.marks &^= markByCurrent
 		}
 		in.v.noteReceived(s.from, in.volume)
@@ -255,7 +257,7 @@ func (in *inbound) endRun() {
 }
 
 func (v *VPN) sighted(s *receiver, way path.Way) {
-	v.tell(s.from, func(c *controller) { c.heard(s.key, way) })
+	v.tell(s.from, func(c *controller) { c.heard(s.key, v.wayBack(way)) })
 }
 
 // flush ends a batch.

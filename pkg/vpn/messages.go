@@ -23,6 +23,7 @@ type message struct {
 }
 
 func (c *controller) handle(m message) {
+	m.way = c.v.wayBack(m.way)
 	c.heard(m.key, m.way)
 	var ok bool
 	switch m.kind {
@@ -56,6 +57,10 @@ func (c *controller) heard(key *session.Key, way path.Way) {
 
 func (c *controller) handleProbe(m message) bool {
 	probe, ok := protocol.ParseProbe(m.body)
+	// A peer of an earlier release would take any way that we answer by.
+	if current, _ := c.finder.Current(); ok && m.way.Kind == path.Direct && m.way != current && c.traces.AllowN(c.now, 1) {
+		c.v.traceIfDue(m.way)
+	}
 	if ok && (m.way.Kind != path.Direct || c.v.usable(m.way.Endpoint)) {
 		c.send(m.way, protocol.TypeReply, protocol.Reply{ID: probe.ID, Observed: m.way.Endpoint}.Append(nil))
 	}
@@ -145,6 +150,9 @@ func (c *controller) Opener(to netip.AddrPort, hops uint8) {
 		o.sender.SendHops(datagram, to, hops)
 	})
 }
+
+// Trace implements path.Wire.
+func (c *controller) Trace(way path.Way) bool { return c.v.trace(way) }
 
 // OwnSignal implements path.Wire.
 func (c *controller) OwnSignal() protocol.Signal {

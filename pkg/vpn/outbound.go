@@ -21,11 +21,12 @@ type outbound struct {
 	buffer  []byte // the sealed datagrams that trains point into
 	trains  []udp.Train
 	scratch []byte // a plaintext being put together
+	steps   steps  // in the sizes of the host's last packets
 
 	// Where datagrams go at present.
 	to          *remote
 	outlet      *outlet
-	endpoint    netip.AddrPort
+	hop         *path.Way    // the outlet's way, or that to its relay
 	envelopeKey *session.Key // the relay's, if there is one
 	destination netip.Addr   // the last that led to them; invalid if none did
 
@@ -44,6 +45,9 @@ func (v *VPN) newOutbound() *outbound {
 // Packet implements tun.Sink.
 func (o *outbound) Packet(p *packet.Packet) {
 	o.v.clamp(p)
+	if o.steps.follow(len(p.Data)) {
+		o.v.recognise(o.steps.signature)
+	}
 	if _, destination := p.Addresses(); destination != o.destination && !o.route(p, destination) {
 		return
 	}
@@ -91,7 +95,7 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 // aim has the next datagrams leave by an outlet, and reports whether they can.
 func (o *outbound) aim(r *remote, out *outlet) bool {
 	o.account()
-	o.to, o.outlet, o.endpoint, o.envelopeKey = r, out, out.way.Endpoint, nil
+	o.to, o.outlet, o.hop, o.envelopeKey = r, out, &out.way, nil
 	switch out.way.Kind {
 	case path.Relay:
 		o.v.mark(out.relay, markCarried)
@@ -99,7 +103,7 @@ func (o *outbound) aim(r *remote, out *outlet) bool {
 		if first == nil || first.way.Kind != path.Direct {
 			return false
 		}
-		o.endpoint, o.envelopeKey = first.way.Endpoint, first.key
+		o.hop, o.envelopeKey = &first.way, first.key
 	case path.Stream:
 		return out.stream != nil
 	default:
@@ -165,9 +169,9 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 
 func (o *outbound) queue(datagram []byte) {
 	if o.outlet.singly {
-		o.trains = append(o.trains, udp.Train{Endpoint: o.endpoint, Data: datagram, Stride: len(datagram)})
+		o.trains = append(o.trains, udp.Train{Endpoint: o.hop.Endpoint, Local: o.hop.Local, Data: datagram, Stride: len(datagram)})
 	} else {
-		o.trains = udp.Append(o.trains, o.endpoint, datagram)
+		o.trains = udp.Append(o.trains, o.hop.Local, o.hop.Endpoint, datagram)
 	}
 }
 

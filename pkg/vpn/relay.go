@@ -51,7 +51,7 @@ func (f *forwarder) forward(envelope []byte, to protocol.Handle) {
 		v.counters.add(dropRelayCap, 1)
 	default:
 		f.outlet.key.SealEnvelope(envelope, protocol.TypeRelayed, to, &f.nonce)
-		f.trains = udp.Append(f.trains, f.outlet.way.Endpoint, envelope)
+		f.trains = udp.Append(f.trains, f.outlet.way.Local, f.outlet.way.Endpoint, envelope)
 		f.datagrams++
 		f.bytes += len(envelope)
 	}

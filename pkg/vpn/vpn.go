@@ -59,6 +59,7 @@ type VPN struct {
 	remotes  directory
 	keys     keyTable
 	place    reachability
+	tracer   tracer
 	counters counters
 	refusals *refusals
 	sent     total
@@ -156,7 +157,9 @@ func (v *VPN) attach() {
 		v.log.Warn(exposed, zap.Error(err))
 	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
-	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool { return onHost && v.routes.Load().isOverlay(addr) })
+	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool {
+		return onHost && (v.routes.Load().isOverlay(addr) || v.tracer.isNested(addr))
+	})
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {
 			err := queue.Serve(v.newOutbound())

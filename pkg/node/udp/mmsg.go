@@ -53,28 +53,54 @@ func (e *envelope) endpoint() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(e.name[8:])), port)
 }
 
-// putControl writes the header of a lone control message with size bytes of
-// data, and returns that data and the length of the whole.
-func (e *envelope) putControl(level, kind int32, size int) (data []byte, controlLen int) {
-	h := (*unix.Cmsghdr)(unsafe.Pointer(&e.control[0])) //nolint:gosec // the kernel's layout; control follows a pointer, so it is aligned
+// putControl writes the header of a control message with size bytes of data, behind
+// controlLen bytes of others. It returns that data, and the length of them all.
+func (e *envelope) putControl(controlLen int, level, kind int32, size int) (data []byte, _ int) {
+	h := (*unix.Cmsghdr)(unsafe.Pointer(&e.control[controlLen])) //nolint:gosec // the kernel's layout; control follows a pointer, so it is aligned
 	h.Level, h.Type = level, kind
 	h.SetLen(unix.CmsgLen(size))
-	return e.control[unix.CmsgLen(0):], unix.CmsgSpace(size)
+	return e.control[controlLen+unix.CmsgLen(0):][:size], controlLen + unix.CmsgSpace(size)
 }
 
-// groStride finds the length of the datagrams that the kernel coalesced, or 0.
-func groStride(control []byte) int {
+// findControls returns the data of the messages that give a train's stride and its Local. Either may be nil.
+func findControls(control []byte) (stride, local []byte) {
 	for len(control) > 0 {
 		h, data, rest, err := unix.ParseOneSocketControlMessage(control)
-		if err != nil {
-			break
-		}
-		if h.Level == unix.IPPROTO_UDP && h.Type == unix.UDP_GRO {
-			return int(binary.NativeEndian.Uint32(data))
+		switch {
+		case err != nil:
+			return stride, local
+		case h.Level == unix.IPPROTO_UDP && (h.Type == unix.UDP_GRO || h.Type == unix.UDP_SEGMENT):
+			stride = data
+		case h.Level == unix.IPPROTO_IP && h.Type == unix.IP_PKTINFO, h.Level == unix.IPPROTO_IPV6 && h.Type == unix.IPV6_PKTINFO:
+			local = data
 		}
 		control = rest
 	}
-	return 0
+	return stride, local
+}
+
+// parseLocal reads the kernel's struct in_pktinfo or in6_pktinfo.
+func parseLocal(data []byte) Local {
+	switch len(data) {
+	case unix.SizeofInet4Pktinfo:
+		return Local{Addr: netip.AddrFrom4([4]byte(data[4:])), Interface: int(binary.NativeEndian.Uint32(data))}
+	case unix.SizeofInet6Pktinfo:
+		return Local{Addr: netip.AddrFrom16([16]byte(data)), Interface: int(binary.NativeEndian.Uint32(data[16:]))}
+	}
+	return Local{}
+}
+
+// putLocal is the reverse of parseLocal.
+func putLocal(data []byte, l Local) {
+	clear(data)
+	addr := l.Addr.As16()
+	if len(data) == unix.SizeofInet4Pktinfo {
+		binary.NativeEndian.PutUint32(data, uint32(l.Interface))
+		copy(data[4:], addr[12:])
+	} else {
+		copy(data, addr[:])
+		binary.NativeEndian.PutUint32(data[16:], uint32(l.Interface))
+	}
 }
 
 // mmsg calls recvmmsg or sendmmsg. The socket never blocks, so the call skips

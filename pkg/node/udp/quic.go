@@ -26,8 +26,8 @@ func (s *Socket) ListenQUIC(addr netip.Addr) (net.PacketConn, error) {
 		}
 		q := newQUICConn(b, netip.AddrPortFrom(addr, uint16(s.port)))
 		b.quic.Store(q)
-		if s.offload {
-			return offloadedQUICConn{q}, nil
+		if canOffload {
+			return controlledQUICConn{q, s}, nil
 		}
 		return q, nil
 	}
@@ -149,23 +149,29 @@ func (q *quicConn) Close() error {
 	return nil
 }
 
-// offloadedQUICConn adds the methods from which quic-go concludes that it may
-// send trains, read ECN marks and probe the path's MTU.
-type offloadedQUICConn struct{ *quicConn }
-
-func (q offloadedQUICConn) SyscallConn() (syscall.RawConn, error) { return q.binding.raw, nil }
-
-func (q offloadedQUICConn) WriteMsgUDP(b, control []byte, to *net.UDPAddr) (n, controlLen int, err error) {
-	return q.binding.conn.WriteMsgUDP(b, control, to)
+// controlledQUICConn adds the methods from which quic-go concludes that it may use
+// control messages: to answer from the address that was asked, send trains and read ECN marks.
+type controlledQUICConn struct {
+	*quicConn
+	socket *Socket
 }
 
-func (q offloadedQUICConn) ReadMsgUDP(b, control []byte) (n, controlLen, flags int, from *net.UDPAddr, err error) {
+func (q controlledQUICConn) SyscallConn() (syscall.RawConn, error) { return q.binding.raw, nil }
+
+func (q controlledQUICConn) WriteMsgUDP(b, control []byte, to *net.UDPAddr) (n, controlLen int, err error) {
+	if err := q.socket.writeQUIC(q.binding, b, control, to); err != nil {
+		return 0, 0, err
+	}
+	return len(b), len(control), nil
+}
+
+func (q controlledQUICConn) ReadMsgUDP(b, control []byte) (n, controlLen, flags int, from *net.UDPAddr, err error) {
 	n, controlLen, from, err = q.read(b, control)
 	return n, controlLen, 0, from, err
 }
 
 // ReadBatch keeps quic-go from reading the descriptor itself.
-func (q offloadedQUICConn) ReadBatch(messages []ipv4.Message, _ int) (int, error) {
+func (q controlledQUICConn) ReadBatch(messages []ipv4.Message, _ int) (int, error) {
 	for i := range messages {
 		if i > 0 && len(q.packets) == 0 {
 			return i, nil

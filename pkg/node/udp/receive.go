@@ -1,7 +1,7 @@
 package udp
 
 const (
-	// controlSpace fits the GRO stride and the packet information that QUIC asks for.
+	// controlSpace fits the GRO stride and the packet information.
 	controlSpace = 128
 	receiveSpace = 1 << 16
 	// firstQUICByte is the lowest value that starts a QUIC packet.
@@ -49,7 +49,7 @@ func (s *Socket) sort(b *binding, trains []Train, t *Train, control []byte) []Tr
 			continue
 		}
 		if at > start {
-			trains = append(trains, Train{t.Endpoint, t.Data[start:at], t.Stride})
+			trains = append(trains, t.with(t.Data[start:at], t.Stride))
 		}
 		start = min(at+t.Stride, len(t.Data))
 		if q := b.quic.Load(); q != nil && !q.deliver(t.Data[at:start], control, t.Endpoint) {
@@ -57,7 +57,7 @@ func (s *Socket) sort(b *binding, trains []Train, t *Train, control []byte) []Tr
 		}
 	}
 	if start < len(t.Data) {
-		trains = append(trains, Train{t.Endpoint, t.Data[start:], t.Stride})
+		trains = append(trains, t.with(t.Data[start:], t.Stride))
 	}
 	return trains
 }

@@ -57,7 +57,7 @@ func (w *Sender) Send(trains []Train) (failed int) {
 			continue
 		}
 		for datagram := range t.Datagrams() {
-			w.stage(Train{t.Endpoint, datagram, len(datagram)}, 0)
+			w.stage(t.with(datagram, len(datagram)), 0)
 		}
 	}
 	w.flush()
@@ -66,7 +66,7 @@ func (w *Sender) Send(trains []Train) (failed int) {
 
 // SendHops writes one datagram that routers discard after so many hops.
 func (w *Sender) SendHops(datagram []byte, to netip.AddrPort, hops uint8) {
-	w.stage(Train{to, datagram, len(datagram)}, hops)
+	w.stage(Train{Endpoint: to, Data: datagram, Stride: len(datagram)}, hops)
 	w.flush()
 }
 
@@ -87,14 +87,23 @@ func (w *Sender) stage(t Train, hops uint8) {
 	)
 	switch {
 	case len(t.Data) > t.Stride:
-		value, controlLen = e.putControl(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2)
+		value, controlLen = e.putControl(0, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2)
 		binary.NativeEndian.PutUint16(value, uint16(t.Stride))
 	case hops > 0 && b.addr.Is4():
-		value, controlLen = e.putControl(unix.IPPROTO_IP, unix.IP_TTL, 4)
+		value, controlLen = e.putControl(0, unix.IPPROTO_IP, unix.IP_TTL, 4)
 		binary.NativeEndian.PutUint32(value, uint32(hops))
 	case hops > 0:
-		value, controlLen = e.putControl(unix.IPPROTO_IPV6, unix.IPV6_HOPLIMIT, 4)
+		value, controlLen = e.putControl(0, unix.IPPROTO_IPV6, unix.IPV6_HOPLIMIT, 4)
 		binary.NativeEndian.PutUint32(value, uint32(hops))
+	}
+	switch {
+	case t.Local == Local{}:
+	case b.addr.Is4():
+		value, controlLen = e.putControl(controlLen, unix.IPPROTO_IP, unix.IP_PKTINFO, unix.SizeofInet4Pktinfo)
+		putLocal(value, t.Local)
+	default:
+		value, controlLen = e.putControl(controlLen, unix.IPPROTO_IPV6, unix.IPV6_PKTINFO, unix.SizeofInet6Pktinfo)
+		putLocal(value, t.Local)
 	}
 	e.setEndpoint(t.Endpoint)
 	e.wrap(&w.headers[w.count], t.Data, controlLen)

@@ -50,9 +50,14 @@ type Config struct {
 // is Stride bytes long, except that the last may be shorter.
 type Train struct {
 	Endpoint netip.AddrPort
-	Data     []byte
-	Stride   int
+	// Local is where the train arrived, or where it is to leave.
+	Local  Local
+	Data   []byte
+	Stride int
 }
+
+// with returns a train of other datagrams between the same ends.
+func (t *Train) with(data []byte, stride int) Train { return Train{t.Endpoint, t.Local, data, stride} }
 
 // Datagrams yields the train's datagrams in order.
 func (t *Train) Datagrams() iter.Seq[[]byte] {
@@ -69,17 +74,17 @@ func (t *Train) Datagrams() iter.Seq[[]byte] {
 
 // Append adds a datagram to the last train if it can travel in it and follows
 // it in memory, or else starts another. Nothing is copied.
-func Append(trains []Train, to netip.AddrPort, datagram []byte) []Train {
+func Append(trains []Train, from Local, to netip.AddrPort, datagram []byte) []Train {
 	if len(trains) > 0 {
 		t := &trains[len(trains)-1]
 		n := len(t.Data)
 		if size := n + len(datagram); size <= min(cap(t.Data), MaxTrainBytes, MaxTrainLength*t.Stride) &&
-			&t.Data[:size][n] == &datagram[0] && t.Endpoint == to && len(datagram) <= t.Stride && n%t.Stride == 0 {
+			&t.Data[:size][n] == &datagram[0] && t.Endpoint == to && t.Local == from && len(datagram) <= t.Stride && n%t.Stride == 0 {
 			t.Data = t.Data[:size]
 			return trains
 		}
 	}
-	return append(trains, Train{to, datagram, len(datagram)})
+	return append(trains, Train{to, from, datagram, len(datagram)})
 }
 
 // Socket is the shared port, on every address that it is bound to.
@@ -87,6 +92,8 @@ type Socket struct {
 	log      *zap.Logger
 	port     int
 	offload  bool
+	marked   bool
+	answers  answers
 	bindings []*binding
 	readers  sync.WaitGroup
 
@@ -108,7 +115,7 @@ type binding struct {
 // Listen binds the port and starts reading it. If the port is taken, the error
 // matches syscall.EADDRINUSE.
 func Listen(c Config) (*Socket, error) {
-	s := &Socket{log: c.Logger, offload: c.Offload && canOffload}
+	s := &Socket{log: c.Logger, offload: c.Offload && canOffload, marked: c.Marked}
 	if s.log == nil {
 		s.log = zap.NewNop()
 	}

@@ -1,7 +1,10 @@
 package udp
 
 import (
+	"encoding/binary"
 	"errors"
+	"net"
+	"slices"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -23,11 +26,11 @@ func (s *Socket) tune(b *binding) error {
 			err = errors.Join(set(unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer), set(unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer))
 		}
 		// Both users of the port measure the path's MTU, so the kernel must
-		// neither fragment nor believe ICMP.
+		// neither fragment nor believe ICMP. Both answer from where they were asked.
 		if b.addr.Is4() {
-			err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE))
+			err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE), set(unix.IPPROTO_IP, unix.IP_PKTINFO, 1))
 		} else {
-			err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE))
+			err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE), set(unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1))
 		}
 		if s.offload {
 			if err := set(unix.IPPROTO_UDP, unix.UDP_GRO, 1); err != nil {
@@ -42,6 +45,32 @@ func (s *Socket) stopSegmenting(cause error) {
 	if s.segmenting.Swap(false) {
 		s.log.Warn("UDP offload is unavailable; sending datagrams one by one, which is slower", zap.Error(cause))
 	}
+}
+
+// writeQUIC sends what quic-go has made. That answers by the interface of a connection's first
+// packet even if no route leads back there, and makes trains wherever the kernel knows of them.
+func (s *Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) error {
+	control = slices.Clone(control)
+	stride, local := findControls(control)
+	if local != nil {
+		arrival := parseLocal(local)
+		from := s.AnswerFrom(arrival, to.AddrPort().Addr().Unmap())
+		if from == (Local{}) { // the host's choice may change, and a connection's address must not
+			from.Addr = arrival.Addr
+		}
+		putLocal(local, from)
+	}
+	t := Train{Data: data, Stride: len(data)}
+	if stride != nil && !s.offload {
+		t.Stride = int(binary.NativeEndian.Uint16(stride))
+		clear(stride)
+	}
+	for piece := range t.Datagrams() {
+		if _, _, err := b.conn.WriteMsgUDP(piece, control, to); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // read runs until the socket is closed.
@@ -66,11 +95,10 @@ func (s *Socket) read(b *binding) {
 		again, trains = filled > 1, trains[:0]
 		for i, h := range headers[:filled] {
 			control := envelopes[i].control[:h.Controllen]
-			t := Train{Endpoint: envelopes[i].endpoint(), Data: space[i*receiveSpace:][:h.length], Stride: groStride(control)}
-			if t.Stride == 0 {
-				t.Stride = len(t.Data)
-			} else {
-				again = true
+			stride, local := findControls(control)
+			t := Train{envelopes[i].endpoint(), parseLocal(local), space[i*receiveSpace:][:h.length], int(h.length)}
+			if stride != nil {
+				t.Stride, again = int(binary.NativeEndian.Uint32(stride)), true
 			}
 			trains = s.sort(b, trains, &t, control)
 		}

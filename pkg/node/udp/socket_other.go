@@ -20,6 +20,11 @@ func (*Socket) tune(b *binding) error {
 	return nil
 }
 
+func (*Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) error {
+	_, _, err := b.conn.WriteMsgUDP(data, control, to)
+	return err
+}
+
 // read runs until the socket is closed.
 func (s *Socket) read(b *binding) {
 	space := make([]byte, receiveSpace)
@@ -29,7 +34,7 @@ func (s *Socket) read(b *binding) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err == nil && n > 0 {
-			trains = s.sort(b, trains[:0], &Train{netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), space[:n], n}, nil)
+			trains = s.sort(b, trains[:0], &Train{Endpoint: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), Data: space[:n], Stride: n}, nil)
 			b.deliver(trains)
 		}
 	}
@@ -58,5 +63,5 @@ func (w *Sender) Send(trains []Train) (failed int) {
 
 // SendHops writes one datagram. It goes all the way, since a hop limit here would be the whole socket's.
 func (w *Sender) SendHops(datagram []byte, to netip.AddrPort, _ uint8) {
-	w.Send([]Train{{to, datagram, len(datagram)}})
+	w.Send([]Train{{Endpoint: to, Data: datagram, Stride: len(datagram)}})
 }

@@ -69,7 +69,7 @@ func layOut(to netip.AddrPort, sizes ...int) (datagrams [][]byte, trains []Train
 	space := make([]byte, 1<<20)
 	for i, size := range sizes {
 		copy(space, bytes.Repeat([]byte{byte(i % firstQUICByte)}, size))
-		datagrams, trains = append(datagrams, space[:size]), Append(trains, to, space[:size])
+		datagrams, trains = append(datagrams, space[:size]), Append(trains, Local{}, to, space[:size])
 		space = space[size:]
 	}
 	return datagrams, trains
@@ -92,11 +92,14 @@ func TestTrainsArriveAsTheirDatagrams(t *testing.T) {
 
 func TestAppendJoinsOnlyNeighboursForOneEndpoint(t *testing.T) {
 	space, a, b := make([]byte, 40), netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
-	if trains := Append(Append(nil, a, space[:10]), a, space[20:30]); len(trains) != 2 {
+	if trains := Append(Append(nil, Local{}, a, space[:10]), Local{}, a, space[20:30]); len(trains) != 2 {
 		t.Error("joined datagrams across a gap")
 	}
-	if trains := Append(Append(nil, a, space[:10]), b, space[10:20]); len(trains) != 2 {
+	if trains := Append(Append(nil, Local{}, a, space[:10]), Local{}, b, space[10:20]); len(trains) != 2 {
 		t.Error("joined datagrams for two endpoints")
+	}
+	if trains := Append(Append(nil, Local{}, a, space[:10]), Local{Interface: 1}, a, space[10:20]); len(trains) != 2 {
+		t.Error("joined datagrams that leave by two interfaces")
 	}
 }
 
@@ -140,7 +143,7 @@ func TestQUICGetsItsShareOfATrain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	a.NewSender().Send([]Train{{b.endpoint, []byte("\x01a\x40b\x3fc\xc0"), 2}})
+	a.NewSender().Send([]Train{{b.endpoint, Local{}, []byte("\x01a\x40b\x3fc\xc0"), 2}})
 	b.expect(t, []byte("\x01a"), []byte("\x3fc"))
 	buffer := make([]byte, 10)
 	for _, want := range []string{"\x40b", "\xc0"} {
@@ -156,8 +159,30 @@ func TestQUICGetsItsShareOfATrain(t *testing.T) {
 	}
 
 	quic.Close()
-	a.NewSender().Send([]Train{{b.endpoint, []byte("\x01still open"), 11}})
+	a.NewSender().Send([]Train{{b.endpoint, Local{}, []byte("\x01still open"), 11}})
 	b.expect(t, []byte("\x01still open"))
+}
+
+func TestATrainLeavesFromTheAddressThatItNames(t *testing.T) {
+	a, b := listen(t, Config{Offload: true}), listen(t, Config{Offload: true})
+	arrived := make(chan Train, 2)
+	b.Serve(func() Receiver { return func(trains []Train) { arrived <- trains[0] } })
+	second := netip.MustParseAddr("127.0.0.2")
+	a.NewSender().Send([]Train{{b.endpoint, Local{Addr: second}, []byte("\x01a\x01b"), 2}})
+	select {
+	case got := <-arrived:
+		if got.Endpoint.Addr() != second || got.Local.Addr != b.endpoint.Addr() || got.Stride != 2 {
+			t.Errorf("the train came from %v to %v, with a stride of %d", got.Endpoint, got.Local, got.Stride)
+		}
+		if from := b.AnswerFrom(got.Local, b.endpoint.Addr()); from != (Local{}) {
+			t.Errorf("an answer that the host would send right names %v", from)
+		}
+		if got.Local.Addr = second; b.AnswerFrom(got.Local, b.endpoint.Addr()).Addr != second {
+			t.Error("an answer from a second address does not name it")
+		}
+	case <-time.After(patience):
+		t.Fatal("the train never came")
+	}
 }
 
 func TestPortInUseNamesTheFix(t *testing.T) {

@@ -47,6 +47,9 @@ type Wire interface {
 	Probe(Way, ...protocol.Probe)
 	// Opener sends a datagram that routers discard after so many hops.
 	Opener(to netip.AddrPort, hops uint8)
+	// Trace sends what has Forget called if the way leads through the tunnel itself,
+	// before a later probe is answered. It reports false if that is not possible.
+	Trace(Way) bool
 	Signal(Way, protocol.Signal)
 	// OwnSignal returns our own endpoints and relays.
 	OwnSignal() protocol.Signal
@@ -86,6 +89,8 @@ type sentProbe struct {
 	size int
 	// inTrain says that it did not travel alone.
 	inTrain bool
+	// traced says that it followed a Trace.
+	traced bool
 }
 
 // Finder keeps the best working way to one peer. A way is taken only once it
@@ -198,6 +203,18 @@ func (f *Finder) SetRelays(relays []peer.ID, now time.Time) {
 	f.relays = relays
 }
 
+// Forget drops the ways to an address. If the current one is among them, the stream stands in until another answers.
+func (f *Finder) Forget(addr netip.Addr, now time.Time) {
+	leadsThere := func(c *candidate) bool { return c.way.Endpoint.Addr() == addr }
+	f.now, f.candidates = now, slices.DeleteFunc(f.candidates, leadsThere)
+	if f.current != nil && leadsThere(f.current) {
+		f.take(f.candidate(OverStream()))
+		f.search.hasten(now)
+		f.retryOthers()
+		f.Check(now)
+	}
+}
+
 // candidate finds or adds the way's candidate.
 func (f *Finder) candidate(way Way) *candidate {
 	if i := slices.IndexFunc(f.candidates, func(c *candidate) bool { return c.way == way }); i >= 0 {
@@ -244,7 +261,14 @@ func (f *Finder) Replied(id uint64, now time.Time) (way Way, ok bool) {
 			f.search.hasten(now)
 		}
 		f.strikes = 0
-	case f.prefer(c):
+	case !f.prefer(c):
+	case c.way.Kind == Direct && !probe.traced && f.wire.Trace(c.way):
+		id := f.random.Uint64()
+		f.probes[id] = sentProbe{to: c, at: now, traced: true}
+		f.wire.Probe(c.way, protocol.Probe{ID: id})
+		c.tries, c.due = burst, now.Add(c.timeout())
+		return c.way, true
+	default:
 		f.take(c)
 	}
 	c.due = now.Add(keepaliveInterval)
@@ -321,6 +345,9 @@ func (f *Finder) watchCurrent(traffic Traffic, wanted bool) (next time.Time) {
 		return c.due
 	}
 	if !c.asked.IsZero() {
+		if f.strikes == 0 && c.way.Kind == Direct {
+			f.wire.Trace(c.way) // a new route may have led it into the tunnel
+		}
 		f.strike()
 	}
 	f.probe(c, 0)
@@ -351,9 +378,12 @@ func (f *Finder) strike() {
 	} else {
 		f.strikes += missStrikes
 	}
-	if f.strikes < doubtStrikes {
-		return
+	if f.strikes >= doubtStrikes {
+		f.retryOthers()
 	}
+}
+
+func (f *Finder) retryOthers() {
 	for _, c := range f.candidates {
 		if c != f.current && (c.way.Kind == Stream || slices.Contains(f.relays, c.way.Via) || f.now.Sub(c.replied) < forgetAfter) {
 			c.tries, c.due = max(c.tries, 1), f.now
@@ -393,7 +423,7 @@ func (f *Finder) probe(c *candidate, sizes ...int) {
 	probes := make([]protocol.Probe, len(sizes))
 	for i, size := range sizes {
 		probes[i] = protocol.Probe{ID: f.random.Uint64(), Size: size}
-		f.probes[probes[i].ID] = sentProbe{c, f.now, size, len(sizes) > 1}
+		f.probes[probes[i].ID] = sentProbe{to: c, at: f.now, size: size, inTrain: len(sizes) > 1}
 	}
 	f.wire.Probe(c.way, probes...)
 }

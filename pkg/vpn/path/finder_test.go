@@ -44,6 +44,7 @@ type world struct {
 	ours    protocol.Signal
 	signals []protocol.Signal
 	opened  []uint8
+	traced  []Way // nil unless the host has other tunnels
 }
 
 func newWorld(t *testing.T, links map[Way]link) *world {
@@ -66,6 +67,13 @@ func (w *world) Probe(way Way, probes ...protocol.Probe) {
 			w.replies[p.ID] = w.clock.Add(l.rtt)
 		}
 	}
+}
+
+func (w *world) Trace(way Way) bool {
+	if w.traced != nil {
+		w.traced = append(w.traced, way)
+	}
+	return w.traced != nil
 }
 func (w *world) Opener(_ netip.AddrPort, hops uint8) { w.opened = append(w.opened, hops) }
 func (w *world) Signal(_ Way, s protocol.Signal)     { w.signals = append(w.signals, s) }
@@ -100,6 +108,28 @@ func (w *world) expect(after time.Duration, want Way) {
 	if got, _ := w.Current(); got != want || w.Down() {
 		w.t.Fatalf("the way is %+v (down: %v), want %+v", got, w.Down(), want)
 	}
+}
+
+func TestAWayIsTakenOnlyOnceItHasAnsweredBehindATrace(t *testing.T) {
+	w := newWorld(t, map[Way]link{stream: {rtt: ms}, public: {rtt: 20 * ms}})
+	w.traced = []Way{}
+	w.expect(30*ms, stream)
+	w.expect(20*ms, public)
+
+	w.links[lan] = link{rtt: 10 * ms}
+	w.Try(lan, w.clock)
+	w.expect(15*ms, public)
+	w.Forget(lan.Endpoint.Addr(), w.clock)
+	w.expect(time.Minute, public)
+	if !slices.Equal(w.traced, []Way{public, lan}) {
+		t.Errorf("traced %v", w.traced)
+	}
+
+	w.Try(lan, w.clock)
+	w.expect(time.Second, lan)
+	w.Forget(lan.Endpoint.Addr(), w.clock)
+	w.expect(0, stream)
+	w.expect(50*ms, public)
 }
 
 func TestFallsBackInOrderAndReturns(t *testing.T) {

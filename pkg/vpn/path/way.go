@@ -7,6 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Kind is a sort of path.
@@ -30,7 +32,9 @@ func (k Kind) String() string { return [...]string{"idle", "direct", "relay", "s
 type Way struct {
 	Kind     Kind
 	Endpoint netip.AddrPort // if Direct
-	Via      peer.ID        // if Relay
+	// Local is our end of a direct way. It is zero where the host chooses.
+	Local platform.Local
+	Via   peer.ID // if Relay
 }
 
 // To returns the direct way to an endpoint.
@@ -41,6 +45,12 @@ func Through(relay peer.ID) Way { return Way{Kind: Relay, Via: relay} }
 
 // OverStream returns the way over the session's stream.
 func OverStream() Way { return Way{Kind: Stream} }
+
+// Far returns the way without our end of it.
+func (w Way) Far() Way {
+	w.Local = platform.Local{}
+	return w
+}
 
 // IsLAN reports whether the way leads straight to a private address.
 func (w Way) IsLAN() bool {
