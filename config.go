@@ -221,7 +221,7 @@ type DNS struct {
 	// CacheSize is how many forwarded answers to remember, 200 by default. NoCache remembers none.
 	CacheSize int
 	NoCache   bool
-	// NoSplit does not have systemd-resolved send the network's names to the resolver.
+	// NoSplit gives the network's names to neither systemd-resolved nor /etc/hosts.
 	NoSplit bool
 }
 

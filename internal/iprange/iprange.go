@@ -59,6 +59,20 @@ func Within(inner netip.Prefix, outers ...netip.Prefix) bool {
 	return slices.ContainsFunc(outers, func(outer netip.Prefix) bool { return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr()) })
 }
 
+// Without returns the fewest prefixes that hold all of p but the holes.
+func Without(p netip.Prefix, holes ...netip.Prefix) []netip.Prefix {
+	switch p = p.Masked(); {
+	case Within(p, holes...):
+		return nil
+	case !slices.ContainsFunc(holes, p.Overlaps):
+		return []netip.Prefix{p}
+	}
+	raw := p.Addr().AsSlice()
+	raw[p.Bits()/8] |= 0x80 >> (p.Bits() % 8)
+	upper, _ := netip.AddrFromSlice(raw)
+	return append(Without(netip.PrefixFrom(p.Addr(), p.Bits()+1), holes...), Without(netip.PrefixFrom(upper, p.Bits()+1), holes...)...)
+}
+
 // IsPublic reports whether addr may be reached from other networks. It takes the ranges for
 // documentation and benchmarks for public, as their users mean them, and no IPv4-mapped address.
 // An address of NAT64 or 6to4 is as public as the one that it wraps.

@@ -2,6 +2,7 @@ package iprange
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -30,5 +31,20 @@ func TestWhereTheThreeQuestionsAgreeAndWhereTheyDiffer(t *testing.T) {
 	}
 	if IsPrivate(netip.MustParsePrefix("10.0.0.0/7")) {
 		t.Error("a prefix that is half public passes for private")
+	}
+}
+
+func TestWithout(t *testing.T) {
+	for given, want := range map[string]string{
+		"10.1.0.9/24":                         "10.1.0.0/24",
+		"10.1.0.9/24 10.0.0.0/8":              "",
+		"10.1.0.9/29 10.1.0.10/32 fd00::/8":   "10.1.0.8/31 10.1.0.11/32 10.1.0.12/30",
+		"10.1.0.0/23 10.1.0.0/25 10.1.1.0/25": "10.1.0.128/25 10.1.1.128/25",
+		"fd00::/126 fd00::3/128":              "fd00::/127 fd00::2/128",
+	} {
+		all := prefixes(strings.Fields(given)...)
+		if got := Without(all[0], all[1:]...); !slices.Equal(got, prefixes(strings.Fields(want)...)) {
+			t.Errorf("%s: got %v, want %s", given, got, want)
+		}
 	}
 }

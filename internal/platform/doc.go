@@ -3,7 +3,7 @@
 //	Link            the tunnel's interface: its settings, addresses and guard
 //	Routing         routes and rules, with the forwarding, NAT and openings in the host's firewall that they need
 //	Firewall        what must not leave beside a tunnel, with or without a daemon
-//	DNS             the domains that the host's resolver sends to ours
+//	DNS             the network's names, in the host's resolver or its hosts file
 //	Monitor         notices that the host's network has changed
 //	Sockets         socket options, and who owns a connection
 //	ServiceManager  the daemon as a service

@@ -13,6 +13,8 @@ type Block struct {
 	Interface string         `json:"interface"`
 	Overlay   []netip.Prefix `json:"overlay,omitempty"`
 	Subnets   []netip.Prefix `json:"subnets,omitempty"`
+	// Spared addresses among those pass.
+	Spared []Spared `json:"spared,omitempty"`
 	// Exit blocks all else too.
 	Exit bool `json:"exit,omitempty"`
 	// Routed networks pass, and Attached ones while the host is on them. So does a LAN that it joins later.

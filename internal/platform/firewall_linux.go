@@ -41,7 +41,7 @@ func (t *blockTable) Apply(b Block) error {
 	case t.table.Rules(leakChain) > 0:
 		return err
 	default: // a node without routes must work without nftables
-		return t.setUnreachable(b.Overlay)
+		return t.setUnreachable(withoutSpared(b.Spared, b.Overlay...))
 	}
 }
 

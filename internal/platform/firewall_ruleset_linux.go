@@ -81,6 +81,7 @@ func (r *ruleset) judge(b Block, lan *nft.Chain, prefix string, deny nft.Term) *
 	for _, attached := range b.Attached {
 		c.Add(nft.Output(nft.Is, attached.Interface), r.ToOnLink(attached.Prefix), nft.Accept())
 	}
+	passTo(c, b.Spared, nft.Accept())
 	c.Each(b.Overlay, nft.Jump(closed.Name))
 	// The longest prefix decides, and of two alike the host's own route.
 	for _, p := range slices.SortedStableFunc(slices.Values(slices.Concat(b.Routed, b.Subnets)), func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) }) {
@@ -154,6 +155,7 @@ func (r *ruleset) doubtMembers(b Block) {
 	c.Add(nft.Input(nft.Is, "lo"), nft.Accept())
 	c.Add(nft.InputGroup(tunnelGroup), nft.Accept())
 	c.Add(udpPorts(portDHCPServer, portDHCPClient), nft.Accept())
+	passFrom(c, b.Spared, nft.Accept())
 	for _, overlay := range b.Overlay {
 		if overlay.Addr().Is4() {
 			site := netip.PrefixFrom(overlay.Addr(), siteBits4)

@@ -55,6 +55,8 @@ func (b boundary) ipRuleset() *nft.Ruleset {
 			}
 		}
 	}
+	passFrom(fromMember, b.spared, nft.GoBack())
+	passTo(toMember, b.spared, nft.GoBack())
 	// A LAN may turn out to have the overlay's addresses, which only its DHCP server can tell.
 	fromMember.Add(udpPorts(portDHCPServer, portDHCPClient), nft.GoBack())
 	for _, c := range []*nft.Chain{toOwn, fromOwn, fromMember, toMember} {

@@ -18,6 +18,7 @@ type boundary struct {
 	tunnel string
 	// own holds the tunnel's addresses, with the lengths of their subnets.
 	own    []netip.Prefix
+	spared []Spared
 	others Interfaces
 }
 
@@ -37,8 +38,8 @@ func newGuard(tunnel string) *guard {
 // owned reports whether no other process can remove the guard.
 func (g *guard) owned() bool { return g.ip.Owned() && g.arp.Owned() }
 
-func (g *guard) apply(own []netip.Prefix) error {
-	b, none := boundary{tunnel: g.tunnel, own: own}, boundary{tunnel: g.tunnel}
+func (g *guard) apply(own []netip.Prefix, spared []Spared) error {
+	b, none := boundary{tunnel: g.tunnel, own: own, spared: spared}, boundary{tunnel: g.tunnel}
 	// A list that a change has cut short exempts too little, and the next notice mends that.
 	var listErr error
 	if len(own) > 0 {

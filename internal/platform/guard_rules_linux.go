@@ -24,8 +24,11 @@ func (b boundary) routingRules() (rules []guardRule) {
 			if !other.mayReach(own.Addr()) {
 				rules = append(rules, guardRule{input: other.Name, to: netip.PrefixFrom(own.Addr(), own.Addr().BitLen())})
 			}
-			if len(other.within(own)) == 0 {
-				rules = append(rules, guardRule{input: other.Name, from: own.Masked()})
+			if len(other.within(own)) > 0 {
+				continue
+			}
+			for _, from := range withoutSpared(b.spared, own) {
+				rules = append(rules, guardRule{input: other.Name, from: from})
 			}
 		}
 	}

@@ -17,13 +17,10 @@ import (
 // pollInterval is how often the host is read, for want of notices.
 const pollInterval = 5 * time.Second
 
-// ErrNoSplitDNS means that the host runs no resolver that can be told of domains.
-var ErrNoSplitDNS = errors.New("split DNS needs Linux")
-
 var errNotLinux = errors.New("the tunnel interface and its routes need Linux: on this system, run with --userspace")
 
 // OpenLink fails.
-func OpenLink(LinkConfig) (Link, error) { return nil, errNotLinux }
+func OpenLink(LinkConfig, func(index int) error) (Link, error) { return nil, errNotLinux }
 
 // OpenRouting fails.
 func OpenRouting(string, RoutingRecord, RecordStore, *zap.Logger) (Routing, error) {
@@ -54,13 +51,19 @@ func WatchFirewall(func()) (stop func(), err error) { return nil, errNotLinux }
 
 type noDNS struct{}
 
-// OpenDNS reports ErrNoSplitDNS.
-func OpenDNS(_ int, _ netip.AddrPort, _ []string, report func(error)) DNS {
-	report(ErrNoSplitDNS)
+// OpenDNS reports that the system has neither way.
+func OpenDNS(c DNSConfig) DNS {
+	c.Report(DNSOutcome{ErrNoResolved, ErrNoHostsFile})
 	return noDNS{}
 }
 
+// SweepHosts has nothing to remove.
+func SweepHosts() error { return nil }
+
+func watchLinkResolvers(func([]netip.Addr)) (stop func()) { return func() {} }
+
 func (noDNS) SetDomains([]string) {}
+func (noDNS) RefreshHosts()       {}
 func (noDNS) Close()              {}
 
 type plainSockets struct{}

@@ -47,14 +47,8 @@ func substitutes(local netip.AddrPort) (servers []netip.AddrPort) {
 		}
 	}
 	for _, list := range upstreamLists {
-		conf, err := dns.ClientConfigFromFile(list)
-		if err != nil {
-			continue
-		}
-		for _, text := range conf.Servers {
-			if addr, err := netip.ParseAddr(text); err == nil {
-				add(addr)
-			}
+		for _, addr := range serversIn(list) {
+			add(addr)
 		}
 	}
 	known := len(servers) > 0

@@ -33,6 +33,8 @@ func (o Obstacles) add(network netip.Prefix, err error) {
 type Plan struct {
 	// Overlay holds the tunnel's addresses, with the lengths of their subnets.
 	Overlay []netip.Prefix
+	// Spared holds the addresses that the host needs beside the tunnel.
+	Spared []Spared
 	// Direct holds the networks that stay out of the tunnel.
 	Direct []netip.Prefix
 	// Attached holds those of them that the host is on.
@@ -79,7 +81,11 @@ func (p *Plan) Block(tunnel string) Block {
 	for _, own := range p.Overlay {
 		b.Overlay = append(b.Overlay, own.Masked())
 	}
+	b.Spared = p.Spared
 	for _, direct := range p.Direct {
+		if slices.ContainsFunc(p.Spared, func(s Spared) bool { return s.Prefix() == direct }) {
+			continue
+		}
 		if !slices.Contains(iprange.LinkScope(), direct) && !slices.ContainsFunc(p.Attached, func(lan LAN) bool { return lan.Prefix == direct }) {
 			b.Routed = append(b.Routed, direct)
 		}

@@ -45,9 +45,9 @@ func wantedRules(p *Plan, family int) (rules []routingRule) {
 			rules = append(rules, rule)
 		}
 	}
-	for _, own := range p.Overlay {
+	for _, own := range withoutSpared(p.Spared, p.Overlay...) {
 		if at.hidesMain && own.Addr().Is4() == (family == netlink.FAMILY_V4) {
-			add(bypassPriority, 3, routingRule{to: own.Masked(), skipTo: mainPriority})
+			add(bypassPriority, 3, routingRule{to: own, skipTo: mainPriority})
 		}
 	}
 	if !p.diverts() {

@@ -147,7 +147,7 @@ func (r *ruleset) redirectDNS() {
 		r.passMarked(c)
 		c.Add(membersFlow(), nft.Accept())
 		c.Add(nft.ToThisHost(), nft.Accept())
-		c.Each(r.Overlay, nft.Accept())
+		c.Each(withoutSpared(r.Spared, r.Overlay...), nft.Accept())
 		// No answer from the tunnel reaches a socket that is tied to a link, so these are refused.
 		c.Add(nft.To(netip.MustParsePrefix("fe80::/10")), nft.Accept())
 		for _, carrier := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {

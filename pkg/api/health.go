@@ -39,7 +39,7 @@ func isProbe(r *http.Request) bool { return r.URL.Path == livePath || r.URL.Path
 // every part's lock, so a node that is stuck gives no answer.
 func (s *Server) checkLive() error {
 	if slices.ContainsFunc(s.Status().Warnings, func(w health.Warning) bool { return w.Code == "interface-lost" }) {
-		return errors.New("the tunnel's interface was removed: restart the daemon")
+		return errors.New("the tunnel's interface is broken: if that lasts, `edgevpn status` says why")
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ const categoryDNS = "DNS"
 
 func resolverFlags() []cli.Flag {
 	return append(dnsFlags(&cli.StringFlag{Name: "dns", Usage: "serve DNS on `ADDRESS`, or not at all with \"off\""}), under(categoryDNS,
-		onFlag("dns-split", "EDGEVPNDNSSPLIT", "have systemd-resolved send the network's names to the resolver"),
+		onFlag("dns-split", "EDGEVPNDNSSPLIT", "give the network's names to systemd-resolved, or else to /etc/hosts"),
 	)...)
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -15,6 +16,8 @@ type routes struct {
 	owners map[netip.Addr]*remote
 	// own holds the claimed address and the derived one; either may be invalid.
 	own [2]netip.Prefix
+	// spared are the addresses that the host needs beside the tunnel.
+	spared []platform.Spared
 	// derived is the network's prefix of addresses that come from keys.
 	derived netip.Prefix
 	// router takes what is for other networks, unless this node is the router.
@@ -33,7 +36,11 @@ func (t *routes) isOwn(addr netip.Addr) bool {
 // isOverlay reports whether the host sends packets for addr into the tunnel.
 // Claims have no say in it, or a member could cut a path by claiming its end.
 func (t *routes) isOverlay(addr netip.Addr) bool {
-	return t.own[0].Contains(addr) || t.derived.Contains(addr)
+	return t.own[0].Contains(addr) && !t.spares(addr) || t.derived.Contains(addr)
+}
+
+func (t *routes) spares(addr netip.Addr) bool {
+	return slices.ContainsFunc(t.spared, func(s platform.Spared) bool { return s.Addr == addr })
 }
 
 func (t *routes) isForeign(addr netip.Addr) bool {
@@ -77,7 +84,7 @@ func (v *VPN) refreshRoutes() {
 }
 
 func (v *VPN) publishRoutesLocked() {
-	t := &routes{own: [2]netip.Prefix{v.address, v.derived}, owners: map[netip.Addr]*remote{}}
+	t := &routes{own: [2]netip.Prefix{v.address, v.derived}, spared: v.spared, owners: map[netip.Addr]*remote{}}
 	defer v.routes.Store(t)
 	if v.ledger == nil {
 		return
@@ -107,7 +114,7 @@ func (v *VPN) publishRoutesLocked() {
 	stray := v.strayClaims(t)
 	for record, machine := range v.machines.All(machines) {
 		addr, err := netip.ParseAddr(record.Key)
-		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || machine == nil || machine.Withheld || stray(addr) {
+		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || t.spares(addr) || machine == nil || machine.Withheld || stray(addr) {
 			continue
 		}
 		if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() {

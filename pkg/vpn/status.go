@@ -120,8 +120,11 @@ func (v *VPN) Warnings() []health.Warning {
 				"if the network has fewer members, one is making up identities, so use --allow-peers or a managed network", v.config.maxSessions),
 		})
 	}
-	if v.device != nil {
-		if err := v.device.Exposed(); err != nil {
+	if link := v.link(); link != nil {
+		if err := link.Fault(); err != nil {
+			warnings = append(warnings, health.Warning{Code: "interface-lost", Message: fmt.Sprintf("interface %s is not repaired yet: %v", v.config.InterfaceName, err)})
+		}
+		if err := link.Exposed(); err != nil {
 			warnings = append(warnings, health.Warning{Code: "overlay-exposed", Message: exposed + ": " + err.Error()})
 		}
 	}

@@ -29,6 +29,30 @@ func (v *VPN) SetSubnets(s Subnets) {
 	v.publishRoutesLocked()
 }
 
+// Spare keeps these addresses out of the tunnel, in place of the last ones.
+func (v *VPN) Spare(spared []platform.Spared) {
+	v.addressMu.Lock()
+	defer v.addressMu.Unlock()
+	if link := v.link(); link != nil && !slices.Equal(spared, v.spared) {
+		v.spared = spared
+		v.publishRoutesLocked()
+		link.Spare(spared)
+	}
+}
+
+// Spared returns what Spare was last given.
+func (v *VPN) Spared() []platform.Spared { return v.routes.Load().spared }
+
+// BehindRouter reports whether packets for addr go to a live router of its subnet. An exit is none.
+func (v *VPN) BehindRouter(addr netip.Addr) bool {
+	table := v.routes.Load().routers
+	if len(table.lengths) > 0 && table.lengths[0] == 0 {
+		table.lengths = table.lengths[1:]
+	}
+	routers, _ := table.find(addr)
+	return len(routers) > 0
+}
+
 // Reaches reports whether packets for addr have somewhere to go: to this node,
 // to a member, or through one.
 func (v *VPN) Reaches(addr netip.Addr) bool {

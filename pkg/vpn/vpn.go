@@ -23,7 +23,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -64,7 +66,7 @@ type VPN struct {
 	refusals *refusals
 	sent     total
 	received total
-	lost     atomic.Bool // the interface has failed
+	lost     atomic.Bool // the interface has failed, and is not ours to make again
 
 	sessions  atomic.Int32              // running controllers
 	refusedAt atomic.Pointer[time.Time] // when one more was last refused
@@ -79,6 +81,7 @@ type VPN struct {
 	address   netip.Prefix
 	derived   netip.Prefix // invalid where the host has no IPv6
 	subnets   Subnets
+	spared    []platform.Spared
 	machines  blockchain.Decoder[protocol.Machine]
 
 	tasksMu sync.Mutex // orders tasks.Go before tasks.Wait
@@ -153,8 +156,14 @@ func (v *VPN) attach() {
 		v.derived = derived
 	}
 	v.addressMu.Unlock()
-	if err := v.device.Exposed(); err != nil {
-		v.log.Warn(exposed, zap.Error(err))
+	if link := v.link(); link != nil {
+		if err := link.Exposed(); err != nil {
+			v.log.Warn(exposed, zap.Error(err))
+		}
+		rarely := &rate.Sometimes{First: 10, Interval: time.Minute}
+		link.OnRepair(func(fault error) {
+			rarely.Do(func() { v.log.Info("the tunnel interface has been repaired", zap.NamedError("cause", fault)) })
+		})
 	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
 	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool {
@@ -168,6 +177,14 @@ func (v *VPN) attach() {
 			}
 		})
 	}
+}
+
+// link returns the host's side of the interface, or nil if the tunnel has none there.
+func (v *VPN) link() platform.Link {
+	if v.device == nil {
+		return nil
+	}
+	return v.device.Link
 }
 
 // follow reacts to changes in the ledger and in the host's network.
@@ -198,7 +215,9 @@ func (v *VPN) SetAddress(address netip.Prefix) error {
 	}
 	defer v.publishRoutesLocked()
 	if err := v.device.SetAddresses(address, v.derived); err != nil {
-		v.address = netip.Prefix{}
+		if !errors.Is(err, platform.ErrAddressStays) {
+			v.address = netip.Prefix{}
+		}
 		return fmt.Errorf("give %s the address %s: %w", v.config.InterfaceName, address, err)
 	}
 	v.address = address

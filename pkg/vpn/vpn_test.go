@@ -13,6 +13,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/services/address"
@@ -350,6 +351,36 @@ func (p *addressedPipe) SetAddresses(want []netip.Prefix) error {
 		p.given.Store(prefix, true)
 	}
 	return nil
+}
+
+// stubbornPipe cannot remove an address while it is stuck.
+type stubbornPipe struct {
+	*pipe
+	stuck bool
+	has   []netip.Prefix
+}
+
+func (p *stubbornPipe) SetAddresses(want []netip.Prefix) error {
+	if p.stuck {
+		return platform.ErrAddressStays
+	}
+	p.has = want
+	return nil
+}
+
+func TestAnAddressThatCannotBeRemovedIsNotForgotten(t *testing.T) {
+	device, own := &stubbornPipe{pipe: newPipe()}, netip.MustParsePrefix("10.1.0.1/24")
+	v := must(Open(WithInterface(device)))
+	defer v.Close()
+	if err := v.SetAddress(own); err != nil {
+		t.Fatal(err)
+	}
+	if device.stuck = true; v.SetAddress(netip.Prefix{}) == nil || !slices.Contains(v.Overlay(), own) {
+		t.Errorf("after a removal that failed, the tunnel has %v", v.Overlay())
+	}
+	if device.stuck = false; v.SetAddress(netip.Prefix{}) != nil || len(device.has) > 0 {
+		t.Errorf("after the next, the device has %v", device.has)
+	}
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {

@@ -41,9 +41,12 @@ func TestNotifyAndWatchdog(t *testing.T) {
 			t.Fatalf("a healthy daemon sent %q", got)
 		}
 	}
-	host.Run("ip", "link", "delete", "edgevpn0")
+	// With its name taken, the interface cannot be made again.
+	a.Signal(syscall.SIGSTOP)
+	host.Run("sh", "-ec", "ip link delete edgevpn0; ip link add edgevpn0 type bridge")
+	a.Signal(syscall.SIGCONT)
 	a.WaitLog("unhealthy", lab.Patience)
-	if result := a.Try("health", "--live"); result.OK() || !strings.Contains(result.Stderr, "interface was removed") {
+	if result := a.Try("health", "--live"); result.OK() || !strings.Contains(result.Stderr, "interface is broken") {
 		t.Errorf("health without an interface: %v", result)
 	}
 	a.Stop()

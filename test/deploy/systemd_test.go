@@ -34,6 +34,11 @@ func TestUnderSystemd(t *testing.T) {
 	m.want("grep CapEff /proc/$(systemctl show -P MainPID edgevpn)/status", 0, "0000000000001400")
 	m.want("systemctl show edgevpn | grep -cF $(tr -d '\\r' <token)", 1, "0")
 
+	// The sandbox lets it keep the names, also in a file that an editor has replaced.
+	waitFor("getent hosts peer.edgevpn.internal")
+	m.run("sed -i /peer/d /etc/hosts")
+	waitFor("getent hosts peer.edgevpn.internal")
+
 	pid := m.run("systemctl show -P MainPID edgevpn")
 	m.run("echo EDGEVPNLOGLEVEL=loud >>/etc/edgevpn/edgevpn.env; systemctl reload edgevpn")
 	waitFor("edgevpn status | grep reload-failed")
@@ -64,14 +69,14 @@ func TestUnderSystemd(t *testing.T) {
 		t.Log(report[strings.LastIndexByte(report, '\n')+1:])
 	}
 
-	// The watchdog replaces a daemon that has lost its interface.
+	// The watchdog replaces a daemon that hangs.
 	m.run(`mkdir /etc/systemd/system/edgevpn.service.d; printf '[Service]\nWatchdogSec=4\nRestartSec=0\n' >/etc/systemd/system/edgevpn.service.d/quick.conf
-		systemctl daemon-reload; systemctl restart edgevpn; ip link delete edgevpn0`)
+		systemctl daemon-reload; systemctl restart edgevpn; systemctl kill -s STOP edgevpn`)
 	waitFor("journalctl -u edgevpn | grep 'Watchdog timeout'")
 	peer.Host.WaitPing(address, lab.Patience)
 
 	m.run("edgevpn uninstall; edgevpn uninstall --instance work --purge")
-	m.want("{ ip link; nft list tables; } | grep -c vpn", 1, "0")
+	m.want("{ ip link; nft list tables; cat /etc/hosts; } | grep -c vpn", 1, "0")
 	m.want("ls /etc/systemd/system/edgevpn*.service /etc/systemd/system/*/edgevpn*.service 2>/dev/null | wc -l", 0, "0")
 	m.want("echo /etc/edgevpn/* /var/lib/edgevpn*.", 0, "/etc/edgevpn/edgevpn.env /etc/edgevpn/edgevpn.token /var")
 	m.want("ls /var/lib/edgevpn-work", 2, "No such file")

@@ -47,7 +47,7 @@ func TestMembersResolve(t *testing.T) {
 	}
 	a.CLI("ping", "B"+domain+".")
 
-	// Without systemd-resolved, one line says what to do, and the host is left alone.
+	// Without systemd-resolved, one line says what to do, and resolv.conf is left alone.
 	a.WaitLog("dig @127.0.0.1 -p 15353", lab.Patience)
 	equal(t, "lines about systemd-resolved", fmt.Sprint(strings.Count(a.Log(), "systemd-resolved")), 1)
 	equal(t, "resolv.conf", a.Host.Run("cat", "/etc/resolv.conf"), "nameserver 127.0.0.1")

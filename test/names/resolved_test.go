@@ -66,6 +66,25 @@ func TestSplitDNS(t *testing.T) {
 	host.resolved.Start()
 	host.waitStub(t, "10.1.0.1", "a"+domain)
 
+	// So may others have it forget, and the interface may go.
+	host.resolved.Control("revert", "edgevpn0")
+	host.waitStub(t, "a"+domain+".", "-x", "10.1.0.1")
+	waitHostsFile := func(want string) {
+		t.Helper()
+		waitFor(t, l, lab.Patience, "the hosts file", want, func() string { return found(host.Host, "a"+domain) })
+	}
+	b.CLI("dns", "add", "*.b"+domain) // which only the resolver knows
+	host.waitStub(t, "b"+domain+". 10.1.0.2", "one.b"+domain)
+	host.Run("ip", "link", "del", "edgevpn0")
+	host.waitStub(t, "b"+domain+". 10.1.0.2", "two.b"+domain)
+	waitHostsFile("")
+
+	// Programs that do not ask it get the hosts file.
+	host.WriteFile("etc/resolv.conf", "nameserver "+router.address.String()+"\n")
+	waitHostsFile("10.1.0.1")
+	host.WriteFile("etc/resolv.conf", "nameserver 127.0.0.53\n")
+	waitHostsFile("")
+
 	settings := func() string {
 		return fmt.Sprint(strings.Contains(host.resolved.Control("domain"), "edgevpn.internal"))
 	}

@@ -73,7 +73,7 @@ func TestRemovedAddressesComeBackAndTheUsersOwnStay(t *testing.T) {
 
 // networkState describes all that a daemon could leave behind on its host.
 func networkState(h *lab.Host) string {
-	return h.Run("sh", "-ec", `ip -brief address; nft list ruleset; cat /etc/resolv.conf
+	return h.Run("sh", "-ec", `ip -brief address; nft list ruleset; cat /etc/resolv.conf /etc/hosts
 		for family in -4 -6; do ip $family route show table all; ip $family rule; done`)
 }
 

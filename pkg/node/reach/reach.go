@@ -87,6 +87,7 @@ type Reach struct {
 	upgrades     upgrades
 	observations observations
 	record       record
+	resolved     sync.Map // []transport.Route, by the address of a bootstrap peer that has a DNS name
 
 	reachabilityMu sync.Mutex // held while reachability is replaced
 	reachability   atomic.Pointer[reachability]
@@ -156,7 +157,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 	r.host, err = transport.New(transport.Config{
 		Key: c.Key, QUIC: quic, Addrs: r.publicAddrs, Unlisted: r.record.unlisted.Load,
 		Member:    func(p peer.ID) bool { return r.addressBook.get(p).member || r.links.IsExempt(p) },
-		Bandwidth: meter, Forbidden: r.Forbidden, Marked: c.Marked,
+		Bandwidth: meter, Forbidden: r.Forbidden, Marked: c.Marked, Resolved: r.noteResolved,
 	})
 	if err != nil {
 		return err

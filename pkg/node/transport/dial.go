@@ -118,6 +118,9 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 	addr := route.Addr
 	if KindOf(addr) != Circuit && madns.Matches(addr) {
 		more, err := h.resolve(ctx, p, route)
+		if h.resolved != nil {
+			h.resolved(addr, more)
+		}
 		return outcome{more: more, err: err}
 	}
 	t := h.swarm.TransportForDialing(addr)

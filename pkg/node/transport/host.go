@@ -51,6 +51,8 @@ type Config struct {
 	Bandwidth metrics.Reporter
 	// Marked has dials and DNS questions stay out of the tunnel.
 	Marked bool
+	// Resolved, if set, hears where each DNS name that Dial has looked up leads.
+	Resolved func(name ma.Multiaddr, routes []Route)
 }
 
 // Host is a libp2p host with QUIC, TCP under Noise, WebSocket and identify.
@@ -65,6 +67,7 @@ type Host struct {
 	forbidden Forbidden
 	resolver  swarm.ResolverFromMaDNS
 	hearsay   hearsayResolver
+	resolved  func(ma.Multiaddr, []Route)
 	quic      *quicStack
 	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
 
@@ -115,7 +118,7 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay}
+	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay, resolved: c.Resolved}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -55,7 +56,8 @@ type Config struct {
 	Inherited netip.Prefix
 	// Version is the program's version, as other members see it.
 	Version string
-	// LANs lists the host's other networks. The default is HostLANs.
+	// LANs lists the host's other networks. The default is HostLANs, with the
+	// host's resolvers and the node's bootstrap peers.
 	LANs func(tunnel string) (LANs, error)
 }
 
@@ -76,7 +78,10 @@ type Service struct {
 	vacated    map[netip.Addr]bool // the picked addresses that turned out to be recent members'
 	remembered netip.Prefix        // what the state file says
 	listening  bool                // a new node is still waiting to hear of members
-	lans       LANs                // nil when they need to be read again
+	networks   LANs                // from Config.LANs; nil when they need to be read again
+	needs      *needs              // nil unless the device is the host's
+	lans       LANs                // both together
+	unsure     bool                // the device has refused the last change, and may have lost the old address
 	machines   blockchain.Decoder[protocol.Machine]
 
 	imposed atomic.Pointer[netip.Prefix] // by SetSubnet; never nil
@@ -106,7 +111,8 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.LANs == nil {
+	host, onHost := d.(hostDevice)
+	if onHost = onHost && c.LANs == nil; c.LANs == nil {
 		c.LANs = HostLANs
 	}
 	s := &Service{
@@ -128,11 +134,14 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stop = func() { cancel(); stopEntries(); stopLinks() }
 
+	if onHost {
+		s.needs = &needs{device: host, resolvers: platform.OpenResolvers(), bootstrap: node.PartsOf(n).Reach.BootstrapIPs, trials: map[netip.Addr]*trial{}}
+	}
 	first := s.firstChoice()
 	s.listening = !first.IsValid()
 	err = errors.Join(s.releaseAllBut(first), s.hold(first))
 	if err == nil {
-		err = s.reconcile()
+		err = s.settle(ctx)
 	}
 	if errors.Is(err, blockchain.ErrStorage) {
 		wake.Up(s.wake) // a full disk is a warning: the node works without this address
@@ -162,7 +171,10 @@ func (c Config) check() error {
 func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 	synced := s.ledger.Synced()
 	alone := time.After(listenFirst)
-	var retry <-chan time.Time
+	var retry, reread <-chan time.Time
+	if s.needs != nil {
+		reread = time.Tick(needsInterval)
+	}
 	for {
 		var claim <-chan struct{}
 		if s.claim != nil {
@@ -179,16 +191,20 @@ func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 				err = s.releaseAllBut(s.claimed)
 			}
 		case <-alone:
-			s.listening = false
+			s.listening, s.networks = false, nil
 		case <-links:
-			s.lans = nil
+			s.networks = nil
+		case <-reread:
+			if !s.needs.read() && !s.needs.due() {
+				continue
+			}
 		case <-entries:
 		case <-s.wake:
 		case <-claim:
 		case <-s.judge.Again():
 		case <-retry:
 		}
-		if err = errors.Join(err, s.reconcile()); err != nil && ctx.Err() == nil {
+		if err = errors.Join(err, s.settle(ctx)); err != nil && ctx.Err() == nil {
 			s.publish(s.Address(), []health.Warning{{Code: "address-failed", Message: "cannot set the address, and keeps trying: " + err.Error()}})
 			retry = time.After(retryAfter)
 		}
@@ -210,7 +226,7 @@ func (s *Service) Ready() error {
 // shares it, or else the zero Prefix.
 func (s *Service) Subnet() netip.Prefix {
 	v := s.view.Load()
-	if !v.address.IsValid() || len(v.lans.overlapping(v.subnet)) > 0 {
+	if !v.address.IsValid() || len(v.lans.overlapping(v.subnet).networks()) > 0 {
 		return netip.Prefix{}
 	}
 	return v.subnet
@@ -252,6 +268,9 @@ func (s *Service) Warnings() []health.Warning { return s.view.Load().warnings }
 func (s *Service) Close() error {
 	s.stop()
 	s.done.Wait()
+	if s.needs != nil {
+		s.needs.resolvers.Close()
+	}
 	if s.claim != nil {
 		s.claim.Stop()
 	}

@@ -2,6 +2,7 @@ package address
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -41,29 +42,66 @@ func (s *Service) firstChoice() netip.Prefix {
 	return netip.Prefix{}
 }
 
-// reconcile brings the claim, the device and the warnings in line with the
-// ledger and the host's networks.
-func (s *Service) reconcile() error {
-	if s.lans == nil {
+// settle reconciles until no trial of a resolver has anything new to say.
+func (s *Service) settle(ctx context.Context) error {
+	for {
+		all := s.readMembers()
+		if err := s.reconcile(all); err != nil || s.needs == nil || !s.needs.try(ctx, s.claimed.Masked(), s.usedBy(all)) {
+			return err
+		}
+	}
+}
+
+// usedBy returns the test of whether an address is a member's, or was of late.
+func (s *Service) usedBy(all members) func(netip.Addr) bool {
+	return func(a netip.Addr) bool { return all[a].owner != "" || a == s.claimed.Addr() }
+}
+
+func (s *Service) readHost() error {
+	if s.networks == nil {
 		lans, err := s.config.LANs(s.device.Interface())
 		if err != nil {
 			return err
 		}
-		s.lans = append(LANs{}, lans...)
+		if s.networks = append(LANs{}, lans...); s.needs != nil {
+			s.needs.setGateways(s.networks)
+			s.needs.read()
+		}
 	}
-	all := s.readMembers()
+	if s.lans = s.networks; s.needs != nil {
+		s.lans = slices.Concat(s.networks, s.needs.lans())
+	}
+	return nil
+}
+
+func (s *Service) setAddress(address netip.Prefix) error {
+	err := s.device.SetAddress(address)
+	s.unsure = err != nil
+	return err
+}
+
+// reconcile brings the claim, the device and the warnings in line with the
+// ledger and the host's networks.
+func (s *Service) reconcile(all members) error {
+	if err := s.readHost(); err != nil {
+		return err
+	}
 	want, full := s.claimed, netip.Prefix{}
 	if !s.config.Fixed.IsValid() {
 		want, full = s.choose(all)
 	}
 	// A LAN comes first: it must not wait for a write, or depend on one.
 	if _, clash := s.lans.clash(s.Address()); clash {
-		if err := s.device.SetAddress(netip.Prefix{}); err != nil {
+		if err := s.setAddress(netip.Prefix{}); err != nil {
 			return err
 		}
 		s.publish(netip.Prefix{}, s.Warnings())
 	}
-	if err := s.hold(want); err != nil {
+	err := s.hold(want)
+	if s.needs != nil {
+		s.needs.spare(s.lans, s.claimed.Masked(), s.usedBy(all))
+	}
+	if err != nil {
 		return err
 	}
 
@@ -71,8 +109,8 @@ func (s *Service) reconcile() error {
 	if s.stands() && !s.withheld {
 		address = s.claimed
 	}
-	if address != s.Address() {
-		if err := s.device.SetAddress(address); err != nil {
+	if address != s.Address() || s.unsure {
+		if err := s.setAddress(address); err != nil {
 			return err
 		}
 	}

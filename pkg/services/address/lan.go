@@ -2,6 +2,7 @@ package address
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -16,26 +17,49 @@ type LAN struct {
 	// Routed marks a range known from a route alone, not from an address of
 	// the host's own.
 	Routed bool
+	// Role is set for one address that the host needs, on whichever interface.
+	Role Role
+}
+
+func single(a netip.Addr, role Role) LAN {
+	return LAN{Prefix: netip.PrefixFrom(a, a.BitLen()), Routed: true, Role: role}
+}
+
+// String names it in a message.
+func (l LAN) String() string {
+	if l.Role != "" {
+		return fmt.Sprintf("%s %s", l.Role, l.Prefix.Addr())
+	}
+	return fmt.Sprintf("network %s on %s", l.Prefix, l.Interface)
 }
 
 // LANs are all such ranges of one host.
 type LANs []LAN
 
-// HostLANs lists the ranges of every interface that is up, but for the tunnel.
+// HostLANs lists the ranges and gateways of every interface that is up, but for the tunnel.
 func HostLANs(tunnel string) (lans LANs, err error) {
 	interfaces, listErr := platform.ReadInterfaces()
 	routes, routeErr := interfaces.Routes()
-	up := map[string]bool{}
+	up, ethernet, seen := map[string]bool{}, map[string]bool{}, map[netip.Addr]bool{}
 	for _, i := range interfaces.Without(tunnel) {
+		ethernet[i.Name] = len(i.HardwareAddr) == 6
 		if up[i.Name] = i.Flags&net.FlagUp != 0; up[i.Name] {
 			for _, a := range i.Addresses {
-				lans = append(lans, LAN{a.Masked(), i.Name, false})
+				lans = append(lans, LAN{Prefix: a.Masked(), Interface: i.Name})
 			}
 		}
 	}
 	for _, r := range routes {
 		if up[r.Interface] {
-			lans = append(lans, LAN{r.To, r.Interface, true})
+			lans = append(lans, LAN{Prefix: r.To, Interface: r.Interface, Routed: true})
+		}
+		// On an IP-in-IP tunnel, a gateway is the far end, which may well be a member.
+		if slices.ContainsFunc(append(r.Multipath, r.Interface), func(name string) bool { return ethernet[name] }) && !slices.Contains(r.Multipath, tunnel) {
+			for _, gateway := range r.Gateways {
+				if !seen[gateway] {
+					seen[gateway], lans = true, append(lans, single(gateway, Gateway))
+				}
+			}
 		}
 	}
 	return lans, errors.Join(listErr, routeErr)
@@ -51,6 +75,11 @@ func (ls LANs) overlapping(subnet netip.Prefix) LANs {
 	return slices.DeleteFunc(slices.Clone(ls), func(l LAN) bool {
 		return !l.Prefix.Overlaps(subnet) || l.Routed && l.Prefix.Bits() < subnet.Bits()
 	})
+}
+
+// networks leaves out the single addresses that have a Role.
+func (ls LANs) networks() LANs {
+	return slices.DeleteFunc(slices.Clone(ls), func(l LAN) bool { return l.Role != "" })
 }
 
 // cover reports whether one LAN holds all of subnet.

@@ -3,6 +3,7 @@ package address
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/health"
@@ -31,12 +32,14 @@ func (s *Service) diagnose(all members, full netip.Prefix) (warnings []health.Wa
 		return warnings
 	}
 	subnet := s.claimed.Masked()
+	// A single address of the host's is in nobody's way until a member has it.
+	near := slices.DeleteFunc(s.lans.overlapping(subnet), func(l LAN) bool { return l.Role != "" && !all[l.Prefix.Addr()].live })
 	if lan, clash := s.lans.clash(s.claimed); clash {
-		warn("subnet-overlap", "%s lies in this host's network %s on %s and stays off the tunnel; use members' names or IPv6 addresses, or give the members another --subnet",
-			s.claimed.Addr(), lan.Prefix, lan.Interface)
-	} else if near := s.lans.overlapping(subnet); len(near) > 0 {
-		warn("subnet-overlap", "subnet %s contains this host's network %s on %s, where members cannot be reached; use their names or IPv6 addresses, or give the members another --subnet",
-			subnet, near[0].Prefix, near[0].Interface)
+		warn("subnet-overlap", "%s overlaps this host's %s, and stays off the tunnel; use members' names or IPv6 addresses, or give the members another --subnet",
+			s.claimed.Addr(), lan)
+	} else if len(near) > 0 {
+		warn("subnet-overlap", "subnet %s contains this host's %s, where members cannot be reached; use their names or IPv6 addresses, or give the members another --subnet",
+			subnet, near[0])
 	}
 	if n := all.outside(subnet); n > 0 {
 		warn("subnet-mismatch", "this node's subnet %s leaves out %d of the members' addresses; give every member the same subnet with --subnet or --address", subnet, n)

@@ -47,8 +47,8 @@ type Config struct {
 	// ResolvConf names the host's resolvers. The default is /etc/resolv.conf.
 	ResolvConf string
 
-	// Split has systemd-resolved send the network's domains to this resolver,
-	// on behalf of the interface named Link. It needs both.
+	// Split has systemd-resolved send the network's domains to this resolver, on behalf of
+	// the interface named Link, or else keeps the names in the hosts file. It needs both.
 	Split bool
 	Link  string
 }
@@ -68,7 +68,7 @@ type Resolver struct {
 	servers    []*server.Server
 	listening  atomic.Pointer[[]netip.AddrPort]
 	split      atomic.Bool           // systemd-resolved sends us our domains
-	splitError atomic.Pointer[error] // why it refused to
+	splitError atomic.Pointer[error] // why neither it nor the hosts file serves
 
 	questions, forwarded, failures atomic.Uint64
 
@@ -129,7 +129,7 @@ func (r *Resolver) SetUpstreams(servers []netip.AddrPort) { r.networkUpstreams.S
 func (r *Resolver) Warnings() (warnings []health.Warning) {
 	if err := r.splitError.Load(); err != nil {
 		warnings = append(warnings, health.Warning{Code: "dns-split-failed", Message: fmt.Sprintf(
-			"systemd-resolved refused the network's domains (%v), so names resolve only at %s; run as root, and before systemd 246 with --dns 127.0.0.1:53",
+			"neither systemd-resolved nor /etc/hosts takes the network's names (%v), so they resolve only at %s; run as root, with an /etc/hosts that can be written",
 			*err, r.Address())})
 	}
 	if r.config.Forward && len(r.upstream(".").Servers) == 0 && len(r.hostConf.Servers()) > 0 {
@@ -147,7 +147,7 @@ func (r *Resolver) Counters() map[string]uint64 {
 	}
 }
 
-// Close takes back what systemd-resolved was told, and stops listening.
+// Close takes back what the host was told, and stops listening.
 func (r *Resolver) Close() (err error) {
 	r.stop()
 	r.done.Wait()

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -15,13 +15,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/dns/forward"
 )
 
-// startSplit keeps systemd-resolved sending the directory's domains to us until
-// ctx ends.
-func (r *Resolver) startSplit(ctx context.Context) error {
-	tunnel, err := net.InterfaceByName(r.config.Link)
-	if err != nil {
-		return fmt.Errorf("find %s for split DNS: %w", r.config.Link, err)
-	}
+// startSplit has the host's programs find the directory's names until ctx ends.
+func (r *Resolver) startSplit(ctx context.Context) (err error) {
 	// systemd-resolved sends through the link to any server but one on loopback.
 	server := r.reachableAt()
 	if !server.Addr().IsLoopback() {
@@ -32,28 +27,25 @@ func (r *Resolver) startSplit(ctx context.Context) error {
 	domains := func() []string { return append(r.source.Directory().zones(), r.config.Allow...) }
 
 	changed, told := r.source.Changed(), domains()
-	said := errors.New("nothing yet")
-	link := platform.OpenDNS(tunnel.Index, server, told, func(err error) {
-		if errors.Is(err, platform.ErrNoSplitDNS) {
-			err = platform.ErrNoSplitDNS
-		}
-		if fmt.Sprint(err) != fmt.Sprint(said) {
-			said = err
-			r.noteSplit(err)
-		}
-	})
+	host := platform.OpenDNS(platform.DNSConfig{Interface: r.config.Link, Server: server, Domains: told, Hosts: r.hostEntries, Report: r.noteSplit})
 	r.done.Go(func() {
-		defer link.Close()
+		defer host.Close()
 		for {
+			var zonesMayChange <-chan time.Time
+			if len(r.config.Allow) > 0 || len(r.source.Directory().Suffixes) > 1 {
+				zonesMayChange = time.After(ttl * time.Second)
+			}
 			select {
 			case <-ctx.Done():
 				return
 			case <-changed:
+			case <-zonesMayChange:
 			}
 			changed = r.source.Changed()
+			host.RefreshHosts()
 			if now := domains(); !slices.Equal(now, told) {
 				told = now
-				link.SetDomains(now)
+				host.SetDomains(now)
 			}
 		}
 	})
@@ -68,19 +60,25 @@ func (r *Resolver) reachableAt() netip.AddrPort {
 	return netip.AddrPortFrom(DefaultListen().Addr(), r.Address().Port())
 }
 
-// noteSplit takes in a new outcome of setting up systemd-resolved.
-func (r *Resolver) noteSplit(err error) {
-	r.split.Store(err == nil)
+// noteSplit takes in a new outcome of setting up the host.
+func (r *Resolver) noteSplit(o platform.DNSOutcome) {
+	accepted := o.Resolved == nil || errors.Is(o.Resolved, platform.ErrResolvedBypassed)
+	r.split.Store(accepted)
 	r.splitError.Store(nil)
-	switch {
-	case err == nil:
+	help := usage(r.reachableAt())
+	if o.Resolved == nil {
 		r.log.Info("names resolve through systemd-resolved", zap.String("domain", protocol.Domain), zap.Stringer("resolver", r.reachableAt()))
-	case errors.Is(err, platform.ErrNoSplitDNS):
-		r.log.Info("systemd-resolved is not running", zap.String("to_use_names", usage(r.reachableAt())))
-	default:
-		r.splitError.Store(&err)
-		r.log.Warn("systemd-resolved refused the network's domains", zap.Error(err), zap.String("to_use_names", usage(r.reachableAt())))
+		return
+	} else if o.Hosts == nil {
+		r.log.Info("names resolve through /etc/hosts", zap.String("because", o.Resolved.Error()), zap.String("to_use_wildcards", help))
+		return
 	}
+	err, level := fmt.Errorf("%w; %w", o.Resolved, o.Hosts), zap.InfoLevel
+	if !accepted && !errors.Is(o.Resolved, platform.ErrNoResolved) || !errors.Is(o.Hosts, platform.ErrNoHostsFile) {
+		r.splitError.Store(&err)
+		level = zap.WarnLevel
+	}
+	r.log.Log(level, "the host's programs do not find members by name", zap.String("because", err.Error()), zap.String("to_use_names", help))
 }
 
 // usage says how to use a resolver that the host does not know of.

@@ -50,7 +50,8 @@ func OpenBlock(stateDir string) (b *Block, err error) {
 	b.record, b.saved, err = state.Load[blockRecord](b.dir, blockFile, blockVersion)
 	invalid := func(p netip.Prefix) bool { return !p.IsValid() }
 	if r := b.record; slices.ContainsFunc(slices.Concat(r.Overlay, r.Subnets, r.Routed), invalid) ||
-		slices.ContainsFunc(r.Attached, func(lan platform.LAN) bool { return invalid(lan.Prefix) }) {
+		slices.ContainsFunc(r.Attached, func(lan platform.LAN) bool { return invalid(lan.Prefix) }) ||
+		slices.ContainsFunc(r.Spared, func(s platform.Spared) bool { return invalid(s.Prefix()) }) {
 		b.record, b.saved, err = blockRecord{}, false, fmt.Errorf("%s is %w", b.dir.Path(blockFile), state.ErrDamaged)
 	}
 	return b, err

@@ -40,6 +40,7 @@ type situation struct {
 	offers  map[peer.ID]protocol.Routes // of the other live members
 
 	overlay []netip.Prefix
+	spared  []platform.Spared
 	lans    []platform.LAN
 	// addresses are the host's own, with the lengths of their subnets.
 	addresses []netip.Prefix
@@ -70,7 +71,7 @@ type choice struct {
 func choose(in *situation) choice {
 	out := choice{
 		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
-		plan:    platform.Plan{Overlay: in.overlay, Accept: in.Accept, UseExit: in.Exit != "", Egress: in.egress, Others: in.others},
+		plan:    platform.Plan{Overlay: in.overlay, Spared: in.spared, Accept: in.Accept, UseExit: in.Exit != "", Egress: in.egress, Others: in.others},
 		current: map[netip.Prefix]peer.ID{},
 	}
 	for _, doubt := range in.doubts {

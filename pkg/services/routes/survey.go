@@ -49,7 +49,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	for _, name := range in.AcceptFrom {
 		in.trusted = append(in.trusted, find(name))
 	}
-	if s.host == nil {
+	if in.spared = s.tunnel.Spared(); s.host == nil {
 		return in, nil
 	}
 	in.shielded = guard.Restricts()

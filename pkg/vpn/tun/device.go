@@ -34,7 +34,7 @@ type Sink interface {
 
 // Queue is one source of packets. A flow always uses the same one.
 type Queue interface {
-	// Serve feeds the sink until the queue is closed or fails.
+	// Serve feeds the sink until the queue is closed, or fails beyond repair.
 	Serve(Sink) error
 }
 
@@ -57,18 +57,11 @@ type Device struct {
 	NewWriter func() Writer
 	// OffloadError says why offloads are off, if they were asked for.
 	OffloadError error
+	// Link is nil for a device that is not the host's.
+	Link platform.Link
 
-	addresses Addresser     // nil if they are not ours to set
-	link      platform.Link // nil for a device that is not the host's
+	addresses Addresser // nil if they are not ours to set
 	closers   []io.Closer
-}
-
-// Exposed says why the host's other networks can reach the device's addresses, or is nil.
-func (d *Device) Exposed() error {
-	if d.link == nil {
-		return nil
-	}
-	return d.link.Exposed()
 }
 
 // Addresser sets a device's addresses.

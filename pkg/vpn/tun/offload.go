@@ -4,8 +4,6 @@ package tun
 
 import (
 	"errors"
-	"os"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,67 +21,33 @@ const (
 	udpOffloads = unix.TUN_F_USO4 | unix.TUN_F_USO6 // Linux 6.2 and later
 )
 
-// openOffloaded creates a device with so many queues to read, and one
-// more to write. That one is detached: the kernel would otherwise move each
-// flow that we write to the queue that we wrote it on.
-func openOffloaded(name string, queues int) (_ *Device, err error) {
-	d := &Device{}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, d.Close())
-		}
-	}()
-	var raw syscall.RawConn
+// attachOffloaded opens so many queues to read, and one more to write. That one is detached:
+// the kernel would otherwise move each flow that we write to the queue that we wrote it on.
+func (a *attachment) attachOffloaded(name string, index, queues int) error {
 	flags := uint16(queueFlags | unix.IFF_TUN_EXCL)
-	for range queues {
-		if raw, err = d.openQueue(name, flags); err != nil {
-			return nil, err
+	for range queues + 1 {
+		if err := a.attach(name, index, flags); err != nil {
+			return err
 		}
-		d.Queues = append(d.Queues, offloadQueue{raw})
-		flags = queueFlags
+		flags, index = queueFlags, 0
 	}
-	if raw, err = d.openQueue(name, flags); err != nil {
-		return nil, err
-	}
-	var joinsUDP bool
-	var setupErr error
-	err = raw.Control(func(fd uintptr) {
-		if joinsUDP = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, tcpOffloads|udpOffloads) == nil; !joinsUDP {
-			setupErr = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, tcpOffloads)
+	return a.onLast(func(fd int) (err error) {
+		if a.joinsUDP = unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads|udpOffloads) == nil; !a.joinsUDP {
+			err = unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads)
 		}
-		setupErr = errors.Join(setupErr, ioctl(int(fd), unix.TUNSETQUEUE, name, unix.IFF_DETACH_QUEUE))
+		return errors.Join(err, ioctl(fd, unix.TUNSETQUEUE, name, unix.IFF_DETACH_QUEUE))
 	})
-	d.NewWriter = func() Writer { return newOffloadWriter(raw, joinsUDP) }
-	return d, errors.Join(err, setupErr)
 }
 
-func (d *Device) openQueue(name string, flags uint16) (syscall.RawConn, error) {
-	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	// The descriptor can be polled only once it is attached.
-	if err := ioctl(fd, unix.TUNSETIFF, name, flags); err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
-	}
-	file := os.NewFile(uintptr(fd), clonePath)
-	d.closers = append(d.closers, file)
-	return file.SyscallConn()
-}
-
-func ioctl(fd int, request uint, name string, flags uint16) error {
-	ifr, err := unix.NewIfreq(name)
-	if err != nil {
-		return err
-	}
-	ifr.SetUint16(flags)
-	return unix.IoctlIfreq(fd, request, ifr)
+// controller lends a descriptor, as a syscall.RawConn does.
+type controller interface {
+	Control(func(fd uintptr)) error
 }
 
 // offloadWriter gathers each run of segments from where they were decrypted
 // into one write.
 type offloadWriter struct {
-	raw      syscall.RawConn
+	raw      controller
 	joinsUDP bool
 	run      packet.Run
 	header   [virtioSize]byte
@@ -93,7 +57,7 @@ type offloadWriter struct {
 	writev   func(fd uintptr) // made once, so that calls do not allocate
 }
 
-func newOffloadWriter(raw syscall.RawConn, joinsUDP bool) *offloadWriter {
+func newOffloadWriter(raw controller, joinsUDP bool) *offloadWriter {
 	w := &offloadWriter{raw: raw, joinsUDP: joinsUDP, vectors: make([]unix.Iovec, 0, 1+packet.MaxRun)}
 	w.writev = func(fd uintptr) {
 		if _, _, errno := unix.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&w.vectors[0])), uintptr(len(w.vectors))); errno != 0 { //nolint:gosec // a system call's argument

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/songgao/water"
 	"golang.org/x/sys/unix"
 
 	"github.com/mudler/edgevpn/internal/platform"
@@ -15,38 +14,26 @@ const clonePath = "/dev/net/tun"
 
 // Open creates the interface and brings it up. Its errors name the fix.
 func Open(c Config) (*Device, error) {
-	d, err := create(c)
+	if _, err := net.InterfaceByName(c.Name); err == nil && !c.Unmanaged {
+		return nil, explain(c.Name, unix.EBUSY)
+	}
+	c.Offload = c.Offload && !c.Unmanaged
+	var offloadErr error
+	kernel, err := openKernel(c)
+	if err != nil && c.Offload && !errors.Is(err, unix.EBUSY) {
+		c.Offload, offloadErr = false, err
+		kernel, err = openKernel(c)
+	}
 	if err != nil {
 		return nil, explain(c.Name, err)
 	}
-	link, err := platform.OpenLink(c.LinkConfig)
+	link, err := platform.OpenLink(c.LinkConfig, kernel.remake)
 	if err != nil {
-		return nil, errors.Join(explain(c.Name, err), d.Close())
+		return nil, errors.Join(explain(c.Name, err), kernel.Close())
 	}
-	d.link, d.addresses, d.closers = link, link, append(d.closers, link) // its guard outlasts the addresses
-	return d, nil
-}
-
-func create(c Config) (*Device, error) {
-	if c.Unmanaged {
-		return openPlain(c)
-	}
-	if _, err := net.InterfaceByName(c.Name); err == nil {
-		return nil, unix.EBUSY
-	}
-	var offloadErr error
-	if c.Offload {
-		d, err := openOffloaded(c.Name, c.Queues)
-		if err == nil || errors.Is(err, unix.EBUSY) {
-			return d, err
-		}
-		offloadErr = err
-	}
-	d, err := openPlain(c)
-	if err != nil {
-		return nil, err
-	}
-	d.OffloadError = offloadErr
+	d := kernel.device()
+	d.OffloadError, d.Link, d.addresses = offloadErr, link, link
+	d.closers = append(d.closers, link) // its guard outlasts the addresses
 	return d, nil
 }
 
@@ -60,13 +47,4 @@ func explain(name string, err error) error {
 		return fmt.Errorf("interface %s already exists: stop the program that made it, or choose another name with --interface", name)
 	}
 	return fmt.Errorf("create interface %s: %w", name, err)
-}
-
-func openPlain(c Config) (*Device, error) {
-	params := water.PlatformSpecificParams{Name: c.Name, Persist: c.Unmanaged}
-	plain, err := water.New(water.Config{DeviceType: water.TUN, PlatformSpecificParams: params})
-	if err != nil {
-		return nil, err
-	}
-	return Wrap(plain), nil
 }

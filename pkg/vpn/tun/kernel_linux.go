@@ -1,0 +1,179 @@
+package tun
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// attachment holds the descriptors of one interface. The last is for writing.
+type attachment struct {
+	files    []*os.File
+	raws     []syscall.RawConn
+	joinsUDP bool
+	replaced chan struct{}
+}
+
+// attach opens one more queue. A new interface gets that index, unless it is 0.
+func (a *attachment) attach(name string, index int, flags uint16) error {
+	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if index != 0 {
+		err = unix.IoctlSetPointerInt(fd, unix.TUNSETIFINDEX, index)
+	}
+	// The descriptor can be polled only once it is attached.
+	if err == nil {
+		err = ioctl(fd, unix.TUNSETIFF, name, flags)
+	}
+	if err != nil {
+		return errors.Join(err, unix.Close(fd))
+	}
+	file := os.NewFile(uintptr(fd), clonePath)
+	raw, err := file.SyscallConn()
+	a.files, a.raws = append(a.files, file), append(a.raws, raw)
+	return err
+}
+
+func ioctl(fd int, request uint, name string, flags uint16) error {
+	ifr, err := unix.NewIfreq(name)
+	if err != nil {
+		return err
+	}
+	ifr.SetUint16(flags)
+	return unix.IoctlIfreq(fd, request, ifr)
+}
+
+func (a *attachment) onLast(use func(fd int) error) error {
+	var failure error
+	err := a.raws[len(a.raws)-1].Control(func(fd uintptr) { failure = use(int(fd)) })
+	return errors.Join(err, failure)
+}
+
+// close removes the interface, unless that is persistent. It may be called again.
+func (a *attachment) close() {
+	for _, file := range a.files {
+		_ = file.Close() // nothing is buffered
+	}
+}
+
+// kernelDevice is a TUN interface. Its queues and writers go on with the next when it is made again.
+type kernelDevice struct {
+	config  Config
+	current atomic.Pointer[attachment]
+
+	mu     sync.Mutex // orders remake and Close
+	closed chan struct{}
+}
+
+func openKernel(c Config) (*kernelDevice, error) {
+	k := &kernelDevice{config: c, closed: make(chan struct{})}
+	return k, k.open(0)
+}
+
+func (k *kernelDevice) open(index int) (err error) {
+	a, c := &attachment{replaced: make(chan struct{})}, k.config
+	const plain = unix.IFF_TUN | unix.IFF_NO_PI
+	switch {
+	case c.Offload:
+		err = a.attachOffloaded(c.Name, index, c.Queues)
+	case !c.Unmanaged:
+		err = a.attach(c.Name, index, plain|unix.IFF_TUN_EXCL)
+	default:
+		if err = a.attach(c.Name, index, plain); err == nil {
+			err = a.onLast(func(fd int) error { return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1) })
+		}
+	}
+	if err != nil {
+		a.close()
+	} else if old := k.current.Swap(a); old != nil {
+		close(old.replaced)
+	}
+	return err
+}
+
+// remake creates the interface again. With its old index, sockets that are bound to it go on working.
+func (k *kernelDevice) remake(index int) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.isClosed() {
+		return net.ErrClosed
+	}
+	k.current.Load().close()
+	if k.open(index) == nil {
+		return nil
+	}
+	if err := k.open(0); err != nil {
+		return explain(k.config.Name, err)
+	}
+	return nil
+}
+
+func (k *kernelDevice) isClosed() bool {
+	select {
+	case <-k.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+func (k *kernelDevice) Close() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.isClosed() {
+		close(k.closed)
+	}
+	k.current.Load().close()
+	return nil
+}
+
+func (k *kernelDevice) Control(use func(fd uintptr)) error {
+	raws := k.current.Load().raws
+	return raws[len(raws)-1].Control(use)
+}
+
+func (k *kernelDevice) Write(p []byte) (int, error) { return k.current.Load().files[0].Write(p) }
+
+func (k *kernelDevice) device() *Device {
+	d := &Device{Queues: []Queue{kernelQueue{k, 0}}, NewWriter: func() Writer { return &plainWriter{device: k} }}
+	if d.closers = append(d.closers, k); k.config.Offload {
+		for i := 1; i < k.config.Queues; i++ {
+			d.Queues = append(d.Queues, kernelQueue{k, i})
+		}
+		d.NewWriter = func() Writer { return newOffloadWriter(k, k.current.Load().joinsUDP) }
+	}
+	return d
+}
+
+type kernelQueue struct {
+	*kernelDevice
+	number int
+}
+
+// Serve implements Queue.
+func (q kernelQueue) Serve(sink Sink) error {
+	for {
+		a := q.current.Load()
+		queue := Queue(plainQueue{a.files[q.number]})
+		if q.config.Offload {
+			queue = offloadQueue{a.raws[q.number]}
+		}
+		err := queue.Serve(sink)
+		if q.config.Unmanaged {
+			return err
+		}
+		a.close() // whatever the cause, the interface is now gone, and so will be made again
+		select {
+		case <-a.replaced:
+		case <-q.closed:
+			return err
+		}
+	}
+}

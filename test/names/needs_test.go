@@ -1,0 +1,154 @@
+package names_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mudler/edgevpn/internal/lab"
+)
+
+// cloud is a LAN whose resolver, 10.1.0.2, is behind the gateway and in the default subnet.
+type cloud struct {
+	*lab.Lab
+	t        *testing.T
+	lan, far *lab.Net
+	server   *lab.Host
+	gateway  *lab.Router
+}
+
+func newCloud(t *testing.T) cloud {
+	t.Parallel()
+	c := cloud{Lab: newLab(t), t: t}
+	c.far = c.LAN(lab.Subnet("10.1.0.0/24"))
+	c.server = c.Host("resolver", c.far)
+	startUpstream(t, c.server)
+	c.gateway = c.NAT(c.far, lab.Ordinary, lab.Subnet("10.1.5.0/24"))
+	c.lan = c.gateway.LAN
+	return c
+}
+
+func (c cloud) host(name string) *lab.Host {
+	h := c.Host(name, c.lan)
+	h.Sysctl("net.ipv4.conf.all.rp_filter", "1")
+	h.WriteFile("etc/resolv.conf", "nameserver 10.1.0.2\n")
+	return h
+}
+
+// resolve asks the first server of the host's resolv.conf.
+func resolve(h *lab.Host, args ...string) string {
+	return strings.TrimSpace(h.Try("dig", append([]string{"-r", "+short", "+tries=1", "+time=1"}, args...)...).Stdout)
+}
+
+func (c cloud) waitDNS(h *lab.Host) {
+	c.t.Helper()
+	waitFor(c.t, c.Lab, lab.Patience, "the resolver of "+h.Name, public, func() string { return resolve(h, "www.example") })
+}
+
+func TestAnAutomaticSubnetAvoidsWhatTheHostNeeds(t *testing.T) {
+	c := newCloud(t)
+	asker, behindStub, routed := c.host("asker"), c.Host("stub", c.lan), c.Host("routed", c.lan)
+	resolved := behindStub.Resolved()
+	resolved.Start()
+	resolved.Control("dns", "eth0", "10.1.0.2")
+	resolved.Control("domain", "eth0", "~example") // which keeps it out of every file
+	routed.Run("ip", "route", "replace", "default", "via", "10.1.0.1", "dev", "eth0", "onlink")
+	const absent = "/udp/4001/quic-v1/p2p/12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA"
+	byName := c.Host("by-name", c.lan)
+	byName.WriteFile("etc/hosts", "10.1.0.2 boot.example\n")
+	daemons := []*lab.Daemon{
+		asker.Daemon(), behindStub.Daemon(), routed.Daemon(),
+		c.Host("by-address", c.lan).Daemon("--discovery-bootstrap-peers=/ip4/10.1.0.2" + absent),
+		byName.Daemon("--discovery-bootstrap-peers=/dns4/boot.example" + absent),
+	}
+	for _, d := range daemons {
+		d.Args = append(d.Args, "--mdns=false")
+	}
+	c.StartAll(daemons...)
+	for _, d := range daemons {
+		if !netip.MustParsePrefix("172.29.1.0/24").Contains(d.IPv4()) {
+			t.Errorf("%s took %v", d.Host.Name, d.IPv4())
+		}
+	}
+	c.waitDNS(asker)
+	c.waitDNS(behindStub)
+}
+
+func TestANetworkKeepsItsAddressesAndTheHostItsResolver(t *testing.T) {
+	c := newCloud(t)
+	other := c.Host("other", c.lan).Start("--address", "10.1.0.9/24")
+	h := c.host("a")
+	h.Run("mkdir", "/var/lib/edgevpn")
+	a := h.Daemon("--address", "10.1.0.8/24")
+	a.Env = []string{"CREDENTIALS_DIRECTORY=/run/credentials/edgevpn.service"} // a service has its block too
+	a.Start()
+	c.waitDNS(h)
+	h.WaitPing(other.IPv4(), lab.Patience)
+	c.server.Listen("tcp", ":80")
+	h.Dial("tcp", "10.1.0.2:80")
+	equal(t, "a warning while no member is in the way", a.Status().Warning("subnet-overlap"), "")
+
+	// A member takes the resolver's address, and serves DNS there.
+	rival := c.Host("rival", c.lan).Start("--address", "10.1.0.2/24", "--dns", "10.1.0.2:53", "--dns-forwarder=false")
+	if message := a.WaitWarning("subnet-overlap", lab.Patience); !strings.Contains(message, "resolver 10.1.0.2") {
+		t.Errorf("the warning is %q", message)
+	}
+	h.WaitPing(rival.IPv6(), lab.Patience)
+	other.Host.WaitPing(rival.IPv4(), lab.Patience)
+	equal(t, "the rival's IPv4 address", dig(a, "rival"+domain), "NOERROR")
+	leaked := c.server.Count("input", "udp dport 9")
+	h.Try("bash", "-c", "echo for the member >/dev/udp/10.1.0.2/9")
+	equal(t, "the resolver", resolve(h, "www.example"), public)
+	equal(t, "packets for the member that left in the clear", fmt.Sprint(leaked()), 0)
+
+	h.Run("ip", "link", "del", "edgevpn0")
+	h.WaitPing(other.IPv4(), lab.Patience)
+	equal(t, "the resolver after a repair", resolve(h, "www.example"), public)
+	a.Kill()
+	equal(t, "the resolver after a crash", resolve(h, "www.example"), public)
+	a.Start()
+
+	// Nobody answers at this one beside the tunnel, so it is meant to be the member.
+	pihole := c.Host("pihole", c.lan).Daemon("--address", "10.1.0.53/24", "--dns", "10.1.0.53:53")
+	pihole.Host.WriteFile("etc/resolv.conf", "nameserver 10.1.0.53\n")
+	pihole.Start()
+	h.WriteFile("etc/resolv.conf", "nameserver 10.1.0.53\n")
+	waitDig(t, c.Lab, a, "10.1.0.2", "rival"+domain)
+	waitFor(t, c.Lab, lab.Patience, "a member as the resolver", "10.1.0.9", func() string { return resolve(h, "other"+domain) })
+	h.WaitPing(pihole.IPv4(), lab.Patience)
+	c.Always("a member that asks itself keeps its address", 3*time.Second, func() bool { return pihole.Status().Self.IPv4().IsValid() })
+	equal(t, "the routes", fmt.Sprint(strings.Count(h.Run("ip", "-4", "route", "show", "dev", "edgevpn0"), "10.1.0.")), 2)
+}
+
+func TestABootstrapPeerInsideTheSubnetStaysWithinReach(t *testing.T) {
+	c := newCloud(t)
+	boot := c.Host("boot", c.far, lab.IPv4Only).Start("start")
+	a := c.host("a").Start("--address", "10.1.0.8/24", boot.Bootstrap())
+	c.WaitSettled(lab.Patience, a, boot)
+}
+
+func TestAnAcceptedSubnetOrAnExitLeavesTheHostItsDNS(t *testing.T) {
+	c := newCloud(t)
+	office := c.LAN(lab.Subnet("10.1.0.0/25"), lab.NoMulticast)
+	c.Host("printer", office) // which has the resolver's address, and serves no DNS
+	scanner := c.Host("scanner", office)
+	router := c.Host("router", c.lan)
+	router.Attach(office)
+	router.Start("--address", "10.9.0.1/24", "--advertise-routes", "10.1.0.0/25")
+	a := c.host("a").Start("--address", "10.9.0.2/24", "--accept-routes")
+	c.Wait("the route", lab.Patience, func() bool {
+		return strings.Contains(a.Host.Run("ip", "route", "get", scanner.IPv4().String()), "edgevpn0")
+	})
+	c.waitDNS(a.Host)
+
+	exit := c.host("exit").Daemon("--address", "10.1.0.20/24", "--advertise-exit")
+	user := c.host("user").Daemon("--address", "10.1.0.21/24", "--exit-node", "exit")
+	exit.Token = c.NewToken()
+	user.Token = exit.Token
+	c.StartAll(exit, user)
+	direct := c.gateway.Count("forward", fmt.Sprint("ip saddr ", user.Host.IPv4(), " udp dport 53"))
+	c.waitDNS(user.Host)
+	equal(t, "questions beside the exit", fmt.Sprint(direct()), 0)
+}
