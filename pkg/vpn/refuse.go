@@ -54,12 +54,21 @@ func (r *refusals) overdue(addr netip.Addr, now time.Time) bool {
 
 // refuse tells the host that its packet has nowhere to go.
 func (v *VPN) refuse(p *packet.Packet, destination netip.Addr) {
-	foreign := v.routes.Load().isForeign(destination)
-	if !p.Refusable() || !foreign && !v.refusals.overdue(destination, time.Now()) || !v.refusals.limit.Allow() {
+	t := v.routes.Load()
+	// The host takes no packet from its own address, and one from the absent member's would pass for a sign of life.
+	subnet, foreign := t.own[0], t.isForeign(destination)
+	if destination.Is6() {
+		subnet = t.derived
+	}
+	if !p.Refusable() || !foreign && (!subnet.IsValid() || !v.refusals.overdue(destination, time.Now())) || !v.refusals.limit.Allow() {
 		return
 	}
 	v.withInbound(func(in *inbound) {
-		in.packet.Parse(p.Unreachable(foreign))
+		if foreign {
+			in.packet.Parse(p.Prohibited())
+		} else {
+			in.packet.Parse(p.HostUnreachable(subnet.Masked().Addr()))
+		}
 		in.writer.Write(&in.packet)
 	})
 }
@@ -70,7 +79,7 @@ func (v *VPN) refusePeer(r *remote, p *packet.Packet, destination netip.Addr) {
 		return
 	}
 	var answer packet.Packet
-	answer.Parse(p.Unreachable(true))
+	answer.Parse(p.Prohibited())
 	v.hold(r, &answer)
 	v.tell(r, func(*controller) {}) // each step sends what is held
 }

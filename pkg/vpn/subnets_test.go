@@ -50,7 +50,7 @@ func TestARouteNeverStandsForAMemberOrTheOwnLAN(t *testing.T) {
 	standby.pipe.expect(t, a.send(a.addr, standby.addr, "to a member inside the route"))
 	var refused packet.Packet
 	refused.Parse(a.send(a.addr, outside, "not served"))
-	a.pipe.expect(t, refused.Unreachable(true))
+	a.pipe.expect(t, refused.Prohibited())
 	router.waitCounter(t, dropDestination, 1)
 
 	a.pipe.expect(t, standby.send(inOffice, a.addr, "by the other router"))

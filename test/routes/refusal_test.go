@@ -61,8 +61,12 @@ func TestWhatCannotBeCarriedIsRefused(t *testing.T) {
 		t.Errorf("a datagram that the exit does not forward ends in %v", err)
 	}
 
+	nobody6 := exit.IPv6().Next()
 	exit.Kill()
-	l.Wait("an address of no member to be refused", lab.Patience, func() bool { return refused(laptop, netip.MustParseAddr("10.1.0.99")) })
+	l.Wait("addresses of no member to be refused", lab.Patience, func() bool {
+		v4, v6 := refused(laptop, netip.MustParseAddr("10.1.0.99")), refused(laptop, nobody6)
+		return v4 && v6
+	})
 	client.WaitWarning("exit-unavailable", lab.Patience)
 	wantRefused(t, laptop, web.IPv4())
 	client.Stop()

@@ -2,6 +2,7 @@ package packet
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"slices"
 )
 
@@ -17,7 +18,8 @@ type icmpKind [2]byte
 // TooBig returns the ICMP error, as from the packet's destination, that tells
 // its sender of the path's MTU.
 func (p *Packet) TooBig(mtu int) []byte {
-	return p.icmpError(icmpKind{3, 4}, icmpKind{2, 0}, uint32(mtu))
+	_, destination := p.Addresses()
+	return p.icmpError(destination, icmpKind{3, 4}, icmpKind{2, 0}, uint32(mtu))
 }
 
 // Refusable reports whether the packet asks for something: it is UDP, a ping, or the start of a
@@ -39,27 +41,30 @@ func (p *Packet) Refusable() bool {
 	}
 }
 
-// Unreachable returns the ICMP error, as from the packet's destination, which says that no such host
-// answers, or that the way is closed. Linux reports only the second to every UDP socket.
-func (p *Packet) Unreachable(closed bool) []byte {
-	if closed {
-		return p.icmpError(icmpKind{3, 13}, icmpKind{1, 1}, 0)
-	}
-	return p.icmpError(icmpKind{3, 1}, icmpKind{1, 3}, 0)
+// Prohibited returns the ICMP error, as from the packet's destination, which says that the way
+// is closed. Unlike most, Linux reports it to every UDP socket.
+func (p *Packet) Prohibited() []byte {
+	_, destination := p.Addresses()
+	return p.icmpError(destination, icmpKind{3, 13}, icmpKind{1, 1}, 0)
 }
 
-func (p *Packet) icmpError(kind4, kind6 icmpKind, detail uint32) []byte {
+// HostUnreachable returns the ICMP error which says that nobody has the packet's destination.
+func (p *Packet) HostUnreachable(from netip.Addr) []byte {
+	return p.icmpError(from, icmpKind{3, 1}, icmpKind{1, 3}, 0)
+}
+
+func (p *Packet) icmpError(from netip.Addr, kind4, kind6 icmpKind, detail uint32) []byte {
 	body := slices.Concat([]byte{0, 0}, binary.BigEndian.AppendUint32(nil, detail), p.Data[:min(len(p.Data), quoted)])
 	if p.Is4() {
 		message := slices.Concat(kind4[:], body)
 		FinishChecksum(message, 2)
-		reply := slices.Concat([]byte{0x45, 0, 0, 0, 0, 0, 0, 0, 64, icmp4, 0, 0}, p.Data[16:20], p.Data[12:16], message)
+		reply := slices.Concat([]byte{0x45, 0, 0, 0, 0, 0, 0, 0, 64, icmp4, 0, 0}, from.AsSlice(), p.Data[12:16], message)
 		binary.BigEndian.PutUint16(reply[2:], uint16(len(reply)))
 		sumHeader(reply[:ipv4HeaderSize])
 		return reply
 	}
 	size := len(kind6) + len(body)
-	reply := slices.Concat([]byte{0x60, 0, 0, 0, 0, byte(size), icmp6, 64}, p.Data[24:40], p.Data[8:24], kind6[:], body)
+	reply := slices.Concat([]byte{0x60, 0, 0, 0, 0, byte(size), icmp6, 64}, from.AsSlice(), p.Data[8:24], kind6[:], body)
 	binary.BigEndian.PutUint16(reply[ipv6HeaderSize+2:], sum(reply[8:ipv6HeaderSize], uint64(icmp6+size)))
 	FinishChecksum(reply[ipv6HeaderSize:], 2)
 	return reply
