@@ -10,8 +10,6 @@ import (
 	"github.com/mudler/edgevpn/internal/platform"
 )
 
-const withdrawnCode = "offer-withdrawn"
-
 // serve decides what this node offers. The host stays set up for what is
 // withdrawn, since that is how it shows that the obstacle has gone.
 func (out *choice) serve(in *situation) {
@@ -22,7 +20,7 @@ func (out *choice) serve(in *situation) {
 		}
 		out.plan.Offered = append(out.plan.Offered, subnet)
 		if reason := in.obstacleTo(subnet); reason != "" {
-			out.warn(withdrawnCode, "this node does not offer %s for now, because %s", subnet, reason)
+			out.warn("offer-withdrawn", "this node does not offer %s for now, because %s", subnet, reason)
 		} else {
 			out.offer.Subnets = append(out.offer.Subnets, subnet)
 		}
@@ -46,7 +44,7 @@ func (in *situation) obstacleTo(network netip.Prefix) string {
 func (out *choice) serveInternet(in *situation) {
 	v4, v6 := iprange.Internet()[0], iprange.Internet()[1]
 	if reason := in.obstacleTo(v4); reason != "" && (in.unrouted[v4] == "" || in.obstacleTo(v6) != "") {
-		out.warn(withdrawnCode, "this node offers no exit for now, because %s", reason)
+		out.warn("offer-withdrawn", "this node offers no exit for now, because %s", reason)
 		return
 	}
 	closed := slices.Concat(iprange.Internal(), iprange.LinkScope())

@@ -24,7 +24,7 @@ type Exit = types.Exit
 
 func (s *Service) logWithdrawal(before, now []health.Warning) {
 	for _, w := range now {
-		if w.Code == withdrawnCode && !slices.Contains(before, w) {
+		if w.Code == "offer-withdrawn" && !slices.Contains(before, w) {
 			s.log.Warn(w.Message)
 		}
 	}
