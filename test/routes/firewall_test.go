@@ -29,7 +29,7 @@ func iptablesFirewall(backEnd string) func(*lab.Host) hostFirewall {
 		return hostFirewall{
 			load: load, reload: load, show: v4 + " -w -S; " + v6 + " -w -S",
 			restore: "for p in " + v4 + " " + v6 + "; do $p-save >saved; $p-restore -w <saved; done",
-			bar: v4 + " -w -I OWN -i edgevpn0 -j DROP", unbar: v4 + " -w -D OWN -i edgevpn0 -j DROP",
+			bar:     v4 + " -w -I OWN -i edgevpn0 -j DROP", unbar: v4 + " -w -D OWN -i edgevpn0 -j DROP",
 		}
 	}
 }
@@ -54,7 +54,7 @@ func nftablesFirewall(h *lab.Host) hostFirewall {
 	return hostFirewall{
 		load: load, reload: load, show: "nft list table inet filter",
 		restore: "{ echo delete table inet filter; nft list table inet filter; } >saved; nft -f saved",
-		bar: "nft insert rule inet filter own iifname edgevpn0 drop", unbar: load,
+		bar:     "nft insert rule inet filter own iifname edgevpn0 drop", unbar: load,
 	}
 }
 
