@@ -97,7 +97,7 @@ func TestANetworkKeepsItsAddressesAndTheHostItsResolver(t *testing.T) {
 	}
 	h.WaitPing(rival.IPv6(), lab.Patience)
 	other.Host.WaitPing(rival.IPv4(), lab.Patience)
-	equal(t, "the rival's IPv4 address", dig(a, "rival"+domain), "NOERROR")
+	waitDig(t, c.Lab, a, "NOERROR", "rival"+domain) // it has a name, and no IPv4 address
 	leaked := c.server.Count("input", "udp dport 9")
 	h.Try("bash", "-c", "echo for the member >/dev/udp/10.1.0.2/9")
 	equal(t, "the resolver", resolve(h, "www.example"), public)
