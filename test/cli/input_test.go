@@ -75,6 +75,11 @@ func TestBadInputIsOneLineWithCauseAndFix(t *testing.T) {
 			append([]string{"unshare", "--mount", "sh", "-c", `mount -t tmpfs none /dev/net && exec "$@"`, "sh"}, with()...),
 			[]string{"/dev/net/tun", "modprobe"},
 		},
+		{
+			"a refused /dev/net/tun",
+			append([]string{"unshare", "--mount", "sh", "-c", `mount --bind -o nodev /dev/net/tun /dev/net/tun && exec "$@"`, "sh"}, with()...),
+			[]string{"/dev/net/tun may not be opened", "--device"},
+		},
 		{"no daemon", []string{l.Binary(), "status"}, []string{"no daemon", "--state-dir"}},
 		{"neither daemon nor token", []string{l.Binary(), "service-add", "ssh", "22"}, []string{"no daemon", "needs no daemon"}},
 	} {

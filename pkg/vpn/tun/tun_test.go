@@ -21,13 +21,24 @@ import (
 var flow = packettest.Flow{From: netip.MustParseAddr("10.1.0.1"), To: netip.MustParseAddr("10.1.0.2")}
 
 func TestErrorsNameTheFixOnOneLine(t *testing.T) {
-	for cause, fix := range map[error]string{
-		&os.PathError{Err: unix.ENOENT}:            "modprobe tun",
-		os.NewSyscallError("ioctl", unix.EPERM):    "--cap-add NET_ADMIN",
-		errors.Join(unix.EBUSY, errors.New("too")): "--interface",
+	refused := os.NewSyscallError("ioctl", unix.EPERM)
+	for _, test := range []struct {
+		err, cloneErr error
+		netAdmin      bool
+		fix           string
+	}{
+		{&os.PathError{Err: unix.ENOENT}, unix.ENOENT, true, "modprobe tun"},
+		{unix.EISDIR, unix.EISDIR, true, "modprobe tun"}, // what Docker makes of a volume that is not there
+		{errors.Join(unix.EBUSY, errors.New("too")), nil, true, "--interface"},
+		{refused, nil, false, "--cap-add NET_ADMIN"},
+		{unix.EACCES, unix.EACCES, false, "--cap-add NET_ADMIN"},
+		{unix.EPERM, unix.EPERM, true, "device plugin"},
+		{unix.EACCES, unix.EACCES, true, "nodev"},
+		{refused, nil, true, "rootless"},
 	} {
-		if text := explain("edgevpn0", cause).Error(); !strings.Contains(text, fix) || strings.Contains(text, "\n") {
-			t.Errorf("%v is explained as %q, want one line with %q", cause, text, fix)
+		text := diagnose("edgevpn0", test.err, test.cloneErr, test.netAdmin).Error()
+		if !strings.Contains(text, test.fix) || strings.Contains(text, "\n") || test.netAdmin && strings.Contains(text, "NET_ADMIN") {
+			t.Errorf("%+v is explained as %q, want one line with that fix alone", test, text)
 		}
 	}
 }
