@@ -22,3 +22,4 @@ contents:
 scripts:
   postinstall: ../postinstall
   preremove: ../preremove
+  postremove: ../postremove

@@ -273,6 +273,7 @@ func TestAnUpgradeOfAServiceLeaksNothing(t *testing.T) {
 			h.wantOpen("after " + remove)
 			if by == "package" {
 				h.wantNoRecord()
+				h.wantPurge()
 				return
 			}
 			// The daemon is still broken and the router dead, so only the record tells what to close.
@@ -280,6 +281,19 @@ func TestAnUpgradeOfAServiceLeaksNothing(t *testing.T) {
 			h.watch()
 			h.wantLeaks("at the start after "+remove, h.web.IPv4(), h.web.IPv6())
 		})
+	}
+}
+
+// wantPurge purges the removed package, which must take all that it kept but for an admin key.
+func (h *home) wantPurge() {
+	h.t.Helper()
+	h.want("ls /etc/edgevpn /var/lib/edgevpn/*/vpn-0", 0, "edgevpn.token")
+	h.run(`rm -r /etc/systemd/system/edgevpn.service.d; ./edgevpn network create >managed; mkdir /var/lib/edgevpn-backup
+		cp token /etc/edgevpn/work.token; cp -a /var/lib/edgevpn /var/lib/edgevpn-work; rm /var/lib/edgevpn-work/*/admin.key`)
+	h.want("dpkg --purge edgevpn", 0, "holds a network's admin key")
+	const want = "/var/lib/edgevpn /var/lib/edgevpn-backup 1 admin.key"
+	if left := h.run("echo $(find /etc /var/lib -name 'edgevpn*' | sort) $(ls /var/lib/edgevpn | wc -l) $(basename /var/lib/edgevpn/*/admin.*)"); left != want {
+		h.t.Errorf("a purge leaves %s, want %s", left, want)
 	}
 }
 
@@ -293,6 +307,7 @@ func (h *home) installPackage() {
 	h.run(`mkdir -p deb/DEBIAN deb/usr/bin deb/lib/systemd/system /var/lib/dpkg
 		cp edgevpn deb/usr/bin; cp deploy/systemd/* deb/lib/systemd/system
 		install deploy/package/postinstall deb/DEBIAN/postinst; install deploy/package/preremove deb/DEBIAN/prerm
+		install deploy/package/postremove deb/DEBIAN/postrm
 		printf 'Package: edgevpn\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n' >deb/DEBIAN/control
 		dpkg-deb -Znone --build deb edgevpn.deb; dpkg --install edgevpn.deb`)
 }
