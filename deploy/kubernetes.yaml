@@ -23,18 +23,19 @@ spec:
           image: edgevpn
           imagePullPolicy: IfNotPresent
           restartPolicy: Always # a sidecar: ready before the others start, and stopped after them
-          args: [--token-file, /run/secrets/edgevpn/token, --health-listen, ":8081"]
+          args: [--token-file, /run/secrets/edgevpn/token, --health-listen, ":8081", --keep-block]
           securityContext:
             capabilities: {drop: [ALL], add: [NET_ADMIN]}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
           startupProbe:
-            exec: {command: [edgevpn, health]}
+            httpGet: {path: /readyz, port: 8081}
             periodSeconds: 2
-            timeoutSeconds: 10
-            failureThreshold: 30
+            timeoutSeconds: 5
+            failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: 8081}
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: 8081}
             timeoutSeconds: 5
@@ -50,6 +51,7 @@ spec:
       volumes:
         - name: token
           secret: {secretName: edgevpn, defaultMode: 0400}
+        # Some runtimes refuse a device that is only mounted. The sidecar's log then says what to do.
         - name: tun
           hostPath: {path: /dev/net/tun, type: CharDevice}
   volumeClaimTemplates:

@@ -93,7 +93,7 @@ func restartBlocked(c *cli.Context, service platform.Service) error {
 func stopAndUnblock(c *cli.Context, service platform.Service, lift func(b *routes.Block, tunnel string) error) error {
 	stopErr := service.SetRunning(c.Context, false)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
-	return errors.Join(stopErr, lift(b.Block, b.tunnel))
+	return errors.Join(stopErr, lift(b.Block, b.tunnel), platform.SweepHosts())
 }
 
 // withBlockAdvice tells whoever asks a daemon that is gone why the internet is gone too.
@@ -112,17 +112,33 @@ func blockEarly(c *cli.Context) {
 	}
 }
 
-// keepBlock has the VPN of an installed service maintain its block. An error means that the block starts anew.
-func keepBlock(settings *edgevpn.Config) (err error) {
+// keepBlock has the VPN of an installed service, or one with --keep-block,
+// maintain its block. An error means that the block starts anew.
+func keepBlock(c *cli.Context, settings *edgevpn.Config) (err error) {
 	service, installed := platform.CurrentService()
+	if !installed && settings.Mode == edgevpn.Kernel && c.Bool("keep-block") {
+		return keepOwnBlock(c, settings)
+	}
 	if !installed || settings.Mode == edgevpn.Relay {
 		return nil
 	}
 	settings.Block, err = routes.OpenBlock(service.StateDir)
-	settings.Block.Advice = service.Command("unblock")
+	settings.Block.Advice = "run `" + service.Command("unblock") + "`"
 	if settings.Mode == edgevpn.Kernel {
 		settings.Warnings = func() []health.Warning { return checkUnit(service) }
 	}
+	return err
+}
+
+// keepOwnBlock also does the block unit's work, since a container's network may be new.
+func keepOwnBlock(c *cli.Context, settings *edgevpn.Config) error {
+	dir, err := config.ReadStateDir(c)
+	if err != nil {
+		return err
+	}
+	settings.Block, err = routes.OpenBlock(dir)
+	settings.Block.Advice = "start this daemon without --exit-node and --accept-routes"
+	_ = settings.Block.Restore(settings.WithDefaults().Tunnel.Interface, settings.Routes) // the daemon reports what fails here
 	return err
 }
 

@@ -66,7 +66,7 @@ func runDaemon(c *cli.Context, flags func() []cli.Flag, read func(*cli.Context) 
 		}
 		return read(c)
 	}
-	unreadable := keepBlock(&settings)
+	unreadable := keepBlock(c, &settings)
 	return runNode(c, settings, func(ctx context.Context, d *daemon) error {
 		if unreadable != nil {
 			d.log.Warn("the record of what to block is unreadable, and starts anew", zap.Error(unreadable))

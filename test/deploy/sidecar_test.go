@@ -1,8 +1,12 @@
 package deploy_test
 
 import (
+	"os"
 	"strings"
 	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -51,5 +55,57 @@ func TestSidecarWithAReadOnlyRootAndOneCapability(t *testing.T) {
 	peer.Host.Copy(pod, sidecar.IPv6(), 1<<20)
 	if status := sidecar.Status(); len(status.Warnings) > 0 || strings.Contains(sidecar.Log(), "ERROR") {
 		t.Errorf("the sidecar complains: %v", status.Warnings)
+	}
+}
+
+// The other containers run on while the sidecar restarts.
+func TestASidecarThatKeepsItsBlockLeaksNothing(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	web := l.Host("web", l.Internet())
+	exit := l.Host("exit", l.Internet()).Start("--advertise-exit")
+	pod := l.Host("pod", l.Internet())
+	sidecar := pod.Start(exit.Bootstrap(), "--keep-block", "--exit-node", "exit")
+	leaks := web.Count("input", "ip saddr "+pod.IPv4().String())
+	pings := pod.StartPing(web.IPv4(), 5*time.Millisecond)
+	pings.WaitReplies(1, lab.Patience)
+
+	sidecar.Stop()
+	if pod.Ping(web.IPv4()) {
+		t.Error("the internet answers while the sidecar is stopped")
+	}
+	sidecar.Start()
+	pings.WaitReplies(5, lab.Patience)
+	if n := leaks(); n > 0 {
+		t.Errorf("%d packets have left beside the exit", n)
+	}
+
+	sidecar.Args = sidecar.Args[:2]
+	sidecar.Restart()
+	l.Wait("packets to leave directly with no exit", lab.Patience, func() bool { return leaks() > 0 })
+}
+
+// Docker ends a network with the container that owns it, and never gives the others the new one. make test-vm runs the file.
+func TestInComposeNeitherTheSidecarNorTheServerOwnsTheNetwork(t *testing.T) {
+	text, err := os.ReadFile("../../deploy/compose.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var file struct {
+		Services map[string]struct {
+			NetworkMode string `yaml:"network_mode"`
+			Environment map[string]string
+		}
+	}
+	if err := yaml.Unmarshal(text, &file); err != nil {
+		t.Fatal(err)
+	}
+	sidecar, web := file.Services["edgevpn"], file.Services["web"]
+	owner, shared := strings.CutPrefix(sidecar.NetworkMode, "service:")
+	if _, exists := file.Services[owner]; !shared || !exists || web.NetworkMode != sidecar.NetworkMode {
+		t.Errorf("the sidecar is on the network %q and web on %q, want both on a third service's", sidecar.NetworkMode, web.NetworkMode)
+	}
+	if sidecar.Environment["EDGEVPNKEEPBLOCK"] != "true" {
+		t.Error("web's traffic leaves directly while the sidecar restarts")
 	}
 }

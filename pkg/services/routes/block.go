@@ -34,7 +34,7 @@ type blockRecord struct {
 // its daemon is away. It is on record in the service's state directory, so that
 // it can be restored at boot and lifted with no daemon.
 type Block struct {
-	// Advice is the command that lifts it, for messages.
+	// Advice says how to lift it, in the imperative, for messages.
 	Advice string
 
 	dir    *state.Dir
@@ -170,7 +170,7 @@ func (s *Service) explainShutOutLocked(out *choice) {
 	}
 	advice := "stop this daemon"
 	if s.block != nil {
-		advice = "run `" + s.block.Advice + "`"
+		advice = s.block.Advice
 	}
 	const blocked = "this node is not a member, so traffic for the exit and the accepted subnets is blocked"
 	out.warn("traffic-blocked", "%s: %s to lift that", blocked, advice)
