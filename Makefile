@@ -16,6 +16,8 @@ LINT_DIR     := $(abspath bin/golangci-lint-$(LINT_VERSION))
 LINT         := $(LINT_DIR)/bin/golangci-lint
 NFPM_VERSION := v2.47.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
+KUBE_VERSION := 1.34.3
+KUBE_DIR     := $(abspath bin/kubernetes-$(KUBE_VERSION))
 
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
@@ -30,7 +32,7 @@ LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
 .PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
-.PHONY: test-dht
+.PHONY: test-dht test-vm
 .NOTPARALLEL:
 
 build:
@@ -68,7 +70,7 @@ tools:
 	@scripts/unpack bin/miniupnpd sbin/miniupnpd miniupnpd-nftables
 
 vet:
-	go vet -tags soak ./...
+	go vet -tags soak,vm ./...
 
 lint: $(LINT)
 	$(LINT) run ./...
@@ -122,6 +124,20 @@ test-dist: tools dist
 	go test -tags dist -count 1 -timeout 30m $(TESTFLAGS) -run Dist ./test/deploy
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/edgevpn
 	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/edgevpn
+
+# Boots Debian in qemu, and uses the package and the image there. ARGS holds flags for test/vm.
+test-vm: tools $(NFPM) $(KUBE_DIR)
+	@scripts/install-tools debootstrap:debootstrap mke2fs:e2fsprogs objcopy:binutils unxz:xz-utils buildah:buildah git:git
+	system=$$(scripts/vm-root) && go test -vet=off -tags vm -v -count 1 -timeout 2h -parallel 2 $(TESTFLAGS) ./test/vm \
+		-system "$$system" -nfpm $(abspath $(NFPM)) -kubernetes $(KUBE_DIR)/bin $(ARGS)
+
+# Debian has no kubelet.
+$(KUBE_DIR):
+ifneq ($(shell command -v micromamba),)
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge kubernetes-server=$(KUBE_VERSION) kubernetes-client=$(KUBE_VERSION) etcd
+else
+	@echo "the Kubernetes test is skipped: install micromamba, or put Kubernetes' server programs and etcd in $@/bin"
+endif
 
 clean:
 	rm -rf bin dist
