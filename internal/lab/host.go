@@ -26,6 +26,7 @@ type Host struct {
 	lab             *Lab
 	net, mount, uts *os.File // the namespaces live as long as these are open
 	noIPv4, noIPv6  bool
+	emulated        bool
 	links           []*Link
 }
 

@@ -19,6 +19,8 @@ type Link struct {
 	host *Host
 	net  *Net
 	port string // the interface on the bridge
+
+	wires []*wire // nil unless the link is emulated
 }
 
 // Attach plugs the host into one more network. If that has a router, it
@@ -32,7 +34,11 @@ func (h *Host) Attach(n *Net) *Link {
 func (h *Host) attach(n *Net, nth int) *Link {
 	h.lab.t.Helper()
 	k := &Link{Name: fmt.Sprint("eth", len(h.links)), host: h, net: n, port: fmt.Sprint("port", h.lab.next())}
-	n.bridge.must("add a port", k.addPort)
+	if h.emulated {
+		k.addTaps()
+	} else {
+		n.bridge.must("add a port", k.addPort)
+	}
 	h.must("raise "+k.Name, func() error {
 		// Duplicate address detection would hold IPv6 back for a second.
 		if n.carriesIPv6() {

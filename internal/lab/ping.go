@@ -47,10 +47,10 @@ type Pinger struct {
 	stop   func() // ends the sending, and waits for that
 	close  func() // ends the receiving too
 
-	mu       sync.Mutex // guards the fields below
-	answered []bool     // by request number
-	received int
-	gaps     gapMeter
+	mu     sync.Mutex  // guards the fields below
+	sentAt []time.Time // by request number; zero once answered
+	trips  []time.Duration
+	gaps   gapMeter
 }
 
 // StartPing sends a request now and after every interval, until Stop.
@@ -87,7 +87,7 @@ func (p *Pinger) send(request icmp.Type, interval time.Duration, stopped <-chan 
 	defer ticker.Stop()
 	for number := 0; ; number++ {
 		p.mu.Lock()
-		p.answered = append(p.answered, false)
+		p.sentAt = append(p.sentAt, time.Now())
 		p.mu.Unlock()
 
 		echo := &icmp.Echo{
@@ -128,9 +128,8 @@ func (p *Pinger) receive(reply icmp.Type) {
 func (p *Pinger) record(number int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if number < len(p.answered) && !p.answered[number] {
-		p.answered[number] = true
-		p.received++
+	if number < len(p.sentAt) && !p.sentAt[number].IsZero() {
+		p.trips, p.sentAt[number] = append(p.trips, time.Since(p.sentAt[number])), time.Time{}
 		p.gaps.progress()
 	}
 }
@@ -139,8 +138,14 @@ func (p *Pinger) record(number int) {
 func (p *Pinger) Stats() PingStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	sent := len(p.answered)
-	return PingStats{Sent: sent, Received: p.received, Lost: sent - p.received, LongestGap: p.gaps.longestSoFar()}
+	sent, received := len(p.sentAt), len(p.trips)
+	return PingStats{Sent: sent, Received: received, Lost: sent - received, LongestGap: p.gaps.longestSoFar()}
+}
+
+// Trips ends the pinging at once, and returns the round-trip times of the replies.
+func (p *Pinger) Trips() []time.Duration {
+	p.close()
+	return p.trips
 }
 
 // WaitReplies waits for n further replies, and returns how long that took.
