@@ -137,17 +137,16 @@ func (c Config) listedAddrs() []ma.Multiaddr {
 func (h *Host) Addrs() []ma.Multiaddr { return h.addrs() }
 
 func (h *Host) addTransports(c Config, resources network.ResourceManager) error {
-	muxer := *yamux.DefaultTransport
-	muxer.EnableKeepAlive = false // TCP has its own, and a circuit rides connections that do
-	muxer.MaxIncomingStreams = maxStreams
-	muxers := []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: &muxer}}
+	muxers := []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: newMuxer()}}
 	security, err := noise.New(noise.ID, c.Key, muxers)
 	if err != nil {
 		return err
 	}
-	if h.upgrader, err = upgrader.New([]sec.SecureTransport{security}, muxers, nil, resources, c.Forbidden); err != nil {
+	secured, err := upgrader.New([]sec.SecureTransport{security}, muxers, nil, resources, c.Forbidden)
+	if err != nil {
 		return err
 	}
+	h.upgrader = shortQueues{secured}
 	// Without SO_REUSEPORT, so that a port in use is an error and not shared.
 	sharedPort := tcpreuse.NewConnMgr(false, h.upgrader)
 	plain, err := tcp.NewTCPTransport(h.upgrader, resources, sharedPort, tcp.DisableReuseport(), tcpDialer(c.Marked))
