@@ -64,13 +64,22 @@ const (
 	TypeForward DatagramType = 10
 	// TypeRelayed is an envelope from a relay; the handle is unchanged.
 	TypeRelayed DatagramType = 11
+	// TypeStreamForward and TypeStreamRelayed are those two, except that either
+	// hop may be a stream. They are only for peers that offer StreamEnvelopes.
+	TypeStreamForward DatagramType = 12
+	TypeStreamRelayed DatagramType = 13
 )
 
 // IsControl reports whether the type is about the tunnel itself.
 func (t DatagramType) IsControl() bool { return t >= TypeProbe && t <= TypeAnswer }
 
 // IsEnvelope reports whether the type wraps another datagram.
-func (t DatagramType) IsEnvelope() bool { return t == TypeForward || t == TypeRelayed }
+func (t DatagramType) IsEnvelope() bool { return t >= TypeForward && t <= TypeStreamRelayed }
+
+// IsStreamEnvelope reports whether it is an envelope that may travel on a stream.
+func (t DatagramType) IsStreamEnvelope() bool {
+	return t == TypeStreamForward || t == TypeStreamRelayed
+}
 
 // Header starts every datagram.
 type Header struct {

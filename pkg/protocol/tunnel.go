@@ -32,6 +32,9 @@ type OfferFlags uint8
 // AES-256-GCM if both offers say so, and ChaCha20-Poly1305 otherwise.
 const FastAES OfferFlags = 1
 
+// StreamEnvelopes says that the sender knows TypeStreamForward and TypeStreamRelayed.
+const StreamEnvelopes OfferFlags = 2
+
 // Append appends the offer's wire form to b.
 func (o KeyOffer) Append(b []byte) []byte {
 	b = binary.BigEndian.AppendUint32(b, o.Index)

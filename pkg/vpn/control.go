@@ -129,6 +129,7 @@ func (c *controller) step() (next time.Time) {
 	}
 	if c.key != nil {
 		c.chooseRelays()
+		c.chooseStreamRelay()
 		soonest(c.finder.Tick(c.now, traffic, wanted))
 		if wanted {
 			c.rekeyIfDue()
@@ -216,10 +217,10 @@ func (c *controller) noticeKeys() {
 // outletBy returns the outlet for a way, or nil if there is none.
 func (c *controller) outletBy(way path.Way) *outlet {
 	out := &outlet{key: c.ring.Current(), way: way}
-	switch way.Kind {
-	case path.Relay:
+	switch {
+	case way.Via != "":
 		out.relay = c.v.remotes.find(way.Via)
-	case path.Stream:
+	case way.Kind == path.Stream:
 		out.stream = c.stream
 	default:
 	}
@@ -236,6 +237,9 @@ func (c *controller) publish() {
 	out, old := c.outletBy(way), r.outlet.Load()
 	if out != nil {
 		out.room, out.narrow, out.singly = limit-protocol.Overhead, c.finder.Narrow(), c.finder.LosesTrains()
+		if out.stream != nil {
+			out.stream.queue.setRoundTrip(c.finder.Distance())
+		}
 		if old == nil || old.way != way {
 			c.pathChanged(way)
 		}

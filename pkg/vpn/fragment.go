@@ -26,7 +26,7 @@ func (o *outbound) sendFragments(p *packet.Packet) {
 }
 
 // maxPartial is how many packets under one key may lack fragments at a time.
-const maxPartial = 4
+const maxPartial = 16
 
 // assembly puts packets back together. It holds the latest to begin first.
 type assembly [maxPartial]partialPacket
@@ -43,8 +43,11 @@ type partialPacket struct {
 func (a *assembly) add(f protocol.Fragment) (whole []byte, abandoned bool) {
 	i := slices.IndexFunc(a[:], func(p partialPacket) bool { return p.missing > 0 && p.id == f.ID && len(p.data) == int(f.Total) })
 	if i < 0 {
-		oldest := a[maxPartial-1]
-		copy(a[1:], a[:])
+		if i = slices.IndexFunc(a[:], func(p partialPacket) bool { return p.missing <= 0 }); i < 0 {
+			i = maxPartial - 1
+		}
+		oldest := a[i]
+		copy(a[1:], a[:i])
 		a[0] = partialPacket{f.ID, int(f.Total), slices.Grow(oldest.data[:0], int(f.Total))[:f.Total]}
 		i, abandoned = 0, oldest.missing > 0
 	}

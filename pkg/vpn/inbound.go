@@ -75,8 +75,8 @@ type inbound struct {
 }
 
 type enclosedDatagram struct {
-	data  []byte
-	relay *remote
+	data []byte
+	way  path.Way
 }
 
 func (v *VPN) newInbound() *inbound {
@@ -95,12 +95,16 @@ func (in *inbound) receive(trains []udp.Train) {
 			in.open(datagram)
 		}
 	}
+	in.openEnclosed()
+	in.flush()
+}
+
+func (in *inbound) openEnclosed() {
 	for _, e := range in.enclosed {
-		in.arriveBy(path.Through(e.relay.id))
+		in.arriveBy(e.way)
 		in.open(e.data)
 	}
 	in.enclosed = in.enclosed[:0]
-	in.flush()
 }
 
 func (in *inbound) arriveBy(way path.Way) {
@@ -114,7 +118,7 @@ func (in *inbound) arriveBy(way path.Way) {
 // stay as it is until flush.
 func (in *inbound) open(datagram []byte) {
 	h, ok := protocol.ParseHeader(datagram)
-	if !ok || h.Type.IsEnvelope() && in.way.Kind != path.Direct {
+	if !ok || h.Type.IsEnvelope() && !mayTravel(h.Type, in.way) {
 		if !isTracer(datagram) {
 			in.v.counters.add(dropMalformed, 1)
 		}
@@ -162,10 +166,15 @@ func (in *inbound) openEnvelope(envelope []byte, h protocol.Header) {
 		return
 	}
 	in.marks |= markByCurrent
-	if h.Type == protocol.TypeForward {
-		in.forwarder.forward(envelope, handle)
-	} else {
-		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), in.receiver.from})
+	switch from := in.receiver.from; h.Type {
+	case protocol.TypeForward:
+		in.forwarder.forward(envelope, protocol.TypeRelayed, from, handle)
+	case protocol.TypeStreamForward:
+		in.forwarder.forward(envelope, protocol.TypeStreamRelayed, from, handle)
+	case protocol.TypeStreamRelayed:
+		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), path.StreamThrough(from.id)})
+	default:
+		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), path.Through(from.id)})
 	}
 }
 

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"testing"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
-	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
 
 func TestPeersOpenOnlySoManySessions(t *testing.T) {
@@ -50,29 +48,4 @@ func TestPeersOpenOnlySoManySessions(t *testing.T) {
 	hub.Evict(func(id peer.ID) bool { return id != others[0].node.ID() })
 	nodetest.Wait(t, "a session to end", func() bool { return hub.sessions.Load() == limit })
 	hub.reaches(t, last)
-}
-
-func TestStreamsShareOneBacklog(t *testing.T) {
-	t.Parallel()
-	var backlog atomic.Int64
-	var streams []*stream
-	datagram := make([]byte, 2*path.SafeSize)
-	for range 2 * totalBacklog / streamBacklog {
-		s := &stream{backlog: &backlog, wake: make(chan struct{}, 1), stop: func() {}}
-		for s.enqueue(datagram) {
-		}
-		if streams = append(streams, s); len(s.queued) < streamShare {
-			t.Fatalf("stream %d took only %d bytes", len(streams), len(s.queued))
-		}
-	}
-	if most := totalBacklog + len(streams)*(streamShare+2*len(datagram)); backlog.Load() > int64(most) {
-		t.Errorf("%d bytes wait, want at most %d", backlog.Load(), most)
-	}
-	for _, s := range streams {
-		s.end()
-		s.enqueue(datagram)
-	}
-	if backlog.Load() != 0 {
-		t.Errorf("%d bytes wait for streams that have ended", backlog.Load())
-	}
 }

@@ -2,6 +2,7 @@ package vpn
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -26,9 +27,8 @@ type outbound struct {
 	// Where datagrams go at present.
 	to          *remote
 	outlet      *outlet
-	hop         *path.Way    // the outlet's way, or that to its relay
-	envelopeKey *session.Key // the relay's, if there is one
-	destination netip.Addr   // the last that led to them; invalid if none did
+	hop         *outlet    // that outlet, or its relay's
+	destination netip.Addr // the last that led to them; invalid if none did
 
 	// What has gone there since it was last accounted for.
 	volume Volume
@@ -95,20 +95,13 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 // aim has the next datagrams leave by an outlet, and reports whether they can.
 func (o *outbound) aim(r *remote, out *outlet) bool {
 	o.account()
-	o.to, o.outlet, o.hop, o.envelopeKey = r, out, &out.way, nil
-	switch out.way.Kind {
-	case path.Relay:
-		o.v.mark(out.relay, markCarried)
-		first := out.relay.outlet.Load()
-		if first == nil || first.way.Kind != path.Direct {
-			return false
-		}
-		o.hop, o.envelopeKey = &first.way, first.key
-	case path.Stream:
-		return out.stream != nil
-	default:
+	o.to, o.outlet, o.hop = r, out, out
+	if out.relay == nil {
+		return true
 	}
-	return true
+	o.v.mark(out.relay, markCarried)
+	o.hop = out.relay.outlet.Load()
+	return o.hop.takes(out.envelopeType())
 }
 
 // send turns a packet into datagrams that fit the path.
@@ -147,31 +140,28 @@ func (o *outbound) sendWhole(p *packet.Packet) {
 // seal encrypts straight into the buffer that the kernel will copy from.
 func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 	key, size := o.outlet.key, len(plaintext)+protocol.Overhead
-	switch {
-	case o.envelopeKey != nil:
-		envelope := o.reserve(size + protocol.RelayOverhead)
-		key.Seal(session.Enclosed(envelope), t, plaintext, &o.nonce)
-		o.envelopeKey.SealEnvelope(envelope, protocol.TypeForward, o.to.handle, &o.nonce)
-		o.queue(envelope)
-	case o.outlet.way.Kind == path.Stream:
-		datagram := o.reserve(size)
+	var datagram []byte
+	if o.outlet.relay != nil {
+		datagram = o.reserve(size + protocol.RelayOverhead)
+		key.Seal(session.Enclosed(datagram), t, plaintext, &o.nonce)
+		o.hop.key.SealEnvelope(datagram, o.outlet.envelopeType(), o.to.handle, &o.nonce)
+	} else {
+		datagram = o.reserve(size)
 		key.Seal(datagram, t, plaintext, &o.nonce)
-		if !o.outlet.stream.enqueue(datagram) {
-			o.v.counters.add(dropStreamBacklog, 1)
-		}
-		o.buffer = o.buffer[:len(o.buffer)-size]
-	default:
-		datagram := o.reserve(size)
-		key.Seal(datagram, t, plaintext, &o.nonce)
-		o.queue(datagram)
 	}
+	if o.hop.stream == nil {
+		o.queue(datagram)
+		return
+	}
+	o.hop.stream.queue.add(flowOf(t, plaintext), datagram, time.Now())
+	o.buffer = o.buffer[:len(o.buffer)-len(datagram)]
 }
 
 func (o *outbound) queue(datagram []byte) {
 	if o.outlet.singly {
-		o.trains = append(o.trains, udp.Train{Endpoint: o.hop.Endpoint, Local: o.hop.Local, Data: datagram, Stride: len(datagram)})
+		o.trains = append(o.trains, udp.Train{Endpoint: o.hop.way.Endpoint, Local: o.hop.way.Local, Data: datagram, Stride: len(datagram)})
 	} else {
-		o.trains = udp.Append(o.trains, o.hop.Local, o.hop.Endpoint, datagram)
+		o.trains = udp.Append(o.trains, o.hop.way.Local, o.hop.way.Endpoint, datagram)
 	}
 }
 

@@ -79,7 +79,7 @@ func (c *controller) answerPings() {
 	}
 	c.publish()
 	for _, p := range c.pings {
-		p.result <- PingResult{way.Kind, way.Endpoint, way.Via, c.finder.Latency()}
+		p.result <- PingResult{way.Kind, way.Endpoint, way.Shown().Via, c.finder.Latency()}
 	}
 	c.pings = nil
 }

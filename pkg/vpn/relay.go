@@ -25,6 +25,24 @@ func newRelayService(on bool, bitsPerSecond int64) relayService {
 	return relayService{on, limit.Bandwidth(bitsPerSecond, 2*udp.MaxTrainBytes)}
 }
 
+// mayTravel reports whether a way is fit for a hop of such an envelope. One through a relay never is.
+func mayTravel(envelope protocol.DatagramType, way path.Way) bool {
+	return way.Kind == path.Direct || way == path.OverStream() && envelope.IsStreamEnvelope()
+}
+
+// takes reports whether such an envelope can leave by an outlet, which may be nil.
+func (out *outlet) takes(envelope protocol.DatagramType) bool {
+	return out != nil && mayTravel(envelope, out.way) && (!envelope.IsStreamEnvelope() || out.key.Flags&protocol.StreamEnvelopes != 0)
+}
+
+// envelopeType returns the type of the envelopes to the outlet's relay.
+func (out *outlet) envelopeType() protocol.DatagramType {
+	if out.way.Kind == path.Stream {
+		return protocol.TypeStreamForward
+	}
+	return protocol.TypeForward
+}
+
 // forwarder passes members' envelopes on. It cannot open what they enclose,
 // and sends each from the memory that it arrived in.
 type forwarder struct {
@@ -33,25 +51,32 @@ type forwarder struct {
 	nonce  session.Nonce
 	trains []udp.Train
 
-	// The last destination in this batch, and its outlet if that is direct.
+	// The last destination in this batch, and its outlet.
 	to     *remote
 	outlet *outlet
 
 	datagrams, bytes int
 }
 
-func (f *forwarder) forward(envelope []byte, to protocol.Handle) {
+// forward passes an envelope on, as one of type t.
+func (f *forwarder) forward(envelope []byte, t protocol.DatagramType, from *remote, to protocol.Handle) {
 	v := f.v
 	switch {
 	case !v.relay.on:
 		v.counters.add(dropRelayOff, 1)
-	case (f.to == nil || f.to.handle != to) && !f.aim(to), f.outlet == nil:
+	case len(envelope) > maxFrame:
+		v.counters.add(dropMalformed, 1)
+	case (f.to == nil || f.to.handle != to) && !f.aim(to), !f.outlet.takes(t):
 		v.counters.add(dropRelayNoPath, 1)
 	case v.relay.cap != nil && !v.relay.cap.AllowN(time.Now(), len(envelope)):
 		v.counters.add(dropRelayCap, 1)
 	default:
-		f.outlet.key.SealEnvelope(envelope, protocol.TypeRelayed, to, &f.nonce)
-		f.trains = udp.Append(f.trains, f.outlet.way.Local, f.outlet.way.Endpoint, envelope)
+		f.outlet.key.SealEnvelope(envelope, t, to, &f.nonce)
+		if s := f.outlet.stream; s != nil {
+			s.queue.add(flowOfEnvelope(from.handle, envelope), envelope, time.Now())
+		} else {
+			f.trains = udp.Append(f.trains, f.outlet.way.Local, f.outlet.way.Endpoint, envelope)
+		}
 		f.datagrams++
 		f.bytes += len(envelope)
 	}
@@ -63,15 +88,13 @@ func (f *forwarder) aim(handle protocol.Handle) bool {
 		return false
 	}
 	f.v.mark(f.to, markCarried)
-	if f.outlet = f.to.outlet.Load(); f.outlet != nil && f.outlet.way.Kind != path.Direct {
-		f.outlet = nil
-	}
+	f.outlet = f.to.outlet.Load()
 	return true
 }
 
 func (f *forwarder) flush() {
 	f.to = nil
-	if len(f.trains) == 0 {
+	if f.datagrams == 0 {
 		return
 	}
 	if f.sender == nil {

@@ -15,6 +15,8 @@ import (
 const (
 	// relayDelay gives a direct path its chance before any relay is troubled.
 	relayDelay = 200 * time.Millisecond
+	// streamRelayDelay gives every way by UDP its chance before envelopes take the place of a circuit.
+	streamRelayDelay = time.Second
 	// A relay that we have no direct path to after relayPatience goes to the
 	// back for relayPenalty.
 	relayPatience = 3 * time.Second
@@ -61,6 +63,21 @@ func (c *controller) chooseRelays() {
 		}
 	}
 	c.finder.SetRelays(chosen, c.now)
+}
+
+// chooseStreamRelay has envelopes take the place of a circuit that carries packets. A circuit is
+// encrypted three times over, and its relay must keep all that the slower hop cannot take yet.
+func (c *controller) chooseStreamRelay() {
+	var relay peer.ID
+	switch way, _ := c.finder.Current(); {
+	case way.Kind != path.Stream || c.key.Flags&protocol.StreamEnvelopes == 0:
+	case c.now.Sub(c.lastOwnPacket) >= wantedFor || c.now.Sub(c.connected) < streamRelayDelay:
+	case c.stream == nil:
+		return
+	default:
+		relay = c.stream.relay
+	}
+	c.finder.SetStreamRelay(relay, c.now)
 }
 
 // bestRelays returns the few nearest members that relay, other than target.

@@ -67,7 +67,7 @@ func (c *controller) updateReport() {
 	if way.Kind != r.way.Kind || r.since.Before(c.began) {
 		r.since = c.now
 	}
-	r.way, r.inUse, r.latency, r.mtu = way, c.lastOwnPacket, 0, 0
+	r.way, r.inUse, r.latency, r.mtu = way.Shown(), c.lastOwnPacket, 0, 0
 	c.notePathless(*r)
 	if way.Kind != path.Idle {
 		r.latency, r.mtu = c.finder.Latency(), min(out.room, c.v.config.InterfaceMTU)

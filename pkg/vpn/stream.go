@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/binary"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 	"github.com/mudler/edgevpn/pkg/vpn/session"
@@ -17,14 +19,11 @@ import (
 
 const (
 	lengthSize = 2
-	// streamBacklog is how many bytes may wait for a stream. A little more is
-	// allowed for small datagrams, so that a full stream still answers probes.
-	streamBacklog = 1 << 20
-	smallReserve  = 16 << 10
-	// While totalBacklog bytes wait for all streams together, each has only streamShare.
-	totalBacklog, streamShare = 64 << 20, 32 << 10
-	// keptBuffers is how much room a stream holds on to when nothing waits.
-	keptBuffers = 256 << 10
+	maxFrame   = protocol.MaxDatagram + protocol.RelayOverhead
+	// A write takes about writeTime, within these sizes, since nothing overtakes what has left
+	// the queue. The largest, with one more datagram, still fits a message of Noise.
+	writeTime                   = 2 * time.Millisecond
+	smallestWrite, largestWrite = 2 << 10, 54 << 10
 	// A stream's read buffer starts small, since most carry next to nothing.
 	firstReadBuffer, fullReadBuffer = 1 << 10, 128 << 10
 	// drainTime is how long a stream that was replaced may deliver what it holds.
@@ -33,26 +32,21 @@ const (
 
 // stream is the libp2p stream of a handshake, as the path of last resort.
 type stream struct {
-	conn network.Stream
-	key  *session.Key // that its handshake made; both ends keep the best key's stream
-	wake chan struct{}
-	stop context.CancelFunc // resets it
-
-	backlog *atomic.Int64 // of all streams: what is queued or being written
-
-	mu     sync.Mutex // guards the fields below
-	queued []byte
-	ended  bool
+	conn  network.Stream
+	relay peer.ID      // whose circuit it crosses, if any
+	key   *session.Key // that its handshake made; both ends keep the best key's stream
+	queue *queue
+	stop  context.CancelFunc // resets it
 }
 
 // runStream starts a stream whose first bytes out are greeting.
 func (v *VPN) runStream(r *remote, conn network.Stream, key *session.Key, greeting []byte) *stream {
 	ctx, stop := context.WithCancel(v.ctx)
-	s := &stream{conn: conn, key: key, queued: greeting, wake: make(chan struct{}, 1), stop: stop, backlog: &v.backlog}
-	s.backlog.Add(int64(len(greeting)))
+	s := &stream{conn: conn, key: key, queue: newQueue(&v.backlog, &v.counters), stop: stop}
+	s.relay, _ = transport.RelayOf(conn.Conn().RemoteMultiaddr())
 	started := v.spawn(func() {
 		var halves sync.WaitGroup
-		halves.Go(func() { s.write(ctx) })
+		halves.Go(func() { s.write(ctx, greeting) })
 		halves.Go(func() {
 			v.readStream(conn)
 			stop()
@@ -68,28 +62,6 @@ func (v *VPN) runStream(r *remote, conn network.Stream, key *session.Key, greeti
 	return s
 }
 
-// enqueue never waits, and reports whether there was room.
-func (s *stream) enqueue(datagram []byte) bool {
-	limit := streamBacklog
-	if s.backlog.Load() >= totalBacklog {
-		limit = streamShare
-	}
-	if len(datagram) <= path.SafeSize {
-		limit += smallReserve
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ended || len(s.queued) > limit {
-		return false
-	}
-	if len(s.queued) == 0 {
-		wake.Up(s.wake)
-	}
-	s.queued = append(binary.BigEndian.AppendUint16(s.queued, uint16(len(datagram))), datagram...)
-	s.backlog.Add(int64(lengthSize + len(datagram)))
-	return true
-}
-
 // retire ends the stream once what is on its way has had time to arrive.
 func (s *stream) retire() {
 	if s.conn.SetDeadline(time.Now().Add(drainTime)) != nil {
@@ -97,38 +69,35 @@ func (s *stream) retire() {
 	}
 }
 
-func (s *stream) write(ctx context.Context) {
-	defer s.end()
-	var batch []byte
-	for {
-		s.mu.Lock()
-		batch, s.queued = s.queued, batch[:0]
-		if len(batch) == 0 && cap(batch)+cap(s.queued) > keptBuffers {
-			batch, s.queued = nil, nil
-		}
-		s.mu.Unlock()
-		if len(batch) > 0 {
-			_, err := s.conn.Write(batch)
-			if s.backlog.Add(-int64(len(batch))); err != nil {
+func (s *stream) write(ctx context.Context, greeting []byte) {
+	defer s.queue.close()
+	defer s.stop()
+	if err := s.send(greeting); err != nil {
+		return
+	}
+	for size := smallestWrite; wake.Wait(ctx, s.queue.filled); {
+		for more := true; more; {
+			start := time.Now()
+			batch := s.queue.take(pool.Get(size + lengthSize + maxFrame)[:0], size, start)
+			err := s.send(batch)
+			if pool.Put(batch); err != nil {
 				return
 			}
-			continue
-		}
-		select {
-		case <-s.wake:
-		case <-ctx.Done():
-			return
+			more = len(batch) >= size
+			if time.Since(start) > writeTime {
+				size = max(size*3/4, smallestWrite)
+			} else if more {
+				size = min(size*3/2, largestWrite)
+			}
 		}
 	}
 }
 
-// end gives up what still waits.
-func (s *stream) end() {
-	s.stop()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.backlog.Add(-int64(len(s.queued)))
-	s.queued, s.ended = nil, true
+func (s *stream) send(b []byte) (err error) {
+	if len(b) > 0 { // the link's watchdog expects an answer to any write
+		_, err = s.conn.Write(b)
+	}
+	return err
 }
 
 // readStream delivers datagrams until the stream ends or stops making sense.
@@ -153,17 +122,20 @@ func (v *VPN) receiveFrames(b []byte) (rest []byte, ok bool) {
 	in, _ := v.inbounds.Get().(*inbound)
 	defer v.inbounds.Put(in)
 	defer in.flush()
+	defer in.openEnclosed()
 	in.arriveBy(path.OverStream())
+	packed := b[:0] // without their lengths between them, envelopes can leave in trains
 	for len(b) >= lengthSize {
 		end := lengthSize + int(binary.BigEndian.Uint16(b))
-		if end > lengthSize+protocol.MaxDatagram {
+		if end > lengthSize+maxFrame {
 			v.counters.add(dropMalformed, 1)
 			return nil, false
 		}
 		if end > len(b) {
 			break
 		}
-		in.open(b[lengthSize:end])
+		packed = append(packed[len(packed):], b[lengthSize:end]...)
+		in.open(packed)
 		b = b[end:]
 	}
 	return b, true

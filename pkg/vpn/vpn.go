@@ -4,6 +4,7 @@
 //	outbound.go  interface -> route -> cut to the path's size -> seal -> UDP
 //	inbound.go   UDP -> open -> source check -> join -> interface
 //	relay.go     UDP -> check the envelope -> UDP
+//	stream.go    in place of UDP where that is blocked, behind queue.go
 //
 // One goroutine takes a batch the whole way, without allocating. It reads
 // snapshots that others publish: the route table (routes.go), and each peer's

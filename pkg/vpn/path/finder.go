@@ -103,6 +103,8 @@ type Finder struct {
 	probes     map[uint64]sentProbe
 	relays     []peer.ID
 	search     search
+	// streamRelay is the relay whose circuit the stream crosses, while we would rather send it envelopes.
+	streamRelay peer.ID
 
 	current  *candidate // nil until Connected
 	strikes  int
@@ -123,7 +125,7 @@ func (f *Finder) Current() (way Way, limit int) {
 	switch {
 	case f.current == nil:
 		return Way{}, 0
-	case f.current.way.Kind == Stream:
+	case f.current.way == OverStream():
 		return f.current.way, protocol.MaxDatagram
 	}
 	return f.current.way, f.current.size.limit
@@ -203,6 +205,25 @@ func (f *Finder) SetRelays(relays []peer.ID, now time.Time) {
 	f.relays = relays
 }
 
+// SetStreamRelay names the relay whose circuit the stream crosses, or none. Envelopes through
+// that relay are preferred to the stream, and the stream to those through any other.
+func (f *Finder) SetStreamRelay(relay peer.ID, now time.Time) {
+	if relay != f.streamRelay {
+		f.streamRelay = relay
+		if way := StreamThrough(relay); f.current != nil && f.rank(way) < f.rank(f.current.way) {
+			f.Try(way, now)
+		}
+	}
+}
+
+// rank is the way's own, unless it is a needless detour.
+func (f *Finder) rank(way Way) int {
+	if way.Kind == Stream && way.Via != "" && way.Via != f.streamRelay {
+		return OverStream().rank() + 1
+	}
+	return way.rank()
+}
+
 // Forget drops the ways to an address. If the current one is among them, the stream stands in until another answers.
 func (f *Finder) Forget(addr netip.Addr, now time.Time) {
 	leadsThere := func(c *candidate) bool { return c.way.Endpoint.Addr() == addr }
@@ -224,7 +245,7 @@ func (f *Finder) candidate(way Way) *candidate {
 		// Ways that have answered outlast any number that have not.
 		stalest := -1
 		for i, c := range f.candidates {
-			if c != f.current && c.way.Kind != Stream && (stalest < 0 || c.replied.Before(f.candidates[stalest].replied)) {
+			if c != f.current && c.way != OverStream() && (stalest < 0 || c.replied.Before(f.candidates[stalest].replied)) {
 				stalest = i
 			}
 		}
@@ -280,7 +301,7 @@ func (f *Finder) prefer(c *candidate) bool {
 	if f.Failing() {
 		return true
 	}
-	if rank, current := c.way.rank(), f.current.way.rank(); rank != current {
+	if rank, current := f.rank(c.way), f.rank(f.current.way); rank != current {
 		return rank < current
 	}
 	gain := f.current.quickest - c.quickest
@@ -318,7 +339,7 @@ func (f *Finder) Tick(now time.Time, traffic Traffic, wanted bool) (next time.Ti
 			next = earlier(next, f.watchOther(c))
 		}
 	}
-	if f.current.way.Kind != Stream && f.strikes < doubtStrikes {
+	if f.current.way != OverStream() && f.strikes < doubtStrikes {
 		next = earlier(next, f.measureCurrent(traffic.SentLarge))
 	}
 	if wanted && (f.current.way.Kind != Direct || f.Failing()) {
@@ -385,18 +406,21 @@ func (f *Finder) strike() {
 
 func (f *Finder) retryOthers() {
 	for _, c := range f.candidates {
-		if c != f.current && (c.way.Kind == Stream || slices.Contains(f.relays, c.way.Via) || f.now.Sub(c.replied) < forgetAfter) {
+		if c != f.current && (c.way == OverStream() || slices.Contains(f.relays, c.way.Via) || f.now.Sub(c.replied) < forgetAfter) {
 			c.tries, c.due = max(c.tries, 1), f.now
 		}
 	}
 }
 
 // standsBy reports whether c is probed for as long as the session is wanted:
-// a chosen relay, or a better way that needs no hole punched and is public or
+// a chosen relay, a better stream, or a better way that needs no hole punched and is public or
 // has worked.
 func (f *Finder) standsBy(c *candidate) bool {
 	if c.way.Kind == Relay {
 		return slices.Contains(f.relays, c.way.Via)
+	}
+	if c.way.Kind == Stream {
+		return f.rank(c.way) < f.rank(f.current.way)
 	}
 	plausible := !c.way.IsLAN() || !c.replied.IsZero()
 	return plausible && c.way.rank() < f.current.way.rank() && slices.Contains(f.search.theirs.Local, c.way.Endpoint)
@@ -411,7 +435,7 @@ func (f *Finder) watchOther(c *candidate) (next time.Time) {
 	switch {
 	case c.tries > 0:
 		c.due = f.now.Add(c.timeout())
-	case c.way.rank() < f.current.way.rank() && f.now.Sub(f.lastUsed) < recent:
+	case f.rank(c.way) < f.rank(f.current.way) && f.now.Sub(f.lastUsed) < recent:
 		c.due = f.now.Add(retryInterval)
 	default:
 		c.due = f.now.Add(keepaliveInterval)

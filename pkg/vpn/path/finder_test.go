@@ -263,3 +263,23 @@ func TestFloodOfSignalsIsNotAmplified(t *testing.T) {
 		t.Errorf("sent %d openers", len(w.opened))
 	}
 }
+
+func TestEnvelopesReplaceACircuitButNoOtherStream(t *testing.T) {
+	const relay = peer.ID("relay")
+	envelopes := StreamThrough(relay)
+	w := newWorld(t, map[Way]link{stream: {rtt: 40 * ms}, envelopes: {rtt: 20 * ms, size: 1300}})
+	w.expect(time.Second, stream)
+
+	w.SetStreamRelay(relay, w.clock)
+	w.expect(5*time.Second, envelopes)
+	if _, limit := w.Current(); limit > 1300 || limit < 1300-sizeStep {
+		t.Errorf("the limit is %d, and the relay's other hop carries 1300 bytes", limit)
+	}
+	delete(w.links, envelopes)
+	w.expect(3*time.Second, stream)
+	w.links[envelopes] = link{rtt: 20 * ms}
+	w.expect(3*time.Second, envelopes)
+
+	w.SetStreamRelay("", w.clock)
+	w.expect(time.Second, stream)
+}

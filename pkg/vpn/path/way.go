@@ -21,7 +21,7 @@ const (
 	Direct
 	// Relay is UDP through a member that passes on ciphertext.
 	Relay
-	// Stream is a libp2p stream, over whatever libp2p could connect by.
+	// Stream is a libp2p stream, over whatever libp2p could connect by, or a relay that one of the ends reaches so.
 	Stream
 )
 
@@ -34,7 +34,7 @@ type Way struct {
 	Endpoint netip.AddrPort // if Direct
 	// Local is our end of a direct way. It is zero where the host chooses.
 	Local platform.Local
-	Via   peer.ID // if Relay
+	Via   peer.ID // if Relay, and if a Stream leads through one
 }
 
 // To returns the direct way to an endpoint.
@@ -46,9 +46,20 @@ func Through(relay peer.ID) Way { return Way{Kind: Relay, Via: relay} }
 // OverStream returns the way over the session's stream.
 func OverStream() Way { return Way{Kind: Stream} }
 
+// StreamThrough returns the way through a relay on which either hop may be a stream.
+func StreamThrough(relay peer.ID) Way { return Way{Kind: Stream, Via: relay} }
+
 // Far returns the way without our end of it.
 func (w Way) Far() Way {
 	w.Local = platform.Local{}
+	return w
+}
+
+// Shown returns the way as users see it. To them a stream is one path, with a circuit or with envelopes.
+func (w Way) Shown() Way {
+	if w.Kind == Stream {
+		return OverStream()
+	}
 	return w
 }
 
@@ -62,6 +73,9 @@ func (w Way) IsLAN() bool {
 func (w Way) rank() int {
 	if w.IsLAN() {
 		return 0
+	}
+	if w == OverStream() {
+		return int(Stream) + 1
 	}
 	return int(w.Kind)
 }

@@ -34,9 +34,9 @@ type Parties struct {
 func HostFlags() protocol.OfferFlags {
 	if cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.ARM64.HasPMULL ||
 		cpu.S390X.HasAESGCM || cpu.PPC64.IsPOWER8 {
-		return protocol.FastAES
+		return protocol.StreamEnvelopes | protocol.FastAES
 	}
-	return 0
+	return protocol.StreamEnvelopes
 }
 
 // Handshake is one side of an exchange of offers. The offers must travel by a
@@ -85,14 +85,13 @@ func (h *Handshake) Finish(theirs protocol.KeyOffer) (*Key, error) {
 		ours, others = others, ours
 	}
 	k := &Key{
-		Index: h.Offer.Index, remoteIndex: theirs.Index,
+		Index: h.Offer.Index, Flags: first.Flags & second.Flags, remoteIndex: theirs.Index,
 		generation: second.Generation, byLowerID: firstID < secondID, shared: h.opener,
 	}
-	flags := first.Flags & second.Flags
-	if k.sealing, err = newCipher(ours, flags); err != nil {
+	if k.sealing, err = newCipher(ours, k.Flags); err != nil {
 		return nil, err
 	}
-	if k.opening, err = newCipher(others, flags); err != nil {
+	if k.opening, err = newCipher(others, k.Flags); err != nil {
 		return nil, err
 	}
 	return k, nil

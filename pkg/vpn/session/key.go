@@ -33,6 +33,8 @@ func (n *Nonce) of(counter uint64) []byte {
 type Key struct {
 	// Index is what the peer's datagrams name this key by.
 	Index uint32
+	// Flags are those that both ends offered.
+	Flags protocol.OfferFlags
 
 	remoteIndex      uint32
 	sealing, opening cipher.AEAD

@@ -212,3 +212,22 @@ func TestKeysAreDueByTimeAndByCount(t *testing.T) {
 		t.Error("a key that was never replaced is used for ever")
 	}
 }
+
+func TestReorderingBy5msAtAMillionPacketsASecondLosesNothing(t *testing.T) {
+	const overtaking = 5000
+	a, b := shake(rings(protocol.FastAES, protocol.FastAES))
+	var sent [][]byte
+	for range 4 * overtaking {
+		sent = append(sent, seal(a, nil))
+	}
+	for group := range slices.Chunk(sent, overtaking+1) {
+		slices.Reverse(group)
+	}
+	for _, want := range []error{nil, ErrReplayed} {
+		for i, datagram := range sent {
+			if _, err := open(b, datagram); !errors.Is(err, want) {
+				t.Fatalf("datagram %d: %v, want %v", i, err, want)
+			}
+		}
+	}
+}
