@@ -97,8 +97,8 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	bus := eventbus.NewBus()
-	gate := &gater{Forbidden: c.Forbidden, bus: bus}
+	bus := identifyBus{eventbus.NewBus(), make(chan int, 1)}
+	gate := newGater(c.Forbidden, bus)
 	hearsay := hearsayResolver{resolver, gate}
 	sw, err := swarm.NewSwarm(id, store, bus,
 		swarm.WithResourceManager(resources), swarm.WithConnectionGater(gate), swarm.WithMetrics(c.Bandwidth),

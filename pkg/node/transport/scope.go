@@ -3,11 +3,10 @@ package transport
 import (
 	"context"
 	"net/netip"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/control"
-	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -61,35 +60,32 @@ func (s Scope) Filter(addrs []ma.Multiaddr) []ma.Multiaddr {
 	return ma.FilterAddrs(addrs, func(addr ma.Multiaddr) bool { return ScopeOf(addr) >= least })
 }
 
-// relistTime is for identify to take in a new list of addresses. It gives no word of that.
-const relistTime = 10 * time.Millisecond
-
 // gater refuses forbidden addresses, and notes the host's first connection with
 // a public one. From then on strangers may be listening and naming addresses.
 type gater struct {
 	Forbidden
-	bus     event.Bus
-	exposed atomic.Pointer[time.Time]
+	exposed atomic.Bool
+	expose  func() error // sets exposed, and waits for identify
+}
+
+func newGater(forbidden Forbidden, bus identifyBus) *gater {
+	g := &gater{Forbidden: forbidden}
+	g.expose = sync.OnceValue(func() error {
+		g.exposed.Store(true)
+		return bus.relist()
+	})
+	return g
 }
 
 // InterceptUpgraded holds the first public connections back until identify,
 // which tells every peer the same, has stopped listing private addresses.
 func (g *gater) InterceptUpgraded(c network.Conn) (bool, control.DisconnectReason) {
-	if ScopeOf(c.RemoteMultiaddr()) != Public {
-		return true, 0
-	}
-	if now := time.Now(); g.exposed.CompareAndSwap(nil, &now) {
-		if relist, err := g.bus.Emitter(new(event.EvtLocalProtocolsUpdated)); err == nil {
-			_, _ = relist.Emit(event.EvtLocalProtocolsUpdated{}), relist.Close() // or else IdentifyLag does it
-		}
-	}
-	time.Sleep(time.Until(g.exposed.Load().Add(relistTime)))
-	return true, 0
+	return ScopeOf(c.RemoteMultiaddr()) != Public || g.expose() == nil, 0
 }
 
 // filter leaves only the public addresses, once the host has had a public connection.
 func (g *gater) filter(addrs []ma.Multiaddr) []ma.Multiaddr {
-	if g.exposed.Load() == nil {
+	if !g.exposed.Load() {
 		return addrs
 	}
 	return Public.Filter(addrs)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"testing"
-	"time"
 
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
@@ -46,7 +45,7 @@ func TestAStrangersNameLeadsIntoTheLANOnlyFromTheLAN(t *testing.T) {
 		}
 	}
 	want(true, 2)
-	gate.exposed.Store(new(time.Time))
+	gate.exposed.Store(true)
 	want(true, 1)
 	want(false, 2)
 }
