@@ -1,7 +1,9 @@
 package blockchain
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -48,10 +50,18 @@ func (l *Ledger) AnnounceUpdate(ctx context.Context, interval time.Duration, buc
 // update writes a value unless the ledger has it, and reports whether it can be encoded.
 func (l *Ledger) update(bucket, key string, value any) bool {
 	want, err := Marshal(value)
-	if have, found := l.GetKey(bucket, key); err != nil || !found || have != want {
+	if have, found := l.GetKey(bucket, key); err != nil || !found || escaped(have) != escaped(want) {
 		l.Add(bucket, map[string]any{key: value})
 	}
 	return err == nil
+}
+
+// escaped returns a value as earlier releases write it. Were that another value,
+// two members that keep the same one under a key would take turns to write it for ever.
+func escaped(value Data) string {
+	var text bytes.Buffer
+	json.HTMLEscape(&text, []byte(value))
+	return text.String()
 }
 
 // Exists reports whether a value in the bucket matches.

@@ -267,6 +267,17 @@ func TestSubscribersGetChangesInOrderOrAreCutOff(t *testing.T) {
 	})
 }
 
+func TestAValueThatAnEarlierReleaseEscapedIsNotWrittenAgain(t *testing.T) {
+	inNetwork(t, func(w *network) {
+		const earlier = `"a\u0026b"`
+		a := w.start()
+		w.must(a.Put(notes, "key", earlier))
+		a.AnnounceUpdate(w.Context(), time.Second, notes, "key", "a&b")
+		w.pass(3 * time.Second)
+		w.wantValue(notes, "key", earlier, a)
+	})
+}
+
 func TestPersistRestoresAValueUntilItsTimeout(t *testing.T) {
 	inNetwork(t, func(w *network) {
 		a := w.start()
