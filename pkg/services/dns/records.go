@@ -163,6 +163,9 @@ func parseRecord(kind uint16, data string) (dns.RR, error) {
 	if dns.IsDuplicate(rr, blank) {
 		return nil, errors.New("it is empty")
 	}
-	_, err = zone.Normal(rr)
+	packed, err := zone.Pack(rr)
+	if err == nil {
+		_, err = zone.Unpack(".", kind, ttl, packed)
+	}
 	return rr, err
 }

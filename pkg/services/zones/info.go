@@ -115,7 +115,8 @@ func (s *Service) Warnings() []health.Warning {
 	}
 	return slices.Concat(
 		warn("zone-invalid", invalid,
-			"records of %s are stored in a form that other servers refuse, and are left out: write them again with `edgevpn zone record set`, or delete them"),
+			"records of %s are stored in a form that other servers refuse, so they are left out or, if clients can use them, may stop a transfer: "+
+				"write them again with `edgevpn zone record set`, or delete them"),
 		warn("zone-conflict", those(func(e *snapshot) bool { return e.mayWrite(s.self) && len(e.conflicts) > 0 }),
 			"writers changed the same records of %s without sight of each other: `edgevpn zone show` has what was set aside, and writing those records again ends this"),
 		warn("zone-hidden", own(func(e *snapshot) bool { return e.inside() != "" }),

@@ -12,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/zones/rdata"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
@@ -39,7 +40,7 @@ type zoneState struct {
 	builder   *zone.Builder
 	dirty     map[string]bool // names that the builder has yet to follow
 	conflicts map[string][]types.Conflict
-	invalid   map[setName]bool // the sets with records that are stored and cannot be served
+	invalid   map[setName]bool // the sets with stored records that other servers refuse
 }
 
 // draft is one writer's entry for a record set.
@@ -235,7 +236,7 @@ func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []types.Con
 	slices.SortFunc(winners, latestFirst)
 	for _, d := range winners {
 		records := z.records(name, d)
-		if len(records) < len(d.Data) {
+		if len(records) < len(d.Data) || slices.ContainsFunc(d.Data, func(data []byte) bool { return rdata.Tolerated(d.kind, data) }) {
 			z.invalid[setName{name, d.kind}] = true
 		}
 		if records == nil {
@@ -266,7 +267,7 @@ func (z *zoneState) listConflicts() (conflicts []types.Conflict) {
 	return conflicts
 }
 
-// listInvalid names the first of the sets that have records which cannot be served.
+// listInvalid names the first of the sets that have records which other servers refuse.
 func (z *zoneState) listInvalid() (sets []string) {
 	for set := range z.invalid {
 		sets = append(sets, set.name+" "+dns.Type(set.kind).String())

@@ -31,7 +31,7 @@ type snapshot struct {
 	signer    *zone.Signer
 	zone      *zone.Zone // nil until its SOA has arrived
 	conflicts []types.Conflict
-	invalid   []string // the sets with records that cannot be served
+	invalid   []string // the sets with records that other servers refuse
 }
 
 // Zone implements server.Authority.

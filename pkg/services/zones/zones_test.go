@@ -488,3 +488,22 @@ func TestAStoredRecordThatIsNotValidIsLeftOutAndNamed(t *testing.T) {
 		t.Errorf("the warnings are still %v", got)
 	}
 }
+
+// BIND refuses both, but the first release served them, and clients use them.
+func TestAStoredRecordThatWorksIsStillServed(t *testing.T) {
+	m := network(t, 1)[0]
+	for kind, text := range map[uint16]string{dns.TypeNAPTR: `1 2 "u" "E2U+sip" "!^+44(.*)$!sip:a@b!" .`, dns.TypeIPSECKEY: "10 1 0 192.0.2.1"} {
+		name := dns.Type(kind).String()
+		rr, err := dns.NewRR(". 60 " + name + " " + text)
+		m.ok(nil, err)
+		m.ok(nil, m.forgeType(m.self, "old", kind, protocol.RecordSet{TTL: 60, Data: encode([]dns.RR{rr}).Data, Count: 1}))
+		m.update()
+		m.expect("old "+name, strings.Fields(text)[0])
+		if got := m.Warnings(); len(got) != 1 || !strings.Contains(got[0].Message, "old.corp.example. "+name) {
+			t.Errorf("the warnings are %v", got)
+		}
+		if _, err := zone.Normal(rr); err == nil || m.set("new "+name+" "+text) == nil {
+			t.Errorf("a new %s record of the kind is taken", name)
+		}
+	}
+}

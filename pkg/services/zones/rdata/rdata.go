@@ -99,6 +99,21 @@ func Check(kind uint16, data []byte) error {
 	return nil
 }
 
+// Tolerated reports whether data is a record that Check refuses, as BIND does, and that clients can use all the
+// same: a NAPTR record whose expression only looser libraries take, or an IPSECKEY record with no key.
+// The first release stored those, and somebody may depend on them.
+func Tolerated(kind uint16, data []byte) bool {
+	fields := layouts[kind].fields
+	switch kind {
+	case dns.TypeNAPTR:
+	case dns.TypeIPSECKEY:
+		fields = fields[:len(fields)-1]
+	default:
+		return false
+	}
+	return layout{fields: fields}.check(data) == nil && Check(kind, data) != nil
+}
+
 func (l layout) check(data []byte) error {
 	if len(data) > math.MaxUint16 {
 		return fmt.Errorf("it is over %d bytes long", math.MaxUint16)

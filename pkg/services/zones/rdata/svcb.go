@@ -103,8 +103,17 @@ func listedKeys(value []byte) (keys []dns.SVCBKey) {
 	return keys
 }
 
-// dohPath is a URI template that has the variable dns (RFC 9461).
-var dohPath = regexp.MustCompile(`^/(?:[^{%]|%[[:xdigit:]]{2}|\{[+#./;?&]?[\w,]+\})*\{[+#./;?&]?(?:\w+,)*dns(?:\*|:[1-9]\d{0,3})?(?:,\w+)*\}(?:[^{%]|%[[:xdigit:]]{2}|\{[+#./;?&]?[\w,]+\})*$`)
+// The parts of a URI template (RFC 6570).
+const (
+	templateOpen     = `\{[+#./;?&]?`
+	templateModifier = `(?:\*|:[1-9]\d{0,3})?`
+	templateVariable = `\w+` + templateModifier
+	templateClose    = `(?:,` + templateVariable + `)*\}`
+	template         = `(?:[^{%]|%[[:xdigit:]]{2}|` + templateOpen + templateVariable + templateClose + `)*`
+)
+
+// dohPath is a template that has the variable dns (RFC 9461).
+var dohPath = regexp.MustCompile(`^/` + template + templateOpen + `(?:` + templateVariable + `,)*dns` + templateModifier + templateClose + template + `$`)
 
 func validParameter(key dns.SVCBKey, value []byte) bool {
 	listOf := func(size int) bool { return len(value) > 0 && len(value)%size == 0 }

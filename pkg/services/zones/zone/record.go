@@ -27,7 +27,7 @@ func Pack(rr dns.RR) ([]byte, error) {
 }
 
 // Unpack returns the record of class IN that has this RDATA, and packs to exactly that again.
-// It is a *dns.RFC3597 if the library's own type would not.
+// It is a *dns.RFC3597 if the library's own type would not. Unlike Normal, it takes what is rdata.Tolerated.
 func Unpack(name string, kind uint16, ttl uint32, data []byte) (dns.RR, error) {
 	switch {
 	case IsMeta(kind):
@@ -35,7 +35,7 @@ func Unpack(name string, kind uint16, ttl uint32, data []byte) (dns.RR, error) {
 	case ttl > math.MaxInt32:
 		return nil, fmt.Errorf("a TTL can be at most %d", math.MaxInt32)
 	}
-	if err := cmp.Or(rdata.Check(kind, data), rdata.CheckOwner(kind, name)); err != nil {
+	if err := cmp.Or(rdata.Check(kind, data), rdata.CheckOwner(kind, name)); err != nil && !rdata.Tolerated(kind, data) {
 		return nil, err
 	}
 	header := dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl, Rdlength: uint16(len(data))}
@@ -67,6 +67,9 @@ func Normal(rr dns.RR) (dns.RR, error) {
 		return nil, err
 	}
 	data, err := Pack(rr)
+	if err == nil {
+		err = rdata.Check(h.Rrtype, data)
+	}
 	if err != nil {
 		return nil, err
 	}
