@@ -23,10 +23,9 @@ import (
 
 const (
 	// maxProviders is how many members one lookup reports. One is enough to join.
-	maxProviders = 32
-	// maxRecords is how many records it reads to find them. A server keeps a
-	// record for two days, long after it has forgotten the addresses.
-	maxRecords = 1 << 16
+	maxProviders = 64
+	// providersEach is how many of them one server can name, so that one that lies cannot end the lookup.
+	providersEach = maxProviders / 4
 
 	// A server keeps records for strangers, so their rate and life bound its memory.
 	recordLife  = 12 * time.Hour
@@ -135,14 +134,13 @@ func (k *Kademlia) Find(ctx context.Context, key cid.Cid, found func(peer.AddrIn
 	ctx, stop := context.WithCancel(directly(ctx))
 	defer stop()
 	var reported []peer.ID
-	read := 0
-	// The library's own limit would count the records that have no address.
+	// The library's own limit would count our own record, and those in our own store that have no address.
 	for p := range k.dht.FindProvidersAsync(ctx, key, 0) {
 		if p.ID != k.host.ID() && len(p.Addrs) > 0 {
 			found(p)
 			reported = append(reported, p.ID)
 		}
-		if read++; len(reported) == maxProviders || read == maxRecords {
+		if len(reported) == maxProviders {
 			break
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"time"
 
 	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
@@ -55,14 +56,31 @@ func (e exchanger) SendRequest(ctx context.Context, server peer.ID, request *pb.
 		if err := pb.Unmarshal(raw, answer); err != nil {
 			return err
 		}
-		for _, p := range answer.GetProviderPeers() {
-			filterPeer(p, s.Conn(), true)
-		}
+		answer.ProviderPeers = e.choose(answer.GetProviderPeers(), s.Conn())
 		for _, p := range answer.GetCloserPeers() {
 			filterPeer(p, s.Conn(), bytes.Equal(p.GetId(), request.GetKey())) // servers are only dialled directly
 		}
 		return nil
 	})
+}
+
+// choose returns any record of our own, and a few others at random that have an address.
+// A server keeps a record for two days, long after it has forgotten the addresses.
+func (e exchanger) choose(records []*pb.Message_Peer, from network.Conn) (chosen []*pb.Message_Peer) {
+	rand.Shuffle(len(records), func(i, j int) { records[i], records[j] = records[j], records[i] })
+	others := 0
+	for _, p := range records {
+		own := peer.ID(p.GetId()) == e.host.ID()
+		if !own && others == providersEach {
+			continue
+		}
+		if filterPeer(p, from, true); len(p.GetAddrs()) > 0 {
+			if chosen = append(chosen, p); !own {
+				others++
+			}
+		}
+	}
+	return chosen
 }
 
 // SendMessage sends a record, and waits for the server to end the stream. The

@@ -46,6 +46,26 @@ func TestTwoHomesMeetThroughAnOutsiderAndGoDirect(t *testing.T) {
 	}
 }
 
+// As in a cloud's private network. The DHT is told no address on the LAN, and the router does not turn packets back.
+func TestNeighboursWithoutMulticastMeetOutsideAndGoOverTheirLAN(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	o := startOutsider(l)
+	lan := l.NAT(l.Internet(), lab.Symmetric, lab.NoMulticast).LAN
+	a, b := l.Host("a", lan).Start(o.bootstrap()), l.Host("b", lan).Start(o.bootstrap())
+	pingAll(lab.Patience, a, b)
+	for from, to := range map[*lab.Daemon]*lab.Daemon{a: b, b: a} {
+		from.WaitFor("a path over the LAN", lab.Patience, func(s lab.Status) bool {
+			p := s.Peer(to.ID())
+			return p.Path == "direct" && strings.HasPrefix(p.Endpoint, to.Host.IPv4().String()+":")
+		})
+	}
+
+	o.Kill()
+	a.CLI("ledger", "put", "notes", "after", "1")
+	l.WaitSettled(lab.Patience, a, b)
+}
+
 // The only record in the DHT is that of a member whom no punch can reach, and the outsider relays for nobody.
 func TestAReleasedNewcomerComesInByARelayThatHasTheDHTOff(t *testing.T) {
 	t.Parallel()

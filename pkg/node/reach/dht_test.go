@@ -78,6 +78,23 @@ func TestRecordsWithNoAddressHideNoMember(t *testing.T) {
 	})
 }
 
+// The bootstrap peer answers first, with records that lead nowhere.
+func TestALyingServerEndsNoSearch(t *testing.T) {
+	simulate(t, 3, nil, func(w *world) {
+		w.found(public)
+		key := discovery.LastingRendezvous(w.network).Hash()
+		for range 300 {
+			madeUp := peer.AddrInfo{ID: must(test.RandPeerID()), Addrs: addrs("198.19.0.1:1")}
+			must(0, w.servers[0].ProviderStore().AddProvider(context.Background(), key, madeUp))
+		}
+		n := w.startNode(kind{behindNAT: true, nativeOnly: true})
+		time.Sleep(firstRound / 2)
+		if rounds := n.rounds.Load(); rounds != 1 || len(n.addressBook.get(w.members[0].id).heard) == 0 {
+			w.t.Errorf("in %d rounds it has heard of %d peers, and not of the member", rounds, len(n.addressBook.all()))
+		}
+	})
+}
+
 // Commands come and go by the hundred, and a newcomer would have to dial each in vain.
 func TestAShortLivedNodeLeavesNoAddressBehind(t *testing.T) {
 	simulate(t, 3, nil, func(w *world) {
