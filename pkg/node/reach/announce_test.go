@@ -2,6 +2,7 @@ package reach
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -9,6 +10,9 @@ import (
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
 	"github.com/libp2p/go-libp2p/core/network"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
 // manyIdlers makes a member's turn last hours. The tests here end before the first refresh.
@@ -56,5 +60,24 @@ func TestARecordFollowsAChangeOfRelayAtOnce(t *testing.T) {
 		w.found(kind{noDHT: true})
 		w.pass(time.Minute)
 		w.wantJoin()
+	})
+}
+
+// A newcomer would dial that address at once, and spoil the punch that follows.
+func TestNoRecordHasAnOutsideAddressBeforeItsCircuit(t *testing.T) {
+	var records, bare atomic.Int32
+	count := dht.OnRequestHook(func(_ context.Context, _ network.Stream, request *pb.Message) {
+		for _, p := range request.GetProviderPeers() {
+			records.Add(1)
+			if !slices.ContainsFunc(p.Addresses(), func(addr ma.Multiaddr) bool { return transport.KindOf(addr) == transport.Circuit }) {
+				bare.Add(1)
+			}
+		}
+	})
+	simulate(t, 3, []dht.Option{count}, func(w *world) {
+		w.found(home, kind{behindNAT: true, ownDHT: true})
+		if records.Load() == 0 || bare.Load() > 0 {
+			w.t.Errorf("%d of %d records name no relay", bare.Load(), records.Load())
+		}
 	})
 }

@@ -185,33 +185,28 @@ func (s *search) round(windowsToo bool) {
 	ctx, cancel := context.WithTimeout(s.ctx, roundTimeout)
 	defer cancel()
 	s.rounds.Add(1)
-	s.weighObservations()
-	if s.outdated() {
-		s.addrs = s.kademlia.Addrs()
-		s.waysIn = ma.FilterAddrs(s.reachability.Load().waysIn(), func(addr ma.Multiaddr) bool { return ma.Contains(s.addrs, addr) })
-		s.record.lost.Store(false)
-		clear(s.announced)
-	}
 	keys := []cid.Cid{discovery.LastingRendezvous(s.config.Network)}
 	if windowsToo && !s.config.NativeOnly {
 		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
 	}
-	maps.DeleteFunc(s.announced, func(key cid.Cid, at time.Time) bool {
-		return !slices.Contains(keys, key) || time.Since(at) >= quietRound
-	})
 	var queries sync.WaitGroup
 	found, announced := map[peer.ID]bool{}, make([]bool, len(keys))
 	for i, key := range keys {
-		lasting := i == 0
 		queries.Go(func() {
 			s.kademlia.Find(ctx, key, func(p peer.AddrInfo) {
-				if s.heard(p); lasting {
+				if s.heard(p); i == 0 {
 					found[p.ID] = true
 				}
 			})
 		})
+	}
+	s.readAddrs(ctx)
+	maps.DeleteFunc(s.announced, func(key cid.Cid, at time.Time) bool {
+		return !slices.Contains(keys, key) || time.Since(at) >= quietRound
+	})
+	for i, key := range keys {
 		if _, done := s.announced[key]; !done {
-			queries.Go(func() { announced[i] = s.announce(ctx, key, lasting) })
+			queries.Go(func() { announced[i] = s.announce(ctx, key, i == 0) })
 		}
 	}
 	queries.Wait()
@@ -220,6 +215,21 @@ func (s *search) round(windowsToo bool) {
 		if announced[i] {
 			s.announced[key] = time.Now()
 		}
+	}
+}
+
+// readAddrs takes the addresses to announce, after a wait for the first relay, which the search may well meet.
+func (s *search) readAddrs(ctx context.Context) {
+	s.weighObservations()
+	s.waitUntil(ctx, roundTimeout, func() bool {
+		p := s.reachability.Load()
+		return len(p.seen.endpoints) == 0 || !p.awaitsCircuit()
+	})
+	if s.outdated() {
+		s.addrs = s.kademlia.Addrs()
+		s.waysIn = ma.FilterAddrs(s.reachability.Load().waysIn(), func(addr ma.Multiaddr) bool { return ma.Contains(s.addrs, addr) })
+		s.record.lost.Store(false)
+		clear(s.announced)
 	}
 }
 

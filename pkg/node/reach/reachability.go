@@ -144,13 +144,23 @@ func (r *Reach) Advert() Advert {
 	return Advert{p.advertised(), r.config.Relay && p.reachable()}
 }
 
-// advertised holds our outside address back until a circuit can go with it. Without
+// awaitsCircuit reports whether our outside address is held back until a circuit can go with it. Without
 // one, members dial that address at once, and an uninvited packet can spoil a punch.
-func (p *reachability) advertised() []ma.Multiaddr {
-	if len(p.circuits) == 0 && !p.waited && !p.reachable() {
+func (p *reachability) awaitsCircuit() bool {
+	return len(p.circuits) == 0 && !p.waited && !p.reachable()
+}
+
+// published returns the direct addresses that others may know now.
+func (p *reachability) published() []ma.Multiaddr {
+	if p.awaitsCircuit() {
 		return union(p.open, p.local)
 	}
-	return slices.Concat(p.direct[:min(len(p.direct), maxAddrs-len(p.circuits))], p.circuits)
+	return slices.Clone(p.direct)
+}
+
+func (p *reachability) advertised() []ma.Multiaddr {
+	direct := p.published()
+	return slices.Concat(direct[:min(len(direct), maxAddrs-len(p.circuits))], p.circuits)
 }
 
 // publicAddrs returns what the DHT, and so anybody, may know. In a network's
@@ -160,7 +170,7 @@ func (r *Reach) publicAddrs() []ma.Multiaddr {
 		return nil
 	}
 	p := r.reachability.Load()
-	addrs := slices.Clone(p.direct)
+	addrs := p.published()
 	if len(r.config.Announce) > 0 {
 		addrs = slices.Clone(r.config.Announce)
 	}
