@@ -223,6 +223,8 @@ type DNS struct {
 	NoCache   bool
 	// NoSplit gives the network's names to neither systemd-resolved nor /etc/hosts.
 	NoSplit bool
+	// InTunnel lists those of the host's resolvers that are members, or behind one. The tunnel leaves out all others.
+	InTunnel []netip.Addr `restart:"--dns-in-tunnel"`
 }
 
 // Egress says whether members may reach the internet through this host with `edgevpn proxy`.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -185,8 +186,9 @@ func (a *assembly) startServices(context.Context) (err error) {
 
 func (a *assembly) startOverlay() (err error) {
 	wanted := a.config.Address
+	resolvers := append([]netip.Addr{a.config.DNS.Listen.Addr()}, a.config.DNS.InTunnel...)
 	a.overlay, err = overlay.Start(a.life, a.node, a.tunnel, a.stack,
-		address.Config{Fixed: wanted.Fixed, Subnet: wanted.Subnet, Inherited: wanted.Inherited, Version: Version()})
+		address.Config{Fixed: wanted.Fixed, Subnet: wanted.Subnet, Inherited: wanted.Inherited, Resolvers: resolvers, Version: Version()})
 	if err != nil {
 		return err
 	}

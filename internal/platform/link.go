@@ -13,9 +13,13 @@ var ErrAddressStays = errors.New("the old address stays")
 // Spared is an address that the tunnel would take, and at which the host needs a resolver, a gateway or a bootstrap peer.
 type Spared struct {
 	Addr netip.Addr `json:"address"`
-	// Shared says that the network uses that address too. Anybody on a LAN can name a
-	// resolver or a gateway, so only DNS and ICMP then pass beside the tunnel.
+	// Shared says that the network uses that address too. Anybody on a LAN can name a resolver
+	// or a gateway, or answer for a name, so only DNS and ICMP then pass beside the tunnel.
 	Shared bool `json:"shared,omitempty"`
+	// Port is a bootstrap peer's, and passes in place of those.
+	Port uint16 `json:"port,omitempty"`
+	// Routed marks a resolver in an accepted subnet, for which all but DNS still goes through the tunnel.
+	Routed bool `json:"routed,omitempty"`
 }
 
 // Prefix returns the prefix that holds just the address.

@@ -60,7 +60,7 @@ func OpenDNS(c DNSConfig) DNS {
 // SweepHosts has nothing to remove.
 func SweepHosts() error { return nil }
 
-func watchLinkResolvers(func([]netip.Addr)) (stop func()) { return func() {} }
+func watchLinkResolvers(string, func([]netip.Addr)) (stop func()) { return func() {} }
 
 func (noDNS) SetDomains([]string) {}
 func (noDNS) RefreshHosts()       {}

@@ -1,5 +1,10 @@
 package platform
 
+import (
+	"net/netip"
+	"slices"
+)
+
 // Policy is what the routing rules of other programs mean for ours. Other VPNs
 // keep their routes in tables of their own, as we do. ReadPolicy returns it.
 type Policy struct {
@@ -23,6 +28,11 @@ type precedence struct {
 	local int
 	// first is that of the first rule which could take our traffic, or 0.
 	first int
-	// hidesMain says that another default route is found before any route of the main table.
-	hidesMain bool
+	// ahead holds the routes that are found before any route of the main table.
+	ahead []Route
+}
+
+// hides reports whether a wider route wins against the main table's route to a subnet.
+func (at precedence) hides(subnet netip.Prefix) bool {
+	return slices.ContainsFunc(at.ahead, func(r Route) bool { return r.IsDefault() || r.To.Bits() < subnet.Bits() && r.To.Overlaps(subnet) })
 }

@@ -103,8 +103,10 @@ func (p *Policy) follow(at *precedence, rules []netlink.Rule, tables map[int][]R
 			sawMain = true
 		default:
 			p.Routes = append(p.Routes, tables[rule.Table]...)
+			if !sawMain {
+				at.ahead = append(at.ahead, tables[rule.Table]...)
+			}
 			if leadsOut {
-				at.hidesMain = at.hidesMain || !sawMain
 				marks = append(append(marks, toMain...), m)
 			}
 		}

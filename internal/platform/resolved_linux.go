@@ -120,9 +120,9 @@ func (l *resolvedLink) revert(ctx context.Context, bus *dbus.Conn) {
 	bus.Object(resolvedName, resolvedObject).CallWithContext(ctx, resolvedManager+".RevertLink", dbus.FlagNoAutoStart, l.index)
 }
 
-// watchLinkResolvers gives changed all the servers of systemd-resolved, whose files leave out those for some domains alone.
+// watchLinkResolvers gives changed the other links' servers of systemd-resolved, whose files leave out those for some domains alone.
 // It returns after the first time, unless that takes long.
-func watchLinkResolvers(changed func([]netip.Addr)) (stop func()) {
+func watchLinkResolvers(tunnel string, changed func([]netip.Addr)) (stop func()) {
 	asked := make(chan struct{}, 1)
 	f := followResolved(busService{report: func(error) { wake.Up(asked) }, apply: func(ctx context.Context, bus *dbus.Conn) error {
 		servers, err := resolvedServers(ctx, bus)
@@ -130,8 +130,11 @@ func watchLinkResolvers(changed func([]netip.Addr)) (stop func()) {
 			return err
 		}
 		var addrs []netip.Addr
+		own, err := netlink.LinkByName(tunnel)
 		for _, s := range servers {
-			addrs = append(addrs, addrOf(s.Address))
+			if err != nil || int(s.Index) != own.Attrs().Index {
+				addrs = append(addrs, addrOf(s.Address))
+			}
 		}
 		changed(addrs)
 		return nil

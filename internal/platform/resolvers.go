@@ -50,11 +50,11 @@ type Resolvers struct {
 	stop    func()
 }
 
-// OpenResolvers starts to follow them.
-func OpenResolvers() *Resolvers {
+// OpenResolvers starts to follow them, but for those that are set on the tunnel's own interface.
+func OpenResolvers(tunnel string) *Resolvers {
 	r := new(Resolvers)
 	r.ofLinks.Store(new([]netip.Addr))
-	r.stop = watchLinkResolvers(func(servers []netip.Addr) { r.ofLinks.Store(&servers) })
+	r.stop = watchLinkResolvers(tunnel, func(servers []netip.Addr) { r.ofLinks.Store(&servers) })
 	return r
 }
 
@@ -72,9 +72,9 @@ func (r *Resolvers) List() []netip.Addr {
 // Close stops following them.
 func (r *Resolvers) Close() { r.stop() }
 
-// AnswersDNS reports whether a server answers at all. The question is one that it need not pass on.
-func AnswersDNS(ctx context.Context, server netip.Addr, options SocketOptions) bool {
-	conn, err := (&net.Dialer{Control: options.Control}).DialContext(ctx, "udp", netip.AddrPortFrom(server, 53).String())
+// AnswersDNS reports whether a server answers beside the tunnel. The question is one that it need not pass on.
+func AnswersDNS(ctx context.Context, server netip.Addr) bool {
+	conn, err := (&net.Dialer{Control: SocketOptions{Marked: true}.Control}).DialContext(ctx, "udp", netip.AddrPortFrom(server, 53).String())
 	if err != nil {
 		return false
 	}

@@ -3,6 +3,7 @@ package platform
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"go.uber.org/zap"
 
@@ -43,7 +44,7 @@ func (r *linuxRouting) Obstacles() Obstacles { return r.obstacles }
 func (r *linuxRouting) removeFormer() error {
 	for record := r.parameters; len(record.Former) > 0; {
 		name := record.Former[0]
-		if err := errors.Join(routeTable{name}.apply(&Plan{}), hostfilter.Apply(name, nil).Err, tableOf(name).Apply(nil)); err != nil {
+		if err := errors.Join(routeTable{name}.apply(&Plan{}), hostfilter.Apply(name, nil, false).Err, tableOf(name).Apply(nil)); err != nil {
 			return fmt.Errorf("remove the routes that %s left: %w", name, err)
 		}
 		record.Former = record.Former[1:]
@@ -98,13 +99,14 @@ func (r *linuxRouting) open(p *Plan) error {
 
 // clear leaves at most the rules that keep the overlay from another VPN.
 func (r *linuxRouting) clear(p *Plan) error {
-	hidden := p.Others.v4.hidesMain || p.Others.v6.hidesMain
+	hidden := wantsRules(p)
 	if !r.touched {
 		_ = r.open(p) // a node without routes must work without nftables
 		if hidden || r.ruled {
 			err := r.routes.setRules(p)
-			r.ruled = hidden || err != nil
-			return err
+			if r.ruled = hidden || err != nil; !errors.Is(err, fs.ErrPermission) { // and without CAP_NET_ADMIN
+				return err
+			}
 		}
 		return nil
 	}

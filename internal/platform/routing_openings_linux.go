@@ -23,6 +23,7 @@ type openings struct {
 	tunnel string
 	log    *zap.Logger
 	record *parameters
+	opened bool
 	logged string // the last failure
 }
 
@@ -52,7 +53,8 @@ func wantedOpenings(p *Plan) (all []hostfilter.Opening) {
 
 // apply adds to found what stays closed. The error is about all else.
 func (o *openings) apply(p *Plan, found Obstacles) error {
-	result := hostfilter.Apply(o.tunnel, wantedOpenings(p))
+	result := hostfilter.Apply(o.tunnel, wantedOpenings(p), o.opened)
+	o.opened = p.forwards() || o.opened && result.Err != nil
 	for _, network := range p.served() {
 		if network.Addr().Is4() {
 			found.add(network, result.Closed4)
@@ -60,7 +62,7 @@ func (o *openings) apply(p *Plan, found Obstacles) error {
 			found.add(network, result.Closed6)
 		}
 	}
-	if result.AskFirewalld || len(o.record.Zoned) > 0 {
+	if result.AskFirewalld || len(o.record.Zoned) > 0 || o.record.ForwardingZone != "" {
 		if err := o.bindZones(p, found); err != nil && result.AskFirewalld {
 			result.Err = errors.Join(result.Err, fmt.Errorf("ask firewalld to forward: %w", err))
 		}
@@ -86,6 +88,9 @@ func (o *openings) bindZones(p *Plan, found Obstacles) error {
 		return err
 	}
 	needed := o.neededBindings(f, p, found)
+	if err := o.forwardInZone(f, len(needed) > 0); err != nil {
+		return err
+	}
 	for _, name := range slices.Clone(o.record.Zoned) {
 		if !slices.Contains(needed, name) {
 			if err := f.Unbind(name); err != nil {
@@ -106,14 +111,30 @@ func (o *openings) bindZones(p *Plan, found Obstacles) error {
 	return nil
 }
 
+// forwardInZone has the default zone forward between its interfaces for as long as that is needed.
+func (o *openings) forwardInZone(f *hostfilter.Firewalld, needed bool) error {
+	if zone := o.record.ForwardingZone; zone != "" && (!needed || zone != f.DefaultZone()) {
+		if err := f.RestoreForwarding(zone); err != nil {
+			return err
+		}
+		o.record.ForwardingZone = ""
+		_ = o.record.save() // a stale record only restores it twice
+	}
+	if !needed || f.Forwards() {
+		return nil
+	}
+	o.record.ForwardingZone = f.DefaultZone()
+	return errors.Join(o.record.save(), f.Forward())
+}
+
 // neededBindings also notes the networks to which no binding opens the way.
 func (o *openings) neededBindings(f *hostfilter.Firewalld, p *Plan, found Obstacles) (needed []string) {
 	for _, network := range p.served() {
 		var refusals []error
 		for _, name := range p.Egress[network] {
 			byBinding, err := f.Passage(name)
-			if byBinding && !f.Bound(name) && o.wouldJoinNetworks(f, name) {
-				err = fmt.Errorf("firewalld forwards nothing to %s, which is in no zone", name)
+			if byBinding && (!f.Bound(name) || !f.Forwards()) && o.wouldJoinNetworks(f, name) {
+				err = fmt.Errorf("firewalld forwards nothing to %s, and its zone %s would let in the host's other networks too", name, f.DefaultZone())
 			}
 			if err != nil {
 				refusals = append(refusals, err)
@@ -126,7 +147,7 @@ func (o *openings) neededBindings(f *hostfilter.Firewalld, p *Plan, found Obstac
 				refusals[0], o.tunnel))
 		}
 	}
-	if byBinding, _ := f.Passage(o.tunnel); byBinding && p.joinsSites() {
+	if byBinding, _ := f.Passage(o.tunnel); byBinding && p.joinsSites() && (f.Forwards() || len(needed) > 0) {
 		needed = append(needed, o.tunnel)
 	}
 	slices.Sort(needed)

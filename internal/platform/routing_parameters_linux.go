@@ -265,6 +265,6 @@ func (r *parameters) turnOn(p parameter) error {
 
 // forget removes the record, once nothing is left to undo.
 func (r *parameters) forget() error {
-	r.Interface, r.Zoned = "", nil
+	r.Interface, r.Zoned, r.ForwardingZone = "", nil, ""
 	return r.store.Remove()
 }

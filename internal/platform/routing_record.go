@@ -32,4 +32,6 @@ type RoutingRecord struct {
 	Apart   map[string][]string `json:"apart"`
 	// Zoned holds the interfaces that we have bound to firewalld's default zone.
 	Zoned []string `json:"zoned,omitempty"`
+	// ForwardingZone is the zone of firewalld's in which we have turned forwarding on.
+	ForwardingZone string `json:"forwarding_zone,omitempty"`
 }

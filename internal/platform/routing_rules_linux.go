@@ -1,6 +1,7 @@
 package platform
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -24,7 +25,8 @@ type routingRule struct {
 	mark     Mark
 	unless   bool // it is for the packets without the mark
 	to       netip.Prefix
-	skipTo   int // a priority to go on at, in place of looking in the table
+	port     uint16 // at to
+	skipTo   int    // a priority to go on at, in place of looking in the table
 	protocol uint8
 }
 
@@ -45,8 +47,9 @@ func wantedRules(p *Plan, family int) (rules []routingRule) {
 			rules = append(rules, rule)
 		}
 	}
+	ofFamily := func(p netip.Prefix) bool { return p.Addr().Is4() == (family == netlink.FAMILY_V4) }
 	for _, own := range withoutSpared(p.Spared, p.Overlay...) {
-		if at.hidesMain && own.Addr().Is4() == (family == netlink.FAMILY_V4) {
+		if ofFamily(own) && at.hides(own) {
 			add(bypassPriority, 3, routingRule{to: own, skipTo: mainPriority})
 		}
 	}
@@ -58,6 +61,12 @@ func wantedRules(p *Plan, family int) (rules []routingRule) {
 			add(bypassPriority, 3, routingRule{mark: m, skipTo: at.first})
 		}
 	}
+	for _, s := range p.Spared {
+		if s.Routed && ofFamily(s.Prefix()) && !p.UseExit { // an exit answers in its place
+			add(bypassPriority, 3, routingRule{to: s.Prefix(), port: portDNS, skipTo: cmp.Or(at.first, mainPriority)})
+			add(bypassPriority, 3, routingRule{to: s.Prefix(), port: portDNSOverTLS, skipTo: cmp.Or(at.first, mainPriority)})
+		}
+	}
 	if unmarked := (routingRule{mark: Mark{mark, markMask}, unless: true}); p.UseExit {
 		add(exitPriority, 1, unmarked)
 	} else {
@@ -66,19 +75,25 @@ func wantedRules(p *Plan, family int) (rules []routingRule) {
 	return rules
 }
 
+func wantsRules(p *Plan) bool {
+	return len(wantedRules(p, netlink.FAMILY_V4))+len(wantedRules(p, netlink.FAMILY_V6)) > 0
+}
+
 func (r routeTable) rules(family int) (rules []routingRule, err error) {
 	all, err := listRules(family)
 	for _, have := range all {
 		if have.Table == r.number() {
-			rules = append(rules, routingRule{have.Priority, markOf(have), have.Invert, prefixOf(have.Dst), max(have.Goto, 0), have.Protocol})
+			port := cmp.Or(have.Dport, &netlink.RulePortRange{}).Start
+			rules = append(rules, routingRule{have.Priority, markOf(have), have.Invert, prefixOf(have.Dst), port, max(have.Goto, 0), have.Protocol})
 		}
 	}
 	return rules, err
 }
 
 func (r routeTable) hasRule() bool {
-	rules, _ := r.rules(netlink.FAMILY_V4) // a kernel that cannot list rules has none of ours
-	return len(rules) > 0
+	v4, _ := r.rules(netlink.FAMILY_V4) // a kernel that cannot list rules has none of ours
+	v6, _ := r.rules(netlink.FAMILY_V6)
+	return len(v4)+len(v6) > 0
 }
 
 func (r routeTable) message(family int, rule routingRule) *netlink.Rule {
@@ -87,6 +102,9 @@ func (r routeTable) message(family int, rule routingRule) *netlink.Rule {
 	m.Invert, m.Dst = rule.unless, ipNet(rule.to)
 	if rule.mark.Mask != 0 {
 		m.Mark, m.Mask = rule.mark.Value, &rule.mark.Mask
+	}
+	if rule.port != 0 {
+		m.Dport = netlink.NewRulePortRange(rule.port, rule.port)
 	}
 	if rule.skipTo != 0 {
 		m.Goto = rule.skipTo

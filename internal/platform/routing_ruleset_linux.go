@@ -135,6 +135,9 @@ func (r *ruleset) redirectDNS() {
 	}
 	byServer := r.Subchain("dns-by-server")
 	byServer.Each(r.Direct, nft.Jump(toExit.Name))
+	for _, s := range r.Spared {
+		byServer.Add(nft.To(s.Prefix()), nft.Jump(toExit.Name))
+	}
 	byServer.Each(r.Routes, nft.Accept())
 	byServer.Each(iprange.Internal(), nft.Jump(toExit.Name))
 

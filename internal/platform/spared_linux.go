@@ -22,7 +22,9 @@ func passFrom(c *nft.Chain, spared []Spared, verdict nft.Term) {
 func passSpared(c *nft.Chain, spared []Spared, verdict nft.Term, end func(netip.Prefix) nft.Term, port func(byte, uint16) nft.Term, tcp nft.Term) {
 	for _, s := range spared {
 		kinds := []nft.Term{nil}
-		if s.Shared {
+		if s.Port != 0 {
+			kinds = []nft.Term{port(unix.IPPROTO_UDP, s.Port), slices.Concat(tcp, port(unix.IPPROTO_TCP, s.Port))}
+		} else if s.Shared {
 			kinds = []nft.Term{
 				nft.Protocol(unix.IPPROTO_ICMP), nft.Protocol(unix.IPPROTO_ICMPV6), port(unix.IPPROTO_UDP, portDNS),
 				slices.Concat(tcp, port(unix.IPPROTO_TCP, portDNS)), slices.Concat(tcp, port(unix.IPPROTO_TCP, portDNSOverTLS)),

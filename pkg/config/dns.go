@@ -17,6 +17,7 @@ const categoryDNS = "DNS"
 func resolverFlags() []cli.Flag {
 	return append(dnsFlags(&cli.StringFlag{Name: "dns", Usage: "serve DNS on `ADDRESS`, or not at all with \"off\""}), under(categoryDNS,
 		onFlag("dns-split", "EDGEVPNDNSSPLIT", "give the network's names to systemd-resolved, or else to /etc/hosts"),
+		listFlag("dns-in-tunnel", "EDGEVPNDNSINTUNNEL", "ask the host's resolver at `ADDRESS` through the tunnel, since it is a member or behind one"),
 	)...)
 }
 
@@ -44,7 +45,10 @@ func dnsFlags(listen *cli.StringFlag) []cli.Flag {
 }
 
 func readResolver(c *cli.Context, s *edgevpn.Config) (err error) {
-	s.DNS, err = ReadDNS(c)
+	if s.DNS, err = ReadDNS(c); err != nil {
+		return err
+	}
+	s.DNS.InTunnel, err = readList(c, "dns-in-tunnel", "an address such as 10.1.0.53", netip.ParseAddr)
 	return err
 }
 

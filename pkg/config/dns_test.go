@@ -27,6 +27,7 @@ func TestReadDNS(t *testing.T) {
 		"--dns-client 2000::/3":           "give a private range",
 		"--dns-cache-size -1":             "from 0 to 100000",
 		"--dns-forward-server ns.example": "give an address",
+		"--dns-in-tunnel pihole":          "give an address",
 		"--dns 127.0.0.1:53 --dns-forward-server 127.0.0.1": "is not valid",
 	} {
 		got := describeVPN(t, strings.Fields(line), func(s edgevpn.Config) string {

@@ -81,7 +81,7 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 		o.v.sendByWire(r, p)
 		return false
 	}
-	if r.pathless.Load() && t.isForeign(destination) {
+	if r.pathless.Load() {
 		o.v.refuse(p, destination) // it still goes, which keeps the search for a path alive
 	}
 	if out := r.outlet.Load(); out == nil || !o.aim(r, out) {

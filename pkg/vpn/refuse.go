@@ -20,7 +20,7 @@ const (
 	ownerPatience    = 2500 * time.Millisecond
 	maxSought        = 1024
 	soughtRemembered = 30 * time.Second
-	// pathPatience is how long a router may have lost its path before its networks are refused.
+	// pathPatience is how long a member may have lost its path before what it carries is refused.
 	pathPatience = 2 * time.Second
 )
 
@@ -37,7 +37,7 @@ func newRefusals() *refusals {
 	return &refusals{limit: rate.NewLimiter(refusalsPerSecond, refusalsPerSecond), sought: map[netip.Addr]time.Time{}}
 }
 
-// overdue notes that an overlay address has no owner, and reports whether that has been so for long enough.
+// overdue notes that an overlay address has no owner within reach, and reports whether that has been so for long enough.
 func (r *refusals) overdue(addr netip.Addr, now time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -33,7 +33,7 @@ func (t *routes) isOwn(addr netip.Addr) bool {
 	return addr == t.own[0].Addr() || addr == t.own[1].Addr()
 }
 
-// isOverlay reports whether the host sends packets for addr into the tunnel.
+// isOverlay reports whether addr is in one of the tunnel's subnets.
 // Claims have no say in it, or a member could cut a path by claiming its end.
 func (t *routes) isOverlay(addr netip.Addr) bool {
 	return t.own[0].Contains(addr) && !t.spares(addr) || t.derived.Contains(addr)

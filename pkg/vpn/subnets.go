@@ -37,7 +37,19 @@ func (v *VPN) Spare(spared []platform.Spared) {
 		v.spared = spared
 		v.publishRoutesLocked()
 		link.Spare(spared)
+		v.readdressed.Raise()
 	}
+}
+
+// WatchAddresses signals when Overlay or Spared may have changed.
+func (v *VPN) WatchAddresses() (changed <-chan struct{}, stop func()) { return v.readdressed.Watch() }
+
+// inTunnel reports whether the host sends packets for addr into the tunnel. A LAN that is part of the subnet keeps its own.
+func (v *VPN) inTunnel(addr netip.Addr) bool {
+	t := v.routes.Load()
+	return t.isOverlay(addr) && !slices.ContainsFunc(v.reach.Subnets(), func(lan netip.Prefix) bool {
+		return lan.Contains(addr) && lan.Bits() > t.own[0].Bits()
+	})
 }
 
 // Spared returns what Spare was last given.

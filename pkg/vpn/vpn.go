@@ -27,6 +27,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/link"
@@ -84,6 +85,8 @@ type VPN struct {
 	subnets   Subnets
 	spared    []platform.Spared
 	machines  blockchain.Decoder[protocol.Machine]
+
+	readdressed wake.Signal
 
 	tasksMu sync.Mutex // orders tasks.Go before tasks.Wait
 	tasks   sync.WaitGroup
@@ -168,7 +171,7 @@ func (v *VPN) attach() {
 	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
 	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool {
-		return onHost && (v.routes.Load().isOverlay(addr) || v.tracer.isNested(addr))
+		return onHost && (v.inTunnel(addr) || v.tracer.isNested(addr))
 	})
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {
@@ -214,6 +217,7 @@ func (v *VPN) SetAddress(address netip.Prefix) error {
 	if address == v.address {
 		return nil
 	}
+	defer v.readdressed.Raise()
 	defer v.publishRoutesLocked()
 	if err := v.device.SetAddresses(address, v.derived); err != nil {
 		if !errors.Is(err, platform.ErrAddressStays) {

@@ -42,6 +42,9 @@ func resolve(h *lab.Host, args ...string) string {
 	return strings.TrimSpace(h.Try("dig", append([]string{"-r", "+short", "+tries=1", "+time=1"}, args...)...).Stdout)
 }
 
+// resolveOnce allows for a busy machine, and yet asks no second time.
+func resolveOnce(h *lab.Host) string { return resolve(h, "+time=10", "www.example") }
+
 func (c cloud) waitDNS(h *lab.Host) {
 	c.t.Helper()
 	waitFor(c.t, c.Lab, lab.Patience, "the resolver of "+h.Name, public, func() string { return resolve(h, "www.example") })
@@ -100,26 +103,35 @@ func TestANetworkKeepsItsAddressesAndTheHostItsResolver(t *testing.T) {
 	waitDig(t, c.Lab, a, "NOERROR", "rival"+domain) // it has a name, and no IPv4 address
 	leaked := c.server.Count("input", "udp dport 9")
 	h.Try("bash", "-c", "echo for the member >/dev/udp/10.1.0.2/9")
-	equal(t, "the resolver", resolve(h, "www.example"), public)
+	equal(t, "the resolver", resolveOnce(h), public)
 	equal(t, "packets for the member that left in the clear", fmt.Sprint(leaked()), 0)
 
 	h.Run("ip", "link", "del", "edgevpn0")
 	h.WaitPing(other.IPv4(), lab.Patience)
-	equal(t, "the resolver after a repair", resolve(h, "www.example"), public)
+	equal(t, "the resolver after a repair", resolveOnce(h), public)
 	a.Kill()
-	equal(t, "the resolver after a crash", resolve(h, "www.example"), public)
-	a.Start()
+	equal(t, "the resolver after a crash", resolveOnce(h), public)
+}
 
-	// Nobody answers at this one beside the tunnel, so it is meant to be the member.
+func TestOnlyTheUserMakesAMemberTheHostsResolver(t *testing.T) {
+	c := newCloud(t)
+	// Nobody answers at this address beside the tunnel.
 	pihole := c.Host("pihole", c.lan).Daemon("--address", "10.1.0.53/24", "--dns", "10.1.0.53:53")
-	pihole.Host.WriteFile("etc/resolv.conf", "nameserver 10.1.0.53\n")
-	pihole.Start()
-	h.WriteFile("etc/resolv.conf", "nameserver 10.1.0.53\n")
-	waitDig(t, c.Lab, a, "10.1.0.2", "rival"+domain)
-	waitFor(t, c.Lab, lab.Patience, "a member as the resolver", "10.1.0.9", func() string { return resolve(h, "other"+domain) })
-	h.WaitPing(pihole.IPv4(), lab.Patience)
-	c.Always("a member that asks itself keeps its address", 3*time.Second, func() bool { return pihole.Status().Self.IPv4().IsValid() })
-	equal(t, "the routes", fmt.Sprint(strings.Count(h.Run("ip", "-4", "route", "show", "dev", "edgevpn0"), "10.1.0.")), 2)
+	a, b := c.host("a").Daemon("--address", "10.1.0.8/24"), c.host("b").Daemon("--address", "10.1.0.9/24", "--dns-in-tunnel", "10.1.0.53")
+	for _, d := range []*lab.Daemon{pihole, a, b} {
+		d.Host.WriteFile("etc/resolv.conf", "nameserver 10.1.0.53\n")
+	}
+	taken := pihole.Host.Count("input", "ip saddr 10.1.0.8 udp dport 53")
+	c.StartAll(pihole, a, b)
+	for _, d := range []*lab.Daemon{pihole, b} {
+		waitFor(t, c.Lab, lab.Patience, "a member as the resolver of "+d.Host.Name, "10.1.0.8", func() string { return resolve(d.Host, "a"+domain) })
+		equal(t, "the warning of "+d.Host.Name, d.Status().Warning("subnet-overlap"), "")
+	}
+	if message := a.WaitWarning("subnet-overlap", lab.Patience); !strings.Contains(message, "--dns-in-tunnel 10.1.0.53") {
+		t.Errorf("the warning is %q", message)
+	}
+	a.Host.WaitPing(pihole.IPv6(), lab.Patience)
+	c.Always("the member to get no question", 3*time.Second, func() bool { resolve(a.Host, "www.example"); return taken() == 0 })
 }
 
 func TestABootstrapPeerInsideTheSubnetStaysWithinReach(t *testing.T) {
@@ -127,12 +139,33 @@ func TestABootstrapPeerInsideTheSubnetStaysWithinReach(t *testing.T) {
 	boot := c.Host("boot", c.far, lab.IPv4Only).Start("start")
 	a := c.host("a").Start("--address", "10.1.0.8/24", boot.Bootstrap())
 	c.WaitSettled(lab.Patience, a, boot)
+
+	// Whoever answers for a bootstrap peer's name can make that any member's address.
+	shared := boot.Host.IPv4().String()
+	c.Host("member", c.lan).Start("--address", shared+"/24")
+	a.WaitWarning("subnet-overlap", lab.Patience)
+	leaked := c.gateway.Count("forward", "udp dport 9")
+	a.Host.Try("bash", "-c", "echo for the member >/dev/udp/"+shared+"/9")
+	reached := boot.Host.Count("input", "ip saddr "+c.gateway.IPv4().String()+" meta l4proto { tcp, udp }")
+	c.Wait("packets for the bootstrap peer", lab.Patience, func() bool { return reached() > 0 })
+	equal(t, "packets for the member that left in the clear", fmt.Sprint(leaked()), 0)
+}
+
+func TestMembersOnALANInsideTheSubnetMeetThere(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	lan := l.LAN(lab.Subnet("10.1.5.0/24"))
+	a, b := l.Host("a", lan, lab.IPv4Only).Daemon("--address", "10.1.0.1/16"), l.Host("b", lan, lab.IPv4Only).Daemon("--address", "10.1.0.2/16")
+	l.StartAll(a, b)
+	a.Host.WaitPing(b.IPv4(), lab.Patience)
+	a.WaitPath(b, "direct", lab.Patience)
 }
 
 func TestAnAcceptedSubnetOrAnExitLeavesTheHostItsDNS(t *testing.T) {
 	c := newCloud(t)
 	office := c.LAN(lab.Subnet("10.1.0.0/25"), lab.NoMulticast)
-	c.Host("printer", office) // which has the resolver's address, and serves no DNS
+	printer := c.Host("printer", office) // which has the resolver's address, and serves DNS too
+	startUpstream(t, printer)
 	scanner := c.Host("scanner", office)
 	router := c.Host("router", c.lan)
 	router.Attach(office)
@@ -141,6 +174,20 @@ func TestAnAcceptedSubnetOrAnExitLeavesTheHostItsDNS(t *testing.T) {
 	c.Wait("the route", lab.Patience, func() bool {
 		return strings.Contains(a.Host.Run("ip", "route", "get", scanner.IPv4().String()), "edgevpn0")
 	})
+	beside := c.server.Count("input", "udp dport 53")
+	c.Wait("a question to reach the host's resolver", lab.Patience, func() bool {
+		before := beside()
+		return resolve(a.Host, "www.example") == public && beside() > before && strings.Contains(a.Host.Run("ip", "rule"), "dport 53")
+	})
+	taken := printer.Count("input", "udp dport 53")
+	equal(t, "the resolver", resolveOnce(a.Host), public)
+	equal(t, "questions that the router took", fmt.Sprint(taken()), 0)
+	printer.Listen("tcp", ":631")
+	a.Host.Dial("tcp", "10.1.0.2:631")
+	// This one is in the office alone.
+	startUpstream(t, scanner)
+	a.Host.WriteFile("etc/resolv.conf", "nameserver "+scanner.IPv4().String()+"\n")
+	c.Wait("the former resolver to be forgotten", lab.Patience, func() bool { return !strings.Contains(a.Host.Run("ip", "rule"), "dport") })
 	c.waitDNS(a.Host)
 
 	exit := c.host("exit").Daemon("--address", "10.1.0.20/24", "--advertise-exit")

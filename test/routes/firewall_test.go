@@ -165,6 +165,23 @@ func TestTwoRoutersShareAFirewallThatComesLater(t *testing.T) {
 	}
 }
 
+// Only root may read which tables the legacy iptables has.
+func TestADaemonThatCannotListTheLegacyTablesClosesThemAgain(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Require("iptables-legacy")
+	gateway, _ := newSite(l, office, "printer").router("gateway")
+	gateway.Run("sh", "-ec", "iptables-legacy -w -P FORWARD DROP; chmod 0 /proc/net/ip_tables_names")
+	rules := func() string { return gateway.Run("iptables-legacy", "-w", "-S", "FORWARD") }
+	router := gateway.Daemon("--advertise-routes", office)
+	router.Wrapper = []string{"setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"}
+	router.Start()
+	l.Wait("the opening", lab.Patience, func() bool { return strings.Contains(rules(), office) })
+	if router.Stop(); rules() != "-P FORWARD DROP" {
+		t.Errorf("the chain was left as\n%s", rules())
+	}
+}
+
 func TestAnOfferLastsOnlyWhileTheHostCanForward(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

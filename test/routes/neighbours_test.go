@@ -90,6 +90,29 @@ func TestAVPNThatHidesTheMainTableLeavesUsTheOverlayAndTheSubnets(t *testing.T) 
 	waitSeenAs(l, laptop, other.printer.IPv4(), toOther.IPv4)
 }
 
+func TestAnotherVPNLeavesTheOverlayToAMemberWithoutRoutes(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	server, laptop := l.Host("server", lan), l.Host("laptop", lan)
+	serveMirror(server)
+	laptop.Run("sh", "-ec", `ip link add other0 type veth peer other1; ip link set other0 up; ip link set other1 up
+		ip route add 10.0.0.0/8 dev other0 table 52; ip rule add priority 5270 lookup 52`)
+	rules := func() string { return laptop.Run("sh", "-c", "ip rule; ip -6 rule") }
+	before := rules()
+	member, client := server.Daemon("--address", "10.1.0.1/24"), laptop.Daemon("--address", "10.1.0.2/24")
+	l.StartAll(member, client)
+	waitSeenAs(l, laptop, member.IPv4(), client.IPv4())
+
+	laptop.Run("ip", "route", "flush", "table", "52")
+	l.Wait("our rule to go", lab.Patience, func() bool { return rules() == before })
+	laptop.Run("sh", "-ec", "ip route add throw "+server.IPv4().String()+" table 52; ip route add default dev other0 table 52")
+	waitSeenAs(l, laptop, member.IPv4(), client.IPv4())
+	if client.Stop(); rules() != before {
+		t.Errorf("the rules were left as\n%s", rules())
+	}
+}
+
 func TestNetworkdLeavesTheRulesAndRoutesAlone(t *testing.T) {
 	t.Parallel()
 	const networkd = "/lib/systemd/systemd-networkd"

@@ -74,6 +74,21 @@ func TestWhatCannotBeCarriedIsRefused(t *testing.T) {
 	wantRefused(t, container, web.IPv4())
 }
 
+func TestAMemberThatHasDiedIsRefusedWhileItsLeaseLasts(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	server, laptop := l.Host("server", lan).Daemon("--ownership-ttl", "10m"), l.Host("laptop", lan).Daemon("--ownership-ttl", "10m")
+	serveMirror(server.Host)
+	l.StartAll(server, laptop)
+	address := server.IPv4()
+	waitSeenAs(l, laptop.Host, address, laptop.IPv4())
+	server.Kill()
+	l.Wait("its address to be refused", lab.Patience, func() bool { return refused(laptop.Host, address) })
+	server.Start()
+	waitSeenAs(l, laptop.Host, address, laptop.IPv4())
+}
+
 func TestTransfersNeedNoICMP(t *testing.T) {
 	t.Parallel()
 	for name, uplinkMTU := range map[string]string{"tunnel": "1500", "narrower-uplink": "1300"} {

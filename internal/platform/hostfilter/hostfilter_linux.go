@@ -87,12 +87,15 @@ func (r *Result) note(c chain, e edit, err error) {
 const attempts = 3
 
 // Apply leaves the host's firewall with just these openings for a tunnel, in the chains that need them.
-func Apply(tunnel string, want []Opening) (r Result) {
+// opened says that the last call wanted some.
+func Apply(tunnel string, want []Opening, opened bool) (r Result) {
 	for range attempts {
 		r = Result{}
 		failed := r.editNftables(tunnel, want)
 		for _, family := range legacyFamilies() {
-			failed = r.editLegacy(family, tunnel, want) || failed
+			if family.inUse(opened || len(want) > 0) {
+				failed = r.editLegacy(family, tunnel, want) || failed
+			}
 		}
 		if !failed {
 			break

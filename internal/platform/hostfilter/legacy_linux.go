@@ -49,7 +49,7 @@ func legacyFamilies() []legacyFamily {
 }
 
 // inUse reports whether the filter table exists. To ask for it would make it, so only
-// a process that may not read the list, and has something to open, goes by a guess.
+// a process that may not read the list, and has something to open or close, goes by a guess.
 func (f legacyFamily) inUse(guess bool) bool {
 	names, err := os.ReadFile(f.names)
 	return slices.Contains(strings.Fields(string(names)), "filter") || guess && errors.Is(err, fs.ErrPermission)
@@ -136,9 +136,6 @@ func LegacyChecksum() (sum uint32) {
 
 // editLegacy reports whether another attempt might do better.
 func (r *Result) editLegacy(f legacyFamily, tunnel string, want []Opening) (again bool) {
-	if !f.inUse(len(want) > 0) {
-		return false
-	}
 	for _, hook := range []Hook{Input, Forward} {
 		c, e, err := f.edit(hook, tunnel, want, false)
 		if err == nil && !e.empty() {

@@ -29,16 +29,16 @@ func (r *Reach) noteResolved(name ma.Multiaddr, routes []transport.Route) {
 	}
 }
 
-// BootstrapIPs returns the IP addresses of the bootstrap peers that were given, and those that their names last had.
-func (r *Reach) BootstrapIPs() (ips []netip.Addr) {
+// BootstrapEndpoints returns the addresses of the bootstrap peers that were given, and those that their names last had.
+func (r *Reach) BootstrapEndpoints() (all []netip.AddrPort) {
 	for _, addr := range r.given() {
 		known, _ := r.resolved.Load(addr.String())
 		routes, _ := known.([]transport.Route)
 		for _, route := range append([]transport.Route{{Addr: addr}}, routes...) {
 			if at, isIP := transport.Endpoint(route.Addr); isIP {
-				ips = appendNew(ips, at.Addr())
+				all = appendNew(all, at)
 			}
 		}
 	}
-	return ips
+	return all
 }

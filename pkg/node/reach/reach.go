@@ -277,6 +277,9 @@ func (r *Reach) Forbidden(a netip.Addr) bool {
 		slices.ContainsFunc(r.config.Blocked, func(p netip.Prefix) bool { return p.Contains(a) })
 }
 
+// Subnets returns the host's addresses beside the tunnel, with the lengths of their subnets. The caller must not change them.
+func (r *Reach) Subnets() []netip.Prefix { return r.reachability.Load().host.Subnets }
+
 // WatchNetwork signals when the host's addresses or default routes have
 // changed, and when it has woken from sleep.
 func (r *Reach) WatchNetwork() (changed <-chan struct{}, stop func()) { return r.moved.Watch() }

@@ -54,6 +54,8 @@ type Config struct {
 	Subnet netip.Prefix
 	// Inherited stands in for the remembered address until there is one.
 	Inherited netip.Prefix
+	// Resolvers are those of the host's that are members, or behind one. The tunnel leaves out all others.
+	Resolvers []netip.Addr
 	// Version is the program's version, as other members see it.
 	Version string
 	// LANs lists the host's other networks. The default is HostLANs, with the
@@ -135,7 +137,10 @@ func Start(n *node.Node, d Device, c Config) (*Service, error) {
 	s.stop = func() { cancel(); stopEntries(); stopLinks() }
 
 	if onHost {
-		s.needs = &needs{device: host, resolvers: platform.OpenResolvers(), bootstrap: node.PartsOf(n).Reach.BootstrapIPs, trials: map[netip.Addr]*trial{}}
+		s.needs = &needs{
+			device: host, resolvers: platform.OpenResolvers(d.Interface()), inTunnel: c.Resolvers,
+			bootstrap: node.PartsOf(n).Reach.BootstrapEndpoints, trials: map[netip.Addr]trial{},
+		}
 	}
 	first := s.firstChoice()
 	s.listening = !first.IsValid()
@@ -195,7 +200,7 @@ func (s *Service) run(ctx context.Context, entries, links <-chan struct{}) {
 		case <-links:
 			s.networks = nil
 		case <-reread:
-			if !s.needs.read() && !s.needs.due() {
+			if !s.needs.read() && len(s.needs.due(s.claimed.Masked())) == 0 {
 				continue
 			}
 		case <-entries:

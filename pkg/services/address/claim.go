@@ -42,14 +42,17 @@ func (s *Service) firstChoice() netip.Prefix {
 	return netip.Prefix{}
 }
 
-// settle reconciles until no trial of a resolver has anything new to say.
+// settle reconciles, and does so again if the trial of a resolver calls for it.
 func (s *Service) settle(ctx context.Context) error {
-	for {
-		all := s.readMembers()
-		if err := s.reconcile(all); err != nil || s.needs == nil || !s.needs.try(ctx, s.claimed.Masked(), s.usedBy(all)) {
-			return err
-		}
+	if err := s.reconcile(s.readMembers()); err != nil || s.needs == nil {
+		return err
 	}
+	own := s.needs.try(ctx, s.claimed.Masked())
+	if len(own) == 0 {
+		return nil
+	}
+	s.log.Info("a resolver in an accepted subnet answers without the tunnel, and is asked there unless --dns-in-tunnel names it", zap.Stringers("resolvers", own))
+	return s.reconcile(s.readMembers())
 }
 
 // usedBy returns the test of whether an address is a member's, or was of late.

@@ -75,7 +75,9 @@ func (out *choice) keepDirect(in *situation) {
 		direct = append(direct, lan.Prefix)
 	}
 	for _, spared := range in.spared {
-		direct = append(direct, spared.Prefix())
+		if !spared.Routed {
+			direct = append(direct, spared.Prefix())
+		}
 	}
 	// Any DHCP server or router can hand out routes, with a gateway or without. None may draw traffic out of the tunnel.
 	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{iprange.NAT64()})

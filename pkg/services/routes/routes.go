@@ -71,7 +71,7 @@ type Service struct {
 	resolvers exitResolvers
 	links     links
 	obstacles platform.Obstacles // as the host last gave them
-	unwatch   func()             // nil unless the host is being watched
+	unwatch   func()             // nil unless the host's firewall is being watched
 
 	offering atomic.Bool // the settings hold an offer
 
@@ -99,15 +99,20 @@ func Start(n *node.Node, tunnel *vpn.VPN, names dns.Source) (*Service, error) {
 	if err := s.loadExit(); err != nil {
 		return nil, err
 	}
+	var monitor platform.Monitor
 	if name := tunnel.Interface(); name != "" {
 		if s.host, err = openRouting(name, n.State(), s.log); err != nil {
 			return nil, err
 		}
+		monitor, _ = platform.OpenMonitor() // where the host has one, no interface opens without it
 	}
 	s.view.Store(&view{})
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop, s.prober = stop, newProber(ctx, tunnel, s.wakeUp)
 	s.done.Go(func() { s.run(ctx) })
+	if monitor != nil {
+		s.done.Go(func() { monitor.Run(ctx, func(bool) { s.wakeUp() }) })
+	}
 	return s, nil
 }
 
@@ -130,10 +135,7 @@ func (s *Service) Configure(c Config) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.host != nil && s.followsHostLocked(&c) && s.unwatch == nil {
-		var err error
-		if s.unwatch, err = watchHost(s.wakeUp, s.offering.Load); err != nil {
-			return err
-		}
+		s.unwatch = watchForwarding(s.wakeUp, s.offering.Load)
 	}
 	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
 	s.links = links{}
@@ -162,6 +164,8 @@ func (s *Service) run(ctx context.Context) {
 	defer stopOffers()
 	grants, stopGrants := s.node.Trust().Watch()
 	defer stopGrants()
+	addresses, stopAddresses := s.tunnel.WatchAddresses()
+	defer stopAddresses()
 	for {
 		var recheck <-chan time.Time
 		var renamed <-chan struct{}
@@ -180,6 +184,7 @@ func (s *Service) run(ctx context.Context) {
 			return
 		case <-offers:
 		case <-grants:
+		case <-addresses:
 		case <-renamed:
 		case <-recheck:
 		case <-s.wake:

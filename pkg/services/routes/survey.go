@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -32,7 +31,10 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 			in.offers[id] = offer
 		}
 	}
-	if !s.followsHostLocked(s.config) {
+	if in.spared = s.tunnel.Spared(); !s.followsHostLocked(s.config) {
+		if s.host != nil { // another VPN may hide the overlay's routes
+			in.others, _ = platform.Interfaces{}.ReadPolicy() // this fails only while they change, after which we read again
+		}
 		return in, nil
 	}
 	find := func(name string) peer.ID {
@@ -49,7 +51,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	for _, name := range in.AcceptFrom {
 		in.trusted = append(in.trusted, find(name))
 	}
-	if in.spared = s.tunnel.Spared(); s.host == nil {
+	if s.host == nil {
 		return in, nil
 	}
 	in.shielded = guard.Restricts()
@@ -81,22 +83,14 @@ func (s *Service) readHostLocked(in *situation) (err error) {
 	return err
 }
 
-// watchHost calls changed after each change to the host's links, addresses, routes or firewall.
-// Those that only a router minds, and of which the kernel gives no notice, it looks for while offering is true.
-func watchHost(changed func(), offering func() bool) (stop func(), err error) {
+// watchForwarding calls changed after each change to the host's firewall. Those that only
+// a router minds, and of which the kernel gives no notice, it looks for while offering is true.
+func watchForwarding(changed func(), offering func() bool) (stop func()) {
 	stopFirewall, err := platform.WatchFirewall(changed)
 	if err != nil {
 		stopFirewall = func() {} // without nftables there is nothing to watch, and what needs them says so
 	}
-	monitor, err := platform.OpenMonitor()
-	if err != nil {
-		stopFirewall()
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var done sync.WaitGroup
-	done.Go(func() { monitor.Run(ctx, func(bool) { changed() }) })
-	done.Go(func() {
+	stopLooking := wake.Go(context.Background(), func(ctx context.Context) {
 		for last := ""; wake.Sleep(ctx, time.Second); {
 			if !offering() {
 				continue
@@ -107,5 +101,5 @@ func watchHost(changed func(), offering func() bool) (stop func(), err error) {
 			}
 		}
 	})
-	return func() { cancel(); stopFirewall(); done.Wait() }, nil
+	return func() { stopFirewall(); stopLooking() }
 }
