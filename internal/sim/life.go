@@ -125,7 +125,7 @@ func (r *run) checkLives(n *honest) {
 		if r.surplus(owner) {
 			continue
 		}
-		if err := cmp.Or(r.checkDeath(n, n.evidence[owner]), checkConflictsEnd(n, owner)); err != nil {
+		if err := cmp.Or(r.checkDeath(n, owner), checkConflictsEnd(n, owner)); err != nil {
 			r.failf("%s finds %s dead: %v", n.Name, r.Name(owner), err)
 		}
 	}
@@ -160,7 +160,11 @@ func (r *run) checkLeases(n *honest) error {
 
 // checkDeath: an owner is dead only after a whole lease of silence for which the
 // node was awake, after a failed dial, and not because the node is cut off.
-func (r *run) checkDeath(n *honest, e *evidence) error {
+func (r *run) checkDeath(n *honest, owner peer.ID) error {
+	e, members := n.evidence[owner], len(r.Nodes)
+	if r.byID[owner] == nil {
+		members++ // no node can tell that it is made up
+	}
 	since, lease := max(e.last, e.graced), n.leaseOf(e)
 	switch {
 	case r.Now-since < lease:
@@ -171,7 +175,7 @@ func (r *run) checkDeath(n *honest, e *evidence) error {
 		return nil // it knows of the owner by entries alone
 	}
 	gone, here, met, near := r.count(n, e, since+lease/2)
-	e.doubtful, e.certain = gone >= met, n.starts == 1 && 2*near > len(r.Nodes)
+	e.doubtful, e.certain = gone >= met, n.starts == 1 && 2*near > members
 	if gone > here && r.Now-since < lease+minorityLeases*n.Config.Lease {
 		return fmt.Errorf("it is cut off from %d members, and with %d", gone, here)
 	}
