@@ -258,10 +258,11 @@ func (r *run) noteLoss(n *honest, c replica.Change) {
 	}
 }
 
-// notePurge: a claim that a node has dropped for being from the future is owed nothing there.
+// notePurge: a claim that a node has dropped for being from the future, or has seen its owner end, is owed nothing there.
 func (r *run) notePurge(n *honest, c replica.Change) {
 	for i, lost := range n.losses[c.Name] {
-		if was := c.Before.Of(lost.owner); was != nil && r.misdated(was.Entry) && c.After.Of(lost.owner) == nil {
+		was, now := c.Before.Of(lost.owner), c.After.Of(lost.owner)
+		if was != nil && (now == nil && r.misdated(was.Entry) || now != nil && now.Deleted) {
 			n.losses[c.Name][i].owed = false
 		}
 	}

@@ -130,7 +130,10 @@ func (r *Replica) noteAmended(c *cell, before merge.KeyState) {
 func (r *Replica) heedWithdrawal(c *cell, tombstone entry.Entry) {
 	amended, found := r.absence.amended[c]
 	own := c.keyState.Of(r.self)
-	if found && amended < tombstone.Version && own != nil && own.Visible() && r.config.Policies[c.name.Bucket].Owned && tombstone.Verifies(r.config.Verify) {
+	if own == nil || tombstone.Version == own.Recanted {
+		return // one that we have recanted came before the claim, whatever the versions say
+	}
+	if found && amended < tombstone.Version && own.Visible() && r.config.Policies[c.name.Bucket].Owned && tombstone.Verifies(r.config.Verify) {
 		delete(r.absence.amended, c)
 		r.retract(c, 0)
 	}
