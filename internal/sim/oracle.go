@@ -20,6 +20,8 @@ import (
 // history is the oracle's knowledge of the whole run.
 type history struct {
 	healed bool
+	// agreed holds the entries of the world when it was last found settled.
+	agreed []entry.Entry
 	// reset holds the nodes whose clock has been changed, and ahead those where it was ahead or unset.
 	reset, ahead map[*Node]bool
 	// upset holds when a node's clock or disk last kept it from telling how long it was away.

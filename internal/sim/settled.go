@@ -13,8 +13,12 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
-// errLeaseRuns marks a departed owner's entry that a node must soon give up, but not yet.
-var errLeaseRuns = errors.New("its lease is about to end")
+var (
+	// errLeaseRuns marks a departed owner's entry that a node must soon give up, but not yet.
+	errLeaseRuns = errors.New("its lease is about to end")
+	// errMisdated marks an entry from the future. All may agree on one, until one of them drops it and its owner signs it again.
+	errMisdated = errors.New("an entry from the future is being dropped")
+)
 
 // settle runs a healed world until nothing is amiss, and then requires that nothing becomes so.
 // An entry that lingers on one node may reach another meanwhile. The proof then starts again once it is reaped.
@@ -31,13 +35,26 @@ func (r *run) settle() {
 		if amiss != nil {
 			r.failf("it does not settle: %v", amiss)
 		}
+		r.history.agreed = r.settledEntries()
 		if amiss = r.prove(); amiss == nil {
 			return
 		}
-		if !errors.Is(amiss, errLeaseRuns) || r.Now >= deadline && !r.reapingIsPending() {
+		if !errors.Is(amiss, errLeaseRuns) && !errors.Is(amiss, errMisdated) || r.Now >= deadline && !r.reapingIsPending() {
 			r.failf("it had settled, and now: %v", amiss)
 		}
 	}
+}
+
+// settledEntries returns what the first of the nodes that stay holds.
+func (r *run) settledEntries() (entries []entry.Entry) {
+	for _, name := range allNames {
+		entries = append(entries, sides(r.staying()[0].Core.KeyState(name))...)
+	}
+	return entries
+}
+
+func (r *run) agreedOnce(e entry.Entry) bool {
+	return slices.ContainsFunc(r.history.agreed, func(other entry.Entry) bool { return entry.Compare(e, other) == 0 })
 }
 
 // reapingIsPending reports whether a departed owner's long lease ends so late that a node is still
@@ -146,7 +163,11 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 				lingering = true
 				continue
 			}
-			return fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
+			err := fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
+			if slices.ContainsFunc(slices.Concat(sides(ours), sides(theirs)), func(e entry.Entry) bool { return r.misdated(e) && r.agreedOnce(e) }) {
+				return fmt.Errorf("%w: %w", errMisdated, err)
+			}
+			return err
 		}
 		named := slices.ContainsFunc(n.Core.Faults().Conflicts, func(d replica.Dispute) bool { return d.Name == name })
 		switch holder := ours.Holder(); {
