@@ -9,6 +9,9 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
+// inWeb runs a command in the web server's container, for far less than the engine's own exec costs.
+const inWeb = "nsenter --all --target $(pgrep -o nginx) "
+
 func TestCompose(t *testing.T) {
 	w := newWorld(t)
 	w.addImages()
@@ -24,23 +27,27 @@ func TestCompose(t *testing.T) {
 	const up = compose + "up --detach --pull never --no-build"
 	w.step("up")
 	w.run(up)
-	first := w.wantWeb("web", "docker exec mnt-web-1")
-	w.wantInternetFrom("docker exec mnt-web-1")
+	wantExit := func() {
+		t.Helper()
+		w.wait(inWeb+wget+url(w.web.IPv4()), from(w.hub.Host.IPv4()))
+	}
+	first := w.wantWeb("web")
+	wantExit()
 	leaks := w.router.Count("prerouting", "iifname eth0 tcp dport 80")
 	const started = "docker inspect -f '{{.State.StartedAt}}' mnt-web-1"
 	since := w.run(started)
 	wantSame := func() {
 		t.Helper()
-		if now := w.wantWeb("web", "docker exec mnt-web-1"); now != first {
+		if now := w.wantWeb("web"); now != first {
 			t.Fatalf("web was %s, and is now %s", first, now)
 		}
-		w.wantInternetFrom("docker exec mnt-web-1")
+		wantExit()
 	}
 
 	for _, restart := range []string{
 		"docker restart mnt-edgevpn-1",
 		"pid=$(docker inspect -f '{{.State.Pid}}' mnt-edgevpn-1); kill -KILL $pid",
-		"docker stop mnt-edgevpn-1; if docker exec mnt-web-1 wget -qO- -T 3 " + url(w.web.IPv4()) + "; then exit 1; fi; docker start mnt-edgevpn-1",
+		"docker stop mnt-edgevpn-1; if " + inWeb + wget + url(w.web.IPv4()) + "; then exit 1; fi; docker start mnt-edgevpn-1",
 		up + " --no-deps --force-recreate edgevpn", // as for a new image
 	} {
 		w.step(restart)
@@ -64,8 +71,8 @@ func TestCompose(t *testing.T) {
 }
 
 // wantWeb waits until hub reaches the web server beside the member of that name, and the server's
-// container reaches hub. It returns that member's ID and address. exec runs a command in the container.
-func (w *world) wantWeb(name, exec string) string {
+// container reaches hub. It returns that member's ID and address.
+func (w *world) wantWeb(name string) string {
 	w.t.Helper()
 	var member lab.Peer
 	w.hub.WaitFor("the member "+name, patience, func(s lab.Status) bool {
@@ -78,12 +85,6 @@ func (w *world) wantWeb(name, exec string) string {
 		return false
 	})
 	w.fetch(w.hub.Host, url(member.Addresses[0]), "Hello from a container.")
-	w.wait(exec+" wget -qO- -T 10 http://hub.edgevpn.internal "+url(w.hub.IPv4()), from(member.Addresses[0]))
+	w.wait(inWeb+wget+"http://hub.edgevpn.internal "+url(w.hub.IPv4()), from(member.Addresses[0]))
 	return fmt.Sprint(member.ID, member.Addresses)
-}
-
-// wantInternetFrom waits until a container reaches the internet through hub.
-func (w *world) wantInternetFrom(exec string) {
-	w.t.Helper()
-	w.wait(exec+" wget -qO- -T 10 "+url(w.web.IPv4()), from(w.hub.Host.IPv4()))
 }

@@ -79,6 +79,8 @@ func boot(t *testing.T, l *lab.Lab, lan *lab.Net, files string) *guest {
 	t.Cleanup(g.close)
 	g.waitBooted()
 	g.write("/etc/systemd/system/service.d/emulated.conf", "[Service]\nTimeoutStartSec=400")
+	// On a busy machine, dpkg would take so much of the processor that the watchdog fires.
+	g.write("/etc/systemd/system/edgevpn.service.d/emulated.conf", "[Service]\nCPUWeight=1000")
 	return g
 }
 

@@ -48,19 +48,16 @@ func TestKubernetes(t *testing.T) {
 		t.Helper()
 		eventually(t, "the pod's "+fields, want, func() lab.Result { return control.Try("kubectl", "get", "pod", "web-0", "-o", "jsonpath="+fields) })
 	}
-	const (
-		ready = `{.status.conditions[?(@.type=="Ready")].status}, with {.status.containerStatuses[0].restartCount} restarts of web`
-		inWeb = "nsenter --all --target $(pgrep -o nginx) /bin/busybox"
-	)
+	const ready = `{.status.conditions[?(@.type=="Ready")].status}, with {.status.containerStatuses[0].restartCount} restarts of web`
 	wantPod("{.spec.nodeName}", "guest")
 	wantPod("{.status.podIP}", "10.244.")
 	wantPod(ready, "True, with 0 restarts")
 	w.step("the pod is ready")
-	first := w.wantWeb("web-0", inWeb)
+	first := w.wantWeb("web-0")
 	w.wait(`nsenter --all --target $(pgrep -ox edgevpn) edgevpn status --json | tr -d ' \n'`, `"warnings":[]`)
 	wantSame := func() {
 		t.Helper()
-		if now := w.wantWeb("web-0", inWeb); now != first {
+		if now := w.wantWeb("web-0"); now != first {
 			t.Fatalf("the pod was %s, and is now %s", first, now)
 		}
 	}

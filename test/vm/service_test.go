@@ -144,6 +144,9 @@ func (w *world) startTraffic() (finish func()) {
 		return err == nil
 	})
 	w.t.Cleanup(func() { _ = conn.Close() })
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAlive(false) // an emulated restart can outlast its probes
+	}
 	echo := func() error {
 		sent, back := make([]byte, 8<<10), make([]byte, 8<<10)
 		rand.Read(sent)
