@@ -137,6 +137,7 @@ func (w *world) startProbe() (leaks func() uint64) {
 func (w *world) startTraffic() (finish func()) {
 	w.t.Helper()
 	w.run("busybox nc -ll -p 7 -e cat >/dev/null 2>&1 &")
+	w.hub.Host.Try("sysctl", "net.ipv4.tcp_rto_max_ms=5000") // which only saves time, where the kernel has it
 	var conn net.Conn
 	w.lab.Wait("the guest's echo server", patience, func() bool {
 		var err error
