@@ -56,6 +56,7 @@ type Config struct {
 	// Logger is the node's unless set.
 	Logger *zap.Logger
 
+	stack       tun.Stack
 	noInterface bool
 	maxSessions int32
 }
@@ -84,6 +85,8 @@ func (c *Config) openDevice() (*tun.Device, error) {
 	switch {
 	case c.noInterface:
 		return nil, nil
+	case c.stack != nil:
+		return tun.FromStack(c.stack), nil
 	case c.Interface != nil:
 		return tun.Wrap(c.Interface), nil
 	}
@@ -185,15 +188,9 @@ func WithInterface(device io.ReadWriteCloser) Option {
 	return set(true, nil, func(c *Config) { c.Interface = device })
 }
 
-// Stack is a network stack of the process's own, which keeps its addresses itself.
-type Stack interface {
-	io.ReadWriteCloser
-	tun.Addresser
-}
-
-// WithStack is WithInterface for a Stack. The tunnel then has no interface name.
-func WithStack(stack Stack) Option {
-	return set(true, nil, func(c *Config) { c.Interface, c.InterfaceName = stack, "" })
+// WithStack carries the packets of a network stack of the process's own. The tunnel then has no interface name.
+func WithStack(stack tun.Stack) Option {
+	return set(true, nil, func(c *Config) { c.stack, c.InterfaceName = stack, "" })
 }
 
 // Logger gives the tunnel a go-log logger in place of the node's.

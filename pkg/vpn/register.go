@@ -29,7 +29,7 @@ func Register(opts ...Option) ([]node.Option, error) {
 			return nil
 		}
 		claim := address.Config{Fixed: v.config.Address}
-		if v.config.Interface != nil {
+		if v.config.Interface != nil || v.config.stack != nil {
 			claim.LANs = address.NoLANs // the program's own device may be among the host's, with this very address
 		}
 		held, err := address.Start(n, v, claim)

@@ -6,19 +6,15 @@
 package netstack
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
 
-	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
-	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -26,20 +22,17 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 )
 
-const (
-	nic = 1
-	// queueLength is how many packets wait for the tunnel. It holds a whole TCP window.
-	queueLength = 4096
-)
+const nic = 1
 
-// Stack is a vpn.Stack. It answers pings, and refuses the ports that nothing listens on.
+// Stack is a tun.Stack. It answers pings, and refuses the ports that nothing listens on.
 type Stack struct {
-	stack   *stack.Stack
-	link    *channel.Endpoint
-	own     []netip.Prefix
-	orphans orphans
-	wide    wideConns
-	close   func()
+	stack      *stack.Stack
+	link       link
+	ipv4, ipv6 stack.NetworkEndpoint
+	own        []netip.Prefix
+	orphans    orphans
+	wide       wideConns
+	close      func()
 }
 
 // New returns a stack with no address.
@@ -47,7 +40,7 @@ func New(mtu int) (*Stack, error) {
 	s := &Stack{
 		orphans: orphans{limit: maxOrphans},
 		wide:    wideConns{limit: maxWide},
-		link:    channel.New(queueLength, uint32(mtu), ""),
+		link:    newLink(mtu),
 		stack: stack.New(stack.Options{
 			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -67,6 +60,9 @@ func New(mtu int) (*Stack, error) {
 		s.close()
 		return nil, fmt.Errorf("set up the userspace network stack: %w", err)
 	}
+	// Both exist, now that the interface does.
+	s.ipv4, _ = s.stack.GetNetworkEndpoint(nic, ipv4.ProtocolNumber)
+	s.ipv6, _ = s.stack.GetNetworkEndpoint(nic, ipv6.ProtocolNumber)
 	s.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}, {Destination: header.IPv6EmptySubnet, NIC: nic}})
 	return s, nil
 }
@@ -130,31 +126,6 @@ func (s *Stack) addAddress(p netip.Prefix) error {
 		s.own = append(s.own, p)
 	}
 	return convert(err)
-}
-
-// Read returns the next packet that the stack sends.
-func (s *Stack) Read(b []byte) (n int, err error) {
-	packet := s.link.ReadContext(context.Background())
-	if packet == nil {
-		return 0, net.ErrClosed
-	}
-	defer packet.DecRef()
-	for _, part := range packet.AsSlices() {
-		n += copy(b[n:], part)
-	}
-	return n, nil
-}
-
-// Write gives the stack a copy of an IP packet.
-func (s *Stack) Write(b []byte) (int, error) {
-	family := ipv6.ProtocolNumber
-	if header.IPVersion(b) == header.IPv4Version {
-		family = ipv4.ProtocolNumber
-	}
-	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(b)})
-	defer packet.DecRef()
-	s.link.InjectInbound(family, packet)
-	return len(b), nil
 }
 
 // Close ends every connection. It may be called again.

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"testing"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -20,21 +19,8 @@ func must(t *testing.T, err error) {
 }
 
 // pair returns two stacks on one wire, at 10.1.0.1 and 10.1.0.2.
-func pair(t *testing.T) (stacks [2]*Stack) {
-	var wire sync.WaitGroup
-	for i := range stacks {
-		s, err := New(1400)
-		must(t, err)
-		must(t, s.SetAddresses([]netip.Prefix{netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}), 24)}))
-		stacks[i] = s
-	}
-	for i, s := range stacks {
-		wire.Go(func() { _, _ = io.Copy(stacks[1-i], s) })
-	}
-	t.Cleanup(func() {
-		must(t, errors.Join(stacks[0].Close(), stacks[1].Close()))
-		wire.Wait()
-	})
+func pair(t *testing.T) [2]*Stack {
+	stacks, _ := wired(t, nil)
 	return stacks
 }
 
