@@ -22,7 +22,9 @@ var (
 	idleFlag    = flag.Duration("idle", 3*time.Minute, "how long BenchmarkIdle watches the nodes")
 )
 
-func TestMain(m *testing.M) { lab.Main(m, "golang.zx2c4.com/wireguard", lab.Release) }
+func TestMain(m *testing.M) {
+	lab.Main(m, "golang.zx2c4.com/wireguard", "./test/bench/testdata/dialer", lab.Release)
+}
 
 // size returns the size that -nodes asks for, or else the usual one.
 func size(usual int) int {
