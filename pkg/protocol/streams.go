@@ -16,8 +16,21 @@ package protocol
 //
 //	files  FileRequest ------->
 //	                   <-------     Verdict   is this still the file's content?
-//	                   <-------     the bytes from Offset on, or a FileLane if the request asked for one
+//	                   <-------     the bytes from Offset on, or a Lane if the request asked for one
 const StreamsID = "/edgevpn/streams/1"
+
+// LaneTarget, followed by the Ticket of a connection's second Verdict, is the Target with which the caller opens one
+// more stream to the same entry, to move that connection to a Lane. After the first Verdict:
+//
+//	caller                          owner
+//	                   <-------     Lane      or the end of the stream, if there can be none
+//	connects, and shows the Lane's Ticket
+//	                   <-------     Verdict   did it arrive?
+//
+// If it did, each side ends its direction of the connection's stream, and goes on in the lane. When it has finished
+// there, it sends on this stream how many bytes it wrote to the lane, in 8 bytes, big-endian. If this stream breaks,
+// the connection does.
+const LaneTarget = "lane/"
 
 // MaxStreamFrame bounds each frame of StreamsID, in bytes.
 const MaxStreamFrame = 4096
@@ -33,6 +46,7 @@ type Open struct {
 type Verdict struct {
 	Code   RefusalCode `json:",omitempty"`
 	Reason string      `json:",omitempty"` // for people
+	Ticket string      `json:",omitempty"` // names a connection that can move to a lane
 }
 
 // Refusal is a failure with a reason that can travel to the other end of a stream.
@@ -68,10 +82,10 @@ type FileRequest struct {
 	Lane   bool `json:",omitempty"` // send them over TCP through the tunnel
 }
 
-// FileLane says where the bytes wait: on this TCP port of the owner's derived address, for a connection from the
-// caller's derived address that starts with Ticket. Port is zero if the owner cannot listen there, and the bytes
-// then follow on the stream.
-type FileLane struct {
+// Lane says where a connection through the tunnel is awaited: on this TCP port of the owner's derived address, from
+// the caller's derived address, starting with Ticket. Port is zero if the owner of a file cannot listen there, and
+// the bytes then follow on the stream.
+type Lane struct {
 	Port   uint16
 	Ticket string
 }

@@ -12,6 +12,7 @@ import (
 type visit struct {
 	caller peer.ID
 	entry  entryKey
+	lane   bool // it keeps a lane open for another connection
 	abort  func()
 }
 
@@ -40,7 +41,7 @@ func (m *Local) followRules(changed <-chan struct{}) {
 	for wake.Wait(m.ctx, changed) {
 		access := m.node.Trust().Access()
 		for key := range m.visits.Range {
-			if v, _ := key.(*visit); !access.Accepts(v.caller, v.entry.target()) {
+			if v, _ := key.(*visit); !access.Accepts(v.caller, v.entry.target()) || v.lane && !access.AcceptsEveryPort(v.caller) {
 				v.abort()
 			}
 		}

@@ -21,6 +21,10 @@ type Conn struct {
 	net.Conn
 	Ends
 	stream *yamux.Stream
+
+	// A connection with a ticket can move to a lane, which the caller asks for through redial.
+	ticket string
+	redial func(ctx context.Context, target string) (*Conn, error)
 }
 
 // Ends describes the two ends of a Conn.

@@ -48,7 +48,7 @@ func (m *Local) serveConn(ctx context.Context, caller peer.ID, c *Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	abort := func() { c.Abort(); cancel() }
-	leave, err := m.admit(&visit{caller, k, abort})
+	leave, err := m.admit(&visit{caller, k, isLaneRequest(request.Target), abort})
 	if err != nil {
 		_ = WriteVerdict(c, err)
 		return

@@ -54,11 +54,16 @@ func WriteVerdict(w io.Writer, refusal error) error {
 
 // ReadVerdict returns nil for an acceptance, a *Refusal for a refusal, or the error that kept it from being read.
 func ReadVerdict(r io.Reader) error {
+	_, err := readVerdict(r)
+	return err
+}
+
+func readVerdict(r io.Reader) (ticket string, err error) {
 	v, err := protocol.ReadFrame[protocol.Verdict](r, protocol.MaxStreamFrame)
 	if err != nil {
-		return fmt.Errorf("no answer from the owner: %w", err)
+		return "", fmt.Errorf("no answer from the owner: %w", err)
 	}
-	return errorOf(v)
+	return v.Ticket, errorOf(v)
 }
 
 // DialRefusal explains to a caller why a dial made on its behalf failed, as "SUBJECT: cause". It leaves out the

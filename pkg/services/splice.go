@@ -35,7 +35,13 @@ func Abort(d io.Closer) {
 
 // Splice copies between a and b until both directions have ended, and closes them. The end of one direction is
 // passed on as such; a failure of either, or the end of ctx, aborts both.
+//
+// A Conn from Reach or DialTarget that carries much moves to TCP through the tunnel, where it can.
 func Splice(ctx context.Context, a, b Duplex) {
+	a, doneA := mayMove(ctx, a)
+	defer doneA()
+	b, doneB := mayMove(ctx, b)
+	defer doneB()
 	s := &splice{start: time.Now(), abort: sync.OnceFunc(func() { Abort(a); Abort(b) })}
 	defer context.AfterFunc(ctx, s.abort)()
 	var other sync.WaitGroup
@@ -54,7 +60,7 @@ type splice struct {
 
 // pass copies one direction.
 func (s *splice) pass(ctx context.Context, dst, src Duplex) {
-	_, err := io.Copy(spliceWriter{s, dst}, src)
+	err := copyAll(spliceWriter{s, dst}, src)
 	// A socket reports a reset once. If the other direction's write got it, this one's read saw a clean end.
 	if err == nil && !s.failed.Load() && dst.CloseWrite() == nil {
 		return

@@ -81,6 +81,9 @@ func (e *Exit) Warnings() []health.Warning {
 }
 
 func (e *Exit) serve(ctx context.Context, c *services.Conn) {
+	if services.ServeLane(ctx, c) {
+		return
+	}
 	if err := checkTarget(c.Target); err != nil {
 		_ = services.WriteVerdict(c, err)
 		return
@@ -94,7 +97,7 @@ func (e *Exit) serve(ctx context.Context, c *services.Conn) {
 		return
 	}
 	defer conn.Close()
-	if target, ok := conn.(*net.TCPConn); ok && services.WriteVerdict(c, nil) == nil {
+	if target, ok := conn.(*net.TCPConn); ok && services.Connected(c) == nil {
 		services.Splice(ctx, c, target)
 	}
 }

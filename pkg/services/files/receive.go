@@ -12,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/internal/lane"
 )
 
 const (
@@ -161,7 +162,7 @@ func (r *receiver) fetch(ctx context.Context) error {
 	defer c.Close()
 	defer context.AfterFunc(ctx, c.Abort)()
 
-	wantLane := !r.noLane && c.There.IsValid() && r.part.size-r.part.have >= minLane
+	wantLane := !r.noLane && c.There.IsValid() && r.part.size-r.part.have >= lane.Worthwhile
 	offer, err := r.ask(c, wantLane)
 	if code := services.CodeOf(err); code == protocol.RefusedTarget || code == protocol.RefusedInvalid {
 		return err
@@ -182,17 +183,17 @@ func (r *receiver) fetch(ctx context.Context) error {
 	return err
 }
 
-func (r *receiver) ask(c *services.Conn, wantLane bool) (protocol.FileLane, error) {
+func (r *receiver) ask(c *services.Conn, wantLane bool) (protocol.Lane, error) {
 	if err := protocol.WriteFrame(c, protocol.FileRequest{SHA256: r.part.digest, Offset: r.part.have, Lane: wantLane}); err != nil {
-		return protocol.FileLane{}, err
+		return protocol.Lane{}, err
 	}
 	if err := services.ReadVerdict(watchedReader{c}); err != nil || !wantLane {
-		return protocol.FileLane{}, err
+		return protocol.Lane{}, err
 	}
-	return protocol.ReadFrame[protocol.FileLane](watchedReader{c}, protocol.MaxStreamFrame)
+	return protocol.ReadFrame[protocol.Lane](watchedReader{c}, protocol.MaxStreamFrame)
 }
 
-func (r *receiver) fillByLane(ctx context.Context, c *services.Conn, offer protocol.FileLane) error {
+func (r *receiver) fillByLane(ctx context.Context, c *services.Conn, offer protocol.Lane) error {
 	_ = c.SetReadDeadline(time.Time{}) // a stream's deadlines cannot fail
 	ctx, release := whileOpen(ctx, c)
 	defer release()
