@@ -39,6 +39,8 @@ func ways() []way {
 		{name: "direct", start: (*site).direct},
 		{name: "userspace", start: (*site).userspacePort, bothWays: true},
 		{name: "proxy", start: (*site).userspaceProxy, bothWays: true},
+		{name: "proxy-narrow", start: proxyOn(lab.Conditions{Rate: 100e6, Delay: 10 * time.Millisecond})},
+		{name: "proxy-lossy", start: proxyOn(lab.Conditions{Rate: 100e6, Delay: 10 * time.Millisecond, Loss: 0.005})},
 		{name: "dial", start: (*site).library, bothWays: true, inDialer: true},
 		{name: "wireguard", start: (*site).wireGuardNetstack, bothWays: true, inDialer: true},
 		{name: "router", start: (*site).router, bothWays: true},
@@ -79,8 +81,10 @@ func newSite(tb testing.TB, l *lab.Lab, name, binary string) *site {
 	h.Attach(s.lan)
 	s.hub = s.command(h, "--address", s.nextAddress(), "--debug",
 		"--advertise-routes", officeLAN, "--advertise-exit", "--egress", "--egress-allow", s.web.IPv4().String()).Start()
-	s.spoke = s.join("spoke", "--accept-routes")
-	s.userspace = sync.OnceValue(func() *lab.Daemon { return s.join("userspace", "--userspace", "--userspace-forward", "80:8080") })
+	s.spoke = s.join(s.host("spoke"), "--accept-routes")
+	s.userspace = sync.OnceValue(func() *lab.Daemon {
+		return s.join(s.host("userspace"), "--userspace", "--userspace-forward", "80:8080")
+	})
 	return s
 }
 
@@ -89,7 +93,9 @@ func (s *site) nextAddress() string {
 	return overlayPrefix(s.members - 1)
 }
 
-func (s *site) host(name string) *lab.Host { return s.Host(s.name+"-"+name, s.lan) }
+func (s *site) host(name string, opts ...lab.HostOption) *lab.Host {
+	return s.Host(s.name+"-"+name, s.lan, opts...)
+}
 
 func (s *site) command(h *lab.Host, args ...string) *lab.Daemon {
 	d := h.Daemon(args...)
@@ -97,8 +103,8 @@ func (s *site) command(h *lab.Host, args ...string) *lab.Daemon {
 	return d
 }
 
-func (s *site) join(name string, args ...string) *lab.Daemon {
-	d := s.command(s.host(name), append(args, "--address", s.nextAddress(), "--debug", s.hub.Bootstrap())...).Start()
+func (s *site) join(h *lab.Host, args ...string) *lab.Daemon {
+	d := s.command(h, append(args, "--address", s.nextAddress(), "--debug", s.hub.Bootstrap())...).Start()
 	s.hub.Host.WaitPing(d.IPv4(), lab.Patience)
 	d.WaitPath(s.hub, "direct", lab.Patience)
 	s.hub.WaitPath(d, "direct", lab.Patience)
@@ -125,7 +131,7 @@ func (s *site) router() net.Listener {
 }
 
 func (s *site) exit() net.Listener {
-	return dial(s.join("traveller", "--exit-node", s.hub.ID()).Host, s.listen(s.web, s.web.IPv4()), "tcp")
+	return dial(s.join(s.host("traveller"), "--exit-node", s.hub.ID()).Host, s.listen(s.web, s.web.IPv4()), "tcp")
 }
 
 func (s *site) egress() net.Listener {
@@ -142,6 +148,16 @@ func (s *site) userspacePort() net.Listener {
 
 func (s *site) userspaceProxy() net.Listener {
 	return dial(s.userspace().Host, s.onHub(), "socks", socksPort)
+}
+
+// proxyOn is userspaceProxy where the link is the limit, and the stack must recover from losses.
+func proxyOn(link lab.Conditions) func(*site) net.Listener {
+	return func(s *site) net.Listener {
+		h := s.host(fmt.Sprint("far", s.members), lab.Emulated)
+		s.join(h, "--userspace")
+		h.Link().Emulate(link)
+		return dial(h, s.onHub(), "socks", socksPort)
+	}
 }
 
 func (s *site) library() net.Listener {
