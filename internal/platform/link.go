@@ -57,6 +57,9 @@ type Link interface {
 	SetAddresses([]netip.Prefix) error
 	// Spare leaves these addresses out of those routes, in place of the last ones.
 	Spare([]Spared)
+	// SetForwarding says whether the host forwards into the interface, which lifts MaxSegments. Other
+	// hosts do not know that limit, and the kernel cuts a super-packet that is over it into single packets.
+	SetForwarding(bool)
 	// Fault says what is wrong with the interface at this moment, or is nil.
 	Fault() error
 	// OnRepair has repaired called with each fault that has been repaired.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -44,6 +45,8 @@ type linuxLink struct {
 	recheck  *time.Timer // nil while notices tell of all that can go wrong
 	exposed  error
 	closed   bool
+
+	forwarding bool
 }
 
 // OpenLink sets an interface up as c says. If that is ever gone, remake
@@ -89,8 +92,26 @@ func (l *linuxLink) configure() (netlink.Link, error) {
 	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
 		QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: l.index, Parent: netlink.HANDLE_ROOT},
 	})
-	_ = netlink.LinkSetGSOMaxSegs(link, l.config.MaxSegments)
+	l.limitSegments()
 	return link, netlink.LinkSetUp(link)
+}
+
+func (l *linuxLink) SetForwarding(on bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if on != l.forwarding && !l.config.Unmanaged && !l.closed {
+		l.forwarding = on
+		l.limitSegments()
+	}
+}
+
+// limitSegments only tunes, so it may fail.
+func (l *linuxLink) limitSegments() {
+	limit := l.config.MaxSegments
+	if l.forwarding {
+		limit = math.MaxUint16
+	}
+	_ = netlink.LinkSetGSOMaxSegs(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.index}}, limit)
 }
 
 // find returns the interface, or nil if it is gone, and how its settings differ from ours.

@@ -280,6 +280,9 @@ func BenchmarkWays(b *testing.B) {
 		sites = append(sites, newSite(b, l, "before", l.Released()))
 	}
 	all, length := courses(chooseWays(b, *waysFlag), sites), time.Duration(*secondsFlag)*time.Second
+	for _, c := range all { // so that nothing is still starting during the first runs
+		stream(b, c.listener, c.verb, time.Millisecond)
+	}
 	var rates, costs samples
 	for range *runsFlag {
 		for _, c := range all {
