@@ -38,8 +38,9 @@ type moving struct {
 
 	writing sync.Mutex // guards the fields below
 	out     *laneConn  // nil while writing to the stream
-	sent    int64      // to out
 	ended   bool
+
+	sent int64 // to out; the writing goroutine's alone until ended is set
 }
 
 // laneConn is a lane, and the stream that agreed on it. That stays open, for the lane ends if it breaks.
@@ -197,6 +198,16 @@ func (m *moving) moveWriter(l *laneConn) error {
 		return m.endLane()
 	}
 	return m.Conn.CloseWrite()
+}
+
+// writingLane returns the socket that writes go to for good, or nil.
+func (m *moving) writingLane() *net.TCPConn {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	if m.out == nil {
+		return nil
+	}
+	return m.out.TCPConn
 }
 
 func (m *moving) endLane() error {

@@ -55,28 +55,22 @@ type splice struct {
 	start   time.Time
 	abort   func()
 	abortAt atomic.Int64 // the earliest moment for an abort, as time since start
+	untimed atomic.Bool  // the kernel has copied too, at times that abortAt does not show
 	failed  atomic.Bool
 }
 
 // pass copies one direction.
 func (s *splice) pass(ctx context.Context, dst, src Duplex) {
-	err := copyAll(spliceWriter{s, dst}, src)
+	err := s.copyAll(dst, src)
 	// A socket reports a reset once. If the other direction's write got it, this one's read saw a clean end.
 	if err == nil && !s.failed.Load() && dst.CloseWrite() == nil {
 		return
 	}
 	s.failed.Store(true)
-	wake.Sleep(ctx, time.Duration(s.abortAt.Load())-time.Since(s.start))
+	delay := time.Duration(s.abortAt.Load()) - time.Since(s.start)
+	if s.untimed.Load() {
+		delay = abortDelay
+	}
+	wake.Sleep(ctx, delay)
 	s.abort()
-}
-
-type spliceWriter struct {
-	*splice
-	to io.Writer
-}
-
-func (w spliceWriter) Write(p []byte) (int, error) {
-	n, err := w.to.Write(p)
-	w.abortAt.Store(int64(time.Since(w.start) + abortDelay))
-	return n, err
 }
