@@ -64,9 +64,10 @@ const (
 	TypeForward DatagramType = 10
 	// TypeRelayed is an envelope from a relay; the handle is unchanged.
 	TypeRelayed DatagramType = 11
-	// TypeStreamForward and TypeStreamRelayed are those two, except that either
-	// hop may be a stream. They are only for peers that offer StreamEnvelopes.
+	// TypeStreamForward is TypeForward, except that either hop may be a stream.
+	// It is only for peers that offer StreamEnvelopes.
 	TypeStreamForward DatagramType = 12
+	// TypeStreamRelayed is to TypeRelayed as TypeStreamForward is to TypeForward.
 	TypeStreamRelayed DatagramType = 13
 )
 

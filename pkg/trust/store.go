@@ -49,11 +49,12 @@ func folder(path string) *state.Dir { return &state.Dir{Slot: state.Slot{Folder:
 // ReadToken returns the token, without any invite, of the managed network that a slot's daemon is in.
 func ReadToken(slot state.Slot) (token.Network, error) {
 	text, found, err := state.Load[string](&state.Dir{Slot: slot}, tokenFile, storeVersion)
-	if errors.Is(err, state.ErrDamaged) {
+	switch {
+	case errors.Is(err, state.ErrDamaged):
 		return token.Network{}, fmt.Errorf("%w: restart the daemon, which writes it anew", err)
-	} else if err != nil {
+	case err != nil:
 		return token.Network{}, err
-	} else if !found {
+	case !found:
 		return token.Network{}, ErrOpenNetwork
 	}
 	return token.Parse([]byte(text))

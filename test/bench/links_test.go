@@ -86,8 +86,8 @@ func chooseLinkRows(chosen *regexp.Regexp, megabits int64) (rows []linkRow) {
 	if megabits > 0 {
 		conditions = nil
 		for _, loss := range []float64{0, 0.1, 1} {
-			for _, ms := range []time.Duration{40, 150} {
-				conditions = append(conditions, linkRow{setting{megabits: megabits, roundTrip: ms * time.Millisecond}, loss})
+			for _, roundTrip := range []time.Duration{40 * time.Millisecond, 150 * time.Millisecond} {
+				conditions = append(conditions, linkRow{setting{megabits: megabits, roundTrip: roundTrip}, loss})
 			}
 		}
 	}

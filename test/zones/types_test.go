@@ -3,6 +3,7 @@ package zones
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,13 +16,14 @@ func TestEveryTypeSurvivesTransferUpdateAndSigning(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	file := "$TTL 60\n@ SOA ns. mail. 1 1 1 1 1\n@ NS ns.\n"
+	lines := []string{"$TTL 60", "@ SOA ns. mail. 1 1 1 1 1", "@ NS ns."}
 	for i, line := range strings.Split(strings.TrimSpace(string(samples)), "\n") {
 		// BIND's tools take these only where they belong, and nsupdate sends no APL record that is empty.
-		if kind, _, _ := strings.Cut(line, " "); !strings.Contains(" RRSIG SIG NSEC NSEC3 NSEC3PARAM DS DNSKEY ", " "+kind+" ") && line != "APL" {
-			file += fmt.Sprintf("r%d %s\n", i, line)
+		if kind, _, _ := strings.Cut(line, " "); !slices.Contains(strings.Fields("RRSIG SIG NSEC NSEC3 NSEC3PARAM DS DNSKEY"), kind) && line != "APL" {
+			lines = append(lines, fmt.Sprintf("r%d %s", i, line))
 		}
 	}
+	file := strings.Join(lines, "\n") + "\n"
 	w := &world{Lab: lab.New(t), t: t}
 	w.Require("dig", "nsupdate", "named-checkzone", "dnssec-verify")
 	d := w.Cluster(1, "--zone-listen", ":53")[0]

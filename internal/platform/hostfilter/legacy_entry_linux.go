@@ -188,12 +188,12 @@ func (f legacyFamily) encode(o Opening, tunnel string) []byte {
 	comment := extension{name: "comment", info: make([]byte, commentSize)}
 	copy(comment.info, o.comment(tunnel))
 	for _, match := range append(o.extensions(), comment) {
-		b = append(b, match.encode()...)
+		b = slices.Concat(b, match.encode())
 	}
 	binary.NativeEndian.PutUint16(b[f.targetAt:], uint16(len(b)))
 	accept, verdict := extension{info: make([]byte, 8)}, int32(legacyAccept)
 	binary.NativeEndian.PutUint32(accept.info, uint32(verdict))
-	b = append(b, accept.encode()...)
+	b = slices.Concat(b, accept.encode())
 	binary.NativeEndian.PutUint16(b[f.targetAt+2:], uint16(len(b)))
 	return b
 }

@@ -31,9 +31,10 @@ func validSubstitution(rule string) bool {
 	var parts []string
 	start := 1
 	for i := start; i < len(rule); i++ {
-		if rule[i] == rule[0] {
+		switch rule[i] {
+		case rule[0]:
 			parts, start = append(parts, rule[start:i]), i+1
-		} else if rule[i] == '\\' {
+		case '\\':
 			i++
 		}
 	}

@@ -65,7 +65,7 @@ func cutWord(line string) (word rdata.Word, rest string, err error) {
 			size, escaped = 2, false
 		} else if typed == `"` && r != '"' && !strings.HasSuffix(line[:end], "=") {
 			return word, "", retypeError(line[end:])
-		} else if len(typed) == 1 && strings.Contains(" \t;()\"", typed) {
+		} else if len(typed) == 1 && strings.ContainsAny(typed, " \t;()\"") {
 			break
 		} else if r < ' ' {
 			return word, "", fmt.Errorf("it has the invisible character %U: delete that, or type a plain space", r)
