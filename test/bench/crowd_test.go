@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,25 +13,59 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
+// build is a version of edgevpn, and its column in a table.
+type build struct {
+	column string
+	binary func(*lab.Lab) string
+}
+
+var thisBuild = build{edgeVPN, (*lab.Lab).Binary}
+
+// builds returns the released version, unless -against is none, and this one.
+func builds() []build {
+	if *againstFlag == "none" {
+		return []build{thisBuild}
+	}
+	return []build{{"before", (*lab.Lab).Released}, thisBuild}
+}
+
+// crowd is Lab.Crowd for any build.
+func (v build) crowd(l *lab.Lab, count int, args ...string) (nodes []*lab.Daemon) {
+	binary := l.Uncache(v.binary(l))
+	for i := range count {
+		d := l.Host(fmt.Sprint("node", i), l.Internet()).Daemon(slices.Concat(args, strings.Fields(*daemonFlag))...)
+		if d.Binary = binary; i == 0 {
+			d.Start()
+		} else {
+			d.Args = append(d.Args, nodes[0].Bootstrap())
+		}
+		nodes = append(nodes, d)
+	}
+	return nodes
+}
+
 // BenchmarkCrowd starts nodes all at once.
 func BenchmarkCrowd(b *testing.B) {
 	results := new(samples)
 	for range *runsFlag {
-		b.Run("run", func(b *testing.B) {
-			nodes := lab.New(b, lab.Large).Crowd(size(50))
-			rush(b, nodes, results)
-			for _, d := range nodes {
-				d.Kill()
-			}
-		})
+		for _, v := range builds() {
+			b.Run("run", func(b *testing.B) {
+				nodes := v.crowd(lab.New(b, lab.Large), size(50))
+				rush(b, nodes, v.column, results)
+				debugDump(nodes)
+				for _, d := range nodes {
+					d.Kill()
+				}
+			})
+		}
 	}
-	fmt.Printf("\n%d nodes at once. Median (range) of %d runs:\n\n%s\n", size(50), *runsFlag, results.table())
+	fmt.Printf("\n%d nodes at once. Median (range) of %d runs, and of their nodes:\n\n%s\n", size(50), *runsFlag, results.table())
 }
 
 // rush starts all of a lab's crowd, and times them until their automatic addresses
 // are distinct and until they agree on the ledger. It looks seldom and at little,
 // since it shares their processors.
-func rush(tb testing.TB, nodes []*lab.Daemon, results *samples) {
+func rush(tb testing.TB, nodes []*lab.Daemon, column string, results *samples) {
 	start := time.Now()
 	for _, d := range nodes[1:] {
 		d.Launch()
@@ -41,7 +76,7 @@ func rush(tb testing.TB, nodes []*lab.Daemon, results *samples) {
 				tb.Fatalf("waited %v %s", settlePatience, row)
 			}
 		}
-		results.add(row, edgeVPN, time.Since(start).Seconds())
+		results.add(row, column, time.Since(start).Seconds())
 	}
 	await("until all addresses are distinct, s", distinct)
 	await("until all have one ledger and see each other, s", agreed)
@@ -49,8 +84,10 @@ func rush(tb testing.TB, nodes []*lab.Daemon, results *samples) {
 	var cpu time.Duration
 	for _, d := range nodes {
 		cpu += d.CPU()
+		resident, _ := d.Memory()
+		results.add("resident memory then, MB", column, float64(resident)/1e6)
 	}
-	results.add("CPU of a node until then, s", edgeVPN, cpu.Seconds()/float64(len(nodes)))
+	results.add("CPU of a node until then, s", column, cpu.Seconds()/float64(len(nodes)))
 	if !distinct(nodes...) {
 		tb.Error("the nodes agree, yet two have one address")
 	}

@@ -63,8 +63,8 @@ func BenchmarkIdle(b *testing.B) {
 	for _, count := range sizes {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
 			l := lab.New(b, lab.Large)
-			nodes, results := l.Crowd(count), new(samples)
-			rush(b, nodes, results)
+			nodes, results := thisBuild.crowd(l, count), new(samples)
+			rush(b, nodes, edgeVPN, results)
 
 			// Joining leaves connections and discovery that take a while to die down.
 			time.Sleep(*idleFlag / 2)

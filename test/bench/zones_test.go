@@ -20,7 +20,7 @@ const (
 	nsd       = "NSD"
 )
 
-var recordsFlag = flag.Int("records", 100_000, "the size of the zone in BenchmarkZoneQueries, and of the largest in BenchmarkZoneSize")
+var recordsFlag = flag.Int("records", 100_000, "the size of the zone in BenchmarkZoneQueries and BenchmarkZoneSize")
 
 func zoneFile(records int) string {
 	var file strings.Builder
@@ -76,38 +76,46 @@ func dnsperf(tb testing.TB, client, server *lab.Host, queries, rcode string) flo
 	return rate
 }
 
-// BenchmarkZoneSize imports zones of two sizes, each into a new network of two nodes.
+// BenchmarkZoneSize imports a zone into a new network of two nodes, and then has a third join.
 func BenchmarkZoneSize(b *testing.B) {
-	lines := [][]string{{"Records", "Import, s", "Until the other node serves all, s", "Its start, s", "Its memory for the zone, MB", "Per record, kB"}}
-	for _, records := range []int{*recordsFlag / 10, *recordsFlag} {
-		l := lab.New(b, lab.Large)
-		nodes := l.Cluster(2, "--zone-listen", "127.0.0.1")
-		l.WaitSettled(lab.Patience, nodes...)
-		other, file := nodes[1], zoneFile(records)
-		idle, _ := other.Memory()
-
-		start := time.Now()
-		importZone(b, nodes[0], file)
-		imported := time.Since(start)
-		l.Wait("the zone to replicate", 10*time.Minute, func() bool {
-			info, _ := other.Request(http.MethodGet, "/api/zones/"+benchZone, "")
-			return strings.Contains(info, fmt.Sprintf(`"records":%d,`, records+3))
-		})
-		replicated := time.Since(start)
-		loaded, _ := other.Memory()
-
-		nodes[0].Stop()
-		other.Stop()
-		started := other.Start().Uptime()
-		if got := other.Host.Run("dig", "@127.0.0.1", "+short", "host257."+benchZone); got != "10.0.1.1" {
-			b.Fatalf("host257 is %q", got)
+	results := new(samples)
+	for range *runsFlag {
+		for _, v := range builds() {
+			b.Run("run", func(b *testing.B) { spreadZone(b, v, results) })
 		}
-		other.Stop()
-		grown := float64(loaded - idle)
-		lines = append(lines, []string{
-			strconv.Itoa(records), figure(imported.Seconds()), figure(replicated.Seconds()), figure(started.Seconds()),
-			figure(grown / 1e6), figure(grown / 1e3 / float64(records)),
-		})
 	}
-	fmt.Printf("\nZones by size:\n\n%s\n", markdown(lines...))
+	fmt.Printf("\nA zone of %d records. Median (range) of %d runs:\n\n%s\n", *recordsFlag, *runsFlag, results.table())
+}
+
+func spreadZone(b *testing.B, v build, results *samples) {
+	l := lab.New(b, lab.Large)
+	nodes, file := v.crowd(l, 3, "--zone-listen", "127.0.0.1"), zoneFile(*recordsFlag)
+	owner, second, third := nodes[0], nodes[1].Start(), nodes[2]
+	l.WaitSettled(lab.Patience, owner, second)
+	idle, _ := second.Memory()
+	await := func(who string, d *lab.Daemon, start time.Time) {
+		l.Wait("the zone to replicate", settlePatience, func() bool {
+			info, _ := d.Request(http.MethodGet, "/api/zones/"+benchZone, "")
+			return strings.Contains(info, fmt.Sprintf(`"records":%d,`, *recordsFlag+3))
+		})
+		results.add("until "+who+" serves all, s", v.column, time.Since(start).Seconds())
+		now, peak := d.Memory()
+		results.add("the extra memory of "+who+" then, MB", v.column, float64(now-idle)/1e6)
+		results.add("the extra memory of "+who+" at its peak, MB", v.column, float64(peak-idle)/1e6)
+		debugDump([]*lab.Daemon{d})
+	}
+
+	start := time.Now()
+	importZone(b, owner, file)
+	results.add("import, s", v.column, time.Since(start).Seconds())
+	await("the second node", second, start)
+	second.Stop()
+	await("a newcomer", third.Launch(), time.Now())
+	third.Stop()
+	owner.Stop()
+
+	results.add("start with the zone, s", v.column, second.Start().Uptime().Seconds())
+	if got := second.Host.Run("dig", "@127.0.0.1", "+short", "host257."+benchZone); got != "10.0.1.1" {
+		b.Fatalf("host257 is %q", got)
+	}
 }
