@@ -21,12 +21,12 @@ type build struct {
 
 var thisBuild = build{edgeVPN, (*lab.Lab).Binary}
 
-// builds returns the released version, unless -against is none, and this one.
+// builds returns the released version, if -against has it, and this one.
 func builds() []build {
-	if *againstFlag == "none" {
+	if !slices.Contains(strings.Split(*againstFlag, ","), "release") {
 		return []build{thisBuild}
 	}
-	return []build{{"before", (*lab.Lab).Released}, thisBuild}
+	return []build{{lab.Release, (*lab.Lab).Released}, thisBuild}
 }
 
 // crowd is Lab.Crowd for any build.
