@@ -99,6 +99,7 @@ func (s *star) useBareLink() {
 func (s *star) startEdgeVPN(l *lab.Lab, binary string) {
 	s.address, s.device = overlay(0), "edgevpn0"
 	token := l.NewToken()
+	l.Uncache(binary)
 	for i, h := range s.hosts() {
 		d := h.Daemon(slices.Concat([]string{"--address", overlayPrefix(i)}, strings.Fields(*daemonFlag))...)
 		if *profileFlag != "" {
