@@ -52,7 +52,6 @@ func BenchmarkCrowd(b *testing.B) {
 			b.Run("run", func(b *testing.B) {
 				nodes := v.crowd(lab.New(b, lab.Large), size(50))
 				rush(b, nodes, v.column, results)
-				debugDump(nodes)
 				for _, d := range nodes {
 					d.Kill()
 				}

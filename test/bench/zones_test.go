@@ -102,7 +102,6 @@ func spreadZone(b *testing.B, v build, results *samples) {
 		now, peak := d.Memory()
 		results.add("the extra memory of "+who+" then, MB", v.column, float64(now-idle)/1e6)
 		results.add("the extra memory of "+who+" at its peak, MB", v.column, float64(peak-idle)/1e6)
-		debugDump([]*lab.Daemon{d})
 	}
 
 	start := time.Now()
