@@ -16,12 +16,11 @@ const SubscriptionBuffer = 4096
 // of more than fewMembers, signals are restPerMember apart for each further one.
 const fewMembers, restPerMember, longestRest = 8, 20 * time.Millisecond, 2 * time.Second
 
-// watcher has one of its two channels, or a backlog.
+// watcher has one of its two channels.
 type watcher struct {
 	buckets []string // none means all
 	signals chan struct{}
 	records chan Record
-	backlog *Backlog
 
 	owed      bool // a signal
 	signalled time.Time
@@ -66,17 +65,12 @@ func (l *Ledger) unwatchLocked(w *watcher) {
 }
 
 func (l *Ledger) notifyLocked(out replica.Output) {
-	var bucket string
-	var readers []*watcher // of that bucket
 	for _, change := range out.Changes {
 		if claim := l.claims[change.Name]; claim != nil {
 			claim.updateLocked()
 		}
 		if e, changed := visibleChange(change); changed {
-			if e.Bucket != bucket {
-				bucket, readers = e.Bucket, l.watchersOfLocked(e.Bucket, readers[:0])
-			}
-			l.deliverLocked(e, readers)
+			l.deliverLocked(e)
 		}
 	}
 	rest := min(time.Duration(len(*l.liveness.live.Load())-fewMembers)*restPerMember, longestRest)
@@ -88,21 +82,10 @@ func (l *Ledger) notifyLocked(out replica.Output) {
 	}
 }
 
-func (l *Ledger) watchersOfLocked(bucket string, readers []*watcher) []*watcher {
+func (l *Ledger) deliverLocked(e Entry) {
 	for w := range l.watchers {
-		if len(w.buckets) == 0 || slices.Contains(w.buckets, bucket) {
-			readers = append(readers, w)
-		}
-	}
-	return readers
-}
-
-func (l *Ledger) deliverLocked(e Entry, readers []*watcher) {
-	for _, w := range readers {
 		switch {
-		case !l.watchers[w]: // it has just fallen behind
-		case w.backlog != nil:
-			w.backlog.addLocked(e)
+		case len(w.buckets) > 0 && !slices.Contains(w.buckets, e.Bucket):
 		case w.records == nil:
 			w.owed = true
 		case len(w.records) == cap(w.records):

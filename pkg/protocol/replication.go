@@ -196,18 +196,12 @@ func WriteSync(w io.Writer, m Sync) error {
 	if m.Gossip != nil {
 		return writeFrameBody(w, m.Gossip.appendBinary(nil))
 	}
-	if body := marshalOffers(m); body != nil {
-		return writeFrameBody(w, body)
-	}
 	return WriteFrame(w, m)
 }
 
 // ReadSync reads one frame. Its errors are those of ReadFrame.
 func ReadSync(r io.Reader) (m Sync, err error) {
 	body, err := readFrameBody(r, MaxSyncFrame)
-	if offers, ok := scanOffers(body); ok {
-		return offers, nil
-	}
 	switch {
 	case err != nil:
 		return m, err

@@ -12,7 +12,6 @@ package replica
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -118,7 +117,7 @@ type Replica struct {
 // step collects what the next Commit will report.
 type step struct {
 	out     Output
-	touched []undo // each cell that has changed, as it was when the step began
+	touched []*cell
 	undo    []undo // of our own writes, oldest first
 }
 
@@ -205,12 +204,11 @@ func (r *Replica) Commit(save func(Batch) error) (Output, error) {
 	err := r.save(save)
 	r.flushLinks()
 	out := r.step.out
-	out.Changes = slices.Grow(out.Changes, len(r.step.touched))
-	for _, before := range r.step.touched {
-		c := before.cell
-		if c.touched = false; !sameKeyState(before.keyState, c.keyState) {
-			out.Changes = append(out.Changes, Change{c.name, before.keyState, c.keyState})
+	for _, c := range r.step.touched {
+		if c.touched = false; !sameKeyState(c.before, c.keyState) {
+			out.Changes = append(out.Changes, Change{c.name, c.before, c.keyState})
 		}
+		c.before = nil
 	}
 	r.step = step{}
 	return out, err

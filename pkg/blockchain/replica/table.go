@@ -19,7 +19,8 @@ type cell struct {
 	hash     protocol.Hash // of the name
 	keyState merge.KeyState
 
-	touched bool // it is in step.touched
+	before  merge.KeyState // the key state when this step began, if touched
+	touched bool
 	dirty   bool // it is in unsaved.cells
 }
 
@@ -71,10 +72,6 @@ func (t *table) place(c *cell, troubled bool) {
 
 // leafHash covers the holder and its rivals alike, so both sides of a conflict have one root.
 func leafHash(keyState merge.KeyState) protocol.Hash {
-	if len(keyState) == 1 && keyState[0].Visible() {
-		digest := keyState[0].Digest()
-		return sha256.Sum256(digest[:])
-	}
 	var digests [][]byte
 	for i := range keyState {
 		if keyState[i].Visible() {
@@ -92,8 +89,8 @@ func leafHash(keyState merge.KeyState) protocol.Hash {
 // set gives a cell a new key state, to be stored and reported.
 func (r *Replica) set(c *cell, keyState merge.KeyState) {
 	if !c.touched {
-		c.touched = true
-		r.step.touched = append(r.step.touched, undo{c, c.keyState})
+		c.touched, c.before = true, c.keyState
+		r.step.touched = append(r.step.touched, c)
 	}
 	if !c.dirty {
 		c.dirty = true

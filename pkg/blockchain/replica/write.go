@@ -112,36 +112,20 @@ func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
 	return next
 }
 
-// Drafts returns the events that Write would sign in this step, if it refuses none and no key comes twice. It changes nothing.
-func (r *Replica) Drafts(writes []Write) []entry.Event {
-	drafts := make([]entry.Event, 0, len(writes))
-	for _, w := range writes {
-		if c := r.table.cell(w.Name); !r.needless(c, w) {
-			drafts = append(drafts, r.draft(c, w, r.NextVersion(c.name), r.meta.Seq+1+uint64(len(drafts))))
-		}
-	}
-	return drafts
-}
-
-// draft returns a write's event without its signatures.
-func (r *Replica) draft(c *cell, w Write, version, seq uint64) entry.Event {
-	e := entry.Event{Stamp: &protocol.Stamp{Epoch: r.meta.Epoch, Seq: seq}, Entry: entry.Entry{
-		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
-		Owner: r.self, Version: version, UpdatedAt: min(r.clock.network().Unix(), int64(version/uint64(time.Second))),
-	}}
-	if newest := c.keyState.Newest(); newest != nil {
-		e.Stamp.Vector = newest.VectorAfter(r.self)
-	}
-	return e
-}
-
 // write signs an entry, makes it an event, and merges it like anybody else's.
 func (r *Replica) write(c *cell, w Write, version uint64, hint protocol.Hint) error {
 	j := r.judge(c.name.Bucket)
 	j.Ceiling = max(j.Ceiling, version)
-	e := r.draft(c, w, version, r.meta.Seq+1)
+	e := entry.Event{Entry: entry.Entry{
+		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
+		Owner: r.self, Version: version, UpdatedAt: min(j.Wall.Unix(), int64(version/uint64(time.Second))),
+	}}
 	if j.Checks() {
 		e.Entry = e.SignedBy(r.config.Signer)
+	}
+	e.Stamp = &protocol.Stamp{Epoch: r.meta.Epoch, Seq: r.meta.Seq + 1}
+	if newest := c.keyState.Newest(); newest != nil {
+		e.Stamp.Vector = newest.VectorAfter(r.self)
 	}
 	e.Stamp.Sig = r.config.Signer.Sign(e.StampBytes(r.config.Network))
 

@@ -10,18 +10,17 @@
 package store
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -43,8 +42,6 @@ const (
 	lockTimeout = time.Second
 	// growth is how much of the disk the file takes at a time.
 	growth = 1 << 20
-	// unmapEvery counts keys. The kernel maps at least 64 kB around the page of each.
-	unmapEvery = 128
 )
 
 var errDamaged = errors.New("damaged")
@@ -53,7 +50,6 @@ var errDamaged = errors.New("damaged")
 type Store struct {
 	db      *bbolt.DB
 	network protocol.NetworkID
-	written atomic.Int64 // keys, since the last unmap
 	// Damage says what was wrong with the file that Open set aside, or is nil.
 	Damage error
 }
@@ -72,7 +68,6 @@ func Open(path string, network protocol.NetworkID) (*Store, replica.State, error
 	if err != nil {
 		return nil, state, fmt.Errorf("cannot open the ledger in %s: %w", path, err)
 	}
-	s.unmap()
 	return s, state, nil
 }
 
@@ -155,49 +150,57 @@ func (s *Store) Close() error { return s.db.Close() }
 
 // Save stores a batch in one transaction. When it returns nil, the batch is on the disk.
 func (s *Store) Save(b replica.Batch) error {
-	err := guarded(func() error {
+	return guarded(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error {
-			meta := []change{encode(formatKey, format, false), encode(networkKey, s.network.String(), false), encode(replicaKey, b.Meta, false)}
-			var clocks, deadOwners []change
+			meta := map[string][]byte{}
+			put(meta, formatKey, format, false)
+			put(meta, networkKey, s.network.String(), false)
+			put(meta, replicaKey, b.Meta, false)
+			keyStates, clocks, deadOwners := map[string][]byte{}, map[string][]byte{}, map[string][]byte{}
+			for hash, keyState := range b.KeyStates {
+				put(keyStates, string(hash[:]), keyState, len(keyState) == 0)
+			}
 			for origin, seen := range b.Clocks {
-				clocks = append(clocks, encode(string(binary.BigEndian.AppendUint64(nil, origin.Epoch))+string(origin.Peer), seen, len(seen) == 0))
+				put(clocks, string(binary.BigEndian.AppendUint64(nil, origin.Epoch))+string(origin.Peer), seen, len(seen) == 0)
 			}
 			for id, deadOwner := range b.DeadOwners {
-				deadOwners = append(deadOwners, encode(string(id), deadOwner, deadOwner == replica.DeadOwner{}))
+				put(deadOwners, string(id), deadOwner, deadOwner == replica.DeadOwner{})
 			}
 			return errors.Join(
-				write(tx, metaBucket, meta), write(tx, keyStatesBucket, encodeKeyStates(b.KeyStates)),
+				write(tx, metaBucket, meta), write(tx, keyStatesBucket, keyStates),
 				write(tx, clocksBucket, clocks), write(tx, deadOwnersBucket, deadOwners),
 			)
 		})
 	})
-	if err == nil && s.written.Add(int64(len(b.KeyStates))) >= unmapEvery {
-		s.written.Store(0)
-		s.unmap()
-	}
-	return err
 }
 
-func write(tx *bbolt.Tx, name string, changes []change) error {
+// put encodes a value, or with remove notes that there is none.
+func put[T any](values map[string][]byte, key string, v T, remove bool) {
+	if values[key] = nil; remove {
+		return
+	}
+	text, err := json.Marshal(v)
+	if err != nil {
+		panic(err) // every stored type is plain data
+	}
+	values[key] = append(binary.BigEndian.AppendUint32(make([]byte, 0, crc32.Size+len(text)), checksum([]byte(key), text)), text...)
+}
+
+func write(tx *bbolt.Tx, name string, values map[string][]byte) error {
 	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
-	if err != nil || len(changes) == 0 {
+	if err != nil || len(values) == 0 {
 		return err
 	}
+	count := bucket.Sequence()
 	// In any other order, a large transaction takes bbolt quadratic time.
-	slices.SortFunc(changes, func(a, b change) int { return bytes.Compare(a.key, b.key) })
-	count, cursor := bucket.Sequence(), bucket.Cursor()
-	var next []byte // the first stored key that does not lie before the change's
-	for i, c := range changes {
-		if i == 0 || next != nil && bytes.Compare(next, c.key) < 0 {
-			next, _ = cursor.Seek(c.key)
-		}
-		if bytes.Equal(next, c.key) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if bucket.Get([]byte(key)) != nil {
 			count--
 		}
-		if c.value == nil {
-			err = bucket.Delete(c.key)
+		if values[key] == nil {
+			err = bucket.Delete([]byte(key))
 		} else {
-			err, count = bucket.Put(c.key, c.value), count+1
+			err, count = bucket.Put([]byte(key), values[key]), count+1
 		}
 		if err != nil {
 			return err

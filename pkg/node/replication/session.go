@@ -60,14 +60,18 @@ func (r *Replicator) adopt(stream network.Stream, ours bool) {
 func (r *Replicator) read(s *session) {
 	defer s.neighbour.Detach()
 	in := bufio.NewReader(s.stream)
-	err := s.neighbour.ReceiveAll(func() (protocol.Sync, error) {
+	for {
 		_ = s.stream.SetReadDeadline(time.Now().Add(silenceLimit))
-		return protocol.ReadSync(in)
-	})
-	if errors.Is(err, protocol.ErrBadFrame) {
-		r.badFrames.Add(1)
+		m, err := protocol.ReadSync(in)
+		if errors.Is(err, protocol.ErrBadFrame) {
+			r.badFrames.Add(1)
+		}
+		if err != nil {
+			r.log.Debug("stream to a neighbour ended", zap.Stringer("peer", s.peer), zap.Error(err))
+			return
+		}
+		s.neighbour.Receive(m)
 	}
-	r.log.Debug("stream to a neighbour ended", zap.Stringer("peer", s.peer), zap.Error(err))
 }
 
 func (s *session) write() {
