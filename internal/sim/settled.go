@@ -167,6 +167,9 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 			if slices.ContainsFunc(slices.Concat(sides(ours), sides(theirs)), func(e entry.Entry) bool { return r.misdated(e) && r.agreedOnce(e) }) {
 				return fmt.Errorf("%w: %w", errMisdated, err)
 			}
+			if slices.ContainsFunc(slices.Concat(sides(ours), sides(theirs)), lingers) {
+				return fmt.Errorf("%w: %w", err, errLeaseRuns)
+			}
 			return err
 		}
 		named := slices.ContainsFunc(n.Core.Faults().Conflicts, func(d replica.Dispute) bool { return d.Name == name })

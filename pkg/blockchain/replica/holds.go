@@ -116,7 +116,11 @@ func (r *Replica) recant() {
 	r.sweepPlan.ownHighest = 0
 	for c := range r.table.all() {
 		own := c.keyState.Of(r.self)
-		if !r.wrote(own) || own.Version <= ceiling {
+		if !r.wrote(own) {
+			continue
+		}
+		if own.Version <= ceiling {
+			r.sweepPlan.ownHighest = max(r.sweepPlan.ownHighest, own.Version) // the ceiling may fall further
 			continue
 		}
 		// A claim that has lost is withdrawn instead.
