@@ -9,8 +9,8 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-// inWeb runs a command in the web server's container, for far less than the engine's own exec costs.
-const inWeb = "nsenter --all --target $(pgrep -o nginx) "
+// inWeb runs a program of the web server's container, for far less than the engine's own exec costs.
+const inWeb = "nsenter --all --target $(pgrep -o nginx) /bin/"
 
 func TestCompose(t *testing.T) {
 	w := newWorld(t)
