@@ -137,7 +137,9 @@ func (w *world) startProbe() (leaks func() uint64) {
 func (w *world) startTraffic() (finish func()) {
 	w.t.Helper()
 	w.run("busybox nc -ll -p 7 -e cat >/dev/null 2>&1 &")
-	w.hub.Host.Try("sysctl", "net.ipv4.tcp_rto_max_ms=5000") // which only saves time, where the kernel has it
+	// Short pauses save time, where the kernel has that setting, but use the retries up in a minute.
+	w.hub.Host.Sysctl("net.ipv4.tcp_retries2", "200")
+	w.hub.Host.Try("sysctl", "net.ipv4.tcp_rto_max_ms=5000")
 	var conn net.Conn
 	w.lab.Wait("the guest's echo server", patience, func() bool {
 		var err error
