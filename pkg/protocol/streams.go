@@ -19,7 +19,7 @@ package protocol
 //	                   <-------     the bytes from Offset on, or a Lane if the request asked for one
 const StreamsID = "/edgevpn/streams/1"
 
-// LaneTarget, followed by the Ticket of a connection's second Verdict, is the Target with which the caller opens one
+// LaneTarget and then the Ticket of a connection's second Verdict make the Target with which the caller opens one
 // more stream to the same entry, to move that connection to a Lane. After the first Verdict:
 //
 //	caller                          owner
