@@ -22,9 +22,9 @@ const (
 	// An unanswered renewal is repeated after renewRetry, doubling up to renewEvery.
 	renewRetry = 5 * time.Second
 	// A gateway that does not map is asked again after firstRetry, doubling.
-	firstRetry, lastRetry = 30 * time.Second, time.Hour
-	// removeTimeout is all that a silent gateway can add to a shutdown.
-	removeTimeout = 300 * time.Millisecond
+	firstRetry, lastRetry = 5 * time.Second, time.Hour
+	// removeTimeout is all that a silent gateway can add to a shutdown. A busy one takes seconds to change its rules.
+	removeTimeout = 4 * time.Second
 )
 
 // errRefused marks the gateway's word that there is no mapping. After any other error, one may still stand.
