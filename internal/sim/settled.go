@@ -47,8 +47,9 @@ func (r *run) settle() {
 
 // settledEntries returns what the first of the nodes that stay holds.
 func (r *run) settledEntries() (entries []entry.Entry) {
+	first := r.staying()[0]
 	for _, name := range allNames {
-		entries = append(entries, sides(r.staying()[0].Core.KeyState(name))...)
+		entries = append(entries, sides(first.Core.KeyState(name))...)
 	}
 	return entries
 }
@@ -164,10 +165,11 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 				continue
 			}
 			err := fmt.Errorf("%s is %s, and on %s it is %s", name, r.Describe(ours), first.Name, r.Describe(theirs))
-			if slices.ContainsFunc(slices.Concat(sides(ours), sides(theirs)), func(e entry.Entry) bool { return r.misdated(e) && r.agreedOnce(e) }) {
+			both := slices.Concat(sides(ours), sides(theirs))
+			if slices.ContainsFunc(both, func(e entry.Entry) bool { return r.misdated(e) && r.agreedOnce(e) }) {
 				return fmt.Errorf("%w: %w", errMisdated, err)
 			}
-			if slices.ContainsFunc(slices.Concat(sides(ours), sides(theirs)), lingers) {
+			if slices.ContainsFunc(both, lingers) {
 				return fmt.Errorf("%w: %w", err, errLeaseRuns)
 			}
 			return err
