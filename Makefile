@@ -72,6 +72,8 @@ tools:
 vet:
 	go vet -tags soak,vm ./...
 
+# The linter's cache holds findings with their absolute paths, so clones cannot share one.
+lint: export GOLANGCI_LINT_CACHE := $(abspath bin/lint-cache)
 lint: $(LINT)
 	$(LINT) run ./...
 
