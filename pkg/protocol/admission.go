@@ -41,8 +41,15 @@ type AdmissionMessage struct {
 	Refusal AdmissionRefusal `json:",omitempty"`
 }
 
-// FormatRecovery is the first AdmissionMessage.Format that can follow a replacement of the first admin key.
-const FormatRecovery = 1
+// The values of AdmissionMessage.Format. The first release has 0.
+const (
+	// FormatRecovery can follow a replacement of the first admin key.
+	FormatRecovery = 1
+	// FormatTeams knows people, expiry, guests and new tokens, and closes on a statement of a later format.
+	FormatTeams = 2
+	// Format is this release's.
+	Format = FormatTeams
+)
 
 // AdmissionRefusal says why a peer that holds the token is not admitted.
 type AdmissionRefusal string

@@ -39,13 +39,17 @@ type admission struct {
 
 func (m *managed) vet(stream protocol.AdmissionStream, id peer.ID) error {
 	a, v := admission{m, stream, id, briefProof}, m.view.Load()
-	ours := protocol.AdmissionMessage{Known: v.admit(id) == nil, Format: protocol.FormatRecovery}
+	ours := protocol.AdmissionMessage{Known: v.admit(id) == nil, Format: protocol.Format}
 	if ours.Known {
 		ours.Digest = v.roster.Digest().String()
 	}
 	theirs, err := a.exchange(ours, protocol.MaxLinkFrame)
-	if err == nil {
+	// From FormatTeams on, an outdated peer is first shown the statement on which it must close.
+	if err == nil && theirs.Format < protocol.FormatTeams {
 		err = m.noteFormat(id, theirs.Format)
+	}
+	if err == nil && theirs.Format < min(v.roster.Needs(), protocol.FormatTeams) {
+		err = errOutdated // a newcomer, which could not read what admits it
 	}
 	if theirs.Format >= protocol.FormatRecovery {
 		a.room += roster.MaxSize
@@ -87,9 +91,15 @@ func (a admission) exchange(ours protocol.AdmissionMessage, limit int) (protocol
 // hear learns all that a member shows us, and from anybody else only revocations.
 func (a admission) hear(texts []json.RawMessage) error {
 	known := a.view.Load().roster
-	statements, err := decodeAll(a.network, slices.DeleteFunc(texts, func(text json.RawMessage) bool { return known.Has(roster.IDOf(text)) }))
-	if err != nil {
-		return fmt.Errorf("%w: %w", protocol.ErrBadFrame, err)
+	var statements []*roster.Statement
+	opaque := known.Needs() > protocol.Format
+	for _, text := range slices.DeleteFunc(texts, func(text json.RawMessage) bool { return known.Has(roster.IDOf(text)) }) {
+		s, err := a.network.Decode(text)
+		if err == nil {
+			statements, opaque = append(statements, s), opaque || s.Opaque()
+		} else if !opaque { // or else it may rest on that statement
+			return fmt.Errorf("%w: %w", protocol.ErrBadFrame, err)
+		}
 	}
 	if len(statements) == 0 {
 		return nil
@@ -182,6 +192,8 @@ func (a admission) catchUp() error {
 
 func urgency(s *roster.Statement) int {
 	switch {
+	case s.Needs != 0:
+		return 4
 	case s.Revoke != nil:
 		return 3
 	case s.Policy != nil:

@@ -56,7 +56,7 @@ type managed struct {
 	view     atomic.Pointer[view]
 	wake     chan struct{} // the view has changed
 	rejected chan error
-	formats  formats
+	formats  *formats
 
 	// mu orders changes of view, and guards this group. The ledger calls in
 	// under its own lock, so it is never called under this one.
@@ -164,8 +164,11 @@ func (g *Guard) Submit(statement []byte) error {
 		return ErrOpenNetwork
 	}
 	m := g.managed
-	return m.declare(func(*roster.Roster) (*roster.Statement, error) {
+	return m.declare(func(r *roster.Roster) (*roster.Statement, error) {
 		s, err := m.network.Decode(statement)
+		if err == nil {
+			err = m.checkUpgraded(r, s)
+		}
 		if err == nil {
 			m.journal.NoteLocal(s, m.clock().UnixMilli())
 		}
@@ -259,7 +262,7 @@ func (m *managed) noteNames(ledger *blockchain.Ledger) {
 			m.mu.Lock()
 			m.names[record.Owner] = node.Name
 			m.mu.Unlock()
-			m.formats.published.Store(record.Owner, node.Format)
+			m.formats.notePublished(record.Owner, node.Format)
 		}
 	}
 }

@@ -41,6 +41,8 @@ type Snapshot struct {
 	Former     []json.RawMessage  `json:"former,omitempty"` // the journal's statements
 	// Outdated lists the keys whose release, when last heard of, knew no recovery keys.
 	Outdated []peer.ID `json:"outdated,omitempty"`
+	// Formats has each member's protocol.Format when last heard of, by peer ID.
+	Formats map[string]int `json:"formats,omitempty"`
 }
 
 // folder lets the state package keep files in a folder that is not locked.
@@ -95,9 +97,7 @@ func openManaged(g *Guard) (m *managed, err error) {
 	}
 	maps.Copy(m.names, directory.names)
 	m.names[m.self] = c.Name
-	for _, id := range stored.Outdated {
-		m.formats.published.Store(id, 0)
-	}
+	m.formats = newFormats(stored.Formats)
 	m.view.Store(newView(directory.roster, m.self, c.Inbound, directory.view))
 	if c.State == nil {
 		return m, nil
@@ -118,7 +118,8 @@ func (g *Guard) Snapshot() (Snapshot, error) {
 	s := Snapshot{
 		Network: m.network.ID, Root: m.network.Root, Recovery: m.network.Recovery, Self: g.self,
 		Statements: encodeAll(r.Statements(), math.MaxInt), Memory: r.Memory(), Names: map[string]string{},
-		Journal: *m.journal.Clone(), Former: encodeAll(m.journal.Former(), math.MaxInt), Outdated: m.outdatedMembers(),
+		Journal: *m.journal.Clone(), Former: encodeAll(m.journal.Former(), math.MaxInt),
+		Outdated: m.formats.below(r, m.self, protocol.FormatRecovery, false), Formats: m.formats.ofMembers(r),
 	}
 	for id, name := range m.names {
 		s.Names[id.String()] = name

@@ -45,7 +45,7 @@ func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) 
 	if tagged, isMember := v.access.Members[self]; isMember {
 		v.access.Self = tagged
 	}
-	if v.unreadable != nil || r.Behind(self) {
+	if v.unreadable != nil || r.Behind(self) || r.Needs() > protocol.Format {
 		v.access.Rules = []policy.Rule{{}} // one rule, which allows nothing
 	}
 	return v

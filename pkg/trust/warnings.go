@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
@@ -40,6 +41,8 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 		w = warning("not-a-member", "the token alone does not admit to a managed network: start with an invite, or have an admin run `edgevpn members add %s`", m.self)
 	case !isMember:
 		w = warning("not-a-member", "no member has admitted this node yet: one must be running and within reach")
+	case v.roster.Needs() > protocol.Format:
+		w = warning("release-outdated", "an admin has decided something that this release cannot read, so it accepts no traffic: upgrade it")
 	case v.unreadable != nil:
 		w = warning("policy-unreadable", "this release cannot read the network's policy (%v), so it accepts no traffic: upgrade it", v.unreadable)
 	case v.roster.Behind(m.self):
@@ -104,17 +107,11 @@ func (m *managed) recoveryWarnings(r *roster.Roster) (warnings []health.Warning)
 		warnings = append(warnings, warning("no-recovery-secret", "a theft of this network's first admin key would be final: "+
 			"run `edgevpn network recovery` now, because it helps only before one"))
 	}
-	var outdated []string
-	for _, id := range m.outdatedMembers() {
-		if _, isMember := r.Member(id); isMember && r.Replacement() != nil {
-			m.mu.Lock()
-			outdated = append(outdated, fmt.Sprintf("%.40q (%s)", m.names[id], id))
-			m.mu.Unlock()
-		}
-	}
-	if outdated != nil {
-		warnings = append(warnings, warning("members-outdated", "these members still obey the first admin key that was replaced, and are kept out until you upgrade them: %s",
-			strings.Join(outdated, ", ")))
+	if outdated := m.formats.below(r, m.self, requiredFormat(r), false); outdated != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		warnings = append(warnings, warning("members-outdated", "these members cannot enforce what the admins have decided, and are kept out until you upgrade them: %s",
+			m.describeLocked(outdated)))
 	}
 	return warnings
 }

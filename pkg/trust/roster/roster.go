@@ -43,6 +43,7 @@ type Roster struct {
 	kept    []*Statement // all that matter, in order of time
 	byID    map[ID]*Statement
 	digest  ID
+	needs   int
 
 	replacement *Statement // the recovery key's latest decision, if any
 	carried     idSet      // what that lets stand
@@ -120,6 +121,7 @@ func (r *Roster) evaluate(statements []*Statement) *Roster {
 	for _, s := range statements {
 		if r.byID[s.id] != nil {
 			r.kept = append(r.kept, s)
+			r.noteNeeds(s)
 			sum.Write(s.id[:])
 		}
 	}
@@ -144,6 +146,7 @@ func (r *Roster) counts(s *Statement) bool {
 // apply takes in an admin's statement.
 func (r *Roster) apply(s *Statement) {
 	switch {
+	case s.Opaque(): // it is only kept
 	case s.Appoint != nil:
 		if r.dismissals[s.id] == nil && r.current(s) {
 			r.admins[s.Appoint.Peer] = append(r.admins[s.Appoint.Peer], s)

@@ -73,8 +73,12 @@ type Statement struct {
 	text []byte
 }
 
-// Body is what a statement says. Exactly one field is set.
+// Body is what a statement says. Exactly one field is set, apart from Needs.
 type Body struct {
+	// Needs is the protocol.Format that can read and enforce the statement. An
+	// admin sets it on all that the first release cannot.
+	Needs int `json:",omitempty"`
+
 	Appoint *Appoint `json:",omitempty"`
 	Pin     *Pin     `json:",omitempty"`
 	Invite  *Invite  `json:",omitempty"`
@@ -164,10 +168,15 @@ func (s *Statement) encode() {
 	s.id = IDOf(s.text)
 }
 
-func (n Network) signedBytes(s Statement) []byte {
-	s.Sig = nil
-	s.encode()
-	return slices.Concat([]byte("edgevpn statement v1\x00"), n.ID[:], s.text)
+func (s *Statement) unsignedText() []byte {
+	unsigned := *s
+	unsigned.Sig = nil
+	unsigned.encode()
+	return unsigned.text
+}
+
+func (n Network) signedBytes(unsigned []byte) []byte {
+	return slices.Concat([]byte("edgevpn statement v1\x00"), n.ID[:], unsigned)
 }
 
 // Sign makes a statement. It is an error if key has no right to say that.
@@ -177,7 +186,7 @@ func (n Network) Sign(key crypto.PrivKey, under *Statement, now time.Time, body 
 		return nil, err
 	}
 	s := &Statement{Body: body, Signer: signer, Time: now.UnixMilli(), Under: under}
-	if s.Sig, err = key.Sign(n.signedBytes(*s)); err != nil {
+	if s.Sig, err = key.Sign(n.signedBytes(s.unsignedText())); err != nil {
 		return nil, err
 	}
 	s.encode()
@@ -187,6 +196,16 @@ func (n Network) Sign(key crypto.PrivKey, under *Statement, now time.Time, body 
 // Decode reads a statement and checks its whole chain. Whether it still counts
 // is for a Roster to say.
 func (n Network) Decode(text []byte) (*Statement, error) {
+	s, err := n.decodeKnown(text)
+	if err != nil && len(text) <= MaxSize {
+		if opaque, errOpaque := n.decodeOpaque(text); errOpaque == nil {
+			return opaque, nil
+		}
+	}
+	return s, err
+}
+
+func (n Network) decodeKnown(text []byte) (*Statement, error) {
 	s := new(Statement)
 	if len(text) > MaxSize || json.Unmarshal(text, s) != nil {
 		return nil, errors.New("not a statement")
@@ -202,19 +221,19 @@ func (n Network) Decode(text []byte) (*Statement, error) {
 		return nil, errors.New("not in canonical form")
 	}
 	for _, link := range slices.Backward(chain) {
-		if err := errors.Join(n.checkShape(link), n.checkSignature(link)); err != nil {
+		if err := errors.Join(n.checkShape(link), n.verify(link, link.unsignedText())); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
-func (n Network) checkSignature(s *Statement) error {
+func (n Network) verify(s *Statement, unsigned []byte) error {
 	key, err := s.Signer.ExtractPublicKey()
 	if err != nil {
 		return err
 	}
-	if ok, _ := key.Verify(n.signedBytes(*s), s.Sig); !ok {
+	if ok, _ := key.Verify(n.signedBytes(unsigned), s.Sig); !ok {
 		return errors.New("the signature is wrong")
 	}
 	return nil
@@ -234,6 +253,8 @@ func (n Network) checkShape(s *Statement) error {
 	switch {
 	case len(s.text) > MaxSize:
 		return fmt.Errorf("a statement may take at most %d bytes", MaxSize)
+	case s.Opaque():
+		return errors.New("it is a later release's")
 	case kinds != 1:
 		return errors.New("a statement says exactly one thing")
 	case s.Join != nil && len(s.Join.Name) > MaxNameLength:
