@@ -113,6 +113,9 @@ func (d *adminClient) firstAdmin(why error) (roster.Admin, error) {
 // token returns the network's token, with the recovery key if the network has gained one.
 func (d *adminClient) token() (token.Network, error) {
 	network, err := trust.ReadToken(d.slot)
+	if s := d.Roster().Rotation(); err == nil && s != nil && s.Time > network.Rotated {
+		return network, errors.New("this node has yet to get the network's new token: let it reach a member that has it, or run `edgevpn network rotate`")
+	}
 	if key := d.Roster().Recovery(); key != network.Recovery() {
 		network.GainedRecovery = key.String()
 	}

@@ -32,6 +32,19 @@ sudo edgevpn invite`,
 				return err
 			}),
 		}, {
+			Name: "rotate", Usage: "move every member to a new token, and withdraw the open invites",
+			Flags: adminFlags(), Action: asAdmin(0, 0, rotateToken),
+		}, {
+			Name: "convert", Usage: "make this open network a managed one, and print its admin key and, to standard error, its recovery secret",
+			Flags: clientFlags(
+				&cli.BoolFlag{Name: "yes", Usage: "admit the listed members without asking"},
+				&cli.StringSliceFlag{Name: "drop", Usage: "leave out the member with this peer `ID`"},
+			),
+			Action: withOperands(0, 0, convertNetwork),
+		}, {
+			Name: "confirm", ArgsUsage: "KEY", Usage: "have this node obey the admin key that `network convert` printed",
+			Flags: clientFlags(), Action: withOperands(1, 1, confirmAdmin),
+		}, {
 			Name: "recovery", Usage: "print a recovery secret, once, for a network that was made without one",
 			Flags: adminFlags(), Action: asAdmin(0, 0, gainRecovery),
 		}},
@@ -51,10 +64,14 @@ func createNetwork(c *cli.Context, _ []string) error {
 	_, err = fmt.Fprintln(c.App.Writer, network.Base64())
 	notes := newTable(c.App.ErrWriter)
 	notes.row("Start edgevpn here with this token, then let others in with `edgevpn invite`.")
+	adviseOnKeys(notes, keyPath, secret)
+	return errors.Join(err, notes.flush())
+}
+
+func adviseOnKeys(notes *table, keyPath string, secret recovery.Secret) {
 	notes.row("Move " + keyPath + " somewhere safe, off this machine: it rules the network, and only `edgevpn admin` needs it.")
 	notes.row("Recovery secret: " + secret.Text())
 	notes.row(recoveryAdvice)
-	return errors.Join(err, notes.flush())
 }
 
 const recoveryAdvice = "The recovery secret is shown only now. Keep it on paper or in a password manager, and on no member: " +

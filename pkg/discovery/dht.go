@@ -47,15 +47,15 @@ func PublicBootstrapPeers() []ma.Multiaddr { return slices.Clone(dht.DefaultBoot
 // Kademlia is a host's place in a DHT. It sends nothing unless asked to.
 type Kademlia struct {
 	host    host.Host
-	network token.Network
+	network func() token.Network
 	dht     *dht.IpfsDHT
 	role    event.Emitter
 	records *rate.Limiter
 	sender  *pb.ProtocolMessenger
 }
 
-// Join prepares h as a client of whichever DHT its connected peers serve.
-func (d *DHT) Join(h host.Host, n token.Network) (_ *Kademlia, err error) {
+// Join prepares h as a client of whichever DHT its connected peers serve. n returns the token of the moment.
+func (d *DHT) Join(h host.Host, n func() token.Network) (_ *Kademlia, err error) {
 	k := &Kademlia{host: h, network: n, records: rate.NewLimiter(rate.Every(recordEvery), recordBurst)}
 	if k.role, err = h.EventBus().Emitter(new(event.EvtLocalReachabilityChanged)); err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Mes
 	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS {
 		return
 	}
-	keys := append(Windows(k.network, time.Now()), LastingRendezvous(k.network))
+	keys := append(Windows(k.network(), time.Now()), LastingRendezvous(k.network()))
 	i := slices.IndexFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
 	switch {
 	case kind == pb.Message_GET_PROVIDERS && i >= 0:

@@ -66,9 +66,6 @@ func newConfig(options []Option) (c Config, err error) {
 	if c.Network.RoomName == "" && c.Network.OTP.Crypto.Key == "" {
 		return c, errors.New("the node has no token: give one with node.WithNetwork or node.FromBase64")
 	}
-	if c.MDNS != nil && c.MDNS.Service == "" {
-		c.MDNS = &discovery.MDNS{Service: c.Network.MDNS}
-	}
 	if c.unnamed = c.Name == ""; c.unnamed {
 		if c.Name, err = os.Hostname(); err != nil {
 			return c, fmt.Errorf("cannot read the host name (%w): name the node with --name", err)

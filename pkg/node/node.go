@@ -77,7 +77,8 @@ func Open(options ...Option) (*Node, error) {
 		return nil, err
 	}
 	n.guard.Govern(&ledger)
-	c.Guard, c.Inviters = n.guard, n.guard.Inviters()
+	c.Network, c.Guard, c.Known, c.Inviters = n.guard.Token(), n.guard, n.guard.Knows, n.guard.Inviters()
+	n.config.Network = c.Network
 	if n.reach, err = reach.Open(c.Config); err != nil {
 		return nil, err
 	}
@@ -121,6 +122,9 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.links.Movable(protocol.ReplicationProtocol)
 	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Network: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
 	n.startWire()
+	if n.Network().Managed() {
+		n.links.Handle(protocol.TokenProtocol, n.answerToken)
+	}
 	if err := n.reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err
 	}
@@ -128,6 +132,9 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.work.Go(func() { roster.follow(running) })
 	n.work.Go(func() { n.publish(running) })
 	n.work.Go(func() { n.logWarnings(running) })
+	if n.Network().Managed() {
+		n.work.Go(func() { n.followToken(running) })
+	}
 	return running, nil
 }
 
@@ -156,8 +163,8 @@ func (n *Node) ID() peer.ID { return n.reach.Host().ID() }
 // Name returns the node's name.
 func (n *Node) Name() string { return n.config.Name }
 
-// Network returns the token.
-func (n *Node) Network() token.Network { return n.config.Network }
+// Network returns the token, which is a later one than the node was given once the admins have rotated it.
+func (n *Node) Network() token.Network { return n.guard.Token() }
 
 // Ledger returns the node's copy of the ledger. The error is always nil.
 func (n *Node) Ledger() (*blockchain.Ledger, error) { return n.ledger, nil }

@@ -64,6 +64,15 @@ const (
 	AdmissionNotInTrustZone  AdmissionRefusal = "not-in-trust-zone"
 )
 
+// TokenProtocol hands a member the token that the admins have decided on. The side
+// that did not open the stream sends one TokenMessage.
+const TokenProtocol = "/edgevpn/token/1"
+
+// TokenMessage is empty if the sender lacks the token too, or may not give it.
+type TokenMessage struct {
+	Secret string `json:",omitempty"`
+}
+
 // AdmissionStream is one end of an admission exchange.
 type AdmissionStream struct {
 	Stream  io.ReadWriter

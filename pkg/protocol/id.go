@@ -3,6 +3,7 @@ package protocol
 import (
 	"crypto/ed25519"
 	"encoding/hex"
+	"errors"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -14,6 +15,15 @@ type NetworkID [16]byte
 
 // String returns the ID in lower-case hex.
 func (id NetworkID) String() string { return hex.EncodeToString(id[:]) }
+
+// ParseNetworkID is the reverse of String.
+func ParseNetworkID(text string) (NetworkID, error) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(raw) != len(NetworkID{}) {
+		return NetworkID{}, errors.New("a network's ID has 32 hexadecimal digits")
+	}
+	return NetworkID(raw), nil
+}
 
 // ed25519IDPrefix is what a peer ID holds before an Ed25519 key.
 const ed25519IDPrefix = "\x00\x24\x08\x01\x12\x20"

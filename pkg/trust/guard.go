@@ -10,6 +10,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -54,6 +55,8 @@ type Links interface {
 // Guard is one node's judgement of its peers. It is safe for concurrent use.
 type Guard struct {
 	config Config
+	token  atomic.Pointer[token.Network]
+	fresh  bool // the node was given a later token than it had
 	self   peer.ID
 	open   *policy.Access // in an open network
 
@@ -69,7 +72,12 @@ type Guard struct {
 
 // New returns a guard that knows what the state directory does.
 func New(c Config) (g *Guard, err error) {
-	g = &Guard{config: c, stop: func() {}}
+	g = &Guard{stop: func() {}}
+	if c.Network, g.fresh, err = latestToken(c.State, c.Network); err != nil {
+		return nil, err
+	}
+	g.config = c
+	g.token.Store(&c.Network)
 	if g.self, err = peer.IDFromPrivateKey(c.Key); err != nil {
 		return nil, err
 	}

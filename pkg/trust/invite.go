@@ -67,9 +67,9 @@ func (m *managed) readInvite(invite token.Invite) error {
 }
 
 // Inviters returns the addresses of members that the node's invite carries,
-// unless it has joined already and so knows better.
+// unless it has joined already and has not missed a new token, and so knows better.
 func (g *Guard) Inviters() (addrs []ma.Multiaddr) {
-	if g.managed == nil || g.Admit(g.self) == nil {
+	if g.managed == nil || g.Admit(g.self) == nil && !g.fresh {
 		return nil
 	}
 	for _, inviter := range g.managed.inviters {

@@ -29,7 +29,7 @@ const (
 )
 
 // ErrOpenNetwork is the answer of an open network to what only a managed one has.
-var ErrOpenNetwork = errors.New("this network is open to whoever holds its token: make a managed one with `edgevpn network create`")
+var ErrOpenNetwork = errors.New("this network is open to whoever holds its token: make it a managed one with `edgevpn network convert`, or a new one with `edgevpn network create`")
 
 var errVoid = errors.New("the statement is void or superseded")
 
@@ -164,6 +164,7 @@ func (g *Guard) Submit(statement []byte) error {
 		return ErrOpenNetwork
 	}
 	m := g.managed
+	defer m.followOwnRotation()
 	return m.declare(func(r *roster.Roster) (*roster.Statement, error) {
 		s, err := m.network.Decode(statement)
 		if err == nil {
@@ -212,6 +213,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 func (m *managed) enforce(ledger ledgerWriter, v *view) {
 	m.changed()
 	ledger.Review()
+	m.followOwnRotation()
 	m.mu.Lock()
 	outbox := m.outbox
 	m.outbox = nil

@@ -20,9 +20,11 @@ const (
 	// In a network's folder, on the machine that created it:
 	adminKeyFile = "admin.key"
 	foundingFile = "founding.json" // the statements that admit its first member
+	// In a network's folder, if it was open at first:
+	confirmedFile = "confirmed.json" // the first admin key, as the operator gave it
 	// In each slot:
 	rosterFile = "roster.json"
-	tokenFile  = "token.json" // from which the invite command makes invites
+	tokenFile  = "token.json" // the latest, from which the invite command makes invites
 
 	storeVersion       = 1
 	replacedKeyVersion = 2

@@ -79,6 +79,10 @@ func (m *managed) warnings() (warnings []health.Warning) {
 		}
 	}
 	warnings = append(warnings, m.recoveryWarnings(v.roster)...)
+	if m.LacksToken() {
+		warn("token-missing", "the network has a new token, which no member has given this node yet: "+
+			"if the node that decided on it is gone, have an admin run `edgevpn network rotate` again")
+	}
 	if unsaved != nil {
 		warn("roster-unsaved", "%v: free some space, or a restart may forget recent changes", unsaved)
 	}

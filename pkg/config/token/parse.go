@@ -11,6 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // MaxSize is the most bytes that a token or config file may have. A generated
@@ -154,6 +156,7 @@ func foldKeys(node *yaml.Node, userNames bool) {
 // validate insists on what no network can work without. Since the message size
 // is printed last, it also notices a document that was cut short.
 func (n Network) validate() error {
+	_, errID := protocol.ParseNetworkID(n.KeptID)
 	for _, required := range []struct {
 		key     string
 		present bool
@@ -163,7 +166,8 @@ func (n Network) validate() error {
 		{"otp.crypto.key", n.OTP.Crypto.Key != ""},
 		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
 		{"room", n.RoomName != ""},
-		{"admin key", !n.Managed() && n.Invite == nil || isKey(n.Admin)},
+		{"admin key", !n.Managed() && n.Invite == nil && n.KeptID == "" || isKey(n.Admin)},
+		{"id", n.KeptID == "" && n.Rotated == 0 || errID == nil},
 		{"recovery key", n.GainedRecovery == "" || isKey(n.GainedRecovery)},
 		{"max_message_size", n.MaxMessageSize > 0},
 	} {

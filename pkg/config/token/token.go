@@ -42,6 +42,11 @@ type Network struct {
 	GainedRecovery string  `yaml:"recovery,omitempty" json:"recovery,omitempty"`
 	Invite         *Invite `yaml:"invite,omitempty" json:"invite,omitempty"`
 
+	// KeptID is the network's ID, if it had that before this token: see Rotate and ManagedBy.
+	KeptID string `yaml:"id,omitempty" json:"id,omitempty"`
+	// Rotated is when the admins decided on this token, in Unix milliseconds. It is 0 in the first.
+	Rotated int64 `yaml:"rotated,omitempty" json:"rotated,omitempty"`
+
 	MaxMessageSize int `yaml:"max_message_size" json:"max_message_size"`
 
 	// Buckets are the network's own owned buckets, by name.
@@ -99,11 +104,14 @@ func (n Network) Base64() string { return base64.StdEncoding.EncodeToString([]by
 func (n Network) Key(label string) [32]byte {
 	secret := binary.BigEndian.AppendUint64(nil, uint64(len(n.OTP.Crypto.Key)))
 	secret = append(secret, n.OTP.Crypto.Key+n.RoomName...)
-	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"+n.Admin), label, 32)))
+	return [32]byte(must(hkdf.Key(sha256.New, secret, []byte("edgevpn token v1"+n.Admin+n.KeptID), label, 32)))
 }
 
 // ID returns the network's public name.
 func (n Network) ID() protocol.NetworkID {
+	if id, err := protocol.ParseNetworkID(n.KeptID); err == nil {
+		return id
+	}
 	key := n.Key("network id")
 	return protocol.NetworkID(key[:len(protocol.NetworkID{})])
 }

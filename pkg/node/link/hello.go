@@ -151,7 +151,7 @@ func (m *Manager) helloAsListener(s network.Stream) (*link, error) {
 }
 
 func (m *Manager) proof(t protocol.HelloTranscript, role protocol.HelloRole, c network.Conn) protocol.Hello {
-	return protocol.Hello{Proof: t.Proof(m.config.Secret, role), Greeting: &protocol.Greeting{
+	return protocol.Hello{Proof: t.Proof(*m.secret.Load(), role), Greeting: &protocol.Greeting{
 		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay, Guarded: m.guarded(),
 	}}
 }
@@ -160,7 +160,11 @@ func (m *Manager) verify(t protocol.HelloTranscript, role protocol.HelloRole, h 
 	if h.Greeting == nil {
 		return fmt.Errorf("%w: a proof with no greeting", protocol.ErrBadFrame)
 	}
-	if !hmac.Equal(h.Proof, t.Proof(m.config.Secret, role)) {
+	prover := peer.ID(t.Dialler)
+	if role == protocol.HelloListener {
+		prover = peer.ID(t.Listener)
+	}
+	if !hmac.Equal(h.Proof, t.Proof(*m.secret.Load(), role)) && (m.config.Known == nil || !h.Greeting.Guarded || !m.config.Known(prover)) {
 		return ErrWrongToken
 	}
 	return nil

@@ -37,6 +37,8 @@ var (
 type Config struct {
 	Secret [32]byte // keys the token proof
 	Relay  bool     // tell peers that we are willing to relay
+	// Known, if set, reports whether a peer's key is proof enough. Such a peer may hold an earlier or a later token.
+	Known func(peer.ID) bool
 	// Admit, if set, is asked about each peer that has proved the token.
 	Admit func(peer.ID) error
 	// Guard, if set, has the last word on each peer that Admit accepts.
@@ -54,6 +56,7 @@ type Config struct {
 // Manager holds the links of one host.
 type Manager struct {
 	config   Config
+	secret   atomic.Pointer[[32]byte]
 	host     *transport.Host
 	instance uint64
 	serve    network.StreamHandler // the host's own dispatcher
@@ -95,6 +98,7 @@ func New(h *transport.Host, c Config) *Manager {
 		movable:   map[libp2pprotocol.ID]bool{},
 		changed:   make(chan struct{}),
 	}
+	m.SetSecret(c.Secret)
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	h.SetStreamHandler(protocol.HelloProtocol, m.answerHello)
 	h.Network().SetStreamHandler(m.accept)
@@ -102,6 +106,9 @@ func New(h *transport.Host, c Config) *Manager {
 	m.work.Go(m.watch)
 	return m
 }
+
+// SetSecret replaces Config.Secret for the links that follow.
+func (m *Manager) SetSecret(secret [32]byte) { m.secret.Store(&secret) }
 
 // Close closes the host, and waits for the manager's goroutines.
 func (m *Manager) Close() error {

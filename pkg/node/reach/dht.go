@@ -55,7 +55,7 @@ func (r *Reach) searchDHT() {
 	early := rate.NewLimiter(rate.Every(earlyEvery), earlyBurst)
 	// A lone node must be there in each window in which 0.35 looks.
 	longest := cmp.Or(r.config.SearchInterval, lastRound)
-	if otp := r.config.Network.OTP.DHT; otp.Key != "" {
+	if otp := r.token().OTP.DHT; otp.Key != "" {
 		longest = min(longest, max(time.Duration(otp.Interval)*time.Second, time.Minute))
 	}
 	lonely, calm := firstRound, calmRound
@@ -130,7 +130,7 @@ func (s *search) awaitTurn() bool {
 // It cannot count on the others' then, since they all lack one for the same
 // reasons: they started together, the servers failed, or their relay went.
 func (s *search) unfindable() bool {
-	if _, stored := s.announced[discovery.LastingRendezvous(s.config.Network)]; !stored || s.record.lost.Load() {
+	if _, stored := s.announced[discovery.LastingRendezvous(s.token())]; !stored || s.record.lost.Load() {
 		return true
 	}
 	now := s.reachability.Load().waysIn()
@@ -185,9 +185,9 @@ func (s *search) round(windowsToo bool) {
 	ctx, cancel := context.WithTimeout(s.ctx, roundTimeout)
 	defer cancel()
 	s.rounds.Add(1)
-	keys := []cid.Cid{discovery.LastingRendezvous(s.config.Network)}
+	keys := []cid.Cid{discovery.LastingRendezvous(s.token())}
 	if windowsToo && !s.config.NativeOnly {
-		keys = append(keys, discovery.Windows(s.config.Network, time.Now())...)
+		keys = append(keys, discovery.Windows(s.token(), time.Now())...)
 	}
 	var queries sync.WaitGroup
 	found, announced := map[peer.ID]bool{}, make([]bool, len(keys))

@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/discovery"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
@@ -31,17 +33,25 @@ const (
 func (r *Reach) searchLAN() {
 	moved, stop := r.moved.Watch()
 	defer stop()
+	rotated, stopRotated := r.rotated.Watch()
+	defer stopRotated()
 	for r.ctx.Err() == nil {
 		ctx, cancel := context.WithCancel(r.ctx)
 		var search sync.WaitGroup
 		search.Go(func() { r.runMDNS(ctx, r.reachability.Load()) })
 		select {
 		case <-moved:
+		case <-rotated:
 		case <-r.ctx.Done():
 		}
 		cancel()
 		search.Wait()
 	}
+}
+
+// mdns returns the settings with the token's service name, unless they have their own.
+func (r *Reach) mdns() discovery.MDNS {
+	return discovery.MDNS{Service: cmp.Or(r.config.MDNS.Service, r.token().MDNS)}
 }
 
 func (r *Reach) runMDNS(ctx context.Context, p *reachability) {
@@ -53,7 +63,7 @@ func (r *Reach) runMDNS(ctx context.Context, p *reachability) {
 		return
 	}
 	// Answering comes first, so that of two nodes that start at once, one finds the other.
-	stop, err := r.config.MDNS.Advertise(peer.AddrInfo{ID: r.id, Addrs: addrs}, p.host.LANs)
+	stop, err := r.mdns().Advertise(peer.AddrInfo{ID: r.id, Addrs: addrs}, p.host.LANs)
 	if err != nil {
 		r.log.Warn("mDNS cannot start, so peers on the LAN must be found another way; --mdns=false turns it off", zap.Error(err))
 		return
@@ -79,7 +89,7 @@ func (r *Reach) ask(ctx context.Context, lans []net.Interface) bool {
 	var answered atomic.Bool
 	ctx, cancel := context.WithTimeout(ctx, browseTime)
 	defer cancel()
-	err := r.config.MDNS.Ask(ctx, lans, func(p peer.AddrInfo) {
+	err := r.mdns().Ask(ctx, lans, func(p peer.AddrInfo) {
 		answered.CompareAndSwap(false, p.ID != r.id)
 		r.heard(p)
 	})
@@ -96,7 +106,7 @@ func (r *Reach) browse(ctx context.Context, lans []net.Interface, patience time.
 	ctx, cancel := context.WithCancel(ctx)
 	var browser sync.WaitGroup
 	browser.Go(func() {
-		if err := r.config.MDNS.Browse(ctx, lans, r.heard); err != nil {
+		if err := r.mdns().Browse(ctx, lans, r.heard); err != nil {
 			r.log.Debug("cannot ask by mDNS", zap.Error(err))
 		}
 	})

@@ -67,12 +67,14 @@ type Config struct {
 	// The node sets these from its guard. Inviters are dialled as Bootstrap
 	// peers are, but do not take the place of the public DHT's.
 	Guard    link.Guard
+	Known    func(peer.ID) bool
 	Inviters []ma.Multiaddr
 }
 
 // Reach is one node's presence on the underlay network.
 type Reach struct {
 	config       Config
+	network      atomic.Pointer[token.Network] // in place of config.Network
 	id           peer.ID
 	log          *zap.Logger
 	bandwidth    *transport.Bandwidth
@@ -96,6 +98,7 @@ type Reach struct {
 
 	changed wake.Signal // links, our reachability, or what is known of members
 	moved   wake.Signal // the host's network
+	rotated wake.Signal // the token
 
 	searching   atomic.Bool               // the DHT's servers are needed
 	wantOutside atomic.Bool               // a relay that is no member is needed
@@ -145,6 +148,7 @@ func Open(c Config) (*Reach, error) {
 func newReach(c Config) (r *Reach, err error) {
 	r = &Reach{config: c, log: c.Logger, bandwidth: new(transport.Bandwidth), derived: protocol.DerivedPrefix(c.Network.ID())}
 	r.reachability.Store(&reachability{})
+	r.network.Store(&c.Network)
 	if r.id, err = peer.IDFromPrivateKey(c.Key); err != nil {
 		return nil, err
 	}
@@ -164,7 +168,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.links = link.New(r.host, link.Config{
-		Secret: c.Network.Key("hello"), Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
+		Secret: helloSecret(c.Network), Known: c.Known, Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
 		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
 	})
 	return nil
@@ -209,7 +213,7 @@ func (r *Reach) startHost() error {
 		return err
 	}
 	if r.config.DHT != nil {
-		if r.kademlia, err = r.config.DHT.Join(r.host, r.config.Network); err != nil {
+		if r.kademlia, err = r.config.DHT.Join(r.host, r.token); err != nil {
 			return err
 		}
 		r.parts = append(r.parts, r.kademlia)

@@ -50,7 +50,7 @@ func (r *Reach) refreshRecord() {
 			continue
 		}
 		r.refreshes.Add(1)
-		servers, enough := r.kademlia.Refresh(r.ctx, discovery.LastingRendezvous(r.config.Network), addrs, last.servers)
+		servers, enough := r.kademlia.Refresh(r.ctx, discovery.LastingRendezvous(r.token()), addrs, last.servers)
 		// A round that has ended meanwhile knows better.
 		if r.record.stored.CompareAndSwap(last, &stored{servers, addrs}) && !enough {
 			r.record.lost.Store(true)

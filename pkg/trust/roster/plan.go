@@ -124,7 +124,7 @@ func (p *Plan) suspect(s *Statement) bool {
 	switch {
 	case s.Witness && !p.exposed[s.invite().id], !s.Witness && !p.tainted(s):
 		return false
-	case s.Opaque(), s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
+	case s.Opaque(), s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
 		return true
 	case p.Since.IsZero():
 		return s.Revoke != nil

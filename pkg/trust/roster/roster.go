@@ -45,6 +45,8 @@ type Roster struct {
 	digest  ID
 	needs   int
 
+	rotation *Statement // the latest
+
 	replacement *Statement // the recovery key's latest decision, if any
 	carried     idSet      // what that lets stand
 
@@ -153,6 +155,8 @@ func (r *Roster) apply(s *Statement) {
 		}
 	case s.Pin != nil:
 		r.members[s.Pin.Peer] = Member{ID: s.Pin.Peer, Name: s.Pin.Name, Terms: s.Pin.Terms, Since: s.Time, basis: s}
+	case s.Rotate != nil:
+		r.rotation = s
 	case s.Invite != nil:
 		r.invites[s.id] = s
 	case s.Confirm != nil:

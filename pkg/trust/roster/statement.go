@@ -89,6 +89,7 @@ type Body struct {
 	Revoke  *Revoke  `json:",omitempty"`
 	Policy  *Policy  `json:",omitempty"`
 	Replace *Replace `json:",omitempty"`
+	Rotate  *Rotate  `json:",omitempty"`
 }
 
 // Replace names a first admin key. Of several, the latest counts.
@@ -245,6 +246,7 @@ func (n Network) checkShape(s *Statement) error {
 	for _, set := range []bool{
 		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
 		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil, s.Replace != nil,
+		s.Rotate != nil,
 	} {
 		if set {
 			kinds++
