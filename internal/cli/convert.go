@@ -51,17 +51,14 @@ func findOpenNode(c *cli.Context) (*openNode, error) {
 	status, err := n.Status(c.Context)
 	if err != nil {
 		return nil, err
-	} else if n.self, err = peer.Decode(string(status.Self.ID)); err != nil {
-		return nil, err
 	}
+	n.self = peer.ID(status.Self.ID)
 	n.entries, err = n.Entries(c.Context)
 	return n, err
 }
 
-func writerOf(e types.Entry) peer.ID {
-	id, _ := peer.Decode(string(e.Owner)) // EdgeVPN 0.35 can leave it out
-	return id
-}
+// writerOf returns "" where EdgeVPN 0.35 has left the writer out.
+func writerOf(e types.Entry) peer.ID { return peer.ID(e.Owner) }
 
 // holdings takes for members the nodes that are on line, and those that a zone needs.
 func (n *openNode) holdings(dropped []peer.ID) (trust.Holdings, error) {
@@ -113,7 +110,7 @@ func (n *openNode) plan(c *cli.Context) (trust.Holdings, error) {
 	}
 	zones, err := n.Zones(c.Context)
 	for _, z := range zones {
-		if owner, _ := peer.Decode(string(z.Owner)); !slices.Contains(dropped, owner) {
+		if owner := peer.ID(z.Owner); !slices.Contains(dropped, owner) {
 			h.Zones[z.Name] = []peer.ID{owner}
 		}
 	}

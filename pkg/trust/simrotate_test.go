@@ -19,13 +19,14 @@ type rotations struct {
 	secrets []string
 	shutOut map[string]map[peer.ID]bool // by secret: who was revoked when it was made
 	held    map[peer.ID]int64           // the date of each node's token
+	healed  bool
 }
 
 func TestSchedulesWithRotations(t *testing.T) {
 	events := map[string]int{}
 	for seed := uint64(1); seed <= max(*seeds/4, 6); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			s := &rotations{newSchedule(t, seed, events), []string{"false"}, map[string]map[peer.ID]bool{}, map[peer.ID]int64{}}
+			s := &rotations{newSchedule(t, seed, events), []string{"false"}, map[string]map[peer.ID]bool{}, map[peer.ID]int64{}, false}
 			s.play()
 		})
 	}
@@ -46,6 +47,7 @@ func (s *rotations) play() {
 		}
 		s.pass(time.Duration(s.Rand.IntN(10)) * beat)
 	}
+	s.healed = true
 	s.settle()
 	s.rotate(s.first) // the last may have been a removed admin's
 	s.settle()
@@ -62,6 +64,10 @@ func (s *rotations) play() {
 // hello is what a link asks of both ends before the admission exchange.
 func (s *rotations) hello(dialler, listener *sim.Node) bool {
 	a, b := s.byID[dialler.ID].guard, s.byID[listener.ID].guard
+	// A member that remembers nobody needs a fresh invite.
+	if n := s.byID[dialler.ID]; s.healed && s.first.admits(n) && !a.Knows(n.ID) {
+		a.token.Store(s.first.guard.token.Load())
+	}
 	if a.Token().Secret() != b.Token().Secret() {
 		if !a.Knows(listener.ID) || !b.Knows(dialler.ID) {
 			return false
