@@ -33,7 +33,7 @@ sudo edgevpn ledger why machines 10.1.0.7`,
 		}, {
 			Name: "delete", ArgsUsage: "BUCKET KEY", Usage: "delete a key",
 			Flags: clientFlags(), Action: viaDaemon(2, 2, ledgerDelete),
-		}, {
+		}, removeCommand(), {
 			Name: "release", ArgsUsage: "BUCKET KEY", Usage: "give up this node's claim on a key",
 			Flags: clientFlags(),
 			Action: viaDaemon(2, 2, func(c *cli.Context, daemon *client.Client, args []string) error {

@@ -101,7 +101,12 @@ func applyPolicy(d *adminClient, args []string) error {
 	if err := d.confirmNames(doubts...); err != nil {
 		return fmt.Errorf("%s was not applied: %w", args[0], err)
 	}
-	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Apply(d.Self(), text, p.Names) })
+	if err := d.noteRemovals(p, "this removes"); err != nil {
+		return err
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) {
+		return admin.Needing(p.Needs).Apply(d.Self(), text, p.Names)
+	})
 	if err != nil {
 		return err
 	}
@@ -145,8 +150,11 @@ func checkPolicy(c *cli.Context, args []string) error {
 		if err := p.RunTests(joined); err != nil {
 			return err
 		}
+		if d != nil {
+			err = d.noteRemovals(p, "this would remove")
+		}
 		out.row("ok; " + summarise(p))
-		return out.flush()
+		return errors.Join(err, out.flush())
 	}
 	if d != nil {
 		if args, err = d.nameAddresses(args); err != nil {

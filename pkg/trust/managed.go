@@ -81,7 +81,7 @@ func (m *managed) govern(c *blockchain.Config) {
 			err = m.view.Load().permit(e, builtin[e.Bucket].Owned || declared[e.Bucket].Owned)
 		}
 		// Two members may witness one newcomer, and its entries may outrun the news of it.
-		if errors.Is(err, errVoid) || errors.Is(err, errStranger) {
+		if errors.Is(err, errVoid) || errors.Is(err, errStranger) || errors.Is(err, errRemoved) {
 			return blockchain.Routine{Cause: err}
 		}
 		return err

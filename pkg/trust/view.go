@@ -24,11 +24,13 @@ type view struct {
 	// unreadable is why the policy in force could not be parsed. A later release may have written it.
 	unreadable error
 	access     *policy.Access
+	removals   map[policy.LedgerKey]removal
+	formerTags map[peer.ID][]string
 }
 
 // newView takes the parsed policy from before, which may be nil, if that is still in force.
 func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) *view {
-	v := &view{roster: r, policy: new(policy.Policy)}
+	v := &view{roster: r, policy: new(policy.Policy), removals: removalsOf(r), formerTags: formerTags(r)}
 	if s := r.Policy(); before != nil && s == before.roster.Policy() {
 		v.policy, v.unreadable = before.policy, before.unreadable
 	} else if s != nil {
@@ -79,8 +81,8 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 			return err
 		}
 	}
-	if e.Deleted {
-		return nil
+	if err := v.permitWrite(e, owned); err != nil || e.Deleted {
+		return err
 	}
 	if grantee, granted := v.policy.Grants.Owners[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
 		return fmt.Errorf("the policy grants it to %s", grantee)

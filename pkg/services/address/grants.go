@@ -19,8 +19,8 @@ func (s *Service) granted(subnet netip.Prefix) (lowest netip.Addr) {
 	return lowest
 }
 
-// reserved reports whether the policy grants an address to some member.
+// reserved reports whether the policy grants an address to some member, or the admins keep this node from it.
 func (s *Service) reserved(a netip.Addr) bool {
 	_, granted := s.node.Trust().Policy().Grants.Owners[policy.LedgerKey{Bucket: machines, Key: a.String()}]
-	return granted
+	return granted || s.node.Trust().CheckWrite(machines, a.String()) != nil
 }

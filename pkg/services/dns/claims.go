@@ -115,7 +115,7 @@ func (r *Registry) holdLocked(at ledgerKey, value any) error {
 // host to another by itself would send people to the wrong one.
 func (r *Registry) chooseLabelLocked() string {
 	present, plain := r.wishes.Label, plainLabel(r.node.Name())
-	if r.grantee(labelKey(plain)) == r.node.ID() {
+	if r.grantee(labelKey(plain)) == r.node.ID() && r.node.Trust().CheckWrite(protocol.NamesBucket, plain) == nil {
 		return plain
 	}
 	c, held := r.claims[labelKey(present)]
@@ -128,7 +128,9 @@ func (r *Registry) chooseLabelLocked() string {
 		delete(r.claims, labelKey(present))
 		present = ""
 	}
-	taken := func(label string) bool { return label == present || r.rival(labelKey(label)) != "" }
+	taken := func(label string) bool {
+		return label == present || r.rival(labelKey(label)) != "" || r.node.Trust().CheckWrite(protocol.NamesBucket, label) != nil
+	}
 	if !taken(plain) && (!r.onTrial || !r.ledger.Vacated(protocol.NamesBucket, plain)) {
 		return plain
 	}

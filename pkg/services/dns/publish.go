@@ -46,6 +46,9 @@ func (r *Registry) Publish(name string, records Records) error {
 	if why := r.obstacleLocked(name, r.Directory()); why != "" {
 		return fmt.Errorf("%w: %s; choose another", ErrTaken, why)
 	}
+	if err := r.node.Trust().CheckWrite(protocol.DNSBucket, name); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
 	return r.changeLocked(func(published map[string]protocol.DNSRecords) { published[name] = encoded })
 }
 
@@ -154,7 +157,9 @@ const maxNameWarnings = 10
 func (r *Registry) diagnoseLocked(d *Directory) (warnings []health.Warning) {
 	if plain := plainLabel(r.node.Name()); r.wishes.Label != plain && r.wishes.Label != "" {
 		message := fmt.Sprintf("this node is %s.%s, because another member had the name %s; choose a name with --name", r.wishes.Label, protocol.Domain, plain)
-		if rival := r.rival(labelKey(plain)); rival == "" {
+		if rival, err := r.rival(labelKey(plain)), r.node.Trust().CheckWrite(protocol.NamesBucket, plain); rival == "" && err != nil {
+			message = fmt.Sprintf("this node is %s.%s, and cannot have the name %s: %v; choose a name with --name", r.wishes.Label, protocol.Domain, plain, err)
+		} else if rival == "" {
 			message += fmt.Sprintf(", or take that one, which is free now, with `edgevpn ledger release names %s`", r.wishes.Label)
 		} else if !r.ledger.IsOwnerLive(rival) {
 			message += fmt.Sprintf(", or have an admin grant it to this node, or revoke %s, for which it waits", rival)
@@ -162,7 +167,10 @@ func (r *Registry) diagnoseLocked(d *Directory) (warnings []health.Warning) {
 		warnings = append(warnings, health.Warning{Code: "name-taken", Message: message})
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.wishes.Published)) {
-		if why := r.obstacleLocked(name, d); why != "" && len(warnings) < maxNameWarnings {
+		if err := r.node.Trust().CheckWrite(protocol.DNSBucket, name); err != nil && len(warnings) < maxNameWarnings {
+			warnings = append(warnings, health.Warning{Code: "name-conflict", Message: fmt.Sprintf(
+				"%s is not published: %v; ask an admin, or run `edgevpn dns remove '%[1]s'`", name, err)})
+		} else if why := r.obstacleLocked(name, d); why != "" && len(warnings) < maxNameWarnings {
 			warnings = append(warnings, health.Warning{Code: "name-conflict", Message: fmt.Sprintf(
 				"%s; wait for that member to give it up, or run `edgevpn dns remove '%s'`", why, name)})
 		}

@@ -25,6 +25,8 @@ type Policy struct {
 	// Names holds the key behind each member's name that the file uses. Members
 	// choose their names, so only these keys count once the file is applied.
 	Names map[string]peer.ID
+	// Needs is the protocol.Format that can read the file.
+	Needs int
 
 	declared map[string]bool // the tags that the file lists
 }
@@ -81,6 +83,9 @@ type Grants struct {
 	Routes map[netip.Prefix]Group
 	Exits  *Group // nil leaves it to every member
 	Zones  map[string]Group
+
+	Buckets map[string]Group // by a name, or by its beginning and "*"
+	Publish map[string]Group // by domain, or "*"; nil leaves it to every member
 }
 
 // MayRoute reports whether m may offer a route to network.

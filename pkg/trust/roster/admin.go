@@ -30,6 +30,7 @@ type Admin struct {
 	key    crypto.PrivKey
 	under  *Statement // an Appoint; for the first admin key a Replace, or nil
 	now    time.Time
+	needs  int // see Needing
 }
 
 // Admin acts with key, which must be the first admin key or an appointed one.
@@ -39,9 +40,9 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 		return Admin{}, err
 	}
 	if id == r.Root() {
-		return Admin{r, key, r.rootRight(), now}, nil
+		return Admin{roster: r, key: key, under: r.rootRight(), now: now}, nil
 	} else if appointment := r.Appointment(id); appointment != nil {
-		return Admin{r, key, appointment, now}, nil
+		return Admin{roster: r, key: key, under: appointment, now: now}, nil
 	}
 	return Admin{}, ErrNotAdmin
 }
@@ -49,6 +50,7 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 func (a Admin) isRoot() bool { return a.under == nil || a.under.Replace != nil }
 
 func (a Admin) sign(body Body) (*Statement, error) {
+	body.Needs = max(body.Needs, a.needs)
 	return a.roster.network.Sign(a.key, a.under, a.now, body)
 }
 

@@ -145,12 +145,12 @@ func (p *Plan) complete(decision *Statement, root crypto.PrivKey, now time.Time)
 	// Members that joined under the thief's policy wait for one at least as late.
 	behind := d.roster.Behind("") || slices.ContainsFunc(d.roster.Members(), func(m Member) bool { return d.roster.Behind(m.ID) })
 	if behind && !p.Closed {
-		inForce := &Policy{Text: "rules: []\n"}
+		inForce, needs := &Policy{Text: "rules: []\n"}, 0
 		if p.Policy != nil {
-			inForce = p.Policy.Policy
+			inForce, needs = p.Policy.Policy, p.Policy.Needs
 		}
 		// If the serial numbers are used up all the same, the members stay closed. That must not keep the thief in.
-		if s, err := d.Apply(p.Self, inForce.Text, inForce.Names); err == nil {
+		if s, err := d.Needing(needs).Apply(p.Self, inForce.Text, inForce.Names); err == nil {
 			d.add(s, nil)
 		}
 	}

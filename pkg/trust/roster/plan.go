@@ -127,7 +127,7 @@ func (p *Plan) suspect(s *Statement) bool {
 	case s.Opaque(), s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
 		return true
 	case p.Since.IsZero():
-		return s.Revoke != nil
+		return s.Revoke != nil || s.Remove != nil
 	}
 	seen := p.Seen(s)
 	if seen == 0 {

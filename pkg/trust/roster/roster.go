@@ -148,7 +148,7 @@ func (r *Roster) counts(s *Statement) bool {
 // apply takes in an admin's statement.
 func (r *Roster) apply(s *Statement) {
 	switch {
-	case s.Opaque(): // it is only kept
+	case s.Opaque(), s.Remove != nil: // it is only kept
 	case s.Appoint != nil:
 		if r.dismissals[s.id] == nil && r.current(s) {
 			r.admins[s.Appoint.Peer] = append(r.admins[s.Appoint.Peer], s)

@@ -5,7 +5,7 @@
 //
 //	first admin key
 //	  └ Appoint                      makes a member's host key an admin
-//	      ├ Pin, Confirm, Revoke, Policy     (or signed by the first key itself)
+//	      ├ Pin, Confirm, Revoke, Remove, Policy   (or signed by the first key itself)
 //	      └ Invite                   certifies a new key
 //	          └ Spend                by that key: names the newcomer
 //	              └ Join             by the newcomer: consents, and gives its name
@@ -87,6 +87,7 @@ type Body struct {
 	Witness bool     `json:",omitempty"`
 	Confirm []ID     `json:",omitempty"` // seats that stand whatever a node saw first
 	Revoke  *Revoke  `json:",omitempty"`
+	Remove  *Remove  `json:",omitempty"`
 	Policy  *Policy  `json:",omitempty"`
 	Replace *Replace `json:",omitempty"`
 	Rotate  *Rotate  `json:",omitempty"`
@@ -244,6 +245,7 @@ func (n Network) verify(s *Statement, unsigned []byte) error {
 func (n Network) checkShape(s *Statement) error {
 	kinds := 0
 	for _, set := range []bool{
+		s.Remove != nil,
 		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
 		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil, s.Replace != nil,
 		s.Rotate != nil,
