@@ -67,7 +67,7 @@ func pin(d *adminClient, args []string) error {
 		return err
 	}
 	if !d.cli.IsSet("tag") {
-		tags = d.JoinedTags(who.ID)
+		tags = d.Terms(who.ID).Tags
 	}
 	name := d.nameToPin(who, args[0])
 	who.Name = cmp.Or(name, who.Name)

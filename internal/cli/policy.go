@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
@@ -95,7 +96,7 @@ func applyPolicy(d *adminClient, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.RunTests(d.JoinedTags); err != nil {
+	if err := p.At(time.Now()).RunTests(d.Joined); err != nil {
 		return fmt.Errorf("%s was not applied: %w", args[0], err)
 	}
 	if err := d.confirmNames(doubts...); err != nil {
@@ -111,6 +112,13 @@ func applyPolicy(d *adminClient, args []string) error {
 		return err
 	}
 	d.say("applied version %d; %s", s.Policy.Serial, summarise(p))
+	for _, r := range p.Rules {
+		if r.ExpiredAt(time.Now()) {
+			d.say("the rule on line %d expired at %s, and allows nothing", r.Line, localTime(r.Expires))
+		} else if !r.Expires.IsZero() {
+			d.say("the rule on line %d expires at %s", r.Line, localTime(r.Expires))
+		}
+	}
 	before, _ := d.Policy()
 	for _, name := range slices.Sorted(maps.Keys(p.Names)) {
 		if id := p.Names[name]; id != before.Names[name] {
@@ -124,12 +132,12 @@ func applyPolicy(d *adminClient, args []string) error {
 func checkPolicy(c *cli.Context, args []string) error {
 	hasFile, asks := len(args)%2 == 1, len(args) >= 2
 	var p *policy.Policy
-	resolve, joined := func(name string) (peer.ID, error) { return peer.ID(name), nil }, func(peer.ID) []string { return nil }
+	resolve, joined := func(name string) (peer.ID, error) { return peer.ID(name), nil }, func(id peer.ID) policy.Member { return policy.Member{ID: id} }
 	out := newTable(c.App.Writer)
 	d, err := newAdminClient(c)
 	switch {
 	case err == nil:
-		joined, resolve = d.JoinedTags, d.Resolver(func(doubt *trust.UnconfirmedError) {
+		joined, resolve = d.Joined, d.Resolver(func(doubt *trust.UnconfirmedError) {
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", doubt)
 		})
 	case hasFile && errors.Is(err, errNoDaemon):
@@ -146,7 +154,7 @@ func checkPolicy(c *cli.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if !asks {
+	if p = p.At(time.Now()); !asks {
 		if err := p.RunTests(joined); err != nil {
 			return err
 		}
@@ -190,3 +198,5 @@ func (d *adminClient) nameAddresses(args []string) ([]string, error) {
 	}
 	return []string{from, to}, nil
 }
+
+func localTime(at time.Time) string { return at.Local().Format("Mon 2006-01-02 15:04:05 MST") }

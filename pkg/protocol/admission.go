@@ -61,6 +61,7 @@ const (
 	AdmissionInviteExpired   AdmissionRefusal = "invite-expired"
 	AdmissionInviteWithdrawn AdmissionRefusal = "invite-withdrawn"
 	AdmissionInviteUsedUp    AdmissionRefusal = "invite-used-up"
+	AdmissionInviteClock     AdmissionRefusal = "invite-clock"
 	AdmissionNotInTrustZone  AdmissionRefusal = "not-in-trust-zone"
 )
 

@@ -88,7 +88,7 @@ func (a admission) exchange(ours protocol.AdmissionMessage, limit int) (protocol
 	return theirs, err
 }
 
-// hear learns all that a member shows us, and from anybody else only revocations.
+// hear learns all that a member shows us, and from anybody else only what removes members.
 func (a admission) hear(texts []json.RawMessage) error {
 	known := a.view.Load().roster
 	var statements []*roster.Statement
@@ -105,13 +105,23 @@ func (a admission) hear(texts []json.RawMessage) error {
 		return nil
 	}
 	a.update(func(r *roster.Roster) *roster.Roster {
+		if _, isMember := r.Member(a.peer); !isMember {
+			// An ephemeral member that has vanished does not come back on its own word.
+			statements = slices.DeleteFunc(statements, func(s *roster.Statement) bool { return s.Renews != nil && !r.Remembers(s) })
+		}
 		next := r.With(statements...)
 		if _, isMember := next.Member(a.peer); isMember {
 			return next
 		}
-		return r.With(slices.DeleteFunc(statements, func(s *roster.Statement) bool { return s.Revoke == nil })...)
+		return r.With(slices.DeleteFunc(statements, func(s *roster.Statement) bool { return s.Revoke == nil && !ends(next, s, a.self) })...)
 	})
 	return nil
+}
+
+// ends reports whether s is what has ended a key's membership.
+func ends(r *roster.Roster, s *roster.Statement, id peer.ID) bool {
+	m, _ := r.Former(id)
+	return m.Ending == s
 }
 
 // introduce is for two nodes of which at least one does not know the other as a member.
@@ -126,7 +136,11 @@ func (a admission) introduce(weKnow, theyKnow bool) error {
 		ours.Statements = encodeAll(v.roster.Overrulings(), a.room)
 	}
 	if !theyKnow && a.join != nil && (weKnow || v.admit(a.self) != nil) {
-		ours.Join = a.join.Text()
+		join, err := a.network.Dated(a.join, a.config.Key, a.now())
+		if err != nil {
+			return err
+		}
+		ours.Join = join.Text()
 	}
 	theirs, err := a.exchange(ours, maxProof)
 	if err != nil {
@@ -137,6 +151,8 @@ func (a admission) introduce(weKnow, theyKnow bool) error {
 	v = a.view.Load()
 	if revocation := v.roster.Revocation(a.peer); revocation != nil {
 		ours = protocol.AdmissionMessage{Refusal: protocol.AdmissionRevoked, Statements: encodeAll([]*roster.Statement{revocation}, a.room)}
+	} else if former, _ := v.roster.Former(a.peer); former.Ending != nil {
+		ours.Refusal, ours.Statements = cmp.Or(ours.Refusal, protocol.AdmissionNotMember), encodeAll([]*roster.Statement{former.Ending}, a.room)
 	} else if !theyKnow && !weKnow && v.admit(a.peer) == nil {
 		ours.Statements = encodeAll(v.roster.Proof(a.self), a.room)
 	}
@@ -161,6 +177,8 @@ func (a admission) witness(text json.RawMessage) protocol.AdmissionRefusal {
 		return protocol.AdmissionInviteWithdrawn
 	case errors.Is(err, roster.ErrUsedUp):
 		return protocol.AdmissionInviteUsedUp
+	case errors.Is(err, roster.ErrClock):
+		return protocol.AdmissionInviteClock
 	}
 	return "" // the next step says whether it has worked
 }

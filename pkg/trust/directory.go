@@ -43,6 +43,8 @@ const (
 	Admitted Membership = "member"
 	Held     Membership = "held" // its use of an invite waits for an admin
 	Revoked  Membership = "revoked"
+	Expired  Membership = "expired"  // until an admin, or a new invite, renews it
+	Replaced Membership = "replaced" // another key has taken its place
 )
 
 // Listing describes one key.
@@ -55,16 +57,24 @@ type Listing struct {
 	Tags       []string   `json:"tags"`
 	Invite     string     `json:"invite,omitempty"` // empty if it used none
 	Since      time.Time  `json:"since"`            // that it has had this membership
+	User       string     `json:"user,omitempty"`
+	Until      time.Time  `json:"until,omitzero"`
+	Ephemeral  bool       `json:"ephemeral,omitempty"`
 }
 
-// List returns the members, then those that are held, then the revoked.
+// List returns the members, then those that have ended or are held, then the revoked.
 func (d *Directory) List() (all []Listing) {
 	add := func(id peer.ID, joinedAs string, membership Membership, since int64, invite roster.ID) {
+		m, _ := d.roster.Known(id)
 		l := Listing{
-			ID: id, Name: cmp.Or(d.names[id], joinedAs), Membership: membership, Admin: d.roster.Appointment(id) != nil,
+			ID: id, Name: cmp.Or(m.HostName, d.names[id], joinedAs), Membership: membership, Admin: d.roster.Appointment(id) != nil,
 			Tags: append([]string{}, d.access.Members[id].Tags...), Since: time.UnixMilli(since).UTC(),
+			User: m.User, Ephemeral: m.Ephemeral(),
 		}
-		if l.Name != joinedAs {
+		if m.Until != 0 {
+			l.Until = time.UnixMilli(m.Until).UTC()
+		}
+		if l.Name != joinedAs && m.HostName == "" {
 			l.JoinedAs = joinedAs
 		}
 		if invite != (roster.ID{}) {
@@ -78,13 +88,13 @@ func (d *Directory) List() (all []Listing) {
 			joins[s.Under.Signer] = cmp.Or(joins[s.Under.Signer], s.Under)
 		}
 	}
-	for _, m := range d.roster.Members() {
+	for _, m := range slices.Concat(d.roster.Members(), d.roster.Ended()) {
 		// A pin that confirms a name or sets tags does not hide how the member came in.
 		if join := joins[m.ID]; join != nil {
 			spend := join.Under
 			m.Name, m.Invite = cmp.Or(m.Name, join.Join.Name), cmp.Or(m.Invite, spend.Under.ID())
 		}
-		add(m.ID, m.Name, Admitted, m.Since, m.Invite)
+		add(m.ID, m.Name, d.membership(m), m.Since, m.Invite)
 	}
 	for _, invite := range d.roster.Invites() {
 		for _, use := range invite.Contested {
@@ -99,17 +109,29 @@ func (d *Directory) List() (all []Listing) {
 	return all
 }
 
-// JoinedTags returns the tags that a member has apart from the policy, or that a held key would have.
-func (d *Directory) JoinedTags(id peer.ID) []string {
-	if m, isMember := d.roster.Member(id); isMember {
-		return m.Tags
+func (d *Directory) membership(m roster.Member) Membership {
+	if m.Ending == nil {
+		return Admitted
+	} else if d.roster.Replaced(m.ID) {
+		return Replaced
+	}
+	return Expired
+}
+
+// Joined returns a key as the rules see it, apart from the tags that the policy adds. It is a policy.Tagger.
+func (d *Directory) Joined(id peer.ID) policy.Member { return subject(id, d.Terms(id)) }
+
+// Terms returns those that a key has or had, or that a held key would have.
+func (d *Directory) Terms(id peer.ID) roster.Terms {
+	if m, known := d.roster.Known(id); known {
+		return m.Signed()
 	}
 	for _, invite := range d.roster.Invites() {
 		if slices.ContainsFunc(invite.Contested, func(use roster.Use) bool { return use.Peer == id }) {
-			return invite.Tags
+			return invite.Terms
 		}
 	}
-	return nil
+	return roster.Terms{}
 }
 
 // Policy returns the policy in force, which is empty if none has been applied.

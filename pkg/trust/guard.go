@@ -25,6 +25,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
 // Options are a node's own choices.
@@ -211,6 +212,15 @@ func (g *Guard) may(p peer.ID, granted func(policy.Grants, policy.Member) bool) 
 	v := g.managed.view.Load()
 	m, isMember := v.access.Member(p)
 	return isMember && granted(v.policy.Grants, m)
+}
+
+// Terms returns those of a member. In an open network they are empty.
+func (g *Guard) Terms(p peer.ID) roster.Terms {
+	if g.managed == nil {
+		return roster.Terms{}
+	}
+	m, _ := g.managed.view.Load().roster.Member(p)
+	return m.Terms
 }
 
 // Zone returns the trust zone, or nil without PeerGuard.

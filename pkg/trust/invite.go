@@ -17,7 +17,9 @@ import (
 
 // InviteTerms say what an invite is good for.
 type InviteTerms struct {
-	Tags    []string
+	Tags []string
+	// Member has the newcomer's other terms.
+	Member  roster.Terms
 	Expires time.Time
 	Uses    int
 	Peers   []string // where to find members
@@ -29,7 +31,8 @@ func NewInvite(admin roster.Admin, network token.Network, terms InviteTerms) (to
 	if err != nil {
 		return network, nil, err
 	}
-	s, err := admin.Invite(id, terms.Tags, terms.Expires, terms.Uses)
+	terms.Member.Tags = terms.Tags
+	s, err := admin.InviteOn(id, terms.Member, terms.Expires, terms.Uses)
 	if err != nil {
 		return network, nil, err
 	}

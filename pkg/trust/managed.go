@@ -67,6 +67,9 @@ type managed struct {
 	journal  *roster.Journal
 	unsaved  error
 
+	expiry     expiryClock
+	departures []roster.Departure // not yet on the disk
+
 	saving sync.Mutex
 }
 
@@ -111,17 +114,20 @@ func (m *managed) permitStatement(e blockchain.Entry) error {
 	return nil
 }
 
-// update replaces the roster by what change makes of it.
+// update brings the roster to the present, and replaces it by what change makes of that.
 func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	before := m.view.Load()
-	next := change(before.roster)
-	if next.Digest() == before.roster.Digest() {
+	now := m.expiry.now(m.clock())
+	next := change(before.roster.At(now, m.expiry.awake))
+	if next.Digest() == before.roster.Digest() && !roster.Crosses(before.deadlines, before.roster.Time(), now) {
 		return before
 	}
-	m.journal.Note(before.roster, next, m.self, m.clock().UnixMilli())
+	m.departures = append(m.departures, m.journal.Note(before.roster, next, m.self, m.clock().UnixMilli())...)
 	v := newView(next, m.self, m.config.Inbound, before)
+	m.expiry.pass(before.deadlines)
+	m.expiry.pass(v.deadlines)
 	m.view.Store(v)
 	wake.Up(m.wake)
 	return v
@@ -131,7 +137,9 @@ func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 func (m *managed) wasMember(id peer.ID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.Load().roster.Revocation(id) != nil || m.journal.Voided(id)
+	r := m.view.Load().roster
+	_, ended := r.Former(id)
+	return ended || r.Revocation(id) != nil || m.journal.Voided(id)
 }
 
 func (m *managed) learn(statements ...*roster.Statement) *view {
@@ -182,6 +190,8 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 	defer stop()
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
+	expiry := time.NewTimer(0)
+	defer expiry.Stop()
 	var republish <-chan time.Time
 	var onlineClock onlineClock
 	logged := m.view.Load()
@@ -194,6 +204,8 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 			if logged = v; republish == nil {
 				republish = time.After(republishAfter + rand.N(republishAfter))
 			}
+		case <-expiry.C:
+			expiry.Reset(m.expire())
 		case <-republish:
 			republish = nil
 			m.republish(ledger)
@@ -201,6 +213,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 			m.noteNames(ledger)
 		case <-upkeep.C:
 			m.saveAgain()
+			m.pruneDepartures()
 			m.republish(ledger)
 			m.moveHorizon(onlineClock.tick(m.clock(), len(m.links.Links()) > 0))
 		case <-ctx.Done():
@@ -214,12 +227,13 @@ func (m *managed) enforce(ledger ledgerWriter, v *view) {
 	m.changed()
 	ledger.Review()
 	m.followOwnRotation()
+	m.recordDepartures()
 	m.mu.Lock()
 	outbox := m.outbox
 	m.outbox = nil
 	m.mu.Unlock()
 	m.publish(ledger, outbox)
-	if err := errors.Join(ledger.SetLease(v.policy.Settings.Lease), m.save(), m.declare(m.confirm)); err != nil {
+	if err := errors.Join(ledger.SetLease(v.policy.Settings.Lease), m.save(), m.declare(m.confirm), m.tally()); err != nil {
 		m.config.Logger.Error("cannot keep up with the network's admins", zap.Error(err))
 	}
 }
@@ -282,7 +296,7 @@ func (m *managed) logChanges(before, now *view) {
 	if root := now.roster.Root(); root != before.roster.Root() {
 		log.Warn("the recovery secret has replaced the network's first admin key", zap.Stringer("key", root))
 	}
-	if now.policy != before.policy && now.roster.Policy() != nil {
+	if now.parsed != before.parsed && now.roster.Policy() != nil {
 		log.Info("a new policy is in force", zap.Uint64("version", now.roster.Serial()), zap.Int("rules", len(now.policy.Rules)))
 	}
 }

@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -109,12 +110,15 @@ func (d *Directory) FindToRemove(word string) (Listing, error) {
 // Names lists, in lower case, the names that may stand for a key. Find says whether each does.
 func (d *Directory) Names() []string { return slices.Sorted(maps.Keys(d.index())) }
 
-// PinnedName returns the name under which an admin has pinned a member, or "".
+// PinnedName returns the name that an admin has given a member, or has pinned it under, or "".
 func (d *Directory) PinnedName(id peer.ID) string {
-	if m, _ := d.roster.Member(id); m.Invite == (roster.ID{}) {
-		return m.Name
+	m, _ := d.roster.Known(id)
+	if d.roster.Revocation(id) != nil || d.roster.Replaced(id) {
+		return ""
+	} else if m.Invite == (roster.ID{}) {
+		return cmp.Or(m.HostName, m.Name)
 	}
-	return ""
+	return m.HostName
 }
 
 // Resolver is Find for a policy. A name that is not confirmed stands for the key
@@ -135,7 +139,7 @@ func (d *Directory) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolve
 			return "", fmt.Errorf("%q is a tag: write tag:%s, or the peer ID of the member that you mean", name, name)
 		case l.Membership == Held:
 			return "", fmt.Errorf("%q is no member yet: admit it with `edgevpn members add %s`", name, l.ID)
-		case err == nil && l.Membership == Revoked && d.index()[d.policy.BareName(name)].former == "":
+		case err == nil && (l.Membership == Revoked || l.Membership == Replaced) && d.index()[d.policy.BareName(name)].former == "":
 			return "", fmt.Errorf("%q is what a revoked key called itself: remove it from the file", name)
 		case inDoubt:
 			unconfirmed(doubt)
@@ -175,7 +179,7 @@ type namesakes struct {
 
 func (n *namesakes) add(l Listing, confirmed bool) {
 	switch {
-	case l.Membership != Revoked:
+	case l.Membership != Revoked && l.Membership != Replaced:
 		if !slices.ContainsFunc(n.current, func(other Listing) bool { return other.ID == l.ID }) {
 			n.current = append(n.current, l)
 		}
@@ -219,7 +223,7 @@ func (d *Directory) newIndex() map[string]*namesakes {
 	}
 	for name, id := range bound {
 		if l, known := keys[id]; known {
-			if of(name).add(l, true); l.Membership == Admitted {
+			if of(name).add(l, true); l.Membership == Admitted || l.Membership == Expired {
 				of(name).bound = l
 			}
 		}

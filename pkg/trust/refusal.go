@@ -28,6 +28,8 @@ func explain(reason protocol.AdmissionRefusal) (message string, final bool) {
 		return roster.ErrWithdrawn.Error() + again, true
 	case protocol.AdmissionInviteUsedUp:
 		return roster.ErrUsedUp.Error() + again, true
+	case protocol.AdmissionInviteClock:
+		return roster.ErrClock.Error() + ": set the one that is wrong", true
 	default:
 		return "", false
 	}

@@ -88,6 +88,7 @@ func (n *simNode) work(republish bool) {
 	if !n.Running() {
 		return
 	}
+	n.guard.expire()
 	select {
 	case <-n.guard.wake:
 		n.guard.enforce(n, n.guard.view.Load())

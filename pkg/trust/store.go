@@ -45,6 +45,8 @@ type Snapshot struct {
 	Outdated []peer.ID `json:"outdated,omitempty"`
 	// Formats has each member's protocol.Format when last heard of, by peer ID.
 	Formats map[string]int `json:"formats,omitempty"`
+	// Passed is the latest expiry that the node has seen come, in Unix milliseconds.
+	Passed int64 `json:"passed,omitempty"`
 }
 
 // folder lets the state package keep files in a folder that is not locked.
@@ -90,6 +92,8 @@ func openManaged(g *Guard) (m *managed, err error) {
 		stored.Memory.Recovery = gained
 	}
 	stored.Memory.Horizon = min(stored.Memory.Horizon, time.Now().UnixMilli())
+	m.expiry.passed = stored.Passed
+	stored.Memory.Awake = m.expiry.now(time.Now())
 	directory, err := stored.Open()
 	if err == nil {
 		m.journal, err = stored.OpenJournal(directory.roster)
@@ -101,6 +105,7 @@ func openManaged(g *Guard) (m *managed, err error) {
 	m.names[m.self] = c.Name
 	m.formats = newFormats(stored.Formats)
 	m.view.Store(newView(directory.roster, m.self, c.Inbound, directory.view))
+	m.learn() // what has expired meanwhile
 	if c.State == nil {
 		return m, nil
 	}
@@ -122,6 +127,7 @@ func (g *Guard) Snapshot() (Snapshot, error) {
 		Statements: encodeAll(r.Statements(), math.MaxInt), Memory: r.Memory(), Names: map[string]string{},
 		Journal: *m.journal.Clone(), Former: encodeAll(m.journal.Former(), math.MaxInt),
 		Outdated: m.formats.below(r, m.self, protocol.FormatRecovery, false), Formats: m.formats.ofMembers(r),
+		Passed: m.expiry.passed,
 	}
 	for id, name := range m.names {
 		s.Names[id.String()] = name

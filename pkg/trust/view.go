@@ -3,6 +3,8 @@ package trust
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -15,51 +17,99 @@ import (
 var (
 	errStranger = errors.New("not a member of this managed network")
 	errRevoked  = errors.New("revoked from this managed network")
+	errEnded    = fmt.Errorf("%w any more: it has expired or been replaced", errStranger)
 )
 
-// view is a roster with its policy parsed, as one node sees them. It is immutable.
+// view is a roster with its policy parsed, as one node sees them at the roster's time. It is immutable.
 type view struct {
 	roster *roster.Roster
-	policy *policy.Policy
+	parsed *policy.Policy // as the file has it
+	policy *policy.Policy // less the rules that have expired, and with the names and addresses that members' terms give
 	// unreadable is why the policy in force could not be parsed. A later release may have written it.
 	unreadable error
 	access     *policy.Access
 	removals   map[policy.LedgerKey]removal
-	formerTags map[peer.ID][]string
+	heirs      map[peer.ID]peer.ID // the member that has taken each key's place
+	deadlines  []int64             // the roster's and the rules'
 }
 
 // newView takes the parsed policy from before, which may be nil, if that is still in force.
 func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) *view {
-	v := &view{roster: r, policy: new(policy.Policy), removals: removalsOf(r), formerTags: formerTags(r)}
+	v := &view{roster: r, parsed: new(policy.Policy), deadlines: slices.Clone(r.Deadlines()), removals: removalsOf(r)}
 	if s := r.Policy(); before != nil && s == before.roster.Policy() {
-		v.policy, v.unreadable = before.policy, before.unreadable
+		v.parsed, v.unreadable = before.parsed, before.unreadable
 	} else if s != nil {
-		if parsed, err := policy.Parse(s.Policy.Text, boundNames(s.Policy.Names)); err == nil {
-			v.policy = parsed
+		if parsed, err := policy.ParseApplied(s.Policy.Text, s.Policy.Names); err == nil {
+			v.parsed = parsed
 		} else {
 			v.unreadable = err
 		}
 	}
+	for _, rule := range v.parsed.Rules {
+		if !rule.Expires.IsZero() {
+			v.deadlines = append(v.deadlines, rule.Expires.UnixMilli())
+		}
+	}
+	members := r.Members()
+	v.assign(members)
 	v.access = &policy.Access{Self: policy.Member{ID: self}, Members: map[peer.ID]policy.Member{}, Rules: v.policy.Rules, Local: local}
-	for _, m := range r.Members() {
-		v.access.Members[m.ID] = v.policy.Tagged(policy.Member{ID: m.ID, Tags: m.Tags})
+	for _, m := range members {
+		v.access.Members[m.ID] = v.policy.Tagged(subject(m.ID, m.Terms))
 	}
 	if tagged, isMember := v.access.Members[self]; isMember {
 		v.access.Self = tagged
 	}
-	if v.unreadable != nil || r.Behind(self) || r.Needs() > protocol.Format {
+	if v.unreadable != nil || r.Behind(self) || r.Needs() > protocol.Format || errors.Is(v.admit(self), errEnded) {
 		v.access.Rules = []policy.Rule{{}} // one rule, which allows nothing
 	}
 	return v
 }
 
-func boundNames(names map[string]peer.ID) policy.Resolver {
-	return func(name string) (peer.ID, error) {
-		if id, bound := names[name]; bound {
-			return id, nil
+// subject returns a key with those terms as the rules see it, before the policy adds its tags.
+func subject(id peer.ID, t roster.Terms) policy.Member {
+	return policy.Member{ID: id, Tags: t.Tags, User: t.User, Replaces: t.Replaces}
+}
+
+// assign sets the policy and the heirs. Of two members that were given the same, the later has it.
+func (v *view) assign(members []roster.Member) {
+	owners := map[policy.LedgerKey]peer.ID{}
+	v.heirs = map[peer.ID]peer.ID{}
+	for _, m := range members {
+		for _, id := range m.Replaces {
+			v.heirs[id] = m.ID
 		}
-		return "", fmt.Errorf("the name %q stands for no key", name)
+		if m.HostName != "" {
+			owners[policy.LedgerKey{Bucket: protocol.NamesBucket, Key: m.HostName}] = m.ID
+		}
+		if m.Address != "" {
+			owners[policy.LedgerKey{Bucket: protocol.MachinesBucket, Key: m.Address}] = m.ID
+		}
 	}
+	v.policy = v.parsed.At(time.UnixMilli(v.roster.Time())).Assigned(v.heirs, owners)
+}
+
+// hostName returns the name that an admin has given a member in place of its own, or "".
+func (v *view) hostName(id peer.ID) string {
+	m, _ := v.roster.Member(id)
+	return m.HostName
+}
+
+// isFormerName reports whether an entry holds a host name for a member that an admin has given another.
+func (v *view) isFormerName(e blockchain.Entry) bool {
+	given, owners := v.hostName(e.Owner), v.policy.Grants.Owners
+	var name protocol.Name
+	return e.Bucket == protocol.NamesBucket && given != "" && given != e.Key &&
+		owners[policy.LedgerKey{Bucket: e.Bucket, Key: given}] == e.Owner && e.Value.Unmarshal(&name) == nil && !name.Published
+}
+
+// removedAt returns when a key ceased to be a member, in Unix milliseconds, or 0 if that is not known.
+func (v *view) removedAt(id peer.ID) int64 {
+	if m, was := v.roster.Former(id); was && m.Ending != nil {
+		return m.Until
+	} else if revocation := v.roster.Revocation(id); revocation != nil {
+		return revocation.Time
+	}
+	return 0
 }
 
 func (v *view) admit(p peer.ID) error {
@@ -67,6 +117,8 @@ func (v *view) admit(p peer.ID) error {
 		return nil
 	} else if v.roster.Revocation(p) != nil {
 		return errRevoked
+	} else if _, was := v.roster.Former(p); was {
+		return errEnded
 	}
 	return errStranger
 }
@@ -76,8 +128,7 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 	// A node writes its own entries before it is admitted, so that they are ready.
 	if err := v.admit(e.Owner); err != nil && e.Owner != v.access.Self.ID {
 		// What a member shared or deleted before its revocation is the network's. What it owned is freed.
-		revocation := v.roster.Revocation(e.Owner)
-		if revocation == nil || owned && !e.Deleted || int64(e.Version/1e6) > revocation.Time {
+		if removed := v.removedAt(e.Owner); removed == 0 || owned && !e.Deleted || int64(e.Version/1e6) > removed {
 			return err
 		}
 	}
@@ -86,6 +137,9 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 	}
 	if grantee, granted := v.policy.Grants.Owners[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
 		return fmt.Errorf("the policy grants it to %s", grantee)
+	}
+	if v.isFormerName(e) {
+		return blockchain.Routine{Cause: errors.New("an admin has given this member another name")}
 	}
 	if e.Bucket == protocol.ZonesBucket && !v.policy.Grants.MayOwnZone(v.access.Members[e.Owner], e.Key) {
 		return errors.New("the policy does not list this member for that domain under grants.zones")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -29,10 +30,15 @@ func warning(code, format string, args ...any) health.Warning {
 func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 	reason := m.latestRefusal()
 	why, refused := explain(reason)
+	former, _ := v.roster.Former(m.self)
 	switch isMember := v.admit(m.self) == nil; {
 	case v.roster.Revocation(m.self) != nil:
 		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite, "+
 			"unless a thief did it (`edgevpn admin --help`)")
+	case !isMember && v.roster.Replaced(m.self):
+		w = warning("replaced", "another machine has taken this node's place: to return, run `edgevpn identity reset` and join with a new invite")
+	case former.Ending != nil:
+		w = warning("membership-expired", "this node's membership expired at %s: %s", moment(time.UnixMilli(former.Until)), m.howToRenew())
 	case !isMember && m.wasMember(m.self):
 		w = warning("admission-void", "the admin that admitted this node has been overruled: have an admin run `edgevpn members add %s`", m.self)
 	case !isMember && refused:
@@ -63,6 +69,7 @@ func (m *managed) warnings() (warnings []health.Warning) {
 	} else if m.latestRefusal() != "" {
 		warn("invite-contested", "a member does not accept this node's use of its invite: ask an admin to run `edgevpn members add %s`", m.self)
 	}
+	warnings = append(warnings, m.expiryWarnings(v)...)
 	if lost := v.roster.Lost(m.self); lost != nil {
 		warn("policy-lost", "the policy applied here was replaced by one that %s applied without having seen it: "+
 			"merge yours (`edgevpn policy show --lost`) into `edgevpn policy show`, and apply that", v.roster.Policy().Policy.Author)

@@ -44,22 +44,13 @@ func removalsOf(r *roster.Roster) map[policy.LedgerKey]removal {
 	return all
 }
 
-// formerTags returns the last tags of each revoked key, by which what it left in open buckets is judged.
-func formerTags(r *roster.Roster) map[peer.ID][]string {
-	tags := map[peer.ID][]string{}
-	for id, admission := range r.Admissions() {
-		if r.Revocation(id) != nil {
-			tags[id] = admission.Tags()
-		}
-	}
-	return tags
-}
-
+// writer returns a key as the grants see it. What a former member left is judged by its last terms.
 func (v *view) writer(id peer.ID) policy.Member {
 	if m, isMember := v.access.Members[id]; isMember {
 		return m
 	}
-	return v.policy.Tagged(policy.Member{ID: id, Tags: v.formerTags[id]})
+	m, _ := v.roster.Former(id)
+	return v.policy.Tagged(subject(id, m.Terms))
 }
 
 // permitWrite applies the admins' removals, and the policy's word on who may write where.
@@ -111,7 +102,7 @@ func (d *Directory) WouldRemove(p *policy.Policy) func(owner peer.ID, bucket, ke
 	next := *d.view
 	next.policy, next.access = p, &policy.Access{Members: map[peer.ID]policy.Member{}}
 	for _, m := range d.roster.Members() {
-		next.access.Members[m.ID] = p.Tagged(policy.Member{ID: m.ID, Tags: m.Tags})
+		next.access.Members[m.ID] = p.Tagged(subject(m.ID, m.Terms))
 	}
 	return func(owner peer.ID, bucket, key string) bool { return next.checkWriter(owner, bucket, key) != nil }
 }

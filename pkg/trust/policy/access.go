@@ -44,7 +44,7 @@ func (a *Access) AcceptsEveryPort(from peer.ID) bool {
 	m, isMember := a.Member(from)
 	open := func(rules []Rule) bool {
 		return len(rules) == 0 || slices.ContainsFunc(rules, func(r Rule) bool {
-			return r.From.Has(m) && r.To.Has(a.Self) && (r.Packets || slices.Contains(r.Ports, everyPort(TCP)))
+			return r.From.Has(m) && r.Reaches(m, a.Self) && (r.Packets || slices.Contains(r.Ports, everyPort(TCP)))
 		})
 	}
 	return isMember && open(a.Rules) && open(a.Local)

@@ -59,7 +59,7 @@ func grantOnce[K comparable, V any](grants map[K]V, key K, to V, written string)
 
 // owners reads the grants of one bucket's keys, each to one member.
 func (p *parser) owners(n *yaml.Node, bucket string, parseKey func(string) (string, error)) {
-	members := &namer{resolve: p.resolve, resolved: p.resolved}
+	members := &namer{resolve: p.resolve, resolved: p.resolved, bound: p.bound}
 	p.pairs(n, func(written string, at, value *yaml.Node) {
 		key, err := parseKey(written)
 		p.check(at, err)

@@ -23,8 +23,11 @@ func ParseInbound(text string) (rule Rule, err error) {
 	if rule.Traffic, err = parseTraffic(what, TCP, UDP); err != nil || !narrowed {
 		return rule, err
 	}
+	if strings.EqualFold(who, selfWord) {
+		return Rule{From: Group{Any: true}, Self: true, Traffic: rule.Traffic}, nil
+	}
 	names := newNamer(func(string) (peer.ID, error) {
-		return "", errors.New("members choose their own names: after @, give a peer ID or tag:NAME")
+		return "", errors.New("members choose their own names: after @, give a peer ID, tag:NAME, user:EMAIL or self")
 	})
 	return rule, names.add(&rule.From, who)
 }

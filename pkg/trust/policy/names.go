@@ -39,6 +39,11 @@ type namer struct {
 	resolve  Resolver
 	resolved map[string]peer.ID
 	declared map[string]bool // the file's own tags, which need no "tag:"
+
+	bound    map[string]peer.ID  // the names with which the file was applied, if it has been
+	groups   map[string][]string // the words of each of the file's groups
+	expanded int                 // how many of those have been written out
+	people   bool                // the file speaks of them
 }
 
 func newNamer(resolve Resolver) *namer {
@@ -71,6 +76,8 @@ func (n *namer) add(g *Group, word string) error {
 		tag, err := ParseTag(word)
 		g.Tags = append(g.Tags, tag)
 		return err
+	case n.isUser(word) || n.isGroup(word):
+		return n.addPeople(g, word)
 	}
 	id, err := n.member(word)
 	g.IDs = append(g.IDs, id)
@@ -86,7 +93,9 @@ func (n *namer) member(word string) (peer.ID, error) {
 		return "", fmt.Errorf("%s is an address, and members are known by their keys: use a name or a peer ID", word)
 	}
 	name := strings.TrimSuffix(canonicalDomain(word), "."+protocol.Domain)
-	if isAny(name) || n.isTag(name) {
+	if n.isSelf(name) {
+		return "", errSelf
+	} else if isAny(name) || n.isTag(name) || n.isUser(name) || n.isGroup(name) {
 		return "", fmt.Errorf("%q is not one member: use a name or a peer ID", word)
 	}
 	if id, known := n.resolved[name]; known {

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 type parser struct {
@@ -21,14 +22,29 @@ type parser struct {
 
 // Parse reads a policy. A mistake in it is an error that names its line. Parse
 // does not run the file's tests.
-func Parse(text string, resolve Resolver) (*Policy, error) {
+func Parse(text string, resolve Resolver) (*Policy, error) { return parse(text, newNamer(resolve)) }
+
+// ParseApplied reads a policy whose names were bound to keys when it was applied.
+func ParseApplied(text string, names map[string]peer.ID) (*Policy, error) {
+	n := newNamer(func(name string) (peer.ID, error) {
+		if id, bound := names[name]; bound {
+			return id, nil
+		}
+		return "", fmt.Errorf("the name %q stands for no key", name)
+	})
+	n.bound = names
+	return parse(text, n)
+}
+
+func parse(text string, names *namer) (*Policy, error) {
 	root, err := document(text)
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{namer: newNamer(resolve)}
-	file := p.fields(root, "tags", "rules", "grants", "settings", "tests")
+	p := &parser{namer: names}
+	file := p.fields(root, "tags", "groups", "rules", "grants", "settings", "tests")
 	p.tags(file["tags"])
+	p.defineGroups(file["groups"])
 	p.settings(file["settings"])
 	p.list(file["rules"], p.rule)
 	if rules := file["rules"]; rules != nil && isEmpty(rules) {
@@ -39,7 +55,10 @@ func Parse(text string, resolve Resolver) (*Policy, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	p.policy.Names, p.policy.declared = p.resolved, p.declared
+	p.policy.Names, p.policy.declared, p.policy.groups = p.resolved, p.declared, p.groups
+	if p.people || slices.ContainsFunc(p.policy.Rules, func(r Rule) bool { return !r.Expires.IsZero() }) {
+		p.policy.Needs = protocol.FormatTeams
+	}
 	return &p.policy, nil
 }
 
@@ -53,7 +72,7 @@ func (p *parser) tags(n *yaml.Node) {
 		p.declared[tag] = true
 	})
 	// Here a bare word is a member's name even if a tag has the same, as in `db: [db]`.
-	members := &namer{resolve: p.resolve, resolved: p.resolved}
+	members := &namer{resolve: p.resolve, resolved: p.resolved, bound: p.bound}
 	p.pairs(n, func(key string, _, value *yaml.Node) {
 		tag, _ := ParseTag(key)
 		p.words(value, func(word string) error {
@@ -70,7 +89,7 @@ func (p *parser) group(n *yaml.Node) (g Group) {
 }
 
 func (p *parser) rule(n *yaml.Node) {
-	f := p.fields(n, "from", "to", "protocol", "ports", "services", "files", "egress", "name")
+	f := p.fields(n, "from", "to", "protocol", "ports", "services", "files", "egress", "name", "expires")
 	if f["from"] == nil || f["to"] == nil {
 		p.fail(n, "a rule needs both `from` and `to`: use `any` for every member")
 	}
@@ -86,6 +105,10 @@ func (p *parser) rule(n *yaml.Node) {
 			return errors.New("rules only allow: write `egress: true`, or list the rule's ports and services instead")
 		}
 		return nil
+	})
+	p.word(f["expires"], func(word string) (err error) {
+		rule.Expires, err = parseExpiry(word)
+		return err
 	})
 	if !rule.Packets && rule.Ports == nil && rule.Services == nil && rule.Files == nil && !rule.Egress {
 		rule.Traffic = Everything()
@@ -108,6 +131,8 @@ func (p *parser) destination(rule *Rule, word string) error {
 	switch subnet := p.policy.Settings.Subnet; {
 	case strings.EqualFold(word, internet):
 		rule.Internet = true
+	case p.isSelf(word):
+		rule.Self, p.people = true, true
 	case !isAddress:
 		return p.add(&rule.To, word)
 	case iprange.Within(network, subnet):
@@ -134,11 +159,11 @@ func (p *parser) packets(t *Traffic, protocolList, portList *yaml.Node) {
 			protocols = append(protocols, TCP, UDP, SCTP)
 			return nil
 		}
-		protocol, err := parseProtocol(word)
-		if portList == nil || !protocol.HasPorts() {
-			t.Ports = append(t.Ports, everyPort(protocol))
+		named, err := parseProtocol(word)
+		if portList == nil || !named.HasPorts() {
+			t.Ports = append(t.Ports, everyPort(named))
 		}
-		protocols = append(protocols, protocol)
+		protocols = append(protocols, named)
 		return err
 	})
 	if protocolList == nil {

@@ -28,25 +28,30 @@ type Policy struct {
 	// Needs is the protocol.Format that can read the file.
 	Needs int
 
-	declared map[string]bool // the tags that the file lists
+	declared map[string]bool     // the tags that the file lists
+	groups   map[string][]string // and the words of its groups
 }
 
 // Member is a node as the rules see it.
 type Member struct {
 	ID   peer.ID
 	Tags []string
+	User string // the person that it belongs to, if any
+	// Replaces lists its predecessors. What the file says of them holds for it.
+	Replaces []peer.ID
 }
 
 // Group is a set of members.
 type Group struct {
-	Any  bool
-	Tags []string
-	IDs  []peer.ID
+	Any   bool
+	Tags  []string
+	IDs   []peer.ID
+	Users []string
 }
 
 // Has reports whether m is in the group.
 func (g Group) Has(m Member) bool {
-	return g.Any || slices.Contains(g.IDs, m.ID) ||
+	return g.Any || slices.ContainsFunc(g.IDs, m.is) || slices.Contains(g.Users, m.User) ||
 		slices.ContainsFunc(g.Tags, func(tag string) bool { return slices.Contains(m.Tags, tag) })
 }
 
@@ -54,6 +59,8 @@ func (g Group) Has(m Member) bool {
 type Rule struct {
 	Line     int
 	From, To Group
+	Self     bool      // the devices of the sender's own person are destinations too: see Reaches
+	Expires  time.Time // zero if it does not: see Policy.At
 	// Networks and Internet are destinations behind a router or an exit node.
 	// They never stand for a member itself.
 	Networks []netip.Prefix
@@ -117,6 +124,9 @@ func canonicalDomain(s string) string { return strings.ToLower(strings.Trim(s, "
 // Tagged returns m with the tags that the policy adds to it, sorted.
 func (p *Policy) Tagged(m Member) Member {
 	m.Tags = slices.Concat(m.Tags, p.Tags[m.ID])
+	for _, id := range m.Replaces {
+		m.Tags = append(m.Tags, p.Tags[id]...)
+	}
 	slices.Sort(m.Tags)
 	m.Tags = slices.Compact(m.Tags)
 	return m
@@ -140,7 +150,7 @@ type Decision struct {
 // Decide returns the first rule that allows q. With no rules, all is allowed.
 func Decide(rules []Rule, q Request) Decision {
 	for i, r := range rules {
-		reaches := r.To.Has(q.To)
+		reaches := r.Reaches(q.From, q.To)
 		if q.Routed.IsValid() {
 			reaches = r.Routes(q.Routed)
 		}

@@ -20,7 +20,10 @@ func byName(name string) (peer.ID, error) {
 	return peer.ID(name), nil
 }
 
-func joined(id peer.ID) []string { return map[peer.ID][]string{"visitor": {"contractor"}}[id] }
+func joined(id peer.ID) Member {
+	users := map[peer.ID]string{"phone": "ana@example.com", "tablet": "ana@example.com", "desktop": "bo@example.com"}
+	return Member{ID: id, Tags: map[peer.ID][]string{"visitor": {"contractor"}}[id], User: users[id]}
+}
 
 func office(t testing.TB) (string, *Policy) {
 	t.Helper()

@@ -22,7 +22,16 @@ func (p *parser) test(n *yaml.Node) {
 	if f["from"] == nil || f["allow"] == nil && f["deny"] == nil {
 		p.fail(n, "a test needs `from`, and `allow` or `deny`")
 	}
-	p.someWords(f["from"], func(from string) error {
+	var senders []string
+	p.someWords(f["from"], func(from string) (err error) {
+		words := []string{from}
+		if p.isGroup(from) {
+			words, err = p.groupWords(from)
+		}
+		senders = append(senders, words...)
+		return err
+	})
+	for _, from := range senders {
 		for _, expected := range []string{"allow", "deny"} {
 			p.list(f[expected], func(item *yaml.Node) {
 				p.words(item, func(to string) error {
@@ -32,15 +41,14 @@ func (p *parser) test(n *yaml.Node) {
 				})
 			})
 		}
-		return nil
-	})
+	}
 }
 
 // request reads FROM and TO:TARGET.
 func (n *namer) request(from, to string) (q Request, err error) {
 	// A service's name may hold colons, as a tag and an IPv6 address do.
 	colon := strings.LastIndex(strings.SplitN(to, "/", 2)[0], ":")
-	if colon < 0 || strings.EqualFold(to[:colon], "tag") {
+	if colon < 0 || strings.EqualFold(to[:colon], "tag") || strings.EqualFold(to[:colon], "user") && strings.Contains(to, "@") {
 		return q, fmt.Errorf("%q names no port: write it as in %s:22, or with :53/udp, :icmp, :service/NAME, :file/NAME or :egress", to, to)
 	}
 	if q.Target, err = parseTarget(to[colon+1:]); err != nil {
@@ -50,7 +58,9 @@ func (n *namer) request(from, to string) (q Request, err error) {
 		return q, err
 	}
 	network, isAddress := parseNetwork(to[:colon])
-	if !isAddress {
+	if n.isSelf(to[:colon]) {
+		q.To.User, n.people = selfWord, true
+	} else if !isAddress {
 		q.To, err = n.example(to[:colon])
 	} else if q.Routed = network.Addr(); q.Kind != Packet {
 		err = errors.New("an address has only ports: name the member instead")
@@ -59,23 +69,28 @@ func (n *namer) request(from, to string) (q Request, err error) {
 }
 
 // example returns the member that word names. A tag stands for a member with
-// that tag alone, and "any" for one with none.
+// that tag alone, a person for a device of theirs, and "any" for one with neither.
 func (n *namer) example(word string) (Member, error) {
 	var g Group
-	if err := n.add(&g, word); err != nil || g.IDs == nil {
-		return Member{Tags: g.Tags}, err
+	if n.isGroup(word) {
+		return Member{}, fmt.Errorf("%q may be several people: name one, as in user:ana@example.com", word)
+	} else if err := n.add(&g, word); err != nil || g.IDs == nil {
+		return Member{Tags: g.Tags, User: strings.Join(g.Users, "")}, err
 	}
 	return Member{ID: g.IDs[0]}, nil
 }
 
-// Tagger returns the tags with which a member joined.
-type Tagger func(peer.ID) []string
+// Tagger returns a member as it is apart from the policy: with the tags from its invite, and its person.
+type Tagger func(peer.ID) Member
 
 func (p *Policy) decide(q Request, joined Tagger) Decision {
 	for _, m := range []*Member{&q.From, &q.To} {
 		if m.ID != "" {
-			*m = p.Tagged(Member{m.ID, joined(m.ID)})
+			*m = p.Tagged(joined(m.ID))
 		}
+	}
+	if q.To.User == selfWord {
+		q.To.User = q.From.User
 	}
 	return Decide(p.Rules, q)
 }
@@ -83,7 +98,7 @@ func (p *Policy) decide(q Request, joined Tagger) Decision {
 // Check decides a request that is written as in a test: FROM and TO:TARGET.
 func (p *Policy) Check(from, to string, resolve Resolver, joined Tagger) (Decision, error) {
 	names := newNamer(resolve)
-	names.declared = p.declared
+	names.declared, names.groups = p.declared, p.groups
 	q, err := names.request(from, to)
 	if err != nil {
 		return Decision{}, err

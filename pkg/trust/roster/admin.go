@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
 // MaxUses is the most members that one invite can admit.
@@ -50,12 +54,12 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 func (a Admin) isRoot() bool { return a.under == nil || a.under.Replace != nil }
 
 func (a Admin) sign(body Body) (*Statement, error) {
+	if body.Pin != nil && body.Pin.beyondFirstFormat() || body.Invite != nil && body.Invite.beyondFirstFormat() ||
+		body.Revoke != nil && (body.Revoke.User != "" || body.Revoke.Spares) || body.Tally != nil {
+		body.Needs = protocol.FormatTeams
+	}
 	body.Needs = max(body.Needs, a.needs)
 	return a.roster.network.Sign(a.key, a.under, a.now, body)
-}
-
-func (a Admin) terms(tags []string) Terms {
-	return Terms{Tags: tags, Serial: a.roster.leastSerial()}
 }
 
 // leastSerial is what statements ask of the policy. It never repeats a serial
@@ -67,23 +71,31 @@ func (r *Roster) leastSerial() uint64 {
 	return 1
 }
 
-// Pin admits a key, or sets the name and tags of a member.
+// Pin admits a key, or sets the name and tags of a member and leaves its other terms.
 func (a Admin) Pin(id peer.ID, name string, tags []string) (*Statement, error) {
-	if a.roster.revoked[id] != nil {
-		return nil, errors.New("that key is revoked for good: run `edgevpn identity reset` on its host, and invite it again")
-	}
-	if m := a.roster.members[id]; m.basis != nil && m.basis.Pin != nil && m.Since >= a.now.UnixMilli() {
-		a.now = time.UnixMilli(m.Since + 1) // the latest pin counts, whatever its signer's clock said
-	}
-	return a.sign(Body{Pin: &Pin{id, name, a.terms(tags)}})
+	m, _ := a.roster.Known(id)
+	t := m.Signed()
+	t.Tags = tags
+	return a.PinOn(id, name, t)
 }
 
-// Invite certifies key to admit uses members, until expires.
+// Invite certifies key to admit uses members with those tags, until expires.
 func (a Admin) Invite(key peer.ID, tags []string, expires time.Time, uses int) (*Statement, error) {
-	if uses < 1 || uses > MaxUses {
+	return a.InviteOn(key, Terms{Tags: tags}, expires, uses)
+}
+
+// InviteOn is Invite for any terms.
+func (a Admin) InviteOn(key peer.ID, t Terms, expires time.Time, uses int) (*Statement, error) {
+	switch {
+	case uses < 1 || uses > MaxUses:
 		return nil, fmt.Errorf("an invite has from 1 to %d uses", MaxUses)
+	case t.Replaces != nil && (uses > 1 || t.Ephemeral()):
+		return nil, errors.New("one lasting member takes another's place, so the invite has one use and is not ephemeral")
+	case slices.ContainsFunc(t.Replaces, func(id peer.ID) bool { return a.roster.admins[id] != nil }):
+		return nil, errors.New("that member is an admin, and its key would stay one: run `edgevpn admin remove` first, and `edgevpn admin add` for its successor")
 	}
-	return a.sign(Body{Invite: &Invite{key, expires.UnixMilli(), uses, a.terms(tags)}})
+	a, t = a.granting(t)
+	return a.sign(Body{Invite: &Invite{key, min(expires.UnixMilli(), cmp.Or(t.Until, math.MaxInt64)), uses, t}})
 }
 
 // Confirm makes the seats that this node has accepted stand on every node. It
@@ -101,14 +113,23 @@ func (a Admin) Withdraw(invite ID) (*Statement, error) {
 	return a.revoke(Revoke{Invites: []ID{invite}})
 }
 
-// Revoke removes a key for good, and closes the invites whose secret it knows.
+// Revoke removes a key for good, and closes the invites whose secret it knows, unless they are ephemeral.
 func (a Admin) Revoke(id peer.ID, name string) (*Statement, error) {
-	v := Revoke{Peer: id, Name: name}
+	return a.revokeKey(Revoke{Peer: id, Name: name})
+}
+
+// RevokeAlone is Revoke, but closes no invite that the key has used.
+func (a Admin) RevokeAlone(id peer.ID, name string) (*Statement, error) {
+	return a.revokeKey(Revoke{Peer: id, Name: name, Spares: true})
+}
+
+func (a Admin) revokeKey(v Revoke) (*Statement, error) {
+	id := v.Peer
 	if a.roster.admins[id] != nil {
 		a.roster.dismiss(&v, a.roster.admins[id])
 	}
 	for invite, uses := range a.roster.uses {
-		if slices.ContainsFunc(uses, func(u Use) bool { return u.Peer == id }) {
+		if !v.Spares && !a.roster.invites[invite].Ephemeral() && slices.ContainsFunc(uses, func(u Use) bool { return u.Peer == id }) {
 			v.Invites = append(v.Invites, invite)
 		}
 	}
@@ -119,6 +140,8 @@ func (a Admin) Revoke(id peer.ID, name string) (*Statement, error) {
 func (a Admin) Appoint(id peer.ID) (*Statement, error) {
 	if !a.isRoot() {
 		return nil, ErrNotRoot
+	} else if m := a.roster.members[id]; m.Until != 0 || m.Ephemeral() {
+		return nil, errors.New("that membership ends by itself, and an admin's cannot: `edgevpn members add NAME --until never` lifts an expiry")
 	}
 	return a.sign(Body{Appoint: &Appoint{id}})
 }
@@ -162,12 +185,14 @@ func (a Admin) revoke(v Revoke) (*Statement, error) {
 }
 
 // seatsToKeep lists the accepted seats that v could otherwise void: those on
-// the invites that it closes, and those that rest on a witness alone.
+// the invites that it closes, and those that rest on a witness alone. Of the
+// ephemeral ones, which must leave no trace, it lists no more than v would void.
 func (r *Roster) seatsToKeep(v Revoke) (seats []ID) {
 	closed := setOf(v.Invites)
 	for invite, uses := range r.uses {
 		for _, use := range uses {
-			if !use.Held && (closed[invite] || r.confirmed[use.seat] == nil) {
+			atRisk := r.confirmed[use.seat] == nil && (use.witness == "" || use.witness == v.Peer)
+			if !use.Held && (closed[invite] || atRisk) {
 				seats = append(seats, use.seat)
 			}
 		}
@@ -192,7 +217,11 @@ func (a Admin) Apply(author peer.ID, text string, names map[string]peer.ID) (*St
 			p.Includes = append(p.Includes, earlier.id)
 		}
 	}
-	return a.sign(Body{Policy: p})
+	body := Body{Policy: p}
+	if parsed, err := policy.ParseApplied(text, names); err == nil {
+		body.Needs = parsed.Needs
+	}
+	return a.sign(body)
 }
 
 // Endorse vouches for things outside the roster, by their hashes. It makes a

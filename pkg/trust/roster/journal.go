@@ -22,7 +22,7 @@ var noPolicy ID
 // Unix milliseconds by its own clock.
 type Sighting struct {
 	Seen  int64 `json:"seen,omitempty"`  // zero if that was before Journal.Start
-	Ended int64 `json:"ended,omitempty"` // when a policy went out of force
+	Ended int64 `json:"ended,omitempty"` // when a policy went out of force, or of a Departure
 	Local bool  `json:"local,omitempty"` // a command on this node made it
 }
 
@@ -75,14 +75,23 @@ func (j *Journal) Former() []*Statement {
 // accepted returns the statements, less the uses of invites that are held, which any member can multiply.
 func (r *Roster) accepted() []*Statement {
 	return slices.DeleteFunc(slices.Clone(r.kept), func(s *Statement) bool {
-		return s.Witness && r.memory.Seats[seat(s.Under)] == ID{}
+		return s.Witness && r.memory.Seats[seat(s.Under)] == ID{} && !r.Remembers(s)
 	})
 }
 
-// Note records that the node self went from one roster to another.
-func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) {
+// Departure is an ephemeral invite, or the last Witness of an ephemeral member, that has left the roster. Ended says when.
+type Departure struct {
+	Statement *Statement
+	Sighting
+}
+
+// Note records that the node self went from one roster to another. It forgets the departures, and returns them.
+func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) (departures []Departure) {
+	lapsed := map[ID]*Statement{}
 	for _, s := range before.accepted() {
-		if !after.Has(s.id) {
+		if !after.Has(s.id) && s.Ephemeral() {
+			lapsed[journalKey(s)] = s
+		} else if !after.Has(s.id) {
 			j.former[journalKey(s)] = s
 		}
 	}
@@ -92,8 +101,17 @@ func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) {
 			j.Sightings[key] = Sighting{Seen: now}
 		}
 		delete(j.former, key)
+		delete(lapsed, key)
+	}
+	for _, s := range slices.SortedFunc(maps.Values(lapsed), (*Statement).compare) {
+		d := Departure{s, j.Sightings[journalKey(s)]}
+		if d.Ended = now; s.Tally == nil {
+			departures = append(departures, d)
+		}
+		delete(j.Sightings, journalKey(s))
 	}
 	j.notePolicies(after, self, now)
+	return departures
 }
 
 func (j *Journal) notePolicies(r *Roster, self peer.ID, now int64) {

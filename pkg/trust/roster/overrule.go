@@ -168,12 +168,16 @@ func (d *decisions) pinStragglers(p *Plan) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(wanted)) {
 		want := wanted[id]
-		if m, isMember := d.roster.members[id]; isMember && m.Serial <= maxSerial && slices.Equal(m.Tags, want.Tags) {
+		if m, isMember := d.roster.members[id]; want.Ephemeral() || isMember && m.Serial <= maxSerial && sameRights(m.Terms, want.Terms) {
 			continue
 		}
 		if want.basis.Pin == nil {
 			want.Name = "" // a pin would pass off the member's own choice as an admin's
 		}
-		d.add(d.Pin(id, want.Name, want.Tags))
+		d.add(d.PinOn(id, want.Name, want.Terms))
 	}
+}
+
+func sameRights(a, b Terms) bool {
+	return slices.Equal(a.Tags, b.Tags) && a.User == b.User && a.Until == b.Until && a.HostName == b.HostName
 }

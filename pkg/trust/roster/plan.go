@@ -75,7 +75,13 @@ func (r *Roster) Assess(j *Journal, t Theft) (*Plan, error) {
 	p.Undated = !t.Since.IsZero() && t.Since.UnixMilli() < j.Start
 
 	// Everybody whom the operator could keep.
-	widest := p.evaluate(func(s *Statement) bool { return s.Revoke == nil || !p.tainted(s) })
+	widest := p.evaluate(func(s *Statement) bool { return !p.removes(s) || !p.tainted(s) })
+	for id, m := range widest.former {
+		if s := widest.replaced[id]; s != nil && widest.revoked[id] == nil && p.doubts(s) {
+			m.Terms, m.Ending = m.Signed(), nil
+			widest.members[id] = m
+		}
+	}
 	for _, id := range t.Keep {
 		if _, possible := widest.members[id]; !possible {
 			return nil, fmt.Errorf("%s cannot be kept: it never was a member, or another admin has removed it", id)
@@ -119,15 +125,41 @@ func (p *Plan) tainted(s *Statement) bool {
 	return !s.replacesRoot() && s.binds() == "" && !p.journal.Sightings[s.id].Local
 }
 
+// doubts reports whether any statement, a use of an invite too, could be the thief's work.
+func (p *Plan) doubts(s *Statement) bool {
+	return s.Witness && p.exposed[s.invite().id] || !s.Witness && p.tainted(s)
+}
+
+// removes reports whether a statement puts members out: a revocation, or a pin with an expiry that has come.
+func (p *Plan) removes(s *Statement) bool {
+	return s.Revoke != nil || s.Pin != nil && s.Pin.Until != 0 && s.Pin.Until <= p.roster.Time()
+}
+
+// ousts reports whether a statement would keep out a key that the operator keeps.
+func (p *Plan) ousts(s *Statement) bool {
+	var ousted []peer.ID
+	switch {
+	case s.Revoke != nil:
+		ousted = []peer.ID{s.Revoke.Peer}
+	case p.removes(s):
+		ousted = []peer.ID{s.Pin.Peer}
+	case s.Pin != nil:
+		ousted = s.Pin.Replaces
+	case s.Witness:
+		ousted = s.invite().Invite.Replaces
+	}
+	return slices.ContainsFunc(ousted, func(id peer.ID) bool { return slices.Contains(p.Keep, id) })
+}
+
 // suspect reports whether a statement is void unless the operator says otherwise.
 func (p *Plan) suspect(s *Statement) bool {
 	switch {
-	case s.Witness && !p.exposed[s.invite().id], !s.Witness && !p.tainted(s):
+	case !p.doubts(s):
 		return false
 	case s.Opaque(), s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
 		return true
 	case p.Since.IsZero():
-		return s.Revoke != nil || s.Remove != nil
+		return p.removes(s) || s.Remove != nil
 	}
 	seen := p.Seen(s)
 	if seen == 0 {
@@ -156,7 +188,7 @@ func (p *Plan) evaluate(stands func(*Statement) bool) *Roster {
 func (p *Plan) chooseStatements(widest *Roster) {
 	chosen := idSet{}
 	stands := func(s *Statement) bool {
-		if s.Revoke != nil && p.tainted(s) && slices.Contains(p.Keep, s.Revoke.Peer) {
+		if p.ousts(s) && p.doubts(s) {
 			return false
 		}
 		return chosen[s.id] || !p.suspect(s)
@@ -205,7 +237,7 @@ func (p *Plan) listFates(widest *Roster) {
 		_, possible := widest.members[id]
 		f.Was, f.Stays = was, !f.Dropped && (stands || possible && slices.Contains(p.Keep, id))
 		doubtful := p.exposed[m.Invite] || m.basis.Pin != nil && p.tainted(m.basis)
-		if doubtful || f.Was != f.Stays || was && before.basis.id != m.basis.id {
+		if doubtful || f.Was != f.Stays || p.roster.Replaced(id) || was && before.basis.id != m.basis.id {
 			p.Fates = append(p.Fates, f)
 		}
 	}

@@ -23,6 +23,13 @@ type Memory struct {
 	// Invite is the node's own. If that shows the first admin key to have been
 	// replaced, nothing counts until the node has learnt what stands.
 	Invite *Statement `json:"-"`
+
+	// Time is the present, by which things expire, and Awake is since when the node has been running.
+	Time  int64 `json:"time,omitempty"`
+	Awake int64 `json:"-"`
+	// Leases has the ephemeral seats that the node has accepted, and Counts the uses of their invites.
+	Leases map[ID]Lease `json:"leases,omitempty"`
+	Counts map[ID]Count `json:"counts,omitempty"`
 }
 
 // Member is a key that is in the network.
@@ -32,8 +39,11 @@ type Member struct {
 	Terms
 	Since  int64 // Unix milliseconds
 	Invite ID    // zero if it is pinned
+	// Ending is the statement by which a former member has expired or been replaced. Until then says when.
+	Ending *Statement
 
-	basis *Statement // its Pin or Witness
+	basis   *Statement   // its Pin or Witness
+	earlier []*Statement // those that a further invite has renewed
 }
 
 // Roster is the state of a managed network, as one node sees it. It is immutable.
@@ -60,6 +70,12 @@ type Roster struct {
 	uses       map[ID][]Use // by invite
 	policies   []*Statement // the one in force first
 	floor      uint64       // the serial below which no policy may be in force
+
+	former       map[peer.ID]Member
+	replaced     map[peer.ID]*Statement // by what admits the successor
+	revokedUsers map[string]*Statement
+	tallies      map[tallyKey]*Statement
+	deadlines    []int64
 }
 
 type idSet map[ID]bool
@@ -87,8 +103,11 @@ func blank(n Network, memory Memory) *Roster {
 		dismissals: map[ID][]idSet{}, closures: map[ID][]idSet{}, confirmed: map[ID]*Statement{},
 		revoked: map[peer.ID]*Statement{}, admins: map[peer.ID][]*Statement{}, members: map[peer.ID]Member{},
 		invites: map[ID]*Statement{}, uses: map[ID][]Use{},
+		former: map[peer.ID]Member{}, replaced: map[peer.ID]*Statement{}, revokedUsers: map[string]*Statement{}, tallies: map[tallyKey]*Statement{},
 	}
-	r.memory.Seats = map[ID]ID{}
+	r.memory.Seats, r.memory.Leases, r.memory.Counts = map[ID]ID{}, map[ID]Lease{}, map[ID]Count{}
+	maps.Copy(r.memory.Leases, memory.Leases)
+	maps.Copy(r.memory.Counts, memory.Counts)
 	maps.Copy(r.memory.Seats, memory.Seats)
 	return r
 }
@@ -115,8 +134,8 @@ func (r *Roster) evaluate(statements []*Statement) *Roster {
 			r.apply(s)
 		}
 	}
-	maps.DeleteFunc(r.members, func(id peer.ID, _ Member) bool { return r.revoked[id] != nil })
 	r.seat(witnessed)
+	r.endMemberships()
 	r.choosePolicy()
 
 	sum := sha256.New()
@@ -155,15 +174,25 @@ func (r *Roster) apply(s *Statement) {
 		}
 	case s.Pin != nil:
 		r.members[s.Pin.Peer] = Member{ID: s.Pin.Peer, Name: s.Pin.Name, Terms: s.Pin.Terms, Since: s.Time, basis: s}
+		r.noteSuccession(s, s.Pin.Peer, s.Pin.Terms)
 	case s.Rotate != nil:
 		r.rotation = s
 	case s.Invite != nil:
+		if s.Ephemeral() && r.passed(s.Invite.spent()) {
+			return
+		}
 		r.invites[s.id] = s
+	case s.Tally != nil:
+		r.applyTally(s)
+		return
 	case s.Confirm != nil:
 		r.confirm(s, s.Confirm)
 	case s.Revoke != nil:
 		if s.Revoke.Peer != "" {
 			r.revoked[s.Revoke.Peer] = s
+		}
+		if s.Revoke.User != "" {
+			r.revokedUsers[s.Revoke.User] = s
 		}
 		seats := setOf(s.Revoke.Seats)
 		for _, invite := range s.Revoke.Invites {
@@ -243,7 +272,7 @@ func (r *Roster) Member(id peer.ID) (Member, bool) {
 
 // Members lists the members in order of joining.
 func (r *Roster) Members() []Member {
-	return slices.SortedFunc(maps.Values(r.members), func(a, b Member) int { return a.basis.compare(b.basis) })
+	return slices.SortedFunc(maps.Values(r.members), Member.compare)
 }
 
 // Revocation returns the statement that revoked a key, or nil.
@@ -293,14 +322,20 @@ func (r *Roster) Lost(author peer.ID) *Statement {
 // Proof returns the statements that show a key to be a member to a node that
 // has never heard of it, or that heard it revoked by an admin since disowned.
 func (r *Roster) Proof(id peer.ID) (proof []*Statement) {
-	for m, ok := r.members[id]; ok; m, ok = r.members[m.basis.Signer] {
-		proof = append(proof, m.basis)
-		if m.basis.Pin != nil {
-			break
+	for keys, i := []peer.ID{id}, 0; i < len(keys); i++ {
+		m, known := r.Known(keys[i])
+		if !known || r.revoked[m.ID] != nil {
+			continue
 		}
-		if confirmation := r.confirmed[seat(m.basis.Under)]; confirmation != nil {
-			proof = append(proof, confirmation)
-			break
+		for _, basis := range slices.Concat([]*Statement{m.basis}, m.earlier) {
+			if proof = append(proof, basis); !basis.Witness {
+				continue
+			}
+			if confirmation := r.confirmed[seat(basis.Under)]; confirmation != nil {
+				proof = append(proof, confirmation)
+			} else if witness, _ := basis.Vouched(); !slices.Contains(keys, witness) {
+				keys = append(keys, witness)
+			}
 		}
 	}
 	return append(proof, r.Overrulings()...)

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -30,7 +31,8 @@ type Use struct {
 	// invite was already used up or long expired when this node heard of it.
 	Held bool
 
-	seat ID
+	seat    ID
+	witness peer.ID // of an ephemeral seat
 }
 
 // seating is the state of Roster.seat.
@@ -48,10 +50,18 @@ type seating struct {
 // one that is backdated gains nothing with a node that knew the invite as full.
 func (r *Roster) seat(witnessed []*Statement) {
 	s := seating{r, idSet{}, map[ID]int{}, map[ID]int{}, map[peer.ID][]*Statement{}}
+	for id := range r.revoked {
+		if m, pinned := r.members[id]; pinned {
+			r.former[id] = m
+			delete(r.members, id)
+		}
+	}
 	witnessed = slices.DeleteFunc(witnessed, func(w *Statement) bool {
 		invite := w.invite()
 		return !r.counts(invite) || !inAll(r.closures[invite.id], seat(w.Under))
 	})
+	ephemeral := slices.DeleteFunc(slices.Clone(witnessed), func(w *Statement) bool { return !w.Ephemeral() })
+	witnessed = slices.DeleteFunc(witnessed, (*Statement).Ephemeral)
 	for _, w := range witnessed {
 		if id := seat(w.Under); r.confirmed[id] != nil {
 			r.memory.Seats[id] = w.invite().id
@@ -63,6 +73,7 @@ func (r *Roster) seat(witnessed []*Statement) {
 	for _, w := range witnessed {
 		s.consider(w)
 	}
+	r.seatEphemeral(ephemeral)
 }
 
 func (s seating) consider(w *Statement) {
@@ -84,15 +95,40 @@ func (s seating) consider(w *Statement) {
 			return
 		}
 	}
-	s.byID[w.id], s.invites[invite.id] = w, invite
-	s.uses[invite.id] = append(s.uses[invite.id], use)
-	if _, already := s.members[use.Peer]; already || use.Held || s.revoked[use.Peer] != nil {
-		return
+	if s.admit(w, use) {
+		for _, next := range s.waiting[use.Peer] {
+			s.consider(next)
+		}
 	}
-	s.members[use.Peer] = Member{ID: use.Peer, Name: use.Name, Terms: invite.Invite.Terms, Since: w.Time, Invite: invite.id, basis: w}
-	for _, next := range s.waiting[use.Peer] {
-		s.consider(next)
+}
+
+// admit keeps a use of an invite, and reports whether that has set a member's terms.
+func (r *Roster) admit(w *Statement, use Use) bool {
+	invite := w.invite()
+	r.byID[w.id], r.invites[invite.id] = w, invite
+	if r.uses[invite.id] = append(r.uses[invite.id], use); use.Held {
+		return false
 	}
+	m := Member{ID: use.Peer, Name: use.Name, Terms: invite.Invite.Terms, Since: use.Time, Invite: invite.id, basis: w}
+	r.noteSuccession(w, m.ID, m.Terms)
+	if before, known := r.Known(m.ID); known && !r.renews(before, invite) {
+		return false
+	} else if known {
+		m.earlier = append(slices.Clip(before.earlier), before.basis)
+		m.HostName, m.Address = cmp.Or(m.HostName, before.HostName), cmp.Or(m.Address, before.Address)
+		m.Replaces = slices.Concat(before.Replaces, m.Replaces)
+	}
+	if r.revoked[m.ID] != nil {
+		r.former[m.ID] = m
+		return false
+	}
+	r.members[m.ID] = m
+	return true
+}
+
+// closed reports whether an invite admits nobody else, by an admin's word.
+func (r *Roster) closed(invite *Statement) bool {
+	return r.closures[invite.id] != nil || r.disowned(invite.Invite.Terms, invite.Time) != nil
 }
 
 // InviteStatus is an invite and what has become of it.
@@ -110,16 +146,17 @@ type InviteStatus struct {
 func (r *Roster) Invites() []InviteStatus {
 	var all []InviteStatus
 	for _, s := range slices.SortedFunc(maps.Values(r.invites), (*Statement).compare) {
-		status := InviteStatus{ID: s.id, Invite: *s.Invite, Withdrawn: r.closures[s.id] != nil, Used: r.uses[s.id]}
+		status := InviteStatus{ID: s.id, Invite: *s.Invite, Withdrawn: r.closed(s), Used: r.uses[s.id]}
 		var undecided []Use
 		for _, use := range status.Used {
 			if !use.Held {
 				status.Taken++
 			}
-			if m, isMember := r.members[use.Peer]; r.revoked[use.Peer] == nil && (!isMember || m.Invite == s.id) {
+			if m, known := r.Known(use.Peer); r.revoked[use.Peer] == nil && (!known || m.Invite == s.id) {
 				undecided = append(undecided, use)
 			}
 		}
+		status.Taken = max(status.Taken, r.memory.Counts[s.id].Taken)
 		if len(undecided) > s.Invite.Uses || slices.ContainsFunc(undecided, func(u Use) bool { return u.Held }) {
 			status.Contested = undecided
 		}
@@ -155,14 +192,28 @@ func (r *Roster) Witness(host crypto.PrivKey, join *Statement, now time.Time) (*
 			taken++
 		}
 	}
-	switch {
-	case !r.counts(invite) || r.closures[invite.id] != nil,
-		slices.ContainsFunc(r.uses[invite.id], func(u Use) bool { return r.revoked[u.Peer] != nil }):
+	if _, leased := r.memory.Leases[seat(join)]; !leased {
+		taken += r.memory.Counts[invite.id].Taken
+	}
+	self, err := peer.IDFromPrivateKey(host)
+	switch terms := invite.Invite; {
+	case err != nil:
+		return nil, err
+	case r.members[self].Ephemeral():
+		return nil, errEphemeralWitness
+	case !r.counts(invite) || r.closed(invite), !terms.Ephemeral() && slices.ContainsFunc(r.uses[invite.id], r.taints):
 		return nil, ErrWithdrawn
-	case taken >= invite.Invite.Uses:
+	case taken >= terms.Uses:
 		return nil, ErrUsedUp
-	case max(now.UnixMilli(), r.memory.Horizon) > invite.Invite.Expires:
+	case max(now.UnixMilli(), r.memory.Horizon) > terms.Expires, terms.Until != 0 && now.UnixMilli() >= terms.Until:
 		return nil, ErrExpired
+	case terms.Ephemeral() && time.UnixMilli(join.Time).Sub(now).Abs().Milliseconds() > terms.Lease/2:
+		return nil, ErrClock
 	}
 	return r.network.Sign(host, join, now, Body{Witness: true})
+}
+
+// taints reports whether a use is that of a revoked key, whose holder must not use the invite again.
+func (r *Roster) taints(u Use) bool {
+	return r.revoked[u.Peer] != nil && !r.revoked[u.Peer].Revoke.Spares
 }

@@ -10,6 +10,7 @@
 //	          └ Spend                by that key: names the newcomer
 //	              └ Join             by the newcomer: consents, and gives its name
 //	                  └ Witness      by a member: saw it before the invite expired
+//	                                 (or by an ephemeral newcomer, with a Renewal: still runs)
 //
 // The recovery key stands above all that:
 //
@@ -17,8 +18,8 @@
 //	  └ Replace                      names a new first admin key, which signs under it
 //	      └ Revoke                   by the recovery key: puts that into effect, and lists what stands
 //
-// Statements are only ever added. A Roster is a pure function of a set of them
-// and of what one node remembers; nothing here does I/O or reads a clock.
+// Statements are only ever added, though the ephemeral ones lapse. A Roster is a pure function of
+// a set of them, of what one node remembers and of a time; nothing here does I/O or reads a clock.
 package roster
 
 import (
@@ -73,7 +74,7 @@ type Statement struct {
 	text []byte
 }
 
-// Body is what a statement says. Exactly one field is set, apart from Needs.
+// Body is what a statement says. Exactly one field is set, apart from Needs and Renews.
 type Body struct {
 	// Needs is the protocol.Format that can read and enforce the statement. An
 	// admin sets it on all that the first release cannot.
@@ -91,6 +92,9 @@ type Body struct {
 	Policy  *Policy  `json:",omitempty"`
 	Replace *Replace `json:",omitempty"`
 	Rotate  *Rotate  `json:",omitempty"`
+	Tally   *Tally   `json:",omitempty"`
+
+	Renews *Renewal `json:",omitempty"` // only with Witness
 }
 
 // Replace names a first admin key. Of several, the latest counts.
@@ -98,14 +102,6 @@ type Replace struct{ Key peer.ID }
 
 // Appoint makes a member an admin.
 type Appoint struct{ Peer peer.ID }
-
-// Terms are what a member gets on joining.
-type Terms struct {
-	Tags []string `json:",omitempty"`
-	// Serial is that of the policy at the time. The member accepts no traffic
-	// under an older one, so withholding the policy from it opens nothing.
-	Serial uint64 `json:",omitempty"`
-}
 
 // Pin admits a key. The latest pin of a member sets its terms.
 type Pin struct {
@@ -135,6 +131,10 @@ type Revoke struct {
 	Name    string  `json:",omitempty"`
 	Invites []ID    `json:",omitempty"` // closed to all seats but Seats
 	Seats   []ID    `json:",omitempty"` // also confirmed
+	// User ends the memberships and invites that admins have given that person so far.
+	User string `json:",omitempty"`
+	// Spares leaves the invites open that Peer has used.
+	Spares bool `json:",omitempty"`
 
 	// Only the first admin key and the recovery key may set these.
 	Admins []ID   `json:",omitempty"` // appointments under which only Keep stands
@@ -248,7 +248,7 @@ func (n Network) checkShape(s *Statement) error {
 		s.Remove != nil,
 		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
 		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil, s.Replace != nil,
-		s.Rotate != nil,
+		s.Rotate != nil, s.Tally != nil,
 	} {
 		if set {
 			kinds++
@@ -272,6 +272,8 @@ func (n Network) checkShape(s *Statement) error {
 func (n Network) entitled(s *Statement) bool {
 	under := s.Under
 	switch {
+	case s.Renews != nil:
+		return n.mayRenew(s)
 	case s.Replace != nil:
 		return n.mayReplace(s)
 	case s.replacesRoot():

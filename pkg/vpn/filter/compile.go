@@ -71,7 +71,7 @@ func compile(rules []policy.Rule, from, to policy.Member) permit {
 			continue
 		}
 		allowed := spansOf(r.Traffic)
-		if r.To.Has(to) {
+		if r.Reaches(from, to) {
 			p.member = append(p.member, allowed...)
 		}
 		if r.Internet {
