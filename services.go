@@ -17,6 +17,7 @@ import (
 func (d *Daemon) reloadables() []reloadable {
 	return []reloadable{
 		{settings: func(c Config) any { return c.DNS }, start: d.startResolver},
+		{settings: func(c Config) any { return c.DNS }, start: d.startDevicesResolver},
 		{settings: func(c Config) any { return c.Zones }, start: d.startZoneServer},
 		{settings: func(c Config) any { return c.Egress }, start: d.startEgress},
 		// Late, so that a start or reload that another service fails never lifts an exit's block.
@@ -39,16 +40,40 @@ func (d *Daemon) startResolver(c Config) (io.Closer, error) {
 	if err != nil || c.DNS.Off || d.overlay == nil {
 		return nil, err
 	}
-	// It answers for the zones within the allowed domains, or within the policy's suffixes.
-	accepted := d.zones.View(func(name string) zones.Acceptance {
-		return max(zones.Within(settings.Allow, name), zones.Within(d.names.Directory().Suffixes, name))
-	})
-	settings.Link, settings.Authorities = d.tunnel.Interface(), []dns.Authority{accepted}
+	settings.Link, settings.Authorities = d.tunnel.Interface(), d.acceptedZones(settings)
 	r, err := dns.Serve(d.names, settings, d.log)
 	if err != nil {
 		return nil, err
 	}
 	return resolver{r, d, settings, overlay.FollowPolicy(d.node, func(s policy.Settings) { r.SetUpstreams(s.Upstreams) })}, nil
+}
+
+// acceptedZones are those within the allowed domains, or within the policy's suffixes.
+func (d *Daemon) acceptedZones(settings dns.Config) []dns.Authority {
+	return []dns.Authority{d.zones.View(func(name string) zones.Acceptance {
+		return max(zones.Within(settings.Allow, name), zones.Within(d.names.Directory().Suffixes, name))
+	})}
+}
+
+// startDevicesResolver answers the WireGuard devices. They ask nobody else, so it forwards whatever the settings
+// say of the host's resolver. It has no cache, which would show one device what another has asked.
+func (d *Daemon) startDevicesResolver(c Config) (io.Closer, error) {
+	settings, err := c.DNS.Resolver()
+	if err != nil || d.devices == nil {
+		return nil, err
+	}
+	settings.Forward, settings.CacheSize, settings.Authorities = true, 0, d.acceptedZones(settings)
+	r := dns.NewResolver(d.names, settings, d.log)
+	d.devices.SetResolver(r)
+	return stopper(overlay.FollowPolicy(d.node, func(s policy.Settings) { r.SetUpstreams(s.Upstreams) })), nil
+}
+
+// stopper is a function as an io.Closer.
+type stopper func()
+
+func (stop stopper) Close() error {
+	stop()
+	return nil
 }
 
 func (r resolver) Warnings() []health.Warning {

@@ -17,6 +17,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/address"
+	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
 	"github.com/mudler/edgevpn/pkg/services/zones"
@@ -85,7 +86,7 @@ func (a *assembly) stop() (err error) {
 }
 
 func (a *assembly) openTunnel(context.Context) (err error) {
-	options := a.config.Tunnel.options()
+	options := append(a.config.Tunnel.options(), vpn.WithDeviceCheck(a.config.Access.admit))
 	switch a.config.Mode {
 	case Kernel:
 	case Userspace:
@@ -197,7 +198,10 @@ func (a *assembly) startOverlay() (err error) {
 	if a.config.Block != nil {
 		a.overlay.Routes.Keep(a.config.Block)
 	}
-	return nil
+	if a.devices, err = devices.Start(a.node, a.overlay); err == nil {
+		a.own(a.devices)
+	}
+	return err
 }
 
 // warningsFunc is a function as an api.Part.
@@ -208,7 +212,7 @@ func (f warningsFunc) Warnings() []health.Warning { return f() }
 func (a *assembly) serveAPI(context.Context) error {
 	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
 	if a.overlay != nil {
-		c.Routes = a.overlay.Routes
+		c.Routes, c.Devices = a.overlay.Routes, a.devices
 	}
 	if a.config.Token.Pasted() {
 		pasted := health.Warning{Code: "token-pasted", Message: "the token's secrets have curly quotes or invisible characters, so this is " +

@@ -21,6 +21,7 @@ type Member struct {
 	Since      time.Time    `json:"since"`            // that it has had this membership
 	Live       bool         `json:"live"`
 	Addresses  []netip.Addr `json:"addresses"`
+	Gateway    PeerID       `json:"gateway,omitempty"` // of a WireGuard device
 }
 
 // Hash is the SHA-256 that names an admin's statement, or what an admin endorses.

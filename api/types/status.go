@@ -54,9 +54,9 @@ type Peer struct {
 
 // Route is the way that packets take to a peer.
 type Route struct {
-	Path      string         `json:"path"`                // direct, relay, stream or idle
+	Path      string         `json:"path"`                // direct, relay, stream, idle, or PathGateway
 	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`   // where datagrams are sent
-	Via       PeerID         `json:"via,omitempty"`       // the relay
+	Via       PeerID         `json:"via,omitempty"`       // the relay, or a device's gateway
 	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
 }
 

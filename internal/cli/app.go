@@ -32,6 +32,7 @@ func commands() []*cli.Command {
 			proxyCommand(),
 		),
 		topic("Who may join, and reach what",
+			deviceCommand(),
 			networkCommand(),
 			inviteCommand(),
 			membersCommand(),

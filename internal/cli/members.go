@@ -47,6 +47,9 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 			if m.Membership == string(trust.Admitted) {
 				state = map[bool]string{true: "live", false: "offline"}[m.Live]
 			}
+			if m.Gateway != "" {
+				state += ", device"
+			}
 			if m.Admin {
 				state += ", admin"
 			}
@@ -59,6 +62,8 @@ func pin(d *adminClient, args []string) error {
 	who, err := d.confirmed(d.Find(args[0]))
 	if err != nil {
 		return err
+	} else if _, isDevice := protocol.GatewayOf(who.ID); isDevice {
+		return fmt.Errorf("%s is a WireGuard device: give it tags in the policy, under grants.gateways or tags", describeKey(who))
 	} else if !protocol.HasPublicKey(who.ID) {
 		return fmt.Errorf("%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", who.ID)
 	}
@@ -123,7 +128,9 @@ sudo edgevpn admin recover laptop --since 2d`,
 
 func appoint(d *adminClient, args []string) error {
 	who, err := d.confirmed(d.Find(args[0]))
-	if err == nil && who.Membership != trust.Admitted {
+	if _, isDevice := protocol.GatewayOf(who.ID); err == nil && isDevice {
+		err = fmt.Errorf("%s is a WireGuard device, which cannot be an admin: name a node", describeKey(who))
+	} else if err == nil && who.Membership != trust.Admitted {
 		err = fmt.Errorf("%s is no member: invite it first", describeKey(who))
 	}
 	if err == nil && !who.Admin {

@@ -6,6 +6,9 @@ import (
 	"syscall"
 )
 
+// BypassMark is the firewall mark that SocketOptions.Marked sets on Linux, for a library that opens its own sockets.
+const BypassMark = 0x50
+
 // SocketOptions is how a socket is to be.
 type SocketOptions struct {
 	// Marked keeps its packets out of the tunnel, whatever routes lead there.

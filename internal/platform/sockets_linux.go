@@ -12,7 +12,7 @@ import (
 
 // mark, in the bits of markMask, is the firewall mark that keeps a packet out of the tunnel.
 // docs/internals/marks.md says who uses the other bits, and the other values of these.
-const mark, markMask = 0x50, 0x70
+const mark, markMask = BypassMark, 0x70
 
 type linuxSockets struct{}
 

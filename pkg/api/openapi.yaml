@@ -262,6 +262,31 @@ paths:
         "404": {$ref: "#/components/responses/Problem", description: Nobody publishes it}
         "409": {$ref: "#/components/responses/Problem", description: Another member does}
         "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/devices:
+    get:
+      summary: The network's WireGuard devices
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Device"}}}}}
+    post:
+      summary: Make this node the gateway of a WireGuard device
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewDevice"}}}}
+      responses:
+        "200": {description: What to tell the device, content: {application/json: {schema: {$ref: "#/components/schemas/DeviceConfig"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: "A bad name, key or endpoint"}
+        "409": {$ref: "#/components/responses/Problem", description: "The name is taken, or this node cannot be its gateway"}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/devices/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}, example: phone}
+    delete:
+      summary: Take one of this node's devices off the network
+      x-control-only: true
+      responses:
+        "200": {description: Removed, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "404": {$ref: "#/components/responses/Problem", description: This node has no such device}
+        "409": {$ref: "#/components/responses/Problem", description: This node has no tunnel}
+        "507": {$ref: "#/components/responses/Problem", description: "The disk refused, so it is out only until a restart"}
   /api/directory:
     get:
       summary: The live members' host names and published names
@@ -551,7 +576,7 @@ components:
     PeerID: {type: string, examples: [12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA]}
     Strings: {type: array, items: {type: string}}
     Counts: {type: object, additionalProperties: {type: integer}}
-    Path: {enum: [direct, relay, stream, idle]}
+    Path: {enum: [direct, relay, stream, idle, gateway]}
     Value: {type: string, description: The value's JSON text}
     Bucket: {type: [object, "null"], additionalProperties: {$ref: "#/components/schemas/Value"}}
     Zone:
@@ -739,7 +764,7 @@ components:
         connected: {type: boolean, description: Whether there is a libp2p connection}
         path: {$ref: "#/components/schemas/Path"}
         endpoint: {type: string, description: Where datagrams are sent}
-        via: {$ref: "#/components/schemas/PeerID", description: The relay}
+        via: {$ref: "#/components/schemas/PeerID", description: "The relay, or a WireGuard device's gateway"}
         latency_ms: {type: number}
         rx_bytes: {type: integer}
         tx_bytes: {type: integer}
@@ -766,6 +791,47 @@ components:
         Regex: {type: string, description: "A name or a wildcard, or a regular expression that spells exactly one"}
         Records: {$ref: "#/components/schemas/Records"}
         PeerID: {$ref: "#/components/schemas/PeerID", description: The owner, readOnly: true}
+    Device:
+      type: object
+      description: Only its gateway gives the fields that are not required, apart from dns_name
+      required: [id, name, addresses, gateway, tags, live]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string}
+        dns_name: {type: string}
+        addresses: {$ref: "#/components/schemas/Strings"}
+        gateway: {$ref: "#/components/schemas/PeerID"}
+        tags: {$ref: "#/components/schemas/Strings"}
+        live: {type: boolean, description: "On its gateway, that it has a session; elsewhere, that its gateway is live"}
+        public_key: {type: string}
+        exit: {$ref: "#/components/schemas/PeerID"}
+        problem: {type: string, description: Why it is not on the network}
+        endpoint: {type: string, description: Where it was last heard from}
+        handshake: {type: string, format: date-time}
+        rx_bytes: {type: integer}
+        tx_bytes: {type: integer}
+    NewDevice:
+      type: object
+      required: [name, public_key]
+      properties:
+        name: {type: string}
+        public_key: {type: string, description: In base64}
+        endpoint: {type: string, description: "HOST or HOST:PORT; the default is this node's public address"}
+        exit: {type: boolean, description: "Use the exit that this node is or uses, or else the only one"}
+        exit_node: {type: string, description: Use this exit}
+    DeviceConfig:
+      type: object
+      required: [id, name, addresses, dns, domains, gateway_key, endpoint, allowed_ips, notes]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string}
+        addresses: {$ref: "#/components/schemas/Strings"}
+        dns: {type: string}
+        domains: {$ref: "#/components/schemas/Strings"}
+        gateway_key: {type: string}
+        endpoint: {type: string}
+        allowed_ips: {$ref: "#/components/schemas/Strings"}
+        notes: {$ref: "#/components/schemas/Strings"}
     Directory:
       type: object
       required: [suffixes, subnets, hosts, names]
@@ -910,6 +976,8 @@ components:
         Arch: {type: string}
         Address: {type: string}
         Version: {type: string}
+        Withheld: {type: boolean, description: Its owner does not use the address itself}
+        Device: {$ref: "#/components/schemas/PeerID", description: The owner's WireGuard device that has it}
         Connected: {type: boolean, description: There is a connection to it}
         OnChain: {type: boolean, description: "It is another member, and live"}
         Online: {type: boolean, description: It is live}
@@ -927,6 +995,7 @@ components:
         since: {type: string, format: date-time}
         live: {type: boolean}
         addresses: {type: array, items: {type: string}}
+        gateway: {$ref: "#/components/schemas/PeerID", description: Of a WireGuard device}
     Presence:
       type: object
       required: [ID, Online]

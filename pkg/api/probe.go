@@ -36,6 +36,9 @@ func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return fail(http.StatusNotFound, err)
 	}
+	if target.Path == types.PathGateway {
+		return fail(http.StatusConflict, fmt.Errorf("%q is a WireGuard device, which answers only the system's own ping: run `ping %s`", target.Name, target.Addresses[0]))
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), pingTimeout)
 	defer cancel()
 	result, err := s.tunnel.Ping(ctx, peer.ID(target.ID))

@@ -23,7 +23,7 @@ type route struct {
 
 // routes lists the whole API.
 func (s *Server) routes() []route {
-	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), []route{
+	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), []route{
 		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
 		{pattern: "POST /api/ping/{peer}", handle: s.ping},

@@ -10,6 +10,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/services/zones"
@@ -28,9 +29,10 @@ type Counting interface {
 
 // Config says what a Server speaks for.
 type Config struct {
-	Node    *node.Node      // already started
-	Tunnel  *vpn.VPN        // nil for a node without one
-	Routes  *routes.Service // nil for a node without an address
+	Node    *node.Node       // already started
+	Tunnel  *vpn.VPN         // nil for a node without one
+	Routes  *routes.Service  // nil for a node without an address
+	Devices *devices.Service // likewise
 	Names   *dns.Registry
 	Zones   *zones.Service
 	Mesh    *services.Local
@@ -48,6 +50,7 @@ type Server struct {
 	names   *dns.Registry
 	zones   *zones.Service
 	routing *routes.Service
+	devices *devices.Service
 	mesh    *services.Local
 	parts   []Part
 	version string
@@ -60,7 +63,7 @@ func New(c Config) *Server {
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
 		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
-		version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+		devices: c.Devices, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}
 }
 

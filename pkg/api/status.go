@@ -12,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn"
@@ -83,16 +84,18 @@ func (s *Server) peers() []types.Peer {
 		}
 		peers = append(peers, p)
 	}
+	peers = append(peers, s.devicePeers()...)
 	slices.SortFunc(peers, func(a, b types.Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return peers
 }
 
-// claimedAddresses returns each owner's addresses in the ledger, IPv4 first.
+// claimedAddresses returns each member's and each device's addresses in the ledger, IPv4 first.
 func claimedAddresses(ledger *blockchain.Ledger) map[peer.ID][]netip.Addr {
 	claimed := map[peer.ID][]netip.Addr{}
 	for _, record := range ledger.Bucket(protocol.MachinesBucket) {
 		if address, err := netip.ParseAddr(record.Key); err == nil {
-			claimed[record.Owner] = append(claimed[record.Owner], address)
+			id := ledgerpolicy.DeviceIn(record.Value).Or(record.Owner)
+			claimed[id] = append(claimed[id], address)
 		}
 	}
 	for _, addresses := range claimed {

@@ -1,11 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
@@ -15,11 +17,13 @@ func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
 		return fail(http.StatusConflict, err)
 	}
 	claimed, members := claimedAddresses(s.ledger), []types.Member{}
-	for _, l := range directory.List() {
-		live := l.Membership == trust.Admitted && (l.ID == s.node.ID() || s.ledger.IsOwnerLive(l.ID))
+	for _, l := range directory.ListWithDevices() {
+		gateway, _ := protocol.GatewayOf(l.ID)
+		host := cmp.Or(gateway, l.ID)
+		live := l.Membership == trust.Admitted && (host == s.node.ID() || s.ledger.IsOwnerLive(host))
 		members = append(members, types.Member{
 			ID: types.PeerID(l.ID), Name: l.Name, JoinedAs: l.JoinedAs, Membership: string(l.Membership), Admin: l.Admin, Tags: l.Tags, Invite: l.Invite, Since: l.Since,
-			Live: live, Addresses: orEmpty(claimed[l.ID]),
+			Live: live, Gateway: types.PeerID(gateway), Addresses: orEmpty(claimed[l.ID]),
 		})
 	}
 	return reply(w, members)

@@ -69,10 +69,7 @@ func (n *Node) spacing() time.Duration {
 
 func (n *Node) currentRecord() blockchain.Data {
 	advert := n.reach.Advert()
-	node := protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load()}
-	if n.Network().Managed() {
-		node.Format = protocol.Format
-	}
+	node := protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
 	record, _ := blockchain.Marshal(node) // plain types always encode
 	return record
 }

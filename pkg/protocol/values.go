@@ -14,6 +14,9 @@ type Machine struct {
 	Version  string
 	Subnet   string `json:",omitempty"` // that the address is in
 	Withheld bool   `json:",omitempty"` // the address is held but unused: its host's LAN has it too
+	// Device marks the address of a WireGuard device. Such an entry is Withheld
+	// too, so that the first release does not take the device for its gateway.
+	Device DeviceRef `json:",omitempty"`
 }
 
 // Node says what a member is called and how to reach it. Every member
@@ -23,7 +26,7 @@ type Node struct {
 	Addrs []string `json:",omitempty"` // underlay multiaddresses
 	Relay bool     `json:",omitempty"` // it relays for other members
 	VPN   bool     `json:",omitempty"` // it runs a tunnel
-	// Format is its AdmissionMessage.Format, in a managed network.
+	// Format is its AdmissionMessage.Format. The first release states it only in a managed network.
 	Format int `json:",omitempty"`
 }
 
@@ -31,6 +34,8 @@ type Node struct {
 type Name struct {
 	PeerID    string
 	Published bool `json:",omitempty"` // it holds published names, and is not the member's host name
+	// Device marks the name of a WireGuard device, which is Published too.
+	Device DeviceRef `json:",omitempty"`
 }
 
 // Service says who offers a forwarded port.

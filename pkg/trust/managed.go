@@ -186,7 +186,7 @@ func (g *Guard) Submit(statement []byte) error {
 }
 
 func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
-	nodes, stop := ledger.Watch(protocol.NodesBucket)
+	nodes, stop := ledger.Watch(protocol.NodesBucket, protocol.MachinesBucket)
 	defer stop()
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
@@ -194,6 +194,8 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 	defer expiry.Stop()
 	var republish <-chan time.Time
 	var onlineClock onlineClock
+	var machines blockchain.Decoder[protocol.Machine]
+	m.noteDevices(ledger, &machines)
 	logged := m.view.Load()
 	for wake.Up(m.wake); ; {
 		select {
@@ -211,6 +213,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 			m.republish(ledger)
 		case <-nodes:
 			m.noteNames(ledger)
+			m.noteDevices(ledger, &machines)
 		case <-upkeep.C:
 			m.saveAgain()
 			m.pruneDepartures()

@@ -36,6 +36,9 @@ func (e *UnconfirmedError) Doubt() string {
 }
 
 func (e *UnconfirmedError) Error() string {
+	if gateway, isDevice := protocol.GatewayOf(e.Key.ID); isDevice {
+		return fmt.Sprintf("%s: if you mean that device of the gateway %s, give its ID", e.Doubt(), gateway)
+	}
 	name := e.Name
 	if protocol.CheckHostLabel(name) != nil {
 		name = "NAME" // what a member chose must not be pasted into a shell
@@ -81,7 +84,7 @@ func (d *Directory) findName(name string) (Listing, error) {
 		return Listing{}, ambiguous(name, n.current)
 	}
 	l := n.current[0]
-	if n.former == "" && l.Membership == Admitted && (l.Admin || l.ID == d.Self()) {
+	if n.former == "" && l.Membership == Admitted && (l.Admin || l.ID == d.Self() || d.namedByAdmin(l.ID)) {
 		return l, nil
 	}
 	return Listing{}, &UnconfirmedError{name, l, n.former}
@@ -124,7 +127,7 @@ func (d *Directory) PinnedName(id peer.ID) string {
 // Resolver is Find for a policy. A name that is not confirmed stands for the key
 // that goes by it, and goes to unconfirmed: the policy must not be applied until an admin has seen to that.
 func (d *Directory) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolver {
-	all := d.List()
+	all := d.ListWithDevices()
 	return func(name string) (peer.ID, error) {
 		l, err := d.findName(d.policy.BareName(name))
 		doubt, inDoubt := errors.AsType[*UnconfirmedError](err)
@@ -155,7 +158,7 @@ func (d *Directory) read(word string) (name string, byID Listing) {
 	if err != nil {
 		return d.policy.BareName(word), byID
 	}
-	all := d.List()
+	all := d.ListWithDevices()
 	if i := slices.IndexFunc(all, func(l Listing) bool { return l.ID == id }); i >= 0 {
 		return "", all[i]
 	}
@@ -203,7 +206,7 @@ func (d *Directory) newIndex() map[string]*namesakes {
 		}
 		return index[name]
 	}
-	for _, l := range d.List() {
+	for _, l := range d.ListWithDevices() {
 		keys[l.ID] = l
 		of(l.Name).add(l, false)
 		of(l.JoinedAs).add(l, false)

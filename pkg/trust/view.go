@@ -53,6 +53,7 @@ func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) 
 	members := r.Members()
 	v.assign(members)
 	v.access = &policy.Access{Self: policy.Member{ID: self}, Members: map[peer.ID]policy.Member{}, Rules: v.policy.Rules, Local: local}
+	v.access.Device = v.deviceMember
 	for _, m := range members {
 		v.access.Members[m.ID] = v.policy.Tagged(subject(m.ID, m.Terms))
 	}
@@ -135,7 +136,11 @@ func (v *view) permit(e blockchain.Entry, owned bool) error {
 	if err := v.permitWrite(e, owned); err != nil || e.Deleted {
 		return err
 	}
-	if grantee, granted := v.policy.Grants.Owners[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != e.Owner {
+	holder, err := v.holder(e)
+	if err != nil {
+		return err
+	}
+	if grantee, granted := v.policy.Grants.Owners[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]; granted && grantee != holder {
 		return fmt.Errorf("the policy grants it to %s", grantee)
 	}
 	if v.isFormerName(e) {

@@ -29,6 +29,7 @@ func (v *VPN) startGuard() {
 				v.Evict(v.links.Admits)
 			case <-sweep:
 				v.filter.Sweep()
+				v.sweepDevices()
 			case <-v.ctx.Done():
 				return
 			}
@@ -39,7 +40,8 @@ func (v *VPN) startGuard() {
 // noteFlow shows the filter a packet on its way to a peer, so that it lets the answers in.
 func (v *VPN) noteFlow(to *remote, p *packet.Packet) {
 	if v.filter != nil {
-		_, destination := p.Addresses()
-		v.filter.Outbound(to.id, p.Data, v.routes.Load().owners[destination] != to)
+		t := v.routes.Load()
+		source, destination := p.Addresses()
+		v.filterAt(t, source).Outbound(t.memberAt(destination, to), p.Data, t.owners[destination] != to)
 	}
 }

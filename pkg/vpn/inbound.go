@@ -203,7 +203,11 @@ func (in *inbound) deliver(data []byte, unsummed bool) {
 	p.Unsummed = unsummed
 	// A packet that joins the one before has its addresses and ports, and so
 	// its verdict.
-	if !in.joining || !in.writer.Extend(p) {
+	if d := in.v.deviceFor(p); d != nil {
+		if !in.v.peerToDevice(in.receiver.from, d, p) {
+			return
+		}
+	} else if !in.joining || !in.writer.Extend(p) {
 		if in.joining = in.v.admit(in.receiver.from, p); !in.joining {
 			return
 		}
@@ -222,7 +226,7 @@ func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 	case !t.accepts(destination): // as always without an interface
 		v.counters.add(dropDestination, 1)
 		v.refusePeer(from, p, destination)
-	case v.filter != nil && !v.filter.Inbound(from.id, p.Data, !t.isOwn(destination)):
+	case v.filter != nil && !v.filter.Inbound(t.memberAt(source, from), p.Data, !t.isOwn(destination)):
 		v.counters.add(dropFiltered, 1)
 	default:
 		v.clamp(p)
@@ -274,6 +278,7 @@ func (in *inbound) flush() {
 	if in.writer != nil {
 		in.v.counters.add(dropWriteFailed, in.writer.Flush())
 	}
+	in.v.flushDevices()
 	in.forwarder.flush()
 	in.endRun()
 }

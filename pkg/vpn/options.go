@@ -59,6 +59,7 @@ type Config struct {
 	stack       tun.Stack
 	noInterface bool
 	maxSessions int32
+	checkDevice func(peer.ID) error
 }
 
 // Option changes a Config. A nil Option is skipped.

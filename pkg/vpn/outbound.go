@@ -71,7 +71,9 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 	t := o.v.routes.Load()
 	r := t.lookup(destination)
 	if r == nil {
-		if !destination.IsMulticast() { // the host's own chatter
+		if d := t.ownDevices[destination]; d != nil {
+			o.v.hostToDevice(d, p)
+		} else if !destination.IsMulticast() { // the host's own chatter
 			o.v.counters.add(dropNoRoute, 1)
 			o.v.refuse(p, destination)
 		}
@@ -186,6 +188,7 @@ func (o *outbound) transmitQuietly() (failed int) {
 func (o *outbound) Flush() {
 	o.transmit()
 	o.account()
+	o.v.flushDevices()
 }
 
 func (o *outbound) account() {

@@ -7,11 +7,14 @@ import (
 )
 
 // Owner returns the live member whose own overlay address addr is, which may be
-// this node. Packets from that address are taken from no other member.
+// this node or a WireGuard device. Packets from that address are taken from no other member.
 func (v *VPN) Owner(addr netip.Addr) (peer.ID, bool) {
 	t := v.routes.Load()
 	if r := t.owners[addr]; r != nil {
-		return r.id, true
+		return t.memberAt(addr, r), true
+	}
+	if d := t.ownDevices[addr]; d != nil {
+		return d.id, true
 	}
 	if addr.IsValid() && t.isOwn(addr) {
 		return v.node.ID(), true

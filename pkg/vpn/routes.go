@@ -27,6 +27,7 @@ type routes struct {
 	// routers and served are the Subnets, which come before router.
 	routers prefixTable[[]*remote]
 	served  prefixTable[bool]
+	deviceRoutes
 }
 
 func (t *routes) isOwn(addr netip.Addr) bool {
@@ -111,16 +112,19 @@ func (v *VPN) publishRoutesLocked() {
 			t.owners[addr] = add(id)
 		}
 	}
-	stray := v.strayClaims(t)
+	stray, devices := v.strayClaims(t), map[netip.Addr]peer.ID{}
 	for record, machine := range v.machines.All(machines) {
 		addr, err := netip.ParseAddr(record.Key)
-		if err != nil || t.derived.Contains(addr) || t.isOwn(addr) || t.spares(addr) || machine == nil || machine.Withheld || stray(addr) {
+		if err != nil || t.derived.Contains(addr) || machine == nil {
 			continue
 		}
-		if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() {
+		if id, isDevice := machine.Device.Of(record.Owner); isDevice {
+			devices[addr] = id
+		} else if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() && !t.isOwn(addr) && !t.spares(addr) && !machine.Withheld && !stray(addr) {
 			t.owners[addr] = add(id)
 		}
 	}
+	v.addDevices(t, devices, live)
 	t.router, t.routing = t.owners[v.config.Router], v.config.Router.IsValid() && t.isOwn(v.config.Router)
 	v.addSubnets(t, live)
 	v.remotes.prune(live)

@@ -60,11 +60,7 @@ func (v *VPN) Spared() []platform.Spared { return v.routes.Load().spared }
 
 // BehindRouter reports whether packets for addr go to a live router of its subnet. An exit is none.
 func (v *VPN) BehindRouter(addr netip.Addr) bool {
-	table := v.routes.Load().routers
-	if len(table.lengths) > 0 && table.lengths[0] == 0 {
-		table.lengths = table.lengths[1:]
-	}
-	routers, _ := table.find(addr)
+	routers, _ := v.routes.Load().routers.findSubnet(addr)
 	return len(routers) > 0
 }
 
@@ -72,7 +68,7 @@ func (v *VPN) BehindRouter(addr netip.Addr) bool {
 // to a member, or through one.
 func (v *VPN) Reaches(addr netip.Addr) bool {
 	t := v.routes.Load()
-	return t.isOwn(addr) || t.lookup(addr) != nil
+	return t.isOwn(addr) || t.lookup(addr) != nil || t.ownDevices[addr] != nil
 }
 
 // Overlay returns the node's overlay addresses with the lengths of their subnets.
@@ -104,6 +100,15 @@ func (t *prefixTable[T]) find(addr netip.Addr) (value T, found bool) {
 		}
 	}
 	return value, found
+}
+
+// findSubnet is find without the prefixes that hold every address.
+func (t *prefixTable[T]) findSubnet(addr netip.Addr) (value T, found bool) {
+	subnets := *t
+	if len(t.lengths) > 0 && t.lengths[0] == 0 {
+		subnets.lengths = t.lengths[1:]
+	}
+	return subnets.find(addr)
 }
 
 // strayClaims returns what tells the claims to ignore. A member can claim any

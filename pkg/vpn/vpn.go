@@ -3,6 +3,7 @@
 //
 //	outbound.go  interface -> route -> cut to the path's size -> seal -> UDP
 //	inbound.go   UDP -> open -> source check -> join -> interface
+//	devices.go   to and from the WireGuard devices of which this node is the gateway
 //	relay.go     UDP -> check the envelope -> UDP
 //	stream.go    in place of UDP where that is blocked, behind queue.go
 //
@@ -83,6 +84,7 @@ type VPN struct {
 	address   netip.Prefix
 	derived   netip.Prefix // invalid where the host has no IPv6
 	subnets   Subnets
+	devices   deviceState
 	spared    []platform.Spared
 	machines  blockchain.Decoder[protocol.Machine]
 

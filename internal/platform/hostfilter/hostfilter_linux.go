@@ -36,6 +36,8 @@ type Opening struct {
 	// Port, if set, narrows it to what has been redirected to that port of Protocol.
 	Port     uint16
 	Protocol byte
+	// Outside is for a Port of the host's own, by whichever interface its traffic comes.
+	Outside bool
 }
 
 // commentPrefix begins the comment of every tunnel's openings.

@@ -179,8 +179,10 @@ func (f legacyFamily) encode(o Opening, tunnel string) []byte {
 	}
 	copy(b[addressAt:], o.Network.Masked().Addr().AsSlice())
 	copy(b[addressAt+2*f.addressSize:], net.CIDRMask(o.Network.Bits(), 8*f.addressSize))
-	copy(b[nameAt:], tunnel)
-	copy(b[nameAt+2*unix.IFNAMSIZ:], bytes.Repeat([]byte{0xff}, len(tunnel)+1))
+	if !o.Outside {
+		copy(b[nameAt:], tunnel)
+		copy(b[nameAt+2*unix.IFNAMSIZ:], bytes.Repeat([]byte{0xff}, len(tunnel)+1))
+	}
 	if o.Port != 0 {
 		binary.NativeEndian.PutUint16(b[f.protocolAt():], uint16(o.Protocol))
 		b[f.flagsAt] = f.flagProtocol

@@ -107,7 +107,9 @@ func (o Opening) expressions(base *nftables.Chain, tunnel string) (all []expr.An
 	if o.ToTunnel {
 		side, offset = expr.MetaKeyOIFNAME, offset-size
 	}
-	all = append(all, nft.Meta(side), equals([]byte(tunnel+"\x00")))
+	if !o.Outside {
+		all = append(all, nft.Meta(side), equals([]byte(tunnel+"\x00")))
+	}
 	if base.Table.Family == nftables.TableFamilyINet {
 		all = append(all, nft.Family(family)...)
 	}
@@ -125,6 +127,8 @@ func (o Opening) expressions(base *nftables.Chain, tunnel string) (all []expr.An
 		}
 	case o.Replies:
 		all = append(all, nft.HasBit(nft.Flow(expr.CtKeySTATE), uint32(o.states()))...)
+	case o.Outside:
+		all = append(all, nft.ToPort(o.Protocol, o.Port)...)
 	case o.Port != 0:
 		all = append(append(all, nft.ToPort(o.Protocol, o.Port)...), nft.Redirected()...)
 	}

@@ -136,7 +136,7 @@ func (o Opening) states() uint16 {
 	switch {
 	case o.Replies:
 		return stateEstablished | stateRelated
-	case o.Port != 0:
+	case o.Port != 0 && !o.Outside:
 		return stateRedirected
 	default:
 		return 0

@@ -56,6 +56,8 @@ func (r Registry) KeepHosts() {
 		var name protocol.Name
 		return value.Unmarshal(&name) == nil && !name.Published
 	}
+	// Only a member that an admin has made a gateway can write these.
+	machines.KeepAll, names.KeepAll = isDevice, isDevice
 	r[protocol.MachinesBucket], r[protocol.NamesBucket] = machines, names
 }
 

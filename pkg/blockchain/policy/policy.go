@@ -39,6 +39,8 @@ type Bucket struct {
 	// Keep, where entries are reaped, picks those that wait for their owner
 	// instead. One owner may have MaxKept of them.
 	Keep func(value entry.Data) bool
+	// KeepAll picks further ones to keep, which only MaxEntries bounds.
+	KeepAll func(value entry.Data) bool
 
 	// Validate reports what is wrong with a key or value. It never sees tombstones.
 	Validate func(key string, value entry.Data) error
@@ -65,7 +67,12 @@ const MaxKept = 4
 
 // Keeps reports whether an entry outlasts its owner's death although the bucket
 // is reaped. Tombstones then do too, or a replay would bring a released entry back.
-func (b Bucket) Keeps(e entry.Entry) bool { return b.Keep != nil && (e.Deleted || b.Keep(e.Value)) }
+func (b Bucket) Keeps(e entry.Entry) bool {
+	return b.KeepsFew(e) || b.KeepAll != nil && b.KeepAll(e.Value)
+}
+
+// KeepsFew is Keeps for the entries that count towards MaxKept.
+func (b Bucket) KeepsFew(e entry.Entry) bool { return b.Keep != nil && (e.Deleted || b.Keep(e.Value)) }
 
 // Reaps reports whether an entry is removed when its owner dies.
 func (b Bucket) Reaps(e entry.Entry) bool { return b.Reaped() && !b.Keeps(e) }
@@ -90,6 +97,8 @@ func (b Bucket) Check() error {
 		return errors.New("a ttl needs absolute expiry")
 	case !b.Owned && (b.OwnerOf != nil || b.Expiry == Liveness):
 		return errors.New("an open bucket has no owner to name or to outlive")
+	case b.KeepAll != nil && b.Keep == nil:
+		return errors.New("KeepAll needs Keep, which keeps the tombstones")
 	case b.Keep != nil && !b.Reaped():
 		return errors.New("only a bucket that is reaped has entries to keep")
 	case b.MaxValue > entry.MaxLargeValueSize || b.Owned && b.MaxValue > entry.MaxValueSize:

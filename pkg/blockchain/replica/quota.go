@@ -94,7 +94,7 @@ func (q *quota) count(r *merge.Record, row policy.Bucket, sign int) {
 	q.update(r.Owner, func(a *account) {
 		size := Size{1, r.Size()}
 		a.used = a.used.plus(size, sign)
-		if r.Visible() && row.Keeps(r.Entry) {
+		if r.Visible() && row.KeepsFew(r.Entry) {
 			if a.kept == nil {
 				a.kept = map[string]int{}
 			}

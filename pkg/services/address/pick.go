@@ -1,9 +1,14 @@
 package address
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // maxMoves bounds how often one run moves away from a vacated address, whatever neighbours say.
@@ -13,6 +18,21 @@ const maxMoves = 256
 func (s *Service) pick(all members, subnet netip.Prefix) (netip.Addr, bool) {
 	onLAN := s.onLANWithin(subnet)
 	return all.pick(subnet, s.node.ID(), func(a netip.Addr) bool { return onLAN(a) || s.reserved(a) || a == s.claimed.Addr() }, s.wasVacated)
+}
+
+// PickFor returns a free address in the node's subnet, for one of its WireGuard devices. Claiming it is the caller's business.
+func (s *Service) PickFor(device peer.ID, avoid func(netip.Addr) bool) (netip.Addr, error) {
+	own := s.Address()
+	if CheckSubnet(own) != nil {
+		return netip.Addr{}, errors.New("this node has no address in an IPv4 subnet to share: if that lasts, `edgevpn status` says why")
+	}
+	a, ok := s.readMembersWith(new(blockchain.Decoder[protocol.Machine])).pick(own.Masked(), device,
+		func(a netip.Addr) bool { return a == own.Addr() || s.OnLAN(a) || s.reserved(a) || avoid(a) },
+		func(a netip.Addr) bool { return s.ledger.Vacated(machines, a.String()) })
+	if !ok {
+		return a, fmt.Errorf("subnet %s is full: remove a device, or give the members a larger subnet", own.Masked())
+	}
+	return a, nil
 }
 
 // onLANWithin returns the test of whether the host's networks rule out an address of subnet.

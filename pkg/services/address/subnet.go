@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // DefaultBits is the length of an IPv4 prefix that is given without one.
@@ -75,15 +77,19 @@ type member struct {
 // members is the machines bucket, by address.
 type members map[netip.Addr]member
 
-func (s *Service) readMembers() members {
+func (s *Service) readMembers() members { return s.readMembersWith(&s.machines) }
+
+func (s *Service) readMembersWith(decoder *blockchain.Decoder[protocol.Machine]) members {
 	all := members{}
-	for r, machine := range s.machines.All(s.ledger.Bucket(machines)) {
+	for r, machine := range decoder.All(s.ledger.Bucket(machines)) {
 		a, err := netip.ParseAddr(r.Key)
 		if err != nil {
 			continue
 		}
 		m := member{owner: r.Owner, live: s.ledger.IsOwnerLive(r.Owner), holds: s.ledger.Holds(r)}
-		if machine != nil {
+		if machine != nil && machine.Device != "" {
+			m.owner = machine.Device.Or(r.Owner)
+		} else if machine != nil {
 			// EdgeVPN 0.35 publishes no subnet, and its leases are all /24.
 			stated := cmp.Or(machine.Subnet, netip.PrefixFrom(a, DefaultBits).String())
 			if p, err := netip.ParsePrefix(stated); err == nil && p.Contains(a) {

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
@@ -162,7 +163,9 @@ func (r *Registry) rival(at ledgerKey) peer.ID {
 	if holder, _ := r.ledger.Holder(at.bucket, at.key); holder != r.node.ID() {
 		return holder
 	}
-	return ""
+	value, _ := r.ledger.GetKey(at.bucket, at.key)
+	device, _ := ledgerpolicy.DeviceIn(value).Of(r.node.ID())
+	return device
 }
 
 // sweepLocked gives up what this identity held or lost in earlier runs and wants no
@@ -176,7 +179,7 @@ func (r *Registry) sweepLocked() (err error) {
 	for _, bucket := range buckets {
 		keys := r.ledger.Refused(bucket)
 		for _, record := range r.ledger.Bucket(bucket) {
-			if record.Owner == r.node.ID() {
+			if record.Owner == r.node.ID() && ledgerpolicy.DeviceIn(record.Value) == "" {
 				keys = append(keys, record.Key)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -41,7 +42,7 @@ func (r *reader) directory() *Directory {
 	labels := r.live(protocol.NamesBucket)
 	owners := map[string]peer.ID{}
 	for _, record := range labels {
-		owners[record.Key] = record.Owner
+		owners[record.Key] = ledgerpolicy.DeviceIn(record.Value).Or(record.Owner)
 	}
 	maps.Copy(owners, r.granted)
 	d := &Directory{Directory: types.Directory{Suffixes: r.suffixes, Subnets: []netip.Prefix{protocol.DerivedPrefix(r.network)}}}
@@ -63,13 +64,17 @@ func (r *reader) hosts() map[peer.ID]Host {
 		if err != nil || machine == nil {
 			continue
 		}
-		h := hosts[record.Owner]
+		id := machine.Device.Or(record.Owner)
+		h, isDevice := hosts[id], id != record.Owner
 		h.Name = machine.Hostname
 		// Such an address would lead to a neighbour on the LAN, or nowhere.
-		if !machine.Withheld && (r.tunnel == nil || !r.tunnel.OnLAN(address)) {
+		if (isDevice || !machine.Withheld) && (r.tunnel == nil || !r.tunnel.OnLAN(address)) {
 			h.Addresses = append(h.Addresses, address)
 		}
-		hosts[record.Owner] = h
+		if _, seen := hosts[id]; isDevice && !seen {
+			h.Addresses = append(h.Addresses, protocol.DerivedAddress(r.network, []byte(id)))
+		}
+		hosts[id] = h
 	}
 	add := func(id peer.ID, name string) {
 		hosts[id] = Host{Name: name, Addresses: append(hosts[id].Addresses, protocol.DerivedAddress(r.network, []byte(id)))}
@@ -93,9 +98,11 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 	held := map[peer.ID]blockchain.Record{}
 	for _, record := range labels {
 		var name protocol.Name
-		if record.Value.Unmarshal(&name) == nil && !name.Published && protocol.CheckHostLabel(record.Key) == nil &&
-			record.Version >= held[record.Owner].Version {
-			held[record.Owner] = record
+		if record.Value.Unmarshal(&name) != nil || protocol.CheckHostLabel(record.Key) != nil {
+			continue
+		}
+		if id := name.Device.Or(record.Owner); (id != record.Owner || !name.Published) && record.Version >= held[id].Version {
+			held[id] = record
 		}
 	}
 	namesakes := map[string]int{}

@@ -76,11 +76,10 @@ type Resolver struct {
 	done sync.WaitGroup
 }
 
-// Serve starts a resolver for the names in source.
-func Serve(source Source, c Config, log *zap.Logger) (*Resolver, error) {
-	ctx, stop := context.WithCancel(context.Background())
+// NewResolver returns a resolver for the names in source that listens nowhere, and only answers.
+func NewResolver(source Source, c Config, log *zap.Logger) *Resolver {
 	r := &Resolver{
-		source: source, config: c, log: log, allowed: map[string]bool{}, stop: stop,
+		source: source, config: c, log: log, allowed: map[string]bool{}, stop: func() {},
 		forwarder:  forward.New(c.CacheSize),
 		hostConf:   forward.ResolvConf{Path: cmp.Or(c.ResolvConf, "/etc/resolv.conf")},
 		uplinkConf: forward.ResolvConf{Path: "/run/systemd/resolve/resolv.conf"},
@@ -89,6 +88,14 @@ func Serve(source Source, c Config, log *zap.Logger) (*Resolver, error) {
 	for _, domain := range c.Allow {
 		r.allowed[domain+"."] = true
 	}
+	return r
+}
+
+// Serve starts a resolver for the names in source.
+func Serve(source Source, c Config, log *zap.Logger) (*Resolver, error) {
+	r := NewResolver(source, c, log)
+	ctx, stop := context.WithCancel(context.Background())
+	r.stop = stop
 	if _, err := r.listen(c.Listen); err != nil {
 		stop()
 		return nil, err

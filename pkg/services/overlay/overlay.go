@@ -70,6 +70,11 @@ func (w *Network) Close() error {
 // Addresses returns the node's overlay addresses. The IPv4 one comes first, once it has been claimed.
 func (w *Network) Addresses() []netip.Addr { return w.Tunnel.Addresses() }
 
+// PickAddress returns a free address for one of the node's WireGuard devices.
+func (w *Network) PickAddress(device peer.ID, avoid func(netip.Addr) bool) (netip.Addr, error) {
+	return w.address.PickFor(device, avoid)
+}
+
 // Ready returns why the node has no address yet, or nil.
 func (w *Network) Ready() error { return w.address.Ready() }
 

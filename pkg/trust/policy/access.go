@@ -13,8 +13,10 @@ type Access struct {
 	// Members has every member with all its tags. It is nil in an open network,
 	// where whoever has a link is a member.
 	Members map[peer.ID]Member
-	Rules   []Rule // the network's
-	Local   []Rule // the node's own, which restrict inbound traffic further
+	// Device, if set, finds the WireGuard devices that are members beside those.
+	Device func(peer.ID) (Member, bool)
+	Rules  []Rule // the network's
+	Local  []Rule // the node's own, which restrict inbound traffic further
 }
 
 // Member returns a peer as the rules see it, and whether it is a member.
@@ -23,6 +25,9 @@ func (a *Access) Member(id peer.ID) (Member, bool) {
 		return Member{ID: id}, true
 	}
 	m, ok := a.Members[id]
+	if !ok && a.Device != nil {
+		return a.Device(id)
+	}
 	return m, ok
 }
 

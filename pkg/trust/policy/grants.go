@@ -19,7 +19,7 @@ const (
 )
 
 func (p *parser) grants(n *yaml.Node) {
-	f := p.fields(n, "addresses", "names", "services", "files", "routes", "exits", "zones", "buckets", "publish")
+	f := p.fields(n, "addresses", "names", "services", "files", "routes", "exits", "zones", "buckets", "publish", "gateways")
 	g := &p.policy.Grants
 	g.Owners, g.Routes, g.Zones = map[LedgerKey]peer.ID{}, map[netip.Prefix]Group{}, map[string]Group{}
 	asWritten := func(key string) (string, error) { return key, nil }
@@ -44,6 +44,7 @@ func (p *parser) grants(n *yaml.Node) {
 		p.check(at, grantOnce(g.Zones, zone, p.group(value), key))
 	})
 	p.writeGrants(f["buckets"], f["publish"])
+	p.gateways(f["gateways"])
 	if f["exits"] != nil {
 		g.Exits = new(p.group(f["exits"]))
 	}

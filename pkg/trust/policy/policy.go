@@ -93,6 +93,8 @@ type Grants struct {
 
 	Buckets map[string]Group // by a name, or by its beginning and "*"
 	Publish map[string]Group // by domain, or "*"; nil leaves it to every member
+
+	Gateways []Gateways
 }
 
 // MayRoute reports whether m may offer a route to network.

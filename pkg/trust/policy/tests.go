@@ -7,6 +7,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // Test is one expectation that a policy file holds about itself.
@@ -85,7 +87,11 @@ type Tagger func(peer.ID) Member
 
 func (p *Policy) decide(q Request, joined Tagger) Decision {
 	for _, m := range []*Member{&q.From, &q.To} {
-		if m.ID != "" {
+		if at, isDevice := protocol.GatewayOf(m.ID); isDevice {
+			if *m, isDevice = p.Device(m.ID, p.Tagged(joined(at))); !isDevice {
+				return Decision{}
+			}
+		} else if m.ID != "" {
 			*m = p.Tagged(joined(m.ID))
 		}
 	}

@@ -26,11 +26,13 @@ type Filter struct {
 	access  func() *policy.Access
 	started time.Time
 	gates   sync.Map // peer.ID to *gate
-	total   atomic.Int64
+	total   *atomic.Int64
 }
 
 // New returns a filter that follows access, which it calls for every packet.
-func New(access func() *policy.Access) *Filter { return &Filter{access: access, started: time.Now()} }
+func New(access func() *policy.Access) *Filter {
+	return &Filter{access: access, started: time.Now(), total: new(atomic.Int64)}
+}
 
 // gate is the state for one peer.
 type gate struct {
@@ -51,7 +53,7 @@ func (f *Filter) lock(id peer.ID) *gate {
 	for {
 		found, ok := f.gates.Load(id)
 		if !ok {
-			empty := table{total: &f.total}
+			empty := table{total: f.total}
 			found, _ = f.gates.LoadOrStore(id, &gate{peer: id, ours: empty, theirs: empty, fragments: empty})
 		}
 		g, _ := found.(*gate)

@@ -63,3 +63,19 @@ func FinishChecksum(b []byte, offset int) {
 	}
 	binary.BigEndian.PutUint16(b[offset:], checksum)
 }
+
+// VerifyChecksums makes a TCP or UDP packet Unsummed if its checksums are right,
+// so that it can be joined to others. A damaged one stays for its receiver to refuse.
+func (p *Packet) VerifyChecksums() {
+	if p.Protocol == 0 || p.Is4() && sum(p.Data[:p.Transport], 0) != 0xffff {
+		return
+	}
+	addresses, size := p.Data[12:20], len(p.Data)-p.Transport
+	if !p.Is4() {
+		addresses = p.Data[8:40]
+	}
+	if p.Protocol == UDP && int(binary.BigEndian.Uint16(p.Data[p.Transport+4:])) != size {
+		return
+	}
+	p.Unsummed = sum(p.Data[p.Transport:], uint64(sum(addresses, uint64(p.Protocol)+uint64(size)))) == 0xffff
+}

@@ -146,3 +146,20 @@ func FuzzPacket(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlySoundChecksumsAreVerified(t *testing.T) {
+	for _, flow := range flows {
+		for _, data := range [][]byte{flow.UDP(1, []byte("odd")), flow.TCP(1, 1, packettest.ACK, nil, []byte("text"))} {
+			for _, damaged := range []bool{false, true} {
+				if damaged {
+					data[len(data)-1] ^= 1
+				}
+				var p Packet
+				p.Parse(data)
+				if p.VerifyChecksums(); p.Unsummed == damaged {
+					t.Errorf("damaged: %v, and verified: %v, in %x", damaged, p.Unsummed, data)
+				}
+			}
+		}
+	}
+}

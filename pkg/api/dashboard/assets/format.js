@@ -39,7 +39,7 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 export const byName = (a, b) => collator.compare(nameOf(a), nameOf(b));
 
 // states are in the order in which members are listed.
-export const states = ["this node", "direct", "relay", "stream", "idle", "offline"];
+export const states = ["this node", "direct", "relay", "stream", "gateway", "idle", "offline"];
 
 // stateOf is a peer's path, or "offline".
 export const stateOf = (peer) => (peer.live ? peer.path : "offline");

@@ -49,6 +49,11 @@ func Listen(address netip.AddrPort, h Handler) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Serve(netip.AddrPortFrom(address.Addr(), addrPort(packets.LocalAddr()).Port()), packets, streams, h)
+}
+
+// Serve serves h on two sockets that have that address, and owns them from here on.
+func Serve(address netip.AddrPort, packets net.PacketConn, streams net.Listener, h Handler) (*Server, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		if w.WriteMsg(respond(ctx, h, w.RemoteAddr(), query)) != nil {
@@ -56,7 +61,7 @@ func Listen(address netip.AddrPort, h Handler) (*Server, error) {
 		}
 	})
 	s := &Server{
-		address: netip.AddrPortFrom(address.Addr(), addrPort(packets.LocalAddr()).Port()),
+		address: address,
 		udp:     &dns.Server{Handler: handler, PacketConn: packets, UDPSize: dns.DefaultMsgSize},
 		tcp:     &dns.Server{Handler: handler, Listener: netutil.LimitListener(gate{streams, h}, MaxConnections)},
 		stop:    stop,
