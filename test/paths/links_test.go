@@ -104,3 +104,31 @@ func TestOverTCPAStalledPeerHoldsUpNoOther(t *testing.T) {
 	stalled.Signal(syscall.SIGSTOP)
 	copyBothWays(a, b, 4<<20)
 }
+
+func TestOverTCPTheReleaseKeepsToTheCircuit(t *testing.T) {
+	t.Parallel()
+	for _, old := range []string{"r", "b"} {
+		t.Run(old, func(t *testing.T) {
+			t.Parallel()
+			w := &world{Lab: lab.New(t), t: t}
+			start := func(h *lab.Host, args ...string) *lab.Daemon {
+				d := h.Daemon(args...)
+				if h.Name == old {
+					d.Binary = w.Released()
+				}
+				return d.Start()
+			}
+			w.r = start(w.Host("r", w.Internet()), "--address", "10.1.0.100/24")
+			a := start(w.withoutUDP("a"), "--address", "10.1.0.1/24", w.r.Bootstrap())
+			b := start(w.behind("b", lab.Ordinary), "--address", "10.1.0.2/24", w.r.Bootstrap())
+			waitPath(a, b, "stream", lab.Patience)
+			a.Host.StartPing(b.IPv4(), pingInterval).WaitReplies(40, lab.Patience) // past the time at which envelopes are tried
+			copyBothWays(a, b, 1<<20)
+			for _, d := range []*lab.Daemon{w.r, a, b} {
+				if got := d.Status().Counters["tunnel_drop_malformed"]; got > 0 {
+					t.Errorf("%s could not read %d datagrams", d.Host.Name, got)
+				}
+			}
+		})
+	}
+}

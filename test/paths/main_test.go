@@ -9,7 +9,7 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) { lab.Main(m, lab.Release) }
 
 const (
 	// trickle keeps an endless copy from starving the other tests.
