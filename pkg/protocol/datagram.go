@@ -64,22 +64,28 @@ const (
 	TypeForward DatagramType = 10
 	// TypeRelayed is an envelope from a relay; the handle is unchanged.
 	TypeRelayed DatagramType = 11
-	// TypeStreamForward is TypeForward, except that either hop may be a stream.
+	// TypeStreamRelayed is TypeRelayed, except that either hop may be a stream.
 	// It is only for peers that offer StreamEnvelopes.
-	TypeStreamForward DatagramType = 12
-	// TypeStreamRelayed is to TypeRelayed as TypeStreamForward is to TypeForward.
-	TypeStreamRelayed DatagramType = 13
+	TypeStreamRelayed DatagramType = 12
+	// TypeStreamForward is the first of StreamFlows types that ask a relay for
+	// that. It keeps the envelopes of each in order, and has them take turns.
+	TypeStreamForward DatagramType = 0x20
 )
+
+// StreamFlows is how many flows of one sender a relay can tell apart.
+const StreamFlows = 0x20
 
 // IsControl reports whether the type is about the tunnel itself.
 func (t DatagramType) IsControl() bool { return t >= TypeProbe && t <= TypeAnswer }
 
 // IsEnvelope reports whether the type wraps another datagram.
-func (t DatagramType) IsEnvelope() bool { return t >= TypeForward && t <= TypeStreamRelayed }
+func (t DatagramType) IsEnvelope() bool {
+	return t == TypeForward || t == TypeRelayed || t.IsStreamEnvelope()
+}
 
 // IsStreamEnvelope reports whether it is an envelope that may travel on a stream.
 func (t DatagramType) IsStreamEnvelope() bool {
-	return t == TypeStreamForward || t == TypeStreamRelayed
+	return t == TypeStreamRelayed || t >= TypeStreamForward && t < TypeStreamForward+StreamFlows
 }
 
 // Header starts every datagram.

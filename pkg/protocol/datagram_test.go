@@ -20,7 +20,7 @@ func TestHeader(t *testing.T) {
 	if _, ok := ParseHeader(datagram[:Overhead-1]); ok {
 		t.Error("took a datagram with no room for its tag")
 	}
-	for _, unfit := range []DatagramType{0, TypeForward, TypeRelayed, TypeStreamForward, TypeStreamRelayed, 0x3f} {
+	for _, unfit := range []DatagramType{0, TypeForward, TypeRelayed, TypeStreamForward, TypeStreamRelayed, TypeStreamForward - 1, TypeStreamForward + StreamFlows} {
 		datagram[0] = byte(unfit)
 		if _, ok := ParseHeader(datagram); ok {
 			t.Errorf("took an empty datagram of type %d", unfit)

@@ -169,12 +169,12 @@ func (in *inbound) openEnvelope(envelope []byte, h protocol.Header) {
 	switch from := in.receiver.from; h.Type {
 	case protocol.TypeForward:
 		in.forwarder.forward(envelope, protocol.TypeRelayed, from, handle)
-	case protocol.TypeStreamForward:
-		in.forwarder.forward(envelope, protocol.TypeStreamRelayed, from, handle)
 	case protocol.TypeStreamRelayed:
 		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), path.StreamThrough(from.id)})
-	default:
+	case protocol.TypeRelayed:
 		in.enclosed = append(in.enclosed, enclosedDatagram{session.Enclosed(envelope), path.Through(from.id)})
+	default:
+		in.forwarder.forward(envelope, protocol.TypeStreamRelayed, from, handle)
 	}
 }
 

@@ -103,7 +103,7 @@ func (o *outbound) aim(r *remote, out *outlet) bool {
 	}
 	o.v.mark(out.relay, markCarried)
 	o.hop = out.relay.outlet.Load()
-	return o.hop.takes(out.envelopeType())
+	return o.hop.takes(out.envelopeType(protocol.TypeProbe, nil))
 }
 
 // send turns a packet into datagrams that fit the path.
@@ -146,7 +146,7 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 	if o.outlet.relay != nil {
 		datagram = o.reserve(size + protocol.RelayOverhead)
 		key.Seal(session.Enclosed(datagram), t, plaintext, &o.nonce)
-		o.hop.key.SealEnvelope(datagram, o.outlet.envelopeType(), o.to.handle, &o.nonce)
+		o.hop.key.SealEnvelope(datagram, o.outlet.envelopeType(t, plaintext), o.to.handle, &o.nonce)
 	} else {
 		datagram = o.reserve(size)
 		key.Seal(datagram, t, plaintext, &o.nonce)

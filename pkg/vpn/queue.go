@@ -13,7 +13,6 @@ import (
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
-	"github.com/mudler/edgevpn/pkg/vpn/session"
 )
 
 const (
@@ -61,13 +60,9 @@ func flowOf(t protocol.DatagramType, plaintext []byte) flowID {
 	return flowID(maphash.Bytes(flowSeed, ends[:]) % flowCount)
 }
 
-// flowOfEnvelope tells apart all that a relay can: the senders, and their packets from their probes.
-func flowOfEnvelope(from protocol.Handle, envelope []byte) flowID {
-	id := flowID(maphash.Bytes(flowSeed, from[:]) % flowCount)
-	if protocol.DatagramType(session.Enclosed(envelope)[0]).IsControl() {
-		id ^= 1
-	}
-	return id
+// flowOfEnvelope tells apart all that a relay can: the senders, and the types that each has given its flows.
+func flowOfEnvelope(from protocol.Handle, t protocol.DatagramType) flowID {
+	return flowID((maphash.Bytes(flowSeed, from[:]) + uint64(t)) % flowCount)
 }
 
 // queue holds datagrams until a stream takes them, in the manner of FQ-CoDel (RFC 8290). A stream

@@ -161,7 +161,7 @@ func TestOnlyEnvelopesThatAskForItTakeAStream(t *testing.T) {
 		size    int
 		outcome counter
 	}{
-		"asked":         {protocol.TypeStreamForward, knows, maxFrame, relayedDatagrams},
+		"asked":         {protocol.TypeStreamForward + protocol.StreamFlows - 1, knows, maxFrame, relayedDatagrams},
 		"meant for UDP": {protocol.TypeForward, knows, 100, dropRelayNoPath},
 		"to an old one": {protocol.TypeStreamForward, 0, 100, dropRelayNoPath},
 		"too long":      {protocol.TypeStreamForward, knows, maxFrame + 1, dropMalformed},

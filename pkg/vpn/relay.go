@@ -35,12 +35,16 @@ func (out *outlet) takes(envelope protocol.DatagramType) bool {
 	return out != nil && mayTravel(envelope, out.way) && (!envelope.IsStreamEnvelope() || out.key.Flags&protocol.StreamEnvelopes != 0)
 }
 
-// envelopeType returns the type of the envelopes to the outlet's relay.
-func (out *outlet) envelopeType() protocol.DatagramType {
-	if out.way.Kind == path.Stream {
+// envelopeType returns the type of the envelope that takes a datagram to the outlet's relay.
+func (out *outlet) envelopeType(t protocol.DatagramType, plaintext []byte) protocol.DatagramType {
+	switch {
+	case out.way.Kind != path.Stream:
+		return protocol.TypeForward
+	case t.IsControl():
 		return protocol.TypeStreamForward
+	default:
+		return protocol.TypeStreamForward + 1 + protocol.DatagramType(flowOf(t, plaintext)%(protocol.StreamFlows-1))
 	}
-	return protocol.TypeForward
 }
 
 // forwarder passes members' envelopes on. It cannot open what they enclose,
@@ -71,9 +75,10 @@ func (f *forwarder) forward(envelope []byte, t protocol.DatagramType, from *remo
 	case v.relay.cap != nil && !v.relay.cap.AllowN(time.Now(), len(envelope)):
 		v.counters.add(dropRelayCap, 1)
 	default:
+		asked := protocol.DatagramType(envelope[0])
 		f.outlet.key.SealEnvelope(envelope, t, to, &f.nonce)
 		if s := f.outlet.stream; s != nil {
-			s.queue.add(flowOfEnvelope(from.handle, envelope), envelope, time.Now())
+			s.queue.add(flowOfEnvelope(from.handle, asked), envelope, time.Now())
 		} else {
 			f.trains = udp.Append(f.trains, f.outlet.way.Local, f.outlet.way.Endpoint, envelope)
 		}
