@@ -13,13 +13,8 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 )
 
-const (
-	// A TCP socket takes more once it has less left to send than it sends in unsentTime, which
-	// is enough to keep the link busy until we are woken. What is in flight does not count.
-	unsentTime              = 4 * time.Millisecond
-	leastUnsent, mostUnsent = 4 << 10, 2 << 20
-	rateInterval            = 50 * time.Millisecond
-)
+// rateInterval is how often a busy socket's limit follows its rate.
+const rateInterval = 20 * time.Millisecond
 
 // shortQueues is an upgrader whose TCP sockets hold little that they have not sent. Left alone, one takes
 // megabytes, which on a slow link is seconds in which nothing can overtake and no sender learns to slow down.
@@ -95,22 +90,17 @@ func (c *dialledTCP) Write(p []byte) (int, error) { return c.limit.write(c.Conn,
 
 // unsentLimit follows the rate of a socket. Its fields are guarded by the socket's lock on writing.
 type unsentLimit struct {
-	socket  syscall.RawConn
-	since   time.Time
-	written int64
+	socket syscall.RawConn
+	setAt  time.Time
 }
 
 func (l *unsentLimit) write(w io.Writer, p []byte) (int, error) {
 	_ = l.socket.Write(func(fd uintptr) bool { // the write itself fails in the same way
-		if elapsed := time.Since(l.since); elapsed >= rateInterval {
-			limitUnsent(fd, int(min(max(l.written*int64(unsentTime)/int64(elapsed), leastUnsent), mostUnsent)))
-			l.since, l.written = time.Now(), 0
+		if now := time.Now(); now.Sub(l.setAt) >= rateInterval {
+			l.setAt = now
+			limitUnsent(fd)
 		}
-		if !wantsMore(fd) {
-			return false
-		}
-		l.written += int64(len(p))
-		return true
+		return wantsMore(fd)
 	})
 	return w.Write(p)
 }

@@ -2,6 +2,6 @@
 
 package transport
 
-func limitUnsent(uintptr, int) {}
+func limitUnsent(uintptr) {}
 
 func wantsMore(uintptr) bool { return true }
