@@ -19,7 +19,7 @@ const (
 	yamuxHeader = 12
 	// framePayload makes a full frame one message of Noise.
 	framePayload = noise.MaxPlaintextLength - yamuxHeader
-	// maxWindow lets a stream fill 1 Gbit/s at 150 ms. A window grows only while its stream is read that fast.
+	// maxWindow lets a stream all but fill 1 Gbit/s at 150 ms. A window grows only while its stream is read that fast.
 	maxWindow = 32 << 20
 	// smallWrites is how much may wait in yamux without holding up a further write.
 	smallWrites = 4 << 10
@@ -50,13 +50,14 @@ type countedConn struct {
 	net.Conn
 	queued, written atomic.Int64
 	progress        wake.Signal
+	windows         windows
 	closed          chan struct{}
 	closing         sync.Once
 }
 
 // Write is called with one frame at a time.
 func (c *countedConn) Write(frame []byte) (int, error) {
-	n, err := c.Conn.Write(frame)
+	n, err := c.Conn.Write(c.windows.mend(frame))
 	c.written.Add(int64(len(frame) - yamuxHeader))
 	c.progress.Raise()
 	return n, err
@@ -84,7 +85,7 @@ func (c *muxedConn) wrap(s network.MuxedStream, err error) (network.MuxedStream,
 	if err != nil {
 		return nil, err
 	}
-	return &muxedStream{MuxedStream: s, conn: c.counted}, nil
+	return &muxedStream{MuxedStream: s, conn: c.counted, forget: c.counted.windows.follow(s)}, nil
 }
 
 type muxedStream struct {
@@ -92,6 +93,12 @@ type muxedStream struct {
 	conn     *countedConn
 	last     atomic.Int64 // the connection's count of queued bytes after our last write
 	deadline atomic.Pointer[time.Time]
+	forget   func() // its window
+}
+
+// Read takes less than half of any window, which windows.mend depends on.
+func (s *muxedStream) Read(p []byte) (int, error) {
+	return s.MuxedStream.Read(p[:min(len(p), framePayload)])
 }
 
 func (s *muxedStream) Write(p []byte) (written int, err error) {
@@ -138,12 +145,18 @@ func (s *muxedStream) ended(err error) error {
 	return err
 }
 
-func (s *muxedStream) Close() error      { return s.ended(s.MuxedStream.Close()) }
+// closed is ended for both directions.
+func (s *muxedStream) closed(err error) error {
+	s.forget()
+	return s.ended(err)
+}
+
+func (s *muxedStream) Close() error      { return s.closed(s.MuxedStream.Close()) }
 func (s *muxedStream) CloseWrite() error { return s.ended(s.MuxedStream.CloseWrite()) }
-func (s *muxedStream) Reset() error      { return s.ended(s.MuxedStream.Reset()) }
+func (s *muxedStream) Reset() error      { return s.closed(s.MuxedStream.Reset()) }
 
 func (s *muxedStream) ResetWithError(code network.StreamErrorCode) error {
-	return s.ended(s.MuxedStream.ResetWithError(code))
+	return s.closed(s.MuxedStream.ResetWithError(code))
 }
 
 func (s *muxedStream) SetDeadline(t time.Time) error {
