@@ -92,13 +92,15 @@ func (c *dialledTCP) Write(p []byte) (int, error) { return c.limit.write(c.Conn,
 type unsentLimit struct {
 	socket syscall.RawConn
 	setAt  time.Time
+	rate   rateCap
+	capped bool
 }
 
 func (l *unsentLimit) write(w io.Writer, p []byte) (int, error) {
 	_ = l.socket.Write(func(fd uintptr) bool { // the write itself fails in the same way
 		if now := time.Now(); now.Sub(l.setAt) >= rateInterval {
 			l.setAt = now
-			limitUnsent(fd)
+			l.tune(fd, now)
 		}
 		return wantsMore(fd)
 	})

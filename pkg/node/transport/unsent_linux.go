@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,11 +14,22 @@ const (
 	leastUnsent, mostUnsent = 4 << 10, 1 << 20
 )
 
-// limitUnsent only tunes, so a refusal is no error. The kernel wakes a writer at half of the mark.
-func limitUnsent(fd uintptr) {
-	if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-		bytes := min(max(info.Pacing_rate/uint64(time.Second/unsentTime), leastUnsent), mostUnsent)
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 2*int(bytes))
+// tune sets the socket's limits. It works without them, so a refusal is no error.
+func (l *unsentLimit) tune(fd uintptr, now time.Time) {
+	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return
+	}
+	// The kernel wakes a writer at half of the mark.
+	bytes := min(max(info.Pacing_rate/uint64(time.Second/unsentTime), leastUnsent), mostUnsent)
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 2*int(bytes))
+
+	sample := tcpSample{info.Segs_out, info.Total_retrans, info.Delivery_rate, time.Duration(info.Rtt) * time.Microsecond}
+	rate := l.rate.follow(sample, now)
+	if rate > 0 && rate <= math.MaxInt32 {
+		l.capped = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, int(rate)) == nil
+	} else if l.capped {
+		l.capped = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, -1) != nil // no limit
 	}
 }
 

@@ -2,6 +2,8 @@
 
 package transport
 
-func limitUnsent(uintptr) {}
+import "time"
+
+func (*unsentLimit) tune(uintptr, time.Time) {}
 
 func wantsMore(uintptr) bool { return true }
