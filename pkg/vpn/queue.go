@@ -18,7 +18,7 @@ import (
 const (
 	// A queue may hold an eighth of what is left of totalBacklog, from streamShare to
 	// streamBacklog. Peers that have stopped reading therefore never use it all up.
-	totalBacklog, streamShare, streamBacklog = 64 << 20, 32 << 10, 4 << 20
+	totalBacklog, streamShare, streamBacklog = 64 << 20, 32 << 10, 8 << 20
 
 	// A flow loses a packet once all have waited longer than the target for a whole
 	// interval. Both are longer on a long path, where a sender takes longer to react.
@@ -27,6 +27,10 @@ const (
 	staleIntervals = 3
 	// A flow of which no more than smallBacklog waits loses nothing, however slow the link.
 	smallBacklog = 8 << 10
+
+	// A datagram is dropped once one that came maxOvertaking later has left, since the peer's replay
+	// window would refuse it. That is half of the window, as a relay's queue may add as much.
+	maxOvertaking = 4000
 
 	flowCount = 1024
 	// firstCredit is how much of a new flow goes ahead of the busy ones.
@@ -77,6 +81,8 @@ type queue struct {
 	fresh, busy []*flow          // each of the flows is in one, awaiting its turn
 	memory      int
 	roundTrip   time.Duration
+	// Datagrams are numbered as they come. These are the last number, and the highest that has left.
+	added, newest uint64
 }
 
 type flow struct {
@@ -91,8 +97,9 @@ type flow struct {
 }
 
 type waitingDatagram struct {
-	data  []byte
-	since time.Time
+	data   []byte
+	since  time.Time
+	number uint64
 }
 
 // memory counts the buffer and the waitingDatagram.
@@ -110,7 +117,7 @@ func (q *queue) setRoundTrip(d time.Duration) {
 
 // add copies a datagram and never waits. A full queue makes room at the cost of its largest flow.
 func (q *queue) add(id flowID, datagram []byte, now time.Time) {
-	d := waitingDatagram{append(pool.Get(len(datagram))[:0], datagram...), now}
+	d := waitingDatagram{data: append(pool.Get(len(datagram))[:0], datagram...), since: now}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.flows == nil {
@@ -126,6 +133,8 @@ func (q *queue) add(id flowID, datagram []byte, now time.Time) {
 		q.flows[id], q.fresh = f, append(q.fresh, f)
 	}
 	limit := max(q.memory, min(max(int(totalBacklog-q.total.Load())/8, streamShare), streamBacklog))
+	q.added++
+	d.number = q.added
 	f.waiting = append(f.waiting, d)
 	for q.account(f, d.memory()); q.memory > limit; {
 		q.drop(q.pop(q.largest()))
@@ -180,12 +189,12 @@ func (q *queue) take(batch []byte, size int, now time.Time) []byte {
 			f.credit, q.busy = f.credit+size, append(q.busy, f)
 		default:
 			d := q.pop(f)
-			if f.overdue(d, now, q.roundTrip) {
+			if d.number+maxOvertaking <= q.newest || f.overdue(d, now, q.roundTrip) {
 				q.drop(d)
 				continue
 			}
 			batch = append(binary.BigEndian.AppendUint16(batch, uint16(len(d.data))), d.data...)
-			f.credit -= len(d.data)
+			f.credit, q.newest = f.credit-len(d.data), max(q.newest, d.number)
 			pool.Put(d.data)
 		}
 	}

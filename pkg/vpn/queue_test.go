@@ -3,15 +3,19 @@ package vpn
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"golang.zx2c4.com/wireguard/replay"
+
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
+	"github.com/mudler/edgevpn/pkg/vpn/session"
 )
 
 // bottleneck is a queue on a clock of its own, whose stream takes one datagram each millisecond.
@@ -105,6 +109,38 @@ func TestABurstThatDrainsWithinTheIntervalLosesNothing(t *testing.T) {
 		if got := len(b.waits[1]); got != count || b.total.Load() != 0 {
 			t.Errorf("at a round trip of %v, %d of %d datagrams left, and %d bytes wait", roundTrip, got, count, b.total.Load())
 		}
+	}
+}
+
+func TestNothingLeavesThatTheReplayWindowWouldRefuse(t *testing.T) {
+	const flood, sparse, ticks, perTick = 1, 2, 400, 50
+	key := join(newRig(t, 1), newRig(t, 2), 0).key
+	var (
+		b        = newBottleneck()
+		nonce    session.Nonce
+		window   replay.Filter
+		datagram = make([]byte, 2*protocol.Overhead)
+		left     int
+	)
+	send := func(id flowID) {
+		key.Seal(datagram, protocol.TypePacket, make([]byte, protocol.Overhead), &nonce)
+		b.add(id, datagram, b.now())
+	}
+	for range ticks {
+		for range 2 * perTick {
+			send(flood)
+		}
+		send(sparse)
+		b.elapsed += time.Millisecond
+		for frame := range slices.Chunk(b.take(nil, perTick*len(datagram), b.now()), lengthSize+len(datagram)) {
+			if h, _ := protocol.ParseHeader(frame[lengthSize:]); !window.ValidateCounter(h.Counter, math.MaxUint64) {
+				t.Fatalf("after %v, datagram %d left too late", b.elapsed, h.Counter)
+			}
+			left++
+		}
+	}
+	if left < ticks*(perTick-1) {
+		t.Errorf("only %d datagrams left", left)
 	}
 }
 
