@@ -1,8 +1,11 @@
 package paths
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -24,7 +27,13 @@ func TestReorderingDropsNothingAtTheReplayWindow(t *testing.T) {
 		}
 		waitPath(a, b, path, lab.Patience)
 		before := a.Host.Link().Fates().Late
-		copyBothWays(a, b, 4<<20)
+		var copies []*lab.Transfer
+		for range 4 { // the kernel spreads them over the interface's queues
+			copies = append(copies, a.Host.StartCopy(b.Host, b.IPv4(), 1<<20), b.Host.StartCopy(a.Host, a.IPv4(), 1<<20))
+		}
+		for _, c := range copies {
+			c.Wait()
+		}
 		if late := a.Host.Link().Fates().Late - before; late < 300 {
 			t.Errorf("only %d packets came late by the %s path", late, path)
 		}
@@ -54,40 +63,66 @@ func (w *world) waitEnvelopes(a, b *lab.Daemon) {
 	})
 }
 
-// flood sends 25 Mbit/s of UDP, whatever is lost, until the test ends.
-func (w *world) flood(from, to *lab.Daemon) {
+// flood sends 25 Mbit/s of UDP, whatever is lost, until it is stopped or the test ends.
+func (w *world) flood(from, to *lab.Daemon) (stop func()) {
+	ctx, stop := context.WithCancel(w.t.Context())
 	sink := to.Host.ListenPacket("udp4", netip.AddrPortFrom(to.IPv4(), 0).String())
 	conn := from.Host.Dial("udp4", sink.LocalAddr().String())
 	go func() {
 		payload := make([]byte, 1250)
-		for tick := time.Tick(10 * time.Millisecond); w.t.Context().Err() == nil; <-tick {
+		for tick := time.Tick(10 * time.Millisecond); ctx.Err() == nil; <-tick {
 			for range 25 {
 				_, _ = conn.Write(payload)
 			}
 		}
 	}()
+	return stop
 }
 
 func streamDrops(d *lab.Daemon) uint64 { return d.Status().Counters["tunnel_drop_stream_backlog"] }
+
+// losesNothing reports whether twenty datagrams of a new flow all arrive.
+func losesNothing(from, to *lab.Daemon) bool {
+	sink := to.Host.ListenPacket("udp4", netip.AddrPortFrom(to.IPv4(), 0).String())
+	conn, payload := from.Host.Dial("udp4", sink.LocalAddr().String()), make([]byte, 100)
+	for range 20 {
+		_, _ = conn.Write(payload)
+		_ = sink.SetDeadline(time.Now().Add(2 * time.Second))
+		if _, _, err := sink.ReadFrom(payload); err != nil {
+			return false
+		}
+	}
+	return true
+}
 
 func TestOverTCPAFloodHoldsUpNoOtherFlow(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.pair(w.withoutUDP("a"), w.behind("b", lab.Ordinary))
 	w.waitEnvelopes(a, b)
 	a.Host.Link().Emulate(lab.Conditions{Rate: 5e6, Delay: 5 * time.Millisecond})
-	w.flood(a, b)
-	w.Wait("the flood to fill the queue", lab.Patience, func() bool { return streamDrops(a) > 500 })
-	// One flow in a thousand shares the flood's place in the queue, so IPv6 is a second try.
-	w.Wait("twenty echoes in a row", lab.Patience, func() bool {
-		for _, to := range []netip.Addr{b.IPv4(), b.IPv6()} {
-			pinger := a.Host.StartPing(to, 10*time.Millisecond)
-			pinger.WaitReplies(20, lab.Patience)
-			if pinger.Stop().Lost == 0 {
-				return true
-			}
-		}
-		return false
-	})
+	for _, x := range []struct{ from, to, queue *lab.Daemon }{{a, b, a}, {b, a, w.r}} {
+		stop := w.flood(x.from, x.to)
+		w.Wait("the flood to fill the queue of "+x.queue.Host.Name, lab.Patience, func() bool { return streamDrops(x.queue) > 500 })
+		// A flow may share the flood's place in the queue by chance, so there are more tries.
+		w.Wait("another flow to pass the queue of "+x.queue.Host.Name, lab.Patience, func() bool { return losesNothing(x.from, x.to) })
+		stop()
+	}
+}
+
+func TestOverTCPAStalledFlowHoldsUpNoOther(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.pair(w.withoutUDP("a"), w.behind("b", lab.Ordinary))
+	w.waitEnvelopes(a, b)
+	for _, x := range []struct{ from, to *lab.Daemon }{{a, b}, {b, a}, {a, w.r}} {
+		unread := x.to.Host.Listen("tcp", netip.AddrPortFrom(x.to.IPv4(), 0).String())
+		conn, block := x.from.Host.Dial("tcp", unread.Addr().String()), make([]byte, 1<<20)
+		w.Wait("a connection that nobody reads to stall", lab.Patience, func() bool {
+			_ = conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+			n, err := conn.Write(block)
+			return n == 0 && errors.Is(err, os.ErrDeadlineExceeded)
+		})
+		copyBothWays(x.from, x.to, 1<<20)
+	}
 }
 
 func TestOverTCPAStalledPeerHoldsUpNoOther(t *testing.T) {

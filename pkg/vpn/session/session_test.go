@@ -2,8 +2,10 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -213,19 +215,39 @@ func TestKeysAreDueByTimeAndByCount(t *testing.T) {
 	}
 }
 
-func TestReorderingBy5msAtAMillionPacketsASecondLosesNothing(t *testing.T) {
-	const overtaking = 5000
-	a, b := shake(rings(protocol.FastAES, protocol.FastAES))
-	var sent [][]byte
-	for range 4 * overtaking {
-		sent = append(sent, seal(a, nil))
+// The interface's queues seal side by side with one key, and each sends only when its batch is full.
+// The packets are the smallest there are, so 1.26 million of them make a gigabit.
+func TestReorderingBy5msAtAGigabitLosesNothing(t *testing.T) {
+	const (
+		queues, batchSize = 8, 128
+		smallest, headers = 28, 14 + 20 + 8
+		wireTime          = 8 * (smallest + protocol.Overhead + headers) * time.Nanosecond
+	)
+	type arrival struct {
+		at       time.Duration
+		datagram []byte
 	}
-	for group := range slices.Chunk(sent, overtaking+1) {
-		slices.Reverse(group)
+	var (
+		a, b     = shake(rings(protocol.FastAES, protocol.FastAES))
+		random   = rand.New(rand.NewPCG(1, 2))
+		batches  [queues][][]byte
+		arrivals []arrival
+	)
+	for len(arrivals) < 30_000 {
+		batch := &batches[random.IntN(queues)]
+		if *batch = append(*batch, seal(a, make([]byte, smallest))); len(*batch) < batchSize {
+			continue
+		}
+		for _, datagram := range *batch {
+			late := time.Duration(random.IntN(2)) * 5 * time.Millisecond
+			arrivals = append(arrivals, arrival{time.Duration(len(arrivals))*wireTime + late, datagram})
+		}
+		*batch = nil
 	}
+	slices.SortFunc(arrivals, func(x, y arrival) int { return cmp.Compare(x.at, y.at) })
 	for _, want := range []error{nil, ErrReplayed} {
-		for i, datagram := range sent {
-			if _, err := open(b, datagram); !errors.Is(err, want) {
+		for i, x := range arrivals {
+			if _, err := open(b, x.datagram); !errors.Is(err, want) {
 				t.Fatalf("datagram %d: %v, want %v", i, err, want)
 			}
 		}
