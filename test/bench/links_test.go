@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +21,8 @@ var (
 	linksFlag = flag.String("links", "^[^(]*$",
 		"a regular `expression` for the rows of BenchmarkLinks, which are named like \"100M 40ms 0.1% relayed\" and \"1000M 150ms 0% tcp (before)\"")
 	congestionFlag = flag.String("congestion", "bbr", "the TCP congestion `control` of all hosts in BenchmarkLinks")
+	streamsFlag    = flag.Int("streams", 1, "how many TCP streams fill each link in BenchmarkLinks")
+	reorderFlag    = flag.Float64("reorder", 0, "the `percentage` of packets that come 5 ms late in BenchmarkLinks")
 )
 
 // route is how the two ends of a row reach each other.
@@ -73,9 +76,11 @@ func (r linkRow) baseline() linkRow {
 func (r linkRow) weight() float64 {
 	switch {
 	case r.lossPercent > 0 && *congestionFlag != "bbr":
+		return 1.0 / 16
+	case r.megabits == 100 && r.route == bareRoute:
 		return 1.0 / 8
 	case r.megabits == 100:
-		return 1.0 / 3
+		return 1.0 / 4
 	default:
 		return 1
 	}
@@ -187,12 +192,27 @@ func (a *lane) waitReady(s setting) {
 }
 
 func (r linkRow) conditions(seed int) lab.Conditions {
-	return lab.Conditions{Rate: r.megabits * 1e6, Delay: r.roundTrip / 2, Loss: r.lossPercent / 100, Seed: uint64(seed)}
+	return lab.Conditions{
+		Rate: r.megabits * 1e6, Delay: r.roundTrip / 2, Loss: r.lossPercent / 100,
+		Reorder: *reorderFlag / 100, ReorderBy: 5 * time.Millisecond, Seed: uint64(seed),
+	}
 }
 
-// saturate starts a TCP stream. delivered counts all that the receiver has, in order or not,
-// since under loss what it can read comes in steps of many round trips.
-func (a *lane) saturate(tb testing.TB) (delivered func() float64, stop func()) {
+// mishaps adds up the counters that show a datagram dropped or a path left.
+func (a *lane) mishaps() map[string]uint64 {
+	sums := map[string]uint64{}
+	for _, d := range a.daemons {
+		for name, count := range d.Status().Counters {
+			if strings.HasPrefix(name, "tunnel_drop_") || name == "tunnel_path_changes" {
+				sums[strings.TrimPrefix(name, "tunnel_")] += count
+			}
+		}
+	}
+	return sums
+}
+
+// saturate starts a TCP stream.
+func (a *lane) saturate(tb testing.TB) (state func() *unix.TCPInfo, stop func()) {
 	listener := a.to.Listen("tcp", netip.AddrPortFrom(a.address, 0).String())
 	out, _ := a.from.Dial("tcp", listener.Addr().String()).(*net.TCPConn)
 	raw, err := out.SyscallConn()
@@ -220,46 +240,82 @@ func (a *lane) saturate(tb testing.TB) (delivered func() float64, stop func()) {
 			repeat(in.Read)
 		}
 	}()
-	return func() float64 {
-		var info *unix.TCPInfo
+	return func() (info *unix.TCPInfo) {
 		control(func(fd int) (err error) {
 			info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 			return err
 		})
-		return float64(info.Bytes_acked) + float64(info.Sacked)*float64(info.Snd_mss)
+		return info
 	}, func() { _ = out.Close() }
 }
 
-const rateColumn, pingColumn = "Mbit/s", "Median ping, ms"
+const rateColumn, pingColumn, tripColumn, busyColumn = "Mbit/s", "Median ping, ms", "The stream's round trip, ms", "Cores busy, %"
+
+// rowRun is one run of one row.
+type rowRun struct {
+	linkRow
+	*lane
+	streams []func() *unix.TCPInfo
+	pinger  *lab.Pinger
+	// These are as of the start, and of the end of the warm-up.
+	earlierMishaps map[string]uint64
+	earlierBytes   float64
+}
+
+// delivered counts all that the receiver has, in order or not, since under loss what it can read comes in steps of many round trips.
+func (t *rowRun) delivered() (bytes float64) {
+	for _, state := range t.streams {
+		info := state()
+		bytes += float64(info.Bytes_acked) + float64(info.Sacked)*float64(info.Snd_mss)
+	}
+	return bytes
+}
 
 // measureTogether runs rows side by side.
 func measureTogether(tb testing.TB, rows []linkRow, lanes map[setting]*lane, run int, results *samples) {
 	var warmUp time.Duration
-	delivered := make([]func() float64, len(rows))
-	for i, row := range rows {
-		a := lanes[row.setting]
-		if row.megabits > 0 {
-			a.link.Emulate(row.conditions(run))
+	var running []*rowRun
+	for _, row := range rows {
+		t := &rowRun{linkRow: row, lane: lanes[row.setting]}
+		if t.earlierMishaps = t.mishaps(); row.megabits > 0 {
+			t.link.Emulate(row.conditions(run))
 		}
-		var stop func()
-		delivered[i], stop = a.saturate(tb)
-		defer stop()
-		warmUp = max(warmUp, 500*time.Millisecond+20*row.roundTrip)
+		running, warmUp = append(running, t), max(warmUp, 500*time.Millisecond+20*row.roundTrip)
+	}
+	for _, t := range running {
+		for range *streamsFlag {
+			state, stop := t.saturate(tb)
+			defer stop()
+			t.streams = append(t.streams, state)
+		}
 	}
 	time.Sleep(warmUp)
-	start, before, pingers := time.Now(), make([]float64, len(rows)), make([]*lab.Pinger, len(rows))
-	for i, row := range rows {
-		a := lanes[row.setting]
-		before[i], pingers[i] = delivered[i](), a.from.StartPing(a.address, 17*time.Millisecond)
+	start, busy := time.Now(), machineCPU(tb)
+	for _, t := range running {
+		t.earlierBytes, t.pinger = t.delivered(), t.from.StartPing(t.address, 17*time.Millisecond)
 	}
-	time.Sleep(time.Duration(*secondsFlag) * time.Second)
-	for i, row := range rows {
-		results.add(row.String(), rateColumn, (delivered[i]()-before[i])*8/1e6/time.Since(start).Seconds())
-		trips := pingers[i].Trips()
-		if len(trips) == 0 {
-			trips = append(trips, time.Since(start)) // at the least
+	for range 10 * *secondsFlag {
+		time.Sleep(time.Second / 10)
+		for _, t := range running {
+			results.add(t.String(), tripColumn, float64(t.streams[0]().Rtt)/1e3)
 		}
-		results.add(row.String(), pingColumn, slices.Sorted(slices.Values(trips))[len(trips)/2].Seconds()*1e3)
+	}
+	elapsed, busy := time.Since(start), machineCPU(tb)-busy
+	for _, t := range running {
+		results.add(t.String(), rateColumn, (t.delivered()-t.earlierBytes)*8/1e6/elapsed.Seconds())
+		results.add(t.String(), busyColumn, 100*busy.Seconds()/elapsed.Seconds()/float64(runtime.NumCPU()))
+	}
+	for _, t := range running {
+		trips := t.pinger.Trips()
+		if len(trips) == 0 {
+			trips = append(trips, elapsed) // at the least
+		}
+		results.add(t.String(), pingColumn, slices.Sorted(slices.Values(trips))[len(trips)/2].Seconds()*1e3)
+		for name, count := range t.mishaps() {
+			if count > t.earlierMishaps[name] {
+				results.add(t.String(), name, float64(count-t.earlierMishaps[name]))
+			}
+		}
 	}
 }
 
@@ -289,28 +345,46 @@ func measureLinks(tb testing.TB, rows []linkRow) *samples {
 	results := new(samples)
 	for run := range *runsFlag {
 		for rest := rows; len(rest) > 0; {
-			count, weight := 1, rest[0].weight()
-			for ; count < len(rest); count++ {
-				next := rest[count]
-				if weight += next.weight(); weight > 1 || slices.ContainsFunc(rest[:count], func(r linkRow) bool { return r.setting == next.setting }) {
-					break
-				}
-			}
-			measureTogether(tb, rest[:count], lanes, run, results)
-			rest = rest[count:]
+			var together []linkRow
+			together, rest = fillMachine(rest)
+			measureTogether(tb, together, lanes, run, results)
 		}
 	}
 	return results
 }
 
+// fillMachine picks the first rows that can run side by side.
+func fillMachine(rows []linkRow) (together, rest []linkRow) {
+	var weight float64
+	for _, row := range rows {
+		if weight+row.weight() > 1 || slices.ContainsFunc(together, func(r linkRow) bool { return r.setting == row.setting }) {
+			rest = append(rest, row)
+		} else {
+			together, weight = append(together, row), weight+row.weight()
+		}
+	}
+	return together, rest
+}
+
 func printLinks(rows []linkRow, results *samples) {
-	lines := [][]string{{"Row", rateColumn, "Against the baseline", pingColumn, "Above the baseline, ms"}}
+	lines := [][]string{{"Row", rateColumn, "Against the baseline", pingColumn, "Above the baseline, ms", tripColumn, busyColumn, "Counted in all runs"}}
 	for _, row := range rows {
 		of := func(r linkRow, column string) []float64 { return results.values[cell{r.String(), column}] }
 		rates, pings := of(row, rateColumn), of(row, pingColumn)
+		var counted []string
+		for _, column := range results.columns[4:] { // the counters
+			var sum float64
+			for _, count := range of(row, column) {
+				sum += count
+			}
+			if sum > 0 {
+				counted = append(counted, fmt.Sprintf("%s %.0f", column, sum))
+			}
+		}
 		lines = append(lines, []string{
 			row.String(), summary(rates), ratio(rates, of(row.baseline(), rateColumn)),
 			summary(pings), fmt.Sprintf("%+.1f", median(pings)-median(of(row.baseline(), pingColumn))),
+			figure(median(of(row, tripColumn))), figure(median(of(row, busyColumn))), strings.Join(counted, ", "),
 		})
 	}
 	fmt.Printf("\nMedian (range) of %d runs of %d s, with %s:\n\n%s\n", *runsFlag, *secondsFlag, *congestionFlag, markdown(lines...))
