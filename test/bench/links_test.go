@@ -311,6 +311,9 @@ func measureTogether(tb testing.TB, rows []linkRow, lanes map[setting]*lane, run
 			trips = append(trips, elapsed) // at the least
 		}
 		results.add(t.String(), pingColumn, slices.Sorted(slices.Values(trips))[len(trips)/2].Seconds()*1e3)
+		info := t.streams[0]()
+		results.add(t.String(), "ms at the receive window", float64(info.Rwnd_limited)/1e3)
+		results.add(t.String(), "ms at the send buffer", float64(info.Sndbuf_limited)/1e3)
 		for name, count := range t.mishaps() {
 			if count > t.earlierMishaps[name] {
 				results.add(t.String(), name, float64(count-t.earlierMishaps[name]))
