@@ -64,7 +64,8 @@ func TestAStreamFillsALongLinkAndOverrunsNoReader(t *testing.T) {
 			}
 			time.Sleep(size * byteTime) // the sender uses all that it has been granted
 			read()
-			if _ = in.Reset(); len(ends[1].(*muxedConn).counted.windows.sizes) > 0 {
+			_ = in.Reset()
+			if s, ok := in.(*muxedStream); !ok || len(s.conn.windows.sizes) > 0 {
 				t.Error("the window of a stream that has ended is still kept")
 			}
 		})
