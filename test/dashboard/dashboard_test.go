@@ -173,3 +173,18 @@ func TestFiveHundredMembersOnAPhone(t *testing.T) {
 	b.do(chromedp.Navigate(server.URL+"/app/members"), chromedp.SendKeys(chromedp.CSS("input[type=search]"), "NAME-498"))
 	b.waitText("1 of 500 members")
 }
+
+func TestADeviceHasARowThatNamesItsGateway(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	lan := l.LAN()
+	a, hub := l.Host("a", lan).Start("--api"), l.Host("hub", lan).Start()
+	hub.IPv4()
+	hub.CLI("device", "add", "phone")
+
+	b := openBrowser(t, l, a.Host)
+	b.do(chromedp.Navigate(origin))
+	b.wait(`document.querySelector('.map a[aria-label^="phone, gateway"]')`)
+	b.do(chromedp.Navigate(origin + "/app/members?q=phone"))
+	b.waitText("1 of 3 members", "phone.edgevpn.internal", "via hub")
+}

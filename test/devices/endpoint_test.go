@@ -95,3 +95,36 @@ func photograph(t *testing.T, screen string) string {
 	}
 	return f.Name()
 }
+
+func TestThePortOutlastsFirewallsAndBadStarts(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Require("iptables-legacy")
+	host := l.Host("hub", l.Internet())
+	host.Run("sh", "-ec", host.UFW()+" --force enable; iptables-legacy -P INPUT DROP; iptables-legacy -A INPUT -i edgevpn0 -j ACCEPT")
+	const show = "iptables -S; ip6tables -S; iptables-legacy -S"
+	before := host.Run("sh", "-ec", show)
+	hub := host.Start()
+	hub.IPv4()
+	p := addPhone(t, l, hub, "phone")
+	p.WaitPing(hub.IPv4(), lab.Patience)
+
+	// Another program has the port at the next start. The device knows no other, so the gateway waits for that one.
+	hub.Stop()
+	if after := host.Run("sh", "-ec", show); after != before {
+		t.Errorf("the firewall was left as\n%s", after)
+	}
+	other := host.ListenPacket("udp", ":51820")
+	wantText(t, hub.Start().WaitWarning("devices-failed", lab.Patience), "51820")
+	_ = other.Close()
+	p.WaitPing(hub.IPv4(), lab.Patience)
+
+	hub.Kill()
+	path := hub.StateFiles("devices.json")[0]
+	host.Run("truncate", "--size=20", path)
+	wantText(t, hub.Start().WaitWarning("devices-failed", lab.Patience), "damaged")
+	wantFailure(t, hub.Try("device", "add", "tablet"), "restore it")
+	if after := host.Run("sh", "-ec", show); after != before || host.Run("stat", "-c", "%s", path) != "20" {
+		t.Errorf("the damaged file was replaced, or the crash has left\n%s", after)
+	}
+}

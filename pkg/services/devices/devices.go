@@ -94,7 +94,7 @@ func Start(n *node.Node, network *overlay.Network) (*Service, error) {
 	if s.stored, found, s.damaged = state.Load[stored](n.State(), stateFile, stateVersion); s.damaged != nil && !errors.Is(s.damaged, state.ErrDamaged) {
 		return nil, s.damaged
 	}
-	if s.reconcileLocked(true); found && s.port == nil {
+	if s.reconcileLocked(true); (found || s.damaged != nil) && s.port == nil {
 		s.openFirewall(0) // a crashed run may have left it open
 	}
 	s.stop = wake.Go(context.Background(), s.run)
