@@ -22,7 +22,7 @@ KUBE_DIR     := $(abspath bin/kubernetes-$(KUBE_VERSION))
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
 	dnsmasq:dnsmasq-base dhclient:isc-dhcp-client tcpdump:tcpdump iptables-legacy:iptables wg-quick:wireguard-tools wireguard-go:wireguard-go python3:python3 dpkg-deb:dpkg \
-	chromium:chromium systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf \
+	chromium:chromium node:nodejs npm:npm systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf \
 	zbarimg:zbar-tools
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
@@ -69,6 +69,11 @@ tools:
 	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
 	@scripts/unpack bin/ufw sbin/ufw ufw
 	@scripts/unpack bin/miniupnpd sbin/miniupnpd miniupnpd-nftables
+	@$(MAKE) --silent bin/issuer/issuer.js
+
+# The OpenID Connect provider at which tests sign in.
+bin/issuer/issuer.js: $(wildcard test/login/testdata/issuer/*)
+	mkdir -p $(@D) && cp $(filter %.json,$^) $(@D) && npm ci --silent --ignore-scripts --prefix $(@D) && cp $(filter %.js,$^) $@
 
 vet:
 	go vet -tags soak,vm ./...

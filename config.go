@@ -21,6 +21,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
+	"github.com/mudler/edgevpn/pkg/trust/sso"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
 
@@ -170,6 +171,10 @@ type Access struct {
 	BlockPeers []peer.ID `restart:"--block-peers"`
 	// PeerGuard keeps a trust zone in an open network.
 	PeerGuard *peerguard.Config `restart:"--peerguard"`
+	// Login has a CI job or a pod join a managed network with its own ID tokens.
+	Login sso.Workload `restart:"--login"`
+	// FlowLog is a file, or "-" for standard output, that gets a line for each flow that members open to this node.
+	FlowLog string `restart:"--flow-log"`
 }
 
 // API says where the HTTP API is served besides the control socket.

@@ -27,6 +27,7 @@ func (c Config) nodeOptions() []node.Option {
 		node.WithNetwork(c.Token), node.WithOffload(!c.Tunnel.NoOffload), node.WithMark(c.Mode == Kernel),
 		node.WithOwnership(c.Ledger.Ownership.mode()), node.WithOwnershipTTL(c.Ledger.Lease), node.WithHeartbeat(c.Compat035.Heartbeat),
 		node.WithTrust(trust.Options{Inbound: c.Access.Inbound, PeerGuard: c.Access.PeerGuard}), node.WithAdmission(c.Access.admit),
+		node.WithWorkload(c.Access.Login), node.WithFlowLog(c.Access.FlowLog),
 	)
 	if c.Name != "" {
 		options = append(options, node.WithName(c.Name))

@@ -24,6 +24,11 @@ func (c *Client) Submit(ctx context.Context, statement []byte) error {
 	return c.do(ctx, http.MethodPost, "/api/roster", json.RawMessage(statement))
 }
 
+// Login has the node ask for a membership with an ID token that is bound to its key. It needs the control socket.
+func (c *Client) Login(ctx context.Context, idToken string) error {
+	return c.do(ctx, http.MethodPost, "/api/login", idToken)
+}
+
 // InviteAddrs returns addresses at which a newcomer is likely to find a member.
 func (c *Client) InviteAddrs(ctx context.Context) ([]string, error) {
 	return get[[]string](ctx, c, "/api/entrances")

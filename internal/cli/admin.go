@@ -116,6 +116,7 @@ func (d *adminClient) token() (token.Network, error) {
 	if s := d.Roster().Rotation(); err == nil && s != nil && s.Time > network.Rotated {
 		return network, errors.New("this node has yet to get the network's new token: let it reach a member that has it, or run `edgevpn network rotate`")
 	}
+	network.Login = d.signIns()
 	if key := d.Roster().Recovery(); key != network.Recovery() {
 		network.GainedRecovery = key.String()
 	}

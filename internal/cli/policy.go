@@ -30,23 +30,43 @@ sudo edgevpn policy check policy.yaml laptop db1:5432
 sudo edgevpn policy apply policy.yaml`,
 		Subcommands: []*cli.Command{{
 			Name: "show", Usage: "print the policy in force",
-			Flags:  clientFlags(&cli.BoolFlag{Name: "lost", Usage: "print the one applied here that a concurrent edit replaced"}),
+			Flags: clientFlags(
+				&cli.BoolFlag{Name: "lost", Usage: "print the one applied here that a concurrent edit replaced"},
+				&cli.StringFlag{Name: "version", Usage: "print the earlier version with this `NUMBER`"},
+			),
 			Action: asAdmin(0, 0, showPolicy),
 		}, {
 			Name: "check", ArgsUsage: "[FILE] [FROM TO:PORT]", Usage: "check a file and run its tests, or say which rule decides",
 			Description: "PORT is 22, 53/udp, icmp, service/NAME, file/NAME or egress. With no FILE, the policy in force is used. " +
 				"Exits 1 if the answer is no.",
-			Flags: clientFlags(), Action: withOperands(0, 3, checkPolicy),
+			Flags:  clientFlags(&cli.StringFlag{Name: "roster", TakesFile: true, Usage: "take the members from `FILE`, which `policy roster` has printed, and need no daemon"}),
+			Action: withOperands(0, 3, checkPolicy),
+		}, {
+			Name: "diff", ArgsUsage: "FILE", Usage: "show how a file differs from the policy in force, and the access that members would gain and lose",
+			Flags: clientFlags(jsonFlag()), Action: asAdmin(1, 1, diffPolicy),
 		}, {
 			Name: "apply", ArgsUsage: "FILE", Usage: "put a file in force on every member, if its tests pass",
 			Flags: adminFlags(), Action: asAdmin(1, 1, applyPolicy),
+		}, {
+			Name: "history", Usage: "list the versions that have been applied",
+			Flags: clientFlags(jsonFlag()), Action: asAdmin(0, 0, showHistory),
+		}, {
+			Name: "rollback", ArgsUsage: "[VERSION]", Usage: "apply an earlier version again, by default the one before",
+			Flags: adminFlags(), Action: asAdmin(0, 1, rollBack),
+		}, {
+			Name: "roster", Usage: "print the members with their tags, for `policy check --roster` on a machine that is no member",
+			Flags: clientFlags(), Action: asAdmin(0, 0, exportRoster),
 		}},
 	}
 }
 
-func showPolicy(d *adminClient, _ []string) error {
+func showPolicy(d *adminClient, _ []string) (err error) {
 	s := d.Roster().Policy()
-	if d.cli.Bool("lost") {
+	if version := d.cli.String("version"); version != "" {
+		if s, err = d.findVersion(version); err != nil {
+			return err
+		}
+	} else if d.cli.Bool("lost") {
 		if s = d.Roster().Lost(d.Self()); s == nil {
 			return errors.New("no policy that was applied here has been lost")
 		}
@@ -102,12 +122,7 @@ func applyPolicy(d *adminClient, args []string) error {
 	if err := d.confirmNames(doubts...); err != nil {
 		return fmt.Errorf("%s was not applied: %w", args[0], err)
 	}
-	if err := d.noteRemovals(p, "this removes"); err != nil {
-		return err
-	}
-	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) {
-		return admin.Needing(p.Needs).Apply(d.Self(), text, p.Names)
-	})
+	s, err := d.apply(text, p)
 	if err != nil {
 		return err
 	}
@@ -128,23 +143,61 @@ func applyPolicy(d *adminClient, args []string) error {
 	return nil
 }
 
+// apply puts a policy in force, and records that for the audit trail.
+func (d *adminClient) apply(text string, p *policy.Policy) (*roster.Statement, error) {
+	d.export().warnOfTags(d.cli, p)
+	if err := d.noteRemovals(p, "this removes"); err != nil {
+		return nil, err
+	}
+	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Apply(d.Self(), text, p.Names) })
+	if err != nil {
+		return nil, err
+	} else if _, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Receipt(s) }); err != nil {
+		return nil, fmt.Errorf("version %d is in force, but the audit trail will lack it: %w", s.Policy.Serial, err)
+	}
+	return s, nil
+}
+
+func (d *adminClient) notingResolver() policy.Resolver {
+	return d.Resolver(func(doubt *trust.UnconfirmedError) { _, _ = fmt.Fprintln(d.cli.App.ErrWriter, "note:", doubt) })
+}
+
+// policySetting is what a policy is checked against.
+type policySetting struct {
+	daemon  *adminClient // nil without one
+	members exportedRoster
+	resolve policy.Resolver
+	joined  policy.Tagger
+}
+
+func findPolicySetting(c *cli.Context, hasFile bool) (s policySetting, err error) {
+	if path := c.String("roster"); path != "" && !hasFile {
+		return s, errors.New("--roster holds no policy: name the file to check too")
+	} else if path != "" {
+		s.members, err = readExport(path)
+		s.resolve, s.joined = s.members.resolve, s.members.joined
+		return s, err
+	}
+	d, err := newAdminClient(c)
+	if err == nil {
+		return policySetting{d, d.export(), d.notingResolver(), d.Joined}, nil
+	} else if !hasFile || !errors.Is(err, errNoDaemon) {
+		return s, err
+	}
+	_, _ = fmt.Fprintln(c.App.ErrWriter, "no daemon is running, so members' names are not checked, and the tags from their invites are unknown: give them with --roster")
+	s.resolve, s.joined = func(name string) (peer.ID, error) { return peer.ID(name), nil }, s.members.joined
+	return s, nil
+}
+
 // checkPolicy takes FILE, FROM TO:PORT, both or neither. A file needs no daemon.
 func checkPolicy(c *cli.Context, args []string) error {
 	hasFile, asks := len(args)%2 == 1, len(args) >= 2
 	var p *policy.Policy
-	resolve, joined := func(name string) (peer.ID, error) { return peer.ID(name), nil }, func(id peer.ID) policy.Member { return policy.Member{ID: id} }
-	out := newTable(c.App.Writer)
-	d, err := newAdminClient(c)
-	switch {
-	case err == nil:
-		joined, resolve = d.Joined, d.Resolver(func(doubt *trust.UnconfirmedError) {
-			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", doubt)
-		})
-	case hasFile && errors.Is(err, errNoDaemon):
-		_, _ = fmt.Fprintln(c.App.ErrWriter, "no daemon is running, so members' names are not checked, and the tags from their invites are unknown")
-	default:
+	setting, err := findPolicySetting(c, hasFile)
+	if err != nil {
 		return err
 	}
+	d, resolve, joined, out := setting.daemon, setting.resolve, setting.joined, newTable(c.App.Writer)
 	if hasFile {
 		_, p, err = readPolicy(c, args[0], resolve)
 		args = args[1:]
@@ -155,6 +208,9 @@ func checkPolicy(c *cli.Context, args []string) error {
 		return err
 	}
 	if p = p.At(time.Now()); !asks {
+		if setting.members.Version != 0 {
+			setting.members.warnOfTags(c, p)
+		}
 		if err := p.RunTests(joined); err != nil {
 			return err
 		}

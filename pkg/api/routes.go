@@ -53,6 +53,7 @@ func (s *Server) routes() []route {
 		{pattern: "GET /api/members", handle: s.members},
 		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.InviteAddrs()) })},
 		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
+		{pattern: "POST /api/login", handle: s.login, controlOnly: true},
 		{pattern: "POST /api/roster", handle: s.submit, controlOnly: true},
 		{pattern: "GET /api/peergate", handle: s.peergate},
 		{pattern: "PUT /api/peergate/{state}", handle: s.peergate},

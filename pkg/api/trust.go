@@ -48,6 +48,17 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, struct{}{})
 }
 
+func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
+	token, err := decode[string](r)
+	if err != nil {
+		return err
+	}
+	if err := s.node.Login(token); err != nil {
+		return fail(http.StatusConflict, err)
+	}
+	return reply(w, struct{}{})
+}
+
 func (s *Server) peergate(w http.ResponseWriter, r *http.Request) error {
 	zone := s.node.Trust().Zone()
 	if zone == nil {

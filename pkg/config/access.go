@@ -11,6 +11,7 @@ import (
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/pkg/trust/peerguard"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
+	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
 
 func accessFlags() []cli.Flag {
@@ -19,6 +20,8 @@ func accessFlags() []cli.Flag {
 			"let members reach only `WHAT` on this node: none, 22/tcp, icmp, service/NAME, file/NAME or egress, each with an optional @PEER_ID or @tag:TAG"),
 		listFlag("allow-peers", "EDGEVPNALLOWPEERS", "deal only with the members that have these peer `ID`s"),
 		listFlag("block-peers", "EDGEVPNBLOCKPEERS", "never deal with the members that have these peer `ID`s"),
+		textFlag("login", "EDGEVPNLOGIN", "join a managed network with this job's or pod's own ID tokens; `KIND` is github or kubernetes"),
+		textFlag("flow-log", "EDGEVPNFLOWLOG", "write each flow that members open to this node, accepted or denied, as JSON to `FILE`, or to standard output for -"),
 		offFlag("peerguard", "PEERGUARD", "keep a trust zone in an open network: the peers that hold an authorised key"),
 		offFlag("peergate", "PEERGATE", "deal only with the trust zone"),
 		offFlag("peergate-relaxed", "PEERGATE_RELAXED", "but with anybody while the zone is empty"),
@@ -32,6 +35,7 @@ const authExample = `{"ecdsa":{"private_key":"KEY"}}`
 
 func readAccess(c *cli.Context, s *edgevpn.Config) (err error) {
 	a := &s.Access
+	a.Login, a.FlowLog = sso.Workload(strings.ToLower(strings.TrimSpace(c.String("login")))), strings.TrimSpace(c.String("flow-log"))
 	// A list that was given but is empty must not allow everything, so it is not nil.
 	if len(c.StringSlice("allow-inbound")) > 0 {
 		a.Inbound = []policy.Rule{}

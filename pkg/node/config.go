@@ -24,6 +24,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
 
 // MaxNameLength is the most bytes that a node's name may have.
@@ -39,6 +40,8 @@ type Config struct {
 	Policies  blockchain.Registry
 	Services  []NetworkService
 	Trust     trust.Options
+	Workload  sso.Workload
+	FlowLog   string
 
 	Wire wire.Plugin // may be nil
 	// AlwaysListed has the peers of Wire list the node even while it owns no entry.

@@ -7,6 +7,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"sync"
@@ -27,6 +28,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/wire"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/flowlog"
 )
 
 // KnownPeersFile is the file in a state slot that holds members' addresses.
@@ -39,6 +41,7 @@ type Node struct {
 	links      *link.Manager
 	ledger     *blockchain.Ledger
 	guard      *trust.Guard
+	flows      *flowlog.Log // may be nil
 	vpn        atomic.Bool
 	replicator atomic.Pointer[replication.Replicator] // nil until started
 	plugged    atomic.Pointer[wire.Wire]              // likewise
@@ -76,6 +79,13 @@ func Open(options ...Option) (*Node, error) {
 	if n.guard, err = trust.New(trust.Config{Options: c.Trust, Network: c.Network, Key: c.Key, Name: c.Name, State: c.State, Logger: c.Logger}); err != nil {
 		return nil, err
 	}
+	if c.Workload != "" {
+		if !n.Network().Managed() {
+			return nil, fmt.Errorf("--login is of no use: %w", trust.ErrOpenNetwork)
+		} else if err := c.Workload.Check(); err != nil {
+			return nil, fmt.Errorf("--login %.40q cannot work: %w", c.Workload, err)
+		}
+	}
 	n.guard.Govern(&ledger)
 	c.Network, c.Guard, c.Known, c.Inviters = n.guard.Token(), n.guard, n.guard.Knows, n.guard.Inviters()
 	n.config.Network = c.Network
@@ -85,6 +95,9 @@ func Open(options ...Option) (*Node, error) {
 	n.links = n.reach.Links()
 	if n.ledger, err = blockchain.Open(ledger); err != nil {
 		return nil, errors.Join(err, n.reach.Close())
+	}
+	if err := n.openFlowLog(); err != nil {
+		return nil, errors.Join(err, n.reach.Close(), n.ledger.Close())
 	}
 	n.newLedger = n.ledger.Index() == 0
 	return n, nil
@@ -135,6 +148,9 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	if n.Network().Managed() {
 		n.work.Go(func() { n.followToken(running) })
 	}
+	if n.config.Workload != "" {
+		n.work.Go(func() { n.keepSignedIn(running) })
+	}
 	return running, nil
 }
 
@@ -153,7 +169,7 @@ func (n *Node) Close() error {
 		n.wire().Close()
 		n.replicator.Load().Close()
 	}
-	n.closeErr = errors.Join(n.closeErr, n.reach.Close(), n.guard.Close(), n.ledger.Close())
+	n.closeErr = errors.Join(n.closeErr, n.reach.Close(), n.flows.Close(), n.guard.Close(), n.ledger.Close())
 	return n.closeErr
 }
 

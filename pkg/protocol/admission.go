@@ -62,6 +62,9 @@ const (
 	AdmissionInviteWithdrawn AdmissionRefusal = "invite-withdrawn"
 	AdmissionInviteUsedUp    AdmissionRefusal = "invite-used-up"
 	AdmissionInviteClock     AdmissionRefusal = "invite-clock"
+	AdmissionLoginRefused    AdmissionRefusal = "login-refused"
+	AdmissionLoginUnverified AdmissionRefusal = "login-unverified"
+	AdmissionLoginStale      AdmissionRefusal = "login-stale"
 	AdmissionNotInTrustZone  AdmissionRefusal = "not-in-trust-zone"
 )
 

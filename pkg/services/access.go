@@ -5,6 +5,7 @@ import (
 
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/flowlog"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
@@ -30,7 +31,11 @@ func (k entryKey) target() policy.Target {
 // admit checks v against the access rules, and aborts it if they stop allowing it before leave is called.
 func (m *Local) admit(v *visit) (leave func(), err error) {
 	m.visits.Store(v, nil) // first, so that no change of rules slips between the check and this
-	if !m.node.Trust().Access().Accepts(v.caller, v.entry.target()) {
+	accepted := m.node.Trust().Access().Accepts(v.caller, v.entry.target())
+	if !v.lane {
+		m.node.Flows().Note(flowlog.Flow{From: v.caller, Accepted: accepted, Target: v.entry.target()})
+	}
+	if !accepted {
 		m.visits.Delete(v)
 		return nil, Refuse(protocol.RefusedForbidden, "the access rules do not let this node use %s: ask its owner or an admin", v.entry)
 	}

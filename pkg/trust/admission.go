@@ -104,6 +104,7 @@ func (a admission) hear(texts []json.RawMessage) error {
 	if len(statements) == 0 {
 		return nil
 	}
+	a.verifyLogins(statements)
 	a.update(func(r *roster.Roster) *roster.Roster {
 		if _, isMember := r.Member(a.peer); !isMember {
 			// An ephemeral member that has vanished does not come back on its own word.
@@ -135,7 +136,10 @@ func (a admission) introduce(weKnow, theyKnow bool) error {
 		// The decision that removed it may have removed us too, and must spread all the same.
 		ours.Statements = encodeAll(v.roster.Overrulings(), a.room)
 	}
-	if !theyKnow && a.join != nil && (weKnow || v.admit(a.self) != nil) {
+	// A sign-in names its person, so a node with company shows it to members alone.
+	if login := a.ownLogin(); !theyKnow && login != nil && (weKnow || len(a.links.Links()) == 0) && (a.join == nil || login.Time > a.join.Time) {
+		ours.Join = login.Text()
+	} else if !theyKnow && a.join != nil && (weKnow || v.admit(a.self) != nil) {
 		join, err := a.network.Dated(a.join, a.config.Key, a.now())
 		if err != nil {
 			return err
@@ -168,6 +172,8 @@ func (a admission) witness(text json.RawMessage) protocol.AdmissionRefusal {
 	join, err := a.network.Decode(text)
 	if err != nil || join.Signer != a.peer {
 		return protocol.AdmissionNotMember
+	} else if join.Login != nil {
+		return a.welcome(join)
 	}
 	now := a.now()
 	switch err := a.declare(func(r *roster.Roster) (*roster.Statement, error) { return r.Witness(a.config.Key, join, now) }); {
@@ -216,7 +222,7 @@ func urgency(s *roster.Statement) int {
 		return 3
 	case s.Policy != nil:
 		return 2
-	case s.Witness:
+	case s.Witness, s.Login != nil:
 		return 0
 	}
 	return 1

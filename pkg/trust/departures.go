@@ -40,9 +40,9 @@ func (m *managed) recordDepartures() {
 	m.departures = nil
 	var lines bytes.Buffer
 	for _, d := range departures {
-		if s := d.Statement; s.Witness && s.Under.Signer != m.self {
-			if _, known := r.Known(s.Under.Signer); !known {
-				delete(m.names, s.Under.Signer)
+		if id := d.Statement.Newcomer(); id != m.self {
+			if _, known := r.Known(id); !known {
+				delete(m.names, id)
 			}
 		}
 		_ = json.NewEncoder(&lines).Encode(departureLine{storeVersion, d.Sighting, d.Statement.Text()}) // of plain types

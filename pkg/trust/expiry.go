@@ -107,7 +107,8 @@ func (m *managed) expiryWarnings(v *view) (warnings []health.Warning) {
 	now, isAdmin := m.clock(), v.roster.Appointment(m.self) != nil
 	var others, rules []string
 	for _, member := range v.roster.Members() {
-		switch end := time.UnixMilli(member.Until); {
+		switch end, signedIn := time.UnixMilli(member.Until), v.roster.LoginOf(member.ID) != nil; {
+		case signedIn && (member.ID != m.self || member.Ephemeral()): // nobody else can renew it, and a workload does by itself
 		case member.Until == 0 || !soon(time.UnixMilli(member.Since), end, now):
 		case member.ID == m.self:
 			warnings = append(warnings, warning("membership-expiring", "this node's membership expires at %s: %s", moment(end), m.howToRenew()))
@@ -134,6 +135,9 @@ func (m *managed) expiryWarnings(v *view) (warnings []health.Warning) {
 func concerns(r policy.Rule, m policy.Member) bool { return r.From.Has(m) || r.Reaches(m, m) }
 
 func (m *managed) howToRenew() string {
+	if m.view.Load().roster.LoginOf(m.self) != nil {
+		return "run `sudo edgevpn login`"
+	}
 	return fmt.Sprintf("have an admin run `edgevpn members add %s --until TIME`, or start with a new invite", m.self)
 }
 

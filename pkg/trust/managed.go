@@ -57,6 +57,7 @@ type managed struct {
 	wake     chan struct{} // the view has changed
 	rejected chan error
 	formats  *formats
+	logins   *logins
 
 	// mu orders changes of view, and guards this group. The ledger calls in
 	// under its own lock, so it is never called under this one.
@@ -105,6 +106,7 @@ func (m *managed) permitStatement(e blockchain.Entry) error {
 			return err
 		}
 		if v = m.learn(s); !v.roster.Has(id) {
+			m.noteUnverified(v.roster, s)
 			return errVoid
 		}
 	}
@@ -121,7 +123,8 @@ func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 	before := m.view.Load()
 	now := m.expiry.now(m.clock())
 	next := change(before.roster.At(now, m.expiry.awake))
-	if next.Digest() == before.roster.Digest() && !roster.Crosses(before.deadlines, before.roster.Time(), now) {
+	if next.Digest() == before.roster.Digest() && next.Memory().Fetches == before.roster.Memory().Fetches &&
+		!roster.Crosses(before.deadlines, before.roster.Time(), now) {
 		return before
 	}
 	m.departures = append(m.departures, m.journal.Note(before.roster, next, m.self, m.clock().UnixMilli())...)
@@ -188,6 +191,7 @@ func (g *Guard) Submit(statement []byte) error {
 func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 	nodes, stop := ledger.Watch(protocol.NodesBucket, protocol.MachinesBucket)
 	defer stop()
+	defer wake.Go(ctx, m.followIssuers)()
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
 	expiry := time.NewTimer(0)

@@ -30,6 +30,12 @@ func explain(reason protocol.AdmissionRefusal) (message string, final bool) {
 		return roster.ErrUsedUp.Error() + again, true
 	case protocol.AdmissionInviteClock:
 		return roster.ErrClock.Error() + ": set the one that is wrong", true
+	case protocol.AdmissionLoginRefused:
+		return "the policy does not admit the account that has signed in, or its person is revoked: sign in with another, or ask an admin", true
+	case protocol.AdmissionLoginUnverified:
+		return "a member cannot check this node's sign-in against the issuer's keys: sign in again, or see that the member can reach the issuer", true
+	case protocol.AdmissionLoginStale:
+		return "this node's sign-in has expired, or a member's clock is wrong: run `edgevpn login`", true
 	default:
 		return "", false
 	}
@@ -39,7 +45,7 @@ func (p admission) noteRefusal(reason protocol.AdmissionRefusal) {
 	// Anybody with the token can say no, so only those that the invite names end the attempt.
 	// A node that has been a member keeps running, so that an admin can bring it back.
 	message, final := explain(reason)
-	if final && slices.ContainsFunc(p.inviters, func(a peer.AddrInfo) bool { return a.ID == p.peer }) && p.view.Load().admit(p.self) != nil && !p.wasMember(p.self) {
+	if final && p.ownLogin() == nil && slices.ContainsFunc(p.inviters, func(a peer.AddrInfo) bool { return a.ID == p.peer }) && p.view.Load().admit(p.self) != nil && !p.wasMember(p.self) {
 		select {
 		case p.rejected <- errors.New(message):
 		default:

@@ -245,6 +245,7 @@ func (s *schedule) apply(admin *simNode) {
 	text += fmt.Sprintln("#", len(s.said))
 	if applied := s.sign(admin, admin.key, func(a roster.Admin) (*roster.Statement, error) { return a.Apply(admin.ID, text, nil) }); applied != nil {
 		s.applied[admin.ID] = applied
+		s.sign(admin, admin.key, func(a roster.Admin) (*roster.Statement, error) { return a.Receipt(applied) })
 	}
 }
 
@@ -329,6 +330,9 @@ func (s *schedule) checkSettled() error {
 			return fmt.Errorf("%s has %d statements, and the admin %d", n.Name, len(n.roster().Statements()), len(s.first.roster().Statements()))
 		} else if theirs, _ := n.Core.Root(); theirs != root {
 			return fmt.Errorf("%s has another ledger than the admin", n.Name)
+		}
+		if theirs, admins := n.trail(), s.first.trail(); !slices.Equal(theirs, admins) {
+			return fmt.Errorf("%s has the audit trail %v, and the admin %v", n.Name, theirs, admins)
 		}
 		for i, other := range s.nodes {
 			_, addressed := n.GetKey(protocol.MachinesBucket, fmt.Sprint("10.1.0.", i+1))

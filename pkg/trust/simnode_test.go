@@ -101,6 +101,14 @@ func (n *simNode) work(republish bool) {
 
 func (n *simNode) roster() *roster.Roster { return n.guard.view.Load().roster }
 
+// trail returns the statements behind the events that a newcomer beside n would list.
+func (n *simNode) trail() (statements []roster.ID) {
+	for _, e := range must(n.guard.Directory()).Audit(new(roster.Journal), nil) {
+		statements = append(statements, e.Statement)
+	}
+	return statements
+}
+
 func (n *simNode) admits(other *simNode) bool { return n.guard.Admit(other.ID) == nil }
 
 func (n *simNode) Links() []link.Info { return make([]link.Info, len(n.Neighbours())) }

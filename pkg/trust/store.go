@@ -74,7 +74,7 @@ func openManaged(g *Guard) (m *managed, err error) {
 	c := g.config
 	m = &managed{
 		Guard: g, network: rosterNetwork(c.Network), clock: time.Now, wake: make(chan struct{}, 1), rejected: make(chan error, 1),
-		names: map[peer.ID]string{}, refusals: map[peer.ID]refusal{},
+		names: map[peer.ID]string{}, refusals: map[peer.ID]refusal{}, logins: newLogins(),
 	}
 	if c.Network.Invite != nil {
 		if err := m.readInvite(*c.Network.Invite); err != nil {

@@ -39,7 +39,7 @@ func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) 
 	if s := r.Policy(); before != nil && s == before.roster.Policy() {
 		v.parsed, v.unreadable = before.parsed, before.unreadable
 	} else if s != nil {
-		if parsed, err := policy.ParseApplied(s.Policy.Text, s.Policy.Names); err == nil {
+		if parsed, err := s.Parsed(); err == nil {
 			v.parsed = parsed
 		} else {
 			v.unreadable = err

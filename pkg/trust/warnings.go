@@ -37,13 +37,17 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 			"unless a thief did it (`edgevpn admin --help`)")
 	case !isMember && v.roster.Replaced(m.self):
 		w = warning("replaced", "another machine has taken this node's place: to return, run `edgevpn identity reset` and join with a new invite")
+	case !isMember && refused && m.logins.own.Load() != nil && m.logins.own.Load() != v.roster.LoginOf(m.self):
+		w = warning(string(reason), "%s", why)
 	case former.Ending != nil:
 		w = warning("membership-expired", "this node's membership expired at %s: %s", moment(time.UnixMilli(former.Until)), m.howToRenew())
 	case !isMember && m.wasMember(m.self):
 		w = warning("admission-void", "the admin that admitted this node has been overruled: have an admin run `edgevpn members add %s`", m.self)
 	case !isMember && refused:
 		w = warning(string(reason), "%s", why)
-	case !isMember && m.join == nil:
+	case !isMember && m.join == nil && m.ownLogin() == nil && (m.Token().Login != nil || v.roster.Providers() != nil):
+		w = warning("not-a-member", "the token alone does not admit to a managed network: run `sudo edgevpn login`")
+	case !isMember && m.join == nil && m.ownLogin() == nil:
 		w = warning("not-a-member", "the token alone does not admit to a managed network: start with an invite, or have an admin run `edgevpn members add %s`", m.self)
 	case !isMember:
 		w = warning("not-a-member", "no member has admitted this node yet: one must be running and within reach")
@@ -66,7 +70,7 @@ func (m *managed) warnings() (warnings []health.Warning) {
 
 	if w, shut := m.shutOut(v); shut {
 		warnings = append(warnings, w)
-	} else if m.latestRefusal() != "" {
+	} else if strings.HasPrefix(string(m.latestRefusal()), "invite-") {
 		warn("invite-contested", "a member does not accept this node's use of its invite: ask an admin to run `edgevpn members add %s`", m.self)
 	}
 	warnings = append(warnings, m.expiryWarnings(v)...)

@@ -13,8 +13,10 @@ const sweepInterval = time.Minute
 // there can be rules, and ends the sessions of peers that lose their place.
 func (v *VPN) startGuard() {
 	guard := v.node.Trust()
-	if guard.Restricts() {
-		v.filter = filter.New(guard.Access)
+	if flows := v.node.Flows(); guard.Restricts() || flows != nil {
+		if v.filter = filter.New(guard.Access); flows != nil {
+			v.filter.Note = flows.Note
+		}
 	}
 	changed, stop := guard.Watch()
 	v.spawn(func() {

@@ -15,6 +15,14 @@ type Invite struct {
 	Peers  []string `yaml:"peers,omitempty"` // members' multiaddresses, each ending in /p2p/ID
 }
 
+// Login is an OpenID Connect issuer, and the public client under which people sign in there.
+type Login struct {
+	Issuer       string   `yaml:"issuer"`
+	Client       string   `yaml:"client"`
+	ClientSecret string   `yaml:"client_secret,omitempty"`
+	Scopes       []string `yaml:"scopes,omitempty"`
+}
+
 // Format gives nothing away, whatever the verb.
 func (Invite) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "invite") }
 

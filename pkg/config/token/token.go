@@ -42,6 +42,8 @@ type Network struct {
 	GainedRecovery string  `yaml:"recovery,omitempty" json:"recovery,omitempty"`
 	Invite         *Invite `yaml:"invite,omitempty" json:"invite,omitempty"`
 
+	// Login says where people sign in, for a node that has yet to read the policy.
+	Login []Login `yaml:"login,omitempty" json:"login,omitempty"`
 	// KeptID is the network's ID, if it had that before this token: see Rotate and ManagedBy.
 	KeptID string `yaml:"id,omitempty" json:"id,omitempty"`
 	// Rotated is when the admins decided on this token, in Unix milliseconds. It is 0 in the first.

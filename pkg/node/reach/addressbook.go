@@ -285,6 +285,17 @@ func (b *addressBook) retryAll() {
 	}
 }
 
+// retryRefused ends the long wait after a peer has refused our token or our key.
+func (b *addressBook) retryRefused() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for c := range maps.Values(b.contacts) {
+		if errors.Is(c.err, link.ErrRefused) || errors.Is(c.err, link.ErrWrongToken) {
+			c.failures, c.err = 0, nil
+		}
+	}
+}
+
 // Trusted reports whether p is a bootstrap peer, or was known before this run.
 func (r *Reach) Trusted(p peer.ID) bool {
 	c := r.addressBook.get(p)

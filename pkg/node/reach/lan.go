@@ -33,15 +33,15 @@ const (
 func (r *Reach) searchLAN() {
 	moved, stop := r.moved.Watch()
 	defer stop()
-	rotated, stopRotated := r.rotated.Watch()
-	defer stopRotated()
+	afresh, stopAfresh := r.afresh.Watch()
+	defer stopAfresh()
 	for r.ctx.Err() == nil {
 		ctx, cancel := context.WithCancel(r.ctx)
 		var search sync.WaitGroup
 		search.Go(func() { r.runMDNS(ctx, r.reachability.Load()) })
 		select {
 		case <-moved:
-		case <-rotated:
+		case <-afresh:
 		case <-r.ctx.Done():
 		}
 		cancel()

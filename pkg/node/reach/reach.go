@@ -98,7 +98,7 @@ type Reach struct {
 
 	changed wake.Signal // links, our reachability, or what is known of members
 	moved   wake.Signal // the host's network
-	rotated wake.Signal // the token
+	afresh  wake.Signal // see SeekAfresh
 
 	searching   atomic.Bool               // the DHT's servers are needed
 	wantOutside atomic.Bool               // a relay that is no member is needed

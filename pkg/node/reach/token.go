@@ -12,7 +12,13 @@ func (r *Reach) SetToken(next token.Network) {
 		return
 	}
 	r.links.SetSecret(helloSecret(next))
+	r.SeekAfresh()
+}
+
+// SeekAfresh looks for members at once, those that have refused this node too.
+func (r *Reach) SeekAfresh() {
+	r.addressBook.retryRefused()
 	r.record.lost.Store(true)
-	r.rotated.Raise()
+	r.afresh.Raise()
 	r.changed.Raise()
 }

@@ -42,7 +42,7 @@ func parse(text string, names *namer) (*Policy, error) {
 		return nil, err
 	}
 	p := &parser{namer: names}
-	file := p.fields(root, "tags", "groups", "rules", "grants", "settings", "tests")
+	file := p.fields(root, "tags", "groups", "rules", "grants", "settings", "login", "tests")
 	p.tags(file["tags"])
 	p.defineGroups(file["groups"])
 	p.settings(file["settings"])
@@ -51,6 +51,7 @@ func parse(text string, names *namer) (*Policy, error) {
 		p.fail(rules, "no rules follow: to let every member reach every other, write `rules: []`")
 	}
 	p.grants(file["grants"])
+	p.list(file["login"], p.login)
 	p.list(file["tests"], p.test)
 	if p.err != nil {
 		return nil, p.err

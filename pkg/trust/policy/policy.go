@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
 
 // Policy is a parsed policy file. The zero value is that of a network whose
@@ -21,6 +22,7 @@ type Policy struct {
 	Rules    []Rule
 	Grants   Grants
 	Settings Settings
+	Login    []sso.Provider
 	Tests    []Test
 	// Names holds the key behind each member's name that the file uses. Members
 	// choose their names, so only these keys count once the file is applied.

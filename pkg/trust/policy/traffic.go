@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -126,6 +127,26 @@ type Target struct {
 	Protocol Protocol // of a Packet
 	Port     uint16
 	Name     string // of a Service or a File
+}
+
+// String spells the protocol as a rule does.
+func (p Protocol) String() string {
+	return cmp.Or(map[Protocol]string{ICMP: "icmp", TCP: "tcp", UDP: "udp", GRE: "gre", ESP: "esp", SCTP: "sctp"}[p], "protocol "+strconv.Itoa(int(p)))
+}
+
+// String spells the ports as a test does.
+func (p Ports) String() string {
+	if !p.Protocol.HasPorts() || p == everyPort(p.Protocol) {
+		return p.Protocol.String()
+	} else if p.First == p.Last {
+		return fmt.Sprintf("%d/%s", p.First, p.Protocol)
+	}
+	return fmt.Sprintf("%d-%d/%s", p.First, p.Last, p.Protocol)
+}
+
+// String spells the target as a test does.
+func (t Target) String() string {
+	return [...]string{Packet: Ports{t.Protocol, t.Port, t.Port}.String(), Service: "service/" + t.Name, File: "file/" + t.Name, Egress: "egress"}[t.Kind]
 }
 
 // Covers reports whether the traffic includes target.

@@ -78,9 +78,9 @@ func (s *Statement) Renewed() int64 {
 	return min(s.Time, s.Under.Time)
 }
 
-// Ephemeral reports whether s leaves the roster by itself: an ephemeral invite, a use of one, or a Tally.
+// Ephemeral reports whether s leaves the roster by itself: an ephemeral invite, a use of one, a Tally, a Vouch or a workload's Login.
 func (s *Statement) Ephemeral() bool {
-	return s.Tally != nil || (s.Witness || s.Invite != nil) && s.invite().Invite.Ephemeral()
+	return s.Tally != nil || s.Vouch != nil || s.Login != nil && s.token.IsWorkloads() || (s.Witness || s.Invite != nil) && s.invite().Invite.Ephemeral()
 }
 
 func (n Network) mayRenew(s *Statement) bool {

@@ -41,6 +41,8 @@ type Journal struct {
 func journalKey(s *Statement) ID {
 	if s.Witness {
 		return seat(s.Under)
+	} else if s.Login != nil {
+		return loginKey(s.Signer)
 	}
 	return s.id
 }
@@ -105,7 +107,7 @@ func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) (departur
 	}
 	for _, s := range slices.SortedFunc(maps.Values(lapsed), (*Statement).compare) {
 		d := Departure{s, j.Sightings[journalKey(s)]}
-		if d.Ended = now; s.Tally == nil {
+		if d.Ended = now; s.Tally == nil && s.Vouch == nil {
 			departures = append(departures, d)
 		}
 		delete(j.Sightings, journalKey(s))

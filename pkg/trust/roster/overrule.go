@@ -91,7 +91,7 @@ func (p *Plan) verdict(voided func(*Statement) bool) (v Revoke) {
 			if invite := s.invite(); voided(invite) && !slices.Contains(v.Keep, invite.id) {
 				v.Keep, closed[invite.id] = append(v.Keep, invite.id), true
 			}
-		case voided(s) && s.Invite == nil && s.Policy == nil && s.binds() == "":
+		case voided(s) && s.Invite == nil && s.Policy == nil && s.Login == nil && s.binds() == "":
 			v.Keep = append(v.Keep, s.id)
 		}
 	}
@@ -171,7 +171,9 @@ func (d *decisions) pinStragglers(p *Plan) {
 		if m, isMember := d.roster.members[id]; want.Ephemeral() || isMember && m.Serial <= maxSerial && sameRights(m.Terms, want.Terms) {
 			continue
 		}
-		if want.basis.Pin == nil {
+		if want.basis.Login != nil && !slices.Contains(p.Keep, id) {
+			continue // the policy decides
+		} else if want.basis.Pin == nil {
 			want.Name = "" // a pin would pass off the member's own choice as an admin's
 		}
 		d.add(d.PinOn(id, want.Name, want.Terms))

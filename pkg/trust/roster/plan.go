@@ -118,7 +118,9 @@ func (p *Plan) premature(s *Statement) bool {
 
 // tainted reports whether the thief could have signed an admin's statement.
 func (p *Plan) tainted(s *Statement) bool {
-	if p.Admin != "" {
+	if s.Login != nil {
+		return false // it stands or falls with the policy
+	} else if p.Admin != "" {
 		return !s.byRoot() && s.Signer == p.Admin
 	}
 	// The first key makes admins, and is kept beside an admin's own, so no signer is above doubt.
@@ -156,7 +158,7 @@ func (p *Plan) suspect(s *Statement) bool {
 	switch {
 	case !p.doubts(s):
 		return false
-	case s.Opaque(), s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
+	case s.Opaque(), s.Vouch != nil, s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
 		return true
 	case p.Since.IsZero():
 		return p.removes(s) || s.Remove != nil

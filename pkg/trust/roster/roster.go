@@ -30,6 +30,9 @@ type Memory struct {
 	// Leases has the ephemeral seats that the node has accepted, and Counts the uses of their invites.
 	Leases map[ID]Lease `json:"leases,omitempty"`
 	Counts map[ID]Count `json:"counts,omitempty"`
+	// Issuers has what the node has fetched from each issuer, and Fetches counts the changes to that.
+	Issuers map[string]Issuer `json:"issuers,omitempty"`
+	Fetches int               `json:"-"`
 }
 
 // Member is a key that is in the network.
@@ -76,6 +79,9 @@ type Roster struct {
 	revokedUsers map[string]*Statement
 	tallies      map[tallyKey]*Statement
 	deadlines    []int64
+
+	logins  map[peer.ID]*Statement
+	vouches map[vouchKey]*Statement
 }
 
 type idSet map[ID]bool
@@ -104,6 +110,7 @@ func blank(n Network, memory Memory) *Roster {
 		revoked: map[peer.ID]*Statement{}, admins: map[peer.ID][]*Statement{}, members: map[peer.ID]Member{},
 		invites: map[ID]*Statement{}, uses: map[ID][]Use{},
 		former: map[peer.ID]Member{}, replaced: map[peer.ID]*Statement{}, revokedUsers: map[string]*Statement{}, tallies: map[tallyKey]*Statement{},
+		logins: map[peer.ID]*Statement{}, vouches: map[vouchKey]*Statement{},
 	}
 	r.memory.Seats, r.memory.Leases, r.memory.Counts = map[ID]ID{}, map[ID]Lease{}, map[ID]Count{}
 	maps.Copy(r.memory.Leases, memory.Leases)
@@ -126,17 +133,20 @@ func (r *Roster) evaluate(statements []*Statement) *Roster {
 			}
 		}
 	}
-	var witnessed []*Statement
+	var witnessed, logins []*Statement
 	for _, s := range statements {
 		if s.Witness {
 			witnessed = append(witnessed, s)
+		} else if s.Login != nil {
+			logins = append(logins, s)
 		} else if r.counts(s) {
 			r.apply(s)
 		}
 	}
+	r.choosePolicy()
+	r.signIn(logins)
 	r.seat(witnessed)
 	r.endMemberships()
-	r.choosePolicy()
 
 	sum := sha256.New()
 	for _, s := range statements {
@@ -182,6 +192,9 @@ func (r *Roster) apply(s *Statement) {
 			return
 		}
 		r.invites[s.id] = s
+	case s.Vouch != nil:
+		r.applyVouch(s)
+		return
 	case s.Tally != nil:
 		r.applyTally(s)
 		return
@@ -328,7 +341,10 @@ func (r *Roster) Proof(id peer.ID) (proof []*Statement) {
 			continue
 		}
 		for _, basis := range slices.Concat([]*Statement{m.basis}, m.earlier) {
-			if proof = append(proof, basis); !basis.Witness {
+			if proof = append(proof, basis); basis.Login != nil {
+				proof = append(proof, r.loginProof(basis)...)
+			}
+			if !basis.Witness {
 				continue
 			}
 			if confirmation := r.confirmed[seat(basis.Under)]; confirmation != nil {

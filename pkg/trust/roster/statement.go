@@ -12,6 +12,8 @@
 //	                  └ Witness      by a member: saw it before the invite expired
 //	                                 (or by an ephemeral newcomer, with a Renewal: still runs)
 //
+// A Login rests on an issuer's signature instead, and on the policy that names the issuer.
+//
 // The recovery key stands above all that:
 //
 //	recovery key
@@ -30,6 +32,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -37,6 +40,8 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
+	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
 
 const (
@@ -72,6 +77,9 @@ type Statement struct {
 
 	id   ID
 	text []byte
+
+	token  *sso.Token                     // of a Login
+	parsed func() (*policy.Policy, error) // of a Policy
 }
 
 // Body is what a statement says. Exactly one field is set, apart from Needs and Renews.
@@ -93,6 +101,8 @@ type Body struct {
 	Replace *Replace `json:",omitempty"`
 	Rotate  *Rotate  `json:",omitempty"`
 	Tally   *Tally   `json:",omitempty"`
+	Login   *Login   `json:",omitempty"`
+	Vouch   *Vouch   `json:",omitempty"`
 
 	Renews *Renewal `json:",omitempty"` // only with Witness
 }
@@ -154,6 +164,9 @@ type Policy struct {
 
 // ID returns the hash of the statement's text.
 func (s *Statement) ID() ID { return s.id }
+
+// Parsed returns what a Policy says.
+func (s *Statement) Parsed() (*policy.Policy, error) { return s.parsed() }
 
 // Text returns the statement's one encoding, which is JSON. Do not change it.
 func (s *Statement) Text() []byte { return s.text }
@@ -248,7 +261,7 @@ func (n Network) checkShape(s *Statement) error {
 		s.Remove != nil,
 		s.Appoint != nil, s.Pin != nil, s.Invite != nil, s.Spend != nil, s.Join != nil,
 		s.Witness, s.Confirm != nil, s.Revoke != nil, s.Policy != nil, s.Replace != nil,
-		s.Rotate != nil, s.Tally != nil,
+		s.Rotate != nil, s.Tally != nil, s.Login != nil, s.Vouch != nil,
 	} {
 		if set {
 			kinds++
@@ -265,6 +278,8 @@ func (n Network) checkShape(s *Statement) error {
 		return fmt.Errorf("a name may take at most %d bytes", MaxNameLength)
 	case !n.entitled(s):
 		return errors.New("the signer has no right to say that")
+	case s.Policy != nil:
+		s.parsed = sync.OnceValues(func() (*policy.Policy, error) { return policy.ParseApplied(s.Policy.Text, s.Policy.Names) })
 	}
 	return nil
 }
@@ -274,6 +289,8 @@ func (n Network) entitled(s *Statement) bool {
 	switch {
 	case s.Renews != nil:
 		return n.mayRenew(s)
+	case s.Login != nil:
+		return s.readLogin()
 	case s.Replace != nil:
 		return n.mayReplace(s)
 	case s.replacesRoot():

@@ -53,6 +53,8 @@ func (m Member) Signed() Terms {
 		return t
 	case m.basis.Pin != nil:
 		return m.basis.Pin.Terms
+	case m.basis.Login != nil:
+		return t
 	default:
 		t.Until = m.basis.invite().Invite.Until
 		return t

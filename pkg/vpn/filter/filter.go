@@ -18,11 +18,15 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/trust/flowlog"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
 // Filter holds the rules and flows of one node. It is safe for concurrent use.
 type Filter struct {
+	// Note, if it is set before the first packet, is told of each flow that a peer opens. It must not block.
+	Note func(flowlog.Flow)
+
 	access  func() *policy.Access
 	started time.Time
 	gates   sync.Map // peer.ID to *gate
@@ -46,6 +50,8 @@ type gate struct {
 	// Flows that the peer opened are followed only so that our answers do not
 	// count as opening one.
 	ours, theirs, fragments table
+	denied                  table // so that a flow is noted once, and not with each packet
+	note                    func(flowlog.Flow)
 }
 
 // lock returns the peer's gate, up to date and locked.
@@ -54,7 +60,7 @@ func (f *Filter) lock(id peer.ID) *gate {
 		found, ok := f.gates.Load(id)
 		if !ok {
 			empty := table{total: f.total}
-			found, _ = f.gates.LoadOrStore(id, &gate{peer: id, ours: empty, theirs: empty, fragments: empty})
+			found, _ = f.gates.LoadOrStore(id, &gate{peer: id, ours: empty, theirs: empty, fragments: empty, denied: empty, note: f.Note})
 		}
 		g, _ := found.(*gate)
 		if g.mu.Lock(); g.retired {
@@ -140,12 +146,28 @@ func (g *gate) admits(h *header, routed netip.Addr, now moment) bool {
 		return g.ours.touch(key, h, now)
 	}
 	if !g.allows(routed, h.protocol, h.destinationPort) {
+		if _, noted := g.denied.find(key, now); g.note != nil && !noted {
+			g.denied.put(key, entry{expires: now.add(briefIdle)})
+			g.noteFlow(h, false)
+		}
 		return false
 	}
 	if !g.theirs.touch(key, h, now) && h.role != answers && h.role != closes {
 		g.theirs.put(key, entry{expires: now.add(h.idle())})
+		g.noteFlow(h, true)
 	}
 	return true
+}
+
+func (g *gate) noteFlow(h *header, accepted bool) {
+	if g.note == nil {
+		return
+	}
+	flow := flowlog.Flow{From: g.peer, Accepted: accepted, Target: policy.Target{Protocol: h.protocol}, Source: h.source, Destination: h.destination}
+	if h.protocol.HasPorts() {
+		flow.SourcePort, flow.Target.Port = h.sourcePort, h.destinationPort
+	}
+	g.note(flow)
 }
 
 func (g *gate) allows(routed netip.Addr, protocol policy.Protocol, port uint16) bool {
@@ -168,7 +190,7 @@ func (f *Filter) Sweep() {
 		if _, isMember := f.access().Member(g.peer); !isMember {
 			now = ^moment(0)
 		}
-		if g.retired = g.ours.sweep(now)+g.theirs.sweep(now)+g.fragments.sweep(now) == 0; g.retired {
+		if g.retired = g.ours.sweep(now)+g.theirs.sweep(now)+g.fragments.sweep(now)+g.denied.sweep(now) == 0; g.retired {
 			f.gates.Delete(id)
 		}
 		g.mu.Unlock()

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mudler/edgevpn/pkg/trust"
+	"github.com/mudler/edgevpn/pkg/trust/policy"
+)
+
+const (
+	exportVersion = 1
+	maxExportSize = 32 << 20
+)
+
+// exportedRoster is all that `policy check` needs to know of a network. It holds no secret.
+type exportedRoster struct {
+	Version int                `json:"version"`
+	Members []exportedMember   `json:"members"`
+	Names   map[string]peer.ID `json:"names"` // that a policy can use
+}
+
+type exportedMember struct {
+	ID       peer.ID   `json:"id"`
+	Tags     []string  `json:"tags,omitempty"` // apart from those that the policy adds
+	User     string    `json:"user,omitempty"`
+	Replaces []peer.ID `json:"replaces,omitempty"`
+}
+
+func (d *adminClient) export() exportedRoster {
+	e := exportedRoster{Version: exportVersion, Names: map[string]peer.ID{}}
+	for _, m := range d.Roster().Members() {
+		e.Members = append(e.Members, exportedMember{m.ID, m.Tags, m.User, m.Replaces})
+	}
+	return e
+}
+
+func exportRoster(d *adminClient, _ []string) error {
+	e, resolve := d.export(), d.Resolver(func(*trust.UnconfirmedError) {})
+	for _, name := range d.Names() {
+		if id, err := resolve(name); err == nil {
+			e.Names[name] = id
+		}
+	}
+	return printJSON(d.cli.App.Writer, e, "  ")
+}
+
+func readExport(path string) (e exportedRoster, err error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return e, fmt.Errorf("cannot read --roster: %w", err)
+	}
+	defer f.Close()
+	file, err := io.ReadAll(io.LimitReader(f, maxExportSize))
+	if err != nil {
+		return e, fmt.Errorf("cannot read --roster: %w", err)
+	} else if json.Unmarshal([]byte(policy.Text(file)), &e) != nil || e.Version == 0 {
+		return e, fmt.Errorf("%s is no roster: write it with `edgevpn policy roster`", path)
+	} else if e.Version > exportVersion {
+		return e, fmt.Errorf("%s was written by a later release: check with that one", path)
+	}
+	return e, nil
+}
+
+func (m exportedMember) subject() policy.Member {
+	return policy.Member{ID: m.ID, Tags: m.Tags, User: m.User, Replaces: m.Replaces}
+}
+
+func (e exportedRoster) subjects() (members []policy.Member) {
+	for _, m := range e.Members {
+		members = append(members, m.subject())
+	}
+	return members
+}
+
+func (e exportedRoster) joined(id peer.ID) policy.Member {
+	if i := slices.IndexFunc(e.Members, func(m exportedMember) bool { return m.ID == id }); i >= 0 {
+		return e.Members[i].subject()
+	}
+	return policy.Member{ID: id}
+}
+
+func (e exportedRoster) resolve(name string) (peer.ID, error) {
+	if id, known := e.Names[name]; known {
+		return id, nil
+	}
+	return "", fmt.Errorf("%w %.64q in the roster: if it has joined since, export that again", trust.ErrNoSuchName, name)
+}
+
+// warnOfTags names the tags that are likely mistyped.
+func (e exportedRoster) warnOfTags(c *cli.Context, p *policy.Policy) {
+	for _, tag := range p.UnheldTags(e.subjects()) {
+		_, _ = fmt.Fprintf(c.App.ErrWriter, "warning: no member has tag:%s, so what the policy says of it applies to nobody yet\n", tag)
+	}
+}

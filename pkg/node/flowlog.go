@@ -1,0 +1,33 @@
+package node
+
+import (
+	"cmp"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/flowlog"
+)
+
+// WithFlowLog writes each flow that members open to this node, accepted or denied, to a
+// file or to flowlog.Stdout. With "", the default, none is written.
+func WithFlowLog(path string) Option { return set(func(c *Config) { c.FlowLog = path }) }
+
+// Flows returns the node's flow log, which may be nil.
+func (n *Node) Flows() *flowlog.Log { return n.flows }
+
+func (n *Node) openFlowLog() (err error) {
+	if c := n.config; c.FlowLog != "" {
+		n.flows, err = flowlog.Open(flowlog.Config{Path: c.FlowLog, Self: n.ID(), Describe: n.describe, Logger: c.Logger})
+	}
+	return err
+}
+
+func (n *Node) describe(id peer.ID) flowlog.Party {
+	var record protocol.Node
+	if value, found := n.ledger.GetKey(protocol.NodesBucket, id.String()); found {
+		_ = value.Unmarshal(&record) // the ID says enough
+	}
+	terms := n.guard.Terms(id)
+	return flowlog.Party{ID: id, Name: cmp.Or(terms.HostName, cutName(record.Name)), User: terms.User}
+}
