@@ -138,6 +138,7 @@ test-vm: tools $(NFPM) $(KUBE_DIR)
 	@scripts/install-tools debootstrap:debootstrap mke2fs:e2fsprogs objcopy:binutils unxz:xz-utils buildah:buildah git:git
 	system=$$(scripts/vm-root) && go test -vet=off -tags vm -v -count 1 -timeout 2h -parallel 2 $(TESTFLAGS) ./test/vm \
 		-system "$$system" -nfpm $(abspath $(NFPM)) -kubernetes $(KUBE_DIR)/bin $(ARGS)
+	go test -vet=off -tags vm -v -count 1 -run Pod ./test/login -kubernetes $(KUBE_DIR)/bin
 
 # Debian has no kubelet.
 $(KUBE_DIR):
