@@ -132,7 +132,7 @@ func (d *adminClient) accessChanges(p *policy.Policy) []accessChange {
 		before = inForce
 	}
 	names := map[peer.ID]string{}
-	for _, l := range d.List() {
+	for _, l := range d.ListWithDevices() {
 		names[l.ID] = l.Name
 	}
 	name := func(ids []peer.ID) (words []string) {

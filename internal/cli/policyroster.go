@@ -35,8 +35,10 @@ type exportedMember struct {
 
 func (d *adminClient) export() exportedRoster {
 	e := exportedRoster{Version: exportVersion, Names: map[string]peer.ID{}}
-	for _, m := range d.Roster().Members() {
-		e.Members = append(e.Members, exportedMember{m.ID, m.Tags, m.User, m.Replaces})
+	for _, l := range d.ListWithDevices() {
+		if m := d.Joined(l.ID); l.Membership == trust.Admitted {
+			e.Members = append(e.Members, exportedMember{m.ID, m.Tags, m.User, m.Replaces})
+		}
 	}
 	return e
 }

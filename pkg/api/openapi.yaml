@@ -66,6 +66,14 @@ paths:
       responses:
         "200": {description: It is stored on this node, content: {application/json: {schema: {type: object}}}}
         "409": {$ref: "#/components/responses/Problem", description: It does not count}
+  /api/login:
+    post:
+      summary: Ask for a membership with an ID token that is bound to this node's key
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {type: string}}}}
+      responses:
+        "200": {description: The node shows it to the members, content: {application/json: {schema: {type: object}}}}
+        "409": {$ref: "#/components/responses/Problem", description: It does not count}
   /api/peergate:
     get:
       summary: Whether links are kept to the trust zone

@@ -28,6 +28,22 @@ func (n *Node) describe(id peer.ID) flowlog.Party {
 	if value, found := n.ledger.GetKey(protocol.NodesBucket, id.String()); found {
 		_ = value.Unmarshal(&record) // the ID says enough
 	}
+	if _, isDevice := protocol.GatewayOf(id); isDevice {
+		record.Name = n.deviceName(id)
+	}
 	terms := n.guard.Terms(id)
 	return flowlog.Party{ID: id, Name: cmp.Or(terms.HostName, cutName(record.Name)), User: terms.User}
+}
+
+func (n *Node) deviceName(id peer.ID) string {
+	gateway, _ := protocol.GatewayOf(id)
+	for _, r := range n.ledger.Bucket(protocol.MachinesBucket) {
+		var machine protocol.Machine
+		if r.Owner != gateway || r.Value.Unmarshal(&machine) != nil {
+			continue
+		} else if device, _ := machine.Device.Of(gateway); device == id {
+			return machine.Hostname
+		}
+	}
+	return ""
 }

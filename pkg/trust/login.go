@@ -73,9 +73,14 @@ func (g *Guard) Login(token string) error {
 	return nil
 }
 
-// ownLogin returns the sign-in to show to a peer that does not know this node, or nil.
+// ownLogin returns the sign-in to show to a peer that does not know this node, or nil if it has none that lasts.
 func (m *managed) ownLogin() *roster.Statement {
-	return cmp.Or(m.logins.own.Load(), m.view.Load().roster.LoginOf(m.self))
+	r := m.view.Load().roster
+	login := cmp.Or(m.logins.own.Load(), r.LoginOf(m.self))
+	if former, _ := r.Former(m.self); login != nil && former.Ending != nil && former.Ending.ID() == login.ID() {
+		return nil
+	}
+	return login
 }
 
 // takeLogin puts a sign-in into effect and publishes it, or says why it does not count.

@@ -37,7 +37,7 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 			"unless a thief did it (`edgevpn admin --help`)")
 	case !isMember && v.roster.Replaced(m.self):
 		w = warning("replaced", "another machine has taken this node's place: to return, run `edgevpn identity reset` and join with a new invite")
-	case !isMember && refused && m.logins.own.Load() != nil && m.logins.own.Load() != v.roster.LoginOf(m.self):
+	case !isMember && refused && m.ownLogin() != nil:
 		w = warning(string(reason), "%s", why)
 	case former.Ending != nil:
 		w = warning("membership-expired", "this node's membership expired at %s: %s", moment(time.UnixMilli(former.Until)), m.howToRenew())

@@ -142,7 +142,7 @@ func TestTheReferenceListsEveryWarning(t *testing.T) {
 }
 
 // warningCodes returns the codes, each with a file that has it. They are the literals that the packages which build
-// warnings give to something named for a code or a warning, and the refusals of an invite, which pass for codes.
+// warnings give to something named for a code or a warning, and the refusals of an invite or a sign-in, which pass for codes.
 func warningCodes(t *testing.T) map[string]string {
 	t.Helper()
 	sources := slices.DeleteFunc(files(t, ".go"), func(name string) bool { return strings.HasSuffix(name, "_test.go") })
@@ -153,7 +153,7 @@ func warningCodes(t *testing.T) map[string]string {
 		}
 	}
 	codes := map[string]string{}
-	takesCode, isCode := regexp.MustCompile(`^(?i:code|warn)|^w\.add$|^AdmissionInvite`), regexp.MustCompile(`^"[a-z]+(-[a-z0-9]+)*"$`)
+	takesCode, isCode := regexp.MustCompile(`^(?i:code|warn)|^w\.add$|^Admission(Invite|Login)`), regexp.MustCompile(`^"[a-z]+(-[a-z0-9]+)*"$`)
 	for _, file := range slices.DeleteFunc(sources, func(name string) bool { return !warns[name] && !warns[path.Dir(name)] }) {
 		parsed, err := parser.ParseFile(token.NewFileSet(), file, read(t, file), 0)
 		if err != nil {

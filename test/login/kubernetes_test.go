@@ -24,13 +24,16 @@ func TestAPodJoinsOnItsServiceAccount(t *testing.T) {
 	program := func(name string) string { return filepath.Join(*kubernetes, name) }
 	control, secret := w.issuer, rand.Text()
 	control.Spawn(program("etcd"), "--data-dir=etcd", "--log-level=error", "--logger=zap")
-	control.Spawn(program("kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--secure-port=443", "--advertise-address="+control.IPv4().String(),
+	server := control.Spawn(program("kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--secure-port=443", "--advertise-address="+control.IPv4().String(),
 		"--feature-gates=SizeBasedListCostEstimate=false", // which needs a newer etcd
 		"--tls-cert-file="+w.certificate, "--tls-private-key-file="+w.key, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/24",
 		"--token-auth-file="+control.WriteFile("users.csv", secret+",admin,admin,system:masters\n"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+w.key, "--service-account-signing-key-file="+w.key)
 	kubectl := func(command string) (output string) {
-		w.Wait("kubectl "+command, 4*lab.Patience, func() bool {
+		w.Wait("kubectl "+command, 2*lab.Patience, func() bool {
+			if !server.Running() {
+				t.Fatal("the API server has ended")
+			}
 			r := control.Try(program("kubectl"), append(strings.Fields(command), "--server="+w.url, "--certificate-authority="+w.certificate, "--token="+secret)...)
 			output = strings.TrimSpace(r.Stdout)
 			return r.Code == 0

@@ -46,7 +46,7 @@ func newWorld(t *testing.T) *world {
 		return w.issuer.WriteFile(kind, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
 	w.certificate = save("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)))
-	w.key = save("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key)))
+	w.key = save("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(key)))
 
 	w.admin = w.daemon("admin", "")
 	w.admin.Token = w.admin.CLI("network", "create")

@@ -2,6 +2,7 @@
 package flowlog
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -31,6 +32,7 @@ const (
 // Flow is a member's attempt to reach something on or behind this node.
 type Flow struct {
 	From     peer.ID
+	Device   peer.ID // of this node, if the flow is for that
 	Accepted bool
 	Target   policy.Target
 	// Source and Destination are those of a packet.
@@ -145,7 +147,7 @@ func (l *Log) writeFlow(f Flow) {
 		verdict = "accepted"
 	}
 	l.write(line{
-		Verdict: verdict, From: l.config.Describe(f.From), To: l.config.Describe(l.config.Self), Target: f.Target.String(),
+		Verdict: verdict, From: l.config.Describe(f.From), To: l.config.Describe(cmp.Or(f.Device, l.config.Self)), Target: f.Target.String(),
 		Source: f.Source, SourcePort: f.SourcePort, Destination: f.Destination,
 	})
 }

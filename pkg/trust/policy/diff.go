@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // Change is access that some members gain or lose. None needs access to itself, though it may be on both sides.
@@ -31,9 +32,12 @@ type class struct {
 func Diff(before, after *Policy, members []Member) (changes []Change) {
 	policies := [2]*Policy{before, after}
 	classes, networks := classify(policies, members), routedNetworks(policies)
-	add := func(c Change, from class, reaches func(version int, r Rule) bool) {
+	add := func(c Change, from, to class, reaches func(version int, r Rule) bool) {
 		var allowed [2]Traffic
 		for i, p := range policies {
+			if from.seen[i].ID == "" || to.seen[i].ID == "" {
+				continue
+			}
 			allowed[i] = p.allowed(from.seen[i], func(r Rule) bool { return reaches(i, r) })
 			if c.Routed != "" {
 				allowed[i] = Traffic{Packets: allowed[i].Packets, Ports: allowed[i].Ports}
@@ -46,27 +50,44 @@ func Diff(before, after *Policy, members []Member) (changes []Change) {
 	for i, from := range classes {
 		for j, to := range classes {
 			if i != j || len(to.ids) > 1 {
-				add(Change{To: to.ids}, from, func(v int, r Rule) bool { return r.Reaches(from.seen[v], to.seen[v]) })
+				add(Change{To: to.ids}, from, to, func(v int, r Rule) bool { return r.Reaches(from.seen[v], to.seen[v]) })
 			}
 		}
 		for _, network := range networks {
-			add(Change{Routed: network.String()}, from, func(_ int, r Rule) bool {
+			add(Change{Routed: network.String()}, from, from, func(_ int, r Rule) bool {
 				return r.Internet && iprange.IsPublic(network.Addr()) || slices.ContainsFunc(r.Networks, func(p netip.Prefix) bool { return iprange.Within(network, p) })
 			})
 		}
-		add(Change{Routed: internet}, from, func(_ int, r Rule) bool { return r.Internet })
-		add(Change{Routed: "any other network"}, from, func(int, Rule) bool { return false })
+		add(Change{Routed: internet}, from, from, func(_ int, r Rule) bool { return r.Internet })
+		add(Change{Routed: "any other network"}, from, from, func(int, Rule) bool { return false })
 	}
 	return changes
 }
 
-func classify(policies [2]*Policy, members []Member) (classes []class) {
-	index := map[string]int{}
+// subjects returns members, devices among them, with all the tags that the policy gives. A device that it does not allow has no ID.
+func (p *Policy) subjects(members []Member) []Member {
+	tagged, all := map[peer.ID]Member{}, make([]Member, len(members))
 	for _, m := range members {
+		tagged[m.ID] = p.Tagged(m)
+	}
+	for i, m := range members {
+		if gateway, isDevice := protocol.GatewayOf(m.ID); !isDevice {
+			all[i] = tagged[m.ID]
+		} else if device, allowed := p.Device(m.ID, tagged[gateway]); allowed {
+			all[i] = device
+		}
+	}
+	return all
+}
+
+func classify(policies [2]*Policy, members []Member) (classes []class) {
+	index, subjects := map[string]int{}, [2][]Member{policies[0].subjects(members), policies[1].subjects(members)}
+	for at, m := range members {
 		var seen [2]Member
 		var traits []byte
 		for i, p := range policies {
-			seen[i] = p.Tagged(m)
+			seen[i] = subjects[i][at]
+			traits = fmt.Append(traits, seen[i].ID == "")
 			for _, r := range p.Rules {
 				if traits = fmt.Append(traits, r.From.Has(seen[i]), r.To.Has(seen[i])); r.Self {
 					traits = append(traits, m.User...)
@@ -169,8 +190,8 @@ func (p *Policy) UnheldTags(members []Member) []string {
 			unheld[tag] = true
 		}
 	}
-	for _, m := range members {
-		for _, tag := range p.Tagged(m).Tags {
+	for _, m := range p.subjects(members) {
+		for _, tag := range m.Tags {
 			delete(unheld, tag)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/pkg/trust/flowlog"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
@@ -20,7 +21,12 @@ func (f *Filter) For(device peer.ID) *Filter {
 		}
 		return d.access
 	})
-	theirs.total = f.total
+	if theirs.total = f.total; f.Note != nil {
+		theirs.Note = func(flow flowlog.Flow) {
+			flow.Device = device
+			f.Note(flow)
+		}
+	}
 	return theirs
 }
 
@@ -29,7 +35,7 @@ func (f *Filter) Clear() {
 	for _, found := range f.gates.Range {
 		g, _ := found.(*gate)
 		g.mu.Lock()
-		for _, t := range []*table{&g.ours, &g.theirs, &g.fragments} {
+		for _, t := range []*table{&g.ours, &g.theirs, &g.fragments, &g.denied} {
 			t.sweep(^moment(0))
 		}
 		g.mu.Unlock()
