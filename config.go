@@ -2,11 +2,8 @@ package edgevpn
 
 import (
 	"cmp"
-	"errors"
 	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -71,7 +68,7 @@ type Config struct {
 type Mode int
 
 const (
-	// Kernel puts the whole host on the network, through an interface. It needs Linux and root.
+	// Kernel puts the whole host on the network, through an interface. It needs root.
 	Kernel Mode = iota
 	// Userspace puts the program alone on the network, and needs no privileges.
 	Userspace
@@ -262,22 +259,4 @@ func (a API) withDefaults() API {
 func (d DNS) withDefaults() DNS {
 	d.Listen, d.CacheSize = cmp.Or(d.Listen, dns.DefaultListen()), cmp.Or(d.CacheSize, 200)
 	return d
-}
-
-// SystemStateDir is the default state directory of root.
-const SystemStateDir = "/var/lib/edgevpn"
-
-// DefaultStateDir returns [SystemStateDir] for root, and else a directory in the user's home.
-func DefaultStateDir() (string, error) {
-	if os.Geteuid() == 0 {
-		return SystemStateDir, nil
-	}
-	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "edgevpn"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", errors.New("this user has no home to keep state in: name a directory with --state-dir")
-	}
-	return filepath.Join(home, ".local", "state", "edgevpn"), nil
 }

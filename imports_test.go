@@ -20,7 +20,7 @@ const module = "github.com/mudler/edgevpn"
 var layers = [][]string{
 	{"cmd", "examples"},
 	{"internal/cli"},
-	{"pkg/config"},
+	{"pkg/config", "internal/selftest"},
 	{"."},
 	{"pkg/api"},
 	{"pkg/services", "pkg/vpn"},
@@ -49,6 +49,8 @@ var confined = map[string][]string{
 	"github.com/google/nftables":     {"internal/platform"},
 	"github.com/godbus/dbus":         {"internal/platform"},
 	"github.com/coreos/go-systemd":   {"internal/platform"},
+
+	"golang.zx2c4.com/wireguard/windows": {"internal/platform"},
 }
 
 func within(path, parent string) bool { return path == parent || strings.HasPrefix(path, parent+"/") }

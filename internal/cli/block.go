@@ -21,6 +21,9 @@ func blockCommand() *cli.Command {
 		UsageText:   "sudo edgevpn block --instance work",
 		Flags:       []cli.Flag{instanceFlag()},
 		Action: viaService(func(c *cli.Context, service platform.Service) error {
+			if err := platform.This.CheckBlock(); err != nil {
+				return err
+			}
 			b, err := readBlock(c, service)
 			return errors.Join(err, b.restore())
 		}),
@@ -110,6 +113,14 @@ func blockEarly(c *cli.Context) {
 		b, _ := readBlock(c, service) // the daemon reports what fails here
 		_ = b.restore()
 	}
+}
+
+// checkKeepBlock refuses --keep-block on a system that has no block.
+func checkKeepBlock(c *cli.Context) error {
+	if err := platform.This.CheckBlock(); err != nil && c.Bool("keep-block") {
+		return fmt.Errorf("--keep-block: %w", err)
+	}
+	return nil
 }
 
 // keepBlock has the VPN of an installed service, or one with --keep-block,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/api/client"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/unixsock"
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/config"
@@ -93,9 +94,9 @@ func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
 	if all, _ := state.List(root); hasToken(c) && len(running(c.Context, all, roles)) > 0 {
 		return fmt.Errorf("%w in %s for this token's network, but one is for another: check the token, or give none", errNoDaemon, root)
 	}
-	fix := "start one with `sudo edgevpn --token-file FILE`, or give its --state-dir"
+	fix := "start one with `" + platform.This.AsRoot("edgevpn --token-file FILE") + "`, or give its --state-dir"
 	if _, err := os.ReadDir(edgevpn.SystemStateDir); errors.Is(err, fs.ErrPermission) {
-		fix = "use sudo to reach one that runs as root, or give its --state-dir"
+		fix = platform.This.Root() + " to reach one that runs as root, or give its --state-dir"
 	}
 	return fmt.Errorf("%w in %s: %s", errNoDaemon, root, fix)
 }

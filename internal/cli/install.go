@@ -23,7 +23,7 @@ func instanceFlag() cli.Flag {
 
 func installCommand() *cli.Command {
 	return &cli.Command{
-		Name: "install", Usage: "run the VPN under systemd, now and at every boot",
+		Name: "install", Usage: "run the VPN as a service, now and at every boot",
 		Description: "The flags that it is given are saved for the service. Run it again to change them.",
 		UsageText: `sudo edgevpn install --token-file token --name nas
 sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
@@ -33,7 +33,7 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 				return err
 			}
 			checked, err := config.ReadVPN(c)
-			if err := cmp.Or(err, checked.Compat035.CheckLedgerState()); err != nil {
+			if err := cmp.Or(err, checked.Compat035.CheckLedgerState(), checkKeepBlock(c)); err != nil {
 				return err
 			}
 			settings, err := settingsToInstall(c, service)
@@ -52,14 +52,22 @@ sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/2
 			if err := restartBlocked(c, service); err != nil {
 				return err
 			}
-			status := "sudo edgevpn status"
+			status := platform.This.AsRoot("edgevpn status")
 			if service.StateDir != edgevpn.SystemStateDir {
-				status += " --state-dir " + service.StateDir
+				status += " --state-dir " + quotePath(service.StateDir)
 			}
 			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Name, service.EnvFile, status)
 			return err
 		}),
 	}
+}
+
+// quotePath returns a path as any shell takes it.
+func quotePath(path string) string {
+	if strings.Contains(path, " ") {
+		return `"` + path + `"`
+	}
+	return path
 }
 
 func uninstallCommand() *cli.Command {

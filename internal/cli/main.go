@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/text"
 )
 
@@ -23,6 +24,10 @@ func Main() int {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
+	return platform.RunMain(ctx, exitStatus)
+}
+
+func exitStatus(ctx context.Context) int {
 	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
 		if !errors.Is(err, errSilent) {
 			fmt.Fprintln(os.Stderr, "edgevpn:", text.Plain(strings.ReplaceAll(withBlockAdvice(err).Error(), "\n", "; ")))

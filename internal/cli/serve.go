@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -56,7 +57,7 @@ func runDaemon(c *cli.Context, flags func() []cli.Flag, read func(*cli.Context) 
 		_ = os.Setenv(name, value) // which fails only for what the file's reader refuses
 	}
 	settings, err := read(c)
-	if err != nil {
+	if err := cmp.Or(err, checkKeepBlock(c)); err != nil {
 		return err
 	}
 	reread := func() (edgevpn.Config, error) {

@@ -8,7 +8,7 @@ import (
 )
 
 // DNS has the host's programs find the network's names: by systemd-resolved where
-// they ask that, and else by lines in the hosts file. OpenDNS returns one.
+// they ask that, and else by lines in the hosts file; on macOS and Windows by a rule for each domain. OpenDNS returns one.
 type DNS interface {
 	// SetDomains replaces the domains. They are set again whenever the host's resolver loses them.
 	SetDomains(domains []string)
@@ -30,7 +30,7 @@ type DNSConfig struct {
 	Report func(DNSOutcome)
 }
 
-// DNSOutcome says why names are not found in each way. Hosts counts only if Resolved is not nil.
+// DNSOutcome says why names are not found in each way. Resolved is about System.SplitDNS, and Hosts counts only if that is not nil.
 type DNSOutcome struct{ Resolved, Hosts error }
 
 // These outcomes are how a host is set up, and no failures.

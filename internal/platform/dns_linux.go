@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -147,6 +148,15 @@ func remountHosts() error {
 	}
 	const readOnly, create = false, false
 	return unit.CallWithContext(ctx, service+".BindMount", 0, hostsPath, hostsPath, readOnly, create).Err
+}
+
+// KeepsName reports whether the host's settings, where they outlast an interface, hold that name or domain of ours.
+func KeepsName(name string) (bool, error) {
+	hosts, err := os.ReadFile(hostsPath)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	return slices.Contains(strings.Fields(string(hosts)), name), err
 }
 
 // SweepHosts takes the lines of daemons that have died out of the hosts file.

@@ -13,5 +13,7 @@
 // has left. ReadInterfaces and Interfaces.Routes are how the host's networks are read.
 //
 // The files without a suffix declare all that, and hold what every system shares.
-// Linux is in the _linux files and the sub-packages, and other systems in other.go.
+// Linux is in the _linux files and the sub-packages. macOS and Windows share one Link, Routing, DNS and
+// ServiceManager, which have no suffix either, so that tests on Linux cover them. other.go joins those to the
+// system calls in the _darwin and _windows files.
 package platform

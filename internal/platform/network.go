@@ -69,6 +69,10 @@ type Local struct {
 	Interface int
 }
 
+// widestLAN is the shortest prefix that OnLink takes for a LAN. A wider route with
+// no gateway is a way to the internet, such as a PPP link or another VPN.
+const widestLAN = 8
+
 // Route is a unicast route of the host's main table.
 type Route struct {
 	To netip.Prefix

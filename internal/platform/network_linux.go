@@ -19,10 +19,6 @@ var (
 	containerName = regexp.MustCompile(`^(cali|lxc|eni|gke|azv|veth)[0-9a-f]{7,}$|^ve-`)
 )
 
-// widestLAN is the shortest prefix that OnLink takes for a LAN. A wider route with
-// no gateway is a way to the internet, such as a PPP link or another VPN.
-const widestLAN = 8
-
 // dump asks again, a few times, for a list that changed while the kernel was sending it.
 func dump[T any](what string, list func() ([]T, error)) (all []T, err error) {
 	for range 4 {

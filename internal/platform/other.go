@@ -3,36 +3,42 @@
 package platform
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 )
 
-// pollInterval is how often the host is read, for want of notices.
-const pollInterval = 5 * time.Second
+// OpenLink sets an interface up as c says. One that is removed is not made again.
+func OpenLink(c LinkConfig, _ func(index int) error) (Link, error) {
+	monitor, err := OpenMonitor()
+	if err != nil {
+		return nil, err
+	}
+	_ = SweepHosts() // a run that crashed may have left rules that lead nowhere
+	return openAdapterLink(hostCalls{}, c, monitor)
+}
 
-var errNotLinux = errors.New("the tunnel interface and its routes need Linux: on this system, run with --userspace")
-
-// OpenLink fails.
-func OpenLink(LinkConfig, func(index int) error) (Link, error) { return nil, errNotLinux }
-
-// OpenRouting fails.
-func OpenRouting(string, RoutingRecord, RecordStore, *zap.Logger) (Routing, error) {
-	return nil, errNotLinux
+// OpenRouting returns the routing of the named interface, which needs no record.
+func OpenRouting(tunnel string, _ RoutingRecord, _ RecordStore, _ *zap.Logger) (Routing, error) {
+	return &adapterRouting{calls: hostCalls{}, system: This, tunnel: tunnel}, nil
 }
 
 type noFirewall struct{}
 
-// OpenFirewall returns one that refuses every Block.
+// OpenFirewall returns one that refuses to block anything.
 func OpenFirewall(string) Firewall { return noFirewall{} }
 
-func (noFirewall) Apply(Block) error { return errNotLinux }
+func (noFirewall) Apply(b Block) error {
+	if !b.Diverts() && len(b.Overlay) == 0 {
+		return nil
+	}
+	return This.CheckBlock()
+}
 
 // ObserveBlock finds nothing.
 func ObserveBlock(tunnel string) Block { return Block{Interface: tunnel} }
@@ -47,33 +53,28 @@ func ForwardingState() string { return "" }
 func Diverted() bool { return false }
 
 // WatchFirewall fails.
-func WatchFirewall(func()) (stop func(), err error) { return nil, errNotLinux }
+func WatchFirewall(func()) (stop func(), err error) { return nil, errors.ErrUnsupported }
 
-type noDNS struct{}
+// OpenDNS sets the host up as c says, and keeps it so.
+func OpenDNS(c DNSConfig) DNS { return openRuleDNS(hostRules, c) }
 
-// OpenDNS reports that the system has neither way.
-func OpenDNS(c DNSConfig) DNS {
-	c.Report(DNSOutcome{ErrNoResolved, ErrNoHostsFile})
-	return noDNS{}
+// SweepHosts removes the DNS rules of daemons that have died.
+func SweepHosts() error { return sweepRules(hostRules, dnsRule.isAbandoned) }
+
+// KeepsName reports whether the host's settings, where they outlast an interface, hold that name or domain of ours.
+func KeepsName(name string) (bool, error) {
+	rules, err := rulesIn(hostRules)
+	return slices.ContainsFunc(rules, func(r dnsRule) bool { return r.domain == name }), err
 }
-
-// SweepHosts has nothing to remove.
-func SweepHosts() error { return nil }
-
-func watchLinkResolvers(string, func([]netip.Addr)) (stop func()) { return func() {} }
-
-func (noDNS) SetDomains([]string) {}
-func (noDNS) RefreshHosts()       {}
-func (noDNS) Close()              {}
 
 type plainSockets struct{}
 
-// HostSockets returns ones that need no mark, since no route leads into a tunnel.
+// HostSockets returns ones that have no marks.
 func HostSockets() Sockets { return plainSockets{} }
 
 func (plainSockets) Apply(_ syscall.RawConn, want SocketOptions) error {
 	if want.Interface != "" {
-		return errNotLinux
+		return This.NeedsLinux("a socket that is bound to the tunnel", "use the mode Userspace, or package net with the node's overlay address")
 	}
 	return nil
 }
@@ -82,30 +83,27 @@ func (plainSockets) Owner(_, _ netip.AddrPort) (uid int, err error) {
 	return 0, errors.New("this system does not name the caller")
 }
 
-// OpenService fails.
+// OpenService returns the service of a further network, or for "" the main one, for root to change.
 func OpenService(instance string) (Service, error) {
-	return Service{}, cmp.Or(checkInstance(instance), errNoServiceManager)
+	if err := checkInstance(instance); err != nil {
+		return Service{}, err
+	}
+	if !IsRoot() {
+		return Service{}, errors.New("changing services needs all privileges: " + This.Root())
+	}
+	return hostService(instance)
 }
 
-// CurrentService finds none.
+// CurrentService finds none, since no service has a block here.
 func CurrentService() (s Service, found bool) { return s, false }
 
-// Supervise waits until ctx ends.
-func Supervise(ctx context.Context, _ *zap.Logger, _ func(context.Context) error) { <-ctx.Done() }
+// Supervise waits until ctx ends. In a service it also says that the daemon is ready, and gives up once check keeps failing.
+func Supervise(ctx context.Context, log *zap.Logger, check func(context.Context) error) {
+	superviseRun(ctx, log, check)
+}
 
 // PassedListener returns nil.
 func PassedListener() net.Listener { return nil }
-
-type pollingMonitor struct{}
-
-// OpenMonitor returns one that reports a change every few seconds.
-func OpenMonitor() (Monitor, error) { return pollingMonitor{}, nil }
-
-func (pollingMonitor) Close() {}
-
-func (pollingMonitor) Run(ctx context.Context, changed func(woke bool)) {
-	dispatch(ctx, time.Tick(pollInterval), changed)
-}
 
 // ReadInterfaces lists the host's interfaces.
 func ReadInterfaces() (all Interfaces, err error) {
@@ -123,16 +121,31 @@ func ReadInterfaces() (all Interfaces, err error) {
 	return all, err
 }
 
-// Routes finds none.
-func (Interfaces) Routes() ([]Route, error) { return nil, nil }
+// Routes lists the host's routes, given all its interfaces.
+func (all Interfaces) Routes() ([]Route, error) {
+	rows, err := readTable()
+	return all.routesOf(rows), err
+}
 
-// OnLink reads no routes, so the host's LANs are those of its addresses.
-func OnLink(netip.Addr) (bool, error) { return false, nil }
+// hostCalls is the system's adapterCalls.
+type hostCalls struct{}
+
+func (hostCalls) read() (Interfaces, []Route, error) {
+	interfaces, listErr := ReadInterfaces()
+	routes, routeErr := interfaces.Routes()
+	return interfaces, routes, errors.Join(listErr, routeErr)
+}
+
+// OnLink reports whether the host reaches addr with no router between them.
+func OnLink(addr netip.Addr) (bool, error) {
+	_, routes, err := hostCalls{}.read()
+	return onLinkIn(routes, addr), err
+}
 
 // AnswerFrom leaves the choice to the system.
 func AnswerFrom(Local, netip.Addr, bool) Local { return Local{} }
 
-// routeTo finds the source but not the gateway. Connecting a UDP socket sends nothing.
+// routeTo has the system pick the source. Connecting a UDP socket sends nothing.
 func routeTo(far net.IP) (route DefaultRoute) {
 	conn, err := net.DialUDP("udp", nil, &net.UDPAddr{IP: far, Port: 9})
 	if err != nil {
@@ -142,5 +155,7 @@ func routeTo(far net.IP) (route DefaultRoute) {
 	if local, ok := conn.LocalAddr().(*net.UDPAddr); ok {
 		route.Source = addrOf(local.IP)
 	}
+	interfaces, routes, _ := hostCalls{}.read() // the source alone serves too
+	route.Gateway = interfaces.gatewayFor(route.Source, routes)
 	return route
 }

@@ -38,7 +38,16 @@ type Service struct {
 	// Interface is the interface's name, unless the settings give another.
 	Interface string
 
-	instance string // empty for the main service
+	instance string   // empty for the main service
+	logs     []string // the files in StateDir that are no network's
+}
+
+// interfaceOf returns the default name of a service's interface.
+func interfaceOf(instance string) string {
+	if instance == "" {
+		return "edgevpn0"
+	}
+	return "evpn-" + instance
 }
 
 func checkInstance(instance string) error {
@@ -54,7 +63,7 @@ func (s Service) Command(name string) string {
 	if s.instance != "" {
 		name += " --instance " + s.instance
 	}
-	return "sudo edgevpn " + name
+	return This.AsRoot("edgevpn " + name)
 }
 
 // Purge deletes the token, the settings and the state of the token's network,
@@ -65,6 +74,10 @@ func (s Service) Purge(network string) error {
 			return err
 		}
 	}
+	var err error
+	for _, file := range append([]string{s.TokenFile, s.EnvFile}, s.logs...) {
+		err = errors.Join(err, os.RemoveAll(file))
+	}
 	_ = os.Remove(s.StateDir) // if it is empty now
-	return errors.Join(os.RemoveAll(s.TokenFile), os.RemoveAll(s.EnvFile))
+	return err
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/mudler/edgevpn/deploy"
 )
 
+// SystemStateDir is the state directory of the main service.
+const SystemStateDir = "/var/lib/edgevpn"
+
 const (
 	configDir = "/etc/edgevpn"
 	unitDir   = "/etc/systemd/system"
@@ -42,7 +45,7 @@ func OpenService(instance string) (Service, error) {
 	if !util.IsRunningSystemd() {
 		return Service{}, errNoServiceManager
 	}
-	if os.Geteuid() != 0 {
+	if !IsRoot() {
 		return Service{}, errors.New("only root can change services: use sudo")
 	}
 	return systemdUnit{instance}.service(), nil
@@ -72,7 +75,7 @@ func (s systemdUnit) service() Service {
 	files := filepath.Join(configDir, s.either(mainName, "%i"))
 	return Service{
 		ServiceManager: s, Name: s.name(), instance: s.instance, TokenFile: files + ".token", EnvFile: files + ".env",
-		StateDir: s.either("/var/lib/edgevpn", "/var/lib/edgevpn-%i"), Interface: s.either("edgevpn0", "evpn-%i"),
+		StateDir: s.either(SystemStateDir, SystemStateDir+"-%i"), Interface: interfaceOf(s.instance),
 	}
 }
 

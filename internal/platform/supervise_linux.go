@@ -10,6 +10,9 @@ import (
 	"go.uber.org/zap"
 )
 
+// RunMain returns the exit status of main. systemd asks nothing more of a service.
+func RunMain(ctx context.Context, main func(context.Context) int) int { return main(ctx) }
+
 // Supervise tells systemd that the daemon is ready, feeds its watchdog for as
 // long as check passes, and says when ctx ends that the daemon is stopping.
 // Without systemd it only waits.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"runtime"
 )
 
 // Dial connects to the socket at path.
@@ -32,6 +33,9 @@ func Listen(ctx context.Context, path string, mode fs.FileMode) (net.Listener, e
 		l.SetUnlinkOnClose(false) // it would use the short path, which has lapsed
 	}
 	owned := &listener{l, path}
+	if runtime.GOOS == "windows" { // where the socket has the access list of its directory, and no mode
+		return owned, nil
+	}
 	if err := os.Chmod(path, mode); err != nil { // undo the umask
 		return nil, errors.Join(err, owned.Close())
 	}

@@ -16,7 +16,7 @@ const categoryDNS = "DNS"
 
 func resolverFlags() []cli.Flag {
 	return append(dnsFlags(&cli.StringFlag{Name: "dns", Usage: "serve DNS on `ADDRESS`, or not at all with \"off\""}), under(categoryDNS,
-		onFlag("dns-split", "EDGEVPNDNSSPLIT", "give the network's names to systemd-resolved, or else to /etc/hosts"),
+		onFlag("dns-split", "EDGEVPNDNSSPLIT", "give the network's names to the host's resolver, or else to /etc/hosts"),
 		listFlag("dns-in-tunnel", "EDGEVPNDNSINTUNNEL", "ask the host's resolver at `ADDRESS` through the tunnel, since it is a member or behind one"),
 	)...)
 }

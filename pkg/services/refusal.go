@@ -8,6 +8,7 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -78,15 +79,14 @@ func DialRefusal(subject string, err error) error {
 		}
 		return Refuse(protocol.RefusedNoRoute, "%s: the name could not be resolved", subject)
 	}
-	errno, ok := errors.AsType[syscall.Errno](err)
-	switch {
-	case !ok:
+	switch errno := platform.Errno(err); errno {
+	case 0:
 		return Refuse(protocol.RefusedNoAnswer, "%s: no answer", subject)
-	case errno == syscall.ECONNREFUSED:
+	case syscall.ECONNREFUSED:
 		return Refuse(protocol.RefusedClosedPort, "%s: %v", subject, errno)
-	case errno == syscall.ENETUNREACH:
+	case syscall.ENETUNREACH:
 		return Refuse(protocol.RefusedNoRoute, "%s: %v", subject, errno)
-	case errno == syscall.EHOSTUNREACH, errno == syscall.ETIMEDOUT:
+	case syscall.EHOSTUNREACH, syscall.ETIMEDOUT:
 		return Refuse(protocol.RefusedNoAnswer, "%s: %v", subject, errno)
 	default:
 		return Refuse(protocol.RefusedTarget, "%s: %v", subject, errno)

@@ -48,8 +48,12 @@ func (v *VPN) Spare(spared []platform.Spared) {
 func (v *VPN) WatchAddresses() (changed <-chan struct{}, stop func()) { return v.readdressed.Watch() }
 
 // inTunnel reports whether the host sends packets for addr into the tunnel. A LAN that is part of the subnet keeps its own.
-func (v *VPN) inTunnel(addr netip.Addr) bool {
+// Without marks, the node's own packets follow the routes to accepted subnets too.
+func (v *VPN) inTunnel(system platform.System, addr netip.Addr) bool {
 	t := v.routes.Load()
+	if !system.HasMarks() && !t.isOverlay(addr) {
+		return v.BehindRouter(addr)
+	}
 	return t.isOverlay(addr) && !slices.ContainsFunc(v.reach.Subnets(), func(lan netip.Prefix) bool {
 		return lan.Contains(addr) && lan.Bits() > t.own[0].Bits()
 	})

@@ -106,6 +106,9 @@ func Open(opts ...Option) (*VPN, error) {
 	if v.device, err = config.openDevice(); err != nil {
 		return nil, err
 	}
+	if v.device != nil {
+		v.config.InterfaceName = cmp.Or(v.device.Name, config.InterfaceName)
+	}
 	v.ctx, v.cancel = context.WithCancel(context.Background())
 	v.close = sync.OnceValue(v.shutDown)
 	v.routes.Store(&routes{})
@@ -173,7 +176,7 @@ func (v *VPN) attach() {
 	}
 	onHost := v.config.InterfaceName != "" // or else the host sends nothing into the tunnel
 	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool {
-		return onHost && (v.inTunnel(addr) || v.tracer.isNested(addr))
+		return onHost && (v.inTunnel(platform.This, addr) || v.tracer.isNested(addr))
 	})
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {

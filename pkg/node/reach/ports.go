@@ -13,6 +13,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/node/udp"
@@ -102,7 +103,7 @@ func takePorts(c Config) (ports, *udp.Socket, error) {
 	for try, port := 1, remembered; ; try, port = try+1, 0 {
 		port = cmp.Or(port, firstPort+rand.N[uint16](portRange))
 		p, socket, err := bind(c, port)
-		if errors.Is(err, syscall.EADDRINUSE) && try < pickAttempts {
+		if platform.Errno(err) == syscall.EADDRINUSE && try < pickAttempts {
 			continue
 		} else if err != nil || port == remembered {
 			return p, socket, err
@@ -126,7 +127,7 @@ func bind(c Config, port uint16) (ports, *udp.Socket, error) {
 	// libp2p opens the TCP ports when it starts, which is too late to pick others.
 	for _, at := range slices.Clone(p.tcp) {
 		probe, err := net.ListenTCP("tcp"+family(at.Addr()), net.TCPAddrFromAddrPort(at))
-		if p.anyIPv6 && at.Addr().Is6() && errors.Is(err, syscall.EAFNOSUPPORT) {
+		if p.anyIPv6 && at.Addr().Is6() && platform.Errno(err) == syscall.EAFNOSUPPORT {
 			p.udp, p.tcp = p.udp[:1], p.tcp[:1]
 		} else if err != nil {
 			return p, nil, tcpError(at, err)
@@ -144,9 +145,9 @@ func bind(c Config, port uint16) (ports, *udp.Socket, error) {
 
 func tcpError(at netip.AddrPort, err error) error {
 	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
+	case platform.Errno(err) == syscall.EADDRINUSE:
 		return fmt.Errorf("TCP port %d: %w; stop the program that holds it, or choose another with --port", at.Port(), syscall.EADDRINUSE)
-	case errors.Is(err, syscall.EACCES):
+	case platform.Errno(err) == syscall.EACCES:
 		return fmt.Errorf("TCP port %d: %w; grant CAP_NET_BIND_SERVICE, or choose one above 1023 with --port", at.Port(), syscall.EACCES)
 	}
 	return fmt.Errorf("cannot listen on %s (%w): give --listen-maddrs an address of this host", at, err)

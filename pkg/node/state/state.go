@@ -19,6 +19,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -93,6 +94,9 @@ func Open(root string, network protocol.NetworkID, role Role) (*Dir, error) {
 const lockFile = "lock"
 
 func (s Slot) acquire(patience time.Duration) (*Dir, error) {
+	if err := platform.MakePrivateDir(filepath.Dir(s.Folder)); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(s.Folder, 0o700); err != nil {
 		return nil, err
 	}

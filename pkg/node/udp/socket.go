@@ -120,10 +120,10 @@ func Listen(c Config) (*Socket, error) {
 		s.log = zap.NewNop()
 	}
 	err := s.bindAll(c)
-	for try := 1; c.Port == 0 && errors.Is(err, syscall.EADDRINUSE) && try < pickAttempts; try++ {
+	for try := 1; c.Port == 0 && platform.Errno(err) == syscall.EADDRINUSE && try < pickAttempts; try++ {
 		err = s.bindAll(c)
 	}
-	if errors.Is(err, syscall.EADDRINUSE) {
+	if platform.Errno(err) == syscall.EADDRINUSE {
 		return nil, fmt.Errorf("UDP port %d: %w; stop the program that holds it, or choose another with --port", s.port, syscall.EADDRINUSE)
 	}
 	if err != nil {
@@ -151,7 +151,7 @@ func (s *Socket) bindAll(c Config) error {
 	}
 	for _, addr := range addrs {
 		err := s.bind(addr)
-		hostLacksIPv6 := addr == netip.IPv6Unspecified() && errors.Is(err, syscall.EAFNOSUPPORT)
+		hostLacksIPv6 := addr == netip.IPv6Unspecified() && platform.Errno(err) == syscall.EAFNOSUPPORT
 		if err != nil && !hostLacksIPv6 {
 			return errors.Join(err, s.Close())
 		}

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/services/dns/forward"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
@@ -51,6 +52,8 @@ type Config struct {
 	// the interface named Link, or else keeps the names in the hosts file. It needs both.
 	Split bool
 	Link  string
+	// SplitOnly, if set, takes the place of those domains, which another resolver on the host may then have.
+	SplitOnly []string
 }
 
 // Resolver is a DNS server for this host and the members.
@@ -67,7 +70,8 @@ type Resolver struct {
 
 	servers    []*server.Server
 	listening  atomic.Pointer[[]netip.AddrPort]
-	split      atomic.Bool           // systemd-resolved sends us our domains
+	split      atomic.Bool // systemd-resolved sends us our domains
+	splitWay   atomic.Pointer[splitWay]
 	splitError atomic.Pointer[error] // why neither it nor the hosts file serves
 
 	questions, forwarded, failures atomic.Uint64
@@ -110,12 +114,12 @@ func Serve(source Source, c Config, log *zap.Logger) (*Resolver, error) {
 
 func (r *Resolver) listen(address netip.AddrPort) (netip.AddrPort, error) {
 	s, err := server.Listen(address, r)
-	if address == DefaultListen() && errors.Is(err, syscall.EADDRINUSE) {
+	if address == DefaultListen() && platform.Errno(err) == syscall.EADDRINUSE {
 		s, err = server.Listen(netip.AddrPortFrom(address.Addr(), 0), r)
 	}
 	if err != nil {
 		fix := "name another address"
-		if errors.Is(err, syscall.EACCES) {
+		if platform.Errno(err) == syscall.EACCES {
 			fix = "run as root, or name a port above 1023"
 		}
 		return address, fmt.Errorf("cannot serve DNS (%w): %s", err, fix)
@@ -135,9 +139,7 @@ func (r *Resolver) SetUpstreams(servers []netip.AddrPort) { r.networkUpstreams.S
 // Warnings lists what keeps names from resolving on this host.
 func (r *Resolver) Warnings() (warnings []health.Warning) {
 	if err := r.splitError.Load(); err != nil {
-		warnings = append(warnings, health.Warning{Code: "dns-split-failed", Message: fmt.Sprintf(
-			"neither systemd-resolved nor /etc/hosts takes the network's names (%v), so they resolve only at %s; run as root, with an /etc/hosts that can be written",
-			*err, r.Address())})
+		warnings = append(warnings, health.Warning{Code: "dns-split-failed", Message: explainSplit(platform.This, *err, r.Address())})
 	}
 	if r.config.Forward && len(r.upstream(".").Servers) == 0 && len(r.hostConf.Servers()) > 0 {
 		warnings = append(warnings, health.Warning{Code: "dns-no-upstream", Message: r.hostConf.Path +

@@ -16,15 +16,20 @@ import (
 )
 
 // startSplit has the host's programs find the directory's names until ctx ends.
-func (r *Resolver) startSplit(ctx context.Context) (err error) {
-	// systemd-resolved sends through the link to any server but one on loopback.
-	server := r.reachableAt()
-	if !server.Addr().IsLoopback() {
-		if server, err = r.listen(DefaultListen()); err != nil {
-			return err
-		}
+func (r *Resolver) startSplit(ctx context.Context) error {
+	server, err := r.listenForHost(platform.This)
+	if err != nil && platform.This == platform.Windows { // a DNS server may hold port 53, and the tunnel works without names
+		r.noteSplit(platform.DNSOutcome{Resolved: err, Hosts: platform.ErrNoHostsFile})
+		return nil
+	} else if err != nil {
+		return err
 	}
-	domains := func() []string { return append(r.source.Directory().zones(), r.config.Allow...) }
+	domains := func() []string {
+		if len(r.config.SplitOnly) > 0 {
+			return r.config.SplitOnly
+		}
+		return append(r.source.Directory().zones(), r.config.Allow...)
+	}
 
 	changed, told := r.source.Changed(), domains()
 	host := platform.OpenDNS(platform.DNSConfig{Interface: r.config.Link, Server: server, Domains: told, Hosts: r.hostEntries, Report: r.noteSplit})
@@ -52,6 +57,41 @@ func (r *Resolver) startSplit(ctx context.Context) (err error) {
 	return nil
 }
 
+// listenForHost returns an address of the resolver's that the system can ask, and opens one if there is none.
+func (r *Resolver) listenForHost(system platform.System) (server netip.AddrPort, err error) {
+	if server = r.reachableAt(); system.CanAsk(server) {
+		return server, nil
+	}
+	for _, address := range system.DNSAddresses(DefaultListen()) {
+		if server, err = r.listen(address); err == nil {
+			break
+		}
+	}
+	return server, err
+}
+
+// splitWay is what Split returns.
+type splitWay struct {
+	through string
+	err     error
+}
+
+// Split says through what the host's programs find the names, or why they do not. Until that is known, it says neither.
+func (r *Resolver) Split() (through string, err error) {
+	if way := r.splitWay.Load(); way != nil {
+		return way.through, way.err
+	}
+	return "", nil
+}
+
+func explainSplit(system platform.System, cause error, at netip.AddrPort) string {
+	if system != platform.Linux {
+		return fmt.Sprintf("%s does not take the network's names (%v), so they resolve only at %s", system.SplitDNS(), cause, at)
+	}
+	return fmt.Sprintf("neither systemd-resolved nor /etc/hosts takes the network's names (%v), so they resolve only at %s; "+
+		"run as root, with an /etc/hosts that can be written", cause, at)
+}
+
 // reachableAt returns the address at which this host's programs find the resolver.
 func (r *Resolver) reachableAt() netip.AddrPort {
 	if address := r.Address(); !address.Addr().IsUnspecified() {
@@ -67,13 +107,19 @@ func (r *Resolver) noteSplit(o platform.DNSOutcome) {
 	r.splitError.Store(nil)
 	help := usage(r.reachableAt())
 	if o.Resolved == nil {
-		r.log.Info("names resolve through systemd-resolved", zap.String("domain", protocol.Domain), zap.Stringer("resolver", r.reachableAt()))
+		r.splitWay.Store(&splitWay{through: platform.This.SplitDNS()})
+		r.log.Info("names resolve through "+platform.This.SplitDNS(), zap.String("domain", protocol.Domain), zap.Stringer("resolver", r.reachableAt()))
 		return
 	} else if o.Hosts == nil {
+		r.splitWay.Store(&splitWay{through: "/etc/hosts"})
 		r.log.Info("names resolve through /etc/hosts", zap.String("because", o.Resolved.Error()), zap.String("to_use_wildcards", help))
 		return
 	}
 	err, level := fmt.Errorf("%w; %w", o.Resolved, o.Hosts), zap.InfoLevel
+	if platform.This != platform.Linux { // where the hosts file is never used
+		err, help = o.Resolved, fmt.Sprintf("ask the server at %s", r.reachableAt())
+	}
+	r.splitWay.Store(&splitWay{err: err})
 	if !accepted && !errors.Is(o.Resolved, platform.ErrNoResolved) || !errors.Is(o.Hosts, platform.ErrNoHostsFile) {
 		r.splitError.Store(&err)
 		level = zap.WarnLevel

@@ -147,8 +147,16 @@ func (s *Service) Configure(c Config) error {
 }
 
 // Check reports settings that contradict each other, or that need an interface on the host.
-func (c Config) Check(onHost bool) error {
-	switch {
+func (c Config) Check(onHost bool) error { return c.checkOn(platform.This, onHost) }
+
+func (c Config) checkOn(system platform.System, onHost bool) error {
+	switch lacking := system != platform.Linux; {
+	case lacking && len(c.Offer.Subnets) > 0:
+		return system.NeedsLinux("being a router (--advertise-routes)", "offer the subnet from a member that runs Linux")
+	case lacking && c.Offer.Exit:
+		return system.NeedsLinux("being an exit node (--advertise-exit)", "use a member that runs Linux, or offer a proxy with --egress")
+	case lacking && onHost && c.Exit != "":
+		return system.NeedsLinux("using an exit node for the whole host (--exit-node)", "add --userspace and --userspace-proxy, and point programs at that proxy")
 	case c.Offer.Exit && c.Exit != "":
 		return errors.New("an exit node cannot use another: give --advertise-exit or --exit-node, not both")
 	case !onHost && !isEmpty(c.Offer):

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/internal/limit"
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/egress"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
@@ -155,7 +156,7 @@ func (s *Server) forwardTCP(ctx context.Context, f Forward) error {
 func (s *Server) pass(ctx context.Context, member net.Conn, f Forward) {
 	dialer := net.Dialer{Timeout: services.TargetTimeout}
 	local, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, f.target())
-	if errors.Is(err, syscall.ECONNREFUSED) { // a server on "localhost" may have only this address
+	if platform.Errno(err) == syscall.ECONNREFUSED { // a server on "localhost" may have only this address
 		local, err = dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(netip.IPv6Loopback(), f.Local))
 	}
 	if duplex, ok := member.(services.Duplex); ok && err == nil {

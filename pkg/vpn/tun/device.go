@@ -51,6 +51,8 @@ type Writer interface {
 // Device is a tunnel interface. Closing it removes it from the host, with its
 // addresses and routes, and so does the end of the process.
 type Device struct {
+	// Name is set if the system, and not Config, has the last word on it.
+	Name string
 	// Queues are to be served by a goroutine each.
 	Queues []Queue
 	// NewWriter returns a Writer for one goroutine.

@@ -1,10 +1,10 @@
-//go:build !linux
+//go:build !linux && !darwin && !windows
 
 package tun
 
-import "errors"
+import "github.com/mudler/edgevpn/internal/platform"
 
-// Open fails, since only Linux has the interface.
+// Open fails, since this system has no interface.
 func Open(Config) (*Device, error) {
-	return nil, errors.New("the tunnel interface needs Linux: on this system, run with --userspace")
+	return nil, platform.This.NeedsLinux("the tunnel's interface", "run with --userspace")
 }
