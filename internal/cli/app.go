@@ -21,6 +21,7 @@ func commands() []*cli.Command {
 			ledgerCommand(),
 			apiCommand(),
 			bugreportCommand(),
+			selftestCommand(),
 		),
 		topic("Names, ports, files and exits",
 			dnsCommand(),
