@@ -10,10 +10,17 @@ FROM       ?= 1
 FUZZTIME   ?= 30s
 SOAKTIME   ?= 1h
 ARCHES     ?= amd64 arm64 armv7
+DESKTOPS   ?= darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+# The folder that Wintun's archive unpacks to. Without it, the archives for Windows have no wintun.dll.
+WINTUN     ?=
+# No file is for just one architecture of these systems, so one of each is vetted and linted.
+CHECKED    ?= darwin/arm64 windows/amd64
 
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(abspath bin/golangci-lint-$(LINT_VERSION))
 LINT         := $(LINT_DIR)/bin/golangci-lint
+ACTIONLINT_VERSION := 1.7.12
+ACTIONLINT   := $(abspath bin/actionlint-$(ACTIONLINT_VERSION))/bin/actionlint
 NFPM_VERSION := v2.47.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 KUBE_VERSION := 1.34.3
@@ -33,7 +40,7 @@ LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
 .PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
-.PHONY: test-dht test-vm
+.PHONY: test-dht test-vm vet-linux lint-linux lint-workflows
 .NOTPARALLEL:
 
 build:
@@ -48,7 +55,7 @@ $(TOKEN_FILE): | build
 	@echo "A new network's token is in $@. Copy that file to each host that is to join."
 
 # The quick loop: all but the lab.
-check: test-unit lint
+check: test-unit lint-linux
 
 # Writes the pages of the reference that come from the code.
 docs:
@@ -75,13 +82,43 @@ tools:
 bin/issuer/issuer.js: $(wildcard test/login/testdata/issuer/*)
 	mkdir -p $(@D) && cp $(filter %.json,$^) $(@D) && npm ci --silent --ignore-scripts --prefix $(@D) && cp $(filter %.js,$^) $@
 
-vet:
+# The environment for a target such as darwin/arm64. Its flags are those of scripts/dist, so nothing is compiled twice.
+cross = CGO_ENABLED=0 GOOS=$(patsubst %/,%,$(dir $(1))) GOARCH=$(notdir $(1)) GOFLAGS="$$GOFLAGS -trimpath -pgo=off"
+# That target's packages, but for the lab and those whose tests use it: it is made of Linux's namespaces.
+portable = $(shell $(call cross,$(1)) go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '!/edgevpn\/(test|internal\/lab)[] \/]/ {print $$1}')
+
+vet: vet-linux $(CHECKED:%=vet/%)
+
+vet-linux:
 	go vet -tags soak,vm ./...
 
+vet/%:
+	@echo "go vet for $*"
+	@$(call cross,$*) go vet $(call portable,$*)
+
 # The linter's cache holds findings with their absolute paths, so clones cannot share one.
-lint: export GOLANGCI_LINT_CACHE := $(abspath bin/lint-cache)
-lint: $(LINT)
+export GOLANGCI_LINT_CACHE := $(abspath bin/lint-cache)
+
+lint: lint-linux lint-workflows $(CHECKED:%=lint/%)
+
+lint-linux: $(LINT)
 	$(LINT) run ./...
+
+# Only packages with files for some systems can differ. What they share with Linux may well be unused elsewhere.
+lint/%: $(LINT)
+	@echo "golangci-lint for $*"
+	@$(call cross,$*) $(LINT) run --tests=false --disable unused \
+		$$($(call cross,$*) go list -e -f '{{if and .GoFiles .IgnoredGoFiles}}{{.Dir}}{{end}}' $(call portable,$*))
+
+lint-workflows: $(ACTIONLINT)
+	$(ACTIONLINT) .github/workflows/*.yml
+
+$(ACTIONLINT):
+ifneq ($(shell command -v micromamba),)
+	micromamba create --quiet --yes --prefix $(@D:/bin=) --channel conda-forge actionlint=$(ACTIONLINT_VERSION)
+else
+	GOBIN=$(@D) go install -ldflags=-s github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
+endif
 
 # Compiling it takes minutes, so conda-forge's build is used where micromamba is installed.
 $(LINT):
@@ -120,18 +157,17 @@ fuzz:
 	scripts/fuzz $(FUZZTIME)
 
 dist: $(NFPM)
+	@scripts/install-tools $(if $(filter windows/%,$(DESKTOPS)),zip:zip)
 	rm -rf dist
-	scripts/dist $(NFPM) dist $(ARCHES)
+	WINTUN="$(WINTUN)" scripts/dist $(NFPM) dist $(ARCHES) $(DESKTOPS)
 
 $(NFPM):
 	GOBIN=$(abspath $(@D)) go install -ldflags=-s github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-# Runs what dist made, the image, and a build from a fresh clone, and compiles for macOS and Windows.
+# Runs what dist made, the image, and a build from a fresh clone.
 test-dist: tools dist
 	@scripts/install-tools buildah:buildah crun:crun rpm:rpm git:git
 	go test -tags dist -count 1 -timeout 30m $(TESTFLAGS) -run Dist ./test/deploy
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/edgevpn
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/edgevpn
 
 # Boots Debian in qemu, and uses the package and the image there. ARGS holds flags for test/vm.
 test-vm: tools $(NFPM) $(KUBE_DIR)
