@@ -40,7 +40,7 @@ LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
 .PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
-.PHONY: test-dht test-vm vet-linux lint-linux lint-workflows
+.PHONY: test-race test-dht test-vm vet-linux lint-linux lint-workflows
 .NOTPARALLEL:
 
 build:
@@ -65,6 +65,9 @@ test: test-unit test-lab
 
 test-unit: tools
 	@go test -vet=off $(TESTFLAGS) $(UNIT_PACKAGES)
+
+test-race:
+	@$(MAKE) --no-print-directory test TESTFLAGS="-race -count=1 $(TESTFLAGS)"
 
 # These tests have deadlines, so nothing is compiled or run beside them.
 test-lab: tools

@@ -23,7 +23,7 @@ func (h *Host) Boot() *Machine {
 	h.lab.t.Helper()
 	h.lab.Require("systemd-nspawn", "systemd-analyze", "dbus-daemon", "kill")
 	if uids, _ := os.ReadFile("/proc/self/uid_map"); !strings.Contains(string(uids), "4294967295") {
-		h.lab.t.Skip("systemd-nspawn needs root, not a user namespace")
+		skip(h.lab.t, "systemd-nspawn needs root, not a user namespace")
 	}
 	for name, content := range map[string]string{
 		"etc/os-release":                "ID=lab\n",

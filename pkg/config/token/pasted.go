@@ -39,8 +39,11 @@ func (n Network) Pasted() bool { return slices.ContainsFunc(n.secrets(), hasLook
 
 func hasLookalike(s string) bool {
 	_, found := text.FindLookalike(s)
-	return found
+	return found || stray.MatchString(s)
 }
+
+// stray is an HTML entity, a mail's quoted-printable byte or a foreign character, beside a secret that Generate has made.
+var stray = regexp.MustCompile(fmt.Sprintf(`%[1]s%[2]s|%[2]s%[1]s`, `(?:&#?\w+;|=[0-9A-F]{2}|[^\x00-\x7f])`, fmt.Sprintf(`[A-Za-z0-9]{%d}`, secretLength)))
 
 var (
 	comment = regexp.MustCompile(`(?m)(?:^|[ \t])#.*`)
@@ -107,6 +110,8 @@ func findLookalike(s string) string {
 	for i, line := range strings.Split(comment.ReplaceAllString(newlines.Replace(s), ""), "\n") {
 		if l, found := text.FindLookalike(line); found {
 			return fmt.Sprintf("line %d of its YAML has %s", i+1, l)
+		} else if stray.MatchString(line) {
+			return fmt.Sprintf("line %d of its YAML has characters beside a secret's %d letters and digits", i+1, secretLength)
 		}
 	}
 	return ""
@@ -132,5 +137,8 @@ func escapeLookalikes(document string) string {
 			escaped.WriteRune(r)
 		}
 	}
-	return escaped.String()
+	return stray.ReplaceAllStringFunc(escaped.String(), func(match string) string {
+		runes := []rune(match)
+		return fmt.Sprintf(`\U%08X%s\U%08X`, runes[0], string(runes[1:len(runes)-1]), runes[len(runes)-1])
+	})
 }
