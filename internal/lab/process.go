@@ -200,9 +200,21 @@ func (p *Process) WaitLog(text string, within time.Duration) {
 // Memory returns the resident memory in bytes, now and at its highest.
 func (p *Process) Memory() (now, peak int64) {
 	p.host.lab.t.Helper()
+	bytesOf := p.memory()
+	return bytesOf("VmRSS:"), bytesOf("VmHWM:")
+}
+
+// OwnMemory is the resident memory without the pages of files, which processes share.
+func (p *Process) OwnMemory() int64 {
+	p.host.lab.t.Helper()
+	return p.memory()("RssAnon:")
+}
+
+func (p *Process) memory() (bytesOf func(field string) int64) {
+	p.host.lab.t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	p.host.lab.must("read the memory of "+p.name, err)
-	bytesOf := func(field string) int64 {
+	return func(field string) int64 {
 		p.host.lab.t.Helper()
 		_, rest, _ := strings.Cut(string(status), field)
 		number, _, _ := strings.Cut(rest, "kB")
@@ -210,7 +222,6 @@ func (p *Process) Memory() (now, peak int64) {
 		p.host.lab.must("read "+field, err)
 		return kB << 10
 	}
-	return bytesOf("VmRSS:"), bytesOf("VmHWM:")
 }
 
 // CPU returns the processor time that the process has used, user and system.

@@ -3,8 +3,10 @@ package bench
 import (
 	"fmt"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -21,12 +23,15 @@ type build struct {
 
 var thisBuild = build{edgeVPN, (*lab.Lab).Binary}
 
-// builds returns the released version, if -against has it, and this one.
-func builds() []build {
-	if !slices.Contains(strings.Split(*againstFlag, ","), "release") {
-		return []build{thisBuild}
+// builds returns the released version if -against has it, that of -other, and this one.
+func builds() (all []build) {
+	if slices.Contains(strings.Split(*againstFlag, ","), "release") {
+		all = append(all, build{lab.Release, (*lab.Lab).Released})
 	}
-	return []build{{lab.Release, (*lab.Lab).Released}, thisBuild}
+	if *otherFlag != "" {
+		all = append(all, build{otherBuild, func(*lab.Lab) string { return *otherFlag }})
+	}
+	return append(all, thisBuild)
 }
 
 // crowd is Lab.Crowd for any build.
@@ -52,20 +57,28 @@ func BenchmarkCrowd(b *testing.B) {
 			b.Run("run", func(b *testing.B) {
 				nodes := v.crowd(lab.New(b, lab.Large), size(50))
 				rush(b, nodes, v.column, results)
-				for _, d := range nodes {
-					d.Kill()
-				}
+				killAll(nodes)
 			})
 		}
 	}
 	fmt.Printf("\n%d nodes at once. Median (range) of %d runs, and of their nodes:\n\n%s\n", size(50), *runsFlag, results.table())
 }
 
+// killAll ends the nodes together, or the last ones would keep the machine busy looking for the first.
+func killAll(nodes []*lab.Daemon) {
+	for _, d := range nodes {
+		d.Signal(syscall.SIGSTOP)
+	}
+	for _, d := range nodes {
+		d.Kill()
+	}
+}
+
 // rush starts all of a lab's crowd, and times them until their automatic addresses
 // are distinct and until they agree on the ledger. It looks seldom and at little,
 // since it shares their processors.
 func rush(tb testing.TB, nodes []*lab.Daemon, column string, results *samples) {
-	start := time.Now()
+	start, busy := time.Now(), machineCPU(tb)
 	for _, d := range nodes[1:] {
 		d.Launch()
 	}
@@ -79,12 +92,14 @@ func rush(tb testing.TB, nodes []*lab.Daemon, column string, results *samples) {
 	}
 	await("until all addresses are distinct, s", distinct)
 	await("until all have one ledger and see each other, s", agreed)
+	results.add("the cores were busy until then, %", column, 100*(machineCPU(tb)-busy).Seconds()/time.Since(start).Seconds()/float64(runtime.NumCPU()))
 
 	var cpu time.Duration
 	for _, d := range nodes {
 		cpu += d.CPU()
 		resident, _ := d.Memory()
 		results.add("resident memory then, MB", column, float64(resident)/1e6)
+		results.add("of that, not from files, MB", column, float64(d.OwnMemory())/1e6)
 	}
 	results.add("CPU of a node until then, s", column, cpu.Seconds()/float64(len(nodes)))
 	if !distinct(nodes...) {

@@ -12,14 +12,14 @@ import (
 
 var (
 	rowsFlag    = flag.String("rows", "", "the `loads` that BenchmarkSpeed runs, from "+loadNames()+" (default all)")
-	againstFlag = flag.String("against", "bare,wireguard", "the `baselines`: bare, wireguard, both or none")
+	againstFlag = flag.String("against", "bare,wireguard", "the `baselines`: bare, wireguard, both or none; for Crowd, Idle and ZoneSize, release")
 	runsFlag    = flag.Int("runs", 5, "how many runs each median is taken of")
 	secondsFlag = flag.Int("seconds", 3, "the length of one run")
 	daemonFlag  = flag.String("daemon", "", "further `flags` for each edgevpn, such as --offload=false")
 	otherFlag   = flag.String("other", "", "the absolute `path` of another edgevpn to measure beside this one")
 	profileFlag = flag.String("profile", "", "the absolute path of a `directory` for CPU profiles of both ends under each load")
 	nodesFlag   = flag.Int("nodes", 0, "the size of the network in BenchmarkHub, BenchmarkWrite, BenchmarkCrowd and BenchmarkIdle (default each one's own)")
-	idleFlag    = flag.Duration("idle", 3*time.Minute, "how long BenchmarkIdle watches the nodes")
+	idleFlag    = flag.Duration("idle", 3*time.Minute, "how long BenchmarkIdle watches the nodes; with 0 it ends once they agree")
 )
 
 func TestMain(m *testing.M) {

@@ -61,21 +61,24 @@ func BenchmarkIdle(b *testing.B) {
 		sizes = []int{*nodesFlag}
 	}
 	for _, count := range sizes {
-		b.Run(strconv.Itoa(count), func(b *testing.B) {
-			l := lab.New(b, lab.Large)
-			nodes, results := thisBuild.crowd(l, count), new(samples)
-			rush(b, nodes, edgeVPN, results)
-
-			// Joining leaves connections and discovery that take a while to die down.
-			time.Sleep(*idleFlag / 2)
-			watchIdle(nodes, results)
-			pingPairs(nodes, results)
-			fmt.Printf("\n%d nodes, idle for %v. Median (range) over the nodes:\n\n%s\n", count, *idleFlag, results.table())
-		})
+		results := new(samples)
+		for _, v := range builds() {
+			b.Run(strconv.Itoa(count), func(b *testing.B) {
+				nodes := v.crowd(lab.New(b, lab.Large), count)
+				if rush(b, nodes, v.column, results); *idleFlag > 0 {
+					// Joining leaves connections and discovery that take a while to die down.
+					time.Sleep(*idleFlag / 2)
+					watchIdle(nodes, v.column, results)
+					pingPairs(nodes, v.column, results)
+				}
+				killAll(nodes)
+			})
+		}
+		fmt.Printf("\n%d nodes, idle for %v. Median (range) over the nodes:\n\n%s\n", count, *idleFlag, results.table())
 	}
 }
 
-func watchIdle(nodes []*lab.Daemon, results *samples) {
+func watchIdle(nodes []*lab.Daemon, column string, results *samples) {
 	var (
 		traffic []lab.Traffic
 		cpu     []time.Duration
@@ -87,18 +90,19 @@ func watchIdle(nodes []*lab.Daemon, results *samples) {
 	days := idleFlag.Hours() / 24
 	for i, d := range nodes {
 		resident, _ := d.Memory()
-		results.add("traffic, both directions with Ethernet headers, MB/day", edgeVPN, float64(d.Host.Link().Traffic().Since(traffic[i]).Bytes())/1e6/days)
-		results.add("CPU, % of a core", edgeVPN, 100*(d.CPU()-cpu[i]).Seconds()/idleFlag.Seconds())
-		results.add("resident memory, MB", edgeVPN, float64(resident)/1e6)
+		results.add("traffic, both directions with Ethernet headers, MB/day", column, float64(d.Host.Link().Traffic().Since(traffic[i]).Bytes())/1e6/days)
+		results.add("CPU, % of a core", column, 100*(d.CPU()-cpu[i]).Seconds()/idleFlag.Seconds())
+		results.add("resident memory, MB", column, float64(resident)/1e6)
+		results.add("resident memory not from files, MB", column, float64(d.OwnMemory())/1e6)
 	}
 }
 
 // pingPairs has every node ping one other, and fails unless all are answered.
-func pingPairs(nodes []*lab.Daemon, results *samples) {
+func pingPairs(nodes []*lab.Daemon, column string, results *samples) {
 	order := rand.New(rand.NewPCG(1, 1)).Perm(len(nodes))
 	for i, from := range order {
 		to := nodes[order[(i+1)%len(order)]].IPv4()
-		results.add("first ping to a random peer, ms", edgeVPN, milliseconds(nodes[from].Host.WaitPing(to, lab.Patience)))
+		results.add("first ping to a random peer, ms", column, milliseconds(nodes[from].Host.WaitPing(to, lab.Patience)))
 	}
 }
 
