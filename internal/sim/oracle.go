@@ -257,6 +257,16 @@ func (r *run) noteLoss(n *honest, c replica.Change) {
 			}
 		}
 		n.losses[c.Name] = append(n.losses[c.Name], lost)
+		n.noteLostHeirs(c, r.Now)
+	}
+}
+
+// noteLostHeirs: a rival that was found dead in the same step as the holder may have had the key in between.
+func (n *honest) noteLostHeirs(c replica.Change, now time.Duration) {
+	for _, rival := range c.Before.Rivals() {
+		if e := n.evidence[rival.Owner]; e != nil && e.dead && e.died == now {
+			n.losses[c.Name] = append(n.losses[c.Name], loss{owner: rival.Owner, at: now, final: e.certain})
+		}
 	}
 }
 

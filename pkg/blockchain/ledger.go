@@ -80,14 +80,17 @@ type Ledger struct {
 	synced   chan struct{}
 	dials    chan peer.ID
 	liveness livenessCache
+	lateness lateness
 
 	mu         sync.RWMutex
 	closed     bool
 	sleep      sleepMeter
 	core       *replica.Replica
+	signer     signer
 	neighbours map[peer.ID]*Neighbour
 	claims     map[entry.Name]*Claim
 	watchers   map[*watcher]bool
+	checks     map[checkKey]*check // of the pages that are on their way to the core
 	journal    journal
 	delivered  chan struct{} // nil unless Flush waits
 }
@@ -95,7 +98,7 @@ type Ledger struct {
 // Open starts a ledger from what its store holds.
 func Open(c Config) (*Ledger, error) {
 	c.Lease = cmp.Or(c.Lease, DefaultLease)
-	signer, err := entry.NewSigner(c.Key)
+	key, err := entry.NewSigner(c.Key)
 	if err = cmp.Or(err, CheckLease(c.Lease)); err != nil {
 		return nil, err
 	}
@@ -103,7 +106,7 @@ func Open(c Config) (*Ledger, error) {
 		return nil, fmt.Errorf("there is no ownership mode %d", c.Mode)
 	}
 	l := &Ledger{
-		config: c, self: signer.ID(), log: cmp.Or(c.Logger, zap.NewNop()), started: time.Now(), sleep: newSleepMeter(),
+		config: c, self: key.ID(), signer: signer{Signer: key}, log: cmp.Or(c.Logger, zap.NewNop()), started: time.Now(), sleep: newSleepMeter(),
 		synced: make(chan struct{}), dials: make(chan peer.ID, replica.MaxDials),
 		neighbours: map[peer.ID]*Neighbour{}, claims: map[entry.Name]*Claim{}, watchers: map[*watcher]bool{},
 	}
@@ -126,7 +129,7 @@ func Open(c Config) (*Ledger, error) {
 	l.journal = newJournal(l.log)
 	l.journal.note(replica.Output{}) // the counters show from the start
 	l.core = replica.New(replica.Config{
-		Signer: signer, Verify: entry.Verify, Network: c.Network, Mode: c.Mode, Lease: c.Lease, WireLease: c.WireLease,
+		Signer: &l.signer, Verify: l.verifyLocked, Network: c.Network, Mode: c.Mode, Lease: c.Lease, WireLease: c.WireLease,
 		Policies: l.policies, Permit: c.Permit, Epoch: rand.Uint64(),
 	}, stored, l.now())
 	l.liveness.publish(l.core.Live())
@@ -172,7 +175,8 @@ func (l *Ledger) run() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-ticker.C:
+		case due := <-ticker.C:
+			l.lateness.note(time.Since(due))
 			l.do(func() {
 				for owner := range l.liveness.drain() {
 					l.core.Heard(owner)

@@ -2,6 +2,7 @@ package blockchain
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -29,6 +30,7 @@ type Neighbour struct {
 	gone   chan struct{}
 	// items has the size of each of the last messages, and so of all in the outbox. The ledger's lock guards it.
 	items []int
+	fetch fetch
 }
 
 // Attach starts replicating with a peer, in place of any earlier Neighbour for
@@ -58,7 +60,32 @@ func (n *Neighbour) Outbox() <-chan protocol.Sync { return n.outbox }
 func (n *Neighbour) Gone() <-chan struct{} { return n.gone }
 
 // Receive hands the ledger a message. It returns when that has been dealt with.
-func (n *Neighbour) Receive(m protocol.Sync) {
+func (n *Neighbour) Receive(m protocol.Sync) { n.receiveChecked(m, n.lookAhead(m)) }
+
+// ReceiveAll hands the ledger each message that read yields, in order, and returns read's
+// error when all have been dealt with. It reads and checks a page of entries while the one before is stored.
+func (n *Neighbour) ReceiveAll(read func() (protocol.Sync, error)) error {
+	var previous sync.WaitGroup
+	defer previous.Wait()
+	for {
+		m, err := read()
+		if err != nil {
+			return err
+		}
+		page := n.lookAhead(m)
+		if previous.Wait(); page == nil {
+			n.receiveChecked(m, nil)
+		} else {
+			previous.Go(func() { n.receiveChecked(m, page) })
+		}
+	}
+}
+
+func (n *Neighbour) receiveChecked(m protocol.Sync, page *checks) {
+	if page != nil {
+		defer n.ledger.forgetChecks(page)
+		page.workers.Wait()
+	}
 	for m.Gossip != nil && len(m.Gossip.Beats) > stepItems {
 		rest := *m.Gossip
 		n.receive(protocol.Sync{Gossip: &protocol.Gossip{Beats: rest.Beats[:stepItems]}})
@@ -76,6 +103,9 @@ func (n *Neighbour) Receive(m protocol.Sync) {
 func (n *Neighbour) receive(m protocol.Sync) {
 	l := n.ledger
 	l.do(func() {
+		if m.Answer != nil {
+			m.Answer = n.fetch.forCore(*m.Answer)
+		}
 		if l.neighbours[n.peer] == n {
 			l.core.Receive(n.peer, m)
 		}
@@ -95,26 +125,26 @@ func (l *Ledger) detachLocked(n *Neighbour) {
 
 func (l *Ledger) sendLocked(envelopes []replica.Envelope) {
 	for _, e := range envelopes {
-		if n := l.neighbours[e.To]; n != nil && !n.postLocked(e.Sync) {
-			l.journal.counters["ledger_neighbours_too_slow"]++
-			l.detachLocked(n)
+		if n := l.neighbours[e.To]; n != nil && (e.Ask == nil || !n.fetch.covers(*e.Ask)) {
+			l.postLocked(n, e.Sync)
 		}
 	}
 }
 
-// postLocked puts a message in the outbox, unless that is full.
-func (n *Neighbour) postLocked(m protocol.Sync) bool {
+// postLocked puts a message in a neighbour's outbox or, if that is full, detaches the neighbour.
+func (l *Ledger) postLocked(n *Neighbour, m protocol.Sync) {
 	n.items = n.items[len(n.items)-len(n.outbox):]
 	waiting := 0
 	for _, items := range n.items {
 		waiting += items
 	}
 	if len(n.items) == outboxSize || waiting > outboxItems {
-		return false
+		l.journal.counters["ledger_neighbours_too_slow"]++
+		l.detachLocked(n)
+		return
 	}
 	n.items = append(n.items, countItems(m))
 	n.outbox <- m
-	return true
 }
 
 func countItems(m protocol.Sync) (items int) {

@@ -14,13 +14,15 @@ const SubscriptionBuffer = 4096
 
 // Most watchers read an entry for each member on every signal. So in a network
 // of more than fewMembers, signals are restPerMember apart for each further one.
+// Each degree of overload adds as much again, which leaves the machine to replication.
 const fewMembers, restPerMember, longestRest = 8, 20 * time.Millisecond, 2 * time.Second
 
-// watcher has one of its two channels.
+// watcher has one of its two channels, or a backlog.
 type watcher struct {
 	buckets []string // none means all
 	signals chan struct{}
 	records chan Record
+	backlog *Backlog
 
 	owed      bool // a signal
 	signalled time.Time
@@ -28,8 +30,8 @@ type watcher struct {
 
 // Watch returns a channel that receives after an entry of these buckets (or of
 // any, if none is given) has changed, or after any owner's liveness has. Signals
-// coalesce, in a large network for up to 2 s, so read the ledger afresh on
-// each. Call stop when done.
+// coalesce, in a large network for up to 2 s (8 s on an overloaded machine), so
+// read the ledger afresh on each. Call stop when done.
 func (l *Ledger) Watch(buckets ...string) (_ <-chan struct{}, stop func()) {
 	w := &watcher{buckets: buckets, signals: make(chan struct{}, 1)}
 	return w.signals, l.watch(w)
@@ -65,15 +67,20 @@ func (l *Ledger) unwatchLocked(w *watcher) {
 }
 
 func (l *Ledger) notifyLocked(out replica.Output) {
+	var bucket string
+	var readers []*watcher // of that bucket
 	for _, change := range out.Changes {
 		if claim := l.claims[change.Name]; claim != nil {
 			claim.updateLocked()
 		}
 		if e, changed := visibleChange(change); changed {
-			l.deliverLocked(e)
+			if e.Bucket != bucket {
+				bucket, readers = e.Bucket, l.watchersOfLocked(e.Bucket, readers[:0])
+			}
+			l.deliverLocked(e, readers)
 		}
 	}
-	rest := min(time.Duration(len(*l.liveness.live.Load())-fewMembers)*restPerMember, longestRest)
+	rest := min(time.Duration(len(*l.liveness.live.Load())-fewMembers)*restPerMember, longestRest) * time.Duration(1+l.lateness.overload())
 	for w := range l.watchers {
 		if w.owed = w.owed || out.LifeChanged; w.owed && time.Since(w.signalled) >= rest {
 			w.owed, w.signalled = false, time.Now()
@@ -82,10 +89,21 @@ func (l *Ledger) notifyLocked(out replica.Output) {
 	}
 }
 
-func (l *Ledger) deliverLocked(e Entry) {
+func (l *Ledger) watchersOfLocked(bucket string, readers []*watcher) []*watcher {
 	for w := range l.watchers {
+		if len(w.buckets) == 0 || slices.Contains(w.buckets, bucket) {
+			readers = append(readers, w)
+		}
+	}
+	return readers
+}
+
+func (l *Ledger) deliverLocked(e Entry, readers []*watcher) {
+	for _, w := range readers {
 		switch {
-		case len(w.buckets) > 0 && !slices.Contains(w.buckets, e.Bucket):
+		case !l.watchers[w]: // it has just fallen behind
+		case w.backlog != nil:
+			w.backlog.addLocked(e)
 		case w.records == nil:
 			w.owed = true
 		case len(w.records) == cap(w.records):

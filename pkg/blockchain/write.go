@@ -47,7 +47,7 @@ func writesOf(changes []Change) []replica.Write {
 
 func (l *Ledger) applyLocked(changes []Change) error {
 	writes := writesOf(changes)
-	if err := l.stepLocked(func() error { return l.core.Write(writes...) }); err != nil {
+	if err := l.stepLocked(func() error { return l.writeLocked(writes) }); err != nil {
 		return err
 	}
 	for _, w := range writes {

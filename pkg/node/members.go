@@ -49,7 +49,7 @@ func (n *Node) Members() []Member {
 
 // decode reads another member's entry in the nodes bucket.
 func (n *Node) decode(entry blockchain.Record) (id peer.ID, record protocol.Node, ok bool) {
-	id, err := peer.Decode(entry.Key)
+	id, err := protocol.ParseID(entry.Key)
 	if err != nil || id == n.ID() || entry.Value.Unmarshal(&record) != nil {
 		return "", record, false
 	}
@@ -122,7 +122,7 @@ func (r *memberList) follow(ctx context.Context) {
 func (r *memberList) read() {
 	r.members = map[peer.ID]reach.Member{}
 	for entry, record := range r.records.All(r.node.ledger.Bucket(protocol.NodesBucket)) {
-		if id, err := peer.Decode(entry.Key); err == nil && id != r.node.ID() && record != nil {
+		if id, err := protocol.ParseID(entry.Key); err == nil && id != r.node.ID() && record != nil {
 			r.members[id] = reach.Member{Name: record.Name, Advert: record.Advert, Live: r.node.ledger.IsOwnerLive(id)}
 		}
 	}

@@ -196,7 +196,7 @@ func WriteSync(w io.Writer, m Sync) error {
 	if m.Gossip != nil {
 		return writeFrameBody(w, m.Gossip.appendBinary(nil))
 	}
-	return WriteFrame(w, m)
+	return WriteFrame(w, m.text())
 }
 
 // ReadSync reads one frame. Its errors are those of ReadFrame.
@@ -210,7 +210,10 @@ func ReadSync(r io.Reader) (m Sync, err error) {
 	case countItems(body) > maxSyncItems:
 		err = fmt.Errorf("more than %d items", maxSyncItems)
 	default:
-		err = json.Unmarshal(body, &m)
+		var text syncText
+		if err = json.Unmarshal(body, &text); err == nil {
+			m, err = text.parse()
+		}
 	}
 	if err != nil {
 		return Sync{}, fmt.Errorf("%w: %w", ErrBadFrame, err)

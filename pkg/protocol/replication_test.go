@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -110,6 +111,40 @@ func FuzzGossip(f *testing.F) {
 		frame := g.appendBinary(nil)
 		if again, err := parseGossip(frame); err != nil || len(frame) != 1+len(records) || !reflect.DeepEqual(again, g) {
 			t.Fatalf("%+v is forwarded as %+v, %v", g, again, err)
+		}
+	})
+}
+
+func TestFramesHaveTheJSONOfTheirTypes(t *testing.T) {
+	offers := slices.Repeat(sampleSyncs()[2].Push.Offers, 4)
+	offers[2].Owner, offers[2].Bucket = PeerID(bytes.Repeat([]byte{8}, 32)), "other"
+	for _, want := range []Sync{{Push: &Push{ID: 1, Offers: offers}}, {Answer: &Answer{ID: 2, Offers: offers, More: true}}} {
+		if got, err := ReadFrame[Sync](bytes.NewReader(encodeSync(t, want)), MaxSyncFrame); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q is read plainly as %+v, %v", encodeSync(t, want), got, err)
+		}
+		var plain bytes.Buffer
+		_ = WriteFrame(&plain, want)
+		if got, err := ReadSync(&plain); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("written plainly, %+v is read as %+v, %v", want, got, err)
+		}
+	}
+}
+
+func FuzzParseID(f *testing.F) {
+	id := PeerID(bytes.Repeat([]byte{7}, 32))
+	for _, text := range []string{id.String(), peer.ToCid(id).String(), "", strings.Repeat("1", 52), id.String()[:51] + "0", "2" + id.String()[1:]} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		want, wantErr := peer.Decode(text)
+		var cache IDCache
+		for range 2 {
+			if got, err := cache.Parse(text); got != want || (err == nil) != (wantErr == nil) {
+				t.Fatalf("%q is %q, %v; want %q, %v", text, got, err, want, wantErr)
+			}
+		}
+		if got := cache.Text(want); got != want.String() {
+			t.Fatalf("%s is written as %s", want, got)
 		}
 	})
 }

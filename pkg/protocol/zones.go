@@ -122,9 +122,11 @@ func (k RecordSetKey) String() string {
 
 // ParseRecordSetKey is the inverse of RecordSetKey.String.
 func ParseRecordSetKey(key string) (RecordSetKey, error) {
-	if parts := strings.SplitN(key, ":", 4); len(parts) == 4 && parts[3] != "" && !strings.HasPrefix(parts[2], "0") {
-		if kind, err := strconv.ParseUint(parts[2], 10, 16); err == nil {
-			return RecordSetKey{parts[0], parts[1], uint16(kind), parts[3]}, nil
+	zone, rest, _ := strings.Cut(key, ":")
+	writer, rest, _ := strings.Cut(rest, ":")
+	if number, name, _ := strings.Cut(rest, ":"); name != "" && !strings.HasPrefix(number, "0") {
+		if kind, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return RecordSetKey{zone, writer, uint16(kind), name}, nil
 		}
 	}
 	return RecordSetKey{}, errors.New("the key must be ZONE:WRITER:TYPE:NAME; use `edgevpn zone record`")

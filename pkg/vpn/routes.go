@@ -120,7 +120,7 @@ func (v *VPN) publishRoutesLocked() {
 		}
 		if id, isDevice := machine.Device.Of(record.Owner); isDevice {
 			devices[addr] = id
-		} else if id, err := peer.Decode(machine.PeerID); err == nil && id != v.node.ID() && !t.isOwn(addr) && !t.spares(addr) && !machine.Withheld && !stray(addr) {
+		} else if id, err := protocol.ParseID(machine.PeerID); err == nil && id != v.node.ID() && !t.isOwn(addr) && !t.spares(addr) && !machine.Withheld && !stray(addr) {
 			t.owners[addr] = add(id)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 // MaxVector is how many writers a version vector remembers: the latest ones.
 const MaxVector = 8
 
-// Event is an entry and, unless it was fetched in bulk or came from a 0.35
-// peer, the stamp that numbers it among its owner's writes.
+// Event is an entry and, unless it was written or fetched in bulk or came from
+// a 0.35 peer, the stamp that numbers it among its owner's writes.
 type Event struct {
 	Entry
 	Stamp *protocol.Stamp `json:"stamp,omitempty"`

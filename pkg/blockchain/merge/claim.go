@@ -19,7 +19,7 @@ var errCrowd = errors.New("the key has the records of too many owners")
 
 // claim judges an undeleted entry in an owned bucket.
 func (j Judge) claim(held KeyState, record Record, in Offer) Verdict {
-	record.Standing = arrival(in)
+	record.Standing = j.arrival(in)
 	held, _ = j.Vacate(held, func(r *Record) bool { return r.Owner != in.Owner })
 	holder, prior := held.Holder(), held.Of(in.Owner)
 	if prior != nil {
@@ -91,8 +91,10 @@ func (j Judge) contest(held KeyState, holder *Record, record Record, in Offer) V
 func vouched(in Offer) bool { return in.Hint == protocol.HintSettled || in.Hint == protocol.HintRival }
 
 // arrival returns the standing of a claim that takes a key.
-func arrival(in Offer) Standing {
+func (j Judge) arrival(in Offer) Standing {
 	switch {
+	case j.Policy.Uncontested:
+		return Established
 	case in.Local:
 		return Unacknowledged
 	case in.Trusted && in.Hint == protocol.HintSettled:

@@ -38,21 +38,21 @@ func (s Standing) String() string {
 type Record struct {
 	entry.Event
 	Standing Standing `json:"standing,omitempty"`
-	// Since is when the claim or the tombstone arrived. Like Acked, it is on
-	// the ledger's own clock, which counts the time that the node has run.
-	Since time.Duration `json:"since,omitempty"`
-	// Acked is when a peer first acknowledged our own new claim, or zero.
-	Acked time.Duration `json:"acked,omitempty"`
 	// Reaps marks a tombstone that deleted nothing of its signer's own.
 	Reaps bool `json:"reaps,omitempty"`
 	// Withdraws marks a tombstone that is meant for its signer's own claim alone.
 	Withdraws bool `json:"withdraws,omitempty"`
 	// Yielded marks our own tombstone for a claim that lost, and that the user has not released.
 	Yielded bool `json:"yielded,omitempty"`
-	// Owed is when the claim first lost the key because we presumed its owner dead, or zero.
-	Owed time.Duration `json:"owed,omitempty"`
 	// Unproven marks an entry that was taken without a good signature.
 	Unproven bool `json:"unproven,omitempty"`
+	// Since is when the claim or the tombstone arrived. Like Acked, it is on
+	// the ledger's own clock, which counts the time that the node has run.
+	Since time.Duration `json:"since,omitempty"`
+	// Acked is when a peer first acknowledged our own new claim, or zero.
+	Acked time.Duration `json:"acked,omitempty"`
+	// Owed is when the claim first lost the key because we presumed its owner dead, or zero.
+	Owed time.Duration `json:"owed,omitempty"`
 	// Recanted is the highest version that we gave this key while our clock ran ahead.
 	Recanted uint64 `json:"recanted,omitempty"`
 }
@@ -108,7 +108,11 @@ func (s KeyState) find(match func(*Record) bool) *Record {
 
 // With returns s with r as its owner's record.
 func (s KeyState) With(r Record) KeyState {
-	next := make(KeyState, 0, len(s)+1)
+	size := len(s)
+	if s.Of(r.Owner) == nil {
+		size++
+	}
+	next := make(KeyState, 0, size)
 	for i := range s {
 		if s[i].Owner != r.Owner {
 			next = append(next, s[i])

@@ -144,7 +144,7 @@ func zones() Bucket { return Bucket{Owned: true, Strict: true, Validate: CheckZo
 // zoneRecords is the row for their record sets. Whose entries count is for the
 // zone's readers to decide, so no verdict here depends on the order of arrival.
 func zoneRecords() Bucket {
-	return Bucket{Owned: true, Strict: true, Validate: checkRecordSet, OwnerOf: func(key string, _ entry.Data) string {
+	return Bucket{Owned: true, Strict: true, Uncontested: true, Validate: checkRecordSet, OwnerOf: func(key string, _ entry.Data) string {
 		parsed, _ := protocol.ParseRecordSetKey(key) // a bad key names no owner
 		return parsed.Writer
 	}}

@@ -53,6 +53,9 @@ type Bucket struct {
 	// Strict is for a bucket whose writers are decided by other entries: no mode
 	// relaxes its checks, and its tombstones are never collected.
 	Strict bool
+	// Uncontested is for a Strict bucket in which the key alone names its owner.
+	// No claim there can have a rival, so each is established at once.
+	Uncontested bool
 }
 
 // Registry holds the rows by bucket. A bucket without one is open.
@@ -99,6 +102,8 @@ func (b Bucket) Check() error {
 		return errors.New("an open bucket has no owner to name or to outlive")
 	case b.KeepAll != nil && b.Keep == nil:
 		return errors.New("KeepAll needs Keep, which keeps the tombstones")
+	case b.Uncontested && (!b.Strict || b.OwnerOf == nil || b.Expiry != NoExpiry):
+		return errors.New("only a strict bucket whose keys name their owners, and never expire, can be uncontested")
 	case b.Keep != nil && !b.Reaped():
 		return errors.New("only a bucket that is reaped has entries to keep")
 	case b.MaxValue > entry.MaxLargeValueSize || b.Owned && b.MaxValue > entry.MaxValueSize:

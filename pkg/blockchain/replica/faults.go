@@ -48,7 +48,10 @@ type Divergence struct {
 }
 
 func (r *Replica) troubled() []*cell {
-	return slices.SortedFunc(maps.Keys(r.table.troubled), func(a, b *cell) int { return bytes.Compare(a.hash[:], b.hash[:]) })
+	return slices.SortedFunc(maps.Keys(r.table.troubled), func(a, b *cell) int {
+		x, y := a.name.Hash(), b.name.Hash()
+		return bytes.Compare(x[:], y[:])
+	})
 }
 
 // Faults works them out from the present state.

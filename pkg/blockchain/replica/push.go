@@ -109,7 +109,7 @@ func (r *Replica) spread(c *cell, before merge.KeyState, owner peer.ID, from *li
 }
 
 func (r *Replica) onPush(l *link, push *protocol.Push) {
-	l.owed = &protocol.Ack{ID: push.ID}
+	l.owed, l.pushingUntil = &protocol.Ack{ID: push.ID}, r.clock.now+pushLull
 	for _, o := range push.Offers {
 		c, before := r.take(l, o)
 		r.spread(c, before, o.Owner, l)

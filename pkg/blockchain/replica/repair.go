@@ -16,6 +16,10 @@ const (
 	roundLimit    = time.Minute
 	answerTimeout = 20 * time.Second
 
+	// Roots always differ while pushes are under way. So for pushedRest after a
+	// round, the next one on that link waits until it has pushed nothing for pushLull.
+	pushLull, pushedRest = 2 * time.Second, 10 * time.Second
+
 	// The pause after a round that changed nothing doubles between these.
 	minBackoff = time.Second
 	maxBackoff = 4 * time.Minute
@@ -37,6 +41,10 @@ type repairs struct {
 	round     *round
 	lastRound time.Duration // when that ended
 	backoff   time.Duration
+	// fetchingUntil is when it no longer counts as fetching our entries page by page.
+	fetchingUntil time.Duration
+	// pushingUntil is pushLull after its last push, and restingUntil pushedRest after the last round.
+	pushingUntil, restingUntil time.Duration
 
 	// stuck is the first difference that the last rounds all found.
 	stuck      difference
@@ -123,6 +131,12 @@ func (r *Replica) tickRepair(l *link) {
 	}
 }
 
+// catchingUp reports whether a neighbour is fetching many entries from us. Repair from it
+// would then bring mostly those back, so it waits, but not if it has got nowhere for long.
+func (l *link) catchingUp(now time.Duration) bool {
+	return now < l.fetchingUntil && l.backoff < 8*minBackoff
+}
+
 // startRound begins repair from the neighbour that has waited longest, trusted ones first.
 func (r *Replica) startRound() {
 	var next *link
@@ -133,7 +147,7 @@ func (r *Replica) startRound() {
 			if running++; running == maxRounds || now-l.round.started < roundPatience {
 				return
 			}
-		case !l.differs || now < l.lastRound+l.backoff:
+		case !l.differs || now < l.lastRound+l.backoff || l.catchingUp(now) || now < min(l.pushingUntil, l.restingUntil):
 		case next == nil || l.lastRound < next.lastRound || l.lastRound == next.lastRound && l.trusted && !next.trusted:
 			next = l
 		}
@@ -150,6 +164,9 @@ func (r *Replica) endRound(l *link) {
 	d, now := l.round, r.clock.now
 	l.round, l.lastRound = nil, now
 	r.repair.exchanged = r.repair.exchanged || d.complete
+	if !d.consulting {
+		l.restingUntil = now + pushedRest
+	}
 	if d.gained > 0 {
 		l.backoff = 0
 	} else {

@@ -12,6 +12,7 @@ package replica
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -117,7 +118,7 @@ type Replica struct {
 // step collects what the next Commit will report.
 type step struct {
 	out     Output
-	touched []*cell
+	touched []undo // each cell that has changed, as it was when the step began
 	undo    []undo // of our own writes, oldest first
 }
 
@@ -204,11 +205,12 @@ func (r *Replica) Commit(save func(Batch) error) (Output, error) {
 	err := r.save(save)
 	r.flushLinks()
 	out := r.step.out
-	for _, c := range r.step.touched {
-		if c.touched = false; !sameKeyState(c.before, c.keyState) {
-			out.Changes = append(out.Changes, Change{c.name, c.before, c.keyState})
+	out.Changes = slices.Grow(out.Changes, len(r.step.touched))
+	for _, before := range r.step.touched {
+		c := before.cell
+		if c.touched = false; !sameKeyState(before.keyState, c.keyState) {
+			out.Changes = append(out.Changes, Change{c.name, before.keyState, c.keyState})
 		}
-		c.before = nil
 	}
 	r.step = step{}
 	return out, err

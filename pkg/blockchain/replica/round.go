@@ -60,7 +60,7 @@ func (r *Replica) beginRound(l *link) {
 func (r *Replica) consult(l *link, cells []*cell) {
 	l.round = &round{started: r.clock.now, consulting: true}
 	for _, c := range cells {
-		l.round.fetch = append(l.round.fetch, merkle.Prefix(c.hash))
+		l.round.fetch = append(l.round.fetch, merkle.Prefix(c.name.Hash()))
 	}
 	r.advance(l)
 }
@@ -116,6 +116,9 @@ func (r *Replica) onAnswer(l *link, answer *protocol.Answer) {
 			r.ask(l, protocol.Ask{Events: spans})
 			return
 		}
+	case len(d.ask.Entries) > 0 && answer.More && d.gained == 0 && !d.consulting && l.catchingUp(r.clock.now):
+		r.endRound(l)
+		return
 	case len(d.ask.Entries) > 0 && answer.More:
 		r.ask(l, protocol.Ask{Entries: d.ask.Entries, After: answer.Last})
 		return
@@ -132,7 +135,7 @@ func (r *Replica) takeRepaired(l *link, offers []protocol.Offer) {
 	for _, o := range offers {
 		c, before := r.take(l, o)
 		if news(c, before, o.Owner) == nil {
-			if d.first.name == (entry.Name{}) && merkle.Under(c.hash, d.first.prefix) && c.name.Fits() {
+			if d.first.name == (entry.Name{}) && merkle.Under(c.name.Hash(), d.first.prefix) && c.name.Fits() {
 				d.first.name = c.name
 			}
 			continue

@@ -37,7 +37,9 @@ func (r *Replica) onAsk(l *link, ask *protocol.Ask) {
 		answer.More = r.packEvents(&p, ask.Events)
 	case len(ask.Entries) > 0:
 		answer.Last = r.packEntries(&p, ask.Entries, ask.After)
-		answer.More = !answer.Last.IsZero()
+		if answer.More = !answer.Last.IsZero(); answer.More {
+			l.fetchingUntil = r.clock.now + roundPatience
+		}
 	default:
 		for _, prefix := range ask.Branches {
 			answer.Branches = append(answer.Branches, r.table.tree.Branch(prefix))
@@ -74,7 +76,7 @@ func (r *Replica) packEntries(p *offerBatch, prefixes []string, after protocol.H
 				return last
 			}
 			r.packKeyState(p, c.keyState)
-			last = c.hash
+			last = c.name.Hash()
 		}
 	}
 	return protocol.Hash{}

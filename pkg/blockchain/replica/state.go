@@ -109,7 +109,7 @@ func (r *Replica) batch() Batch {
 		DeadOwners: make(map[peer.ID]DeadOwner, len(r.unsaved.deadOwners)),
 	}
 	for _, c := range r.unsaved.cells {
-		b.KeyStates[c.hash] = r.KeyState(c.name) // an emptied cell may have a successor
+		b.KeyStates[c.name.Hash()] = r.KeyState(c.name) // an emptied cell may have a successor
 	}
 	for _, n := range r.log.dirty {
 		b.Clocks[n.origin] = n.seen
@@ -129,11 +129,12 @@ func (r *Replica) undoWrites(keep int) {
 }
 
 func (r *Replica) load(stored State) {
-	for hash, keyState := range stored.KeyStates {
-		r.table.tree.Set(hash, protocol.Hash{}, &cell{name: keyState[0].Name(), hash: hash})
+	for _, keyState := range stored.KeyStates {
+		name := keyState[0].Name()
+		r.table.tree.Set(name.Hash(), protocol.Hash{}, &cell{name: name})
 	}
 	for c := range r.table.all() {
-		keyState := stored.KeyStates[c.hash]
+		keyState := stored.KeyStates[c.name.Hash()]
 		r.index(c, keyState)
 		if fit := r.refit(c); !sameKeyState(fit, keyState) {
 			r.set(c, fit)

@@ -16,11 +16,9 @@ import (
 // cell is a key's place in the table. It leaves the table when its key state is empty.
 type cell struct {
 	name     entry.Name
-	hash     protocol.Hash // of the name
 	keyState merge.KeyState
 
-	before  merge.KeyState // the key state when this step began, if touched
-	touched bool
+	touched bool // it is in step.touched
 	dirty   bool // it is in unsaved.cells
 }
 
@@ -37,7 +35,7 @@ func (t *table) cell(name entry.Name) *cell {
 	if c := t.buckets[name.Bucket][name.Key]; c != nil {
 		return c
 	}
-	return &cell{name: name, hash: name.Hash()}
+	return &cell{name: name}
 }
 
 // all yields every cell, in an order that depends only on the names. The table may change meanwhile.
@@ -56,7 +54,7 @@ func (t *table) place(c *cell, troubled bool) {
 	}
 	bucket := t.buckets[c.name.Bucket]
 	if len(c.keyState) == 0 {
-		t.tree.Remove(c.hash)
+		t.tree.Remove(c.name.Hash())
 		if delete(bucket, c.name.Key); len(bucket) == 0 {
 			delete(t.buckets, c.name.Bucket)
 		}
@@ -67,11 +65,15 @@ func (t *table) place(c *cell, troubled bool) {
 		t.buckets[c.name.Bucket] = bucket
 	}
 	bucket[c.name.Key] = c
-	t.tree.Set(c.hash, leafHash(c.keyState), c)
+	t.tree.Set(c.name.Hash(), leafHash(c.keyState), c)
 }
 
 // leafHash covers the holder and its rivals alike, so both sides of a conflict have one root.
 func leafHash(keyState merge.KeyState) protocol.Hash {
+	if len(keyState) == 1 && keyState[0].Visible() {
+		digest := keyState[0].Digest()
+		return sha256.Sum256(digest[:])
+	}
 	var digests [][]byte
 	for i := range keyState {
 		if keyState[i].Visible() {
@@ -89,8 +91,8 @@ func leafHash(keyState merge.KeyState) protocol.Hash {
 // set gives a cell a new key state, to be stored and reported.
 func (r *Replica) set(c *cell, keyState merge.KeyState) {
 	if !c.touched {
-		c.touched, c.before = true, c.keyState
-		r.step.touched = append(r.step.touched, c)
+		c.touched = true
+		r.step.touched = append(r.step.touched, undo{c, c.keyState})
 	}
 	if !c.dirty {
 		c.dirty = true

@@ -20,6 +20,8 @@ type Write struct {
 	Name   entry.Name
 	Value  entry.Data
 	Delete bool
+
+	bulk bool // it is one of bulkPush or more
 }
 
 // Write makes all of the changes, or none. A change that would leave its key
@@ -31,6 +33,7 @@ func (r *Replica) Write(writes ...Write) error {
 		if r.needless(c, w) {
 			continue
 		}
+		w.bulk = len(writes) >= bulkPush
 		err := r.checkDelete(c, w)
 		if err == nil {
 			err = r.write(c, w, r.NextVersion(c.name), "")
@@ -112,22 +115,47 @@ func (r *Replica) versionUnder(name entry.Name, ceiling uint64) uint64 {
 	return next
 }
 
+// Drafts returns the events that Write would sign in this step, if it refuses none and no key comes twice. It changes nothing.
+func (r *Replica) Drafts(writes []Write) []entry.Event {
+	drafts := make([]entry.Event, 0, len(writes))
+	for _, w := range writes {
+		w.bulk = len(writes) >= bulkPush
+		if c := r.table.cell(w.Name); !r.needless(c, w) {
+			drafts = append(drafts, r.draft(c, w, r.NextVersion(c.name), r.meta.Seq+1+uint64(len(drafts))))
+		}
+	}
+	return drafts
+}
+
+// draft returns a write's event without its signatures.
+func (r *Replica) draft(c *cell, w Write, version, seq uint64) entry.Event {
+	e := entry.Event{Entry: entry.Entry{
+		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
+		Owner: r.self, Version: version, UpdatedAt: min(r.clock.network().Unix(), int64(version/uint64(time.Second))),
+	}}
+	// A stamp doubles the signatures. An uncontested key has no concurrent writes to
+	// count, and a neighbour that misses many finds them sooner by the tree than by number.
+	if w.bulk && r.config.Policies[c.name.Bucket].Uncontested {
+		return e
+	}
+	e.Stamp = &protocol.Stamp{Epoch: r.meta.Epoch, Seq: seq}
+	if newest := c.keyState.Newest(); newest != nil {
+		e.Stamp.Vector = newest.VectorAfter(r.self)
+	}
+	return e
+}
+
 // write signs an entry, makes it an event, and merges it like anybody else's.
 func (r *Replica) write(c *cell, w Write, version uint64, hint protocol.Hint) error {
 	j := r.judge(c.name.Bucket)
 	j.Ceiling = max(j.Ceiling, version)
-	e := entry.Event{Entry: entry.Entry{
-		Bucket: c.name.Bucket, Key: c.name.Key, Value: w.Value, Deleted: w.Delete,
-		Owner: r.self, Version: version, UpdatedAt: min(j.Wall.Unix(), int64(version/uint64(time.Second))),
-	}}
+	e := r.draft(c, w, version, r.meta.Seq+1)
 	if j.Checks() {
 		e.Entry = e.SignedBy(r.config.Signer)
 	}
-	e.Stamp = &protocol.Stamp{Epoch: r.meta.Epoch, Seq: r.meta.Seq + 1}
-	if newest := c.keyState.Newest(); newest != nil {
-		e.Stamp.Vector = newest.VectorAfter(r.self)
+	if e.Stamp != nil {
+		e.Stamp.Sig = r.config.Signer.Sign(e.StampBytes(r.config.Network))
 	}
-	e.Stamp.Sig = r.config.Signer.Sign(e.StampBytes(r.config.Network))
 
 	before := c.keyState
 	if own := before.Of(r.self); own != nil && own.Version > version {
@@ -139,7 +167,7 @@ func (r *Replica) write(c *cell, w Write, version uint64, hint protocol.Hint) er
 	}
 	r.step.undo = append(r.step.undo, undo{c, before})
 	r.meta.Seq++
-	r.log.see(r.log.run(e.Origin()), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
+	r.log.see(r.log.run(protocol.Origin{Peer: r.self, Epoch: r.meta.Epoch}), vclock.Range{First: r.meta.Seq, Last: r.meta.Seq})
 
 	r.spread(c, before, r.self, nil)
 	r.noteAmended(c, before)

@@ -27,11 +27,19 @@ func (s *Store) Load() (replica.State, error) {
 			if state.Meta, err = s.readMeta(tx); err != nil {
 				return err
 			}
+			var records converter
 			return errors.Join(
-				each(tx, keyStatesBucket, func(key []byte, keyState merge.KeyState) { state.KeyStates[protocol.Hash(key)] = keyState }),
-				each(tx, deadOwnersBucket, func(key []byte, deadOwner replica.DeadOwner) { state.DeadOwners[peer.ID(key)] = deadOwner }),
-				each(tx, clocksBucket, func(key []byte, seen vclock.Seen) {
+				each(tx, keyStatesBucket, func(key []byte, texts []recordText) (err error) {
+					state.KeyStates[protocol.Hash(key)], err = records.parse(texts)
+					return err
+				}),
+				each(tx, deadOwnersBucket, func(key []byte, deadOwner replica.DeadOwner) error {
+					state.DeadOwners[peer.ID(key)] = deadOwner
+					return nil
+				}),
+				each(tx, clocksBucket, func(key []byte, seen vclock.Seen) error {
 					state.Clocks[protocol.Origin{Peer: peer.ID(key[8:]), Epoch: binary.BigEndian.Uint64(key)}] = seen
+					return nil
 				}),
 			)
 		})
@@ -65,7 +73,7 @@ func get[T any](tx *bbolt.Tx, key string) (T, error) {
 	return decode[T]([]byte(key), value)
 }
 
-func each[T any](tx *bbolt.Tx, name string, use func(key []byte, v T)) error {
+func each[T any](tx *bbolt.Tx, name string, use func(key []byte, v T) error) error {
 	bucket := tx.Bucket([]byte(name))
 	if bucket == nil {
 		return fmt.Errorf("%w: its %s are missing", errDamaged, name)
@@ -74,7 +82,7 @@ func each[T any](tx *bbolt.Tx, name string, use func(key []byte, v T)) error {
 	err := bucket.ForEach(func(key, value []byte) error {
 		v, err := decode[T](key, value)
 		if err == nil && bucket.Get(key) != nil {
-			use(key, v)
+			err = use(key, v)
 			count++
 		}
 		return err

@@ -21,6 +21,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -42,6 +43,10 @@ const (
 	lockTimeout = time.Second
 	// growth is how much of the disk the file takes at a time.
 	growth = 1 << 20
+	// manyKeys is how many are written before the file is unmapped. The kernel maps at least 64 kB around the page of each.
+	manyKeys = 128
+	// bulkFill is how full a transaction of manyKeys leaves its pages. Such keys mostly come in order, so little is put between them later.
+	bulkFill = 0.9
 )
 
 var errDamaged = errors.New("damaged")
@@ -50,6 +55,7 @@ var errDamaged = errors.New("damaged")
 type Store struct {
 	db      *bbolt.DB
 	network protocol.NetworkID
+	written atomic.Int64 // keys, since the last unmap
 	// Damage says what was wrong with the file that Open set aside, or is nil.
 	Damage error
 }
@@ -68,6 +74,7 @@ func Open(path string, network protocol.NetworkID) (*Store, replica.State, error
 	if err != nil {
 		return nil, state, fmt.Errorf("cannot open the ledger in %s: %w", path, err)
 	}
+	s.unmap()
 	return s, state, nil
 }
 
@@ -150,15 +157,16 @@ func (s *Store) Close() error { return s.db.Close() }
 
 // Save stores a batch in one transaction. When it returns nil, the batch is on the disk.
 func (s *Store) Save(b replica.Batch) error {
-	return guarded(func() error {
+	err := guarded(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error {
 			meta := map[string][]byte{}
 			put(meta, formatKey, format, false)
 			put(meta, networkKey, s.network.String(), false)
 			put(meta, replicaKey, b.Meta, false)
-			keyStates, clocks, deadOwners := map[string][]byte{}, map[string][]byte{}, map[string][]byte{}
+			keyStates, clocks, deadOwners := make(map[string][]byte, len(b.KeyStates)), map[string][]byte{}, map[string][]byte{}
+			var records converter
 			for hash, keyState := range b.KeyStates {
-				put(keyStates, string(hash[:]), keyState, len(keyState) == 0)
+				put(keyStates, string(hash[:]), records.format(keyState), len(keyState) == 0)
 			}
 			for origin, seen := range b.Clocks {
 				put(clocks, string(binary.BigEndian.AppendUint64(nil, origin.Epoch))+string(origin.Peer), seen, len(seen) == 0)
@@ -172,6 +180,11 @@ func (s *Store) Save(b replica.Batch) error {
 			)
 		})
 	})
+	if err == nil && s.written.Add(int64(len(b.KeyStates))) >= manyKeys {
+		s.written.Store(0)
+		s.unmap()
+	}
+	return err
 }
 
 // put encodes a value, or with remove notes that there is none.
@@ -190,6 +203,9 @@ func write(tx *bbolt.Tx, name string, values map[string][]byte) error {
 	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
 	if err != nil || len(values) == 0 {
 		return err
+	}
+	if len(values) >= manyKeys {
+		bucket.FillPercent = bulkFill
 	}
 	count := bucket.Sequence()
 	// In any other order, a large transaction takes bbolt quadratic time.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 
 // BenchmarkJoin times a new node, with a store on disk, from its start until it
 // has a neighbour's whole ledger. Both run in this process and talk over
-// loopback. The baseline is one core checking the same signatures.
+// loopback. The baseline is all cores checking the same signatures.
 func BenchmarkJoin(b *testing.B) {
 	const large = 100_000
 	for b.Loop() {
@@ -56,15 +58,25 @@ func join(b *testing.B, count int) (took, baseline time.Duration) {
 }
 
 // verifyAll times the signature checks alone.
-func verifyAll(b *testing.B, n *node.Node, changes []blockchain.Change) (took time.Duration) {
-	for _, c := range changes {
-		d, _ := nodetest.Ledger(n).Held(c.Bucket, c.Key)
-		signed := d.SignedBytes()
-		start := time.Now()
-		if !entry.Verify(n.ID(), signed, d.Sig) {
-			b.Fatalf("the signature of %s is wrong", c.Key)
-		}
-		took += time.Since(start)
+func verifyAll(b *testing.B, n *node.Node, changes []blockchain.Change) time.Duration {
+	signed, signatures := make([][]byte, len(changes)), make([][]byte, len(changes))
+	for i, c := range changes {
+		held, _ := nodetest.Ledger(n).Held(c.Bucket, c.Key)
+		signed[i], signatures[i] = held.SignedBytes(), held.Sig
 	}
-	return took
+	runtime.GC()
+	var next atomic.Int64
+	var cores sync.WaitGroup
+	owner, start := n.ID(), time.Now()
+	for range runtime.GOMAXPROCS(0) {
+		cores.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(changes)); i = next.Add(1) - 1 {
+				if !entry.Verify(owner, signed[i], signatures[i]) {
+					b.Errorf("the signature of %s is wrong", changes[i].Key)
+				}
+			}
+		})
+	}
+	cores.Wait()
+	return time.Since(start)
 }

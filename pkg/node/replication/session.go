@@ -28,6 +28,7 @@ type session struct {
 	stream    network.Stream
 	neighbour *blockchain.Neighbour
 	ours      bool // we opened it
+	trusted   bool
 	since     time.Time
 }
 
@@ -49,7 +50,7 @@ func (r *Replicator) adopt(stream network.Stream, ours bool) {
 		_ = stream.Reset()
 		return
 	}
-	s := &session{peer: p, stream: stream, neighbour: neighbour, ours: ours, since: time.Now()}
+	s := &session{peer: p, stream: stream, neighbour: neighbour, ours: ours, trusted: trusted, since: time.Now()}
 	r.sessions[p] = s
 	r.work.Go(func() { r.read(s) })
 	r.work.Go(s.write)
@@ -60,18 +61,14 @@ func (r *Replicator) adopt(stream network.Stream, ours bool) {
 func (r *Replicator) read(s *session) {
 	defer s.neighbour.Detach()
 	in := bufio.NewReader(s.stream)
-	for {
+	err := s.neighbour.ReceiveAll(func() (protocol.Sync, error) {
 		_ = s.stream.SetReadDeadline(time.Now().Add(silenceLimit))
-		m, err := protocol.ReadSync(in)
-		if errors.Is(err, protocol.ErrBadFrame) {
-			r.badFrames.Add(1)
-		}
-		if err != nil {
-			r.log.Debug("stream to a neighbour ended", zap.Stringer("peer", s.peer), zap.Error(err))
-			return
-		}
-		s.neighbour.Receive(m)
+		return protocol.ReadSync(in)
+	})
+	if errors.Is(err, protocol.ErrBadFrame) {
+		r.badFrames.Add(1)
 	}
+	r.log.Debug("stream to a neighbour ended", zap.Stringer("peer", s.peer), zap.Error(err))
 }
 
 func (s *session) write() {

@@ -79,7 +79,7 @@ func (z *zoneState) pack(writer peer.ID, round uint64) []byte {
 	for _, name := range slices.Sorted(maps.Keys(z.drafts)) {
 		for _, d := range z.drafts[name] {
 			if d.writer == writer {
-				_ = encoder.Encode(archivedSet{z.relative(name), d.kind, d.version, d.RecordSet})
+				_ = encoder.Encode(archivedSet{z.relative(name), d.kind, d.version, d.recordSet(z.ID)})
 			}
 		}
 	}

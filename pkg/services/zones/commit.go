@@ -3,15 +3,18 @@ package zones
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
@@ -69,13 +72,15 @@ func (e *edit) plan() (writes []write) {
 	return writes
 }
 
-// commit writes an edit and publishes it, and returns how many sets that changed.
+// commit writes an edit, which that uses up, and publishes it, and returns how many sets that changed.
 // If a later transaction fails, the earlier ones are undone.
 func (s *Service) commit(e *edit) (changed int, err error) {
 	writes := e.plan()
+	e.staged, e.kinds, e.served = nil, nil, nil // or every collection during a large import would visit them
 	changes := s.changesFor(e.zoneState, writes)
 	// Undoing does not give entries back, so a change that ran into the limit would leave this node none.
 	if len(changes) > MaxAtomic {
+		writes, changes = inStoreOrder(e.zoneState, writes, changes)
 		if fitting := s.ledger.Fitting(s.spare, changes); fitting < len(changes) {
 			return 0, fail(ErrInvalid, "%w, and has room for %d of these %d record sets: write them on another member", errNoRoom, fitting, len(changes))
 		}
@@ -92,6 +97,30 @@ func (s *Service) commit(e *edit) (changed int, err error) {
 		err = fmt.Errorf("%w; %d record sets were written and could not be put back", err, changed-undone)
 	}
 	return 0, err
+}
+
+// inStoreOrder sorts the sets of new names as the ledger's file has them, so that a transaction writes few of
+// its pages. They follow the other sets, where one that replaces another has to stay beside it, and the SOA stays last.
+func inStoreOrder(z *zoneState, writes []write, changes []blockchain.Change) ([]write, []blockchain.Change) {
+	type place struct {
+		hash  uint64 // the start of it
+		index int
+	}
+	places := make([]place, len(writes))
+	for i, w := range writes {
+		if places[i].index = i; w.kind == dns.TypeSOA {
+			places[i].hash = math.MaxUint64
+		} else if z.drafts[w.name] == nil {
+			hash := entry.Name{Bucket: changes[i].Bucket, Key: changes[i].Key}.Hash()
+			places[i].hash = binary.BigEndian.Uint64(hash[:])
+		}
+	}
+	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.hash, b.hash), a.index-b.index) })
+	sortedWrites, sortedChanges := make([]write, len(writes)), make([]blockchain.Change, len(writes))
+	for i, p := range places {
+		sortedWrites[i], sortedChanges[i] = writes[p.index], changes[p.index]
+	}
+	return sortedWrites, sortedChanges
 }
 
 func (s *Service) changesFor(z *zoneState, writes []write) []blockchain.Change {

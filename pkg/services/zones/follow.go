@@ -55,7 +55,7 @@ func (s *Service) isIdle() bool {
 
 func (s *Service) subscribe() {
 	if s.changes == nil {
-		s.changes, s.unsubscribe = s.ledger.Subscribe(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
+		s.changes, s.unsubscribe = s.ledger.Backlog(protocol.ZonesBucket, protocol.ZoneRecordsBucket)
 		for _, z := range s.zoneStates {
 			z.stale = true
 		}
@@ -77,17 +77,15 @@ func (s *Service) endSubscription() {
 
 // drain takes in the changes that are waiting.
 func (s *Service) drain() {
-	for range cap(s.changes) + 1 {
-		select {
-		case r, open := <-s.changes:
-			if !open { // we fell behind
-				s.endSubscription()
-				return
-			}
-			s.take(r)
-		default:
-			return
-		}
+	if s.changes == nil {
+		return
+	}
+	records, complete := s.changes.Take()
+	for _, r := range records {
+		s.take(r)
+	}
+	if !complete { // we fell behind
+		s.endSubscription()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/rdata"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -43,12 +44,21 @@ type zoneState struct {
 	invalid   map[setName]bool // the sets with stored records that other servers refuse
 }
 
-// draft is one writer's entry for a record set.
+// draft is one writer's entry for a record set. It has the fields of a protocol.RecordSet
+// but for the zone's ID, in an order that takes little room.
 type draft struct {
-	protocol.RecordSet
+	Data        [][]byte
+	Count       uint64
+	Seen, Marks map[string]uint64
+	TTL         uint32
+
 	kind    uint16
 	writer  peer.ID
 	version uint64
+}
+
+func (d draft) recordSet(zoneID string) protocol.RecordSet {
+	return protocol.RecordSet{Zone: zoneID, TTL: d.TTL, Data: d.Data, Count: d.Count, Seen: d.Seen, Marks: d.Marks}
 }
 
 func newZoneState(d *definition) *zoneState {
@@ -71,7 +81,7 @@ func (z *zoneState) clear() {
 }
 
 func (z *zoneState) ledgerKey(writer peer.ID, name string, kind uint16) string {
-	return protocol.RecordSetKey{Zone: z.name, Writer: writer.String(), Type: kind, Name: z.relative(name)}.String()
+	return protocol.RecordSetKey{Zone: z.name, Writer: entry.IDText(writer), Type: kind, Name: z.relative(name)}.String()
 }
 
 // maxUnassigned bounds one writer's sets at a name whose types are not inUse.
@@ -96,17 +106,20 @@ func (z *zoneState) take(key protocol.RecordSetKey, r blockchain.Record) {
 	if canonical, err := zone.Canonical(name); err != nil || canonical != name || !dns.IsSubDomain(z.Origin(), name) {
 		return
 	}
-	next := draft{kind: key.Type, writer: r.Owner, version: r.Version}
-	counts := !r.Deleted && r.Value.Unmarshal(&next.RecordSet) == nil && next.Zone == z.ID
+	var set protocol.RecordSet
+	counts := !r.Deleted && r.Value.Unmarshal(&set) == nil && set.Zone == z.ID
 	if !counts {
-		next.RecordSet = protocol.RecordSet{}
+		set = protocol.RecordSet{}
 	}
-	next.Zone, next.Count = z.ID, min(next.Count, maxCount) // one copy of the ID will do
+	next := draft{
+		Data: set.Data, Count: min(set.Count, maxCount), Seen: set.Seen, Marks: set.Marks, TTL: set.TTL,
+		kind: key.Type, writer: r.Owner, version: r.Version,
+	}
 	z.counts[r.Owner] += next.Count
 	z.recount = true
 	if key.Type == protocol.TallyType && name == z.Origin() {
 		z.counts[r.Owner] -= z.tallies[r.Owner].Count
-		z.tallies[r.Owner], z.dirty[name] = next.RecordSet, true
+		z.tallies[r.Owner], z.dirty[name] = next.recordSet(z.ID), true
 		return
 	}
 	drafts := slices.DeleteFunc(z.drafts[name], func(d draft) bool {
@@ -225,7 +238,7 @@ func (z *zoneState) resolve(name string) (sets [][]dns.RR, conflicts []types.Con
 	for _, kind := range z.kinds(name) {
 		heads := z.heads(name, kind)
 		for _, loser := range heads[1:] {
-			if !loser.sameRecords(heads[0].RecordSet) {
+			if !loser.sameRecords(heads[0].recordSet(z.ID)) {
 				conflicts = append(conflicts, z.conflict(name, heads[0], loser))
 			}
 		}

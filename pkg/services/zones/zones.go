@@ -82,7 +82,7 @@ type Service struct {
 	rights   trust.ZoneRights // that the zone states follow
 	upkeep   upkeep
 	// changes is nil while there is no zone.
-	changes     <-chan blockchain.Record
+	changes     *blockchain.Backlog
 	unsubscribe func()
 	reread      bool // the definitions may have changed
 
@@ -147,8 +147,6 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 func (s *Service) update() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The ledger can signal a change before it has sent us the record. It does both under its lock, which any read waits for.
-	s.ledger.GetKey(protocol.ZonesBucket, "")
 	s.refresh()
 	waits := s.keepUp()
 	if s.memory.changed || s.archives.changed {

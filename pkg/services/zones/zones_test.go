@@ -197,7 +197,7 @@ func TestOnlyWritersCount(t *testing.T) {
 func TestTheCausallyLaterWriteWinsWhateverTheClocks(t *testing.T) {
 	b := &zoneState{drafts: map[string][]draft{}}
 	ahead := draft{kind: dns.TypeA, writer: "ahead", version: 900}
-	later := draft{kind: dns.TypeA, writer: "later", version: 100, RecordSet: protocol.RecordSet{Seen: map[string]uint64{ahead.writer.String(): 900}}}
+	later := draft{kind: dns.TypeA, writer: "later", version: 100, Seen: map[string]uint64{ahead.writer.String(): 900}}
 	apart := draft{kind: dns.TypeA, writer: "apart", version: 50}
 	for _, drafts := range [][]draft{{ahead, later, apart}, {apart, later, ahead}} {
 		b.drafts["x."] = drafts
