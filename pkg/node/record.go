@@ -2,6 +2,9 @@ package node
 
 import (
 	"context"
+	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,6 +22,9 @@ const (
 	// In a network of more than fewMembers, writes are also recordSpacing apart
 	// for each further member, so that the changes of a node that is joining share one.
 	fewMembers, recordSpacing, widestSpacing = 8, 250 * time.Millisecond, 15 * time.Second
+	// A reachable node that only changes its relays leaves that many spacings. In a
+	// new network each does so several times, as the links to its neighbours come up.
+	relaySpacings = 4
 	// recordRetry follows a write that the ledger refused, as on a full disk.
 	recordRetry = 5 * time.Second
 )
@@ -30,28 +36,25 @@ func (n *Node) publish(ctx context.Context) {
 	changed, stopChanged := n.record.Watch()
 	defer stopChanged()
 	var (
-		published blockchain.Data
+		published *protocol.Node
 		written   time.Time
 		failing   bool
 		writes    = rate.NewLimiter(rate.Every(recordEvery), recordBurst)
 	)
 	for {
 		var retry <-chan time.Time
-		if wait := time.Until(written.Add(n.spacing())); wait > 0 {
-			retry = time.After(wait)
-		} else if n.currentRecord() != published {
-			if writes.Wait(ctx) != nil {
+		if record := n.currentRecord(); !reflect.DeepEqual(record, published) {
+			if wait := time.Until(written.Add(spacing(len(n.ledger.LiveOwners()), published, record))); wait > 0 {
+				retry = time.After(wait)
+			} else if writes.Wait(ctx) != nil {
 				return
-			}
-			published, written = n.currentRecord(), time.Now()
-			_, err := n.ledger.Hold(protocol.NodesBucket, n.ID().String(), published)
-			if err != nil {
-				if !failing {
-					n.config.Logger.Warn("cannot tell the members where this node is", zap.Error(err))
+			} else {
+				written = time.Now()
+				if published = n.writeRecord(failing); published == nil {
+					retry = time.After(recordRetry)
 				}
-				published, retry = "", time.After(recordRetry)
+				failing = published == nil
 			}
-			failing = err != nil
 		}
 		select {
 		case <-moved:
@@ -63,13 +66,37 @@ func (n *Node) publish(ctx context.Context) {
 	}
 }
 
-func (n *Node) spacing() time.Duration {
-	return min(time.Duration(len(n.ledger.LiveOwners())-fewMembers)*recordSpacing, widestSpacing)
+// writeRecord returns what it has written, or nil.
+func (n *Node) writeRecord(quietly bool) *protocol.Node {
+	record := n.currentRecord()
+	value, _ := blockchain.Marshal(record) // plain types always encode
+	_, err := n.ledger.Hold(protocol.NodesBucket, n.ID().String(), value)
+	if err == nil {
+		return record
+	}
+	if !quietly {
+		n.config.Logger.Warn("cannot tell the members where this node is", zap.Error(err))
+	}
+	return nil
 }
 
-func (n *Node) currentRecord() blockchain.Data {
-	advert := n.reach.Advert()
-	node := protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
-	record, _ := blockchain.Marshal(node) // plain types always encode
+// spacing returns the least time between two versions of a record. The first may be nil.
+func spacing(members int, before, after *protocol.Node) time.Duration {
+	wait := min(time.Duration(members-fewMembers)*recordSpacing, widestSpacing)
+	if before != nil && before.Relay && slices.ContainsFunc(before.Addrs, isCircuit) && reflect.DeepEqual(withoutCircuits(*before), withoutCircuits(*after)) {
+		return relaySpacings * wait
+	}
+	return wait
+}
+
+func isCircuit(addr string) bool { return strings.HasSuffix(addr, "/p2p-circuit") }
+
+func withoutCircuits(record protocol.Node) protocol.Node {
+	record.Addrs = slices.DeleteFunc(slices.Clone(record.Addrs), isCircuit)
 	return record
+}
+
+func (n *Node) currentRecord() *protocol.Node {
+	advert := n.reach.Advert()
+	return &protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
 }

@@ -144,7 +144,7 @@ func (m *Manager) Keep(p peer.ID) (release func()) {
 func (m *Manager) Links() []Info {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var infos []Info
+	infos := slices.Grow([]Info(nil), len(m.peers))
 	for _, r := range m.peers {
 		if l := r.best(); l != nil && l.health != lost {
 			infos = append(infos, l.infoLocked())

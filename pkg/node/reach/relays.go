@@ -26,9 +26,9 @@ const (
 	wantedRelays = 2
 	// relayChoice is how many it connects to, to learn which are the nearest.
 	relayChoice = 3
-	// A node that has one, which has not failed it, waits this long for each member before it dials for
-	// more, since the links that replication makes may well bring them.
-	spareRelayWait, longestSpareWait = 500 * time.Millisecond, 30 * time.Second
+	// A node that has one, which has not failed it or which it does not seem to need, waits this long for
+	// each member before it dials for more, since the links that replication makes may well bring them.
+	spareRelayWait, longestSpareWait = 500 * time.Millisecond, time.Minute
 	// Changing relays changes our record, so a new one must be twice as near, and by this much.
 	switchGain     = 20 * time.Millisecond
 	reserveTimeout = 5 * time.Second
@@ -292,7 +292,9 @@ func (s *relays) findMore(offers []offer, contacts map[peer.ID]contact) time.Dur
 	if s.short.IsZero() {
 		s.short = time.Now()
 	}
-	served := slices.ContainsFunc(offers, func(o offer) bool { return o.merit&meritReachable != 0 && s.reservation(o.id).failures == 0 })
+	served := slices.ContainsFunc(offers, func(o offer) bool {
+		return o.merit&meritReachable != 0 && (s.reservation(o.id).failures == 0 || s.reachability.Load().reachable())
+	})
 	if wait := time.Until(s.short.Add(min(time.Duration(s.addressBook.countLive())*spareRelayWait, longestSpareWait))); served && wait > 0 {
 		return wait
 	}

@@ -13,7 +13,7 @@ const (
 	// A lull is a time without newcomers: shortestLull, and lullEach for each member.
 	shortestLull, lullEach, longestLull = time.Second, 100 * time.Millisecond, 6 * time.Second
 	// For rush after the last arrival in a network of more than crowd, a dial starts only
-	// when the one before has ended or had its lead, which is short for a node with no neighbour.
+	// when the one before has ended or had its lead, which is short for a node with no anchor.
 	crowd, rush, dialLead, loneLead = 8, 20 * time.Second, 4 * time.Second, time.Second
 	// longestWait is how often a node dials all its picks, however many members arrive.
 	longestWait = 30 * time.Second
@@ -56,7 +56,7 @@ func (p *pace) dials(v View) int {
 	switch {
 	case p.members <= handful, p.grown.IsZero(), v.Now.Sub(p.free) >= longestWait:
 		return -1
-	case len(v.Streams) == 0:
+	case !slices.ContainsFunc(v.Streams, Stream.anchors):
 		lead = loneLead
 	case quiet < min(shortestLull+time.Duration(p.members)*lullEach, longestLull):
 		return 0
@@ -71,3 +71,7 @@ func (p *pace) dials(v View) int {
 	}
 	return 1
 }
+
+// anchors reports whether a stream likely leads to the rest of the network. One that
+// a stranger has opened may come from a node that has nobody else either.
+func (s Stream) anchors() bool { return s.Ours || s.Trusted }

@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -11,7 +12,7 @@ func TestDialsWaitWhileMembersPourInButNotForEver(t *testing.T) {
 	var p pace
 	start := time.Now()
 	for after := time.Duration(0); after <= 2*longestWait; after += time.Second {
-		v := View{Now: start.Add(after), Live: members(50 + int(after.Seconds())), Streams: []Stream{{Peer: "hub"}}, Connected: members(1)}
+		v := View{Now: start.Add(after), Live: members(50 + int(after.Seconds())), Streams: []Stream{{Peer: "hub", Trusted: true}}, Connected: members(1)}
 		want := 1 // the one that needs no dial
 		if after%longestWait == 0 {
 			want = 4
@@ -41,9 +42,18 @@ func TestInARushDialsTakeTurns(t *testing.T) {
 		p.allow(View{Now: start, Live: members(test.before)}, nil)
 		p.allow(View{Now: start, Live: members(test.now)}, nil)
 		now := start.Add(test.quiet)
-		v := View{Now: now, Live: members(test.now), Streams: make([]Stream, test.streams), Opening: map[peer.ID]time.Time{"000": now.Add(-test.running)}}
+		v := View{Now: now, Live: members(test.now), Streams: slices.Repeat([]Stream{{Ours: true}}, test.streams), Opening: map[peer.ID]time.Time{"000": now.Add(-test.running)}}
 		if got := p.allow(v, members(5)); len(got) != test.want {
 			t.Errorf("%s it opens %q", test.name, got)
 		}
+	}
+}
+
+func TestANodeThatOnlyAStrangerHasReachedDoesNotWaitForALull(t *testing.T) {
+	var p pace
+	now := time.Now()
+	p.allow(View{Now: now, Live: members(49)}, nil)
+	if got := p.allow(View{Now: now, Live: members(50), Streams: []Stream{{Peer: "stranger"}}}, members(4)); len(got) != 1 {
+		t.Errorf("it opens %q", got)
 	}
 }

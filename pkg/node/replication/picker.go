@@ -14,9 +14,12 @@ import (
 const (
 	// chords is how many members a node picks besides its successor. Others
 	// pick it as often, which makes about eight neighbours.
-	chords = 3
+	chords       = 3
+	usualStreams = 2 * (1 + chords)
 	// maxNewcomers bounds our streams to connected peers that the ledger does not know to be live.
 	maxNewcomers = 8
+	// maxOurs is the number of our streams at which we open none to such a peer.
+	maxOurs = 1 + chords + maxNewcomers
 	// maxInbound bounds the streams that others have opened. The oldest makes way, but for
 	// maxJoining that have not yet had joinTime to learn of other members.
 	maxInbound, maxJoining = 48, 36
@@ -65,13 +68,15 @@ type View struct {
 	Connected []peer.ID
 	Streams   []Stream
 	Opening   map[peer.ID]time.Time // the streams that are being opened, and since when
+	Joining   bool                  // no exchange has finished yet
 }
 
 // Stream describes the stream to a neighbour.
 type Stream struct {
-	Peer  peer.ID
-	Ours  bool // we opened it
-	Since time.Time
+	Peer    peer.ID
+	Ours    bool // we opened it
+	Trusted bool // the peer is configured or remembered
+	Since   time.Time
 }
 
 // NewPicker returns the picker for a node.
@@ -97,6 +102,10 @@ func (k *Picker) Plan(v View) (open, drop []peer.ID) {
 	wanted := pick(nil, k.ring, 1, reachable)
 	wanted = pick(wanted, k.ranked, chords, reachable)
 	wanted = append(wanted, k.newcomers(v)...)
+	if v.Joining && !slices.ContainsFunc(v.Streams, Stream.anchors) {
+		// A stream that was cut early may have told us who is live, and not where any of them is.
+		wanted = pick(wanted, v.Connected[:min(len(v.Connected), maxNewcomers)], 1, reachable)
+	}
 	k.forgetFailures(v.Now, wanted)
 	for _, p := range slices.Sorted(maps.Keys(k.failures)) {
 		if !slices.Contains(wanted, p) && !streams[p] && !k.isLive(p) {
@@ -109,7 +118,9 @@ func (k *Picker) Plan(v View) (open, drop []peer.ID) {
 			open = append(open, p)
 		}
 	}
-	return k.pace.allow(v, open), surplus(v, wanted)
+	// While picks wait for their turn, the streams that they will replace hold the network together.
+	waiting := slices.ContainsFunc(open, func(p peer.ID) bool { return k.failures[p] == nil })
+	return k.pace.allow(v, open), surplus(v, wanted, waiting && len(v.Streams) <= usualStreams)
 }
 
 // pick adds candidates to wanted, in order, until it has added n reachable
@@ -130,8 +141,16 @@ func pick(wanted, candidates []peer.ID, n int, reachable func(peer.ID) bool) []p
 
 // newcomers are connected but not live: new members, or ones from across a partition.
 func (k *Picker) newcomers(v View) (newcomers []peer.ID) {
+	// A newcomer is live in a moment, but its stream stays for minTenure. A node that hundreds
+	// join by must leave room for the streams that they open themselves.
+	room, has := maxOurs-len(v.Opening), map[peer.ID]bool{}
+	for _, s := range v.Streams {
+		if has[s.Peer] = true; s.Ours {
+			room--
+		}
+	}
 	for _, p := range v.Connected {
-		if !k.isLive(p) && len(newcomers) < maxNewcomers {
+		if !k.isLive(p) && len(newcomers) < maxNewcomers && (has[p] || len(newcomers) < room) {
 			newcomers = append(newcomers, p)
 		}
 	}
@@ -163,13 +182,13 @@ func (k *Picker) forgetFailures(now time.Time, wanted []peer.ID) {
 	}
 }
 
-// surplus lists our streams that are no longer wanted, and the others' beyond the limit.
-func surplus(v View, wanted []peer.ID) (drop []peer.ID) {
+// surplus lists our streams that are no longer wanted, unless keepOurs, and the others' beyond the limit.
+func surplus(v View, wanted []peer.ID, keepOurs bool) (drop []peer.ID) {
 	var joining, others []peer.ID
 	oldestFirst := func(a, b Stream) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Peer, b.Peer)) }
 	for _, s := range slices.SortedFunc(slices.Values(v.Streams), oldestFirst) {
 		switch age := v.Now.Sub(s.Since); {
-		case slices.Contains(wanted, s.Peer), s.Ours && age < minTenure:
+		case slices.Contains(wanted, s.Peer), s.Ours && (keepOurs || age < minTenure):
 		case s.Ours:
 			drop = append(drop, s.Peer)
 		case age < joinTime && len(joining) < maxJoining:

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 )
 
 func members(count int) (ids []peer.ID) {
@@ -79,5 +81,49 @@ func TestALiveMemberThatIsNotPickedIsNotTriedAgain(t *testing.T) {
 	k.Failed(hub, now)
 	if open, _ := k.Plan(View{Now: now.Add(time.Second), Live: live}); !slices.Equal(open, picked) {
 		t.Errorf("it opens %q", open)
+	}
+}
+
+func TestAStreamIsKeptUntilThoseThatReplaceItAreOpen(t *testing.T) {
+	now := time.Now()
+	k, view := NewPicker("000"), View{Now: now, Live: members(100), Streams: []Stream{{Peer: "hub", Ours: true, Since: now.Add(-minTenure)}}}
+	open, drop := k.Plan(view)
+	if drop != nil {
+		t.Errorf("at first it drops %q", drop)
+	}
+	for _, p := range open {
+		view.Streams = append(view.Streams, Stream{Peer: p, Ours: true, Since: now})
+	}
+	if _, drop = k.Plan(view); !slices.Equal(drop, []peer.ID{"hub"}) {
+		t.Errorf("then it drops %q", drop)
+	}
+}
+
+func TestAHubLeavesRoomForTheStreamsThatNewcomersOpen(t *testing.T) {
+	ids, now := members(100), time.Now()
+	k, view := NewPicker(ids[0]), View{Now: now, Live: ids[:1]}
+	for range 5 {
+		view.Connected = ids[1 : len(view.Live)+maxNewcomers]
+		open, _ := k.Plan(view)
+		for _, p := range open {
+			view.Streams = append(view.Streams, Stream{Peer: p, Ours: true, Since: now})
+		}
+		view.Live = ids[:1+len(view.Streams)]
+	}
+	if got := len(view.Streams); got != maxOurs || got+maxInbound >= replica.MaxLinks {
+		t.Errorf("it has opened %d", got)
+	}
+}
+
+func TestAJoinerThatWasCutOffReturnsToTheMemberThatItCanReach(t *testing.T) {
+	live, now := members(100), time.Now()
+	picked, _ := NewPicker(live[0]).Plan(View{Now: now, Live: live})
+	hub := live[slices.IndexFunc(live[1:], func(p peer.ID) bool { return !slices.Contains(picked, p) })+1]
+	for _, joining := range []bool{true, false} {
+		k := NewPicker(live[0])
+		k.Failed(hub, now)
+		if open, _ := k.Plan(View{Now: now.Add(minPause), Live: live, Connected: []peer.ID{hub}, Joining: joining}); slices.Contains(open, hub) != joining {
+			t.Errorf("joining: %v; it opens %q", joining, open)
+		}
 	}
 }

@@ -124,11 +124,12 @@ func (r *Replicator) run() {
 
 // plan opens the streams that the picker wants, and closes those of ours that it does not.
 func (r *Replicator) plan() {
-	view := View{Now: time.Now(), Live: r.config.Ledger.LiveOwners(), Connected: r.config.Network.Connected()}
+	ledger := r.config.Ledger
+	view := View{Now: time.Now(), Live: ledger.LiveOwners(), Connected: r.config.Network.Connected(), Joining: !wake.Closed(ledger.Synced())}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for p, s := range r.sessions {
-		view.Streams = append(view.Streams, Stream{Peer: p, Ours: s.ours, Since: s.since})
+		view.Streams = append(view.Streams, Stream{Peer: p, Ours: s.ours, Trusted: s.trusted, Since: s.since})
 	}
 	view.Opening = r.opening
 	open, drop := r.picker.Plan(view)
