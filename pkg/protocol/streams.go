@@ -28,8 +28,8 @@ const StreamsID = "/edgevpn/streams/1"
 //	                   <-------     Verdict   did it arrive?
 //
 // If it did, each side ends its direction of the connection's stream, and goes on in the lane. When it has finished
-// there, it sends on this stream how many bytes it wrote to the lane, in 8 bytes, big-endian. If this stream breaks,
-// the connection does.
+// there, it sends on this stream how many bytes it wrote to the lane, in 8 bytes, big-endian. The owner closes this
+// stream when both directions have ended. If it breaks, or the caller ends it sooner, the connection breaks.
 const LaneTarget = "lane/"
 
 // MaxStreamFrame bounds each frame of StreamsID, in bytes.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-yamux/v5"
@@ -21,10 +22,13 @@ type Conn struct {
 	net.Conn
 	Ends
 	stream *yamux.Stream
+	budget *budget
 
 	// A connection with a ticket can move to a lane, which the caller asks for through redial.
 	ticket string
 	redial func(ctx context.Context, target string) (*Conn, error)
+	// movable holds, by ticket, the owner's end of each connection to the same offer that has not asked for a lane yet.
+	movable *sync.Map
 }
 
 // Ends describes the two ends of a Conn.
@@ -34,8 +38,6 @@ type Ends struct {
 	// Here and There are the two nodes' derived overlay addresses. They are valid only if both run the VPN.
 	Here, There netip.Addr
 }
-
-func newConn(s *yamux.Stream, ends Ends) *Conn { return &Conn{Conn: s, Ends: ends, stream: s} }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.stream.Read(p)

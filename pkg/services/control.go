@@ -5,8 +5,6 @@ import (
 	"net"
 	"sync"
 
-	"github.com/libp2p/go-yamux/v5"
-
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -48,7 +46,7 @@ type answer struct {
 func (m *Local) ServeControl(conn net.Conn) {
 	started := m.spawn(func() {
 		defer conn.Close()
-		session := newSession(conn, false, 4*MaxConnections, &m.growth)
+		session := newSession(conn, false, 4*MaxConnections, &m.budget)
 		acceptAll(m.ctx, session, func(ctx context.Context, c *Conn) { m.answerCall(ctx, session, c) })
 	})
 	if !started {
@@ -56,7 +54,7 @@ func (m *Local) ServeControl(conn net.Conn) {
 	}
 }
 
-func (m *Local) answerCall(ctx context.Context, session *yamux.Session, c *Conn) {
+func (m *Local) answerCall(ctx context.Context, session *session, c *Conn) {
 	request, err := ReadRequest[call](c)
 	if err != nil {
 		return
@@ -91,7 +89,7 @@ func (m *Local) answerCall(ctx context.Context, session *yamux.Session, c *Conn)
 }
 
 // serveFor offers e for the process at the other end of control, for as long as that stream lasts.
-func (m *Local) serveFor(ctx context.Context, session *yamux.Session, control *Conn, e Entry) error {
+func (m *Local) serveFor(ctx context.Context, session *session, control *Conn, e Entry) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var reader sync.WaitGroup
 	defer reader.Wait()
@@ -117,12 +115,11 @@ func (m *Local) serveFor(ctx context.Context, session *yamux.Session, control *C
 		Updates: updates,
 		Notify:  func(s OfferStatus) { _ = protocol.WriteFrame(control, answer{Status: s}) }, // the reader sees a failure too
 		Handle: func(ctx context.Context, caller *Conn) {
-			stream, err := session.OpenStream(ctx)
+			c, err := session.open(ctx)
 			if err != nil {
 				caller.Abort()
 				return
 			}
-			c := newConn(stream, Ends{})
 			_ = protocol.WriteFrame(c, caller.Ends)
 			Splice(ctx, caller, c)
 		},

@@ -26,7 +26,7 @@ func (m *Local) serveLink(caller peer.ID, conn net.Conn) {
 	}
 	defer m.callers.Release(caller)
 	// yamux resets streams past its own limit without a word, so that limit leaves room to explain ours.
-	session := newSession(conn, false, MaxPerMember+2*acceptBacklog, &m.growth)
+	session := newSession(conn, false, MaxPerMember+2*acceptBacklog, &m.budget)
 	acceptAll(m.ctx, session, func(ctx context.Context, c *Conn) {
 		if !m.served.Acquire(caller, MaxPerMember, MaxConnections) {
 			_ = WriteVerdict(c, Refuse(protocol.RefusedBusy,
@@ -67,6 +67,7 @@ func (m *Local) serveConn(ctx context.Context, caller peer.ID, c *Conn) {
 	if c.Ends = m.ends(caller, request.Target); !m.laneOpen(caller) {
 		c.Here, c.There = netip.Addr{}, netip.Addr{}
 	}
+	c.movable = &o.movable
 	o.Handle(ctx, c)
 }
 

@@ -18,9 +18,6 @@ import (
 
 // A spliced connection that has carried much moves from its stream to a lane. protocol.LaneTarget has the steps.
 
-// movable holds the owner's end of each connection of this process that has not asked for a lane yet, by ticket.
-var movable sync.Map
-
 // moving is a Conn that may move to a lane. One goroutine reads it, and one writes.
 type moving struct {
 	*Conn
@@ -66,9 +63,9 @@ func mayMove(ctx context.Context, d Duplex) (_ Duplex, done func()) {
 	}
 	m := &moving{Conn: c, finished: make(chan struct{}), busy: make(chan struct{})}
 	m.life, m.end = context.WithCancel(context.WithoutCancel(ctx))
-	if c.redial == nil {
-		movable.Store(c.ticket, m)
-		return m, func() { movable.Delete(c.ticket); close(m.finished) }
+	if !m.isCaller() {
+		c.movable.Store(c.ticket, m)
+		return m, func() { c.movable.Delete(c.ticket); close(m.finished) }
 	}
 	var asker sync.WaitGroup
 	asker.Go(func() {
@@ -81,6 +78,8 @@ func mayMove(ctx context.Context, d Duplex) (_ Duplex, done func()) {
 	return m, func() { close(m.finished); asker.Wait() }
 }
 
+func (m *moving) isCaller() bool { return m.redial != nil }
+
 // askForLane is the caller's part. Any failure before it shows the ticket leaves the connection on its stream.
 func (m *moving) askForLane(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -91,6 +90,9 @@ func (m *moving) askForLane(ctx context.Context) {
 		return
 	}
 	defer control.Close()
+	if control.Peer != m.Peer { // the name has passed to another member
+		return
+	}
 	defer context.AfterFunc(ctx, control.Abort)()
 	offer, err := protocol.ReadFrame[protocol.Lane](control, protocol.MaxStreamFrame)
 	if err != nil || offer.Port == 0 {
@@ -119,10 +121,10 @@ func isLaneRequest(target string) bool { return strings.HasPrefix(target, protoc
 // that calls Connected begins with it.
 func ServeLane(ctx context.Context, c *Conn) bool {
 	ticket, asks := strings.CutPrefix(c.Target, protocol.LaneTarget)
-	if !asks {
-		return false
+	if !asks || c.movable == nil {
+		return asks
 	}
-	found, _ := movable.LoadAndDelete(ticket)
+	found, _ := c.movable.LoadAndDelete(ticket)
 	if m, ok := found.(*moving); ok && m.Peer == c.Peer {
 		m.grantLane(ctx, c)
 	}
@@ -158,7 +160,8 @@ func (m *moving) use(ctx context.Context, l *laneConn) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	watcher.Go(func() {
-		if !l.watch() && !m.over(l) {
+		// The access rules reach a moved connection only through this stream, so the owner must be the first to leave it.
+		if ownerDone := l.watch() && m.isCaller(); !ownerDone && !m.over(l) {
 			m.Abort()
 		}
 	})
@@ -166,6 +169,9 @@ func (m *moving) use(ctx context.Context, l *laneConn) {
 		m.Abort()
 	}
 	<-m.finished
+	if m.isCaller() {
+		watcher.Wait()
+	}
 	if <-l.counted; m.life.Err() != nil {
 		abort()
 	}

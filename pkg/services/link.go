@@ -9,7 +9,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -34,7 +33,7 @@ type link struct {
 	ready chan struct{} // closed once the next three are set
 
 	conn    net.Conn
-	session *yamux.Session
+	session *session
 	err     error
 
 	reads atomic.Uint64 // counts deliveries from the owner
@@ -87,7 +86,7 @@ func (m *Local) runLink(l *link) {
 		close(l.ready)
 		return
 	}
-	l.conn, l.session = conn, newSession(countedConn{conn, &l.reads}, true, 0, &m.growth)
+	l.conn, l.session = conn, newSession(countedConn{conn, &l.reads}, true, 0, &m.budget)
 	defer l.session.Close()
 	close(l.ready)
 
@@ -151,11 +150,10 @@ func (l *link) open(ctx context.Context, request protocol.Open) (*Conn, error) {
 
 	ctx, cancel := l.whileHeard(ctx)
 	defer cancel()
-	stream, err := l.session.OpenStream(ctx)
+	c, err := l.session.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := newConn(stream, Ends{})
 	err = c.Await(ctx, func() error {
 		// A refusal can arrive, and end the stream, before the request is written.
 		_ = protocol.WriteFrame(c, request)

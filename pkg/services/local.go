@@ -23,7 +23,7 @@ type Local struct {
 	ledger  *blockchain.Ledger
 	log     *zap.Logger
 	started time.Time
-	growth  windowBudget
+	budget  budget
 	callers limit.Counter[peer.ID] // links being served
 	served  limit.Counter[peer.ID] // connections being served
 	visits  sync.Map               // of *visit

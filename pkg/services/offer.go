@@ -22,6 +22,7 @@ type offer struct {
 	Offer
 	ctx      context.Context // ends when the offer does
 	handlers sync.WaitGroup
+	movable  sync.Map          // see Conn
 	claim    *blockchain.Claim // guarded by Local.mu; replaced when the value changes
 }
 

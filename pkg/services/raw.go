@@ -102,10 +102,10 @@ func (m rawOffers) answer(stream network.Stream, kind Kind, serve func(rawStream
 		var server sync.WaitGroup
 		defer server.Wait()
 		server.Go(func() {
-			acceptAll(m.ctx, newSession(far, false, 1, &m.growth), func(ctx context.Context, c *Conn) { m.serveConn(ctx, caller, c) })
+			acceptAll(m.ctx, newSession(far, false, 1, &m.budget), func(ctx context.Context, c *Conn) { m.serveConn(ctx, caller, c) })
 		})
 		l := &link{ready: make(chan struct{})}
-		l.session = newSession(countedConn{near, &l.reads}, true, 0, &m.growth)
+		l.session = newSession(countedConn{near, &l.reads}, true, 0, &m.budget)
 		defer l.session.Close()
 		close(l.ready)
 
@@ -134,7 +134,7 @@ func (m *Local) connectRaw(owner peer.ID) (net.Conn, error) {
 			c.Abort()
 		}
 	}
-	if !m.spawn(func() { acceptAll(m.ctx, newSession(far, false, MaxPerMember, &m.growth), translate) }) {
+	if !m.spawn(func() { acceptAll(m.ctx, newSession(far, false, MaxPerMember, &m.budget), translate) }) {
 		return nil, net.ErrClosed
 	}
 	return near, nil

@@ -57,7 +57,7 @@ func DialTarget(ctx context.Context, c *Conn, service, network, address string, 
 
 // Connected tells the caller that its target has answered. From then on, Splice may move c to a lane.
 func Connected(c *Conn) error {
-	if c.Here.IsValid() {
+	if c.Here.IsValid() && c.movable != nil {
 		c.ticket = rand.Text()
 	}
 	return protocol.WriteFrame(c, protocol.Verdict{Ticket: c.ticket})

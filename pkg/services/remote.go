@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/libp2p/go-yamux/v5"
-
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
@@ -18,10 +16,10 @@ const reattachInterval = 500 * time.Millisecond
 // Remote is the Mesh of a daemon in another process. It outlasts restarts of the daemon.
 type Remote struct {
 	connect func(context.Context) (net.Conn, error)
-	growth  windowBudget
+	budget  budget
 
 	mu      sync.Mutex
-	session *yamux.Session // for all calls but offers; nil before the first
+	session *session // for all calls but offers; nil before the first
 	closed  bool
 }
 
@@ -104,12 +102,11 @@ func (r *Remote) call(ctx context.Context, request call) (*Conn, answer, error) 
 	return nil, answer{}, err
 }
 
-func send(ctx context.Context, session *yamux.Session, request call) (*Conn, error) {
-	stream, err := session.OpenStream(ctx)
+func send(ctx context.Context, session *session, request call) (*Conn, error) {
+	c, err := session.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := newConn(stream, Ends{})
 	if err := protocol.WriteFrame(c, request); err != nil {
 		c.Abort()
 		return nil, err
@@ -124,7 +121,7 @@ func lostDaemon(ctx context.Context, err error) error {
 	return Refuse(protocol.RefusedUnreachable, "lost the daemon (%v): start it again", err)
 }
 
-func (r *Remote) shared(ctx context.Context) (*yamux.Session, error) {
+func (r *Remote) shared(ctx context.Context) (*session, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -135,7 +132,7 @@ func (r *Remote) shared(ctx context.Context) (*yamux.Session, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.session = newSession(conn, true, 0, &r.growth)
+		r.session = newSession(conn, true, 0, &r.budget)
 	}
 	return r.session, nil
 }
@@ -178,15 +175,17 @@ func (r *Remote) serveOnce(ctx context.Context, o *Offer) error {
 	if err != nil {
 		return err
 	}
-	session := newSession(conn, true, 2*MaxConnections, &r.growth)
+	session := newSession(conn, true, 2*MaxConnections, &r.budget)
 	ctx, cancel := context.WithCancel(ctx)
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer cancel()
 	tasks.Go(func() {
+		movable := new(sync.Map)
 		acceptAll(ctx, session, func(ctx context.Context, c *Conn) {
 			var err error
 			if c.Ends, err = ReadRequest[Ends](c); err == nil {
+				c.movable = movable
 				o.Handle(ctx, c)
 			}
 		})

@@ -29,11 +29,17 @@ const (
 	handshakeTimeout = 30 * time.Second
 )
 
+// session is a multiplexed connection of a mesh.
+type session struct {
+	*yamux.Session
+	budget *budget
+}
+
 // newSession multiplexes conn. The far side may open up to maxIncoming streams.
 //
 // Connections are not libp2p streams of their own because libp2p's QUIC allows 256 of those and gives them all one
 // receive window, so two stalled downloads would stop everything else between two nodes, the ledger included.
-func newSession(conn net.Conn, dialled bool, maxIncoming uint32, growth *windowBudget) *yamux.Session {
+func newSession(conn net.Conn, dialled bool, maxIncoming uint32, b *budget) *session {
 	c := yamux.DefaultConfig()
 	c.AcceptBacklog = acceptBacklog
 	c.MaxIncomingStreams = maxIncoming
@@ -44,16 +50,29 @@ func newSession(conn net.Conn, dialled bool, maxIncoming uint32, growth *windowB
 	if dialled {
 		start = yamux.Client
 	}
-	s, err := start(conn, c, func() (yamux.MemoryManager, error) { return &windowShare{budget: growth}, nil })
+	s, err := start(conn, c, func() (yamux.MemoryManager, error) { return &windowShare{budget: b}, nil })
 	if err != nil {
 		panic(err) // only for an invalid configuration, and this one is constant
 	}
-	return s
+	return &session{s, b}
+}
+
+func (s *session) newConn(stream *yamux.Stream) *Conn {
+	return &Conn{Conn: stream, stream: stream, budget: s.budget}
+}
+
+// open starts a stream.
+func (s *session) open(ctx context.Context) (*Conn, error) {
+	stream, err := s.OpenStream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.newConn(stream), nil
 }
 
 // acceptAll runs handle on a goroutine for each stream of s, until s ends and every handler has returned.
 // The handlers' context ends with the session.
-func acceptAll(ctx context.Context, s *yamux.Session, handle func(context.Context, *Conn)) {
+func acceptAll(ctx context.Context, s *session, handle func(context.Context, *Conn)) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
 	var handlers sync.WaitGroup
@@ -65,19 +84,22 @@ func acceptAll(ctx context.Context, s *yamux.Session, handle func(context.Contex
 			return
 		}
 		handlers.Go(func() {
-			c := newConn(stream, Ends{})
+			c := s.newConn(stream)
 			defer c.Close()
 			handle(ctx, c)
 		})
 	}
 }
 
-// windowBudget counts the bytes by which streams have grown their receive windows.
-type windowBudget struct{ used atomic.Int64 }
+// budget counts what the fast connections of one mesh hold beyond the others.
+type budget struct {
+	growth atomic.Int64 // the bytes by which streams have grown their receive windows
+	bursts atomic.Int32
+}
 
-// windowShare is one stream's part of a windowBudget.
+// windowShare is one stream's part of the growth.
 type windowShare struct {
-	budget *windowBudget
+	budget *budget
 
 	mu   sync.Mutex
 	held int64
@@ -92,8 +114,8 @@ func (w *windowShare) ReserveMemory(size int, priority uint8) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.budget.used.Add(int64(size)) > maxGrowth || w.done {
-		w.budget.used.Add(-int64(size))
+	if w.budget.growth.Add(int64(size)) > maxGrowth || w.done {
+		w.budget.growth.Add(-int64(size))
 		return errNoGrowth
 	}
 	w.held += int64(size)
@@ -106,6 +128,6 @@ func (w *windowShare) ReleaseMemory(int) {}
 func (w *windowShare) Done() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.budget.used.Add(-w.held)
+	w.budget.growth.Add(-w.held)
 	w.held, w.done = 0, true
 }

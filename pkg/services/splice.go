@@ -1,7 +1,9 @@
 package services
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -34,7 +36,7 @@ func Abort(d io.Closer) {
 }
 
 // Splice copies between a and b until both directions have ended, and closes them. The end of one direction is
-// passed on as such; a failure of either, or the end of ctx, aborts both.
+// passed on as such; a failure of either, or the end of ctx, aborts both. Neither may have a deadline.
 //
 // A Conn from Reach or DialTarget that carries much moves to TCP through the tunnel, where it can.
 func Splice(ctx context.Context, a, b Duplex) {
@@ -42,35 +44,68 @@ func Splice(ctx context.Context, a, b Duplex) {
 	defer doneA()
 	b, doneB := mayMove(ctx, b)
 	defer doneB()
-	s := &splice{start: time.Now(), abort: sync.OnceFunc(func() { Abort(a); Abort(b) })}
+	s := &splice{start: time.Now(), bursts: cmp.Or(burstsOf(a), burstsOf(b)), abort: sync.OnceFunc(func() { Abort(a); Abort(b) })}
 	defer context.AfterFunc(ctx, s.abort)()
 	var other sync.WaitGroup
-	other.Go(func() { s.pass(ctx, a, b) })
-	s.pass(ctx, b, a)
+	toA, toB := &direction{s, a, b, make(chan struct{}, 1)}, &direction{s, b, a, make(chan struct{}, 1)}
+	other.Go(func() { toA.pass(ctx, toB) })
+	toB.pass(ctx, toA)
 	other.Wait()
 	_, _ = a.Close(), b.Close()
 }
 
 type splice struct {
 	start   time.Time
+	bursts  *atomic.Int32 // those of the node; nil if neither end is a node's
 	abort   func()
 	abortAt atomic.Int64 // the earliest moment for an abort, as time since start
 	untimed atomic.Bool  // the kernel has copied too, at times that abortAt does not show
 	failed  atomic.Bool
 }
 
-// pass copies one direction.
-func (s *splice) pass(ctx context.Context, dst, src Duplex) {
-	err := s.copyAll(dst, src)
-	// A socket reports a reset once. If the other direction's write got it, this one's read saw a clean end.
-	if err == nil && !s.failed.Load() && dst.CloseWrite() == nil {
+// direction is one half of a splice.
+type direction struct {
+	*splice
+	dst, src Duplex
+	writing  chan struct{} // full from before a write until failed shows its outcome
+}
+
+// pass copies until the end, and passes that on.
+func (d *direction) pass(ctx context.Context, back *direction) {
+	if d.copyAll() == nil && d.endedCleanly(back) && d.dst.CloseWrite() == nil {
 		return
 	}
-	s.failed.Store(true)
-	delay := time.Duration(s.abortAt.Load()) - time.Since(s.start)
-	if s.untimed.Load() {
+	d.failed.Store(true)
+	delay := time.Duration(d.abortAt.Load()) - time.Since(d.start)
+	if d.untimed.Load() {
 		delay = abortDelay
 	}
 	wake.Sleep(ctx, delay)
-	s.abort()
+	d.abort()
+}
+
+// endedCleanly reports whether the end that was read can be believed. A socket reports a reset once, so if a write
+// gets it, a read sees a clean end. Such a write returns at once, while one that waits for room proves nothing.
+func (d *direction) endedCleanly(back *direction) bool {
+	switch d.src.(type) {
+	case *Conn, *moving:
+	default:
+		select {
+		case back.writing <- struct{}{}:
+			<-back.writing
+		case <-time.After(abortDelay):
+		}
+	}
+	return !d.failed.Load()
+}
+
+// write runs f, which writes to dst.
+func (d *direction) write(f func() error) error {
+	d.writing <- struct{}{}
+	defer func() { <-d.writing }()
+	if err := f(); err != nil {
+		d.failed.Store(true)
+		return fmt.Errorf("pass on: %w", err)
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package forward
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/internal/lane"
 	"github.com/mudler/edgevpn/pkg/services/internal/meshtest"
@@ -98,5 +100,60 @@ func TestAResetAfterTheMoveArrivesAsAReset(t *testing.T) {
 	}))
 	if n, err := io.Copy(io.Discard, c); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("after %d bytes: %v, want a reset", n, err)
+	}
+}
+
+// requestLane asks a service for a lane by hand, on the ticket of a connection to "s" that has begun to be served.
+func requestLane(t *testing.T, service string, handle func(*net.TCPConn)) (c, control *services.Conn) {
+	t.Helper()
+	m := meshtest.Start(t, "owner", "caller")
+	offering, target := tunnelled{m[0].Remote(t), netip.IPv6Loopback()}, meshtest.ServeTCP(t, func(c *net.TCPConn) {
+		_, _ = c.Write([]byte{0})
+		handle(c)
+	})
+	for _, name := range []string{"s", "other"} {
+		meshtest.Go(t, func(ctx context.Context) error {
+			return Expose(ctx, offering, Service{Name: name, Target: target}, zap.NewNop())
+		})
+		meshtest.Await(t, m[1], services.Service, name)
+	}
+	c, err := m[1].Dial(t.Context(), services.Service, "s", "")
+	meshtest.Must(t, err)
+	verdict, err := protocol.ReadFrame[protocol.Verdict](c, protocol.MaxStreamFrame)
+	meshtest.Must(t, err)
+	_, err = io.ReadFull(c, make([]byte, 1))
+	meshtest.Must(t, err)
+	control, err = m[1].Dial(t.Context(), services.Service, service, protocol.LaneTarget+verdict.Ticket)
+	meshtest.Must(t, err)
+	return c, control
+}
+
+func drain(c *net.TCPConn) { _, _ = io.Copy(io.Discard, c) }
+
+// The access rules end a moved connection through the stream that asked for its lane, so that must be the same entry's.
+func TestATicketIsGoodForItsOwnServiceOnly(t *testing.T) {
+	t.Parallel()
+	_, control := requestLane(t, "other", drain)
+	if offer, err := protocol.ReadFrame[protocol.Lane](control, protocol.MaxStreamFrame); err == nil {
+		t.Errorf("another service opened port %d", offer.Port)
+	}
+}
+
+// Nor may the connection outlast that stream.
+func TestAMovedConnectionEndsWhenItsCallerLeavesEarly(t *testing.T) {
+	t.Parallel()
+	ended := make(chan error, 1)
+	c, control := requestLane(t, "s", func(c *net.TCPConn) {
+		_, err := io.Copy(io.Discard, c)
+		ended <- err
+	})
+	offer, err := protocol.ReadFrame[protocol.Lane](control, protocol.MaxStreamFrame)
+	meshtest.Must(t, err)
+	tcp := meshtest.DialTCP(t, netip.AddrPortFrom(netip.IPv6Loopback(), offer.Port).String())
+	_, err = io.WriteString(tcp, offer.Ticket)
+	meshtest.Must(t, errors.Join(err, services.ReadVerdict(control), c.CloseWrite()))
+	meshtest.Must(t, errors.Join(binary.Write(control, binary.BigEndian, int64(1<<40)), control.CloseWrite()))
+	if err := meshtest.Receive(t, ended); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the server got %v, want a reset", err)
 	}
 }

@@ -3,6 +3,7 @@ package netstack
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -63,6 +64,9 @@ func (c *Conn) setBuffers(receive, send int64) {
 	c.endpoint.SocketOptions().SetReceiveBufferSize(receive, true)
 	c.endpoint.SocketOptions().SetSendBufferSize(send, true)
 }
+
+// Bursts is where those who copy this stack's connections count the large buffers that they hold.
+func (c *Conn) Bursts() *atomic.Int32 { return &c.stack.bursts }
 
 func (c *Conn) count(bytes int) {
 	c.used.Store(time.Now().UnixNano())

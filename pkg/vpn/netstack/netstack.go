@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -32,6 +33,7 @@ type Stack struct {
 	own        []netip.Prefix
 	orphans    orphans
 	wide       wideConns
+	bursts     atomic.Int32
 	close      func()
 }
 
