@@ -31,7 +31,7 @@ type way struct {
 	name     string
 	start    func(*site) net.Listener
 	bothWays bool // it is measured as it receives too
-	inDialer bool // the client has the tunnel, so the released version has no such way
+	nowOnly  bool // the client has the tunnel, or the way shows a limit, so the released version is left out
 }
 
 func ways() []way {
@@ -41,12 +41,14 @@ func ways() []way {
 		{name: "proxy", start: (*site).userspaceProxy, bothWays: true},
 		{name: "proxy-narrow", start: proxyOn(lab.Conditions{Rate: 100e6, Delay: 10 * time.Millisecond})},
 		{name: "proxy-lossy", start: proxyOn(lab.Conditions{Rate: 100e6, Delay: 10 * time.Millisecond, Loss: 0.005})},
-		{name: "dial", start: (*site).library, bothWays: true, inDialer: true},
-		{name: "wireguard", start: (*site).wireGuardNetstack, bothWays: true, inDialer: true},
+		{name: "dial", start: (*site).library, bothWays: true, nowOnly: true},
+		{name: "wireguard", start: (*site).wireGuardNetstack, bothWays: true, nowOnly: true},
 		{name: "router", start: (*site).router, bothWays: true},
 		{name: "exit", start: (*site).exit, bothWays: true},
+		{name: "kernel-router", start: (*site).kernelRouter, bothWays: true, nowOnly: true},
 		{name: "forward", start: (*site).forward, bothWays: true},
 		{name: "forward-alone", start: (*site).forwardAlone},
+		{name: "quic", start: (*site).bareQUIC, nowOnly: true},
 		{name: "egress", start: (*site).egress},
 	}
 }
@@ -260,7 +262,7 @@ func chooseWays(tb testing.TB, names string) []way {
 func courses(chosen []way, sites []*site) (all []course) {
 	for _, w := range chosen {
 		for i, s := range sites {
-			if i > 0 && w.inDialer {
+			if i > 0 && w.nowOnly {
 				continue
 			}
 			l := w.start(s)

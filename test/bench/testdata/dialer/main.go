@@ -1,11 +1,12 @@
 // Command dialer is the client of BenchmarkWays. It connects to a server again and again, and each time sends or
 // receives as fast as it can, as the server's first byte tells it, until the server hangs up.
 //
-//	dialer SERVER tcp | socks PROXY | library PREFIX | wireguard ADDRESS MTU SETTINGS
+//	dialer SERVER tcp | quic | socks PROXY | library PREFIX | wireguard ADDRESS MTU SETTINGS
 package main
 
 import (
 	"context"
+	"crypto/tls"
 	"log"
 	"net"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/quic-go/quic-go"
 	"golang.org/x/net/proxy"
 	"golang.zx2c4.com/wireguard/conn"
 	"golang.zx2c4.com/wireguard/device"
@@ -46,6 +48,8 @@ func main() {
 
 func choose(kind string, args []string) dialFunc {
 	switch kind {
+	case "quic":
+		return dialQUIC
 	case "socks":
 		return must(proxy.SOCKS5("tcp", args[0], nil, nil)).(proxy.ContextDialer).DialContext
 	case "library":
@@ -62,6 +66,22 @@ func choose(kind string, args []string) dialFunc {
 		return stack.DialContext
 	}
 	return new(net.Dialer).DialContext
+}
+
+// dialQUIC returns the stream that the server opens. The server's certificate is a throwaway.
+func dialQUIC(ctx context.Context, _, address string) (net.Conn, error) {
+	secure := &tls.Config{NextProtos: []string{"bench"}, InsecureSkipVerify: true}
+	c, err := quic.DialAddr(ctx, address, secure, &quic.Config{InitialPacketSize: 1200, DisablePathMTUDiscovery: true, KeepAlivePeriod: 10 * time.Second})
+	if err != nil {
+		return nil, err
+	}
+	stream, err := c.AcceptStream(c.Context()) // which may be many runs later
+	return quicStream{stream, c}, err
+}
+
+type quicStream struct {
+	*quic.Stream
+	*quic.Conn
 }
 
 func must[T any](value T, err error) T {
