@@ -126,6 +126,9 @@ func (v *VPN) publishRoutesLocked() {
 	}
 	v.addDevices(t, devices, live)
 	t.router, t.routing = t.owners[v.config.Router], v.config.Router.IsValid() && t.isOwn(v.config.Router)
+	if link := v.link(); link != nil {
+		link.SetForwarding(t.routing || len(v.subnets.Served) > 0)
+	}
 	v.addSubnets(t, live)
 	v.remotes.prune(live)
 }

@@ -27,9 +27,6 @@ func (v *VPN) SetSubnets(s Subnets) {
 	defer v.addressMu.Unlock()
 	v.subnets = s
 	v.publishRoutesLocked()
-	if link := v.link(); link != nil {
-		link.SetForwarding(len(s.Served) > 0)
-	}
 }
 
 // Spare keeps these addresses out of the tunnel, in place of the last ones.
