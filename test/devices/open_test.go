@@ -82,8 +82,12 @@ func TestAPhoneBehindANATIsAMember(t *testing.T) {
 		t.Error("the phone has sent as its gateway")
 	}
 
-	// The idle phone is not told of the restart.
-	hub.Restart()
+	// An idle phone would not notice a restart for minutes, so the gateway calls it.
+	hub.Stop()
+	initiations := host.Count("output", "udp sport 51820 @th,64,8 1")
+	if hub.Start(); initiations() == 0 {
+		t.Error("the gateway has not called the phone")
+	}
 	wantSeenAs(t, l, call{nas.Host, p.v4, 80}, nas.IPv4())
 	if !echoes(open, lab.Patience) {
 		t.Error("the connection has not outlasted the gateway's restart")
@@ -158,7 +162,7 @@ func TestADeviceUsesSubnetsAndOnlyItsOwnExit(t *testing.T) {
 	home.Forward(4500, hub.Host, 4500)
 	wantSeenAs(t, l, call{hub.Host, printer.IPv4(), 80}, inside)
 	hub.WaitFor("both exits", lab.Patience, func(s lab.Status) bool {
-		return strings.Contains(s.JSON, other.ID()+`","state":"available"`) && strings.Contains(s.JSON, router.ID()+`","state":"in-use"`)
+		return strings.Contains(s.JSON, `"id":"`+other.ID()+`","state":"available"`) && strings.Contains(s.JSON, `"id":"`+router.ID()+`","state":"in-use"`)
 	})
 
 	endpoint := fmt.Sprint("--endpoint=", home.IPv4(), ":4500")
