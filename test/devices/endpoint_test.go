@@ -31,6 +31,7 @@ func TestTheEndpointIsMappedOrAnotherGatewayIsNamed(t *testing.T) {
 	host.ListenPacket("udp", ":51820") // a WireGuard server of the user's
 	home := host.Start(public.Bootstrap(), "--dht=false")
 	home.IPv4()
+	l.Wait("the node's own mapping", lab.Patience, func() bool { return strings.Contains(home.Status().Self.Listen[0], router.IPv4().String()) })
 	config := home.CLI("device", "add", "phone")
 	wantText(t, config, fmt.Sprintf("Endpoint = %v:51821\n", router.IPv4()))
 	connect(t, l, "phone", l.NAT(outer, lab.Ordinary).LAN, config).WaitPing(public.IPv4(), lab.Patience)

@@ -57,7 +57,14 @@ func (r *Reach) MapUDP(ctx context.Context, port uint16, report func(netip.AddrP
 			moved, stop := r.moved.Watch()
 			defer stop()
 			request := portmap.Request{Gateway: route.Gateway, Local: route.Source, UDP: port, Nonce: r.mappingNonce(route.Gateway)}
-			portmap.Keep(ctx, request, moved, func(m portmap.Mapping, _ error) { report(m.UDP) })
+			first := true
+			portmap.Keep(ctx, request, moved, func(m portmap.Mapping, _ error) {
+				// A router that has mapped the node's own port may only have been busy, and is soon asked again.
+				if m.UDP.IsValid() || !first || !r.reachability.Load().mapping.UDP.IsValid() {
+					report(m.UDP)
+				}
+				first = false
+			})
 		})
 		for same := true; same; {
 			same = wake.Wait(ctx, changed) && r.reachability.Load().host.Route4 == route

@@ -21,8 +21,12 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-// answerPatience is how long Add waits for the router to map the port, and for a member to store the entries.
-const answerPatience = 3 * time.Second
+const (
+	// memberPatience is how long Add waits for a member to store the entries.
+	memberPatience = 3 * time.Second
+	// routerPatience is how long it waits for the router's answer, without which the device would get a useless endpoint for good.
+	routerPatience = 20 * time.Second
+)
 
 // The kinds of refusal, for errors.Is.
 var (
@@ -73,11 +77,13 @@ func (s *Service) Add(ctx context.Context, request types.NewDevice) (types.Devic
 	if err != nil {
 		return types.DeviceConfig{}, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, answerPatience)
+	waiting, cancel := context.WithTimeout(ctx, memberPatience)
 	defer cancel()
 	_ = s.ledger.Flush(waiting) // the members hear of it later, if not now
 	if given.host == "" {
-		wake.Wait(waiting, p.asked)
+		asking, cancel := context.WithTimeout(ctx, routerPatience)
+		defer cancel()
+		wake.Wait(asking, p.asked)
 	}
 	s.network.Names.Refresh()
 
