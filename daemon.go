@@ -45,7 +45,7 @@ type Daemon struct {
 // Status is a daemon's state, as `edgevpn status --json` prints it.
 type Status = types.Status
 
-// Member is who has an overlay address: its peer ID, name and tags.
+// Member is who has an overlay address: its peer ID, name, person and tags.
 type Member = overlay.Member
 
 var errNoAddress = errors.New("the daemon has no overlay address: start it in the mode Kernel or Userspace")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/url"
 
 	"github.com/mudler/edgevpn/api/types"
 )
@@ -11,6 +12,11 @@ import (
 // Members lists the keys that a managed network has heard of.
 func (c *Client) Members(ctx context.Context) ([]types.Member, error) {
 	return get[[]types.Member](ctx, c, "/api/members")
+}
+
+// WhoIs returns the member with an overlay address, which may have a port.
+func (c *Client) WhoIs(ctx context.Context, address string) (types.Identity, error) {
+	return get[types.Identity](ctx, c, "/api/whois/"+url.PathEscape(address))
 }
 
 // Roster returns all that the node knows of its managed network, as the JSON of a trust.Snapshot.

@@ -13,7 +13,7 @@ type Member struct {
 	ID       PeerID `json:"id"`
 	Name     string `json:"name"`
 	JoinedAs string `json:"joined_as,omitempty"` // its name then, if that was another
-	// Membership is "member", "revoked", or "held" while its use of an invite waits for an admin.
+	// Membership is "member", "expired", "replaced", "revoked", or "held" while its use of an invite waits for an admin.
 	Membership string       `json:"standing"`
 	Admin      bool         `json:"admin"`
 	Tags       []string     `json:"tags"`
@@ -22,6 +22,21 @@ type Member struct {
 	Live       bool         `json:"live"`
 	Addresses  []netip.Addr `json:"addresses"`
 	Gateway    PeerID       `json:"gateway,omitempty"` // of a WireGuard device
+	User       string       `json:"user,omitempty"`    // the person that it belongs to
+	Until      time.Time    `json:"until,omitzero"`    // when the membership ends, or ended
+	Ephemeral  bool         `json:"ephemeral,omitempty"`
+}
+
+// Identity says who has an overlay address. In an open network it has no person and no tags.
+type Identity struct {
+	ID PeerID `json:"id"`
+	// Name is its label in DNS. Members choose their own, so grant access by ID, User or Tags.
+	Name      string    `json:"name"`
+	User      string    `json:"user,omitempty"` // an email address, in lower case
+	Tags      []string  `json:"tags"`
+	Live      bool      `json:"live"`
+	Until     time.Time `json:"until,omitzero"`
+	Ephemeral bool      `json:"ephemeral,omitempty"`
 }
 
 // Hash is the SHA-256 that names an admin's statement, or what an admin endorses.

@@ -17,6 +17,7 @@ func commands() []*cli.Command {
 		topic("Looking at the network",
 			statusCommand(),
 			pingCommand(),
+			whoisCommand(),
 			netcheckCommand(),
 			ledgerCommand(),
 			apiCommand(),

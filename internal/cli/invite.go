@@ -25,8 +25,11 @@ func inviteCommand() *cli.Command {
 		UsageText: `sudo edgevpn invite --tag dev --expires 12h
 sudo edgevpn --token-file invite            # on the newcomer, from a file`,
 		Flags: adminFlags(tagFlag(),
-			&cli.StringFlag{Name: "expires", Value: "1d", Usage: "let it expire after `TIME`, such as 30m, 12h or 7d"},
+			&cli.StringFlag{Name: "expires", Value: "1d", Usage: "let the invite expire after `TIME`, such as 30m, 12h or 7d"},
 			&cli.IntFlag{Name: "uses", Value: 1, Usage: "let `N` members join with it"},
+			userFlag(), untilFlag(),
+			&cli.BoolFlag{Name: "ephemeral", Usage: "let its members vanish, with their names and addresses, within five minutes of going off line"},
+			&cli.StringFlag{Name: "replace", Usage: "let the newcomer take over the name, address, tags and zones of the member `NAME`"},
 		),
 		Action: asAdmin(0, 0, invite),
 		Subcommands: []*cli.Command{
@@ -64,6 +67,9 @@ func invite(d *adminClient, _ []string) (err error) {
 	if terms.Tags, err = readTags(d.cli); err != nil {
 		return err
 	}
+	if err := d.readNewcomer(&terms); err != nil {
+		return err
+	}
 	lifetime, err := parseLifetime(d.cli.String("expires"))
 	if err != nil {
 		return err
@@ -83,23 +89,26 @@ func invite(d *adminClient, _ []string) (err error) {
 		return err
 	}
 	d.say("%s", network.Base64())
-	return nil
+	return d.reportInvite(terms.Member)
 }
 
 // inviteRow is a line of `invite list`.
 type inviteRow struct {
-	ID      string    `json:"id"`
-	State   string    `json:"state"`
-	Tags    []string  `json:"tags"`
-	Expires time.Time `json:"expires"`
-	Uses    int       `json:"uses"`
-	UsedBy  []string  `json:"used_by"`
+	ID        string    `json:"id"`
+	State     string    `json:"state"`
+	Tags      []string  `json:"tags"`
+	Expires   time.Time `json:"expires"`
+	Uses      int       `json:"uses"`
+	UsedBy    []string  `json:"used_by"` // less the ephemeral members that have vanished
+	Taken     int       `json:"taken"`
+	User      string    `json:"user,omitempty"`
+	Ephemeral bool      `json:"ephemeral,omitempty"`
 }
 
 func listInvites(d *adminClient, _ []string) error {
 	rows := []inviteRow{}
 	for _, i := range d.Roster().Invites() {
-		row := inviteRow{trust.ShortID(i.ID), "open", append([]string{}, i.Tags...), time.UnixMilli(i.Expires).UTC(), i.Uses, []string{}}
+		row := inviteRow{trust.ShortID(i.ID), "open", append([]string{}, i.Tags...), time.UnixMilli(i.Expires).UTC(), i.Uses, []string{}, i.Taken, i.User, i.Ephemeral()}
 		switch {
 		case i.Contested != nil:
 			row.State = "contested"
@@ -118,8 +127,11 @@ func listInvites(d *adminClient, _ []string) error {
 	return show(d.cli, rows, func(t *table, rows []inviteRow) {
 		t.row("ID", "STATE", "TAGS", "EXPIRES", "USES", "USED BY")
 		for _, r := range rows {
-			t.row(r.ID, r.State, orDash(strings.Join(r.Tags, ",")), r.Expires.Local().Format(time.DateTime),
-				fmt.Sprintf("%d of %d", len(r.UsedBy), r.Uses), orDash(clip(strings.Join(r.UsedBy, ", "), 60)))
+			if r.User != "" {
+				r.Tags = append(r.Tags, policy.UserPrefix+r.User)
+			}
+			t.row(r.ID, r.State+describeEnd(r.Ephemeral, time.Time{}), orDash(strings.Join(r.Tags, ",")), r.Expires.Local().Format(time.DateTime),
+				fmt.Sprintf("%d of %d", max(len(r.UsedBy), r.Taken), r.Uses), orDash(clip(strings.Join(r.UsedBy, ", "), 60)))
 		}
 	})
 }

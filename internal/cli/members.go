@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,12 +20,15 @@ func membersCommand() *cli.Command {
 		Name: "members", Usage: "list the members of a managed network",
 		UsageText: `sudo edgevpn members
 sudo edgevpn members add laptop --tag dev`,
-		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked too"}),
+		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked and the replaced too"}),
 		Action: viaDaemon(0, 0, listMembers),
 		Subcommands: []*cli.Command{{
-			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags",
-			Flags:  adminFlags(tagFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
+			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags, person or expiry",
+			Flags:  adminFlags(tagFlag(), userFlag(), untilFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
 			Action: asAdmin(1, 1, pin),
+		}, {
+			Name: "rename", ArgsUsage: "ID|NAME NEW", Usage: "give a member another name, in DNS too",
+			Flags: adminFlags(), Action: asAdmin(2, 2, rename),
 		}},
 	}
 }
@@ -36,16 +38,25 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 	if err != nil {
 		return err
 	}
-	members = slices.DeleteFunc(members, func(m types.Member) bool { return m.Membership == string(trust.Revoked) && !c.Bool("all") })
+	members = slices.DeleteFunc(members, func(m types.Member) bool {
+		return (m.Membership == string(trust.Revoked) || m.Membership == string(trust.Replaced)) && !c.Bool("all")
+	})
 	return show(c, members, func(t *table, members []types.Member) {
-		t.row("NAME", "ID", "ADDRESS", "TAGS", "STATE")
+		hasUsers := slices.ContainsFunc(members, func(m types.Member) bool { return m.User != "" })
+		row := func(user string, cells ...string) {
+			if hasUsers {
+				cells = slices.Insert(cells, 3, orDash(user))
+			}
+			t.row(cells...)
+		}
+		row("USER", "NAME", "ID", "ADDRESS", "TAGS", "STATE")
 		for _, m := range members {
 			name, state := orDash(m.Name), m.Membership
 			if m.JoinedAs != "" {
 				name += " (joined as " + m.JoinedAs + ")"
 			}
 			if m.Membership == string(trust.Admitted) {
-				state = map[bool]string{true: "live", false: "offline"}[m.Live]
+				state = map[bool]string{true: "live", false: "offline"}[m.Live] + describeEnd(m.Ephemeral, m.Until)
 			}
 			if m.Gateway != "" {
 				state += ", device"
@@ -53,7 +64,7 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 			if m.Admin {
 				state += ", admin"
 			}
-			t.row(name, m.ID.String(), join(m.Addresses), orDash(strings.Join(m.Tags, ",")), state)
+			row(m.User, name, m.ID.String(), join(m.Addresses), orDash(strings.Join(m.Tags, ",")), state)
 		}
 	})
 }
@@ -67,44 +78,17 @@ func pin(d *adminClient, args []string) error {
 	} else if !protocol.HasPublicKey(who.ID) {
 		return fmt.Errorf("%s is no EdgeVPN node's ID: `edgevpn status` on that node shows it", who.ID)
 	}
-	tags, err := readTags(d.cli)
+	name := d.nameToPin(who, args[0])
+	terms, err := d.pinnedTerms(who, name)
 	if err != nil {
 		return err
 	}
-	if !d.cli.IsSet("tag") {
-		tags = d.Terms(who.ID).Tags
-	}
-	name := d.nameToPin(who, args[0])
 	who.Name = cmp.Or(name, who.Name)
-	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Pin(who.ID, name, tags) }); err == nil {
-		d.say("%s is a member; tags: %s", describeKey(who), orDash(strings.Join(tags, ", ")))
-	}
-	return err
-}
-
-func revokeCommand() *cli.Command {
-	return &cli.Command{
-		Name: "revoke", ArgsUsage: "NAME|ID", Usage: "remove a member from a managed network, for good",
-		UsageText: "sudo edgevpn revoke laptop",
-		Flags:     adminFlags(), Action: asAdmin(1, 1, revoke),
-	}
-}
-
-func revoke(d *adminClient, args []string) error {
-	who, err := d.confirmed(d.FindToRemove(args[0]))
-	switch {
-	case err != nil:
-		return err
-	case who.Membership == trust.Revoked:
-		d.say("%s is revoked already", describeKey(who))
-		return nil
-	case who.ID == d.Self():
-		return errors.New("that is this node, which could then tell nobody: revoke it from another")
-	}
-	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Revoke(who.ID, who.Name) })
-	if err == nil {
-		d.say("revoked %s", describeKey(who))
-		d.reportChanges(s, who)
+	if _, err = d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.PinOn(who.ID, name, terms) }); err == nil {
+		d.say("%s is a member; tags: %s%s", describeKey(who), orDash(strings.Join(terms.Tags, ", ")), describeTerms(terms))
+		if terms.Until != 0 {
+			d.reportOpenInvites(d.Roster(), who.ID)
+		}
 	}
 	return err
 }

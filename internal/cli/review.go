@@ -55,13 +55,10 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 	} else if ago, err := parseLifetime(strings.TrimSuffix(spelled, " AGO")); err == nil {
 		return now.Add(-ago), nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
-		at, err := time.ParseInLocation(layout, strings.Replace(spelled, " ", "T", 1), now.Location())
-		if err == nil && at.After(now.Add(time.Minute)) {
-			return time.Time{}, fmt.Errorf("%q is in the future, and would void nothing: it is now %s here", text, now.Format(time.DateTime))
-		} else if err == nil {
-			return time.UnixMilli(max(at.UnixMilli(), 1)), nil
-		}
+	if at, layout := parseMoment(spelled, now.Location()); at.After(now.Add(time.Minute)) {
+		return time.Time{}, fmt.Errorf("%q is in the future, and would void nothing: it is now %s here", text, now.Format(time.DateTime))
+	} else if layout != "" {
+		return time.UnixMilli(max(at.UnixMilli(), 1)), nil
 	}
 	return time.Time{}, fmt.Errorf("%q is no time: give one such as 36h, 2d, 2026-03-01 or \"2026-03-01 14:00\"", clip(text, 40))
 }

@@ -221,3 +221,6 @@ func (w *World) AddAs(id peer.ID, c replica.Config) *Node {
 	n.ID, n.Config.Signer, w.byID[id] = id, standIn(id), n
 	return n
 }
+
+// StandIn returns a signer for an owner that has no node, whose entries a test imports.
+func StandIn(id peer.ID) entry.Signer { return standIn(id) }

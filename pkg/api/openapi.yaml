@@ -25,6 +25,15 @@ paths:
       summary: The other members, and the path to each
       responses:
         "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Peer"}}}}}
+  /api/whois/{address}:
+    parameters:
+      - {name: address, in: path, required: true, description: "An overlay address, with or without a port", schema: {type: string}}
+    get:
+      summary: The member, the person and the tags behind an address
+      responses:
+        "200": {description: Who has it, content: {application/json: {schema: {$ref: "#/components/schemas/Identity"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: That is no address}
+        "404": {$ref: "#/components/responses/Problem", description: No member has it}
   /api/ping/{peer}:
     parameters:
       - {name: peer, in: path, required: true, description: "A name, address or peer ID", schema: {type: string}}
@@ -45,7 +54,7 @@ paths:
     get:
       summary: The keys that a managed network has heard of
       responses:
-        "200": {description: "Members, then held and revoked keys", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Member"}}}}}
+        "200": {description: "Members, then keys that have ended, are held or are revoked", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Member"}}}}}
         "409": {$ref: "#/components/responses/Problem", description: The network is open}
   /api/entrances:
     get:
@@ -996,7 +1005,7 @@ components:
         id: {$ref: "#/components/schemas/PeerID"}
         name: {type: string}
         joined_as: {type: string, description: "Its name on joining, if that was another"}
-        standing: {enum: [member, held, revoked]}
+        standing: {enum: [member, expired, replaced, held, revoked]}
         admin: {type: boolean}
         tags: {type: array, items: {type: string}}
         invite: {type: string, description: The ID of the invite that it used}
@@ -1004,6 +1013,20 @@ components:
         live: {type: boolean}
         addresses: {type: array, items: {type: string}}
         gateway: {$ref: "#/components/schemas/PeerID", description: Of a WireGuard device}
+        user: {type: string, description: The person that it belongs to}
+        until: {type: string, format: date-time, description: "When the membership ends, or ended"}
+        ephemeral: {type: boolean}
+    Identity:
+      type: object
+      required: [id, name, tags, live]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        name: {type: string, description: "Its label in DNS, which it may have chosen itself"}
+        user: {type: string, description: "The email address of its person, in lower case"}
+        tags: {type: array, items: {type: string}}
+        live: {type: boolean}
+        until: {type: string, format: date-time}
+        ephemeral: {type: boolean}
     Presence:
       type: object
       required: [ID, Online]

@@ -26,6 +26,7 @@ func (s *Server) routes() []route {
 	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), []route{
 		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
+		{pattern: "GET /api/whois/{address}", handle: s.whois},
 		{pattern: "POST /api/ping/{peer}", handle: s.ping},
 		{pattern: "POST /api/netcheck", handle: s.netcheck},
 

@@ -20,7 +20,7 @@ const (
 )
 
 // InviteAddrs returns addresses at which a newcomer is likely to find a member:
-// this node's, and those of a few others, so that it need not stay on line.
+// this node's, and those of a few others, so that it need not stay on line. Ephemeral ones admit nobody.
 func (n *Node) InviteAddrs() []string {
 	own := make([]string, 0, len(n.ListenAddrs()))
 	for _, text := range n.ListenAddrs() {
@@ -29,7 +29,7 @@ func (n *Node) InviteAddrs() []string {
 	}
 	picked := inviteAddrsOf(n.ID(), own)
 
-	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live })
+	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live || n.guard.Terms(m.ID).Ephemeral() })
 	slices.SortStableFunc(others, func(a, b Member) int {
 		return cmp.Or(order.Bools(b.Relay, a.Relay), order.Bools(b.Connected, a.Connected))
 	})

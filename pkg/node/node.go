@@ -5,6 +5,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,8 +177,8 @@ func (n *Node) Close() error {
 // ID returns the node's peer ID.
 func (n *Node) ID() peer.ID { return n.reach.Host().ID() }
 
-// Name returns the node's name.
-func (n *Node) Name() string { return n.config.Name }
+// Name returns the node's name. In a managed network, an admin's word overrules the node's own.
+func (n *Node) Name() string { return cmp.Or(n.guard.Terms(n.ID()).HostName, n.config.Name) }
 
 // Network returns the token, which is a later one than the node was given once the admins have rotated it.
 func (n *Node) Network() token.Network { return n.guard.Token() }

@@ -35,6 +35,8 @@ func (n *Node) publish(ctx context.Context) {
 	defer stopMoved()
 	changed, stopChanged := n.record.Watch()
 	defer stopChanged()
+	renamed, stopRenamed := n.guard.Watch()
+	defer stopRenamed()
 	var (
 		published *protocol.Node
 		written   time.Time
@@ -59,6 +61,7 @@ func (n *Node) publish(ctx context.Context) {
 		select {
 		case <-moved:
 		case <-changed:
+		case <-renamed:
 		case <-retry:
 		case <-ctx.Done():
 			return

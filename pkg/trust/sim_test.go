@@ -283,7 +283,7 @@ func (s *schedule) check(n *simNode) {
 			fail("admits %s, which %s", other.Name, s.barred[other.ID])
 		case is && s.theft.barsAt(n, other):
 			fail("admits %s, although it has the decision against the thief", other.Name)
-		case was && !is && !revocation:
+		case was && !is && !revocation && !endedByItself(before, now, other.ID):
 			fail("has evicted %s without an admin", other.Name)
 		case before.roster.Revocation(other.ID) != nil && now.roster.Revocation(other.ID) == nil && !dismissal:
 			fail("has forgotten that %s is revoked", other.Name)

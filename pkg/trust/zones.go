@@ -1,6 +1,8 @@
 package trust
 
 import (
+	"slices"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -20,6 +22,22 @@ func (g *Guard) ZoneRights() ZoneRights {
 
 // IsMember reports whether a key is in the network. In an open one all are.
 func (z ZoneRights) IsMember(p peer.ID) bool { return z.view == nil || z.view.admit(p) == nil }
+
+// LeavesOut reports whether a lasting member of earlier rights, which may be the zero value, could be missing from these.
+func (z ZoneRights) LeavesOut(before ZoneRights) bool {
+	if z.view == nil || before.view == nil || z == before {
+		return z != before
+	}
+	return slices.ContainsFunc(before.view.roster.Members(), func(m roster.Member) bool { return !m.Ephemeral() && !z.IsMember(m.ID) })
+}
+
+// Heir returns the member that has taken a key's place, or "".
+func (z ZoneRights) Heir(p peer.ID) peer.ID {
+	if z.view == nil || z.IsMember(p) {
+		return ""
+	}
+	return z.view.heirs[p]
+}
 
 // MayOwn reports whether a key is in the network, and may own a zone.
 func (z ZoneRights) MayOwn(p peer.ID, zone string) bool {

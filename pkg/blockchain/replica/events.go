@@ -91,13 +91,17 @@ func (g *eventLog) closeGaps() {
 
 // forgetSpent drops the runs of which no event is kept.
 func (g *eventLog) forgetSpent() {
-	for origin, n := range g.runs {
+	for _, n := range g.runs {
 		if n.tidy(); len(n.events) == 0 {
-			n.seen = nil
-			g.markDirty(n)
-			delete(g.runs, origin)
+			g.forget(n)
 		}
 	}
+}
+
+func (g *eventLog) forget(n *run) {
+	n.seen = nil
+	g.markDirty(n)
+	delete(g.runs, n.origin)
 }
 
 // record returns the event that e stands for, or nil if it has been superseded.

@@ -28,12 +28,32 @@ func (r *Replica) Review(buckets ...string) {
 		}
 	}
 	r.members.active = slices.DeleteFunc(r.members.active, func(m *member) bool { return m.life == merge.Dead })
+	r.forgetForbidden()
 	for _, h := range r.claims.order {
 		h.backoff = 0
 	}
 	for _, l := range r.links {
 		l.backoff = 0
 		l.probeBy(r.clock.now)
+	}
+}
+
+// forgetForbidden drops all trace of the owners that Permit shuts out and that have left
+// nothing. Permit refuses what they once signed, so no record is needed against that.
+func (r *Replica) forgetForbidden() {
+	gone := func(id peer.ID) bool { return id != r.self && r.quota.of(id).used.Entries == 0 && !r.mayLive(id) }
+	r.members.dead = slices.DeleteFunc(r.members.dead, func(m *member) bool {
+		if !gone(m.id) {
+			return false
+		}
+		r.setBuried(m, false)
+		delete(r.members.byID, m.id)
+		return true
+	})
+	for origin, n := range r.log.runs {
+		if gone(origin.Peer) {
+			r.log.forget(n)
+		}
 	}
 }
 

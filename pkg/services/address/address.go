@@ -75,6 +75,7 @@ type Service struct {
 	claim      *blockchain.Claim // nil while there is nothing to claim
 	claimed    netip.Prefix      // what claim is for
 	withheld   bool              // what claim's value says
+	hostname   string            // likewise
 	judge      choice.Judge
 	onTrial    netip.Addr          // the last that was picked, until its claim has settled
 	vacated    map[netip.Addr]bool // the picked addresses that turned out to be recent members'

@@ -209,8 +209,9 @@ func (s *Service) ownSubnet() netip.Prefix {
 // hold makes want the one address that the node claims.
 func (s *Service) hold(want netip.Prefix) error {
 	_, withheld := s.lans.clash(want)
+	hostname := s.node.Name()
 	if s.claim != nil {
-		if want == s.claimed && (withheld == s.withheld || s.claim.State() == blockchain.ClaimReleased) {
+		if want == s.claimed && (withheld == s.withheld && hostname == s.hostname || s.claim.State() == blockchain.ClaimReleased) {
 			return nil
 		}
 		if want.Addr() != s.claimed.Addr() {
@@ -225,7 +226,7 @@ func (s *Service) hold(want netip.Prefix) error {
 	}
 	key := want.Addr().String()
 	value, err := blockchain.Marshal(protocol.Machine{
-		PeerID: s.node.ID().String(), Hostname: s.node.Name(), OS: runtime.GOOS, Arch: runtime.GOARCH,
+		PeerID: s.node.ID().String(), Hostname: hostname, OS: runtime.GOOS, Arch: runtime.GOARCH,
 		Address: key, Version: s.config.Version, Subnet: want.Masked().String(), Withheld: withheld,
 	})
 	if err != nil {
@@ -235,7 +236,7 @@ func (s *Service) hold(want netip.Prefix) error {
 	if err != nil {
 		return fmt.Errorf("claim %s: %w", key, err)
 	}
-	s.claim, s.claimed, s.withheld = claim, want, withheld
+	s.claim, s.claimed, s.withheld, s.hostname = claim, want, withheld, hostname
 	return nil
 }
 

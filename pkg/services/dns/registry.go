@@ -114,6 +114,8 @@ func (r *Registry) run(ctx context.Context, entries <-chan struct{}) {
 	if r.tunnel != nil {
 		addresses = r.tunnel.Changed()
 	}
+	granted, stop := r.node.Trust().Watch()
+	defer stop()
 	for sweep := false; ; {
 		start := time.Now()
 		host, again := r.update(sweep)
@@ -127,6 +129,7 @@ func (r *Registry) run(ctx context.Context, entries <-chan struct{}) {
 			// If the store was lost, peers have only now told us what we held.
 			synced, sweep = nil, true
 		case <-entries:
+		case <-granted:
 		case <-addresses:
 		case <-host:
 		case <-again:

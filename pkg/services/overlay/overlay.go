@@ -87,10 +87,12 @@ func (w *Network) Warnings() []health.Warning {
 type Member struct {
 	ID peer.ID
 	// Name is the member's label in DNS. No other live member has it, but members
-	// choose their own, so grant access by ID or by Tags.
+	// choose their own, so grant access by ID, Tags or User.
 	Name string
 	// Tags are those that admins have given it. An open network has none.
 	Tags []string
+	// User is the email address, in lower case, of the person that it belongs to, or "".
+	User string
 }
 
 // WhoIs returns the member with an overlay address, which may have a port, as
@@ -104,14 +106,12 @@ func (w *Network) WhoIs(remote string) (Member, error) {
 		return Member{}, fmt.Errorf("%.64q is not an IP address: give a connection's remote address", remote)
 	}
 	id, found := w.Tunnel.Owner(addr.Unmap())
-	var tags []string
+	var member policy.Member
 	if found && w.node.Network().Managed() {
-		var member policy.Member
 		member, found = w.node.Trust().Access().Member(id)
-		tags = slices.Clone(member.Tags)
 	}
 	if !found {
 		return Member{}, fmt.Errorf("no live member has the address %s", addr)
 	}
-	return Member{ID: id, Name: w.Names.Directory().HostName(id), Tags: tags}, nil
+	return Member{ID: id, Name: w.Names.Directory().HostName(id), Tags: slices.Clone(member.Tags), User: member.User}, nil
 }

@@ -27,17 +27,12 @@ func leaveBehind(l *types.LeftBehind, reason error, sets ...setName) {
 func (s *Service) Dismiss(name string, role types.ZoneRole, member peer.ID) (types.Zone, error) {
 	var left types.LeftBehind
 	info, err := s.amend(name, func(a *amendment) error {
-		holders := holdersOf(role, &a.Zone)
-		i := slices.Index(*holders, member)
 		if member == s.self {
 			return fail(ErrInvalid, "the owner is always a %s", role)
-		} else if i < 0 {
+		} else if !slices.Contains(*holdersOf(role, &a.Zone), member) {
 			return fail(ErrNotFound, "%s is no %s of %s", s.describeMember(member), role, a.zoneState.name)
 		}
-		if *holders = slices.Delete(*holders, i, i+1); role == Writer {
-			left = s.adopt(a.zoneState, member)
-			a.Serial += max(a.zoneState.part(member), s.memory.Known[a.zoneState.name].Parts[member.String()]) + unseenWrites
-		}
+		left = s.dismiss(a, role, member)
 		return nil
 	})
 	if err == nil && left.Count > 0 {
@@ -45,6 +40,15 @@ func (s *Service) Dismiss(name string, role types.ZoneRole, member peer.ID) (typ
 		s.reportLeft(info.Name, member, left)
 	}
 	return info, err
+}
+
+func (s *Service) dismiss(a *amendment, role types.ZoneRole, member peer.ID) (left types.LeftBehind) {
+	holders := holdersOf(role, &a.Zone)
+	if *holders = slices.DeleteFunc(*holders, func(p peer.ID) bool { return p == member }); role == Writer {
+		left = s.adopt(a.zoneState, member)
+		a.Serial += max(a.zoneState.part(member), s.memory.Known[a.zoneState.name].Parts[member.String()]) + unseenWrites
+	}
+	return left
 }
 
 func (s *Service) reportLeft(name string, writer peer.ID, left types.LeftBehind) {

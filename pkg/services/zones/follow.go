@@ -110,9 +110,11 @@ func (s *Service) readDefinitions() (relisted bool) {
 	s.reread = false
 	s.readClaims()
 	// The ledger drops a member's entries after the rights have changed. So if those are missing above, this shows why.
-	if rights := s.node.Trust().ZoneRights(); rights != s.rights {
-		s.rights, s.upkeep.settled = rights, time.Now().Add(s.upkeep.patience)
+	rights := s.node.Trust().ZoneRights()
+	if rights.LeavesOut(s.rights) {
+		s.upkeep.settled = time.Now().Add(s.upkeep.patience)
 	}
+	s.rights = rights
 	s.archiveBarred()
 	s.readArchives()
 

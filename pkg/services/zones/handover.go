@@ -71,6 +71,10 @@ func (s *Service) HandOver(name string, wanted Handover) (roster.ID, error) {
 	if err != nil {
 		return roster.ID{}, err
 	}
+	return s.handOver(b, wanted)
+}
+
+func (s *Service) handOver(b *zoneState, wanted Handover) (roster.ID, error) {
 	defer s.refresh()
 	switch former := s.definitionOf(b.name, wanted.To); {
 	case !protocol.HasPublicKey(wanted.To):

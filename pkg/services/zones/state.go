@@ -32,6 +32,8 @@ type zoneState struct {
 	// barred says of each writer whether it had lost its rights when the drafts were read. Only its archive then counts.
 	barred map[peer.ID]bool
 
+	heirRefused bool // it has been logged that the zone cannot go to its owner's successor
+
 	tallies     map[peer.ID]protocol.RecordSet
 	counts      map[peer.ID]uint64 // the sum over each writer's drafts and tally
 	recount     bool               // our tally may have to change

@@ -76,7 +76,7 @@ func (s *Service) endorse() error {
 		return nil
 	}
 	due, err := s.preserve()
-	if due.Hashes != nil {
+	if due.Hashes = append(due.Hashes, s.offerToHeirs()...); due.Hashes != nil {
 		err = errors.Join(err, s.node.Trust().Endorse(due.Hashes))
 	}
 	return err
@@ -90,7 +90,7 @@ func (s *Service) tendDefinitions() (err error) {
 	}
 	s.upkeep.due = false
 	for _, z := range s.everyZoneState() {
-		err = errors.Join(err, s.tendClaim(z))
+		err = errors.Join(err, s.tendClaim(z), s.passOnRoles(z))
 		switch {
 		case s.zoneStates[z.name] != z || z.owner != s.self || z.barred[s.self] || !s.isOutdated(z.definition):
 		case time.Now().Before(s.upkeep.settled) && (hasFormerReader(z.Secrets, s.rights) || hasFormerReader(z.Reserve, s.rights)):

@@ -66,7 +66,7 @@ func (e ends) fragment(protocol policy.Protocol, id, offset uint16, payload []by
 	return e.in(ipv6Fragment, append([]byte{byte(protocol), 0, byte(offset >> 8), byte(offset) | 1, 0, 0, byte(id >> 8), byte(id)}, payload...))
 }
 
-// fixture is the filter of a member "self", whose peers are "peer" and "third".
+// fixture is the filter of a member "host", whose peers are "peer" and "third".
 type fixture struct {
 	*Filter
 	t      testing.TB
@@ -86,7 +86,7 @@ func (f *fixture) apply(rules string) {
 		f.t.Fatal(err)
 	}
 	f.access = &policy.Access{
-		Self: policy.Member{ID: "self"}, Rules: p.Rules,
+		Self: policy.Member{ID: "host"}, Rules: p.Rules,
 		Members: map[peer.ID]policy.Member{"peer": {ID: "peer"}, "third": {ID: "third"}},
 	}
 }
@@ -100,7 +100,7 @@ func (f *fixture) want(enters bool, what string, packet []byte) {
 
 func TestOnlyAnswersToOurFlowsEnter(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, e ends) {
-		f := newFixture(t, "{from: self, to: any}")
+		f := newFixture(t, "{from: host, to: any}")
 		answer := e.in(policy.TCP, ports(22, 5000, tcpSYN|tcpACK))
 		f.want(false, "an answer to nothing", answer)
 		f.Outbound("peer", e.out(policy.TCP, ports(5000, 22, tcpSYN)), false)
@@ -115,18 +115,18 @@ func TestOnlyAnswersToOurFlowsEnter(t *testing.T) {
 		f.want(true, "an echo reply", e.in(policy.ICMP, e.icmp(0, 129)))
 		f.want(false, "an echo request", e.in(policy.ICMP, e.icmp(8, 128)))
 
-		f.apply("{from: self, to: third}")
+		f.apply("{from: host, to: third}")
 		f.want(false, "the answer, once we may not ask", answer)
 	})
 }
 
 func TestOurAnswersDoNotKeepAFlowOpen(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, e ends) {
-		for _, before := range []string{"", "{from: any, to: any}", "{from: peer, to: self, ports: 53}"} {
+		for _, before := range []string{"", "{from: any, to: any}", "{from: peer, to: host, ports: 53}"} {
 			f, query := newFixture(t, before), e.in(policy.UDP, ports(5000, 53, 0))
 			f.want(true, "a query", query)
 			f.Outbound("peer", e.out(policy.UDP, ports(53, 5000, 0)), false)
-			f.apply("{from: self, to: any}")
+			f.apply("{from: host, to: any}")
 			f.Outbound("peer", e.out(policy.UDP, ports(53, 5000, 0)), false)
 			f.want(false, "a query after the change from "+before, query)
 		}
@@ -135,7 +135,7 @@ func TestOurAnswersDoNotKeepAFlowOpen(t *testing.T) {
 
 func TestICMPErrorsNeedTheirFlow(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, e ends) {
-		f, sent := newFixture(t, "{from: self, to: any}"), e.out(policy.UDP, ports(5000, 53, 0)[:8])
+		f, sent := newFixture(t, "{from: host, to: any}"), e.out(policy.UDP, ports(5000, 53, 0)[:8])
 		unreachable := e.in(policy.ICMP, e.icmp(3, 1, sent...))
 		f.want(false, "an error about nothing", unreachable)
 		f.Outbound("peer", sent, false)
@@ -147,7 +147,7 @@ func TestICMPErrorsNeedTheirFlow(t *testing.T) {
 
 func TestFragmentsFollowTheirFirst(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, e ends) {
-		f, data := newFixture(t, "{from: peer, to: self, ports: 80}"), make([]byte, 16)
+		f, data := newFixture(t, "{from: peer, to: host, ports: 80}"), make([]byte, 16)
 		f.want(true, "a first fragment", e.fragment(policy.TCP, 1, 0, ports(5000, 80, tcpSYN)))
 		f.want(true, "the next", e.fragment(policy.TCP, 1, 24, data))
 		f.want(false, "one that rewrites the header", e.fragment(policy.TCP, 1, 8, data))
@@ -161,7 +161,7 @@ func TestFragmentsFollowTheirFirst(t *testing.T) {
 func TestFlowsAreBoundedAndExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
-		f := newFixture(t, "{from: self, to: any}, {from: peer, to: self, ports: 53}")
+		f := newFixture(t, "{from: host, to: any}, {from: peer, to: host, ports: 53}")
 		f.Outbound("peer", e.out(policy.UDP, ports(5000, 123, 0)), false)
 		for port := range uint16(MaxPeerFlows + 1000) {
 			f.want(true, "a query", e.in(policy.UDP, ports(port, 53, 0)))
@@ -183,7 +183,7 @@ func TestFlowsAreBoundedAndExpire(t *testing.T) {
 func TestManyPeersShareOneBoundOnFlows(t *testing.T) {
 	const peers = MaxFlows/MaxPeerFlows + 1
 	e := ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
-	f := newFixture(t, "{from: any, to: self, ports: 53}")
+	f := newFixture(t, "{from: any, to: host, ports: 53}")
 	for i := range peers {
 		id := peer.ID(fmt.Sprint(i))
 		f.access.Members[id] = policy.Member{ID: id}
@@ -217,7 +217,7 @@ func (d dice) protocol() policy.Protocol {
 }
 
 func (d dice) group() policy.Group {
-	return policy.Group{Any: d.IntN(5) == 0, Tags: d.tags(), IDs: someOf[peer.ID](d, "self", "a", "b")}
+	return policy.Group{Any: d.IntN(5) == 0, Tags: d.tags(), IDs: someOf[peer.ID](d, "host", "a", "b")}
 }
 
 func (d dice) rules(most int) (rules []policy.Rule) {
@@ -243,7 +243,7 @@ func TestAgreesWithPlainEvaluation(t *testing.T) {
 	for seed := range uint64(500) {
 		d := dice{rand.New(rand.NewPCG(seed, 0))}
 		a := &policy.Access{
-			Self: policy.Member{ID: "self", Tags: d.tags()}, Rules: d.rules(20), Local: d.rules(oneOf(d, 0, 20)),
+			Self: policy.Member{ID: "host", Tags: d.tags()}, Rules: d.rules(20), Local: d.rules(oneOf(d, 0, 20)),
 			Members: map[peer.ID]policy.Member{"a": {ID: "a", Tags: d.tags()}, "b": {ID: "b", Tags: d.tags()}},
 		}
 		f := New(func() *policy.Access { return a })
@@ -274,7 +274,7 @@ func FuzzNothingEntersUnasked(f *testing.F) {
 		f.Add(e.in(policy.ICMP, e.icmp(3, 1, e.out(policy.UDP, ports(1, 2, 0))...)))
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		fix := newFixture(t, "{from: self, to: any}")
+		fix := newFixture(t, "{from: host, to: any}")
 		fix.Outbound("third", packet, false)
 		fix.want(false, "a packet", packet)
 	})
@@ -285,7 +285,7 @@ func BenchmarkInbound(b *testing.B) {
 		b.Run(fmt.Sprint(count, " rules"), func(b *testing.B) {
 			var rules strings.Builder
 			for i := range count {
-				fmt.Fprintf(&rules, "{from: peer, to: self, ports: %d},", 2+2*i)
+				fmt.Fprintf(&rules, "{from: peer, to: host, ports: %d},", 2+2*i)
 			}
 			f, e := newFixture(b, rules.String()), ends{netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.1.0.2")}
 			packet := e.in(policy.TCP, ports(5000, 2000, tcpACK))
