@@ -21,6 +21,8 @@ func rename(d *adminClient, args []string) error {
 	who, err := d.confirmed(d.Find(args[0]))
 	if err != nil {
 		return err
+	} else if _, isDevice := protocol.GatewayOf(who.ID); isDevice {
+		return fmt.Errorf("%s is a WireGuard device, which has its name from its gateway", describeKey(who))
 	} else if who.Membership != trust.Admitted && who.Membership != trust.Expired {
 		return fmt.Errorf("%s is no member: `edgevpn members` lists them", describeKey(who))
 	}
@@ -29,7 +31,7 @@ func rename(d *adminClient, args []string) error {
 	if err := protocol.CheckHostLabel(name); err != nil {
 		return fmt.Errorf("%q cannot be a member's name: %w", clip(args[1], 64), err)
 	}
-	for _, other := range d.List() {
+	for _, other := range d.ListWithDevices() {
 		inUse := strings.EqualFold(other.Name, name) || p.Names[name] == other.ID || p.Grants.Labels()[name] == other.ID
 		if inUse && other.ID != who.ID && other.Membership == trust.Admitted {
 			return fmt.Errorf("%q stands for %s: rename that member first, and take the name out of the policy if it is there", name, other.ID)
@@ -56,7 +58,7 @@ func (d *adminClient) successorTerms(word string) (t roster.Terms, err error) {
 	m, known := d.Roster().Known(who.ID)
 	switch {
 	case !known:
-		return t, fmt.Errorf("%s never was a member: `edgevpn members --all` lists them", describeKey(who))
+		return t, fmt.Errorf("%s is no node that has been a member: `edgevpn members --all` lists them", describeKey(who))
 	case d.Roster().Replaced(who.ID):
 		return t, fmt.Errorf("%s has been replaced already: name its successor", describeKey(who))
 	case m.Ephemeral():
@@ -90,7 +92,7 @@ func (d *adminClient) holdings(id peer.ID) (label, address string, err error) {
 	machines, errMachines := d.daemon.Bucket(d.cli.Context, protocol.MachinesBucket)
 	for key, value := range machines {
 		var machine protocol.Machine
-		if a, _ := netip.ParseAddr(key); a.Is4() && value.Unmarshal(&machine) == nil && machine.PeerID == id.String() && machine.Subnet != "" {
+		if a, _ := netip.ParseAddr(key); a.Is4() && value.Unmarshal(&machine) == nil && machine.PeerID == id.String() && machine.Subnet != "" && machine.Device == "" {
 			address = key
 		}
 	}

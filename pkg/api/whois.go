@@ -28,10 +28,11 @@ func (s *Server) whois(w http.ResponseWriter, r *http.Request) error {
 	if id == "" || !isMember {
 		return fail(http.StatusNotFound, fmt.Errorf("no member has the address %s: `edgevpn status` lists theirs, and a host behind a router is no member", address))
 	}
+	gateway, _ := protocol.GatewayOf(id)
 	terms := s.node.Trust().Terms(id)
 	who := types.Identity{
 		ID: types.PeerID(id), Name: cmp.Or(s.names.Directory().HostName(id), terms.HostName, name), User: member.User, Tags: orEmpty(member.Tags),
-		Live: s.ledger.IsOwnerLive(id), Ephemeral: terms.Ephemeral(),
+		Live: s.ledger.IsOwnerLive(cmp.Or(gateway, id)), Ephemeral: terms.Ephemeral(),
 	}
 	if terms.Until != 0 {
 		who.Until = time.UnixMilli(terms.Until).UTC()
@@ -45,13 +46,10 @@ func (s *Server) holder(address netip.Addr) (id peer.ID, name string) {
 	if s.tunnel != nil {
 		id, _ = s.tunnel.Owner(address)
 	}
-	if id == "" {
-		id, _ = s.ledger.Holder(protocol.MachinesBucket, address.String())
-	}
 	network := s.node.Network().ID()
-	for _, record := range slices.Concat(s.ledger.Bucket(protocol.MachinesBucket), s.ledger.Bucket(protocol.NodesBucket)) {
-		if id == "" && protocol.DerivedAddress(network, []byte(record.Owner)) == address {
-			id = record.Owner
+	for holder, claimed := range claimedAddresses(s.ledger) {
+		if id == "" && (slices.Contains(claimed, address) || protocol.DerivedAddress(network, []byte(holder)) == address) {
+			id = holder
 		}
 	}
 	for _, record := range s.ledger.Holdings(protocol.NamesBucket) {

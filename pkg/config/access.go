@@ -17,7 +17,7 @@ import (
 func accessFlags() []cli.Flag {
 	return under("Access",
 		listFlag("allow-inbound", "EDGEVPNALLOWINBOUND",
-			"let members reach only `WHAT` on this node: none, 22/tcp, icmp, service/NAME, file/NAME or egress, each with an optional @PEER_ID or @tag:TAG"),
+			"let members reach only `WHAT` on this node: none, 22/tcp, icmp, service/NAME, file/NAME or egress, each with an optional @PEER_ID, @tag:TAG, @user:EMAIL or @self"),
 		listFlag("allow-peers", "EDGEVPNALLOWPEERS", "deal only with the members that have these peer `ID`s"),
 		listFlag("block-peers", "EDGEVPNBLOCKPEERS", "never deal with the members that have these peer `ID`s"),
 		textFlag("login", "EDGEVPNLOGIN", "join a managed network with this job's or pod's own ID tokens; `KIND` is github or kubernetes"),

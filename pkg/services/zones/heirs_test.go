@@ -17,7 +17,7 @@ func TestSuccessorsGetZonesAndRoles(t *testing.T) {
 	w.grant(admin, owner.self.String())
 	w.appoint(admin)
 	owner.ok(owner.Appoint(corp, Writer, writer.self))
-	owner.ok(owner.SetSigned(corp, true))
+	owner.ok(owner.Sign(corp))
 	w.settle()
 	writer.ok(nil, writer.set("mail A 192.0.2.2"))
 	w.settle()
