@@ -1,5 +1,11 @@
 package udp
 
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
 const (
 	// controlSpace fits the GRO stride and the packet information.
 	controlSpace = 128
@@ -9,34 +15,46 @@ const (
 )
 
 // Receiver takes the tunnel's datagrams, on the goroutine that read them. It
-// may overwrite the trains' data, which is valid only until it returns.
+// may overwrite the trains' data, which is valid only until it returns. Others
+// may run at the same time.
 type Receiver func([]Train)
 
-// Serve delivers the tunnel's datagrams until stop is called. Each bound
-// address has a goroutine, and so a Receiver, of its own. No Receiver is
-// running once stop has returned.
+// reader is the receiving side of one kernel socket.
+type reader struct {
+	conn  *net.UDPConn
+	bytes atomic.Uint64
+
+	mu       sync.Mutex // held while receiver runs
+	receiver Receiver   // nil while no tunnel runs
+}
+
+// Serve delivers the tunnel's datagrams until stop is called. Each kernel socket has a Receiver of its
+// own, and all datagrams from one endpoint go to the same. No Receiver is running once stop has returned.
 func (s *Socket) Serve(newReceiver func() Receiver) (stop func()) {
-	for _, b := range s.bindings {
-		b.setReceiver(newReceiver())
-	}
-	return func() {
+	setAll := func(next func() Receiver) {
 		for _, b := range s.bindings {
-			b.setReceiver(nil)
+			for _, r := range b.readers {
+				r.set(next())
+			}
 		}
 	}
+	setAll(newReceiver)
+	return func() { setAll(func() Receiver { return nil }) }
 }
 
-func (b *binding) setReceiver(r Receiver) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.receiver = r
+func (r *reader) set(receiver Receiver) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.receiver = receiver
 }
 
-func (b *binding) deliver(trains []Train) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.receiver != nil && len(trains) > 0 {
-		b.receiver(trains)
+// deliver passes on the tunnel's share of so many bytes.
+func (r *reader) deliver(trains []Train, bytes int) {
+	r.bytes.Add(uint64(bytes))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.receiver != nil && len(trains) > 0 {
+		r.receiver(trains)
 	}
 }
 

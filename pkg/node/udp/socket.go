@@ -94,6 +94,7 @@ type Socket struct {
 	offload  bool
 	marked   bool
 	answers  answers
+	spare    batches
 	bindings []*binding
 	readers  sync.WaitGroup
 
@@ -101,15 +102,13 @@ type Socket struct {
 	quicDropped atomic.Uint64
 }
 
-// binding is one kernel socket and the consumers of what it receives.
+// binding is the port on one address, and the consumers of what it receives.
 type binding struct {
-	conn *net.UDPConn
-	raw  syscall.RawConn
-	addr netip.Addr
-	quic atomic.Pointer[quicConn] // nil while libp2p is not listening
-
-	mu       sync.Mutex // held while receiver runs
-	receiver Receiver   // nil while no tunnel runs
+	conn    *net.UDPConn // by which datagrams leave
+	raw     syscall.RawConn
+	addr    netip.Addr
+	quic    atomic.Pointer[quicConn] // nil while libp2p is not listening
+	readers []*reader                // conn's is the first
 }
 
 // Listen binds the port and starts reading it. If the port is taken, the error
@@ -131,14 +130,17 @@ func Listen(c Config) (*Socket, error) {
 	}
 	s.segmenting.Store(s.offload)
 	for _, b := range s.bindings {
-		err := s.tune(b)
+		err := s.tune(b.raw, b.addr.Is4())
 		if err == nil && c.Marked {
 			err = platform.HostSockets().Apply(b.raw, platform.SocketOptions{Marked: true})
 		}
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("set up UDP port %d: %w", s.port, err), s.Close())
 		}
-		s.readers.Go(func() { s.read(b) })
+		s.spread(b)
+		for _, r := range b.readers {
+			s.readers.Go(func() { s.read(b, r) })
+		}
 	}
 	return s, nil
 }
@@ -159,12 +161,15 @@ func (s *Socket) bindAll(c Config) error {
 	return nil
 }
 
-func (s *Socket) bind(addr netip.Addr) error {
-	network := "udp6"
+func networkOf(addr netip.Addr) string {
 	if addr.Is4() {
-		network = "udp4"
+		return "udp4"
 	}
-	conn, err := net.ListenUDP(network, &net.UDPAddr{IP: addr.AsSlice(), Port: s.port, Zone: addr.Zone()})
+	return "udp6"
+}
+
+func (s *Socket) bind(addr netip.Addr) error {
+	conn, err := net.ListenUDP(networkOf(addr), &net.UDPAddr{IP: addr.AsSlice(), Port: s.port, Zone: addr.Zone()})
 	if err != nil {
 		return err
 	}
@@ -173,16 +178,22 @@ func (s *Socket) bind(addr netip.Addr) error {
 		return errors.Join(err, conn.Close())
 	}
 	s.port = int(netip.MustParseAddrPort(conn.LocalAddr().String()).Port())
-	s.bindings = append(s.bindings, &binding{conn: conn, raw: raw, addr: addr})
+	s.bindings = append(s.bindings, &binding{conn: conn, raw: raw, addr: addr, readers: []*reader{{conn: conn}}})
 	return nil
 }
 
 // Port is the bound port.
 func (s *Socket) Port() int { return s.port }
 
-// Counters reports what the socket itself dropped.
+// Counters reports what the port itself dropped, and how its input is spread over each address's sockets.
 func (s *Socket) Counters() map[string]uint64 {
-	return map[string]uint64{"udp_drop_quic_backlog": s.quicDropped.Load()}
+	counters := map[string]uint64{"udp_drop_quic_backlog": s.quicDropped.Load()}
+	for _, b := range s.bindings {
+		for i, r := range b.readers {
+			counters[fmt.Sprintf("udp_socket_%d_received_bytes", i)] += r.bytes.Load()
+		}
+	}
+	return counters
 }
 
 // Close releases the port and waits for its readers. It may be called again.
@@ -192,8 +203,10 @@ func (s *Socket) Close() error {
 		if q := b.quic.Load(); q != nil {
 			errs = errors.Join(errs, q.Close())
 		}
-		if err := b.conn.Close(); !errors.Is(err, net.ErrClosed) {
-			errs = errors.Join(errs, err)
+		for _, r := range b.readers {
+			if err := r.conn.Close(); !errors.Is(err, net.ErrClosed) {
+				errs = errors.Join(errs, err)
+			}
 		}
 	}
 	s.readers.Wait()

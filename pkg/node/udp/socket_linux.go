@@ -1,25 +1,51 @@
 package udp
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"net"
+	"runtime"
 	"slices"
+	"syscall"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 )
 
 const (
-	canOffload   = true
-	receiveBatch = 16
+	canOffload = true
 	// socketBuffer holds a few milliseconds of traffic at 10 Gbit/s.
 	socketBuffer = 8 << 20
+	// The kernel deals endpoints out to an address's sockets by a hash. With
+	// more sockets than cores, its luck matters little.
+	socketsPerCore, maxSockets = 2, 32
 )
 
-func (s *Socket) tune(b *binding) error {
+// spread gives b more sockets on its port. The first was bound before
+// it allowed others, which has shown that no other program has the port.
+func (s *Socket) spread(b *binding) {
+	share := func(raw syscall.RawConn) (err error) {
+		controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
+		return errors.Join(controlErr, err)
+	}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return errors.Join(share(b.raw), share(raw), s.tune(raw, b.addr.Is4()))
+	}}
+	for cores := runtime.GOMAXPROCS(0); cores > 1 && len(b.readers) < min(socketsPerCore*cores, maxSockets); {
+		conn, err := config.ListenPacket(context.Background(), networkOf(b.addr), b.conn.LocalAddr().String())
+		udpConn, ok := conn.(*net.UDPConn)
+		if !ok {
+			s.log.Debug("the UDP port is read through fewer sockets than there could be", zap.Error(err))
+			return
+		}
+		b.readers = append(b.readers, &reader{conn: udpConn})
+	}
+}
+
+func (s *Socket) tune(raw syscall.RawConn, is4 bool) error {
 	var err error
-	controlErr := b.raw.Control(func(fd uintptr) {
+	controlErr := raw.Control(func(fd uintptr) {
 		set := func(level, option, value int) error { return unix.SetsockoptInt(int(fd), level, option, value) }
 		// The forced sizes need CAP_NET_ADMIN; the plain ones stop at the host's cap.
 		if set(unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, socketBuffer) != nil || set(unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer) != nil {
@@ -27,10 +53,13 @@ func (s *Socket) tune(b *binding) error {
 		}
 		// Both users of the port measure the path's MTU, so the kernel must
 		// neither fragment nor believe ICMP. Both answer from where they were asked.
-		if b.addr.Is4() {
-			err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE), set(unix.IPPROTO_IP, unix.IP_PKTINFO, 1))
+		// QUIC reads ECN marks, and asks only the first socket for them.
+		if is4 {
+			err = errors.Join(err, set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE),
+				set(unix.IPPROTO_IP, unix.IP_PKTINFO, 1), set(unix.IPPROTO_IP, unix.IP_RECVTOS, 1))
 		} else {
-			err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE), set(unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1))
+			err = errors.Join(err, set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE),
+				set(unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1), set(unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1))
 		}
 		if s.offload {
 			if err := set(unix.IPPROTO_UDP, unix.UDP_GRO, 1); err != nil {
@@ -71,43 +100,4 @@ func (s *Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) er
 		}
 	}
 	return nil
-}
-
-// read runs until the socket is closed.
-func (s *Socket) read(b *binding) {
-	var (
-		space     = make([]byte, receiveBatch*receiveSpace)
-		headers   = make([]mmsghdr, receiveBatch)
-		envelopes = make([]envelope, receiveBatch)
-		trains    []Train
-		filled    = receiveBatch
-	)
-	receive := func(fd uintptr) (again bool) {
-		for i := range filled {
-			envelopes[i].wrap(&headers[i], space[i*receiveSpace:][:receiveSpace], controlSpace)
-		}
-		var errno unix.Errno
-		if filled, errno = mmsg(unix.SYS_RECVMMSG, fd, headers); errno != 0 {
-			return errno != unix.EAGAIN
-		}
-		// A lone datagram was all that there was, and the poller reports the next.
-		// In the time that more take, others will have come.
-		again, trains = filled > 1, trains[:0]
-		for i, h := range headers[:filled] {
-			control := envelopes[i].control[:h.Controllen]
-			stride, local := findControls(control)
-			t := Train{envelopes[i].endpoint(), parseLocal(local), space[i*receiveSpace:][:h.length], int(h.length)}
-			if stride != nil {
-				t.Stride, again = int(binary.NativeEndian.Uint32(stride)), true
-			}
-			trains = s.sort(b, trains, &t, control)
-		}
-		b.deliver(trains)
-		return again
-	}
-	for {
-		if b.raw.Read(receive) != nil {
-			return
-		}
-	}
 }

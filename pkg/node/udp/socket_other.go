@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 )
 
 // Beyond Linux, datagrams move one by one through the standard library.
@@ -14,10 +15,15 @@ const (
 	socketBuffer = 4 << 20
 )
 
-func (*Socket) tune(b *binding) error {
+// batches has no use here.
+type batches struct{}
+
+func (*Socket) tune(syscall.RawConn, bool) error { return nil }
+
+// spread leaves the address its one socket.
+func (*Socket) spread(b *binding) {
 	// The system's default serves where it refuses this size.
 	_, _ = b.conn.SetReadBuffer(socketBuffer), b.conn.SetWriteBuffer(socketBuffer)
-	return nil
 }
 
 func (*Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) error {
@@ -26,16 +32,16 @@ func (*Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) erro
 }
 
 // read runs until the socket is closed.
-func (s *Socket) read(b *binding) {
+func (s *Socket) read(b *binding, r *reader) {
 	space := make([]byte, receiveSpace)
 	var trains []Train
 	for {
-		n, from, err := b.conn.ReadFromUDPAddrPort(space)
+		n, from, err := r.conn.ReadFromUDPAddrPort(space)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err == nil && n > 0 {
 			trains = s.sort(b, trains[:0], &Train{Endpoint: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), Data: space[:n], Stride: n}, nil)
-			b.deliver(trains)
+			r.deliver(trains, n)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -182,6 +183,47 @@ func TestATrainLeavesFromTheAddressThatItNames(t *testing.T) {
 		}
 	case <-time.After(patience):
 		t.Fatal("the train never came")
+	}
+}
+
+func TestEndpointsAreSpreadOverReceiversAndEachKeepsToOne(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	const endpoints, each = 40, 5
+	type arrival struct {
+		from     netip.AddrPort
+		receiver int
+		data     byte
+	}
+	hub, arrived, receivers := listen(t, Config{Offload: true}), make(chan arrival, endpoints*each), 0
+	hub.Serve(func() Receiver {
+		receivers++
+		me := receivers
+		return func(trains []Train) {
+			for _, train := range trains {
+				for datagram := range train.Datagrams() {
+					arrived <- arrival{train.Endpoint, me, datagram[0]}
+				}
+			}
+		}
+	})
+	for range endpoints {
+		sender := listen(t, Config{}).NewSender()
+		sender.Send([]Train{{hub.endpoint, Local{}, []byte{1, 2, 3, 4, each}, 1}})
+	}
+	last, used := map[netip.AddrPort]arrival{}, map[int]bool{}
+	for range endpoints * each {
+		select {
+		case got := <-arrived:
+			if before := last[got.from]; got.data != before.data+1 || before.data > 0 && got.receiver != before.receiver {
+				t.Fatalf("%+v came after %+v", got, before)
+			}
+			last[got.from], used[got.receiver] = got, true
+		case <-time.After(patience):
+			t.Fatal("a datagram never came")
+		}
+	}
+	if len(used) < 2 {
+		t.Errorf("one of %d receivers got all", receivers)
 	}
 }
 
