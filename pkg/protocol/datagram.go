@@ -67,6 +67,9 @@ const (
 	// TypeStreamRelayed is TypeRelayed, except that either hop may be a stream.
 	// It is only for peers that offer StreamEnvelopes.
 	TypeStreamRelayed DatagramType = 12
+	// TypeBundle carries up to 64 consecutive TCP segments under one set of headers. It is like TypeUnsummed,
+	// with the size of a segment's payload in place of the TCP checksum, and only for peers that offer Bundles.
+	TypeBundle DatagramType = 14
 	// TypeStreamForward is the first of StreamFlows types that ask a relay for
 	// that. It keeps the envelopes of each in order, and has them take turns.
 	TypeStreamForward DatagramType = 0x20
@@ -112,7 +115,7 @@ func ParseHeader(datagram []byte) (Header, bool) {
 	if h.Type.IsEnvelope() {
 		return h, len(datagram) >= RelayOverhead+Overhead
 	}
-	return h, h.Type >= TypePacket && h.Type <= TypeAnswer
+	return h, h.Type >= TypePacket && h.Type <= TypeAnswer || h.Type == TypeBundle
 }
 
 // Handle is a short name for a member, where its peer ID would take too much

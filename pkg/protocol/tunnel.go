@@ -35,6 +35,9 @@ const FastAES OfferFlags = 1
 // StreamEnvelopes says that the sender knows TypeStreamForward and TypeStreamRelayed.
 const StreamEnvelopes OfferFlags = 2
 
+// Bundles says that the sender knows TypeBundle.
+const Bundles OfferFlags = 4
+
 // Append appends the offer's wire form to b.
 func (o KeyOffer) Append(b []byte) []byte {
 	b = binary.BigEndian.AppendUint32(b, o.Index)

@@ -177,7 +177,7 @@ func (c *controller) collect() path.Traffic {
 	}
 	return path.Traffic{
 		Sent: m&(markSent|markCarried) != 0, Received: m&markReceived != 0,
-		ReceivedByCurrent: m&markByCurrent != 0, SentLarge: m&markLarge != 0,
+		ReceivedByCurrent: m&markByCurrent != 0, SentLarge: m&markLarge != 0, SentBulk: m&markBulk != 0,
 	}
 }
 
@@ -240,6 +240,7 @@ func (c *controller) publish() {
 		if out.stream != nil {
 			out.stream.queue.setRoundTrip(c.finder.Distance())
 		}
+		out.jumbo = max(c.finder.Jumbo()-protocol.Overhead, 0)
 		if old == nil || old.way != way {
 			c.pathChanged(way)
 		}

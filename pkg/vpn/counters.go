@@ -37,6 +37,7 @@ const (
 	handshakeFailures
 	rekeys
 	pathChanges
+	jumboDatagrams
 	counterCount
 )
 
@@ -45,7 +46,7 @@ const counterNames = `
 	drop_malformed drop_unknown_key drop_forged drop_replay drop_incomplete
 	drop_source drop_destination drop_filtered drop_write_failed drop_control_backlog drop_handshake_rate drop_session_limit
 	drop_relay_off drop_relay_no_path drop_relay_cap relayed_datagrams relayed_bytes
-	handshakes handshake_failures rekeys path_changes`
+	handshakes handshake_failures rekeys path_changes jumbo_datagrams`
 
 type counters [counterCount]atomic.Uint64
 
@@ -69,8 +70,9 @@ func (v *VPN) Counters() map[string]uint64 {
 type Volume struct{ Packets, Bytes uint64 }
 
 func (v *Volume) count(p *packet.Packet) {
-	v.Packets++
-	v.Bytes += uint64(len(p.Data))
+	count := p.Count()
+	v.Packets += uint64(count)
+	v.Bytes += uint64(len(p.Data) + (count-1)*p.Payload)
 }
 
 // total is a Volume that several goroutines add to.

@@ -79,7 +79,7 @@ type transfer struct {
 	data        []byte
 	segmentSize int
 	want        [][]byte
-	room        int
+	room, jumbo int
 	relayed     bool
 	flags       protocol.OfferFlags
 }
@@ -88,7 +88,7 @@ type transfer struct {
 func (x transfer) start(tb testing.TB) func() {
 	a, b, relay := newRig(tb, 1), newRig(tb, 2), newRig(tb, 3)
 	out := join(a, b, x.flags)
-	out.room = x.room
+	out.room, out.jumbo = x.room, x.jumbo
 	if x.relayed {
 		join(a, relay, x.flags)
 		join(relay, b, x.flags)
@@ -136,8 +136,11 @@ func transfers() map[string]transfer {
 	}
 	relayed, chacha := bulk(DefaultMTU), bulk(DefaultMTU)
 	relayed.relayed, chacha.flags = true, 0
+	jumbo := bulk(DefaultMTU)
+	jumbo.jumbo, jumbo.flags = 8248, protocol.FastAES|protocol.Bundles
 	return map[string]transfer{
-		"bulk": bulk(DefaultMTU), "narrow": bulk(1000), "relayed": relayed, "chacha": chacha,
+		"jumbo": jumbo,
+		"bulk":  bulk(DefaultMTU), "narrow": bulk(1000), "relayed": relayed, "chacha": chacha,
 		"small": datagram(64, DefaultMTU), "fragments": datagram(1372, 500),
 	}
 }
@@ -195,6 +198,8 @@ func FuzzInbound(f *testing.F) {
 	f.Add(uint8(protocol.TypeUnsummed), oneToTwo.TCP(0, 0, packettest.ACK, nil, nil))
 	f.Add(uint8(protocol.TypeFragment), protocol.Fragment{Total: uint16(len(good)), Data: good}.Append(nil))
 	f.Add(uint8(protocol.TypeRelayed), good)
+	bundle := packet.Packet{Data: oneToTwo.TCP(0, 0, packettest.ACK, nil, good), Protocol: packet.TCP, Transport: 20, SegmentSize: 8}
+	f.Add(uint8(protocol.TypeBundle), bundle.AsBundle())
 	f.Fuzz(func(t *testing.T, kind uint8, body []byte) {
 		b.written = func(data []byte) {
 			var p packet.Packet

@@ -143,7 +143,7 @@ func (in *inbound) open(datagram []byte) {
 	case h.Type == protocol.TypeFragment:
 		in.assemble(plaintext)
 	default:
-		in.deliver(plaintext, h.Type == protocol.TypeUnsummed)
+		in.deliver(plaintext, h.Type)
 	}
 }
 
@@ -189,18 +189,18 @@ func (in *inbound) assemble(plaintext []byte) {
 		in.v.counters.add(dropIncomplete, 1)
 	}
 	if whole != nil {
-		in.deliver(whole, false)
+		in.deliver(whole, protocol.TypePacket)
 	}
 }
 
 // deliver gives a peer's packet to the host.
-func (in *inbound) deliver(data []byte, unsummed bool) {
+func (in *inbound) deliver(data []byte, t protocol.DatagramType) {
 	p := &in.packet
-	if !p.Parse(data) || unsummed && p.Protocol == 0 {
+	ok := p.Parse(data)
+	if p.Unsummed = t != protocol.TypePacket; !ok || p.Unsummed && p.Protocol == 0 || t == protocol.TypeBundle && !p.ReadBundle() {
 		in.v.counters.add(dropMalformed, 1)
 		return
 	}
-	p.Unsummed = unsummed
 	// A packet that joins the one before has its addresses and ports, and so
 	// its verdict.
 	if d := in.v.deviceFor(p); d != nil {

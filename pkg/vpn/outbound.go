@@ -115,6 +115,13 @@ func (o *outbound) send(p *packet.Packet) {
 		p.ClampMSS(room)
 	}
 	size := p.SegmentSize
+	if size > 0 && p.Protocol == packet.TCP && o.outlet.key.Flags&protocol.Bundles != 0 {
+		o.marks |= markBulk
+		if segments := p.SegmentsWithin(o.outlet.jumbo); segments > 1 {
+			o.sendBundles(p, segments)
+			return
+		}
+	}
 	if len(p.Data) > room && p.CanResegment() && (size == 0 || p.Payload+size > room) {
 		size = room - p.Payload
 	}
@@ -125,6 +132,21 @@ func (o *outbound) send(p *packet.Packet) {
 	for segment := range p.Segments(size) {
 		o.sendWhole(&segment)
 	}
+}
+
+// sendBundles fills each of a jumbo path's datagrams with several segments.
+func (o *outbound) sendBundles(p *packet.Packet, segments int) {
+	count := 0
+	for piece := range p.Bundles(segments) {
+		if piece.SegmentSize == 0 {
+			o.sendWhole(&piece)
+			continue
+		}
+		o.volume.count(&piece)
+		o.seal(protocol.TypeBundle, piece.AsBundle())
+		count++
+	}
+	o.v.counters.add(jumboDatagrams, count)
 }
 
 func (o *outbound) sendWhole(p *packet.Packet) {

@@ -37,6 +37,7 @@ const (
 	markHeard                       // any authentic datagram
 	markByCurrent                   // a packet or envelope came by the way that we send by
 	markLarge                       // more was sent at once than every path carries
+	markBulk                        // a super-packet was sent that could have gone in bundles
 )
 
 // outlet is all that sending to a peer takes. It is never changed.
@@ -50,6 +51,7 @@ type outlet struct {
 	room   int
 	narrow bool
 	singly bool // trains do not get through
+	jumbo  int  // the largest bundle that fits a datagram, if any does
 }
 
 // remote is another member. It has a controller only while there is a session.

@@ -7,18 +7,33 @@ import (
 
 // sum adds b to acc in the Internet checksum's one's-complement arithmetic.
 func sum(b []byte, acc uint64) uint16 {
+	// The bytes may be added in either order, and swapped once at the end.
+	le := binary.LittleEndian
+	acc = bits.ReverseBytes64(acc)
 	var carry uint64
-	for ; len(b) >= 8; b = b[8:] {
-		acc, carry = bits.Add64(acc, binary.BigEndian.Uint64(b), carry)
+	for ; len(b) >= 64; b = b[64:] {
+		acc, carry = bits.Add64(acc, le.Uint64(b), 0)
+		acc, carry = bits.Add64(acc, le.Uint64(b[8:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[16:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[24:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[32:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[40:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[48:]), carry)
+		acc, carry = bits.Add64(acc, le.Uint64(b[56:]), carry)
+		acc, carry = bits.Add64(acc, 0, carry)
+		acc += carry
+	}
+	for carry = 0; len(b) >= 8; b = b[8:] {
+		acc, carry = bits.Add64(acc, le.Uint64(b), carry)
 	}
 	var tail [8]byte
 	copy(tail[:], b)
-	acc, carry = bits.Add64(acc, binary.BigEndian.Uint64(tail[:]), carry)
+	acc, carry = bits.Add64(acc, le.Uint64(tail[:]), carry)
 	acc = acc>>32 + acc&0xffffffff + carry
 	for acc > 0xffff {
 		acc = acc>>16 + acc&0xffff
 	}
-	return uint16(acc)
+	return bits.ReverseBytes16(uint16(acc))
 }
 
 // ChecksumOffset is where the checksum lies in the TCP or UDP header.

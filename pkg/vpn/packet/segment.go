@@ -2,6 +2,7 @@ package packet
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"iter"
 )
@@ -10,15 +11,20 @@ import (
 // payload. No payload is copied: each segment's headers overwrite the end of
 // the one before, so a segment is valid only until the next is yielded, and p
 // is spent.
-func (p *Packet) Segments(size int) iter.Seq[Packet] {
+func (p *Packet) Segments(size int) iter.Seq[Packet] { return p.cut(size, 1) }
+
+// cut yields pieces of so many segments of that size.
+func (p *Packet) cut(size, segments int) iter.Seq[Packet] {
 	return func(yield func(Packet) bool) {
 		var saved [maxHeaders]byte
 		headers := saved[:copy(saved[:], p.Data[:p.Payload])]
 		segment := Packet{Protocol: p.Protocol, Transport: p.Transport, Payload: p.Payload, Unsummed: true}
-		for i, at, last := 0, 0, false; !last; i, at = i+1, at+size {
-			end := min(at+p.Payload+size, len(p.Data))
+		for i, at, last := 0, 0, false; !last; i, at = i+segments, at+segments*size {
+			end := min(at+p.Payload+segments*size, len(p.Data))
 			last = end == len(p.Data)
-			segment.Data = p.Data[at:end]
+			if segment.Data, segment.SegmentSize = p.Data[at:end], 0; end-at > p.Payload+size {
+				segment.SegmentSize = size
+			}
 			copy(segment.Data, headers)
 			segment.renumber(i, at, last)
 			if !yield(segment) {
@@ -49,25 +55,29 @@ func (p *Packet) renumber(i, offset int, last bool) {
 }
 
 const (
-	// MaxRun is how many packets a Run joins, the least that kernels accept.
+	// MaxRun is how many segments a Run joins, the least that kernels accept.
 	MaxRun       = 64
 	maxRunLength = 0xffff
 )
 
-// Run joins consecutive Unsummed packets of one flow into a super-packet. It
+// Run joins consecutive Unsummed packets or bundles of one flow into a super-packet. It
 // copies nothing, so their memory must stay as it is until Finish.
 type Run struct {
-	head   Packet
-	pieces [MaxRun][]byte // head's data, then the others' payloads
-	count  int
-	length int
-	ended  bool // a short or pushed segment can only be the last
+	head     Packet
+	pieces   [MaxRun][]byte // head's data, then the others' payloads
+	count    int
+	length   int
+	size     int // of a segment's payload
+	segments int
+	ended    bool // a short or pushed segment can only be the last
 }
 
 // Start begins a new run with p.
 func (r *Run) Start(p *Packet) {
 	r.head, r.pieces[0], r.count, r.length = *p, p.Data, 1, len(p.Data)
-	r.ended = p.Protocol == TCP && p.Data[p.Transport+tcpFlagsAt] != tcpACK
+	payload := len(p.Data) - p.Payload
+	r.size, r.segments = cmp.Or(p.SegmentSize, payload), p.Count()
+	r.ended = p.Protocol == TCP && p.Data[p.Transport+tcpFlagsAt] != tcpACK || payload < r.segments*r.size
 }
 
 // Empty reports whether no run has begun since the last Finish.
@@ -75,9 +85,9 @@ func (r *Run) Empty() bool { return r.count == 0 }
 
 // Extend adds p if it is the run's next packet, and reports whether it was.
 func (r *Run) Extend(p *Packet) bool {
-	head, size := &r.head, len(p.Data)-p.Payload
-	if r.count == 0 || r.count == MaxRun || r.ended || !p.Unsummed ||
-		size == 0 || len(p.Data) > len(head.Data) || r.length+size > maxRunLength ||
+	head, size, segments := &r.head, len(p.Data)-p.Payload, p.Count()
+	if r.count == 0 || r.segments+segments > MaxRun || r.ended || !p.Unsummed ||
+		size == 0 || size > segments*r.size || segments > 1 && p.SegmentSize != r.size || r.length+size > maxRunLength ||
 		p.Transport != head.Transport || p.Payload != head.Payload || !sameFlow(head, p) {
 		return false
 	}
@@ -92,7 +102,8 @@ func (r *Run) Extend(p *Packet) bool {
 	r.pieces[r.count] = p.Data[p.Payload:]
 	r.count++
 	r.length += size
-	r.ended = r.ended || len(p.Data) < len(head.Data)
+	r.segments += segments
+	r.ended = r.ended || size < segments*r.size
 	return true
 }
 
@@ -119,7 +130,7 @@ func continues(first, next []byte, offset int) bool {
 func (r *Run) Finish() (head *Packet, pieces [][]byte) {
 	head, pieces = &r.head, r.pieces[:r.count]
 	if r.count > 1 {
-		head.SegmentSize = len(head.Data) - head.Payload
+		head.SegmentSize = r.size
 		head.setLength(r.length)
 	}
 	head.seed(r.length)

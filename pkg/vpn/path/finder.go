@@ -62,6 +62,8 @@ type Traffic struct {
 	ReceivedByCurrent bool
 	// SentLarge means that some of it was larger than every path carries.
 	SentLarge bool
+	// SentBulk means that some of it could have gone in jumbo datagrams.
+	SentBulk bool
 }
 
 // candidate is a way that may work.
@@ -341,6 +343,7 @@ func (f *Finder) Tick(now time.Time, traffic Traffic, wanted bool) (next time.Ti
 	}
 	if f.current.way != OverStream() && f.strikes < doubtStrikes {
 		next = earlier(next, f.measureCurrent(traffic.SentLarge))
+		next = earlier(next, f.measureJumbo(traffic.SentBulk))
 	}
 	if wanted && (f.current.way.Kind != Direct || f.Failing()) {
 		next = earlier(next, f.searchIfDue())

@@ -30,6 +30,8 @@ type sizer struct {
 	deadline time.Time // of that round
 	// confirmed and raised are when low was last probed, and when largest was.
 	confirmed, raised time.Time
+
+	jumbo jumbo // for sizes above largest
 }
 
 type sizePhase uint8
@@ -45,12 +47,16 @@ const (
 func newSizer(largest int) sizer { return sizer{largest: largest, limit: SafeSize} }
 
 // restart has the limit found anew. The old one serves meanwhile.
-func (s *sizer) restart() { s.phase, s.deadline = sizeUnknown, time.Time{} }
+func (s *sizer) restart() { s.phase, s.deadline, s.jumbo = sizeUnknown, time.Time{}, jumbo{} }
 
 func (s *sizer) narrow() bool { return s.limit < s.largest && s.limit > SafeSize && s.low >= s.limit }
 
 // passed notes that a probe of this size was answered.
 func (s *sizer) passed(size int) {
+	if size > s.largest {
+		s.jumbo.passed(size)
+		return
+	}
 	s.low, s.limit = max(s.low, size), max(s.limit, size)
 	if size > 0 && size >= s.high && s.phase != sizeUnknown {
 		s.phase, s.deadline = sizeKnown, time.Time{}

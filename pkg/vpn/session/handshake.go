@@ -32,11 +32,12 @@ type Parties struct {
 
 // HostFlags returns what this machine should offer.
 func HostFlags() protocol.OfferFlags {
+	const known = protocol.StreamEnvelopes | protocol.Bundles
 	if cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.ARM64.HasPMULL ||
 		cpu.S390X.HasAESGCM || cpu.PPC64.IsPOWER8 {
-		return protocol.StreamEnvelopes | protocol.FastAES
+		return known | protocol.FastAES
 	}
-	return protocol.StreamEnvelopes
+	return known
 }
 
 // Handshake is one side of an exchange of offers. The offers must travel by a

@@ -39,7 +39,7 @@ type Queue interface {
 }
 
 // Writer gives packets to the host. It belongs to one goroutine, and may keep
-// referring to an Unsummed packet's memory until Flush.
+// referring to an Unsummed packet's memory until Flush. That may be a TCP super-packet, which it may overwrite.
 type Writer interface {
 	// Extend takes p only if it continues the flow of the packet before it.
 	Extend(p *packet.Packet) bool

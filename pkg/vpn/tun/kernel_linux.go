@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -139,10 +140,8 @@ func (k *kernelDevice) Control(use func(fd uintptr)) error {
 	return raws[len(raws)-1].Control(use)
 }
 
-func (k *kernelDevice) Write(p []byte) (int, error) { return k.current.Load().files[0].Write(p) }
-
 func (k *kernelDevice) device() *Device {
-	d := &Device{Queues: []Queue{kernelQueue{k, 0}}, NewWriter: func() Writer { return &plainWriter{device: k} }}
+	d := &Device{Queues: []Queue{kernelQueue{k, 0}}, NewWriter: func() Writer { return &plainWriter{device: newRawWriter(k)} }}
 	if d.closers = append(d.closers, k); k.config.Offload {
 		for i := 1; i < k.config.Queues; i++ {
 			d.Queues = append(d.Queues, kernelQueue{k, i})
@@ -150,6 +149,32 @@ func (k *kernelDevice) device() *Device {
 		d.NewWriter = func() Writer { return newOffloadWriter(k, k.current.Load().joinsUDP) }
 	}
 	return d
+}
+
+// rawWriter writes to a plain device without waking the scheduler. It belongs to one goroutine.
+type rawWriter struct {
+	raw   controller
+	data  []byte
+	errno unix.Errno
+	write func(fd uintptr) // made once, so that calls do not allocate
+}
+
+func newRawWriter(raw controller) *rawWriter {
+	w := &rawWriter{raw: raw}
+	w.write = func(fd uintptr) {
+		_, _, w.errno = unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&w.data[0])), uintptr(len(w.data))) //nolint:gosec // a system call's argument
+	}
+	return w
+}
+
+func (w *rawWriter) Write(data []byte) (int, error) {
+	w.data = data
+	if err := w.raw.Control(w.write); err != nil {
+		return 0, err
+	} else if w.errno != 0 {
+		return 0, w.errno
+	}
+	return len(data), nil
 }
 
 type kernelQueue struct {
@@ -161,11 +186,7 @@ type kernelQueue struct {
 func (q kernelQueue) Serve(sink Sink) error {
 	for {
 		a := q.current.Load()
-		queue := Queue(plainQueue{a.files[q.number]})
-		if q.config.Offload {
-			queue = offloadQueue{a.raws[q.number]}
-		}
-		err := queue.Serve(sink)
+		err := rawQueue{a.raws[q.number], !q.config.Offload}.Serve(sink)
 		if q.config.Unmanaged {
 			return err
 		}

@@ -49,6 +49,16 @@ type plainWriter struct {
 func (*plainWriter) Extend(*packet.Packet) bool { return false }
 
 func (w *plainWriter) Write(p *packet.Packet) {
+	if p.SegmentSize == 0 {
+		w.write(p)
+		return
+	}
+	for segment := range p.Segments(p.SegmentSize) {
+		w.write(&segment)
+	}
+}
+
+func (w *plainWriter) write(p *packet.Packet) {
 	p.FillChecksums()
 	if _, err := w.device.Write(p.Data); err != nil {
 		w.failed++

@@ -19,11 +19,14 @@ const (
 	burstSize = 16
 )
 
-type offloadQueue struct{ raw syscall.RawConn }
+type rawQueue struct {
+	raw   syscall.RawConn
+	plain bool // no virtio header comes before a packet
+}
 
 // Serve implements Queue.
-func (q offloadQueue) Serve(sink Sink) error {
-	r := &reader{sink: sink, frame: make([]byte, maxFrame)}
+func (q rawQueue) Serve(sink Sink) error {
+	r := &reader{sink: sink, plain: q.plain, frame: make([]byte, maxFrame)}
 	defer r.burst.close()
 	drain := r.drain
 	for r.err == nil {
@@ -38,6 +41,7 @@ func (q offloadQueue) Serve(sink Sink) error {
 // and an ordinary call would have the scheduler wake a thread to stand in.
 type reader struct {
 	sink   Sink
+	plain  bool
 	frame  []byte
 	packet packet.Packet
 	burst  burst
@@ -93,7 +97,7 @@ func (r *reader) takeBurst() (errno unix.Errno) {
 }
 
 func (r *reader) take(frame []byte) {
-	if !parseFrame(&r.packet, frame) {
+	if r.plain && !r.packet.Parse(frame) || !r.plain && !parseFrame(&r.packet, frame) {
 		r.sink.Unreadable()
 		return
 	}

@@ -82,7 +82,7 @@ func newPair(t *testing.T) (kernel, device *os.File, raw syscall.RawConn) {
 func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
 	kernel, device, raw := newPair(t)
 	served := make(chan error)
-	go func() { served <- offloadQueue{raw}.Serve(&joiner{writer: newOffloadWriter(raw, true)}) }()
+	go func() { served <- rawQueue{raw: raw}.Serve(&joiner{writer: newOffloadWriter(raw, true)}) }()
 
 	var p packet.Packet
 	p.Parse(flow.TCP(0, 0, packettest.ACK, nil, bytes.Repeat([]byte("payload"), 5000)))
