@@ -16,6 +16,9 @@ WINTUN     ?=
 # No file is for just one architecture of these systems, so one of each is vetted and linted.
 CHECKED    ?= darwin/arm64 windows/amd64
 
+# A profile in cmd/edgevpn/default.pgo has Go compile every library once more, so only build, dist and bench use it.
+export GOFLAGS := $(shell go env GOFLAGS) -pgo=off
+
 LINT_VERSION := 2.12.2
 LINT_DIR     := $(abspath bin/golangci-lint-$(LINT_VERSION))
 LINT         := $(LINT_DIR)/bin/golangci-lint
@@ -39,12 +42,12 @@ packages = $(shell go list -e -f '{{.ImportPath}} {{.TestImports}} {{.XTestImpor
 LAB_PACKAGES  = $(call packages,/internal\/lab[] ]/)
 UNIT_PACKAGES = $(call packages,!/internal\/lab[] ]/)
 
-.PHONY: build run check docs test test-unit test-lab tools lint vet bench sim mutate soak flood fuzz dist test-dist clean
+.PHONY: build run check docs test test-unit test-lab tools lint vet bench pgo sim mutate soak flood fuzz dist test-dist clean
 .PHONY: test-race test-dht test-vm vet-linux lint-linux lint-workflows
 .NOTPARALLEL:
 
 build:
-	go build -buildvcs=auto -o bin/edgevpn ./cmd/edgevpn
+	go build -pgo=auto -buildvcs=auto -o bin/edgevpn ./cmd/edgevpn
 
 # Joins the network of EDGEVPNTOKEN, or else that of TOKEN_FILE.
 run: build $(if $(EDGEVPNTOKEN),,$(TOKEN_FILE))
@@ -132,10 +135,15 @@ else
 endif
 
 # BENCH chooses benchmarks by name, and ARGS holds flags for those of test/bench.
+bench: export LAB_PGO = auto
 bench: tools
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h -p 1 ./test/paths ./test/legacy
 	go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 1h -p 1 $(UNIT_PACKAGES)
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h ./test/bench $(ARGS)
+
+# Profiles the tunnel under load, for the compiler. Run it on an idle machine after a change to the data path.
+pgo: tools
+	go test -run '^$$' -bench PGO -benchtime 1x ./test/bench -pgo-file $(abspath cmd/edgevpn/default.pgo) $(ARGS)
 
 sim:
 	go test -v -timeout 0 ./internal/sim -from $(FROM) -seeds $(SEEDS)

@@ -86,7 +86,7 @@ type listedPackage struct {
 }
 
 func listProduct(t *testing.T) (product []listedPackage) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-buildvcs=false", "-json=ImportPath,Dir,GoFiles,IgnoredGoFiles,Deps", "./...").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-pgo=off", "-buildvcs=false", "-json=ImportPath,Dir,GoFiles,IgnoredGoFiles,Deps", "./...").Output()
 	check(t, err)
 	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
 		var p listedPackage

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -22,6 +23,9 @@ const (
 	// raceLogName starts the name of each report that the race detector
 	// leaves in a host's directory.
 	raceLogName = "race"
+
+	// envPGO is "auto" for a binary that is compiled with the profile, as users get it. That takes minutes.
+	envPGO = "LAB_PGO"
 )
 
 // Binary returns the path of the edgevpn that this lab's daemons run: one with
@@ -89,10 +93,11 @@ func build(root string, packages []string) (string, error) {
 			return "", err
 		}
 	}
+	pgo := "-pgo=" + cmp.Or(os.Getenv(envPGO), "off")
 	for _, args := range builds {
 		// Without the commit stamped in, a new commit alone causes no link.
 		// Without debugging information, a link is quicker.
-		cmd := exec.CommandContext(context.Background(), "go", append([]string{"build", "-buildvcs=false", "-ldflags=-w"}, args...)...)
+		cmd := exec.CommandContext(context.Background(), "go", append([]string{"build", "-buildvcs=false", "-ldflags=-w", pgo}, args...)...)
 		cmd.Dir = root
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("go build %s: %w\n%.4000s", args[len(args)-1], err, out)

@@ -2,8 +2,10 @@ package bench
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,13 +23,35 @@ func BenchmarkHub(b *testing.B) {
 	results := new(samples)
 	for range *runsFlag {
 		for _, s := range stars {
-			one, all := s.gather(b, s.spokes[:1]), s.gather(b, s.spokes)
+			one, before := s.gather(b, s.spokes[:1]), s.receivedBySocket()
+			all := s.gather(b, s.spokes)
 			results.add("one peer sends, Gbit/s", s.name, one)
 			results.add(fmt.Sprint(peers, " peers send, Gbit/s in total"), s.name, all)
 			results.add("the second as a share of the first, %", s.name, 100*all/one)
+			if len(before) > 0 {
+				results.add("the most that one socket got of it, %", s.name, largestShare(before, s.receivedBySocket()))
+			}
 		}
 	}
 	fmt.Printf("\nA hub. Median (range) of %d runs of %d s:\n\n%s\n", *runsFlag, *secondsFlag, results.table())
+}
+
+// receivedBySocket returns the hub's counters for its sockets, if it has any. One core at a time reads a socket and decrypts what it gets.
+func (s *star) receivedBySocket() map[string]uint64 {
+	if len(s.daemons) == 0 {
+		return nil
+	}
+	counters := s.daemons[0].Status().Counters
+	maps.DeleteFunc(counters, func(name string, _ uint64) bool { return !strings.HasPrefix(name, "udp_socket_") })
+	return counters
+}
+
+func largestShare(before, after map[string]uint64) (percent float64) {
+	var most, sum uint64
+	for name, count := range after {
+		most, sum = max(most, count-before[name]), sum+count-before[name]
+	}
+	return 100 * float64(most) / float64(sum)
 }
 
 // gather returns the rate, in Gbit/s, at which the hub receives one TCP stream

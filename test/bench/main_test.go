@@ -12,7 +12,7 @@ import (
 
 var (
 	rowsFlag    = flag.String("rows", "", "the `loads` that BenchmarkSpeed runs, from "+loadNames()+" (default all)")
-	againstFlag = flag.String("against", "bare,wireguard", "the `baselines`: bare, wireguard, both or none; for Crowd, Idle and ZoneSize, release")
+	againstFlag = flag.String("against", "bare,wireguard,release", "the `baselines`: any of bare, wireguard and release, or none")
 	runsFlag    = flag.Int("runs", 5, "how many runs each median is taken of")
 	secondsFlag = flag.Int("seconds", 3, "the length of one run")
 	daemonFlag  = flag.String("daemon", "", "further `flags` for each edgevpn, such as --offload=false")

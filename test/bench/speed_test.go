@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -59,9 +60,6 @@ func loadNames() string {
 
 func chooseLoads(tb testing.TB, names string) (chosen []load) {
 	all := loads()
-	if names == "" {
-		return all
-	}
 	for name := range strings.SplitSeq(names, ",") {
 		i := slices.IndexFunc(all, func(l load) bool { return l.name == name })
 		if i < 0 {
@@ -97,21 +95,61 @@ func pingUnderLoad(t trial) {
 	wait()
 }
 
+// conditions are what all the contenders of a comparison run under.
+type conditions struct {
+	linkMTU int
+	// frames has the hosts cut their batches up. A virtual link otherwise passes them whole, and the size of a frame costs nothing.
+	frames bool
+	flags  []string
+	// The loads that run unless -rows names others, and those that go into the compiler's profile.
+	loads, profiled string
+}
+
+var (
+	ethernet    = conditions{1500, false, nil, loadNames(), "tcp,tcp8,bidir,udp"}
+	jumboFrames = conditions{9000, false, nil, "tcp", "tcp"}
+	noOffload   = conditions{1500, false, []string{offloadsOff}, "tcp", "tcp"}
+)
+
 // BenchmarkSpeed compares the tunnel between two hosts with its baselines.
 func BenchmarkSpeed(b *testing.B) {
-	results := measureSpeed(b, chooseLoads(b, *rowsFlag), *runsFlag, *secondsFlag)
-	fmt.Printf("\nMedian (range) of %d runs of %d s, at an MTU of %d:\n\n%s\n", *runsFlag, *secondsFlag, mtu, results.table())
-	if rates := results.values[cell{oneStreamRow, edgeVPN}]; rates != nil {
+	if rates := compare(b, ethernet).values[cell{oneStreamRow, edgeVPN}]; rates != nil {
 		fmt.Printf("%s\n\n", describeLimit(b, median(rates)))
 	}
 }
 
+// BenchmarkJumbo does so on a link with jumbo frames, of which no contender is told.
+func BenchmarkJumbo(b *testing.B) {
+	for _, name := range []string{"batches", "frames"} {
+		c := jumboFrames
+		c.frames = name == "frames"
+		b.Run(name, func(b *testing.B) { compare(b, c) })
+	}
+}
+
+// BenchmarkNoOffload does so with packets that pass the kernel one by one.
+func BenchmarkNoOffload(b *testing.B) { compare(b, noOffload) }
+
+func compare(b *testing.B, c conditions) *samples {
+	results := measureSpeed(b, c, chooseLoads(b, cmp.Or(*rowsFlag, c.loads)), *runsFlag, *secondsFlag)
+	fmt.Printf("\n%s. Median (range) of %d runs of %d s, at an MTU of %d on a link of %d:\n\n%s\n",
+		b.Name(), *runsFlag, *secondsFlag, mtu, c.linkMTU, results.table())
+	return results
+}
+
 // measureSpeed has the contenders take turns at each load, so that whatever
 // else slows the machine falls on all of them alike.
-func measureSpeed(tb testing.TB, loads []load, runs, seconds int) *samples {
+func measureSpeed(tb testing.TB, c conditions, loads []load, runs, seconds int) *samples {
 	l := lab.New(tb, lab.Large)
 	l.Require("iperf3", "ping")
-	stars := contenders(tb, l, func() *lab.Net { return l.LAN() }, 1)
+	stars := contenders(tb, l, func() *lab.Net { return l.LAN(lab.MTU(c.linkMTU)) }, 1, c.flags...)
+	for _, s := range stars {
+		for _, h := range s.hosts() {
+			if c.frames {
+				h.Link().Segment()
+			}
+		}
+	}
 	results := new(samples)
 	for _, load := range loads {
 		for range runs {
@@ -126,34 +164,37 @@ func measureSpeed(tb testing.TB, loads []load, runs, seconds int) *samples {
 		}
 	}
 	if *profileFlag != "" {
+		check(tb, os.MkdirAll(*profileFlag, 0o755))
 		for _, load := range loads {
-			profile(load, trial{stars[len(stars)-1], tb, seconds, new(samples)})
+			for end, data := range profile(load, trial{stars[len(stars)-1], tb, seconds, new(samples)}) {
+				check(tb, os.WriteFile(filepath.Join(*profileFlag, load.name+"-"+end+".prof"), data, 0o644))
+			}
 		}
 	}
 	return results
 }
 
-// profile runs a load once more, uncounted, and saves both ends' CPU profiles.
-func profile(load load, t trial) {
-	check(t.tb, os.MkdirAll(*profileFlag, 0o755))
-	var ends errgroup.Group
-	for i, end := range []string{"receiver", "sender"} {
-		ends.Go(func() error {
-			data, err := t.daemons[i].Request(http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", t.seconds), "")
-			if err != nil {
-				return err
-			}
-			return os.WriteFile(filepath.Join(*profileFlag, load.name+"-"+end+".prof"), []byte(data), 0o644)
+// profile runs a load once more, uncounted, and returns both ends' CPU profiles.
+func profile(load load, t trial) map[string][]byte {
+	var (
+		ends     errgroup.Group
+		profiles [2]string
+	)
+	for i := range profiles {
+		ends.Go(func() (err error) {
+			profiles[i], err = t.daemons[i].Request(http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", t.seconds), "")
+			return err
 		})
 	}
 	load.run(t)
 	check(t.tb, ends.Wait())
+	return map[string][]byte{"receiver": []byte(profiles[0]), "sender": []byte(profiles[1])}
 }
 
-// The figures of so short a run mean nothing; it shows that all three can be measured.
+// The figures of so short a run mean nothing; it shows that all four can be measured.
 func TestSpeedBenchmarkRuns(t *testing.T) {
-	results := measureSpeed(t, chooseLoads(t, "tcp"), 1, 1)
-	for _, name := range []string{bareLink, wireGuardGo, edgeVPN} {
+	results := measureSpeed(t, ethernet, chooseLoads(t, "tcp"), 1, 1)
+	for _, name := range []string{bareLink, wireGuardGo, releasedBuild, edgeVPN} {
 		if got := results.values[cell{results.rows[0], name}]; len(got) != 1 || got[0] <= 0 {
 			t.Errorf("%s over %s: %v", results.rows[0], name, got)
 		}

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
@@ -21,10 +23,13 @@ const (
 	// mtu is edgevpn's default, which the baselines are given too.
 	mtu = 1408
 
-	bareLink    = "bare link"
-	wireGuardGo = "wireguard-go"
-	edgeVPN     = "EdgeVPN"
-	otherBuild  = "other build"
+	bareLink      = "bare link"
+	wireGuardGo   = "wireguard-go"
+	edgeVPN       = "EdgeVPN"
+	otherBuild    = "other build"
+	releasedBuild = lab.Release
+
+	offloadsOff = "--offload=false"
 
 	wireGuardDevice = "wg0"
 	wireGuardPort   = 51820
@@ -41,20 +46,25 @@ type star struct {
 	device    string         // the interface that has it
 	processes []*lab.Process // those that carry the packets
 	daemons   []*lab.Daemon  // the same, if they are edgevpn; the hub's first
+	flags     []string       // of those daemons
+}
+
+func newStar(l *lab.Lab, n *lab.Net, name string, spokes int, flags []string) *star {
+	prefix := fmt.Sprintf("%s%d-", strings.ToLower(name[:4]), spokes)
+	s := &star{name: name, hub: l.Host(prefix+"hub", n), flags: flags}
+	for i := range spokes {
+		s.spokes = append(s.spokes, l.Host(prefix+strconv.Itoa(i), n))
+	}
+	return s
 }
 
 // contenders builds a star for each baseline of -against, then for -other, and
-// last for this edgevpn.
-func contenders(tb testing.TB, l *lab.Lab, network func() *lab.Net, spokes int) []*star {
+// last for this edgevpn. With offloadsOff among the flags, wireguard-go has none either.
+func contenders(tb testing.TB, l *lab.Lab, network func() *lab.Net, spokes int, flags ...string) []*star {
 	var stars []*star
 	add := func(name string) *star {
-		n, prefix := network(), fmt.Sprintf("%s%d-", strings.ToLower(name[:4]), spokes)
-		s := &star{name: name, hub: l.Host(prefix+"hub", n)}
-		for i := range spokes {
-			s.spokes = append(s.spokes, l.Host(prefix+strconv.Itoa(i), n))
-		}
-		stars = append(stars, s)
-		return s
+		stars = append(stars, newStar(l, network(), name, spokes, flags))
+		return stars[len(stars)-1]
 	}
 	for baseline := range strings.SplitSeq(*againstFlag, ",") {
 		switch baseline {
@@ -62,9 +72,11 @@ func contenders(tb testing.TB, l *lab.Lab, network func() *lab.Net, spokes int) 
 			add(bareLink).useBareLink()
 		case "wireguard":
 			add(wireGuardGo).startWireGuard(tb, l)
+		case "release":
+			add(releasedBuild).startEdgeVPN(l, l.Released())
 		case "none":
 		default:
-			tb.Fatalf("-against: %q is not bare, wireguard or none", baseline)
+			tb.Fatalf("-against: %q is not bare, wireguard, release or none", baseline)
 		}
 	}
 	if *otherFlag != "" {
@@ -101,7 +113,7 @@ func (s *star) startEdgeVPN(l *lab.Lab, binary string) {
 	token := l.NewToken()
 	l.Uncache(binary)
 	for i, h := range s.hosts() {
-		d := h.Daemon(slices.Concat([]string{"--address", overlayPrefix(i)}, strings.Fields(*daemonFlag))...)
+		d := h.Daemon(slices.Concat([]string{"--address", overlayPrefix(i)}, s.flags, strings.Fields(*daemonFlag))...)
 		if *profileFlag != "" {
 			d.Args = append(d.Args, "--debug")
 		}
@@ -136,7 +148,7 @@ func (s *star) startWireGuard(tb testing.TB, l *lab.Lab) {
 					keys[j].PublicKey().Bytes(), netip.AddrPortFrom(peer.IPv4(), wireGuardPort), overlay(j))
 			}
 		}
-		s.processes = append(s.processes, h.Spawn("wireguard", "--foreground", wireGuardDevice))
+		s.processes = append(s.processes, spawnWireGuard(tb, h, slices.Contains(s.flags, offloadsOff)))
 		configureWireGuard(tb, l, h, string(settings))
 		h.Run("ip", "address", "add", overlayPrefix(i), "dev", wireGuardDevice)
 		h.Run("ip", "link", "set", wireGuardDevice, "mtu", strconv.Itoa(mtu), "up")
@@ -144,6 +156,25 @@ func (s *star) startWireGuard(tb testing.TB, l *lab.Lab) {
 	for _, spoke := range s.spokes {
 		spoke.WaitPing(s.address, lab.Patience)
 	}
+}
+
+// spawnWireGuard can hand it a plain TUN device. That gives it one packet at a time, so it makes no trains either.
+func spawnWireGuard(tb testing.TB, h *lab.Host, plain bool) *lab.Process {
+	if !plain {
+		return h.Spawn("wireguard", "--foreground", wireGuardDevice)
+	}
+	request, err := unix.NewIfreq(wireGuardDevice)
+	check(tb, err)
+	request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
+	var fd int
+	check(tb, h.Do(func() (err error) {
+		if fd, err = unix.Open("/dev/net/tun", unix.O_RDWR, 0); err != nil { // to be inherited
+			return err
+		}
+		return unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
+	}))
+	defer func() { check(tb, unix.Close(fd)) }()
+	return h.Spawn("env", fmt.Sprint("WG_TUN_FD=", fd), "wireguard", "--foreground", wireGuardDevice)
 }
 
 // configureWireGuard speaks wireguard-go's configuration protocol.

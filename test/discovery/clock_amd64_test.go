@@ -23,7 +23,7 @@ func buildShiftable(t *testing.T, host *lab.Host) string {
 	extra := host.WriteFile("shift.go", `package main; import _ "github.com/mudler/edgevpn/test/discovery/testdata/clock"`)
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(main, "shift.go"): extra}})
 	binary := filepath.Join(host.Dir, "edgevpn-shiftable")
-	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -checklinkname=0",
+	build := exec.CommandContext(t.Context(), "go", "build", "-pgo=off", "-buildvcs=false", "-ldflags=-s -checklinkname=0",
 		"-overlay", host.WriteFile("overlay.json", string(overlay)), "-o", binary, main)
 	build.Env = append(os.Environ(), "GOTMPDIR="+host.Dir)
 	if out, err := build.CombinedOutput(); err != nil {

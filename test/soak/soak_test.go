@@ -102,7 +102,7 @@ func TestSoak(t *testing.T) {
 // buildWithShortTimers returns an edgevpn that keeps the dead for a minute, not for a day.
 func buildWithShortTimers(t *testing.T) string {
 	binary := filepath.Join(t.TempDir(), "edgevpn")
-	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-tags=shorttimers", "-o", binary, "../../cmd/edgevpn")
+	build := exec.CommandContext(t.Context(), "go", "build", "-pgo=off", "-buildvcs=false", "-ldflags=-w", "-tags=shorttimers", "-o", binary, "../../cmd/edgevpn")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %v\n%s", build, err, out)
 	}
