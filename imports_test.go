@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"internal/platform"},
 	{"pkg/protocol"},
 	{"api/types", "pkg/types", "pkg/health", "pkg/logger", "pkg/utils"},
-	{"deploy", "internal/iprange", "internal/limit", "internal/order", "internal/secret", "internal/text", "internal/unixsock", "internal/wake"},
+	{"deploy", "internal/iprange", "internal/limit", "internal/order", "internal/poller", "internal/secret", "internal/text", "internal/unixsock", "internal/wake"},
 }
 
 // forTests may import anything, and the product imports none of them.

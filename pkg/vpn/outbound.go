@@ -11,8 +11,13 @@ import (
 	"github.com/mudler/edgevpn/pkg/vpn/session"
 )
 
-// outboundBuffer holds two full trains, and stays in the processor's cache.
-const outboundBuffer = 128 << 10
+const (
+	// While the host has more, datagrams wait until there are sendAt bytes. That is four
+	// trains, which wake the peer once, and which its host can take as one packet.
+	sendAt = 200 << 10
+	// outboundBuffer has room for one more super-packet, and stays in the processor's cache.
+	outboundBuffer = sendAt + 80<<10
+)
 
 // outbound takes packets from the host to the peers. It belongs to one goroutine.
 type outbound struct {
@@ -28,6 +33,7 @@ type outbound struct {
 	to          *remote
 	outlet      *outlet
 	hop         *outlet    // that outlet, or its relay's
+	aimed       time.Time  // at most a batch ago, if the hop is a stream
 	destination netip.Addr // the last that led to them; invalid if none did
 
 	// What has gone there since it was last accounted for.
@@ -52,7 +58,7 @@ func (o *outbound) Packet(p *packet.Packet) {
 		return
 	}
 	o.send(p)
-	if len(o.buffer) >= outboundBuffer/4 {
+	if len(o.buffer) >= sendAt {
 		o.transmit()
 	}
 }
@@ -98,12 +104,16 @@ func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 func (o *outbound) aim(r *remote, out *outlet) bool {
 	o.account()
 	o.to, o.outlet, o.hop = r, out, out
-	if out.relay == nil {
-		return true
+	if out.relay != nil {
+		o.v.mark(out.relay, markCarried)
+		if o.hop = out.relay.outlet.Load(); !o.hop.takes(out.envelopeType(protocol.TypeProbe, nil)) {
+			return false
+		}
 	}
-	o.v.mark(out.relay, markCarried)
-	o.hop = out.relay.outlet.Load()
-	return o.hop.takes(out.envelopeType(protocol.TypeProbe, nil))
+	if o.hop.stream != nil {
+		o.aimed = time.Now()
+	}
+	return true
 }
 
 // send turns a packet into datagrams that fit the path.
@@ -115,6 +125,9 @@ func (o *outbound) send(p *packet.Packet) {
 		p.ClampMSS(room)
 	}
 	size := p.SegmentSize
+	if size > 0 { // in one train it reaches the peer's host in one write
+		udp.KeepTogether(o.trains, len(p.Data)+p.Count()*(p.Payload+protocol.Overhead))
+	}
 	if size > 0 && p.Protocol == packet.TCP && o.outlet.key.Flags&protocol.Bundles != 0 {
 		o.marks |= markBulk
 		if segments := p.SegmentsWithin(o.outlet.jumbo); segments > 1 {
@@ -177,7 +190,7 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 		o.queue(datagram)
 		return
 	}
-	o.hop.stream.queue.add(flowOf(t, plaintext), datagram, time.Now())
+	o.hop.stream.queue.add(flowOf(t, plaintext), datagram, o.aimed)
 	o.buffer = o.buffer[:len(o.buffer)-len(datagram)]
 }
 

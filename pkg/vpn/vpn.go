@@ -7,7 +7,7 @@
 //	relay.go     UDP -> check the envelope -> UDP
 //	stream.go    in place of UDP where that is blocked, behind queue.go
 //
-// One goroutine takes a batch the whole way, without allocating. It reads
+// One worker (package poller) takes a batch the whole way, without allocating. It reads
 // snapshots that others publish: the route table (routes.go), and each peer's
 // outlet, which that peer's controller (control.go) keeps current by running
 // handshakes (package session) and probing paths (package path).
@@ -178,6 +178,7 @@ func (v *VPN) attach() {
 	node.SetTunnel(v.node, v.config.InterfaceName, func(addr netip.Addr) bool {
 		return onHost && (v.inTunnel(platform.This, addr) || v.tracer.isNested(addr))
 	})
+	v.device.ReadWith(v.socket.Poller())
 	for _, queue := range v.device.Queues {
 		v.spawn(func() {
 			err := queue.Serve(v.newOutbound())

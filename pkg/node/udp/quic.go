@@ -24,10 +24,10 @@ func (s *Socket) ListenQUIC(addr netip.Addr) (net.PacketConn, error) {
 		if b.addr != addr {
 			continue
 		}
-		q := newQUICConn(b, netip.AddrPortFrom(addr, uint16(s.port)))
+		q := newQUICConn(s, b)
 		b.quic.Store(q)
 		if canOffload {
-			return controlledQUICConn{q, s}, nil
+			return controlledQUICConn{q}, nil
 		}
 		return q, nil
 	}
@@ -44,6 +44,7 @@ type quicPacket struct {
 // quicConn reads what the socket's reader sorts out for QUIC, and writes to
 // the socket directly.
 type quicConn struct {
+	socket  *Socket
 	binding *binding
 	local   *net.UDPAddr
 	packets chan *quicPacket
@@ -56,10 +57,11 @@ type quicConn struct {
 	moved    chan struct{} // closed and replaced when deadline changes
 }
 
-func newQUICConn(b *binding, local netip.AddrPort) *quicConn {
+func newQUICConn(s *Socket, b *binding) *quicConn {
 	return &quicConn{
+		socket:  s,
 		binding: b,
-		local:   net.UDPAddrFromAddrPort(local),
+		local:   net.UDPAddrFromAddrPort(netip.AddrPortFrom(b.addr, uint16(s.port))),
 		packets: make(chan *quicPacket, quicBacklog),
 		spare:   sync.Pool{New: func() any { return new(quicPacket) }},
 		closed:  make(chan struct{}),
@@ -118,7 +120,16 @@ func (q *quicConn) ReadFrom(b []byte) (int, net.Addr, error) {
 	return n, from, nil
 }
 
-func (q *quicConn) WriteTo(b []byte, to net.Addr) (int, error) { return q.binding.conn.WriteTo(b, to) }
+func (q *quicConn) WriteTo(b []byte, to net.Addr) (int, error) {
+	addr, ok := to.(*net.UDPAddr)
+	if !ok {
+		return 0, syscall.EINVAL
+	}
+	if err := q.socket.writeQUIC(q.binding, b, nil, addr); err != nil {
+		return 0, err
+	}
+	return len(b), nil
+}
 
 func (q *quicConn) LocalAddr() net.Addr { return q.local }
 
@@ -151,12 +162,9 @@ func (q *quicConn) Close() error {
 
 // controlledQUICConn adds the methods from which quic-go concludes that it may use
 // control messages: to answer from the address that was asked, send trains and read ECN marks.
-type controlledQUICConn struct {
-	*quicConn
-	socket *Socket
-}
+type controlledQUICConn struct{ *quicConn }
 
-func (q controlledQUICConn) SyscallConn() (syscall.RawConn, error) { return q.binding.raw, nil }
+func (q controlledQUICConn) SyscallConn() (syscall.RawConn, error) { return q.binding.conn, nil }
 
 func (q controlledQUICConn) WriteMsgUDP(b, control []byte, to *net.UDPAddr) (n, controlLen int, err error) {
 	if err := q.socket.writeQUIC(q.binding, b, control, to); err != nil {

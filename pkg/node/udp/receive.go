@@ -1,7 +1,6 @@
 package udp
 
 import (
-	"net"
 	"sync"
 	"sync/atomic"
 )
@@ -21,7 +20,7 @@ type Receiver func([]Train)
 
 // reader is the receiving side of one kernel socket.
 type reader struct {
-	conn  *net.UDPConn
+	conn  conn
 	bytes atomic.Uint64
 
 	mu       sync.Mutex // held while receiver runs

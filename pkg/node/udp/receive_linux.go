@@ -2,16 +2,22 @@ package udp
 
 import (
 	"encoding/binary"
+	"errors"
+	"net"
 	"sync"
 
+	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/mudler/edgevpn/internal/poller"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 const (
 	// One call takes so many trains, or without offloads so many datagrams.
 	receiveTrains, receiveDatagrams = 16, 64
+	// After trains of bulkSize it takes only bulkTrains, which stay in the processor's cache.
+	bulkSize, bulkTrains = 16 << 10, 8
 	// skew keeps the starts of a batch's slots from meeting in one set of the processor's cache.
 	skew = 1600
 )
@@ -67,24 +73,28 @@ func (p *batches) put(b *batch) {
 
 // read runs until the socket is closed.
 func (s *Socket) read(b *binding, r *reader) {
-	raw, err := r.conn.SyscallConn()
-	receive := func(fd uintptr) bool { return s.receive(b, r, fd) }
-	for err == nil {
-		err = raw.Read(receive)
+	var bulk bool
+	err := s.poller.Serve(r.conn, func(fd uintptr) (poller.Load, error) { return s.receive(b, r, fd, &bulk), nil })
+	if !errors.Is(err, net.ErrClosed) {
+		s.log.Error("cannot read the UDP port; restart edgevpn", zap.Error(err))
 	}
 }
 
-// receive handles one batch, and reports whether there is no need to wait for the next.
-func (s *Socket) receive(b *binding, r *reader, fd uintptr) (again bool) {
+// receive handles one batch. It notes in bulk whether that was of long trains.
+func (s *Socket) receive(b *binding, r *reader, fd uintptr, bulk *bool) poller.Load {
 	m := s.spare.get(s.offload)
 	defer s.spare.put(m)
-	filled, errno := mmsg(unix.SYS_RECVMMSG, fd, m.headers)
-	if errno != 0 {
-		return errno != unix.EAGAIN
+	headers := m.headers
+	if *bulk {
+		headers = headers[:bulkTrains]
 	}
-	// A lone datagram was all that there was, and the poller reports the next.
-	// In the time that more take, others will have come.
-	again, m.trains = filled > 1, m.trains[:0]
+	filled, errno := mmsg(unix.SYS_RECVMMSG, fd, headers)
+	if errno == unix.EAGAIN {
+		return poller.Light
+	} else if errno != 0 { // it was about one datagram
+		return poller.Backlog
+	}
+	m.trains = m.trains[:0]
 	total := 0
 	for i := range filled {
 		h, e := &m.headers[i], &m.envelopes[i]
@@ -92,11 +102,14 @@ func (s *Socket) receive(b *binding, r *reader, fd uintptr) (again bool) {
 		stride, local := findControls(control)
 		t := Train{e.endpoint(), parseLocal(local), m.space[i*m.slot:][:h.length], int(h.length)}
 		if stride != nil {
-			t.Stride, again = int(binary.NativeEndian.Uint32(stride)), true
+			t.Stride = int(binary.NativeEndian.Uint32(stride))
 		}
 		m.trains, total = s.sort(b, m.trains, &t, control), total+len(t.Data)
 	}
 	r.deliver(m.trains, total)
 	m.reset(filled)
-	return again
+	if *bulk = total/filled >= bulkSize; filled == len(headers) {
+		return poller.Backlog
+	}
+	return poller.Drained(total)
 }

@@ -113,10 +113,9 @@ func (w *Sender) stage(t Train, hops uint8) {
 
 func (w *Sender) flush() {
 	for w.next = 0; w.next < w.count; {
-		// Control, unlike Write, lets other goroutines send at the same time.
-		err := w.binding.raw.Control(w.try)
+		err := w.binding.conn.Control(w.try)
 		if err == nil && w.errno == unix.EAGAIN {
-			err = w.binding.raw.Write(w.wait)
+			w.socket.poller.Stall(func() { err = w.binding.conn.Write(w.wait) })
 		}
 		if err == nil && w.errno == 0 {
 			continue

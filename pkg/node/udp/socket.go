@@ -12,6 +12,7 @@ import (
 	"iter"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/poller"
 )
 
 const (
@@ -87,6 +89,13 @@ func Append(trains []Train, from Local, to netip.AddrPort, datagram []byte) []Tr
 	return append(trains, Train{to, from, datagram, len(datagram)})
 }
 
+// KeepTogether has Append start another train, unless the last has room for so many more bytes.
+func KeepTogether(trains []Train, bytes int) {
+	if last := len(trains) - 1; last >= 0 && len(trains[last].Data)+bytes > MaxTrainBytes {
+		trains[last].Data = slices.Clip(trains[last].Data)
+	}
+}
+
 // Socket is the shared port, on every address that it is bound to.
 type Socket struct {
 	log      *zap.Logger
@@ -94,6 +103,7 @@ type Socket struct {
 	offload  bool
 	marked   bool
 	answers  answers
+	poller   *poller.Poller
 	spare    batches
 	bindings []*binding
 	readers  sync.WaitGroup
@@ -104,8 +114,7 @@ type Socket struct {
 
 // binding is the port on one address, and the consumers of what it receives.
 type binding struct {
-	conn    *net.UDPConn // by which datagrams leave
-	raw     syscall.RawConn
+	conn    conn // by which datagrams leave
 	addr    netip.Addr
 	quic    atomic.Pointer[quicConn] // nil while libp2p is not listening
 	readers []*reader                // conn's is the first
@@ -128,11 +137,14 @@ func Listen(c Config) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on UDP port %d: %w; choose another with --port", s.port, err)
 	}
+	if s.poller, err = poller.New(); err != nil {
+		return nil, errors.Join(fmt.Errorf("set up UDP port %d: %w", s.port, err), s.unbind())
+	}
 	s.segmenting.Store(s.offload)
 	for _, b := range s.bindings {
-		err := s.tune(b.raw, b.addr.Is4())
+		err := s.tune(b.conn, b.addr.Is4())
 		if err == nil && c.Marked {
-			err = platform.HostSockets().Apply(b.raw, platform.SocketOptions{Marked: true})
+			err = platform.HostSockets().Apply(b.conn, platform.SocketOptions{Marked: true})
 		}
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("set up UDP port %d: %w", s.port, err), s.Close())
@@ -155,7 +167,7 @@ func (s *Socket) bindAll(c Config) error {
 		err := s.bind(addr)
 		hostLacksIPv6 := addr == netip.IPv6Unspecified() && platform.Errno(err) == syscall.EAFNOSUPPORT
 		if err != nil && !hostLacksIPv6 {
-			return errors.Join(err, s.Close())
+			return errors.Join(err, s.unbind())
 		}
 	}
 	return nil
@@ -169,21 +181,24 @@ func networkOf(addr netip.Addr) string {
 }
 
 func (s *Socket) bind(addr netip.Addr) error {
-	conn, err := net.ListenUDP(networkOf(addr), &net.UDPAddr{IP: addr.AsSlice(), Port: s.port, Zone: addr.Zone()})
+	bound, err := net.ListenUDP(networkOf(addr), &net.UDPAddr{IP: addr.AsSlice(), Port: s.port, Zone: addr.Zone()})
 	if err != nil {
 		return err
 	}
-	raw, err := conn.SyscallConn()
+	s.port = int(netip.MustParseAddrPort(bound.LocalAddr().String()).Port())
+	c, err := adopt(bound)
 	if err != nil {
-		return errors.Join(err, conn.Close())
+		return err
 	}
-	s.port = int(netip.MustParseAddrPort(conn.LocalAddr().String()).Port())
-	s.bindings = append(s.bindings, &binding{conn: conn, raw: raw, addr: addr, readers: []*reader{{conn: conn}}})
+	s.bindings = append(s.bindings, &binding{conn: c, addr: addr, readers: []*reader{{conn: c}}})
 	return nil
 }
 
 // Port is the bound port.
 func (s *Socket) Port() int { return s.port }
+
+// Poller is what reads the port. Descriptors whose packets cause datagrams, or follow from them, do well to join it.
+func (s *Socket) Poller() *poller.Poller { return s.poller }
 
 // Counters reports what the port itself dropped, and how its input is spread over each address's sockets.
 func (s *Socket) Counters() map[string]uint64 {
@@ -198,7 +213,12 @@ func (s *Socket) Counters() map[string]uint64 {
 
 // Close releases the port and waits for its readers. It may be called again.
 func (s *Socket) Close() error {
-	var errs error
+	err := s.unbind()
+	s.readers.Wait()
+	return errors.Join(err, s.poller.Close())
+}
+
+func (s *Socket) unbind() (errs error) {
 	for _, b := range s.bindings {
 		if q := b.quic.Load(); q != nil {
 			errs = errors.Join(errs, q.Close())
@@ -209,7 +229,6 @@ func (s *Socket) Close() error {
 			}
 		}
 	}
-	s.readers.Wait()
 	return errs
 }
 

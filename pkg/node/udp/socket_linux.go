@@ -1,16 +1,22 @@
 package udp
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"net"
+	"net/netip"
+	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"syscall"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/internal/poller"
 )
 
 const (
@@ -22,24 +28,36 @@ const (
 	socketsPerCore, maxSockets = 2, 32
 )
 
+// conn is a kernel socket.
+type conn = *poller.File
+
+func adopt(udp *net.UDPConn) (conn, error) { return poller.Adopt(udp) }
+
 // spread gives b more sockets on its port. The first was bound before
 // it allowed others, which has shown that no other program has the port.
+// The kernel lets only sockets of the same user join them.
 func (s *Socket) spread(b *binding) {
 	share := func(raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
 		return errors.Join(controlErr, err)
 	}
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return errors.Join(share(b.raw), share(raw), s.tune(raw, b.addr.Is4()))
+		return errors.Join(share(b.conn), share(raw), s.tune(raw, b.addr.Is4()))
 	}}
+	another := func() (conn, error) {
+		bound, err := config.ListenPacket(context.Background(), networkOf(b.addr), netip.AddrPortFrom(b.addr, uint16(s.port)).String())
+		if udp, ok := bound.(*net.UDPConn); ok {
+			return adopt(udp)
+		}
+		return nil, err
+	}
 	for cores := runtime.GOMAXPROCS(0); cores > 1 && len(b.readers) < min(socketsPerCore*cores, maxSockets); {
-		conn, err := config.ListenPacket(context.Background(), networkOf(b.addr), b.conn.LocalAddr().String())
-		udpConn, ok := conn.(*net.UDPConn)
-		if !ok {
+		c, err := another()
+		if err != nil {
 			s.log.Debug("the UDP port is read through fewer sockets than there could be", zap.Error(err))
 			return
 		}
-		b.readers = append(b.readers, &reader{conn: udpConn})
+		b.readers = append(b.readers, &reader{conn: c})
 	}
 }
 
@@ -95,9 +113,43 @@ func (s *Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) er
 		clear(stride)
 	}
 	for piece := range t.Datagrams() {
-		if _, _, err := b.conn.WriteMsgUDP(piece, control, to); err != nil {
+		if err := sendmsg(b, piece, control, to); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// sendmsg waits while the socket's buffer is full. Its errors are those of package net, which quic-go looks into.
+func sendmsg(b *binding, data, control []byte, to *net.UDPAddr) error {
+	var name unix.Sockaddr
+	switch addr := to.AddrPort().Addr().Unmap(); {
+	case addr.Is4() != b.addr.Is4() || !addr.IsValid():
+		return &net.AddrError{Err: "not of the socket's family", Addr: to.String()}
+	case addr.Is4():
+		name = &unix.SockaddrInet4{Port: to.Port, Addr: addr.As4()}
+	default:
+		name = &unix.SockaddrInet6{Port: to.Port, Addr: addr.As16(), ZoneId: zoneIndex(to.Zone)}
+	}
+	var failure error
+	err := b.conn.Write(func(fd uintptr) bool {
+		failure = unix.Sendmsg(int(fd), data, control, name, 0)
+		return !errors.Is(failure, unix.EAGAIN) && !errors.Is(failure, unix.EINTR)
+	})
+	if err = cmp.Or(err, os.NewSyscallError("sendmsg", failure)); err != nil {
+		return &net.OpError{Op: "write", Net: networkOf(b.addr), Addr: to, Err: err}
+	}
+	return nil
+}
+
+// zoneIndex returns the index of the interface that an IPv6 zone names, or 0.
+func zoneIndex(zone string) uint32 {
+	if zone == "" {
+		return 0
+	}
+	if link, err := net.InterfaceByName(zone); err == nil {
+		return uint32(link.Index)
+	}
+	index, _ := strconv.ParseUint(zone, 10, 32)
+	return uint32(index)
 }

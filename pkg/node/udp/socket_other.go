@@ -15,28 +15,46 @@ const (
 	socketBuffer = 4 << 20
 )
 
-// batches has no use here.
+// conn is a kernel socket.
+type conn struct {
+	syscall.RawConn
+	udp *net.UDPConn
+}
+
+func adopt(udp *net.UDPConn) (conn, error) {
+	raw, err := udp.SyscallConn()
+	if err != nil {
+		return conn{}, errors.Join(err, udp.Close())
+	}
+	return conn{raw, udp}, nil
+}
+
+func (c conn) Close() error { return c.udp.Close() }
+
+// batches are not shared here: each socket keeps the space for one datagram.
 type batches struct{}
+
+func (batches) get() []byte { return make([]byte, receiveSpace) }
 
 func (*Socket) tune(syscall.RawConn, bool) error { return nil }
 
 // spread leaves the address its one socket.
 func (*Socket) spread(b *binding) {
 	// The system's default serves where it refuses this size.
-	_, _ = b.conn.SetReadBuffer(socketBuffer), b.conn.SetWriteBuffer(socketBuffer)
+	_, _ = b.conn.udp.SetReadBuffer(socketBuffer), b.conn.udp.SetWriteBuffer(socketBuffer)
 }
 
 func (*Socket) writeQUIC(b *binding, data, control []byte, to *net.UDPAddr) error {
-	_, _, err := b.conn.WriteMsgUDP(data, control, to)
+	_, _, err := b.conn.udp.WriteMsgUDP(data, control, to)
 	return err
 }
 
 // read runs until the socket is closed.
 func (s *Socket) read(b *binding, r *reader) {
-	space := make([]byte, receiveSpace)
+	space := s.spare.get()
 	var trains []Train
 	for {
-		n, from, err := r.conn.ReadFromUDPAddrPort(space)
+		n, from, err := r.conn.udp.ReadFromUDPAddrPort(space)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err == nil && n > 0 {
@@ -59,7 +77,7 @@ func (w *Sender) Send(trains []Train) (failed int) {
 		for datagram := range trains[i].Datagrams() {
 			if b == nil {
 				failed++
-			} else if _, err := b.conn.WriteToUDPAddrPort(datagram, trains[i].Endpoint); err != nil {
+			} else if _, err := b.conn.udp.WriteToUDPAddrPort(datagram, trains[i].Endpoint); err != nil {
 				failed++
 			}
 		}

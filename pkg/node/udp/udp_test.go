@@ -5,6 +5,7 @@ package udp
 import (
 	"bytes"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -232,6 +233,65 @@ func TestPortInUseNamesTheFix(t *testing.T) {
 	_, err := Listen(Config{Port: taken.Port(), Addresses: []netip.Addr{taken.endpoint.Addr()}})
 	if !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), "--port") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnotherUserCannotShareThePort(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	taken := listen(t, Config{})
+	if len(taken.bindings[0].readers) < 2 {
+		t.Fatal("the port has one socket")
+	}
+	if _, err := Listen(Config{Port: taken.Port(), Addresses: []netip.Addr{taken.endpoint.Addr()}}); !errors.Is(err, unix.EADDRINUSE) {
+		t.Errorf("a second node got %v", err)
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(fd)
+	if err := unix.Fchown(fd, os.Geteuid()+1, -1); err != nil {
+		t.Skip("only root can make another user's socket:", err)
+	}
+	if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)); err != nil {
+		t.Fatal(err)
+	}
+	for _, addr := range [][4]byte{taken.endpoint.Addr().As4(), {}} {
+		if err := unix.Bind(fd, &unix.SockaddrInet4{Port: taken.Port(), Addr: addr}); !errors.Is(err, unix.EADDRINUSE) {
+			t.Errorf("another user's socket on %v got %v", addr, err)
+		}
+	}
+}
+
+func TestWhatBelongsTogetherStartsATrainUnlessItFits(t *testing.T) {
+	space, to := make([]byte, 2*MaxTrainBytes), netip.MustParseAddrPort("127.0.0.1:1")
+	for bytes, want := range map[int]int{MaxTrainBytes - 2000: 1, MaxTrainBytes - 1999: 2} {
+		trains := Append(nil, Local{}, to, space[:2000])
+		KeepTogether(trains, bytes)
+		if trains = Append(trains, Local{}, to, space[2000:4000]); len(trains) != want {
+			t.Errorf("with %d bytes to come there are %d trains, want %d", bytes, len(trains), want)
+		}
+	}
+}
+
+func TestQUICSendsAndSeesTheKernelsErrors(t *testing.T) {
+	a, b := listen(t, Config{}), listen(t, Config{})
+	quic, err := a.ListenQUIC(a.endpoint.Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	to := net.UDPAddrFromAddrPort(b.endpoint)
+	if _, err := quic.WriteTo([]byte("\x01a"), to); err != nil {
+		t.Fatal(err)
+	}
+	b.expect(t, []byte("\x01a"))
+	_, err = quic.WriteTo(make([]byte, 1<<16), to)
+	if call, ok := errors.AsType[*os.SyscallError](err); !ok || call.Syscall != "sendmsg" || !errors.Is(err, unix.EMSGSIZE) {
+		t.Errorf("a datagram that is too large got %v", err)
+	}
+	a.Close()
+	if _, err := quic.WriteTo([]byte("\x01a"), to); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("a closed port returned %v", err)
 	}
 }
 

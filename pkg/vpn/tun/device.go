@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/poller"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
@@ -64,7 +65,11 @@ type Device struct {
 
 	addresses Addresser // nil if they are not ours to set
 	closers   []io.Closer
+	poller    *poller.Poller
 }
+
+// ReadWith names the Poller that is to read the queues. A device of the host's needs one before they are served.
+func (d *Device) ReadWith(p *poller.Poller) { d.poller = p }
 
 // Addresser sets a device's addresses.
 type Addresser interface {

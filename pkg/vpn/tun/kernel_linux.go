@@ -3,19 +3,19 @@ package tun
 import (
 	"errors"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/poller"
 )
 
 // attachment holds the descriptors of one interface. The last is for writing.
 type attachment struct {
-	files    []*os.File
-	raws     []syscall.RawConn
+	files    []*poller.File
 	joinsUDP bool
 	replaced chan struct{}
 }
@@ -29,17 +29,14 @@ func (a *attachment) attach(name string, index int, flags uint16) error {
 	if index != 0 {
 		err = unix.IoctlSetPointerInt(fd, unix.TUNSETIFINDEX, index)
 	}
-	// The descriptor can be polled only once it is attached.
 	if err == nil {
 		err = ioctl(fd, unix.TUNSETIFF, name, flags)
 	}
 	if err != nil {
 		return errors.Join(err, unix.Close(fd))
 	}
-	file := os.NewFile(uintptr(fd), clonePath)
-	raw, err := file.SyscallConn()
-	a.files, a.raws = append(a.files, file), append(a.raws, raw)
-	return err
+	a.files = append(a.files, poller.NewFile(fd))
+	return nil
 }
 
 func ioctl(fd int, request uint, name string, flags uint16) error {
@@ -53,7 +50,7 @@ func ioctl(fd int, request uint, name string, flags uint16) error {
 
 func (a *attachment) onLast(use func(fd int) error) error {
 	var failure error
-	err := a.raws[len(a.raws)-1].Control(func(fd uintptr) { failure = use(int(fd)) })
+	err := a.files[len(a.files)-1].Control(func(fd uintptr) { failure = use(int(fd)) })
 	return errors.Join(err, failure)
 }
 
@@ -136,17 +133,19 @@ func (k *kernelDevice) Close() error {
 }
 
 func (k *kernelDevice) Control(use func(fd uintptr)) error {
-	raws := k.current.Load().raws
-	return raws[len(raws)-1].Control(use)
+	files := k.current.Load().files
+	return files[len(files)-1].Control(use)
 }
 
 func (k *kernelDevice) device() *Device {
-	d := &Device{Queues: []Queue{kernelQueue{k, 0}}, NewWriter: func() Writer { return &plainWriter{device: newRawWriter(k)} }}
+	d := &Device{NewWriter: func() Writer { return &plainWriter{device: newRawWriter(k)} }}
+	d.Queues = []Queue{kernelQueue{k, d, 0}}
 	if d.closers = append(d.closers, k); k.config.Offload {
 		for i := 1; i < k.config.Queues; i++ {
-			d.Queues = append(d.Queues, kernelQueue{k, i})
+			d.Queues = append(d.Queues, kernelQueue{k, d, i})
 		}
-		d.NewWriter = func() Writer { return newOffloadWriter(k, k.current.Load().joinsUDP) }
+		takesBig := func() bool { return platform.TakesBigTCP(k.config.Name) }
+		d.NewWriter = func() Writer { return newOffloadWriter(k, k.current.Load().joinsUDP, takesBig) }
 	}
 	return d
 }
@@ -179,6 +178,7 @@ func (w *rawWriter) Write(data []byte) (int, error) {
 
 type kernelQueue struct {
 	*kernelDevice
+	owner  *Device
 	number int
 }
 
@@ -186,7 +186,7 @@ type kernelQueue struct {
 func (q kernelQueue) Serve(sink Sink) error {
 	for {
 		a := q.current.Load()
-		err := rawQueue{a.raws[q.number], !q.config.Offload}.Serve(sink)
+		err := rawQueue{q.owner.poller, a.files[q.number], !q.config.Offload}.Serve(sink)
 		if q.config.Unmanaged {
 			return err
 		}

@@ -4,6 +4,7 @@ package tun
 
 import (
 	"errors"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,9 +13,11 @@ import (
 )
 
 const (
-	// The writer pauses after paceEvery UDP packets of up to smallPacket bytes.
+	// The writer pauses after paceEvery UDP packets of up to smallPacket bytes, if they came as a flood.
 	paceEvery   = 64
 	smallPacket = 256
+	// maxChains is how many connections may have runs held back until the end of a batch.
+	maxChains = 8
 
 	queueFlags  = unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_VNET_HDR | unix.IFF_MULTI_QUEUE
 	tcpOffloads = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
@@ -44,25 +47,42 @@ type controller interface {
 	Control(func(fd uintptr)) error
 }
 
+// bigTCP remembers for a second whether the host takes a whole packet.Chain.
+type bigTCP struct {
+	ask     func() bool
+	allowed bool
+	asked   time.Time
+}
+
+func (b *bigTCP) isAllowed() bool {
+	if time.Since(b.asked) >= time.Second {
+		b.allowed, b.asked = b.ask(), time.Now()
+	}
+	return b.allowed
+}
+
 // offloadWriter gathers each run of segments from where they were decrypted
 // into one write.
 type offloadWriter struct {
 	raw      controller
 	joinsUDP bool
 	run      packet.Run
+	chains   []packet.Chain // come before run, and each is of another connection
+	used     int            // of chains
+	big      bigTCP
 	header   [virtioSize]byte
 	vectors  []unix.Iovec
+	errno    unix.Errno
 	failed   int
-	small    int              // UDP packets written in this batch, since the last pause
+	small    int // UDP packets written since counted
+	counted  time.Time
 	writev   func(fd uintptr) // made once, so that calls do not allocate
 }
 
-func newOffloadWriter(raw controller, joinsUDP bool) *offloadWriter {
-	w := &offloadWriter{raw: raw, joinsUDP: joinsUDP, vectors: make([]unix.Iovec, 0, 1+packet.MaxRun)}
+func newOffloadWriter(raw controller, joinsUDP bool, takesBig func() bool) *offloadWriter {
+	w := &offloadWriter{raw: raw, joinsUDP: joinsUDP, big: bigTCP{ask: takesBig}}
 	w.writev = func(fd uintptr) {
-		if _, _, errno := unix.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&w.vectors[0])), uintptr(len(w.vectors))); errno != 0 { //nolint:gosec // a system call's argument
-			w.failed++
-		}
+		_, _, w.errno = unix.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&w.vectors[0])), uintptr(len(w.vectors))) //nolint:gosec // a system call's argument
 	}
 	return w
 }
@@ -76,24 +96,77 @@ func (w *offloadWriter) Write(p *packet.Packet) {
 	if p.Unsummed {
 		w.run.Start(p)
 	} else {
+		w.finishChains()
 		w.write(p, p.Data)
 	}
 }
 
 func (w *offloadWriter) Flush() (failed int) {
 	w.finishRun()
-	failed, w.failed, w.small = w.failed, 0, 0
+	w.finishChains()
+	failed, w.failed = w.failed, 0
 	return failed
 }
 
 func (w *offloadWriter) finishRun() {
-	if !w.run.Empty() {
-		head, pieces := w.run.Finish()
-		w.write(head, pieces...)
-		if head.Protocol == packet.UDP && len(head.Data) <= smallPacket {
-			w.pace(len(pieces))
+	if w.run.Empty() {
+		return
+	}
+	head, pieces := w.run.Finish()
+	chain := w.chainOf(head)
+	if head.Chainable() && w.big.isAllowed() {
+		if chain == nil {
+			chain = w.nextChain()
+		}
+		for !chain.Add(head, pieces) {
+			w.finishChain(chain)
+		}
+		return
+	}
+	if chain != nil {
+		w.finishChain(chain)
+	}
+	w.write(head, pieces...)
+	if isSmallUDP(head) {
+		w.pace(len(pieces))
+	}
+}
+
+func (w *offloadWriter) chainOf(p *packet.Packet) *packet.Chain {
+	for i := range w.chains[:w.used] {
+		if w.chains[i].Precedes(p) {
+			return &w.chains[i]
 		}
 	}
+	return nil
+}
+
+func (w *offloadWriter) nextChain() *packet.Chain {
+	if w.used == maxChains {
+		w.finishChains()
+	}
+	if w.used++; w.used > len(w.chains) {
+		w.chains = append(w.chains, packet.Chain{})
+	}
+	return &w.chains[w.used-1]
+}
+
+func (w *offloadWriter) finishChains() {
+	for i := range w.chains[:w.used] {
+		w.finishChain(&w.chains[i])
+	}
+	w.used = 0
+}
+
+// finishChain writes the runs one by one if the kernel refuses the whole, as it does when memory is fragmented.
+func (w *offloadWriter) finishChain(c *packet.Chain) {
+	if c.Len() < 2 || !w.tryWrite(c.Whole()) {
+		for i := range c.Len() {
+			head, pieces := c.Part(i)
+			w.write(head, pieces...)
+		}
+	}
+	c.Reset()
 }
 
 // pace lets other threads have the core in the midst of a flood of small UDP
@@ -101,21 +174,28 @@ func (w *offloadWriter) finishRun() {
 // socket holds about 256, and the kernel drops the rest without telling us.
 // Where nothing else wants the core, this takes no time.
 func (w *offloadWriter) pace(written int) {
-	if w.small += written; w.small >= paceEvery {
-		w.small = 0
+	if w.small += written; w.small < paceEvery {
+		return
+	}
+	if time.Since(w.counted) < floodSpan {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
+	w.small, w.counted = 0, time.Now()
 }
 
 func (w *offloadWriter) write(head *packet.Packet, pieces ...[]byte) {
+	if !w.tryWrite(head, pieces) {
+		w.failed++
+	}
+}
+
+func (w *offloadWriter) tryWrite(head *packet.Packet, pieces [][]byte) bool {
 	w.header = virtioHeader(head)
 	w.vectors = append(w.vectors[:0], vector(w.header[:]))
 	for _, piece := range pieces {
 		w.vectors = append(w.vectors, vector(piece))
 	}
-	if w.raw.Control(w.writev) != nil {
-		w.failed++
-	}
+	return w.raw.Control(w.writev) == nil && w.errno == 0
 }
 
 func vector(b []byte) unix.Iovec {

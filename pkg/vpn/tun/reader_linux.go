@@ -1,17 +1,19 @@
 package tun
 
 import (
-	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mudler/edgevpn/internal/poller"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
 
 const (
-	// readBatch is about the most packets read between two calls of Sink.Flush.
-	readBatch = 128
+	// About so many packets, or so many bytes, are the most read between two calls of Sink.Flush.
+	readBatch  = 128
+	batchBytes = 450 << 10
 	// After streak lone packets in a row, the system call is most of what each
 	// costs, and they are read burstSize at a time. Super-packets are not: one
 	// buffer for them all stays in the processor's cache.
@@ -20,21 +22,16 @@ const (
 )
 
 type rawQueue struct {
-	raw   syscall.RawConn
-	plain bool // no virtio header comes before a packet
+	poller *poller.Poller
+	file   *poller.File
+	plain  bool // no virtio header comes before a packet
 }
 
 // Serve implements Queue.
 func (q rawQueue) Serve(sink Sink) error {
 	r := &reader{sink: sink, plain: q.plain, frame: make([]byte, maxFrame)}
 	defer r.burst.close()
-	drain := r.drain
-	for r.err == nil {
-		if err := q.raw.Read(drain); err != nil {
-			return err
-		}
-	}
-	return r.err
+	return q.poller.Serve(q.file, r.drain)
 }
 
 // reader, like the writer, makes raw system calls. The descriptor never blocks,
@@ -46,13 +43,19 @@ type reader struct {
 	packet packet.Packet
 	burst  burst
 	lone   int // packets since the last super-packet, or since the queue was empty
-	err    error
+	bytes  int // in this batch
+	flood  flood
+	pauses bool // before the next batch
 }
 
-// drain reads a batch, and reports whether there is no need to wait for more.
-func (r *reader) drain(fd uintptr) bool {
+// drain is a poller.Reader.
+func (r *reader) drain(fd uintptr) (poller.Load, error) {
 	defer r.sink.Flush()
-	for count := 0; count < readBatch; {
+	paused := r.pauses
+	if r.bytes, r.pauses = 0, false; paused {
+		pause()
+	}
+	for count := 0; count < readBatch && r.bytes < batchBytes; {
 		var errno unix.Errno
 		if r.lone >= streak && r.burst.read(fd) {
 			errno, count = r.takeBurst(), count+burstSize
@@ -61,19 +64,21 @@ func (r *reader) drain(fd uintptr) bool {
 		}
 		switch errno {
 		case 0:
-			if count == 1 && r.lone == 1 { // most likely the only one, which need not wait for the read that shows it
+			if count == 1 && r.lone == 1 && !paused { // most likely the only one, which need not wait for the read that shows it
 				r.sink.Flush()
 			}
 		case unix.EINTR:
 		case unix.EAGAIN:
 			r.lone = 0
-			return false
+			if r.pauses = r.flood.goesOn(paused); r.pauses {
+				return poller.Backlog, nil
+			}
+			return poller.Drained(r.bytes), nil
 		default:
-			r.err = errno
-			return true
+			return poller.Light, errno
 		}
 	}
-	return true
+	return poller.Backlog, nil
 }
 
 func (r *reader) readOne(fd uintptr) unix.Errno {
@@ -97,12 +102,16 @@ func (r *reader) takeBurst() (errno unix.Errno) {
 }
 
 func (r *reader) take(frame []byte) {
+	r.bytes += len(frame)
 	if r.plain && !r.packet.Parse(frame) || !r.plain && !parseFrame(&r.packet, frame) {
 		r.sink.Unreadable()
 		return
 	}
 	if r.lone++; r.packet.SegmentSize > 0 {
 		r.lone = 0
+	}
+	if isSmallUDP(&r.packet) {
+		r.flood.note(time.Now)
 	}
 	r.sink.Packet(&r.packet)
 }

@@ -4,16 +4,18 @@ package tun
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mudler/edgevpn/internal/poller"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
 )
@@ -66,23 +68,26 @@ func (j *joiner) Flush()    { j.writer.Flush() }
 
 // newPair returns a socket pair. It stands in for the kernel and its device,
 // since it too keeps frames apart.
-func newPair(t *testing.T) (kernel, device *os.File, raw syscall.RawConn) {
+func newPair(t *testing.T) (kernel *os.File, device *poller.File) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	kernel, device = os.NewFile(uintptr(fds[0]), "kernel"), os.NewFile(uintptr(fds[1]), "device")
+	kernel, device = os.NewFile(uintptr(fds[0]), "kernel"), poller.NewFile(fds[1])
 	t.Cleanup(func() { kernel.Close(); device.Close() })
-	if raw, err = device.SyscallConn(); err != nil {
-		t.Fatal(err)
-	}
-	return kernel, device, raw
+	return kernel, device
 }
 
 func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
-	kernel, device, raw := newPair(t)
+	kernel, device := newPair(t)
+	workers, err := poller.New()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer workers.Close()
+	writer := newOffloadWriter(device, true, func() bool { return true })
 	served := make(chan error)
-	go func() { served <- rawQueue{raw: raw}.Serve(&joiner{writer: newOffloadWriter(raw, true)}) }()
+	go func() { served <- rawQueue{poller: workers, file: device}.Serve(&joiner{writer: writer}) }()
 
 	var p packet.Packet
 	p.Parse(flow.TCP(0, 0, packettest.ACK, nil, bytes.Repeat([]byte("payload"), 5000)))
@@ -107,6 +112,74 @@ func TestSuperPacketsPassWholeWithoutAllocating(t *testing.T) {
 	<-served
 }
 
+// Two connections take turns with runs of 40,000 bytes, and then the first sends its FIN.
+func TestRunsOfAConnectionAreWrittenAsOneWhereTheHostTakesThat(t *testing.T) {
+	const size, headers, fin = 40_000, 40, 0x01
+	other := packettest.Flow{From: netip.MustParseAddr("10.1.0.3"), To: flow.To}
+	type write struct {
+		from              byte // the last of the address
+		sequence, payload int
+	}
+	singly := []write{{1, 0, size}, {3, 0, size}, {1, size, size}, {3, size, size}, {1, 2 * size, 0}}
+	for name, test := range map[string]struct {
+		takesBig   bool
+		sendBuffer int // which bounds a write
+		want       []write
+	}{
+		"whole":     {true, 200_000, []write{{1, 0, 2 * size}, {1, 2 * size, 0}, {3, 0, 2 * size}}},
+		"not taken": {false, 200_000, singly},
+		"refused":   {true, 35_000, []write{singly[0], singly[2], singly[4], singly[1], singly[3]}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			kernel, device := newPair(t)
+			var got []write
+			w := newOffloadWriter(device, true, func() bool { return test.takesBig })
+			writev, frame := w.writev, make([]byte, 2*maxFrame)
+			w.writev = func(fd uintptr) {
+				if err := unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, test.sendBuffer); err != nil {
+					t.Fatal(err)
+				}
+				if writev(fd); w.errno != 0 {
+					return
+				}
+				n, err := kernel.Read(frame)
+				if err != nil {
+					t.Fatal(err)
+				}
+				data := frame[virtioSize:n]
+				next := write{data[15], int(binary.BigEndian.Uint32(data[24:])), len(data) - headers}
+				stated := int(binary.BigEndian.Uint16(data[2:]))
+				if len(data) <= 0xffff && stated != len(data) || len(data) > 0xffff && stated != 0 || !bytes.Equal(data[headers:], streamAt(next.sequence, next.payload)) {
+					t.Errorf("%+v states a length of %d, or has the wrong payload", next, stated)
+				}
+				got = append(got, next)
+			}
+			for _, x := range singly {
+				var p packet.Packet
+				flags, segmentSize := byte(packettest.ACK), 1000
+				if x.payload == 0 {
+					flags, segmentSize = flags|fin, 0
+				}
+				p.Parse(map[byte]packettest.Flow{1: flow, 3: other}[x.from].TCP(0, uint32(x.sequence), flags, nil, streamAt(x.sequence, x.payload)))
+				p.Unsummed, p.SegmentSize = true, segmentSize
+				w.Write(&p)
+			}
+			if failed := w.Flush(); failed != 0 || !slices.Equal(got, test.want) {
+				t.Errorf("%d writes failed, and the host got %v, want %v", failed, got, test.want)
+			}
+		})
+	}
+}
+
+// streamAt returns a part of a stream in which a misplaced piece shows.
+func streamAt(offset, size int) []byte {
+	data := make([]byte, size)
+	for i := range data {
+		data[i] = byte((offset + i) % 251)
+	}
+	return data
+}
+
 // recorder keeps the first byte of each payload.
 type recorder struct{ got []byte }
 
@@ -123,13 +196,14 @@ func TestBacklogIsReadInOrderWithoutAllocating(t *testing.T) {
 	}
 	for name, refused := range map[string]bool{"in bursts": false, "one by one": true} {
 		t.Run(name, func(t *testing.T) {
-			kernel, _, raw := newPair(t)
+			kernel, device := newPair(t)
 			sink := new(recorder)
 			r := &reader{sink: sink, frame: make([]byte, maxFrame), burst: burst{refused: refused}}
 			defer r.burst.close()
+			var failure error
 			empty := func(fd uintptr) {
-				for again := true; again && r.err == nil; {
-					again = r.drain(fd)
+				for load := poller.Backlog; load == poller.Backlog; {
+					load, failure = r.drain(fd)
 				}
 			}
 			count := 0
@@ -141,14 +215,34 @@ func TestBacklogIsReadInOrderWithoutAllocating(t *testing.T) {
 						t.Fatal(err)
 					}
 				}
-				if err := raw.Control(empty); err != nil || !bytes.Equal(sink.got, want[:count]) {
-					t.Fatalf("%d packets were read as %v: %v", count, sink.got, errors.Join(err, r.err))
+				if err := device.Control(empty); err != nil || failure != nil || !bytes.Equal(sink.got, want[:count]) {
+					t.Fatalf("%d packets were read as %v: %v", count, sink.got, errors.Join(err, failure))
 				}
 			})
 			if used := r.burst.context != 0 && !r.burst.refused; allocations != 0 || used == refused {
 				t.Errorf("%v allocations for each backlog; bursts in use: %v", allocations, used)
 			}
 		})
+	}
+}
+
+func TestOnlyAFloodMakesTheReaderPause(t *testing.T) {
+	var f flood
+	now := time.Now()
+	arrive := func(count int, interval time.Duration) {
+		for range count {
+			now = now.Add(interval)
+			f.note(func() time.Time { return now })
+		}
+	}
+	if arrive(1000, 50*time.Microsecond); f.goesOn(false) {
+		t.Error("20,000 packets a second are taken for a flood")
+	}
+	if arrive(1000, 5*time.Microsecond); !f.goesOn(false) {
+		t.Error("200,000 packets a second are not taken for a flood")
+	}
+	if arrive(1, 0); f.goesOn(true) {
+		t.Error("a pause that brought one packet is followed by another")
 	}
 }
 
