@@ -18,6 +18,8 @@ type Host struct {
 	Name      string       `json:"name"`
 	ID        PeerID       `json:"id"`
 	Addresses []netip.Addr `json:"addresses"`
+	// Guest says that members' resolvers do not answer it.
+	Guest bool `json:"guest,omitempty"`
 }
 
 // Name is a published name or wildcard.

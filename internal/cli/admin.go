@@ -87,6 +87,7 @@ func (d *adminClient) declare(sign func(roster.Admin) (*roster.Statement, error)
 	}
 	if err = d.daemon.Submit(d.cli.Context, s.Text()); err == nil {
 		d.keepZones(admin)
+		d.vouchForGuests(admin)
 	}
 	return s, err
 }

@@ -24,13 +24,13 @@ func inviteCommand() *cli.Command {
 		Name: "invite", Usage: "print an invite, which a new member of a managed network uses as its token",
 		UsageText: `sudo edgevpn invite --tag dev --expires 12h
 sudo edgevpn --token-file invite            # on the newcomer, from a file`,
-		Flags: adminFlags(tagFlag(),
+		Flags: adminFlags(append(guestFlags(), tagFlag(),
 			&cli.StringFlag{Name: "expires", Value: "1d", Usage: "let the invite expire after `TIME`, such as 30m, 12h or 7d"},
 			&cli.IntFlag{Name: "uses", Value: 1, Usage: "let `N` members join with it"},
 			userFlag(), untilFlag(),
 			&cli.BoolFlag{Name: "ephemeral", Usage: "let its members vanish, with their names and addresses, within five minutes of going off line"},
 			&cli.StringFlag{Name: "replace", Usage: "let the newcomer take over the name, address, tags and zones of the member `NAME`"},
-		),
+		)...),
 		Action: asAdmin(0, 0, invite),
 		Subcommands: []*cli.Command{
 			{Name: "list", Usage: "list the invites and their uses", Flags: clientFlags(jsonFlag()), Action: asAdmin(0, 0, listInvites)},
@@ -79,6 +79,9 @@ func invite(d *adminClient, _ []string) (err error) {
 		return err
 	}
 	if terms.Peers, err = d.daemon.InviteAddrs(d.cli.Context); err != nil {
+		return err
+	}
+	if err := d.inviteAsGuest(&terms); err != nil {
 		return err
 	}
 	terms.Expires = time.Now().Add(lifetime)

@@ -41,6 +41,7 @@ func undo(d *adminClient, who trust.Listing) error {
 		return err
 	}
 	d.keepZones(admin)
+	d.vouchForGuests(admin)
 	if after.Revocation(who.ID) != nil {
 		d.say("%s is no admin any more, and is revoked", describeKey(who))
 	} else {
@@ -111,6 +112,7 @@ func recoverNetwork(d *adminClient, stolen []string) error {
 	}
 	if admin, err := after.Admin(key, time.Now()); err == nil { // as the decision has just made it
 		d.keepZones(admin)
+		d.vouchForGuests(admin)
 	}
 	d.say("the first admin key is replaced: move %s somewhere safe, off this machine; the recovery secret stays valid", path)
 	return err

@@ -862,6 +862,7 @@ components:
             required: [name, id, addresses]
             properties:
               name: {type: string, description: A label below each suffix}
+              guest: {type: boolean, description: Members' resolvers do not answer it}
               id: {$ref: "#/components/schemas/PeerID"}
               addresses: {$ref: "#/components/schemas/Strings"}
         names:

@@ -52,6 +52,7 @@ type Kademlia struct {
 	role    event.Emitter
 	records *rate.Limiter
 	sender  *pb.ProtocolMessenger
+	mayAsk  func(peer.ID) bool // may be nil
 }
 
 // Join prepares h as a client of whichever DHT its connected peers serve. n returns the token of the moment.
@@ -77,6 +78,10 @@ func (d *DHT) Join(h host.Host, n func() token.Network) (_ *Kademlia, err error)
 	return k, nil
 }
 
+// Restrict has the server answer only questions about the network's rendezvous, which
+// it takes the token to ask, unless mayAsk is nil or true of the peer. Call it before Serve.
+func (k *Kademlia) Restrict(mayAsk func(peer.ID) bool) { k.mayAsk = mayAsk }
+
 // Serve says whether to answer other nodes' queries.
 func (k *Kademlia) Serve(on bool) error {
 	reachability := network.ReachabilityPrivate
@@ -91,13 +96,15 @@ func (k *Kademlia) Serve(on bool) error {
 // the addresses of any other. To one that looks for members it adds this node, which
 // thus need not announce itself.
 func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Message) {
-	kind := request.GetType()
-	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS {
+	kind, stranger := request.GetType(), k.mayAsk != nil && !k.mayAsk(s.Conn().RemotePeer())
+	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS && !stranger {
 		return
 	}
 	keys := append(Windows(k.network(), time.Now()), LastingRendezvous(k.network()))
 	i := slices.IndexFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
 	switch {
+	case stranger && i < 0:
+		_ = s.Reset() // any answer would name other servers, which are members
 	case kind == pb.Message_GET_PROVIDERS && i >= 0:
 		_ = k.dht.Provide(ctx, keys[i], false) // which only stores, and logs its own failure
 	case kind == pb.Message_ADD_PROVIDER && (i < 0 || !k.records.Allow()):

@@ -27,24 +27,24 @@ func (n *Node) InviteAddrs() []string {
 		at, _ := peer.SplitAddr(ma.StringCast(text))
 		own = append(own, at.String())
 	}
-	picked := inviteAddrsOf(n.ID(), own)
+	picked := InviteAddrsOf(n.ID(), own)
 
-	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live || n.guard.Terms(m.ID).Ephemeral() })
+	others := slices.DeleteFunc(n.Members(), func(m Member) bool { return !m.Live || n.guard.Terms(m.ID).Ephemeral() || n.guard.IsGuest(m.ID) })
 	slices.SortStableFunc(others, func(a, b Member) int {
 		return cmp.Or(order.Bools(b.Relay, a.Relay), order.Bools(b.Connected, a.Connected))
 	})
 	for _, m := range others[:min(len(others), maxInviteMembers-1)] {
 		if entry, found := n.ledger.Lookup(protocol.NodesBucket, m.ID.String()); found {
 			_, record, _ := n.decode(entry)
-			picked = append(picked, inviteAddrsOf(m.ID, record.Addrs)...)
+			picked = append(picked, InviteAddrsOf(m.ID, record.Addrs)...)
 		}
 	}
 	return picked
 }
 
-// inviteAddrsOf picks among a member's addresses: public ones first, then IPv4.
+// InviteAddrsOf picks among a member's addresses: public ones first, then IPv4.
 // A circuit is of no use, since members relay only for members.
-func inviteAddrsOf(id peer.ID, texts []string) (picked []string) {
+func InviteAddrsOf(id peer.ID, texts []string) (picked []string) {
 	const longest = 100
 	has := func(addr ma.Multiaddr, code int) bool { _, err := addr.ValueForProtocol(code); return err == nil }
 	addrs := slices.DeleteFunc(reach.ParseAddrs(texts), func(addr ma.Multiaddr) bool {

@@ -97,6 +97,8 @@ func (r *memberList) follow(ctx context.Context) {
 	defer stopEntries()
 	links, stopLinks := r.node.reach.WatchLinks()
 	defer stopLinks()
+	decided, stopDecided := r.node.guard.Watch()
+	defer stopDecided()
 	var connected []peer.ID
 	for listed := true; ; {
 		if listed {
@@ -110,6 +112,8 @@ func (r *memberList) follow(ctx context.Context) {
 		select {
 		case <-entries:
 			listed = true
+		case <-decided:
+			listed = r.node.guard.HasGuests()
 		case <-links:
 			listed = false
 		case <-ctx.Done():
@@ -122,7 +126,7 @@ func (r *memberList) follow(ctx context.Context) {
 func (r *memberList) read() {
 	r.members = map[peer.ID]reach.Member{}
 	for entry, record := range r.records.All(r.node.ledger.Bucket(protocol.NodesBucket)) {
-		if id, err := protocol.ParseID(entry.Key); err == nil && id != r.node.ID() && record != nil {
+		if id, err := protocol.ParseID(entry.Key); err == nil && id != r.node.ID() && record != nil && r.node.guard.Acquainted(r.node.ID(), id) {
 			r.members[id] = reach.Member{Name: record.Name, Advert: record.Advert, Live: r.node.ledger.IsOwnerLive(id)}
 		}
 	}

@@ -83,6 +83,8 @@ func Open(options ...Option) (*Node, error) {
 	if c.Workload != "" {
 		if !n.Network().Managed() {
 			return nil, fmt.Errorf("--login is of no use: %w", trust.ErrOpenNetwork)
+		} else if c.Network.Guest {
+			return nil, fmt.Errorf("--login is of no use: %w", trust.ErrGuest)
 		} else if err := c.Workload.Check(); err != nil {
 			return nil, fmt.Errorf("--login %.40q cannot work: %w", c.Workload, err)
 		}
@@ -90,6 +92,7 @@ func Open(options ...Option) (*Node, error) {
 	n.guard.Govern(&ledger)
 	c.Network, c.Guard, c.Known, c.Inviters = n.guard.Token(), n.guard, n.guard.Knows, n.guard.Inviters()
 	n.config.Network = c.Network
+	n.arrangeForGuests(&c)
 	if n.reach, err = reach.Open(c.Config); err != nil {
 		return nil, err
 	}
@@ -134,10 +137,11 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.guard.Start(n.ledger, n.links)
 	roster := newMemberList(n)
 	n.links.Movable(protocol.ReplicationProtocol)
-	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Network: n, Trusted: n.reach.Trusted, Logger: n.config.Logger}))
+	n.replicator.Store(replication.Start(replication.Config{Ledger: n.ledger, Network: n, Trusted: n.reach.Trusted, Replicates: n.replicatesWith, Logger: n.config.Logger}))
 	n.startWire()
-	if n.Network().Managed() {
+	if n.Network().Managed() && !n.IsGuest() {
 		n.links.Handle(protocol.TokenProtocol, n.answerToken)
+		n.serveExtracts(running)
 	}
 	if err := n.reach.Start(n.ledger.NoteAlive); err != nil {
 		return nil, err
@@ -146,7 +150,9 @@ func (n *Node) start(ctx context.Context) (context.Context, error) {
 	n.work.Go(func() { roster.follow(running) })
 	n.work.Go(func() { n.publish(running) })
 	n.work.Go(func() { n.logWarnings(running) })
-	if n.Network().Managed() {
+	if n.IsGuest() {
+		n.work.Go(func() { n.followExtracts(running) })
+	} else if n.Network().Managed() {
 		n.work.Go(func() { n.followToken(running) })
 	}
 	if n.config.Workload != "" {

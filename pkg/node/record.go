@@ -46,7 +46,7 @@ func (n *Node) publish(ctx context.Context) {
 	for {
 		var retry <-chan time.Time
 		if record := n.currentRecord(); !reflect.DeepEqual(record, published) {
-			if wait := time.Until(written.Add(spacing(len(n.ledger.LiveOwners()), published, record))); wait > 0 {
+			if wait := time.Until(written.Add(spacing(len(n.ledger.LiveOwners()), n.unlessWithheld(published), record))); wait > 0 {
 				retry = time.After(wait)
 			} else if writes.Wait(ctx) != nil {
 				return
@@ -101,5 +101,14 @@ func withoutCircuits(record protocol.Node) protocol.Node {
 
 func (n *Node) currentRecord() *protocol.Node {
 	advert := n.reach.Advert()
-	return &protocol.Node{Name: n.Name(), Addrs: reach.FormatAddrs(advert.Addrs), Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
+	addrs := n.guard.Advertisable(reach.FormatAddrs(advert.Addrs), advert.Relay)
+	return &protocol.Node{Name: n.Name(), Addrs: addrs, Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
+}
+
+// unlessWithheld returns nil for a record that guests are not shown, so that the next does not wait for long.
+func (n *Node) unlessWithheld(record *protocol.Node) *protocol.Node {
+	if record == nil || len(n.guard.Advertisable(record.Addrs, record.Relay)) < len(record.Addrs) {
+		return nil
+	}
+	return record
 }

@@ -37,6 +37,8 @@ type Hello struct {
 	Nonce    []byte    `json:",omitempty"`
 	Proof    []byte    `json:",omitempty"`
 	Greeting *Greeting `json:",omitempty"`
+	// Guest comes with the Nonce of a node that holds no token. Both proofs are then keyed by GuestSecret.
+	Guest bool `json:",omitempty"`
 }
 
 // Greeting is what members tell each other about the connection itself.

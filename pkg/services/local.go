@@ -144,7 +144,7 @@ func (m *Local) ends(p peer.ID, target string) Ends {
 func (m *Local) announceUser() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.user != nil || m.ctx.Err() != nil {
+	if m.user != nil || m.ctx.Err() != nil || m.node.IsGuest() {
 		return
 	}
 	self := m.node.ID().String()

@@ -27,7 +27,7 @@ func (v *view) device(id peer.ID) (policy.Member, error) {
 		return policy.Member{}, ErrDeviceRevoked
 	}
 	at, _ := protocol.GatewayOf(id)
-	if gateway, isMember := v.access.Members[at]; isMember {
+	if gateway, isMember := v.access.Members[at]; isMember && !gateway.IsGuest() {
 		if device, granted := v.policy.Device(id, gateway); granted {
 			return device, nil
 		}

@@ -26,6 +26,8 @@ type Directory struct {
 func (g *Guard) Directory() (*Directory, error) {
 	if g.managed == nil {
 		return nil, ErrOpenNetwork
+	} else if g.guest != nil {
+		return nil, ErrGuest
 	}
 	g.managed.mu.Lock()
 	defer g.managed.mu.Unlock()

@@ -65,6 +65,8 @@ type Guard struct {
 	managed *managed
 	zone    *peerguard.Zone
 
+	guest *guest // with managed, on a node that is a guest
+
 	overruled bool // the ledger was to run in a weaker mode
 	links     Links
 	watchers  wake.Signal
@@ -87,7 +89,9 @@ func New(c Config) (g *Guard, err error) {
 	case c.Network.Managed() && c.PeerGuard != nil:
 		return nil, errors.New("PeerGuard is for open networks, and this one is managed: drop --peerguard, and use `edgevpn invite`")
 	case c.Network.Managed():
-		g.managed, err = openManaged(g)
+		if g.managed, err = openManaged(g); err == nil && c.Network.Guest {
+			g.guest, err = openGuest(g.managed)
+		}
 	case c.PeerGuard != nil:
 		g.zone = peerguard.New(*c.PeerGuard, c.Network.ID(), g.self, c.Logger)
 	}
@@ -98,6 +102,8 @@ func New(c Config) (g *Guard, err error) {
 // ledger enforce ownership, because the other modes take an entry's word for who wrote it.
 func (g *Guard) Govern(c *blockchain.Config) {
 	switch {
+	case g.guest != nil:
+		c.KeepHosts, c.Permit = true, g.guest.permit
 	case g.managed != nil:
 		g.managed.govern(c)
 	case g.zone != nil:
@@ -110,8 +116,10 @@ func (g *Guard) Govern(c *blockchain.Config) {
 
 // Start comes after Govern, and before the node has any link.
 func (g *Guard) Start(ledger *blockchain.Ledger, links Links) {
-	g.links = links
-	if g.managed != nil {
+	g.links = memberLinks{links}
+	if g.guest != nil {
+		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.guest.run(ctx, ledger) })
+	} else if g.managed != nil {
 		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.managed.run(ctx, ledger) })
 	} else if g.zone != nil {
 		g.zone.Refresh(ledger)
@@ -124,6 +132,8 @@ func (g *Guard) Close() error {
 	g.stop()
 	if g.managed == nil {
 		return nil
+	} else if g.guest != nil {
+		return g.guest.save()
 	}
 	return g.managed.save()
 }
@@ -154,8 +164,10 @@ func (g *Guard) Vet(stream protocol.AdmissionStream, p peer.ID) error {
 // Admit returns why a peer may not have a link now, or nil.
 func (g *Guard) Admit(p peer.ID) error {
 	switch {
+	case g.guest != nil:
+		return g.guest.admit(p)
 	case g.managed != nil:
-		return cmp.Or(g.managed.view.Load().admit(p), g.managed.checkFormat(p))
+		return cmp.Or(g.managed.admitPeer(p), g.managed.checkFormat(p))
 	case g.zone != nil:
 		return g.zone.Admit(p)
 	}
@@ -228,7 +240,9 @@ func (g *Guard) Zone() *peerguard.Zone { return g.zone }
 
 // Warnings lists what keeps this node out, and what an admin must decide.
 func (g *Guard) Warnings() (warnings []health.Warning) {
-	if g.managed != nil {
+	if g.guest != nil {
+		warnings = g.guest.warnings()
+	} else if g.managed != nil {
 		warnings = g.managed.warnings()
 	} else if g.zone != nil {
 		warnings = g.zone.Warnings()

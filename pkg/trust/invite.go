@@ -40,6 +40,9 @@ func NewInvite(admin roster.Admin, network token.Network, terms InviteTerms) (to
 	if err != nil {
 		return network, nil, err
 	}
+	if s.Invite.IsGuest() {
+		network = network.ForGuest()
+	}
 	network.Invite = &token.Invite{Secret: base64.StdEncoding.EncodeToString(raw[:ed25519.SeedSize]), Terms: string(s.Text()), Peers: terms.Peers}
 	return network, s, nil
 }
@@ -72,7 +75,7 @@ func (m *managed) readInvite(invite token.Invite) error {
 // Inviters returns the addresses of members that the node's invite carries,
 // unless it has joined already and has not missed a new token, and so knows better.
 func (g *Guard) Inviters() (addrs []ma.Multiaddr) {
-	if g.managed == nil || g.Admit(g.self) == nil && !g.fresh {
+	if g.managed == nil || g.Admit(g.self) == nil && !g.fresh && g.guest == nil {
 		return nil
 	}
 	for _, inviter := range g.managed.inviters {

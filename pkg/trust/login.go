@@ -54,6 +54,8 @@ func (g *Guard) Login(token string) error {
 	m := g.managed
 	if m == nil {
 		return ErrOpenNetwork
+	} else if g.guest != nil {
+		return ErrGuest
 	}
 	s, err := m.network.Login(g.config.Key, token, g.config.Name)
 	if err != nil {

@@ -58,6 +58,7 @@ type managed struct {
 	rejected chan error
 	formats  *formats
 	logins   *logins
+	hosting  hosting
 
 	// mu orders changes of view, and guards this group. The ledger calls in
 	// under its own lock, so it is never called under this one.
@@ -96,7 +97,7 @@ func (m *managed) govern(c *blockchain.Config) {
 // even where the member that it is aimed at has filled the ledger.
 func (m *managed) permitStatement(e blockchain.Entry) error {
 	id := roster.IDOf([]byte(e.Value))
-	if e.Deleted || e.Key != id.String() {
+	if e.Deleted || e.Key != id.String() || m.view.Load().isGuest(e.Owner) {
 		return errors.New("only the admin commands change this bucket")
 	}
 	v := m.view.Load()
@@ -121,6 +122,9 @@ func (m *managed) update(change func(*roster.Roster) *roster.Roster) *view {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	before := m.view.Load()
+	if m.guest != nil {
+		return before // its view comes from extracts alone
+	}
 	now := m.expiry.now(m.clock())
 	next := change(before.roster.At(now, m.expiry.awake))
 	if next.Digest() == before.roster.Digest() && next.Memory().Fetches == before.roster.Memory().Fetches &&
@@ -173,6 +177,8 @@ func (m *managed) declare(sign func(*roster.Roster) (*roster.Statement, error)) 
 func (g *Guard) Submit(statement []byte) error {
 	if g.managed == nil {
 		return ErrOpenNetwork
+	} else if g.guest != nil {
+		return ErrGuest
 	}
 	m := g.managed
 	defer m.followOwnRotation()
@@ -205,6 +211,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 		select {
 		case <-m.wake:
 			v := m.view.Load()
+			m.followGuests(ledger)
 			m.enforce(ledger, v)
 			m.logChanges(logged, v)
 			if logged = v; republish == nil {
@@ -218,6 +225,7 @@ func (m *managed) run(ctx context.Context, ledger *blockchain.Ledger) {
 		case <-nodes:
 			m.noteNames(ledger)
 			m.noteDevices(ledger, &machines)
+			m.followGuests(ledger)
 		case <-upkeep.C:
 			m.saveAgain()
 			m.pruneDepartures()
@@ -240,7 +248,7 @@ func (m *managed) enforce(ledger ledgerWriter, v *view) {
 	m.outbox = nil
 	m.mu.Unlock()
 	m.publish(ledger, outbox)
-	if err := errors.Join(ledger.SetLease(v.policy.Settings.Lease), m.save(), m.declare(m.confirm), m.tally()); err != nil {
+	if err := errors.Join(ledger.SetLease(v.policy.Settings.Lease), m.save(), m.declare(m.confirm), m.declare(m.vouchForRules), m.tally()); err != nil {
 		m.config.Logger.Error("cannot keep up with the network's admins", zap.Error(err))
 	}
 }
@@ -296,7 +304,7 @@ func (m *managed) logChanges(before, now *view) {
 		log.Info("admitted to the managed network", zap.Strings("tags", now.access.Self.Tags))
 	}
 	for id := range before.access.Members {
-		if err := now.admit(id); err != nil {
+		if err := now.admit(id); err != nil && !errors.Is(err, errGuest) {
 			log.Info("a member was removed", zap.Stringer("id", id), zap.Error(err))
 		}
 	}

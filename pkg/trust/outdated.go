@@ -64,7 +64,7 @@ func (f *formats) below(r *roster.Roster, self peer.ID, needed int, unheard bool
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, m := range r.Members() {
-		if format, known := f.latest[m.ID]; m.ID != self && format < needed && (known || unheard && m.Invite != roster.ID{}) {
+		if format, known := f.latest[m.ID]; m.ID != self && !m.IsGuest() && format < needed && (known || unheard && m.Invite != roster.ID{}) {
 			ids = append(ids, m.ID)
 		}
 	}

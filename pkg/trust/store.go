@@ -118,6 +118,8 @@ func (g *Guard) Snapshot() (Snapshot, error) {
 	m := g.managed
 	if m == nil {
 		return Snapshot{}, ErrOpenNetwork
+	} else if g.guest != nil {
+		return Snapshot{}, ErrGuest
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -31,16 +32,23 @@ type view struct {
 	removals   map[policy.LedgerKey]removal
 	heirs      map[peer.ID]peer.ID // the member that has taken each key's place
 	deadlines  []int64             // the roster's and the rules'
+
+	guests     map[peer.ID][]peer.ID // the keys that are or were guests, with their relays
+	guestRules func() guestRules     // nil without a policy
+	hosts      bool                  // an admin has invited a guest
+	// taken lists, on a guest, the keys that it cannot have, and since when.
+	taken map[policy.LedgerKey]time.Time
 }
 
 // newView takes the parsed policy from before, which may be nil, if that is still in force.
 func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) *view {
 	v := &view{roster: r, parsed: new(policy.Policy), deadlines: slices.Clone(r.Deadlines()), removals: removalsOf(r)}
+	v.guests, v.hosts = r.Guests(), r.ExpectsGuests()
 	if s := r.Policy(); before != nil && s == before.roster.Policy() {
-		v.parsed, v.unreadable = before.parsed, before.unreadable
+		v.parsed, v.unreadable, v.guestRules = before.parsed, before.unreadable, before.guestRules
 	} else if s != nil {
 		if parsed, err := s.Parsed(); err == nil {
-			v.parsed = parsed
+			v.parsed, v.guestRules = parsed, sync.OnceValue(func() guestRules { return takeApart(s, parsed) })
 		} else {
 			v.unreadable = err
 		}
@@ -59,6 +67,9 @@ func newView(r *roster.Roster, self peer.ID, local []policy.Rule, before *view) 
 	}
 	if tagged, isMember := v.access.Members[self]; isMember {
 		v.access.Self = tagged
+	}
+	if len(v.policy.Rules) == 0 && len(v.guests) > 0 {
+		v.access.Rules = policy.AmongMembers()
 	}
 	if v.unreadable != nil || r.Behind(self) || r.Needs() > protocol.Format || errors.Is(v.admit(self), errEnded) {
 		v.access.Rules = []policy.Rule{{}} // one rule, which allows nothing
@@ -113,8 +124,11 @@ func (v *view) removedAt(id peer.ID) int64 {
 	return 0
 }
 
+// admit returns nil only for a full member, so whatever asks it is closed to guests.
 func (v *view) admit(p peer.ID) error {
-	if _, isMember := v.access.Members[p]; isMember {
+	if m, isMember := v.access.Members[p]; isMember && m.IsGuest() {
+		return errGuest
+	} else if isMember {
 		return nil
 	} else if v.roster.Revocation(p) != nil {
 		return errRevoked
@@ -126,8 +140,13 @@ func (v *view) admit(p peer.ID) error {
 
 // permit says whether the ledger may hold an entry that is no statement.
 func (v *view) permit(e blockchain.Entry, owned bool) error {
+	if v.isGuest(e.Owner) {
+		if err := permitGuest(e); err != nil {
+			return err
+		}
+	}
 	// A node writes its own entries before it is admitted, so that they are ready.
-	if err := v.admit(e.Owner); err != nil && e.Owner != v.access.Self.ID {
+	if err := v.admit(e.Owner); err != nil && !errors.Is(err, errGuest) && e.Owner != v.access.Self.ID {
 		// What a member shared or deleted before its revocation is the network's. What it owned is freed.
 		if removed := v.removedAt(e.Owner); removed == 0 || owned && !e.Deleted || int64(e.Version/1e6) > removed {
 			return err

@@ -31,7 +31,7 @@ func (m *managed) shutOut(v *view) (w health.Warning, shut bool) {
 	reason := m.latestRefusal()
 	why, refused := explain(reason)
 	former, _ := v.roster.Former(m.self)
-	switch isMember := v.admit(m.self) == nil; {
+	switch isMember := v.admit(m.self) == nil || m.guest != nil && errors.Is(v.admit(m.self), errGuest); {
 	case v.roster.Revocation(m.self) != nil:
 		w = warning("revoked", "an admin has revoked this node: to return, run `edgevpn identity reset` and join with a new invite, "+
 			"unless a thief did it (`edgevpn admin --help`)")

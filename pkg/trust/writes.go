@@ -2,6 +2,7 @@ package trust
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -58,8 +59,11 @@ func (v *view) permitWrite(e blockchain.Entry, owned bool) error {
 	if owned && e.Deleted {
 		return nil // it can only end its signer's claim, or a dead owner's
 	}
-	removed := v.removals[policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}]
+	at := policy.LedgerKey{Bucket: e.Bucket, Key: e.Key}
+	removed := v.removals[at]
 	switch own := removed.owners[e.Owner]; {
+	case e.Owner == v.access.Self.ID && !v.taken[at].IsZero():
+		return errTaken
 	case own.Barred:
 		return errBarred
 	case e.Deleted, e.Version == 0: // a tombstone, or a question about a value that is not written yet
@@ -83,6 +87,8 @@ func (v *view) checkWriter(id peer.ID, bucket, key string) error {
 func (g *Guard) CheckWrite(bucket, key string) error {
 	if g.managed == nil {
 		return nil
+	} else if g.guest != nil && !slices.Contains(guestBuckets(), bucket) {
+		return errGuestWrites
 	}
 	return g.managed.view.Load().permitWrite(blockchain.Entry{Bucket: bucket, Key: key, Owner: g.self}, true)
 }

@@ -88,7 +88,7 @@ func (v *VPN) bestRelays(target *remote) []*remote {
 	if time.Since(w.relaysAt) > cacheLife || len(w.relays) == 0 {
 		w.relays, w.relaysAt = v.rankRelays(v.node.Members(), w.relays), time.Now()
 	}
-	best := slices.DeleteFunc(slices.Clone(w.relays), func(r *remote) bool { return r == target })
+	best := slices.DeleteFunc(slices.Clone(w.relays), func(r *remote) bool { return r == target || !v.node.Trust().Acquainted(target.id, r.id) })
 	return best[:min(len(best), protocol.MaxSignalRelays)]
 }
 

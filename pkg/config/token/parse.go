@@ -161,13 +161,13 @@ func (n Network) validate() error {
 		key     string
 		present bool
 	}{
-		{"otp.dht.key", n.OTP.DHT.Key != "" || n.Rendezvous != ""},
+		{"otp.dht.key", n.OTP.DHT.Key != "" || n.Rendezvous != "" || n.Guest},
 		{"otp.dht.interval", n.OTP.DHT.Key == "" || n.OTP.DHT.Interval > 0},
-		{"otp.crypto.key", n.OTP.Crypto.Key != ""},
-		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0},
+		{"otp.crypto.key", n.OTP.Crypto.Key != "" || n.Guest},
+		{"otp.crypto.interval", n.OTP.Crypto.Interval > 0 || n.Guest},
 		{"room", n.RoomName != ""},
 		{"admin key", !n.Managed() && n.Invite == nil && n.KeptID == "" || isKey(n.Admin)},
-		{"id", n.KeptID == "" && n.Rotated == 0 || errID == nil},
+		{"id", n.KeptID == "" && n.Rotated == 0 && !n.Guest || errID == nil},
 		{"recovery key", n.GainedRecovery == "" || isKey(n.GainedRecovery)},
 		{"max_message_size", n.MaxMessageSize > 0},
 	} {

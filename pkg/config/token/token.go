@@ -49,6 +49,9 @@ type Network struct {
 	// Rotated is when the admins decided on this token, in Unix milliseconds. It is 0 in the first.
 	Rotated int64 `yaml:"rotated,omitempty" json:"rotated,omitempty"`
 
+	// Guest marks what ForGuest returns.
+	Guest bool `yaml:"guest,omitempty" json:"guest,omitempty"`
+
 	MaxMessageSize int `yaml:"max_message_size" json:"max_message_size"`
 
 	// Buckets are the network's own owned buckets, by name.

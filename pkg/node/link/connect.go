@@ -152,7 +152,7 @@ func (m *Manager) attempt(p peer.ID, routes []transport.Route) *attempt {
 }
 
 func (m *Manager) run(race context.Context, p peer.ID, r *remote, a *attempt) error {
-	c, err := m.host.Dial(race, p, a.routes)
+	c, err := m.dial(race, p, a.routes)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(m.ctx, helloTimeout)
 		defer cancel()

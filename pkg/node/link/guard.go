@@ -24,11 +24,17 @@ type Guard interface {
 
 func (m *Manager) guarded() bool { return m.config.Guard != nil && m.config.Guard.Guarded() }
 
-func (m *Manager) vet(s network.Stream, dialler bool, theirs *protocol.Greeting) error {
+func (m *Manager) vet(s network.Stream, g greeter, dialler bool, theirs *protocol.Greeting) error {
 	if m.config.Guard == nil || !theirs.Guarded && !m.guarded() {
 		return nil
 	}
-	if err := m.config.Guard.Vet(protocol.AdmissionStream{Stream: s, Dialler: dialler}, s.Conn().RemotePeer()); err != nil {
+	vet := m.config.Guard.Vet
+	if g.tokenless {
+		vet = func(stream protocol.AdmissionStream, p peer.ID) error {
+			return m.config.Guests.VetGuest(stream, p, g.guest)
+		}
+	}
+	if err := vet(protocol.AdmissionStream{Stream: s, Dialler: dialler}, s.Conn().RemotePeer()); err != nil {
 		m.counters.barred.Add(1)
 		return fmt.Errorf("%w: %w", errVetted, err)
 	}

@@ -61,10 +61,10 @@ func (m *Manager) helloAsDialler(s network.Stream) (*link, error) {
 	if err := errors.Join(s.SetProtocol(protocol.HelloProtocol), s.SetDeadline(time.Now().Add(helloTimeout))); err != nil {
 		return nil, err
 	}
-	t := protocol.HelloTranscript{Dialler: string(m.host.ID()), Listener: string(s.Conn().RemotePeer()), DiallerNonce: newNonce()}
+	t := greeter{HelloTranscript: protocol.HelloTranscript{Dialler: string(m.host.ID()), Listener: string(s.Conn().RemotePeer()), DiallerNonce: newNonce()}}
 	// The first frame goes out with the protocol's name, to save a round trip.
 	opening := multistream.NewMSSelect[libp2pprotocol.ID](s, protocol.HelloProtocol)
-	challenge, rtt, err := exchange(opening, protocol.Hello{Nonce: t.DiallerNonce})
+	challenge, rtt, err := exchange(opening, m.opening(t.DiallerNonce))
 	if err != nil {
 		// A peer that lacks the protocol may reset the stream before we read its refusal.
 		<-m.host.IDService().IdentifyWait(s.Conn())
@@ -76,6 +76,7 @@ func (m *Manager) helloAsDialler(s network.Stream) (*link, error) {
 	if t.ListenerNonce, err = nonceOf(challenge); err != nil {
 		return nil, err
 	}
+	m.noteOpening(&t, challenge)
 	answer, _, err := exchange(s, m.proof(t, protocol.HelloDialler, s.Conn()))
 	if reset, ok := errors.AsType[*network.StreamError](err); ok && reset.ErrorCode == network.StreamGated {
 		return nil, ErrWrongToken
@@ -90,10 +91,10 @@ func (m *Manager) helloAsDialler(s network.Stream) (*link, error) {
 	if err := m.admit(s.Conn().RemotePeer()); err != nil {
 		return nil, err
 	}
-	if err := m.vet(s, true, answer.Greeting); err != nil {
+	if err := m.vet(s, t, true, answer.Greeting); err != nil {
 		return nil, err
 	}
-	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
+	return newLink(s, t, *answer.Greeting, rtt), s.SetDeadline(time.Time{})
 }
 
 // answerHello handles the hello of a peer that dialled us. A connection gets one try.
@@ -127,11 +128,12 @@ func (m *Manager) helloAsListener(s network.Stream) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := protocol.HelloTranscript{Dialler: string(s.Conn().RemotePeer()), Listener: string(m.host.ID()), ListenerNonce: newNonce()}
+	t := greeter{HelloTranscript: protocol.HelloTranscript{Dialler: string(s.Conn().RemotePeer()), Listener: string(m.host.ID()), ListenerNonce: newNonce()}}
 	if t.DiallerNonce, err = nonceOf(opening); err != nil {
 		return nil, err
 	}
-	answer, rtt, err := exchange(s, protocol.Hello{Nonce: t.ListenerNonce})
+	m.noteOpening(&t, opening)
+	answer, rtt, err := exchange(s, m.opening(t.ListenerNonce))
 	if err != nil {
 		return nil, err
 	}
@@ -144,19 +146,19 @@ func (m *Manager) helloAsListener(s network.Stream) (*link, error) {
 	if err := protocol.WriteFrame(s, m.proof(t, protocol.HelloListener, s.Conn())); err != nil {
 		return nil, err
 	}
-	if err := m.vet(s, false, answer.Greeting); err != nil {
+	if err := m.vet(s, t, false, answer.Greeting); err != nil {
 		return nil, err
 	}
-	return newLink(s, linkID(t), *answer.Greeting, rtt), s.SetDeadline(time.Time{})
+	return newLink(s, t, *answer.Greeting, rtt), s.SetDeadline(time.Time{})
 }
 
-func (m *Manager) proof(t protocol.HelloTranscript, role protocol.HelloRole, c network.Conn) protocol.Hello {
-	return protocol.Hello{Proof: t.Proof(*m.secret.Load(), role), Greeting: &protocol.Greeting{
+func (m *Manager) proof(t greeter, role protocol.HelloRole, c network.Conn) protocol.Hello {
+	return protocol.Hello{Proof: t.Proof(m.secretOf(t), role), Greeting: &protocol.Greeting{
 		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay, Guarded: m.guarded(),
 	}}
 }
 
-func (m *Manager) verify(t protocol.HelloTranscript, role protocol.HelloRole, h protocol.Hello) error {
+func (m *Manager) verify(t greeter, role protocol.HelloRole, h protocol.Hello) error {
 	if h.Greeting == nil {
 		return fmt.Errorf("%w: a proof with no greeting", protocol.ErrBadFrame)
 	}
@@ -164,7 +166,7 @@ func (m *Manager) verify(t protocol.HelloTranscript, role protocol.HelloRole, h 
 	if role == protocol.HelloListener {
 		prover = peer.ID(t.Listener)
 	}
-	if !hmac.Equal(h.Proof, t.Proof(*m.secret.Load(), role)) && (m.config.Known == nil || !h.Greeting.Guarded || !m.config.Known(prover)) {
+	if !hmac.Equal(h.Proof, t.Proof(m.secretOf(t), role)) && (m.config.Known == nil || !h.Greeting.Guarded || !m.config.Known(prover)) {
 		return ErrWrongToken
 	}
 	return nil

@@ -33,6 +33,7 @@ type Info struct {
 	Limited  bool           // a circuit through a relay that caps time and bytes
 	Stalled  bool           // it has not answered for a second or more
 	Relay    bool           // the peer is willing to relay
+	Guest    bool           // the peer is one
 	RTT      time.Duration
 	// ClockOffset is how far our clock is ahead of the peer's.
 	ClockOffset time.Duration
@@ -60,6 +61,8 @@ type link struct {
 	outbox   chan protocol.LinkMessage
 	gone     chan struct{}
 
+	tokenless, guest bool // as in greeter
+
 	// Completed reads and started writes on its streams. They stand in for
 	// packet counts on transports that have none.
 	reads, writes atomic.Uint64
@@ -83,10 +86,10 @@ type link struct {
 	report  protocol.Duplicate // what the peer says about our identity
 }
 
-func newLink(s network.Stream, id uint64, theirs protocol.Greeting, rtt time.Duration) *link {
+func newLink(s network.Stream, g greeter, theirs protocol.Greeting, rtt time.Duration) *link {
 	l := &link{
-		conn: s.Conn(), id: id, kind: transport.KindOf(s.Conn().RemoteMultiaddr()), limited: s.Conn().Stat().Limited,
-		instance: theirs.Instance, relay: theirs.Relay, health: healthy, rtt: rtt,
+		conn: s.Conn(), id: linkID(g.HelloTranscript), kind: transport.KindOf(s.Conn().RemoteMultiaddr()), limited: s.Conn().Stat().Limited,
+		instance: theirs.Instance, relay: theirs.Relay && !g.guest, health: healthy, rtt: rtt, tokenless: g.tokenless, guest: g.guest,
 		outbox: make(chan protocol.LinkMessage, outboxSize), gone: make(chan struct{}),
 	}
 	l.conn.As(&l.quic)
@@ -116,7 +119,7 @@ func (l *link) noteClock(unixMilli int64) {
 
 func (l *link) noteObserved(at netip.AddrPort) (changed bool) {
 	at = netip.AddrPortFrom(at.Addr().Unmap().WithZone(""), at.Port())
-	if !at.IsValid() || l.kind == transport.Circuit || at == l.observed {
+	if !at.IsValid() || l.kind == transport.Circuit || at == l.observed || l.guest {
 		return false
 	}
 	l.observed = at
@@ -127,7 +130,7 @@ func (l *link) infoLocked() Info {
 	return Info{
 		Peer: l.conn.RemotePeer(), ID: l.id, Kind: l.kind, Outbound: transport.Outbound(l.conn),
 		Addr: l.conn.RemoteMultiaddr(), Remote: remoteEndpoint(l.conn), Observed: l.observed,
-		Limited: l.limited, Stalled: l.health != healthy, Relay: l.relay, RTT: l.roundTrip(),
+		Limited: l.limited, Stalled: l.health != healthy, Relay: l.relay, Guest: l.guest, RTT: l.roundTrip(),
 		ClockOffset: time.Since(l.peerTime.Add(time.Since(l.heardAt))),
 	}
 }

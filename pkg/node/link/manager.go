@@ -43,6 +43,8 @@ type Config struct {
 	Admit func(peer.ID) error
 	// Guard, if set, has the last word on each peer that Admit accepts.
 	Guard Guard
+	// Guests, which needs Guard, is set in a managed network.
+	Guests Guests
 	// Routes returns the ways to try to reach a peer.
 	Routes func(peer.ID) []transport.Route
 	// Welcome reports whether a connection that we made to a non-member is still of use.
@@ -176,7 +178,7 @@ func (m *Manager) Readmit() {
 }
 
 func (m *Manager) readmit(c network.Conn) {
-	if !m.Admits(c.RemotePeer()) {
+	if !m.Admits(c.RemotePeer()) || m.misjudged(c) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.closeLocked(c)

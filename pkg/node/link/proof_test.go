@@ -57,7 +57,7 @@ func TestWhoeverIsDialledMustProveTheTokenToo(t *testing.T) {
 	}
 	proofBy := func(m *member) func(protocol.HelloTranscript, protocol.Hello, network.Conn) protocol.Hello {
 		return func(transcript protocol.HelloTranscript, _ protocol.Hello, c network.Conn) protocol.Hello {
-			return m.proof(transcript, protocol.HelloListener, c)
+			return m.proof(greeter{HelloTranscript: transcript}, protocol.HelloListener, c)
 		}
 	}
 

@@ -70,7 +70,7 @@ func (m *Manager) ServeRelay(bitsPerSecond int64) (io.Closer, error) {
 	if bitsPerSecond > 0 {
 		h.limit = limit.Bandwidth(bitsPerSecond, relayBuffer)
 	}
-	return relay.New(h, relay.WithResources(relay.Resources{
+	return relay.New(h, relay.WithACL(circuitRules{m}), relay.WithResources(relay.Resources{
 		ReservationTTL:        reservationLife,
 		MaxReservations:       maxReservations,
 		MaxReservationsPerIP:  maxReservations,

@@ -48,7 +48,7 @@ func (m *Manager) handle(id libp2pprotocol.ID, handle network.StreamHandler, exe
 	// Not through the host, which would push its new list of protocols to every peer.
 	m.host.Mux().AddHandler(id, func(_ libp2pprotocol.ID, opened io.ReadWriteCloser) error {
 		s, _ := opened.(network.Stream)
-		if admitted, ok := m.FromMember(s); ok {
+		if admitted, ok := m.fromLink(s, id); ok {
 			s = admitted
 		} else if !exemptToo || !m.IsExempt(s.Conn().RemotePeer()) {
 			m.counters.streamsRefused.Add(1)
@@ -88,6 +88,8 @@ func (m *Manager) open(ctx context.Context, p peer.ID, id libp2pprotocol.ID, lea
 			return s, nil
 		case errors.Is(err, multistream.ErrNotSupported[libp2pprotocol.ID]{}):
 			return nil, fmt.Errorf("%w: %s", ErrNotSupported, id)
+		case errors.Is(err, errNotForGuests):
+			return nil, err
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case try == openTries:
@@ -100,6 +102,9 @@ func (m *Manager) open(ctx context.Context, p peer.ID, id libp2pprotocol.ID, lea
 
 // openOn gives up as soon as l is no longer the link to use.
 func (m *Manager) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (network.Stream, error) {
+	if !l.serves(id) {
+		return nil, fmt.Errorf("%w: %w", ErrNotSupported, errNotForGuests)
+	}
 	raw, err := l.conn.NewStream(network.WithAllowLimitedConn(ctx, "member"))
 	if err != nil {
 		return nil, err
@@ -141,8 +146,12 @@ func (m *Manager) openOn(ctx context.Context, l *link, id libp2pprotocol.ID) (ne
 // FromMember is the check that Handle makes, for a handler that serves others too.
 // It returns the stream to use in place of s, if s came over a link.
 func (m *Manager) FromMember(s network.Stream) (network.Stream, bool) {
+	return m.fromLink(s, s.Protocol())
+}
+
+func (m *Manager) fromLink(s network.Stream, id libp2pprotocol.ID) (network.Stream, bool) {
 	l := m.admitted(s.Conn())
-	if l == nil {
+	if l == nil || !l.serves(id) {
 		return nil, false
 	}
 	l.reads.Add(1)

@@ -67,6 +67,8 @@ type Config struct {
 	// The node sets these from its guard. Inviters are dialled as Bootstrap
 	// peers are, but do not take the place of the public DHT's.
 	Guard    link.Guard
+	Guests   link.Guests
+	MayAsk   func(peer.ID) bool // this node, as a DHT server, about anything but the rendezvous
 	Known    func(peer.ID) bool
 	Inviters []ma.Multiaddr
 }
@@ -168,7 +170,7 @@ func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err er
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.links = link.New(r.host, link.Config{
-		Secret: helloSecret(c.Network), Known: c.Known, Relay: c.Relay, Admit: c.Admit, Guard: c.Guard,
+		Secret: helloSecret(c.Network), Known: c.Known, Relay: c.Relay, Admit: c.Admit, Guard: c.Guard, Guests: c.Guests,
 		Routes: r.routesToDial, Welcome: r.searching.Load, Changed: r.changed.Raise, Arrived: r.linkArrived,
 	})
 	return nil
@@ -216,6 +218,7 @@ func (r *Reach) startHost() error {
 		if r.kademlia, err = r.config.DHT.Join(r.host, r.token); err != nil {
 			return err
 		}
+		r.kademlia.Restrict(r.config.MayAsk)
 		r.parts = append(r.parts, r.kademlia)
 		r.work.Go(r.searchDHT)
 		r.work.Go(r.refreshRecord)
@@ -334,8 +337,10 @@ func (r *Reach) linkArrived(l link.Info) {
 	r.changed.Raise()
 }
 
-// alone reports whether no member is connected.
-func (r *Reach) alone() bool { return len(r.links.Links()) == 0 }
+// alone reports whether no member is connected. A guest leads to none.
+func (r *Reach) alone() bool {
+	return !slices.ContainsFunc(r.links.Links(), func(l link.Info) bool { return !l.Guest })
+}
 
 // onChange calls step now, after each change, and when the wait that it returns
 // is over, until the node closes.

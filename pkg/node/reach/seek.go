@@ -62,7 +62,9 @@ func (r *Reach) seek() {
 	r.onChange(func() time.Duration {
 		s := situation{now: time.Now(), connected: map[peer.ID]bool{}, outside: r.searching.Load() || r.wantOutside.Load(), jitter: jitter}
 		for _, l := range r.links.Links() {
-			s.connected[l.Peer], s.links = true, s.links+1
+			if s.connected[l.Peer] = true; !l.Guest {
+				s.links++
+			}
 		}
 		for _, p := range r.host.Network().Peers() {
 			s.connected[p] = s.connected[p] || r.links.Foreign(p)

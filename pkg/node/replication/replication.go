@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,10 @@ type Config struct {
 	Network Network
 	// Trusted reports whether a peer is configured or remembered. Without it none is.
 	Trusted func(peer.ID) bool
-	Logger  *zap.Logger
+	// Replicates reports whether a peer can be a neighbour. Without it all can.
+	Replicates func(peer.ID) bool
+
+	Logger *zap.Logger
 }
 
 // Replicator keeps one ledger in step with the network.
@@ -126,6 +130,10 @@ func (r *Replicator) run() {
 func (r *Replicator) plan() {
 	ledger := r.config.Ledger
 	view := View{Now: time.Now(), Live: ledger.LiveOwners(), Connected: r.config.Network.Connected(), Joining: !wake.Closed(ledger.Synced())}
+	if can := r.config.Replicates; can != nil {
+		cannot := func(p peer.ID) bool { return !can(p) }
+		view.Live, view.Connected = slices.DeleteFunc(view.Live, cannot), slices.DeleteFunc(view.Connected, cannot)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for p, s := range r.sessions {

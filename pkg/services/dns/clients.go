@@ -10,9 +10,13 @@ import (
 )
 
 // Admits reports whether client may use the resolver: this host, a live member
-// and the ranges of Config.Clients may, wherever it listens.
+// and the ranges of Config.Clients may, wherever it listens. A guest may not, since it could ask for every name.
 func (r *Resolver) Admits(client netip.Addr) bool {
-	return client.IsLoopback() || r.source.Directory().index().members[client] ||
+	x := r.source.Directory().index()
+	if x.guests[client] {
+		return false
+	}
+	return client.IsLoopback() || x.members[client] ||
 		slices.ContainsFunc(r.config.Clients, func(p netip.Prefix) bool { return p.Contains(client) }) ||
 		r.local.has(client)
 }

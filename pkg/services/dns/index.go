@@ -18,6 +18,7 @@ import (
 type index struct {
 	labels  map[peer.ID]string
 	members map[netip.Addr]bool
+	guests  map[netip.Addr]bool // among those
 	// zones are the domains in which a name that we do not know does not exist.
 	zones map[string]bool
 	sets  map[string]*recordSet // by name or wildcard
@@ -52,7 +53,7 @@ func isAddressType(kind uint16) bool {
 
 func newIndex(d *Directory) *index {
 	x := &index{
-		labels: map[peer.ID]string{}, members: map[netip.Addr]bool{},
+		labels: map[peer.ID]string{}, members: map[netip.Addr]bool{}, guests: map[netip.Addr]bool{},
 		zones: map[string]bool{}, sets: map[string]*recordSet{}, branches: map[string]bool{},
 	}
 	for _, zone := range d.zones() {
@@ -73,7 +74,7 @@ func newIndex(d *Directory) *index {
 			if (knowsSubnet || !a.IsPrivate()) && !slices.ContainsFunc(d.Subnets, func(p netip.Prefix) bool { return p.Contains(a) }) {
 				continue
 			}
-			x.members[a] = true
+			x.members[a], x.guests[a] = true, h.Guest
 			x.set(reverseName(a) + ".").records = []dns.RR{&dns.PTR{Hdr: header(dns.TypePTR), Ptr: h.Name + "." + protocol.Domain + "."}}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/internal/wake"
@@ -164,6 +165,9 @@ func (r *Registry) refreshLocked(sweep bool) error {
 	r.reader.name = r.wishes.Name
 	r.reader.suffixes, r.reader.granted = r.suffixes, r.node.Trust().Policy().Grants.Labels()
 	d := r.reader.directory()
+	for i, h := range d.Hosts {
+		d.Hosts[i].Guest = peer.ID(h.ID) != r.node.ID() && r.node.Trust().IsGuest(peer.ID(h.ID))
+	}
 	if !d.equal(r.Directory()) {
 		r.feed.Set(d)
 	}

@@ -35,7 +35,7 @@ func Diff(before, after *Policy, members []Member) (changes []Change) {
 	add := func(c Change, from, to class, reaches func(version int, r Rule) bool) {
 		var allowed [2]Traffic
 		for i, p := range policies {
-			if from.seen[i].ID == "" || to.seen[i].ID == "" {
+			if from.seen[i].ID == "" || to.seen[i].ID == "" || len(p.Rules) == 0 && (from.seen[i].IsGuest() || to.seen[i].IsGuest()) {
 				continue
 			}
 			allowed[i] = p.allowed(from.seen[i], func(r Rule) bool { return reaches(i, r) })
@@ -87,7 +87,7 @@ func classify(policies [2]*Policy, members []Member) (classes []class) {
 		var traits []byte
 		for i, p := range policies {
 			seen[i] = subjects[i][at]
-			traits = fmt.Append(traits, seen[i].ID == "")
+			traits = fmt.Append(traits, seen[i].ID == "", seen[i].IsGuest())
 			for _, r := range p.Rules {
 				if traits = fmt.Append(traits, r.From.Has(seen[i]), r.To.Has(seen[i])); r.Self {
 					traits = append(traits, m.User...)

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"errors"
-	"net/netip"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -17,8 +16,8 @@ func ParseInbound(text string) (rule Rule, err error) {
 		return Rule{}, nil
 	}
 	rule = Rule{
-		From: Group{Any: !narrowed}, To: Group{Any: true},
-		Networks: []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)},
+		From: Group{Any: !narrowed, Guests: true}, To: Group{Any: true, Guests: true}, // it only ever narrows the network's rules
+		Networks: everyNetwork(),
 	}
 	if rule.Traffic, err = parseTraffic(what, TCP, UDP); err != nil || !narrowed {
 		return rule, err

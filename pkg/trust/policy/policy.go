@@ -45,15 +45,17 @@ type Member struct {
 
 // Group is a set of members.
 type Group struct {
-	Any   bool
+	Any   bool // but no guest, unless with Guests
 	Tags  []string
 	IDs   []peer.ID
 	Users []string
+
+	Guests bool
 }
 
 // Has reports whether m is in the group.
 func (g Group) Has(m Member) bool {
-	return g.Any || slices.ContainsFunc(g.IDs, m.is) || slices.Contains(g.Users, m.User) ||
+	return g.Any && (g.Guests || !m.IsGuest()) || slices.ContainsFunc(g.IDs, m.is) || slices.Contains(g.Users, m.User) ||
 		slices.ContainsFunc(g.Tags, func(tag string) bool { return slices.Contains(m.Tags, tag) })
 }
 

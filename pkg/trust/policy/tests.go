@@ -98,6 +98,9 @@ func (p *Policy) decide(q Request, joined Tagger) Decision {
 	if q.To.User == selfWord {
 		q.To.User = q.From.User
 	}
+	if len(p.Rules) == 0 && (q.From.IsGuest() || q.To.IsGuest()) {
+		return Decision{}
+	}
 	return Decide(p.Rules, q)
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,6 +71,28 @@ func TestEveryOwnedBucketHasItsOwnRules(t *testing.T) {
 	for name, row := range ledgerpolicy.Builtin(protocol.NetworkID{}) {
 		if HasOwnRules(name) != row.Owned {
 			t.Errorf("%s is owned: %t", name, row.Owned)
+		}
+	}
+}
+
+func TestOnlyARuleThatNamesAGuestGivesItAccess(t *testing.T) {
+	members := []Member{{ID: "web"}, {ID: "partner", Tags: []string{protocol.GuestTag}}}
+	joined := func(id peer.ID) Member {
+		return members[slices.IndexFunc(members, func(m Member) bool { return m.ID == id })]
+	}
+	none, _ := Parse("rules: []", nameAsID)
+	for text, allowed := range map[string]bool{
+		"rules: []": false, "rules: [{from: any, to: any}]": false, "rules: [{from: any, to: any}, {from: partner, to: any}]": true,
+	} {
+		p, err := Parse(text, nameAsID)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if d, err := p.Check("partner", "web:22", nameAsID, joined); err != nil || d.Allowed != allowed {
+			t.Errorf("under %s the guest is %v, %v", text, d, err)
+		}
+		if changes := Diff(none, p, members); slices.ContainsFunc(changes, func(c Change) bool { return slices.Contains(c.From, "partner") }) != allowed {
+			t.Errorf("%s changes %v", text, changes)
 		}
 	}
 }

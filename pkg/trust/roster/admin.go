@@ -89,6 +89,8 @@ func (a Admin) InviteOn(key peer.ID, t Terms, expires time.Time, uses int) (*Sta
 	switch {
 	case uses < 1 || uses > MaxUses:
 		return nil, fmt.Errorf("an invite has from 1 to %d uses", MaxUses)
+	case t.IsGuest() && t.Ephemeral():
+		return nil, errors.New("a guest cannot be ephemeral: give its membership an end instead")
 	case t.Replaces != nil && (uses > 1 || t.Ephemeral()):
 		return nil, errors.New("one lasting member takes another's place, so the invite has one use and is not ephemeral")
 	case slices.ContainsFunc(t.Replaces, func(id peer.ID) bool { return a.roster.admins[id] != nil }):
@@ -140,7 +142,9 @@ func (a Admin) revokeKey(v Revoke) (*Statement, error) {
 func (a Admin) Appoint(id peer.ID) (*Statement, error) {
 	if !a.isRoot() {
 		return nil, ErrNotRoot
-	} else if m := a.roster.members[id]; m.Until != 0 || m.Ephemeral() {
+	} else if m := a.roster.members[id]; m.IsGuest() {
+		return nil, errors.New("a guest cannot be an admin")
+	} else if m.Until != 0 || m.Ephemeral() {
 		return nil, errors.New("that membership ends by itself, and an admin's cannot: `edgevpn members add NAME --until never` lifts an expiry")
 	}
 	return a.sign(Body{Appoint: &Appoint{id}})

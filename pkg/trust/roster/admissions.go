@@ -6,6 +6,7 @@ import (
 
 // Admissions returns the statement that last set the terms of each key that is or was
 // a member: a Pin, or a Join. It shows the key's terms, and names no other member but an admin.
+// A key that has signed in has none.
 func (r *Roster) Admissions() map[peer.ID]*Statement {
 	all := map[peer.ID]*Statement{}
 	for _, s := range r.kept {
@@ -15,18 +16,12 @@ func (r *Roster) Admissions() map[peer.ID]*Statement {
 			all[s.Under.Signer] = s.Under
 		}
 	}
-	for id, m := range r.members {
-		if m.basis.Witness {
-			all[id] = m.basis.Under
+	for id := range all {
+		if m, known := r.Known(id); known && m.basis.Login != nil {
+			delete(all, id)
+		} else if known {
+			all[id] = m.basis.admission()
 		}
 	}
 	return all
-}
-
-// Tags returns those that a Pin or a Join gives.
-func (s *Statement) Tags() []string {
-	if s.Pin != nil {
-		return s.Pin.Tags
-	}
-	return s.invite().Invite.Tags
 }

@@ -163,7 +163,7 @@ func (l leasing) consider(w *Statement) {
 	witness, joined := w.Vouched()
 	if l.done[id] || max(w.Renewed(), joined) > l.memory.Time+length || w.Renewed()+length <= l.memory.Time {
 		return
-	} else if m, isMember := l.members[witness]; (!isMember || m.Ephemeral()) && l.confirmed[id] == nil {
+	} else if m, isMember := l.members[witness]; (!isMember || m.Ephemeral() || m.IsGuest()) && l.confirmed[id] == nil {
 		return
 	}
 	l.done[id] = true

@@ -82,7 +82,7 @@ func (s seating) consider(w *Statement) {
 	if s.done[use.seat] {
 		return
 	}
-	if _, isMember := s.members[w.Signer]; !isMember && s.confirmed[use.seat] == nil {
+	if m, isMember := s.members[w.Signer]; (!isMember || m.IsGuest()) && s.confirmed[use.seat] == nil {
 		s.waiting[w.Signer] = append(s.waiting[w.Signer], w)
 		return
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // maxReplaces bounds the line of predecessors whose rights a member has.
@@ -29,6 +31,8 @@ type Terms struct {
 	Address  string `json:",omitempty"` // is reserved for it
 	// Replaces lists the keys, the latest last, that end when this one joins, and whose rights it has.
 	Replaces []peer.ID `json:",omitempty"`
+	// Relays are the members through which a guest comes in.
+	Relays []peer.ID `json:",omitempty"`
 }
 
 // Ephemeral reports whether the member vanishes soon after it goes off line.
@@ -36,7 +40,7 @@ func (t Terms) Ephemeral() bool { return t.Lease != 0 }
 
 // beyondFirstFormat reports whether the first release cannot read the terms.
 func (t Terms) beyondFirstFormat() bool {
-	return t.User != "" || t.Until != 0 || t.Ephemeral() || t.HostName != "" || t.Address != "" || len(t.Replaces) > 0
+	return t.User != "" || t.Until != 0 || t.Ephemeral() || t.HostName != "" || t.Address != "" || len(t.Replaces) > 0 || t.IsGuest()
 }
 
 // Succeeding returns the terms on which another key takes m's place.
@@ -192,6 +196,9 @@ func (a Admin) PinOn(id peer.ID, name string, t Terms) (*Statement, error) {
 		return nil, errors.New("an admin's membership cannot expire, since its key could renew it: run `edgevpn admin remove` first")
 	case known:
 		a = a.after(m.granted()) // the latest terms count
+	}
+	if m.IsGuest() && !t.IsGuest() { // new tags make no member of a guest, which would then be given the ledger
+		t.Tags = append(slices.Clone(t.Tags), protocol.GuestTag)
 	}
 	a, t = a.granting(t)
 	return a.sign(Body{Pin: &Pin{id, name, t}})
