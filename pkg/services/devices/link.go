@@ -26,6 +26,8 @@ const (
 	maxInside = 512
 	// lostAfter is the pause after which the packets that have not come out count as dropped.
 	lostAfter = 50 * time.Millisecond
+	// minIndexes is how many handshakes are remembered. MaxDevices that are all called in vain cause 9,000 in the life of a key.
+	minIndexes = 1 << 14
 )
 
 // link is the interface that wireguard-go reads and writes.
@@ -36,6 +38,7 @@ type link struct {
 	divert func(p *packet.Packet, first bool) bool
 
 	arriving, leaving window
+	indexes           keyIndexes
 
 	events chan wgtun.Event
 	close  sync.Once
@@ -174,6 +177,41 @@ func (w *window) wait() {
 	}
 }
 
+// keyIndexes holds the numbers that this end has given its keys in handshakes. wireguard-go drops
+// a packet with any other at once. If such packets filled the window, a stranger could keep it shut.
+type keyIndexes struct {
+	mu            sync.Mutex
+	recent, older map[uint32]bool
+}
+
+// indexIn returns the sender's index of a handshake, or the receiver's of a packet.
+func indexIn(message []byte) uint32 { return binary.LittleEndian.Uint32(message[4:]) }
+
+// note takes the index from a message that is being sent, if that is a handshake.
+func (k *keyIndexes) note(message []byte) {
+	if message[0] != wg.MessageInitiationType && message[0] != wg.MessageResponseType {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.recent == nil || len(k.recent) >= minIndexes {
+		k.recent, k.older = map[uint32]bool{}, k.recent
+	}
+	k.recent[indexIn(message)] = true
+}
+
+// count returns how many of the messages that have arrived carry a packet under one of the keys.
+func (k *keyIndexes) count(messages [][]byte, sizes []int) (n int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for i, size := range sizes {
+		if m := messages[i]; size > wg.MessageKeepaliveSize && m[0] == wg.MessageTransportType && (k.recent[indexIn(m)] || k.older[indexIn(m)]) {
+			n++
+		}
+	}
+	return n
+}
+
 // pacedBind is the socket's end of the link's windows.
 type pacedBind struct {
 	conn.Bind
@@ -186,13 +224,9 @@ func (b pacedBind) Open(port uint16) ([]conn.ReceiveFunc, uint16, error) {
 		receivers[i] = func(packets [][]byte, sizes []int, from []conn.Endpoint) (int, error) {
 			b.link.arriving.wait()
 			n, err := receive(packets, sizes, from)
-			carrying := 0
-			for i := range n {
-				if sizes[i] > wg.MessageKeepaliveSize && packets[i][0] == wg.MessageTransportType {
-					carrying++
-				}
+			if err == nil {
+				b.link.arriving.add(b.link.indexes.count(packets, sizes[:n]))
 			}
-			b.link.arriving.add(carrying)
 			return n, err
 		}
 	}
@@ -201,5 +235,8 @@ func (b pacedBind) Open(port uint16) ([]conn.ReceiveFunc, uint16, error) {
 
 func (b pacedBind) Send(buffers [][]byte, to conn.Endpoint) error {
 	defer b.link.leaving.remove(len(buffers))
+	for _, message := range buffers {
+		b.link.indexes.note(message)
+	}
 	return b.Bind.Send(buffers, to)
 }

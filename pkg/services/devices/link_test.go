@@ -2,10 +2,14 @@ package devices
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.zx2c4.com/wireguard/conn"
+	wg "golang.zx2c4.com/wireguard/device"
 
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
@@ -54,5 +58,55 @@ func TestAFullWindowWaitsForRoomOrGivesUpOnWhatWasDropped(t *testing.T) {
 		wantWait(lostAfter)
 		w.add(1)
 		wantWait(0)
+	})
+}
+
+// repeatingBind receives one message again and again, and sends nowhere.
+type repeatingBind struct {
+	conn.Bind
+	message *[]byte
+}
+
+func (b repeatingBind) Open(uint16) ([]conn.ReceiveFunc, uint16, error) {
+	return []conn.ReceiveFunc{func(packets [][]byte, sizes []int, _ []conn.Endpoint) (int, error) {
+		sizes[0] = copy(packets[0], *b.message)
+		return 1, nil
+	}}, 0, nil
+}
+
+func (repeatingBind) Send([][]byte, conn.Endpoint) error { return nil }
+
+func TestOnlyPacketsUnderOurKeysFillTheWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		message := func(kind, index uint32) []byte {
+			return append(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, kind), index), make([]byte, 84)...)
+		}
+		var arriving []byte
+		bind := pacedBind{repeatingBind{message: &arriving}, newLink(nil, nil)}
+		receivers, _, _ := bind.Open(0)
+		send := func(kind, index uint32) { _ = bind.Send([][]byte{message(kind, index)}, nil) }
+		wantPause := func(index uint32, want time.Duration) {
+			t.Helper()
+			arriving = message(wg.MessageTransportType, index)
+			time.Sleep(lostAfter)
+			start := time.Now()
+			for range maxInside + 1 {
+				_, _ = receivers[0]([][]byte{make([]byte, 100)}, make([]int, 1), nil)
+			}
+			if time.Since(start) != want {
+				t.Errorf("packets with index %d have stopped the port for %v, want %v", index, time.Since(start), want)
+			}
+		}
+		send(wg.MessageInitiationType, 1)
+		send(wg.MessageResponseType, 2)
+		send(wg.MessageTransportType, 3)
+		wantPause(1, lostAfter)
+		wantPause(2, lostAfter)
+		wantPause(3, 0)
+		for i := range uint32(2 * minIndexes) {
+			send(wg.MessageResponseType, 10+i)
+		}
+		wantPause(1, 0)
+		wantPause(10+minIndexes, lostAfter)
 	})
 }
