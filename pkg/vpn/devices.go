@@ -159,8 +159,14 @@ func (v *VPN) peerToDevice(from *remote, d *ownDevice, p *packet.Packet) bool {
 	return v.toDevice(t.memberAt(source, from), d, p)
 }
 
-// hostToDevice passes a packet of the host's on to a device.
+// hostToDevice passes a packet of the host's on to a device. It checks the source as a member
+// would, or whatever the host forwards could have the gateway's access under any member's address.
 func (v *VPN) hostToDevice(d *ownDevice, p *packet.Packet) {
+	t := v.routes.Load()
+	if source, _ := p.Addresses(); !t.accepts(source) && (!d.ownExit || !t.isForeign(source)) {
+		v.counters.add(dropSource, 1)
+		return
+	}
 	if v.filter != nil {
 		v.filter.Outbound(d.id, p.Data, false)
 	}

@@ -7,6 +7,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/vpn/packet"
+	"github.com/mudler/edgevpn/pkg/vpn/packet/packettest"
 )
 
 func TestADevicesAddressIsOnlyItsGatewaysToSendFrom(t *testing.T) {
@@ -27,6 +29,28 @@ func TestADevicesAddressIsOnlyItsGatewaysToSendFrom(t *testing.T) {
 	for _, source := range []netip.Addr{taken, public, free.Next().Next()} {
 		if table.vouches(itsGateway, source) || table.lookup(source) == itsGateway || table.memberAt(source, stranger) != other {
 			t.Errorf("the gateway has gained %v", source)
+		}
+	}
+}
+
+type countingPort struct{ written int }
+
+func (c *countingPort) Write(*packet.Packet) bool {
+	c.written++
+	return true
+}
+
+func (*countingPort) Flush() {}
+
+func TestAGatewaysHostReachesADeviceOnlyFromItsOwnAddresses(t *testing.T) {
+	members := startMembers(t, 2)
+	v, own, others := members[0].VPN, members[0].routes.Load().own[0].Addr(), members[1].routes.Load().own[0].Addr()
+	for source, want := range map[netip.Addr]int{own: 1, others: 0, netip.MustParseAddr("192.168.1.7"): 0} {
+		var p packet.Packet
+		port, flow := new(countingPort), packettest.Flow{From: source, To: others.Next()}
+		p.Parse(flow.UDP(1, []byte("hello")))
+		if v.hostToDevice(&ownDevice{port: port}, &p); port.written != want {
+			t.Errorf("%d packets from %v have reached the device, want %d", port.written, source, want)
 		}
 	}
 }
