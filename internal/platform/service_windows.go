@@ -117,7 +117,8 @@ type serviceHandler struct {
 
 // Execute implements svc.Handler. Its first argument is the service's name.
 func (h serviceHandler) Execute(args []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status) (ownCode bool, code uint32) {
-	ctx, stop := context.WithCancel(h.ctx)
+	// Only the service manager stops it: Go turns the notice that a user logs off into SIGTERM.
+	ctx, stop := context.WithCancel(context.WithoutCancel(h.ctx))
 	defer stop()
 	ended := make(chan int, 1)
 	go func() { ended <- h.run(ctx, args[0]) }()
