@@ -62,23 +62,26 @@ func (m *callbackMonitor) Run(ctx context.Context, changed func(woke bool)) {
 	dispatch(ctx, m.notices, changed)
 }
 
+// adapterServers returns the DNS servers of the interfaces that are up, but for the one of that name.
+func adapterServers(except string) (servers []netip.Addr, err error) {
+	adapters, err := winipcfg.GetAdaptersAddresses(windows.AF_UNSPEC, winipcfg.GAAFlagDefault)
+	for _, a := range adapters {
+		if a.OperStatus != winipcfg.IfOperStatusUp || a.FriendlyName() == except {
+			continue
+		}
+		for server := a.FirstDNSServerAddress; server != nil; server = server.Next {
+			servers = append(servers, addrOf(server.Address.IP()))
+		}
+	}
+	return servers, err
+}
+
 // watchLinkResolvers tells the DNS servers of the other interfaces, now and after each change of the network.
 func watchLinkResolvers(tunnel string, tell func([]netip.Addr)) (stop func()) {
 	read := func(bool) {
-		adapters, err := winipcfg.GetAdaptersAddresses(windows.AF_UNSPEC, winipcfg.GAAFlagDefault)
-		if err != nil {
-			return
+		if servers, err := adapterServers(tunnel); err == nil {
+			tell(servers)
 		}
-		var servers []netip.Addr
-		for _, a := range adapters {
-			if a.OperStatus != winipcfg.IfOperStatusUp || a.FriendlyName() == tunnel {
-				continue
-			}
-			for server := a.FirstDNSServerAddress; server != nil; server = server.Next {
-				servers = append(servers, addrOf(server.Address.IP()))
-			}
-		}
-		tell(servers)
 	}
 	monitor, err := OpenMonitor()
 	if read(false); err != nil {

@@ -21,7 +21,34 @@ const (
 	askAttempts, askTimeout = 3, 500 * time.Millisecond
 )
 
+// placeholders holds the servers that Windows lists for an interface that has none in IPv6.
+var placeholders = netip.MustParsePrefix("fec0:0:0:ffff::/64")
+
+// lacks reports whether a path is that of a Unix file on Windows, where any user could make one at the root of the drive.
+func (s System) lacks(path string) bool { return s == Windows && strings.HasPrefix(path, "/") }
+
+// ServersInPlaceOf reports whether this system lacks the resolv.conf at path, and if so returns the servers that stand for it.
+func ServersInPlaceOf(path string) (servers []netip.Addr, lacking bool) {
+	return This.serversInPlaceOf(path, adapterServers)
+}
+
+func (s System) serversInPlaceOf(path string, ofAdapters func(except string) ([]netip.Addr, error)) (servers []netip.Addr, lacking bool) {
+	if !s.lacks(path) {
+		return nil, false
+	}
+	listed, _ := ofAdapters("") // the caller soon asks again
+	for _, a := range listed {
+		if (a.IsGlobalUnicast() || a.IsLoopback()) && !placeholders.Contains(a) && !slices.Contains(servers, a) {
+			servers = append(servers, a)
+		}
+	}
+	return servers, true
+}
+
 func serversIn(path string) []netip.Addr {
+	if This.lacks(path) {
+		return nil
+	}
 	text, _ := os.ReadFile(path) // a missing file names none
 	return parseServers(string(text))
 }

@@ -48,3 +48,16 @@ func TestOnlyAClosedAccessListIsPrivate(t *testing.T) {
 		}
 	}
 }
+
+func TestWindowsAsksItsInterfacesServersAndReadsNoUnixFile(t *testing.T) {
+	router, placeholder, unscoped := netip.MustParseAddr("192.168.1.1"), netip.MustParseAddr("fec0:0:0:ffff::1"), netip.MustParseAddr("fe80::1")
+	listed := func(string) ([]netip.Addr, error) { return []netip.Addr{placeholder, unscoped, router, router}, nil }
+	if servers, lacking := Windows.serversInPlaceOf(resolvConf, listed); !lacking || len(servers) != 1 || servers[0] != router {
+		t.Errorf("Windows has %v in place of the file (%v)", servers, lacking)
+	}
+	for system, path := range map[System]string{Linux: resolvConf, MacOS: resolvConf, Windows: `C:\Users\me\resolv.conf`} {
+		if _, lacking := system.serversInPlaceOf(path, listed); lacking {
+			t.Errorf("%v does not read %s", system, path)
+		}
+	}
+}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Port is DNS's own, and the only one that resolv.conf can name.
@@ -13,7 +15,7 @@ const Port = 53
 
 const rereadAfter = time.Second
 
-// ResolvConf follows a file in the format of /etc/resolv.conf.
+// ResolvConf follows a file in the format of /etc/resolv.conf. On Windows the interfaces' servers take the place of that one.
 type ResolvConf struct {
 	Path string
 
@@ -31,7 +33,11 @@ func (r *ResolvConf) Servers() []netip.AddrPort {
 		return r.servers
 	}
 	r.readAt, r.servers = time.Now(), nil
-	if conf, err := dns.ClientConfigFromFile(r.Path); err == nil {
+	if servers, lacking := platform.ServersInPlaceOf(r.Path); lacking {
+		for _, a := range servers {
+			r.servers = append(r.servers, netip.AddrPortFrom(a, Port))
+		}
+	} else if conf, err := dns.ClientConfigFromFile(r.Path); err == nil {
 		for _, server := range conf.Servers {
 			if a, err := netip.ParseAddr(server); err == nil {
 				r.servers = append(r.servers, netip.AddrPortFrom(a.Unmap(), Port))
