@@ -83,7 +83,7 @@ func TestAProofServesOnce(t *testing.T) {
 		}
 		transcript.ListenerNonce = challenge.Nonce
 		spoil(&transcript, &role)
-		if _, _, err := exchange(s, a.proof(transcript, role, s.Conn())); (err == nil) != (name == "unchanged") {
+		if _, _, err := exchange(s, a.proof(greeter{HelloTranscript: transcript}, role, s.Conn())); (err == nil) != (name == "unchanged") {
 			t.Errorf("a proof that is %s: %v", name, err)
 		}
 	}

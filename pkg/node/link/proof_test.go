@@ -21,9 +21,9 @@ func TestARecordedHelloIsRefusedTheSecondTime(t *testing.T) {
 			t.Fatal(err)
 		}
 		if first {
-			recorded = a.proof(protocol.HelloTranscript{
+			recorded = a.proof(greeter{HelloTranscript: protocol.HelloTranscript{
 				Dialler: string(a.id), Listener: string(b.id), DiallerNonce: opening.Nonce, ListenerNonce: challenge.Nonce,
-			}, protocol.HelloDialler, s.Conn())
+			}}, protocol.HelloDialler, s.Conn())
 		}
 		if _, _, err := exchange(s, recorded); (err == nil) != first {
 			t.Errorf("the first time: %t; the outcome: %v", first, err)
