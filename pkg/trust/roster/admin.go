@@ -168,7 +168,8 @@ func (r *Roster) dismiss(v *Revoke, appointments []*Statement) {
 	}
 	byAdmin := func(s *Statement) bool { return s.Under != nil && slices.Contains(v.Admins, s.Under.id) }
 	for _, s := range r.kept {
-		if s.Invite == nil && byAdmin(s) {
+		// A Vouch would let it go on making members, under a key of its own.
+		if s.Invite == nil && s.Vouch == nil && byAdmin(s) {
 			v.Keep = append(v.Keep, s.id)
 		}
 	}

@@ -124,7 +124,12 @@ func (r *Roster) believedUntil(p sso.Provider, s *Statement) int64 {
 			return math.MaxInt64
 		}
 	}
-	for _, k := range own.Retired {
+	return own.retiredUntil(s)
+}
+
+// retiredUntil returns the end of the retired key that has signed a Login's token, or 0.
+func (i Issuer) retiredUntil(s *Statement) int64 {
+	for _, k := range i.Retired {
 		if s.token.SignedBy([]sso.Key{k.Key}) {
 			return k.Until
 		}
@@ -153,14 +158,18 @@ func (a Admin) Vouch(issuer string) (*Statement, error) {
 	if err != nil || own.Fetched+2*hour < r.memory.Time {
 		return nil, err
 	}
-	v := Vouch{Issuer: issuer, Keys: own.Keys}
+	v, last := Vouch{Issuer: issuer, Keys: own.Keys}, r.vouches[vouchKey{self, issuer}]
+	// It never repeats another admin's word, which would then outlive that admin's removal.
+	checked := func(s *Statement) bool {
+		return last != nil && slices.Contains(last.Vouch.Logins, s.id) || own.retiredUntil(s) > r.memory.Time
+	}
 	for _, s := range r.logins {
-		if s.token.Issuer == issuer && !r.members[s.Signer].Ephemeral() && !s.token.SignedBy(own.Keys) {
+		if s.token.Issuer == issuer && !r.members[s.Signer].Ephemeral() && !s.token.SignedBy(own.Keys) && checked(s) {
 			v.Logins = append(v.Logins, s.id)
 		}
 	}
 	slices.SortFunc(v.Logins, compareIDs)
-	if last := r.vouches[vouchKey{self, issuer}]; last != nil {
+	if last != nil {
 		if r.memory.Time < last.Time+keyLife/4 && slices.EqualFunc(last.Vouch.Keys, v.Keys, sso.Key.Equal) && slices.Equal(last.Vouch.Logins, v.Logins) {
 			return nil, nil
 		}

@@ -1,0 +1,75 @@
+package roster
+
+import (
+	"crypto/ed25519"
+	"encoding/json"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/mudler/edgevpn/pkg/trust/sso"
+)
+
+const issuer = "https://id.example.com"
+
+func (k key) keySet() []sso.Key {
+	public := ed25519.PublicKey(must(k.GetPublic().Raw()))
+	return must(sso.ParseKeys(must(json.Marshal(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: public}}}))))
+}
+
+// newOfficeWithIssuer also returns the key that the issuer signs with, which the node has fetched.
+func newOfficeWithIssuer() (*office, key) {
+	o, signing := newOffice(), newKey()
+	o.at(minute(1))
+	o.learn(must(o.boss().Apply(o.admin.id, fmt.Sprintf("login: {issuer: %q, client: c, admit: {domains: example.com}}", issuer), nil)))
+	o.Roster = o.WithFetch(issuer, signing.keySet())
+	return o, signing
+}
+
+// login is ana's sign-in on a machine, with a token that signing has just issued.
+func (o *office) login(signing, host key) *Statement {
+	claims := fmt.Appendf(nil, `{"iss":%q,"aud":"c","iat":%d,"nonce":%q,"sub":"ana","email":%q,"email_verified":true}`,
+		issuer, o.clock.Unix(), sso.Binding(o.network.ID, host.id), ana)
+	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: ed25519.PrivateKey(must(signing.Raw()))}, nil))
+	return must(o.network.Login(host, must(must(signer.Sign(claims)).CompactSerialize()), "laptop"))
+}
+
+// plant has the admin vouch for a key that is not the issuer's, under a date that no fetch will overtake.
+func (o *office) plant(k key, logins ...ID) {
+	o.learn(must(must(o.Admin(o.admin, minute(1e6))).sign(Body{Vouch: &Vouch{Issuer: issuer, Keys: k.keySet(), Logins: logins}})))
+}
+
+func TestARemovedAdminsWordOnAnIssuerAdmitsNobody(t *testing.T) {
+	o, _ := newOfficeWithIssuer()
+	planted, byKey, byList := newKey(), newKey(), newKey()
+	listed := o.login(newKey(), byList)
+	o.plant(planted, listed.id)
+	o.learn(must(o.as(o.root).Dismiss(o.admin.id)))
+	if o.learn(o.login(planted, byKey), listed); o.has(byKey) || o.has(byList) {
+		t.Errorf("admitted under its key: %t, and from its list: %t", o.has(byKey), o.has(byList))
+	}
+}
+
+func TestAnAdminVouchesOnlyForSignInsThatItHasChecked(t *testing.T) {
+	o, retired := newOfficeWithIssuer()
+	planted, honest, forged, current := newKey(), newKey(), newKey(), newKey().keySet()
+	o.learn(must(o.as(o.root).Appoint(o.member.id)))
+	o.plant(planted)
+	o.learn(o.login(retired, honest), o.login(planted, forged))
+	for range 3 { // the last is after the retired key's end
+		o.at(o.clock.Add(20 * time.Hour))
+		o.Roster = o.WithFetch(issuer, current)
+		if s := must(must(o.Admin(o.member, o.clock)).Vouch(issuer)); s != nil {
+			o.learn(s)
+		}
+	}
+	if !o.has(forged) {
+		t.Fatal("an admin's word on the issuer's keys does not count")
+	}
+	o.learn(must(o.as(o.root).Undo(must(o.Assess(o.journal, Theft{Admin: o.admin.id, Self: o.member.id}))))...)
+	if !o.has(honest) || o.has(forged) {
+		t.Errorf("after the theft is undone, the honest sign-in counts: %t, and the forged one: %t", o.has(honest), o.has(forged))
+	}
+}
