@@ -137,6 +137,18 @@ func (r *Roster) signIn(logins []*Statement) {
 	}
 }
 
+// keepPlace leaves a member that has since signed in the name, the address and the predecessors that its invite gave it.
+func (r *Roster) keepPlace(id peer.ID, invited Terms) {
+	m, isMember := r.members[id]
+	if !isMember || m.basis.Login == nil {
+		return
+	}
+	if m.HostName, m.Address = cmp.Or(m.HostName, invited.HostName), cmp.Or(m.Address, invited.Address); m.Replaces == nil {
+		m.Replaces = invited.Replaces
+	}
+	r.members[id] = m
+}
+
 // LoginOf returns the sign-in on which a key is or was a member, or nil.
 func (r *Roster) LoginOf(id peer.ID) *Statement {
 	if m, known := r.Known(id); known && m.basis.Login != nil {

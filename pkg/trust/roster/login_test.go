@@ -4,10 +4,12 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
@@ -71,5 +73,21 @@ func TestAnAdminVouchesOnlyForSignInsThatItHasChecked(t *testing.T) {
 	o.learn(must(o.as(o.root).Undo(must(o.Assess(o.journal, Theft{Admin: o.admin.id, Self: o.member.id}))))...)
 	if !o.has(honest) || o.has(forged) {
 		t.Errorf("after the theft is undone, the honest sign-in counts: %t, and the forged one: %t", o.has(honest), o.has(forged))
+	}
+}
+
+func TestASuccessorKeepsItsPlaceWhenItSignsIn(t *testing.T) {
+	o, signing := newOfficeWithIssuer()
+	old := newKey()
+	o.learn(o.login(signing, old))
+	before, _ := o.Member(old.id)
+	terms := before.Succeeding()
+	terms.HostName, terms.Address = "laptop", "10.1.0.7"
+	rebuilt := o.enter(o.inviteOn(terms, 1))
+	o.at(minute(90))
+	o.learn(o.login(signing, rebuilt))
+	m, _ := o.Member(rebuilt.id)
+	if m.Until <= before.Until || m.HostName != "laptop" || m.Address != "10.1.0.7" || !slices.Equal(m.Replaces, []peer.ID{old.id}) || o.has(old) {
+		t.Errorf("its terms are %+v, and its predecessor is a member: %t", m.Terms, o.has(old))
 	}
 }

@@ -112,6 +112,7 @@ func (r *Roster) admit(w *Statement, use Use) bool {
 	m := Member{ID: use.Peer, Name: use.Name, Terms: invite.Invite.Terms, Since: use.Time, Invite: invite.id, basis: w}
 	r.noteSuccession(w, m.ID, m.Terms)
 	if before, known := r.Known(m.ID); known && !r.renews(before, invite) {
+		r.keepPlace(m.ID, m.Terms)
 		return false
 	} else if known {
 		m.earlier = append(slices.Clip(before.earlier), before.basis)
