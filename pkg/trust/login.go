@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -197,6 +198,17 @@ func (l *logins) awaits(issuer string) bool {
 	return false
 }
 
+// forgetUnfetched drops the sign-ins that no fetch will settle, which would take the others' room for good.
+func (m *managed) forgetUnfetched() {
+	l := m.logins
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	providers := m.view.Load().roster.Providers()
+	maps.DeleteFunc(l.unverified, func(_ peer.ID, s *roster.Statement) bool {
+		return !slices.ContainsFunc(providers, func(p sso.Provider) bool { return p.Issuer == s.Token().Issuer && p.Keys == nil })
+	})
+}
+
 // followIssuers keeps the keys of the policy's issuers fresh.
 func (m *managed) followIssuers(ctx context.Context) {
 	changed, stop := m.Watch()
@@ -218,6 +230,7 @@ func (m *managed) followIssuers(ctx context.Context) {
 
 // tendIssuers makes the fetches that are due, has an admin's node vouch, and reports whether there is any issuer.
 func (m *managed) tendIssuers(ctx context.Context) bool {
+	m.forgetUnfetched()
 	providers := m.view.Load().roster.Providers()
 	for _, p := range providers {
 		gap := refetch

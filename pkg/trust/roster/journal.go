@@ -113,7 +113,22 @@ func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) (departur
 		delete(j.Sightings, journalKey(s))
 	}
 	j.notePolicies(after, self, now)
+	j.forgetLogins()
 	return departures
+}
+
+// forgetLogins keeps the latest of each account's former sign-ins, since its holder can make any number.
+func (j *Journal) forgetLogins() {
+	accounts := map[[2]string]int{}
+	for _, s := range slices.Backward(j.Former()) {
+		if s.Login == nil {
+			continue
+		}
+		if accounts[s.account()]++; accounts[s.account()] > maxDevices {
+			delete(j.former, journalKey(s))
+			delete(j.Sightings, journalKey(s))
+		}
+	}
 }
 
 func (j *Journal) notePolicies(r *Roster, self peer.ID, now int64) {

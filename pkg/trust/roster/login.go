@@ -54,6 +54,9 @@ func (s *Statement) readLogin() bool {
 // Token returns that of a Login.
 func (s *Statement) Token() *sso.Token { return s.token }
 
+// account names whose a Login is.
+func (s *Statement) account() [2]string { return [2]string{s.token.Issuer, s.token.Subject} }
+
 // loginKey names all the sign-ins of one key.
 func loginKey(id peer.ID) ID { return sha256.Sum256([]byte("login" + id)) }
 
@@ -121,7 +124,7 @@ func (r *Roster) signIn(logins []*Statement) {
 			continue
 		}
 		t, err := r.Judge(s)
-		account, most := [2]string{s.token.Issuer, s.token.Subject}, maxDevices
+		account, most := s.account(), maxDevices
 		if t.Ephemeral() {
 			most = maxJobs
 		}

@@ -91,3 +91,14 @@ func TestASuccessorKeepsItsPlaceWhenItSignsIn(t *testing.T) {
 		t.Errorf("its terms are %+v, and its predecessor is a member: %t", m.Terms, o.has(old))
 	}
 }
+
+func TestOneAccountCannotFillTheJournal(t *testing.T) {
+	o, signing := newOfficeWithIssuer()
+	for i := range 2*maxDevices + 8 {
+		o.at(minute(2 + i))
+		o.learn(o.login(signing, newKey()))
+	}
+	if former, seen := len(o.journal.Former()), len(o.journal.Sightings); former != maxDevices || seen > len(o.Statements())+maxDevices+1 {
+		t.Errorf("the journal has %d former statements, and %d sightings", former, seen)
+	}
+}
