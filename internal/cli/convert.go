@@ -73,6 +73,7 @@ func (n *openNode) holdings(dropped []peer.ID) (trust.Holdings, error) {
 		id := writerOf(e)
 		var name protocol.Name
 		var routes protocol.Routes
+		var machine protocol.Machine
 		switch _, isMember := h.Members[id]; {
 		case !isMember && e.Live && e.Bucket == protocol.MachinesBucket:
 			return h, fmt.Errorf("the member at %.64q runs EdgeVPN 0.35, which a managed network cannot have: upgrade it, or add --drop %s", e.Key, id)
@@ -88,10 +89,13 @@ func (n *openNode) holdings(dropped []peer.ID) (trust.Holdings, error) {
 			}
 		case e.Bucket == protocol.EgressBucket:
 			h.Exits = append(h.Exits, id)
+		case e.Bucket == protocol.MachinesBucket && e.Value.Unmarshal(&machine) == nil && machine.Device != "":
+			h.Gateways = append(h.Gateways, id)
 		}
 	}
 	slices.Sort(h.Exits)
-	h.Exits = slices.Compact(h.Exits)
+	slices.Sort(h.Gateways)
+	h.Exits, h.Gateways = slices.Compact(h.Exits), slices.Compact(h.Gateways)
 	return h, nil
 }
 
@@ -144,7 +148,7 @@ func agreeToConvert(c *cli.Context, h trust.Holdings) error {
 	out.row("MEMBER", "NAME", "GRANTED")
 	for _, id := range slices.Sorted(maps.Keys(h.Members)) {
 		var granted []string
-		for _, grants := range []map[string][]peer.ID{h.Routes, h.Zones, {"exit": h.Exits}} {
+		for _, grants := range []map[string][]peer.ID{h.Routes, h.Zones, {"exit": h.Exits, "gateway": h.Gateways}} {
 			for _, what := range slices.Sorted(maps.Keys(grants)) {
 				if slices.Contains(grants[what], id) {
 					granted = append(granted, what)

@@ -25,19 +25,21 @@ type Holdings struct {
 	// By network and by domain. A managed network allows neither without a grant.
 	Routes, Zones map[string][]peer.ID
 	Exits         []peer.ID
+	Gateways      []peer.ID // of WireGuard devices
 }
 
 // policy grants what members have, and restricts nothing else.
 func (h Holdings) policy() (string, error) {
 	type grants struct {
-		Routes map[string][]peer.ID `yaml:"routes,omitempty"`
-		Zones  map[string][]peer.ID `yaml:"zones,omitempty"`
-		Exits  []peer.ID            `yaml:"exits,omitempty"`
+		Routes   map[string][]peer.ID `yaml:"routes,omitempty"`
+		Zones    map[string][]peer.ID `yaml:"zones,omitempty"`
+		Exits    []peer.ID            `yaml:"exits,omitempty"`
+		Gateways []peer.ID            `yaml:"gateways,omitempty"`
 	}
-	if len(h.Routes)+len(h.Zones)+len(h.Exits) == 0 {
+	if len(h.Routes)+len(h.Zones)+len(h.Exits)+len(h.Gateways) == 0 {
 		return "", nil
 	}
-	text, err := yaml.Marshal(map[string]grants{"grants": {h.Routes, h.Zones, h.Exits}})
+	text, err := yaml.Marshal(map[string]grants{"grants": {h.Routes, h.Zones, h.Exits, h.Gateways}})
 	return string(text), err
 }
 
