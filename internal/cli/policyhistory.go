@@ -143,8 +143,8 @@ func (d *adminClient) accessChanges(p *policy.Policy) []accessChange {
 		}
 		return words
 	}
-	changes := []accessChange{}
-	for _, c := range policy.Diff(before, p.At(time.Now()), d.export().subjects()) {
+	changes, members := []accessChange{}, d.export().subjects()
+	for _, c := range policy.Diff(before, p.At(time.Now()), members, d.signedInUnder(p, members)) {
 		to := name(c.To)
 		if c.Routed != "" {
 			to = []string{c.Routed}
@@ -152,6 +152,23 @@ func (d *adminClient) accessChanges(p *policy.Policy) []accessChange {
 		changes = append(changes, accessChange{name(c.From), to, append([]string{}, c.Gained...), append([]string{}, c.Lost...)})
 	}
 	return changes
+}
+
+// signedInUnder returns the members as p would judge their sign-ins. One that it would put out has no ID.
+func (d *adminClient) signedInUnder(p *policy.Policy, members []policy.Member) []policy.Member {
+	later := slices.Clone(members)
+	for i, m := range members {
+		login := d.Roster().LoginOf(m.ID)
+		if login == nil {
+			continue
+		}
+		if t, err := d.Roster().JudgeBy(p.Login, login); err != nil || t.Until <= time.Now().UnixMilli() {
+			later[i] = policy.Member{}
+		} else {
+			later[i].Tags, later[i].User = t.Tags, t.User
+		}
+	}
+	return later
 }
 
 func describeAccess(t *table, changes []accessChange) {

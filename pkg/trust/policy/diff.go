@@ -29,9 +29,10 @@ type class struct {
 }
 
 // Diff lists how access differs between two policies, for members as they are apart from the policy.
-func Diff(before, after *Policy, members []Member) (changes []Change) {
+// later has the same members as after's `login` section leaves them, with no ID for one that it puts out.
+func Diff(before, after *Policy, members, later []Member) (changes []Change) {
 	policies := [2]*Policy{before, after}
-	classes, networks := classify(policies, members), routedNetworks(policies)
+	classes, networks := classify(policies, members, later), routedNetworks(policies)
 	add := func(c Change, from, to class, reaches func(version int, r Rule) bool) {
 		var allowed [2]Traffic
 		for i, p := range policies {
@@ -80,8 +81,8 @@ func (p *Policy) subjects(members []Member) []Member {
 	return all
 }
 
-func classify(policies [2]*Policy, members []Member) (classes []class) {
-	index, subjects := map[string]int{}, [2][]Member{policies[0].subjects(members), policies[1].subjects(members)}
+func classify(policies [2]*Policy, members, later []Member) (classes []class) {
+	index, subjects := map[string]int{}, [2][]Member{policies[0].subjects(members), policies[1].subjects(later)}
 	for at, m := range members {
 		var seen [2]Member
 		var traits []byte
@@ -90,7 +91,7 @@ func classify(policies [2]*Policy, members []Member) (classes []class) {
 			traits = fmt.Append(traits, seen[i].ID == "", seen[i].IsGuest())
 			for _, r := range p.Rules {
 				if traits = fmt.Append(traits, r.From.Has(seen[i]), r.To.Has(seen[i])); r.Self {
-					traits = append(traits, m.User...)
+					traits = append(traits, seen[i].User...)
 				}
 			}
 		}

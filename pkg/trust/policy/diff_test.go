@@ -35,7 +35,7 @@ func TestADiffListsExactlyTheDecisionsThatChange(t *testing.T) {
 	for seed := range uint64(200) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		before, after := randomRules(t, r), randomRules(t, r)
-		changes := Diff(before, after, members)
+		changes := Diff(before, after, members, members)
 		for i := range len(members) * len(members) {
 			from, to := members[i/len(members)], members[i%len(members)]
 			var c Change
@@ -64,11 +64,26 @@ func TestADiffShowsRoutedNetworksAndTheFirstRule(t *testing.T) {
 	}
 	members := []Member{{ID: "a"}, {ID: "b"}}
 	var got []string
-	for _, c := range Diff(new(Policy), p, members) {
+	for _, c := range Diff(new(Policy), p, members, members) {
 		got = append(got, fmt.Sprint(c.Routed, c.Gained, c.Lost))
 	}
 	want := []string{"[] [all packets service/* file/* egress]", "10.0.0.0/8[] [all other packets]", "internet[] [all packets]", "any other network[] [all packets]"}
 	if unheld := p.UnheldTags(members); !slices.Equal(got, want) || !slices.Equal(unheld, []string{"nobody"}) {
 		t.Errorf("the changes are %q, and nobody has %q", got, unheld)
+	}
+}
+
+func TestADiffShowsWhatSignInsGainAndLose(t *testing.T) {
+	p, err := Parse("rules: [{from: 'tag:ops', to: 'tag:db', ports: 22/tcp}]", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, ops := Member{ID: "db", Tags: []string{"db"}}, []string{"ops"}
+	var got []string
+	for _, c := range Diff(p, p, []Member{db, {ID: "out", Tags: ops}, {ID: "promoted"}}, []Member{db, {}, {ID: "promoted", Tags: ops}}) {
+		got = append(got, fmt.Sprint(string(c.From[0]), c.Gained, c.Lost))
+	}
+	if want := []string{"out[] [22/tcp]", "promoted[22/tcp] []"}; !slices.Equal(got, want) {
+		t.Errorf("the changes are %q", got)
 	}
 }

@@ -91,7 +91,7 @@ func TestOnlyARuleThatNamesAGuestGivesItAccess(t *testing.T) {
 		if d, err := p.Check("partner", "web:22", nameAsID, joined); err != nil || d.Allowed != allowed {
 			t.Errorf("under %s the guest is %v, %v", text, d, err)
 		}
-		if changes := Diff(none, p, members); slices.ContainsFunc(changes, func(c Change) bool { return slices.Contains(c.From, "partner") }) != allowed {
+		if changes := Diff(none, p, members, members); slices.ContainsFunc(changes, func(c Change) bool { return slices.Contains(c.From, "partner") }) != allowed {
 			t.Errorf("%s changes %v", text, changes)
 		}
 	}

@@ -71,8 +71,10 @@ func (r *Roster) Providers() []sso.Provider {
 }
 
 // Judge returns the terms that a Login gives, which may have ended, or why it gives none.
-func (r *Roster) Judge(s *Statement) (Terms, error) {
-	providers := r.Providers()
+func (r *Roster) Judge(s *Statement) (Terms, error) { return r.JudgeBy(r.Providers(), s) }
+
+// JudgeBy is Judge under another policy's issuers.
+func (r *Roster) JudgeBy(providers []sso.Provider, s *Statement) (Terms, error) {
 	i := slices.IndexFunc(providers, func(p sso.Provider) bool { return p.Issuer == s.token.Issuer })
 	if i < 0 {
 		return Terms{}, fmt.Errorf("%w: its issuer is %.100q", sso.ErrNotAdmitted, s.token.Issuer)
