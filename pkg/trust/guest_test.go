@@ -42,6 +42,15 @@ func TestAGuestStaysAGuest(t *testing.T) {
 	if m, _ := o.roster.With(pin).Member(guest); !m.IsGuest() || pin.Needs != protocol.FormatTeams {
 		t.Errorf("new tags have made a member of the guest: %s", pin.Text())
 	}
+
+	heldJoin, held, _ := join(protocol.GuestTag)
+	o.roster = o.roster.HeardUntil(o.now.Add(2 * time.Hour).UnixMilli()).With(must(network.Sign(o.key, heldJoin, o.now, roster.Body{Witness: true})))
+	if _, known := o.roster.Known(held); known || !o.directory().Terms(held).IsGuest() {
+		t.Fatal("a late use of a guest's invite is not held")
+	}
+	if pin := must(o.admin().Pin(held, "partner", []string{"partner"})); !pin.Pin.IsGuest() {
+		t.Errorf("new tags have made a member of a held guest: %s", pin.Text())
+	}
 }
 
 func TestAGuestsInviteHoldsNoToken(t *testing.T) {

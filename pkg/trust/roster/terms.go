@@ -197,7 +197,8 @@ func (a Admin) PinOn(id peer.ID, name string, t Terms) (*Statement, error) {
 	case known:
 		a = a.after(m.granted()) // the latest terms count
 	}
-	if m.IsGuest() && !t.IsGuest() { // new tags make no member of a guest, which would then be given the ledger
+	// New tags make no member of a guest, which would then be given the ledger. Nor of one whose use of its invite is held.
+	if _, invited := a.roster.Guests()[id]; (m.IsGuest() || !known && invited) && !t.IsGuest() {
 		t.Tags = append(slices.Clone(t.Tags), protocol.GuestTag)
 	}
 	a, t = a.granting(t)
