@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/node/transport"
 )
 
 const (
@@ -52,7 +54,14 @@ type Kademlia struct {
 	role    event.Emitter
 	records *rate.Limiter
 	sender  *pb.ProtocolMessenger
-	mayAsk  func(peer.ID) bool // may be nil
+	guard   atomic.Pointer[Guard] // nil without one
+}
+
+// Guard keeps a network's guests from finding its members.
+type Guard interface {
+	// MayAsk reports whether a peer may be told of members without naming the network's rendezvous.
+	MayAsk(peer.ID) bool
+	IsGuest(peer.ID) bool
 }
 
 // Join prepares h as a client of whichever DHT its connected peers serve. n returns the token of the moment.
@@ -68,6 +77,7 @@ func (d *DHT) Join(h host.Host, n func() token.Network) (_ *Kademlia, err error)
 		dht.ProtocolPrefix("/edgevpn"), dht.V1ProtocolOverride(dht.ProtocolDHT), dht.DisableValues(),
 		dht.ProviderManagerOpts(records.ProvideValidity(recordLife), records.ProviderAddrTTL(recordLife)),
 		dht.OnRequestHook(k.screen), dht.WithCustomMessageSender(newExchanger),
+		dht.RoutingTableFilter(func(_ any, p peer.ID) bool { return k.mayServe(p) }),
 	}, d.options)...)
 	if err != nil {
 		return nil, errors.Join(err, k.role.Close())
@@ -79,8 +89,19 @@ func (d *DHT) Join(h host.Host, n func() token.Network) (_ *Kademlia, err error)
 }
 
 // Restrict has the server answer only questions about the network's rendezvous, which
-// it takes the token to ask, unless mayAsk is nil or true of the peer. Call it before Serve.
-func (k *Kademlia) Restrict(mayAsk func(peer.ID) bool) { k.mayAsk = mayAsk }
+// it takes the token to ask, unless the guard allows the peer more. Call it before Serve.
+func (k *Kademlia) Restrict(g Guard) { k.guard.Store(&g) }
+
+func (k *Kademlia) mayAsk(p peer.ID) bool {
+	g := k.guard.Load()
+	return g == nil || (*g).MayAsk(p)
+}
+
+// mayServe reports whether lookups may start from a peer. They would tell it the rendezvous, so
+// it must not be a guest, nor a stranger that has called us, which may be a guest under another key.
+func (k *Kademlia) mayServe(p peer.ID) bool {
+	return k.mayAsk(p) || !(*k.guard.Load()).IsGuest(p) && slices.ContainsFunc(k.host.Network().ConnsToPeer(p), transport.Outbound)
+}
 
 // Serve says whether to answer other nodes' queries.
 func (k *Kademlia) Serve(on bool) error {
@@ -96,7 +117,7 @@ func (k *Kademlia) Serve(on bool) error {
 // the addresses of any other. To one that looks for members it adds this node, which
 // thus need not announce itself.
 func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Message) {
-	kind, stranger := request.GetType(), k.mayAsk != nil && !k.mayAsk(s.Conn().RemotePeer())
+	kind, stranger := request.GetType(), !k.mayAsk(s.Conn().RemotePeer())
 	if kind != pb.Message_ADD_PROVIDER && kind != pb.Message_GET_PROVIDERS && !stranger {
 		return
 	}
@@ -121,7 +142,7 @@ func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Mes
 func (k *Kademlia) Enter() (entered bool) {
 	for _, p := range k.host.Network().Peers() {
 		spoken, _ := k.host.Peerstore().SupportsProtocols(p, dht.ProtocolDHT)
-		if len(spoken) > 0 && k.host.Network().Connectedness(p) == network.Connected {
+		if len(spoken) > 0 && k.host.Network().Connectedness(p) == network.Connected && k.mayServe(p) {
 			_, _ = k.dht.RoutingTable().TryAddPeer(p, true, true) // a full table has servers enough
 			entered = true
 		}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -26,10 +27,60 @@ func (a asker) RemotePeer() peer.ID    { return a.id }
 func (q *question) Conn() network.Conn { return q.from }
 func (q *question) Reset() error       { q.reset = true; return nil }
 
+// guard knows peers by what they are called.
+type guard struct{}
+
+func (guard) MayAsk(p peer.ID) bool  { return p == "member" }
+func (guard) IsGuest(p peer.ID) bool { return p == "guest" }
+
+// connected is a host that has one connection with every peer.
+type connected struct {
+	host.Host
+	conns oneWay
+}
+
+type oneWay struct {
+	network.Network
+	conn directed
+}
+
+type directed struct {
+	network.Conn
+	way network.Direction
+}
+
+func (h connected) Network() network.Network        { return h.conns }
+func (n oneWay) ConnsToPeer(peer.ID) []network.Conn { return []network.Conn{n.conn} }
+func (directed) As(any) bool                        { return false }
+func (c directed) Stat() network.ConnStats {
+	return network.ConnStats{Stats: network.Stats{Direction: c.way}}
+}
+
+func TestNoGuestIsTakenForAServer(t *testing.T) {
+	for _, c := range []struct {
+		p      peer.ID
+		way    network.Direction
+		serves bool
+	}{
+		{"member", network.DirInbound, true},
+		{"stranger", network.DirOutbound, true},
+		{"stranger", network.DirInbound, false},
+		{"guest", network.DirOutbound, false},
+	} {
+		k := &Kademlia{host: connected{conns: oneWay{conn: directed{way: c.way}}}}
+		if !k.mayServe(c.p) {
+			t.Errorf("with no guard, an %v %s is no server", c.way, string(c.p))
+		}
+		if k.Restrict(guard{}); k.mayServe(c.p) != c.serves {
+			t.Errorf("an %v %s is a server: %t", c.way, string(c.p), !c.serves)
+		}
+	}
+}
+
 func TestARestrictedServerAnswersOnlyAboutTheRendezvous(t *testing.T) {
 	n := token.Generate(token.DefaultInterval)
 	k := &Kademlia{network: func() token.Network { return n }}
-	k.Restrict(func(p peer.ID) bool { return p == "member" })
+	k.Restrict(guard{})
 	for _, c := range []struct {
 		from    peer.ID
 		kind    pb.Message_MessageType

@@ -30,7 +30,7 @@ func (n *Node) arrangeForGuests(c *Config) {
 	if !c.Network.Managed() {
 		return
 	}
-	c.Guests, c.MayAsk = n.guard, n.guard.MayAsk
+	c.Guests = n.guard
 	if n.IsGuest() {
 		c.DHT, c.MDNS, c.Relay, n.config.Relay = nil, nil, false, false
 	}

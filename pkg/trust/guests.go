@@ -191,11 +191,12 @@ func (g *Guard) IsGuest(p peer.ID) bool {
 // HasGuests reports whether the network has or had any, as far as this node knows.
 func (g *Guard) HasGuests() bool { return g.managed != nil && len(g.managed.view.Load().guests) > 0 }
 
+// ExpectsGuests reports whether an admin has invited any.
+func (g *Guard) ExpectsGuests() bool { return g.managed != nil && g.managed.view.Load().hosts }
+
 // MayAsk reports whether a peer may be told of other members by this node's DHT server. A guest
 // knows this node's address and can make a new key, so once one is invited only members may.
-func (g *Guard) MayAsk(p peer.ID) bool {
-	return g.managed == nil || !g.managed.view.Load().hosts || g.Knows(p)
-}
+func (g *Guard) MayAsk(p peer.ID) bool { return !g.ExpectsGuests() || g.Knows(p) }
 
 // Acquainted reports whether two keys may know of each other, which is in doubt only for a guest.
 func (g *Guard) Acquainted(a, b peer.ID) bool {
@@ -291,6 +292,7 @@ func (m *managed) answerGuest(p peer.ID, refusal protocol.AdmissionRefusal, form
 	v := m.view.Load()
 	switch admissions := v.roster.Admissions(); {
 	case !v.isGuest(p), format < requiredFormat(v.roster):
+	case admissions[p] == nil: // its last terms were a sign-in's
 	case m.admitPeer(p) == nil:
 		shown := append(v.roster.Overrulings(), admissions[m.self])
 		return protocol.AdmissionMessage{Statements: encodeAll(slices.DeleteFunc(shown, isNil), maxProof-briefProof)}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 	"github.com/mudler/edgevpn/pkg/trust/sso"
 )
@@ -49,7 +50,8 @@ func TestSchedulesWithSignIns(t *testing.T) {
 	}
 }
 
-func (s *signIns) play() {
+// open starts a network that has an issuer, and people who have yet to sign in.
+func (s *signIns) open() {
 	s.now, s.signed, s.intruder = s.Wall(), map[*simNode]time.Time{}, s.nodes[3]
 	s.newIssuerKey()
 	text := fmt.Sprintf("login: {issuer: %q, client: c, lifetime: %s, admit: {domains: example.com}}", simIssuer, simLifetime)
@@ -59,6 +61,10 @@ func (s *signIns) play() {
 		n.guard.clock, n.guard.logins.fetch = func() time.Time { return s.now }, s.fetch
 	}
 	s.gather()
+}
+
+func (s *signIns) play() {
+	s.open()
 	for _, n := range s.people {
 		s.login(n)
 	}
@@ -201,5 +207,26 @@ func (s *signIns) check(n *simNode, before *roster.Roster, began time.Time) {
 		case is && age > simLifetime:
 			s.events["outlasted its end in an outage"]++
 		}
+	}
+}
+
+// The invite is older than the sign-in, so its use is kept but sets no terms.
+func TestAnEndedSignInThatShowsAGuestsInviteIsRefused(t *testing.T) {
+	s := &signIns{schedule: newSchedule(t, 1, map[string]int{})}
+	s.open()
+	m, person := s.first.guard, s.people[0]
+	secret, invited := s.newKey()
+	invite := must(must(m.view.Load().roster.Admin(s.root, s.now)).Invite(invited, []string{protocol.GuestTag}, s.now.Add(2*simLifetime), 1))
+	m.learn(invite)
+	s.login(person)
+	s.gather()
+	s.wait(simLifetime + time.Hour)
+
+	refusal := m.witnessGuest(person.ID, must(m.network.Join(invite, secret, person.key, "")).Text())
+	if v := m.view.Load(); !v.isGuest(person.ID) || v.roster.LoginOf(person.ID) == nil {
+		t.Fatalf("the use of the invite is not kept beside the sign-in: %q", refusal)
+	}
+	if answer := m.answerGuest(person.ID, refusal, protocol.Format); answer.Refusal == "" || answer.Statements != nil {
+		t.Errorf("the answer is %+v", answer)
 	}
 }

@@ -67,8 +67,7 @@ type Config struct {
 	// The node sets these from its guard. Inviters are dialled as Bootstrap
 	// peers are, but do not take the place of the public DHT's.
 	Guard    link.Guard
-	Guests   link.Guests
-	MayAsk   func(peer.ID) bool // this node, as a DHT server, about anything but the rendezvous
+	Guests   Guests
 	Known    func(peer.ID) bool
 	Inviters []ma.Multiaddr
 }
@@ -161,7 +160,7 @@ func newReach(c Config) (r *Reach, err error) {
 func (r *Reach) buildHost(quic []net.PacketConn, meter metrics.Reporter) (err error) {
 	c := r.config
 	r.host, err = transport.New(transport.Config{
-		Key: c.Key, QUIC: quic, Addrs: r.publicAddrs, Unlisted: r.record.unlisted.Load,
+		Key: c.Key, QUIC: quic, Addrs: r.publicAddrs, Unlisted: r.unlisted,
 		Member:    func(p peer.ID) bool { return r.addressBook.get(p).member || r.links.IsExempt(p) },
 		Bandwidth: meter, Forbidden: r.Forbidden, Marked: c.Marked, Resolved: r.noteResolved,
 	})
@@ -218,7 +217,9 @@ func (r *Reach) startHost() error {
 		if r.kademlia, err = r.config.DHT.Join(r.host, r.token); err != nil {
 			return err
 		}
-		r.kademlia.Restrict(r.config.MayAsk)
+		if r.config.Guests != nil {
+			r.kademlia.Restrict(r.config.Guests)
+		}
 		r.parts = append(r.parts, r.kademlia)
 		r.work.Go(r.searchDHT)
 		r.work.Go(r.refreshRecord)
