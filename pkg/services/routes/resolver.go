@@ -9,6 +9,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns/forward"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
 )
@@ -17,8 +18,8 @@ import (
 // addresses, by asking the resolvers of its host.
 type exitResolvers struct{ servers []*server.Server }
 
-// serve listens on just these addresses from now on, and returns where.
-func (r *exitResolvers) serve(overlay []netip.Prefix) (listening []netip.AddrPort, err error) {
+// serve listens on just these addresses from now on, and returns where. They tell nothing of the domains that hidden lists.
+func (r *exitResolvers) serve(overlay []netip.Prefix, hidden func() []string) (listening []netip.AddrPort, err error) {
 	r.servers = slices.DeleteFunc(r.servers, func(s *server.Server) bool {
 		stale := !slices.ContainsFunc(overlay, func(own netip.Prefix) bool { return own.Addr() == s.Address().Addr() })
 		if stale {
@@ -31,7 +32,7 @@ func (r *exitResolvers) serve(overlay []netip.Prefix) (listening []netip.AddrPor
 			continue
 		}
 		// There is no cache, which would show one user what another has asked.
-		handler := &exitResolver{members: own, forwarder: forward.New(0), conf: forward.ResolvConf{Path: "/etc/resolv.conf"}}
+		handler := &exitResolver{members: own, hidden: hidden, forwarder: forward.New(0), conf: forward.ResolvConf{Path: "/etc/resolv.conf"}}
 		if s, failure := server.Listen(netip.AddrPortFrom(own.Addr(), 0), handler); failure != nil {
 			err = errors.Join(err, fmt.Errorf("serve DNS to the exit's users: %w", failure))
 		} else {
@@ -46,6 +47,7 @@ func (r *exitResolvers) serve(overlay []netip.Prefix) (listening []netip.AddrPor
 
 type exitResolver struct {
 	members   netip.Prefix
+	hidden    func() []string
 	forwarder *forward.Forwarder
 	conf      forward.ResolvConf
 }
@@ -56,6 +58,29 @@ func (r *exitResolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg)
 	answer, err := r.forwarder.Ask(ctx, query, forward.Upstream{Servers: r.conf.Servers()})
 	if err != nil {
 		return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeServerFailure}}
+	} else if tellsOf(r.hidden(), query, answer) {
+		return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeRefused}}
 	}
 	return answer
+}
+
+// hiddenDomains returns the network's own if it has guests. The host's resolver would give a guest
+// the name and address of every member, and each node has a resolver of its own for what it may know.
+func (s *Service) hiddenDomains() []string {
+	if !s.node.Trust().HasGuests() {
+		return nil
+	}
+	return append([]string{protocol.Domain}, s.node.Trust().Policy().Settings.Suffixes...)
+}
+
+// tellsOf reports whether a question is about a name in one of the domains, or its answer leads to one.
+func tellsOf(domains []string, query, answer *dns.Msg) bool {
+	within := func(name string) bool {
+		return slices.ContainsFunc(domains, func(domain string) bool { return dns.IsSubDomain(dns.Fqdn(domain), name) })
+	}
+	return slices.ContainsFunc(query.Question, func(q dns.Question) bool { return within(q.Name) }) ||
+		slices.ContainsFunc(answer.Answer, func(record dns.RR) bool {
+			reverse, isReverse := record.(*dns.PTR)
+			return within(record.Header().Name) || isReverse && within(reverse.Ptr)
+		})
 }

@@ -247,7 +247,7 @@ func (s *Service) applyLocked(in *situation) (out choice, err error) {
 	if out.plan.OfferExit {
 		serving = in.overlay
 	}
-	out.plan.Resolvers, err = s.resolvers.serve(serving)
+	out.plan.Resolvers, err = s.resolvers.serve(serving, s.hiddenDomains)
 	err = errors.Join(s.host.Apply(out.plan), err)
 	s.obstacles = s.host.Obstacles()
 	return out, err
@@ -301,7 +301,7 @@ func (s *Service) Close() error {
 	}
 	s.config = nil
 	s.tunnel.SetSubnets(vpn.Subnets{})
-	_, err := s.resolvers.serve(nil)
+	_, err := s.resolvers.serve(nil, nil)
 	err = errors.Join(err, s.announceLocked(protocol.Routes{}))
 	if s.host != nil {
 		err = errors.Join(err, s.host.Apply(platform.Plan{}))
