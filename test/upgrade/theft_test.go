@@ -76,6 +76,10 @@ func TestReleasedNetworkGainsARecoverySecret(t *testing.T) {
 	m3.Token = m1.CLI("network", "token")
 	m3.Restart()
 	n.settle()
+	invite := []string{"invite", "--user", "ana@example.com"}
+	if r := m1.Try(invite...); r.OK() || r.Stdout != "" || !strings.Contains(r.Stderr, m3.ID()) || strings.Contains(r.Stderr, m2.ID()) {
+		t.Errorf("an invite that m3 could not enforce gives %v", r)
+	}
 
 	if said := m2.CLI("admin", "recover", "m1", "--since", "now", "--recovery-file", secret); !strings.Contains(said, "Upgrade m3") {
 		t.Errorf("the member to upgrade is not named:\n%s", said)
@@ -86,5 +90,8 @@ func TestReleasedNetworkGainsARecoverySecret(t *testing.T) {
 	n.wantOut(m1, m2, m3)
 	if left := m2.Status().Warning("members-outdated"); left != "" {
 		t.Errorf("after the upgrade: %s", left)
+	}
+	if m2.CLI(invite...); !strings.Contains(m2.CLI("invite", "list", "--json"), "ana@example.com") {
+		t.Error("after the upgrade, the person has no invite")
 	}
 }
