@@ -170,5 +170,5 @@ func (d *adminClient) awaitAdmission(idToken string) error {
 			}
 		}
 	}
-	return cmp.Or(d.cli.Context.Err(), errors.New(reason))
+	return cmp.Or(d.cli.Err(), errors.New(reason))
 }

@@ -60,11 +60,12 @@ func readExport(path string) (e exportedRoster, err error) {
 	}
 	defer f.Close()
 	file, err := io.ReadAll(io.LimitReader(f, maxExportSize))
-	if err != nil {
+	switch {
+	case err != nil:
 		return e, fmt.Errorf("cannot read --roster: %w", err)
-	} else if json.Unmarshal([]byte(policy.Text(file)), &e) != nil || e.Version == 0 {
+	case json.Unmarshal([]byte(policy.Text(file)), &e) != nil || e.Version == 0:
 		return e, fmt.Errorf("%s is no roster: write it with `edgevpn policy roster`", path)
-	} else if e.Version > exportVersion {
+	case e.Version > exportVersion:
 		return e, fmt.Errorf("%s was written by a later release: check with that one", path)
 	}
 	return e, nil

@@ -119,11 +119,12 @@ func (g *Guard) ServeGuest(ctx context.Context, stream io.ReadWriter, guest peer
 		}
 		start := time.Now()
 		signed, err := m.extract(ledger, guest, report)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if !bytes.Equal(signed.Text, last) {
+		case !bytes.Equal(signed.Text, last):
 			last, err = signed.Text, protocol.WriteFrame(stream, signed)
-		} else if asked {
+		case asked:
 			err = protocol.WriteFrame(stream, protocol.SignedExtract{})
 		}
 		if err != nil {

@@ -117,11 +117,12 @@ func (g *Guard) Govern(c *blockchain.Config) {
 // Start comes after Govern, and before the node has any link.
 func (g *Guard) Start(ledger *blockchain.Ledger, links Links) {
 	g.links = memberLinks{links}
-	if g.guest != nil {
+	switch {
+	case g.guest != nil:
 		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.guest.run(ctx, ledger) })
-	} else if g.managed != nil {
+	case g.managed != nil:
 		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.managed.run(ctx, ledger) })
-	} else if g.zone != nil {
+	case g.zone != nil:
 		g.zone.Refresh(ledger)
 		g.stop = wake.Go(context.Background(), func(ctx context.Context) { g.zone.Run(ctx, ledger, g.changed) })
 	}
@@ -240,11 +241,12 @@ func (g *Guard) Zone() *peerguard.Zone { return g.zone }
 
 // Warnings lists what keeps this node out, and what an admin must decide.
 func (g *Guard) Warnings() (warnings []health.Warning) {
-	if g.guest != nil {
+	switch {
+	case g.guest != nil:
 		warnings = g.guest.warnings()
-	} else if g.managed != nil {
+	case g.managed != nil:
 		warnings = g.managed.warnings()
-	} else if g.zone != nil {
+	case g.zone != nil:
 		warnings = g.zone.Warnings()
 	}
 	if g.overruled {

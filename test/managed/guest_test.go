@@ -28,17 +28,18 @@ settings: {lease: 10s}
 
 // allItKnows returns what a node has stored, logged and shows.
 func (w *world) allItKnows(d *lab.Daemon) string {
-	all := d.Log()
+	var all strings.Builder
+	all.WriteString(d.Log())
 	for _, path := range []string{"status", "ledger", "peerstore", "directory", "entrances", "refusals"} {
-		all += w.get(d, "/api/"+path)
+		all.WriteString(w.get(d, "/api/"+path))
 	}
 	err := filepath.WalkDir(d.StateDir, func(path string, e fs.DirEntry, err error) error {
 		if err == nil && e.Type().IsRegular() {
 			text, _ := os.ReadFile(path) // a temporary one may be gone
-			all += string(text)
+			all.Write(text)
 			for word := range strings.SplitSeq(string(text), `"`) {
 				decoded, _ := base64.StdEncoding.DecodeString(word)
-				all += string(decoded)
+				all.Write(decoded)
 			}
 		}
 		return nil
@@ -46,7 +47,7 @@ func (w *world) allItKnows(d *lab.Daemon) string {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	return all
+	return all.String()
 }
 
 func TestAGuestLearnsOnlyWhatItNeeds(t *testing.T) {

@@ -73,8 +73,9 @@ func (l *link) serves(id libp2pprotocol.ID) bool {
 		return l.tokenless
 	case protocol.TunnelProtocol, protocol.StreamsID, protocol.PunchProtocol, protocol.AliveProtocol, circuit.ProtoIDv2Hop, circuit.ProtoIDv2Stop:
 		return true
+	default:
+		return !l.tokenless
 	}
-	return !l.tokenless
 }
 
 // dial never shows this node, and its address, to a guest that is not to know of it.

@@ -188,11 +188,12 @@ func (s *Service) chooseExit(name string) (types.PeerID, error) {
 		}
 		offered = append(offered, peer.ID(exit.ID))
 	}
-	if routing.ExitNode != "" {
+	switch {
+	case routing.ExitNode != "":
 		return "", fmt.Errorf("this node's exit %.64q is not available: try again once it is, or name another with --exit-node", routing.ExitNode)
-	} else if len(offered) == 0 {
+	case len(offered) == 0:
 		return "", errors.New("no member offers an exit: run this node or another with --advertise-exit")
-	} else if len(offered) > 1 || !s.node.Trust().IsDefaultExit(offered[0]) {
+	case len(offered) > 1 || !s.node.Trust().IsDefaultExit(offered[0]):
 		return "", fmt.Errorf("this node uses no exit: name the device's with --exit-node, from %s", s.describe(offered))
 	}
 	return types.PeerID(offered[0]), nil

@@ -11,7 +11,7 @@ import (
 
 func TestEndpointsAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]endpoint{
-		"": {}, ":4500": {"", 4500}, " VPN.Example.com.\r\n": {"vpn.example.com", 0}, "203.0.113.7:443": {"203.0.113.7", 443},
+		"": {}, ":4500": {"", 4500}, "  VPN.Example.com. \r\n": {"vpn.example.com", 0}, "203.0.113.7:443": {"203.0.113.7", 443},
 		"2001:DB8::1": {"2001:db8::1", 0}, "[2001:db8::1]": {"2001:db8::1", 0}, "[2001:db8::1]:53": {"2001:db8::1", 53},
 	} {
 		if got, err := parseEndpoint(typed); err != nil || got != want {

@@ -21,8 +21,10 @@ import (
 )
 
 const (
-	// Rate and Burst bound the lines a second, for accepted and for denied flows apart.
-	Rate, Burst = 100, 1000
+	// Rate bounds the lines a second, for accepted and for denied flows apart.
+	Rate = 100
+	// Burst is how many may come at once.
+	Burst = 1000
 	// MaxSize is where a file is renamed to FILE.1, in place of the one before.
 	MaxSize = 64 << 20
 	// Stdout is the path that stands for standard output.

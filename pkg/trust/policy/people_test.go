@@ -116,7 +116,7 @@ func TestAnHeirHasWhatTheFileGivesItsPredecessor(t *testing.T) {
 
 func TestAnAddressHasOneSpelling(t *testing.T) {
 	for word, want := range map[string]string{
-		" User:Ana@Example.COM ": "ana@example.com", "<mailto:ana+ci@example.com>": "ana+ci@example.com", "JÖRG@example.com": "jörg@example.com",
+		"  User:Ana@Example.COM  ": "ana@example.com", "<mailto:ana+ci@example.com>": "ana+ci@example.com", "JÖRG@example.com": "jörg@example.com",
 		"\u212aim@example.com": "\u212aim@example.com", "ana": "", "a@b@c": "", "ana@example.com\x1b[2J": "", "a\u200bna@example.com": "",
 	} {
 		if got, _ := ParseUser(word); got != want {

@@ -135,11 +135,12 @@ func (r *Roster) evaluate(statements []*Statement) *Roster {
 	}
 	var witnessed, logins []*Statement
 	for _, s := range statements {
-		if s.Witness {
+		switch {
+		case s.Witness:
 			witnessed = append(witnessed, s)
-		} else if s.Login != nil {
+		case s.Login != nil:
 			logins = append(logins, s)
-		} else if r.counts(s) {
+		case r.counts(s):
 			r.apply(s)
 		}
 	}

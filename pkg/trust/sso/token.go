@@ -113,7 +113,7 @@ const MaxKeys = 64
 func ParseKeys(set []byte) (keys []Key, err error) {
 	var listed struct{ Keys []json.RawMessage }
 	if json.Unmarshal(set, &listed) != nil {
-		return nil, errors.New(`that is no JSON Web Key Set, which starts with {"keys":`)
+		return nil, errors.New("that is no JSON Web Key Set, which is an object with a list of keys")
 	}
 	for _, text := range listed.Keys {
 		var key jose.JSONWebKey

@@ -230,7 +230,7 @@ func TestReorderingBy5msAtAGigabitLosesNothing(t *testing.T) {
 	var (
 		a, b     = shake(rings(protocol.FastAES, protocol.FastAES))
 		random   = rand.New(rand.NewPCG(1, 2))
-		batches  [queues][][]byte
+		batches  = make([][][]byte, queues)
 		arrivals []arrival
 	)
 	for len(arrivals) < 30_000 {

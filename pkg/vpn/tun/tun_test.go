@@ -148,8 +148,7 @@ func TestRunsOfAConnectionAreWrittenAsOneWhereTheHostTakesThat(t *testing.T) {
 				}
 				data := frame[virtioSize:n]
 				next := write{data[15], int(binary.BigEndian.Uint32(data[24:])), len(data) - headers}
-				stated := int(binary.BigEndian.Uint16(data[2:]))
-				if len(data) <= 0xffff && stated != len(data) || len(data) > 0xffff && stated != 0 || !bytes.Equal(data[headers:], streamAt(next.sequence, next.payload)) {
+				if stated := int(binary.BigEndian.Uint16(data[2:])); stated != statedLength(len(data)) || !bytes.Equal(data[headers:], streamAt(next.sequence, next.payload)) {
 					t.Errorf("%+v states a length of %d, or has the wrong payload", next, stated)
 				}
 				got = append(got, next)
@@ -169,6 +168,14 @@ func TestRunsOfAConnectionAreWrittenAsOneWhereTheHostTakesThat(t *testing.T) {
 			}
 		})
 	}
+}
+
+// statedLength is what an IPv4 header says of a packet's size.
+func statedLength(size int) int {
+	if size > 0xffff {
+		return 0
+	}
+	return size
 }
 
 // streamAt returns a part of a stream in which a misplaced piece shows.
