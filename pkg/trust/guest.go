@@ -54,6 +54,7 @@ type guest struct {
 	admissions map[peer.ID]*roster.Statement // the latest of each key, so that an earlier one cannot come back
 	rules      *guestRules                   // the latest
 	extracts   map[peer.ID]*extract          // by source
+	witnessed  map[peer.ID]bool              // a member's extract has listed them
 	introduced map[peer.ID]time.Time
 	taken      map[policy.LedgerKey]time.Time
 }
@@ -149,6 +150,7 @@ func (g *guest) take(source peer.ID, signed protocol.SignedExtract) error {
 		g.learnLocked(x.Statements)
 		g.learnRulesLocked(x.Rules)
 		x.open, g.extracts[source] = true, x
+		g.witnessLocked(source, x.Members)
 		maps.DeleteFunc(g.extracts, func(id peer.ID, other *extract) bool { return !other.open && !g.namedLocked(id) })
 		for _, key := range x.Taken {
 			if len(g.taken) < maxTaken && key.Bucket != protocol.NodesBucket {
@@ -160,6 +162,23 @@ func (g *guest) take(source peer.ID, signed protocol.SignedExtract) error {
 		return fmt.Errorf("the extract is signed by a key that is %w", err)
 	}
 	return nil
+}
+
+// seatedLocked reports whether a key's admission is enough. Anybody who has seen an invite can
+// make a Join, long after it is spent, so that takes the word of a member, as it does among members.
+func (g *guest) seatedLocked(id peer.ID) bool {
+	s := g.admissions[id]
+	return s != nil && (s.Pin != nil || id == g.self || g.witnessed[id] || g.namedLocked(id))
+}
+
+// witnessLocked takes a member's word that those whom it lists have joined.
+func (g *guest) witnessLocked(source peer.ID, listed []protocol.ExtractMember) {
+	if all, _ := g.sourcesLocked(g.clock().UnixMilli(), source); all != nil {
+		for _, m := range listed {
+			g.witnessed[m.ID] = true
+		}
+	}
+	maps.DeleteFunc(g.witnessed, func(id peer.ID, _ bool) bool { return g.admissions[id] == nil })
 }
 
 func (g *guest) open(source peer.ID, signed protocol.SignedExtract) (*extract, error) {
@@ -239,17 +258,19 @@ func (g *guest) believedLocked(sources []peer.ID) []*roster.Statement {
 	slices.Sort(ids)
 	var believed []*roster.Statement
 	for _, id := range slices.Compact(ids) {
-		believed = append(believed, g.admissions[id])
+		if g.seatedLocked(id) {
+			believed = append(believed, g.admissions[id])
+		}
 	}
-	return slices.DeleteFunc(believed, isNil)
+	return believed
 }
 
-// sourcesLocked lists the members, other than guests, that have given an extract, and then those
-// of them whose extracts count. What one said that is out of reach gives way to any that is in reach.
-func (g *guest) sourcesLocked(now int64) (all, counting []peer.ID) {
+// sourcesLocked lists the members, other than guests, among the candidates, and then those of
+// them whose extracts count. What one said that is out of reach gives way to any that is in reach.
+func (g *guest) sourcesLocked(now int64, candidates ...peer.ID) (all, counting []peer.ID) {
 	r := g.decisions.Extract(now, slices.Collect(maps.Values(g.admissions)), nil)
-	for _, id := range slices.Sorted(maps.Keys(g.extracts)) {
-		if m, isMember := r.Member(id); isMember && !m.IsGuest() {
+	for _, id := range candidates {
+		if m, isMember := r.Member(id); isMember && !m.IsGuest() && g.seatedLocked(id) {
 			if all = append(all, id); g.extracts[id].open {
 				counting = append(counting, id)
 			}
@@ -305,7 +326,7 @@ func (g *guest) partsLocked(now int64) []policy.Part {
 }
 
 func (g *guest) viewLocked(now int64) *view {
-	all, sources := g.sourcesLocked(now)
+	all, sources := g.sourcesLocked(now, slices.Sorted(maps.Keys(g.extracts))...)
 	believed, parts := g.believedLocked(sources), g.partsLocked(now)
 	if len(g.admissions) > 2*protocol.MaxExtractMembers {
 		maps.DeleteFunc(g.admissions, func(_ peer.ID, s *roster.Statement) bool { return !slices.Contains(believed, s) })

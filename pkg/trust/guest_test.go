@@ -137,3 +137,27 @@ rules: [{from: [tag:staff, tag:root], to: tag:partner}]`, nil)))
 		}
 	}
 }
+
+func TestAGuestTakesAJoinOnlyOnAMembersWord(t *testing.T) {
+	o := newOffice(t)
+	whole := token.Generate(token.DefaultInterval).ManagedBy(o.roster.Root())
+	whole.KeptID = o.roster.Network().ID.String()
+	invite, _, err := NewInvite(o.admin(), whole, InviteTerms{Tags: []string{protocol.GuestTag}, Expires: o.now.Add(time.Hour), Uses: 1})
+	key, self := keyPair()
+	g := must(New(Config{Network: must(invite, err), Key: key, Logger: zap.NewNop()})).guest
+
+	secret, invited := keyPair()
+	holderKey, holder := keyPair()
+	spent := must(o.admin().Invite(invited, []string{"staff"}, o.now.Add(-time.Hour), 1))
+	statements := []*roster.Statement{g.join, o.roster.Admissions()[o.founder], must(g.network.Join(spent, secret, holderKey, ""))}
+	for _, source := range []crypto.PrivKey{holderKey, o.key} {
+		signed := protocol.SignedExtract{Text: must(json.Marshal(protocol.Extract{
+			Members: []protocol.ExtractMember{{ID: holder}}, Statements: encodeAll(statements, roster.MaxSize),
+		}))}
+		signed.Sig = must(source.Sign(signed.SignedBytes(g.network.ID, self)))
+		id := must(peer.IDFromPrivateKey(source))
+		if err := g.take(id, signed); (err == nil) != (id == o.founder) || (g.admit(holder) == nil) != (id == o.founder) {
+			t.Errorf("on a member's word: %t, the extract gives %v, and the invite's holder %v", id == o.founder, err, g.admit(holder))
+		}
+	}
+}

@@ -40,12 +40,13 @@ type storedGuest struct {
 	Recovery   peer.ID                           `json:"recovery,omitempty"`
 	Rules      *protocol.ExtractRules            `json:"rules,omitempty"`
 	Extracts   map[string]protocol.SignedExtract `json:"extracts"` // by source
+	Witnessed  []peer.ID                         `json:"witnessed,omitempty"`
 }
 
 func openGuest(m *managed) (*guest, error) {
 	g := &guest{
 		managed: m, admissions: map[peer.ID]*roster.Statement{}, extracts: map[peer.ID]*extract{},
-		introduced: map[peer.ID]time.Time{}, taken: map[policy.LedgerKey]time.Time{},
+		witnessed: map[peer.ID]bool{}, introduced: map[peer.ID]time.Time{}, taken: map[policy.LedgerKey]time.Time{},
 	}
 	stored, _, err := state.Load[storedGuest](m.config.State, extractFile, storeVersion)
 	if err != nil {
@@ -57,6 +58,9 @@ func openGuest(m *managed) (*guest, error) {
 	g.change(func() {
 		g.learnLocked(stored.Statements)
 		g.learnRulesLocked(stored.Rules)
+		for _, id := range stored.Witnessed {
+			g.witnessed[id] = true
+		}
 		for text, signed := range stored.Extracts {
 			source, _ := peer.Decode(text) // or else the signature is wrong
 			if x, err := g.open(source, signed); err == nil {
@@ -72,7 +76,7 @@ func (g *guest) stored() storedGuest {
 	defer g.known.Unlock()
 	statements := slices.Concat(g.decisions.Statements(), slices.Collect(maps.Values(g.admissions)))
 	s := storedGuest{Statements: encodeAll(statements, math.MaxInt), Recovery: g.decisions.Memory().Recovery, Extracts: map[string]protocol.SignedExtract{}}
-	if g.rules != nil {
+	if s.Witnessed = slices.Sorted(maps.Keys(g.witnessed)); g.rules != nil {
 		s.Rules = new(g.rules.ExtractRules)
 	}
 	for source, x := range g.extracts {
