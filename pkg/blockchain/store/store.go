@@ -86,6 +86,9 @@ func (s *Store) open(path string) (state replica.State, err error) {
 		return state, fmt.Errorf("%w: it is empty", errDamaged)
 	}
 	fresh := errors.Is(err, fs.ErrNotExist)
+	if err := adoptByteOrder(path); err != nil {
+		return state, err
+	}
 	err = guarded(func() error {
 		db, err := bbolt.Open(path, 0o600, &bbolt.Options{
 			Timeout: lockTimeout, FreelistType: bbolt.FreelistMapType,
