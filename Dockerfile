@@ -4,7 +4,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETARCH
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags=-s -o /image/usr/bin/edgevpn ./cmd/edgevpn \
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -tags urfave_cli_no_docs -trimpath -ldflags=-s -o /image/usr/bin/edgevpn ./cmd/edgevpn \
  && install -d -m 0700 /image/var/lib/edgevpn \
  && install -D -m 0644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt
 

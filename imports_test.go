@@ -122,6 +122,18 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
+// Routers have little room, and one import of go-log's first version or of libp2p's top package brings these back.
+func TestTheBinaryLeavesOutWhatItDoesNotUse(t *testing.T) {
+	t.Parallel()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-buildvcs=false", "-deps", "./cmd/edgevpn").Output()
+	check(t, err)
+	for dep := range strings.FieldsSeq(string(out)) {
+		if withinAny(dep, []string{"github.com/gogo/protobuf", "github.com/opentracing", "github.com/pion", "go.uber.org/fx"}) {
+			t.Errorf("edgevpn links %s: `go mod why %[1]s` shows through what", dep)
+		}
+	}
+}
+
 func checkImport(t *testing.T, importer, name, path string) {
 	file := importer + "/" + name
 	imported, ours := local(path)

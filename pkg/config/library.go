@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	logv1 "github.com/ipfs/go-log"
 	golog "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/gologshim"
@@ -165,7 +164,7 @@ func (c Config) logging(log node.StandardLogger) ([]node.Option, error) {
 	if log == nil && c.LogLevel == "" {
 		return nil, nil
 	} else if log == nil {
-		return []node.Option{node.WithLogger(logger.New(logv1.LogLevel(level)).Desugar())}, nil
+		return []node.Option{node.WithLogger(logger.New(golog.LogLevel(level)).Desugar())}, nil
 	}
 	return []node.Option{node.WithLogger(node.AdaptLogger(log).WithOptions(zap.IncreaseLevel(level)))}, nil
 }

@@ -5,7 +5,7 @@ package logger
 import (
 	"os"
 
-	log "github.com/ipfs/go-log"
+	log "github.com/ipfs/go-log/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
@@ -26,7 +26,8 @@ func New(level log.LogLevel) *Logger {
 	return &Logger{zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stdout), zapcore.Level(level)), zap.AddCaller()).Sugar()}
 }
 
-// Warning is Warn, under the name that log.StandardLogger also wants.
+// Warning is Warn, under the name that the StandardLogger of go-log's first version also wants.
+// That version is not imported, since it would link in a tracer and a second protobuf library.
 func (l *Logger) Warning(args ...any) { l.WithOptions(zap.AddCallerSkip(1)).Warn(args...) }
 
 // Warningf is Warnf, likewise.
