@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [soak, vm]
+  build-tags: [small, soak, vm]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -9,7 +9,10 @@ SEEDS      ?= 100000
 FROM       ?= 1
 FUZZTIME   ?= 30s
 SOAKTIME   ?= 1h
-ARCHES     ?= amd64 arm64 armv7
+ARCHES     ?= amd64 arm64 armv7 mips
+# What test-small emulates, and whose unit tests it runs there.
+EMULATED   ?= mips armv7 arm64
+PACKAGES   ?= $(filter-out github.com/mudler/edgevpn/test/% %/internal/lab,$(shell go list ./...))
 DESKTOPS   ?= darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 # The folder that Wintun's archive unpacks to. Without it, the archives for Windows have no wintun.dll.
 WINTUN     ?=
@@ -28,6 +31,7 @@ NFPM_VERSION := v2.47.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 KUBE_VERSION := 1.34.3
 KUBE_DIR     := $(abspath bin/kubernetes-$(KUBE_VERSION))
+QEMU_DIR     := $(abspath bin/qemu)
 
 # The programs that tests and benchmarks run, each with its Debian package.
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
@@ -96,7 +100,7 @@ portable = $(shell $(call cross,$(1)) go list -e -f '{{.ImportPath}} {{.TestImpo
 vet: vet-linux $(CHECKED:%=vet/%)
 
 vet-linux:
-	go vet -tags soak,vm ./...
+	go vet -tags small,soak,vm ./...
 
 vet/%:
 	@echo "go vet for $*"
@@ -186,6 +190,35 @@ test-vm: tools $(NFPM) $(KUBE_DIR)
 	system=$$(scripts/vm-root) && go test -vet=off -tags vm -v -count 1 -timeout 2h -parallel 2 $(TESTFLAGS) ./test/vm \
 		-system "$$system" -nfpm $(abspath $(NFPM)) -kubernetes $(KUBE_DIR)/bin $(ARGS)
 	go test -vet=off -tags vm -v -count 1 -run Pod ./test/login -kubernetes $(KUBE_DIR)/bin
+
+.PHONY: test-small test-small-tunnel test-small-unit
+test-small: test-small-tunnel test-small-unit
+
+# The environment and the emulator for an architecture such as armv7.
+small    = CGO_ENABLED=0 GOARCH=$(1:v7=) GOARM=7 GOMIPS=softfloat
+emulator = $(QEMU_DIR)/qemu-$(patsubst arm64,aarch64,$(patsubst mipsle,mipsel,$(1:v7=)))
+
+test-small-tunnel: tools $(QEMU_DIR)/qemu-mips $(EMULATED:%=build-small/%)
+	PATH="$(QEMU_DIR):$$PATH" go test -vet=off -tags small -v -count 1 -timeout 30m $(TESTFLAGS) ./test/small \
+		-arches '$(EMULATED)' -builds $(abspath bin/small)
+
+build-small/%:
+	$(call small,$*) go build -tags urfave_cli_no_docs -pgo=off -ldflags='-s -w' -o bin/small/$*/edgevpn ./cmd/edgevpn
+	@wc -c bin/small/$*/edgevpn
+
+# qemu has no io_submit, and does not turn round a segment size for a big-endian program.
+BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts
+BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames
+
+test-small-unit: $(EMULATED:%=test-small-unit/%)
+
+test-small-unit/%: $(QEMU_DIR)/qemu-mips
+	@echo "unit tests on $*"
+	@$(call small,$*) go test -vet=off -pgo=off -short -timeout 30m -exec $(call emulator,$*) \
+		-skip '$(BEYOND_QEMU)$(BEYOND_QEMU_$*)' $(TESTFLAGS) $(PACKAGES)
+
+$(QEMU_DIR)/qemu-mips:
+	scripts/unpack-qemu $(@D)
 
 # Debian has no kubelet.
 $(KUBE_DIR):

@@ -182,7 +182,7 @@ func TestTheWireCannotWeakenEnforce(t *testing.T) {
 		// The marker shows that the block has been through the merge.
 		marker := liar.Sign(notes, name, standin.Entry{Value: "1"})
 		m.wait(name+" to arrive", func() bool {
-			liar.Publish(standin.Block{Index: 1 << 40, Storage: standin.Storage{protocol.MachinesBucket: {address: e}, notes: {name: marker}}})
+			liar.Publish(standin.Block{Index: 1 << 29, Storage: standin.Storage{protocol.MachinesBucket: {address: e}, notes: {name: marker}}})
 			<-time.After(50 * time.Millisecond)
 			return valueAt(a, notes, name) != "" && valueAt(b, notes, name) != ""
 		})

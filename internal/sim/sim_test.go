@@ -39,6 +39,9 @@ func TestSchedules(t *testing.T) {
 		}
 		return
 	}
+	if testing.Short() {
+		*seeds = min(*seeds, 10)
+	}
 	collectLess(t)
 	var next, played, failures atomic.Uint64
 	start := time.Now()

@@ -70,6 +70,9 @@ func TestSchedules(t *testing.T) {
 		first, last = *replay, *replay
 	}
 	wanted := []string{"admitted", "revoked", "dismissed", "contested", "lost", "barred", "undone", "recovered", "brought back", "voided"}
+	if testing.Short() && *replay == 0 { // too few for the rare events
+		last, wanted = min(last, 2), nil
+	}
 	// Some events are rare, so further schedules are played until each has occurred.
 	lacking := func() bool {
 		return *replay == 0 && slices.ContainsFunc(wanted, func(event string) bool { return events[event] == 0 })
