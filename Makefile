@@ -206,15 +206,15 @@ build-small/%:
 	$(call small,$*) go build -tags urfave_cli_no_docs -pgo=off -ldflags='-s -w' -o bin/small/$*/edgevpn ./cmd/edgevpn
 	@wc -c bin/small/$*/edgevpn
 
-# qemu has no io_submit, and does not turn round a segment size for a big-endian program.
-BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts
-BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames
+# qemu has no io_submit or socket diagnostics, and turns round neither segment sizes nor /proc/net/tcp for a big-endian program.
+BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts|TestOnlyAnOpenSocketHasAnOwner
+BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames|TestAListenerOnLoopbackExemptsNoPort
 
 test-small-unit: $(EMULATED:%=test-small-unit/%)
 
 test-small-unit/%: $(QEMU_DIR)/qemu-mips
 	@echo "unit tests on $*"
-	@$(call small,$*) go test -vet=off -pgo=off -short -timeout 30m -exec $(call emulator,$*) \
+	@$(call small,$*) $(if $(filter mips,$*),QUIC_GO_DISABLE_GSO=true) go test -vet=off -pgo=off -short -timeout 30m -exec $(call emulator,$*) \
 		-skip '$(BEYOND_QEMU)$(BEYOND_QEMU_$*)' $(TESTFLAGS) $(PACKAGES)
 
 $(QEMU_DIR)/qemu-mips:
