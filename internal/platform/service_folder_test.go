@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,10 +81,10 @@ func TestAServiceKeepsItsSecretsInAPrivateFolder(t *testing.T) {
 
 func TestStartingAServiceWaitsForTheDaemonOrItsComplaint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		starts := 0
+		var starts atomic.Int32
 		service, _ := fakeLaunchd(t, func(ctx context.Context, folder serviceFolder) int {
 			time.Sleep(5 * time.Second)
-			if starts++; starts == 1 {
+			if starts.Add(1) == 1 {
 				must(t, os.WriteFile(folder.file("log"), []byte("edgevpn: the port is taken\n"), 0o600))
 				return 1
 			}
@@ -93,9 +94,9 @@ func TestStartingAServiceWaitsForTheDaemonOrItsComplaint(t *testing.T) {
 		if err := service.SetRunning(t.Context(), true); err == nil || !strings.Contains(err.Error(), "(the port is taken)") {
 			t.Errorf("a start that fails gives %v", err)
 		}
-		for want := 2; want <= 3; want++ {
-			if must(t, service.SetRunning(t.Context(), true)); starts != want {
-				t.Errorf("there have been %d starts, want %d", starts, want)
+		for want := int32(2); want <= 3; want++ {
+			if must(t, service.SetRunning(t.Context(), true)); starts.Load() != want {
+				t.Errorf("there have been %d starts, want %d", starts.Load(), want)
 			}
 		}
 		must(t, errors.Join(service.SetRunning(t.Context(), false), service.SetRunning(t.Context(), false)))
