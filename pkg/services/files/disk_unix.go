@@ -60,7 +60,7 @@ func freeSpace(f *os.File) (int64, bool) {
 	if os.Geteuid() == 0 {
 		blocks = s.Bfree
 	}
-	return int64(blocks) * int64(s.Bsize), true //nolint:gosec,unconvert // far below 2^63; Bsize is narrower on some systems
+	return int64(blocks * uint64(s.Bsize)), true
 }
 
 // copyOwner gives f the owner and group of old, as far as this user may.
