@@ -19,7 +19,7 @@ func revokeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "revoke", ArgsUsage: "NAME|ID|user:EMAIL", Usage: "remove a member, or all of a person's devices and invites, from a managed network, for good",
 		UsageText: `sudo edgevpn revoke laptop
-sudo edgevpn revoke user:ana@example.com`,
+sudo edgevpn revoke user:name@example.com`,
 		Flags:  adminFlags(&cli.BoolFlag{Name: "keep-invite", Usage: "leave the invite that it joined on open, as an ephemeral one is anyway"}),
 		Action: asAdmin(1, 1, revoke),
 	}

@@ -35,7 +35,7 @@ func ParseUser(word string) (string, error) {
 		return !unicode.IsPrint(r) || r == utf8.RuneError || strings.ContainsRune(` @,:;/\<>()[]"*`, r)
 	}
 	if local == "" || domain == "" || len(user) > maxUserLength || strings.ContainsFunc(local+domain, unfit) {
-		return "", fmt.Errorf("%.80q is no email address: write one such as ana@example.com", word)
+		return "", fmt.Errorf("%.80q is no email address: write one such as name@example.com", word)
 	}
 	return user, nil
 }

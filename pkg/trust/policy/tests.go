@@ -75,7 +75,7 @@ func (n *namer) request(from, to string) (q Request, err error) {
 func (n *namer) example(word string) (Member, error) {
 	var g Group
 	if n.isGroup(word) {
-		return Member{}, fmt.Errorf("%q may be several people: name one, as in user:ana@example.com", word)
+		return Member{}, fmt.Errorf("%q may be several people: name one, as in user:name@example.com", word)
 	} else if err := n.add(&g, word); err != nil || g.IDs == nil {
 		return Member{Tags: g.Tags, User: strings.Join(g.Users, "")}, err
 	}
