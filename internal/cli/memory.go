@@ -31,7 +31,6 @@ func trimMemory(ctx context.Context) {
 	}
 	for ticks := time.Tick(trimEvery); wake.Wait(ctx, ticks); {
 		debug.FreeOSMemory()
-		unmapProgram()
 	}
 }
 
