@@ -40,6 +40,11 @@ func (k *Kademlia) Announce(ctx context.Context, key cid.Cid, addrs []ma.Multiad
 	lookup, cancel := context.WithTimeout(directly(ctx), nearestTimeout)
 	defer cancel()
 	nearest, err := k.dht.GetClosestPeers(lookup, string(key.Hash())) // out of time, it gives the nearest so far
+	// A server would keep for a day an address that has gone meanwhile, since identify has never listed it there.
+	now := k.Addrs()
+	if addrs = ma.FilterAddrs(addrs, func(addr ma.Multiaddr) bool { return ma.Contains(now, addr) }); len(addrs) == 0 {
+		return nil, errNoAddress
+	}
 	servers := k.confirm(ctx, key, addrs, k.store(ctx, key, addrs, peerstore.AddrInfos(k.host.Peerstore(), nearest)))
 	if len(servers) == 0 {
 		return nil, cmp.Or(err, errNoServer)
