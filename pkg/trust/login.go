@@ -90,12 +90,8 @@ func (m *managed) ownLogin() *roster.Statement {
 func (m *managed) takeLogin(s *roster.Statement) error {
 	m.verifyLogins([]*roster.Statement{s})
 	return m.declare(func(r *roster.Roster) (*roster.Statement, error) {
-		t, err := r.Judge(s)
-		switch {
-		case err != nil || r.Has(s.ID()):
+		if err := r.CheckLogin(s); err != nil || r.Has(s.ID()) {
 			return nil, err
-		case t.Until <= r.Time():
-			return nil, roster.ErrLoginTime
 		}
 		return s, nil
 	})

@@ -9,10 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -228,5 +230,27 @@ func TestAnEndedSignInThatShowsAGuestsInviteIsRefused(t *testing.T) {
 	}
 	if answer := m.answerGuest(person.ID, refusal, protocol.Format); answer.Refusal == "" || answer.Statements != nil {
 		t.Errorf("the answer is %+v", answer)
+	}
+}
+
+// Tokens are dated in whole seconds, by the issuer's clock, so one that follows a revocation can seem to precede it.
+func TestARevokedPersonIsToldSoWhateverTheTokensDate(t *testing.T) {
+	for _, gap := range []time.Duration{-time.Minute, 0, time.Minute} {
+		s := &signIns{schedule: newSchedule(t, 1, map[string]int{})}
+		s.open()
+		admin, person := s.first, s.people[0]
+		s.login(person)
+		s.gather()
+		s.now = s.now.Add(time.Hour)
+		admin.guard.learn(must(must(admin.roster().Admin(s.root, s.now)).RevokeUser(person.Name+"@example.com", peer.ID.String))...)
+
+		laptop, revoked := s.people[1], s.now
+		laptop.Name, s.now = person.Name, revoked.Add(gap-earlyFetch)
+		s.login(laptop)
+		s.now = revoked.Add(time.Minute)
+		s.introduce(laptop, admin)
+		if err := laptop.guard.Ready(); err == nil || !strings.Contains(err.Error(), "its person is revoked") {
+			t.Errorf("a token of %s after the revocation: %v", gap, err)
+		}
 	}
 }

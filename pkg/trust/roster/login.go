@@ -73,6 +73,23 @@ func (r *Roster) Providers() []sso.Provider {
 // Judge returns the terms that a Login gives, which may have ended, or why it gives none.
 func (r *Roster) Judge(s *Statement) (Terms, error) { return r.JudgeBy(r.Providers(), s) }
 
+// CheckLogin says why a Login would admit nobody now. One that the roster has is past the question of its age.
+func (r *Roster) CheckLogin(s *Statement) error {
+	switch t, err := r.Judge(s); {
+	case err != nil:
+		return err
+	case r.disowned(t, s.Time) != nil:
+		return revokedPerson(t.User)
+	case t.Until <= r.Time() && !r.Has(s.ID()):
+		return ErrLoginTime
+	}
+	return nil
+}
+
+func revokedPerson(user string) error {
+	return fmt.Errorf("%w: an admin has revoked %s", sso.ErrNotAdmitted, user)
+}
+
 // JudgeBy is Judge under another policy's issuers.
 func (r *Roster) JudgeBy(providers []sso.Provider, s *Statement) (Terms, error) {
 	i := slices.IndexFunc(providers, func(p sso.Provider) bool { return p.Issuer == s.token.Issuer })
@@ -90,7 +107,7 @@ func (r *Roster) JudgeBy(providers []sso.Provider, s *Statement) (Terms, error) 
 	} else if t.User, err = policy.ParseUser(grant.User); err != nil {
 		return Terms{}, fmt.Errorf("%w: %w", sso.ErrNotAdmitted, err)
 	} else if r.bars(t.User, s.Time) {
-		return Terms{}, fmt.Errorf("%w: an admin has revoked %s", sso.ErrNotAdmitted, t.User)
+		return Terms{}, revokedPerson(t.User)
 	}
 	believed := r.believedUntil(p, s)
 	if believed <= r.memory.Time {
