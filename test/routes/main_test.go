@@ -44,7 +44,10 @@ func serveMirror(h *lab.Host) {
 }
 
 // seenAs returns the address that a mirror sees h at, or the zero address.
-func seenAs(h *lab.Host, mirror netip.Addr) (seen netip.Addr) {
+func seenAs(h *lab.Host, mirror netip.Addr) netip.Addr { return seenWithin(h, mirror, lab.Patience) }
+
+// seenWithin is seenAs with a limit on the wait for the answer.
+func seenWithin(h *lab.Host, mirror netip.Addr, limit time.Duration) (seen netip.Addr) {
 	ctx, cancel := context.WithTimeout(context.Background(), silence)
 	defer cancel()
 	c, err := h.DialContext(ctx, "tcp", netip.AddrPortFrom(mirror, 80).String())
@@ -52,6 +55,7 @@ func seenAs(h *lab.Host, mirror netip.Addr) (seen netip.Addr) {
 		return seen
 	}
 	defer c.Close()
+	defer time.AfterFunc(limit, func() { _ = c.Close() }).Stop()
 	seen, _ = netip.ParseAddr(readLine(c))
 	return seen
 }
@@ -62,8 +66,9 @@ func readLine(c net.Conn) string {
 	return strings.TrimSpace(line)
 }
 
+// waitSeenAs tries briefly each time, since a connection that opens just before the routes change is never answered.
 func waitSeenAs(l *lab.Lab, h *lab.Host, mirror, want netip.Addr) {
-	l.Wait(fmt.Sprintf("%v to see %s at %v", mirror, h.Name, want), lab.Patience, func() bool { return seenAs(h, mirror) == want })
+	l.Wait(fmt.Sprintf("%v to see %s at %v", mirror, h.Name, want), lab.Patience, func() bool { return seenWithin(h, mirror, silence) == want })
 }
 
 // settings is all that the daemon may change on a host.
