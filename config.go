@@ -10,6 +10,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/services/dns"
@@ -26,7 +27,7 @@ import (
 // is as in the edgevpn command without flags.
 //
 // [Daemon.Reconfigure] changes DNS, Zones, Egress, Routes, Gateway and Log.Level
-// while the daemon runs. It ignores Logger, Block, Warnings and Log.Output.
+// while the daemon runs. It ignores Logger, Block, Keeper, Warnings and Log.Output.
 //
 // Errors and warnings call a setting by its flag in that command. A field with
 // a restart tag, which gives that name, changes only when the daemon starts anew.
@@ -60,6 +61,8 @@ type Config struct {
 	// Block, if set, keeps the traffic that Routes sends into the tunnel from
 	// leaving beside it after the daemon has stopped. An installed service has one.
 	Block *routes.Block
+	// Keeper, if set, lets `edgevpn set`, `up` and `down` change this daemon through its control socket.
+	Keeper api.Keeper
 	// Warnings, if set, adds the program's own to the daemon's status.
 	Warnings func() []health.Warning
 }

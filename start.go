@@ -211,6 +211,7 @@ func (f warningsFunc) Warnings() []health.Warning { return f() }
 
 func (a *assembly) serveAPI(context.Context) error {
 	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
+	c.Keeper = a.config.Keeper
 	if a.overlay != nil {
 		c.Routes, c.Devices = a.overlay.Routes, a.devices
 	}

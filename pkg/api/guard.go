@@ -35,6 +35,8 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 		switch {
 		case fromAnotherSite(r):
 			return fail(http.StatusForbidden, errors.New("web pages from other origins may not use this API"))
+		case isOperator(r) && !operatorMay(r):
+			return fail(http.StatusForbidden, errOperator)
 		case isProbe(r):
 		case l.probesOnly:
 			return fail(http.StatusNotFound, errors.New("this address serves only "+livePath+" and "+readyPath))

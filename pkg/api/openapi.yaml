@@ -83,6 +83,42 @@ paths:
       responses:
         "200": {description: The node shows it to the members, content: {application/json: {schema: {type: object}}}}
         "409": {$ref: "#/components/responses/Problem", description: It does not count}
+  /api/settings:
+    get:
+      summary: The settings, where each comes from, and whether the node is up
+      x-control-only: true
+      responses:
+        "200": {description: The settings, content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: A program or a command runs this node}
+    patch:
+      summary: Change settings at once, and keep them
+      x-control-only: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                set: {type: object, additionalProperties: {type: string}, description: "Values by their flags' names; a list is comma-separated"}
+                reset: {type: array, items: {type: string}, description: Settings to take back}
+      responses:
+        "200": {description: The change is in effect and stored, content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: Nothing has changed}
+  /api/up:
+    post:
+      summary: Begin to connect a node that is down
+      x-control-only: true
+      responses:
+        "200": {description: That is stored, content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: Nothing has changed}
+  /api/down:
+    post:
+      summary: Begin to disconnect, and stay so. A node that is down answers 503 to all but /healthz, /api/settings, /api/up and this.
+      x-control-only: true
+      responses:
+        "200": {description: That is stored, content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: Nothing has changed}
   /api/peergate:
     get:
       summary: Whether links are kept to the trust zone
@@ -588,6 +624,25 @@ components:
       description: The cause, and the fix
       content: {application/json: {schema: {$ref: "#/components/schemas/Problem"}}}
   schemas:
+    Settings:
+      type: object
+      required: [state, settings]
+      properties:
+        state: {enum: [up, stopping, down, starting]}
+        failure: {type: string, description: Why the node is down again after it was told to come up}
+        settings:
+          type: array
+          items:
+            type: object
+            required: [name, value, source]
+            properties:
+              name: {type: string}
+              value: {type: string, description: "As the flag takes it, or (hidden) for a secret"}
+              source: {enum: [flag, set, file, environment, default]}
+              default: {type: string, description: What an empty value stands for}
+              note: {type: string, description: Why the value has no effect for now}
+              needs_restart: {type: boolean}
+              root_only: {type: boolean, description: An operator may not change it}
     Problem: {type: object, required: [message], properties: {message: {type: string}}}
     Accepted: {type: object, required: [State], properties: {State: {const: Announcing}}}
     PeerID: {type: string, examples: [12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA]}

@@ -36,6 +36,7 @@ type Config struct {
 	Names   *dns.Registry
 	Zones   *zones.Service
 	Mesh    *services.Local
+	Keeper  Keeper // nil unless the settings can be changed through the API
 	Parts   []Part
 	Version string
 	Debug   bool // also serve Go's profiles
@@ -52,6 +53,7 @@ type Server struct {
 	routing *routes.Service
 	devices *devices.Service
 	mesh    *services.Local
+	keeper  Keeper
 	parts   []Part
 	version string
 	debug   bool
@@ -63,7 +65,7 @@ func New(c Config) *Server {
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
 		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
-		devices: c.Devices, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+		devices: c.Devices, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}
 }
 

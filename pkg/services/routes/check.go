@@ -1,0 +1,56 @@
+package routes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/trust"
+)
+
+// offerPatience is how long an offer that was made a moment ago may take to arrive.
+const offerPatience = 3 * time.Second
+
+// CheckMembers fails unless exit, if it is not "", is a member that offers an exit, and each of routers is a member.
+func (s *Service) CheckMembers(ctx context.Context, exit string, routers []string) error {
+	ctx, cancel := context.WithTimeout(ctx, offerPatience)
+	defer cancel()
+	for {
+		if err := s.checkMembers(exit, routers); err == nil || !wake.Sleep(ctx, offerPatience/30) {
+			return err
+		}
+	}
+}
+
+func (s *Service) checkMembers(exit string, routers []string) error {
+	for _, name := range routers {
+		if _, err := s.findOther("accept-routes-from", name); err != nil {
+			return err
+		}
+	}
+	if exit == "" {
+		return nil
+	}
+	id, err := s.findOther("exit-node", exit)
+	if err == nil && !slices.ContainsFunc(s.Status().Exits, func(e Exit) bool { return e.ID == types.PeerID(id) }) {
+		return fmt.Errorf("%.64q is offline, or offers this node no exit: run `edgevpn set --advertise-exit` there, or choose one that `edgevpn status` lists", exit)
+	}
+	return err
+}
+
+func (s *Service) findOther(flag, name string) (peer.ID, error) {
+	id, err := s.findMember(name)
+	switch {
+	case errors.Is(err, trust.ErrNoSuchName):
+		return id, fmt.Errorf("no live member is called %.64q: give --%s one that `edgevpn status` lists, or '' for none", name, flag)
+	case err == nil && id == s.node.ID():
+		return id, fmt.Errorf("%.64q is this node: give --%s another member", name, flag)
+	}
+	return id, err
+}
