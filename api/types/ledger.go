@@ -28,6 +28,21 @@ type Entry struct {
 	Live bool `json:"live"`
 }
 
+// EntryPage is one page of the entries whose keys match a filter.
+type EntryPage struct {
+	Entries []Entry `json:"entries"`
+	Page    int     `json:"page"`  // from 1
+	Total   int     `json:"total"` // on all pages
+	// Buckets counts the matches in every bucket, whichever was asked for.
+	Buckets []BucketCount `json:"buckets"`
+}
+
+// BucketCount is how many of a bucket's keys match a filter.
+type BucketCount struct {
+	Name    string `json:"name"`
+	Matches int    `json:"matches"`
+}
+
 // Explanation is all that a node knows about one key.
 type Explanation struct {
 	Bucket string `json:"bucket"`

@@ -20,6 +20,7 @@ type Member struct {
 	Invite     string       `json:"invite,omitempty"` // empty if it used none
 	Since      time.Time    `json:"since"`            // that it has had this membership
 	Live       bool         `json:"live"`
+	State      MemberState  `json:"state"`
 	Addresses  []netip.Addr `json:"addresses"`
 	Gateway    PeerID       `json:"gateway,omitempty"` // of a WireGuard device
 	User       string       `json:"user,omitempty"`    // the person that it belongs to
@@ -31,12 +32,13 @@ type Member struct {
 type Identity struct {
 	ID PeerID `json:"id"`
 	// Name is its label in DNS. Members choose their own, so grant access by ID, User or Tags.
-	Name      string    `json:"name"`
-	User      string    `json:"user,omitempty"` // an email address, in lower case
-	Tags      []string  `json:"tags"`
-	Live      bool      `json:"live"`
-	Until     time.Time `json:"until,omitzero"`
-	Ephemeral bool      `json:"ephemeral,omitempty"`
+	Name      string      `json:"name"`
+	User      string      `json:"user,omitempty"` // an email address, in lower case
+	Tags      []string    `json:"tags"`
+	Live      bool        `json:"live"`
+	State     MemberState `json:"state"`
+	Until     time.Time   `json:"until,omitzero"`
+	Ephemeral bool        `json:"ephemeral,omitempty"`
 }
 
 // Hash is the SHA-256 that names an admin's statement, or what an admin endorses.

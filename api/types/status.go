@@ -2,6 +2,7 @@ package types
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/mudler/edgevpn/pkg/health"
 )
@@ -9,6 +10,8 @@ import (
 // Status is all that `edgevpn status` shows.
 type Status struct {
 	Self      Self              `json:"self"`
+	Time      time.Time         `json:"time"` // by the node's clock, as are the peers' times
+	Traffic   Traffic           `json:"traffic"`
 	Ownership string            `json:"ownership"`
 	Ledger    LedgerStatus      `json:"ledger"`
 	Peers     []Peer            `json:"peers"`
@@ -30,6 +33,12 @@ type Self struct {
 	Version   string       `json:"version"`
 }
 
+// Traffic is all that has passed the tunnel since the node started, whoever is still a member.
+type Traffic struct {
+	RxBytes uint64 `json:"rx_bytes"`
+	TxBytes uint64 `json:"tx_bytes"`
+}
+
 // LedgerStatus sums the ledger up. Settled nodes show the same root.
 type LedgerStatus struct {
 	Root    string `json:"root"`
@@ -45,12 +54,25 @@ type Peer struct {
 	Name      string       `json:"name"`
 	DNSName   string       `json:"dns_name,omitempty"` // distinct among the live members
 	Addresses []netip.Addr `json:"addresses"`
-	Live      bool         `json:"live"`
-	Connected bool         `json:"connected"` // whether there is a libp2p connection
+	Live      bool         `json:"live"` // its lease runs, as it does for a while after a stop
+	State     MemberState  `json:"state"`
+	LastHeard time.Time    `json:"last_heard,omitzero"` // zero if not since the node started
+	Connected bool         `json:"connected"`           // whether there is a libp2p connection
 	Route
 	RxBytes uint64 `json:"rx_bytes"`
 	TxBytes uint64 `json:"tx_bytes"`
 }
+
+// MemberState says whether a member runs, as far as a node can tell.
+type MemberState string
+
+// The states of a member.
+const (
+	MemberLive    MemberState = "live"
+	MemberSilent  MemberState = "silent"  // it has not been heard for half of its lease
+	MemberStopped MemberState = "stopped" // it has said so
+	MemberOffline MemberState = "offline" // its lease is over
+)
 
 // Route is the way that packets take to a peer.
 type Route struct {

@@ -56,7 +56,7 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 				name += " (joined as " + m.JoinedAs + ")"
 			}
 			if m.Membership == string(trust.Admitted) {
-				state = map[bool]string{true: "live", false: "offline"}[m.Live] + describeEnd(m.Ephemeral, m.Until)
+				state = string(stateOrLease(m.State, m.Live)) + describeEnd(m.Ephemeral, m.Until)
 			}
 			if m.Gateway != "" {
 				state += ", device"

@@ -88,15 +88,15 @@ func describeStatus(t *table, s types.Status) {
 	if len(s.Peers) == 0 {
 		t.row("No peers yet.")
 	} else {
-		t.row("PEER", "ADDRESS", "PATH", "ENDPOINT", "LATENCY", "RECEIVED", "SENT")
+		t.row("PEER", "ADDRESS", "PATH", "ENDPOINT", "LATENCY", "RECEIVED", "SENT", "LAST HEARD")
 	}
 	for _, p := range s.Peers {
-		path := p.Path
-		if !p.Live {
-			path = "offline"
+		route := p.Route
+		if state := stateOrLease(p.State, p.Live); state != types.MemberLive {
+			route = types.Route{Path: string(state)}
 		}
-		t.row(names[p.ID], join(p.Addresses[:min(len(p.Addresses), 1)]), path, endpoint(p.Route, names[p.Via]),
-			latency(p.LatencyMS), size(p.RxBytes), size(p.TxBytes))
+		t.row(names[p.ID], join(p.Addresses[:min(len(p.Addresses), 1)]), route.Path, endpoint(route, names[p.Via]),
+			latency(route.LatencyMS), size(p.RxBytes), size(p.TxBytes), ago(p.LastHeard, s.Time))
 	}
 
 	describeRoutes(t, s, names)
@@ -119,6 +119,22 @@ func endpoint(r types.Route, viaName string) string {
 	default:
 		return "-"
 	}
+}
+
+// stateOrLease goes by the lease where there is no state: the daemon has not been restarted since an upgrade.
+func stateOrLease(state types.MemberState, live bool) types.MemberState {
+	if live {
+		return cmp.Or(state, types.MemberLive)
+	}
+	return cmp.Or(state, types.MemberOffline)
+}
+
+// ago says how long before now something was, or gives a dash for the zero time.
+func ago(then, now time.Time) string {
+	if then.IsZero() {
+		return "-"
+	}
+	return max(now.Sub(then), 0).String() + " ago"
 }
 
 func latency(milliseconds float64) string {

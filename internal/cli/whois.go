@@ -28,6 +28,6 @@ func whois(c *cli.Context, daemon *client.Client, args []string) error {
 		t.row("id", who.ID.String())
 		t.row("user", orDash(who.User))
 		t.row("tags", orDash(strings.Join(who.Tags, ", ")))
-		t.row("state", map[bool]string{true: "live", false: "offline"}[who.Live]+describeEnd(who.Ephemeral, who.Until))
+		t.row("state", string(stateOrLease(who.State, who.Live))+describeEnd(who.Ephemeral, who.Until))
 	})
 }

@@ -42,6 +42,7 @@ type Peer struct {
 	Name      string       `json:"name"`
 	Addresses []netip.Addr `json:"addresses"`
 	Live      bool         `json:"live"`
+	State     string       `json:"state"`
 	Path      string       `json:"path"`
 	Endpoint  string       `json:"endpoint"`
 	Via       string       `json:"via"`

@@ -57,6 +57,7 @@ func (s *Server) devicePeers() (peers []types.Peer) {
 	for _, d := range s.listDevices() {
 		peers = append(peers, types.Peer{
 			ID: d.ID, Name: d.Name, DNSName: d.DNSName, Addresses: d.Addresses, Live: d.Live, RxBytes: d.RxBytes, TxBytes: d.TxBytes,
+			State: s.stateOf(peer.ID(d.ID), d.Live),
 			Route: types.Route{Path: types.PathGateway, Via: d.Gateway, Endpoint: d.Endpoint},
 		})
 	}

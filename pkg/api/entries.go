@@ -17,6 +17,7 @@ import (
 func (s *Server) entryRoutes() []route {
 	return []route{
 		{pattern: "GET /api/entries", handle: s.listEntries},
+		{pattern: "GET /api/entries/page", handle: s.pageEntries},
 		{pattern: "GET /api/buckets", handle: answer(func() []string { return orEmpty(s.ledger.Buckets()) })},
 		{pattern: "GET /api/refusals", handle: answer(func() []blockchain.Refusal { return orEmpty(s.ledger.Refusals()) })},
 		{pattern: "GET /api/changes", handle: s.streamChanges},

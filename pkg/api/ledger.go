@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -104,8 +105,13 @@ func onKey(write func(bucket, key string) error) handler {
 	}
 }
 
+// why also takes the key from the query, since browsers drop "." and ".." from a path however they are escaped.
 func (s *Server) why(w http.ResponseWriter, r *http.Request) error {
-	return reply(w, s.ledger.Why(r.PathValue("bucket"), r.PathValue("key")))
+	part := func(name string) string { return cmp.Or(r.PathValue(name), r.URL.Query().Get(name)) }
+	if part("bucket") == "" || part("key") == "" {
+		return fail(http.StatusBadRequest, errors.New("no key is named: give the parameters bucket and key"))
+	}
+	return reply(w, s.ledger.Why(part("bucket"), part("key")))
 }
 
 func (s *Server) verify(w http.ResponseWriter, _ *http.Request) error {

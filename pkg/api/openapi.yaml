@@ -144,6 +144,17 @@ paths:
       responses:
         "200": {description: By bucket and key, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Entry"}}}}}
         "400": {$ref: "#/components/responses/Problem", description: The limit is no number}
+  /api/entries/page:
+    get:
+      summary: A page of 100 entries, with their total and each bucket's matches
+      parameters:
+        - {name: bucket, in: query, description: Only this bucket's entries, schema: {type: string}}
+        - {name: contains, in: query, description: "Only keys with this text, in any letter case", schema: {type: string}}
+        - {name: order, in: query, description: "By bucket and key, or by the writers' clocks", schema: {enum: [key, newest], default: key}}
+        - {name: page, in: query, description: A number past the end gives the last page, schema: {type: integer, minimum: 1, default: 1}}
+      responses:
+        "200": {description: The page, content: {application/json: {schema: {$ref: "#/components/schemas/EntryPage"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: The page or the order is not valid}
   /api/buckets:
     get:
       summary: The buckets that hold an entry
@@ -216,6 +227,15 @@ paths:
       summary: A key's owner, version, liveness and recent refusals
       responses:
         "200": {description: The explanation, content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}}
+  /api/why:
+    get:
+      summary: The same, for clients that cannot put the keys "." and ".." in a path
+      parameters:
+        - {name: bucket, in: query, required: true, schema: {type: string}}
+        - {name: key, in: query, required: true, schema: {type: string}}
+      responses:
+        "200": {description: The explanation, content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: A parameter is missing}
   /api/verify:
     post:
       summary: Check every stored signature
@@ -752,7 +772,7 @@ components:
         notes: {$ref: "#/components/schemas/Strings"}
     Status:
       type: object
-      required: [self, ownership, ledger, peers, warnings, counters]
+      required: [self, time, traffic, ownership, ledger, peers, warnings, counters]
       properties:
         self:
           type: object
@@ -766,6 +786,12 @@ components:
             interface: {type: string}
             network: {type: string, description: "The network's ID, which is no secret"}
             version: {type: string}
+        time: {type: string, format: date-time, description: By the node's clock}
+        traffic:
+          type: object
+          description: All that has passed the tunnel since the node started
+          required: [rx_bytes, tx_bytes]
+          properties: {rx_bytes: {type: integer}, tx_bytes: {type: integer}}
         ownership: {enum: [enforce, observe, "off"]}
         ledger:
           type: object
@@ -824,15 +850,20 @@ components:
                   connected: {type: boolean}
         warnings: {$ref: "#/components/schemas/Warnings"}
         counters: {$ref: "#/components/schemas/Counts"}
+    MemberState:
+      description: Silent is not heard for half of its lease, stopped has said so, and offline is past its lease
+      enum: [live, silent, stopped, offline]
     Peer:
       type: object
-      required: [id, name, addresses, live, connected, path, rx_bytes, tx_bytes]
+      required: [id, name, addresses, live, state, connected, path, rx_bytes, tx_bytes]
       properties:
         id: {$ref: "#/components/schemas/PeerID"}
         name: {type: string}
         dns_name: {type: string, description: "The name under which it resolves, which no other member has"}
         addresses: {$ref: "#/components/schemas/Strings"}
-        live: {type: boolean}
+        live: {type: boolean, description: "Whether its lease runs, as it does for a while after a stop"}
+        state: {$ref: "#/components/schemas/MemberState"}
+        last_heard: {type: string, format: date-time, description: "By the node's clock; absent if not since the node started"}
         connected: {type: boolean, description: Whether there is a libp2p connection}
         path: {$ref: "#/components/schemas/Path"}
         endpoint: {type: string, description: Where datagrams are sent}
@@ -964,6 +995,17 @@ components:
           updated_at: {type: string, format: date-time, description: By the writer's clock}
           deleted: {type: boolean}
         live: {type: boolean, description: Whether the owner is}
+    EntryPage:
+      type: object
+      required: [entries, page, total, buckets]
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        page: {type: integer}
+        total: {type: integer, description: The entries on all pages}
+        buckets:
+          type: array
+          description: Every bucket, whichever was asked for
+          items: {type: object, required: [name, matches], properties: {name: {type: string}, matches: {type: integer}}}
     Explanation:
       type: object
       required: [bucket, key, owned, expiry, records, refusals]
@@ -1067,6 +1109,7 @@ components:
         invite: {type: string, description: The ID of the invite that it used}
         since: {type: string, format: date-time}
         live: {type: boolean}
+        state: {$ref: "#/components/schemas/MemberState"}
         addresses: {type: array, items: {type: string}}
         gateway: {$ref: "#/components/schemas/PeerID", description: Of a WireGuard device}
         user: {type: string, description: The person that it belongs to}
@@ -1081,6 +1124,7 @@ components:
         user: {type: string, description: "The email address of its person, in lower case"}
         tags: {type: array, items: {type: string}}
         live: {type: boolean}
+        state: {$ref: "#/components/schemas/MemberState"}
         until: {type: string, format: date-time}
         ephemeral: {type: boolean}
     Presence:

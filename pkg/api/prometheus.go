@@ -78,7 +78,7 @@ func (m samples) addPeers(peers []types.Peer) {
 		byPath[path.String()] = 0
 	}
 	for _, p := range peers {
-		if p.Live {
+		if p.Live && p.State != types.MemberStopped {
 			byPath[p.Path]++
 		} else {
 			byPath[offline]++

@@ -40,6 +40,7 @@ func (s *Server) routes() []route {
 		{pattern: "DELETE /api/ledger/{bucket}/{key}", handle: onKey(s.ledger.Delete)},
 		{pattern: "POST /api/release/{bucket}/{key}", handle: onKey(s.ledger.Release)},
 		{pattern: "GET /api/why/{bucket}/{key}", handle: s.why},
+		{pattern: "GET /api/why", handle: s.why},
 		{pattern: "POST /api/verify", handle: s.verify},
 
 		{pattern: "GET /api/summary", handle: answer(s.summary)},

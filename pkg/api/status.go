@@ -34,6 +34,7 @@ func (s *Server) Status() types.Status {
 			Addresses: []netip.Addr{}, Listen: orEmpty(s.node.ListenAddrs()),
 			Network: s.node.Network().ID().String(), Version: s.version,
 		},
+		Time:      time.Now().UTC().Truncate(time.Second),
 		Ownership: summary.Mode.String(),
 		Ledger:    types.LedgerStatus{Root: summary.Root, Entries: summary.Entries, Observed: summary.Observed},
 		Peers:     s.peers(),
@@ -45,6 +46,8 @@ func (s *Server) Status() types.Status {
 	if s.tunnel != nil {
 		status.Self.Interface = s.tunnel.Interface()
 		status.Self.Addresses = orEmpty(s.tunnel.Addresses())
+		received, sent := s.tunnel.Traffic()
+		status.Traffic = types.Traffic{RxBytes: received.Bytes, TxBytes: sent.Bytes}
 	}
 	if s.routing != nil {
 		status.Routes = s.routing.Status()
@@ -75,6 +78,8 @@ func (s *Server) peers() []types.Peer {
 			ID: types.PeerID(member.ID), Name: member.Name, DNSName: s.dnsName(member.ID), Addresses: orEmpty(claimed[member.ID]),
 			Live: member.Live, Connected: member.Connected, Route: types.Route{Path: vpn.PathIdle.String()},
 		}
+		state, lastHeard := s.node.StateOf(member.ID)
+		p.State, p.LastHeard = state, lastHeard.UTC().Truncate(time.Second)
 		if member.VPN {
 			p.Addresses = append(p.Addresses, protocol.DerivedAddress(network, []byte(member.ID)))
 		}
@@ -87,6 +92,16 @@ func (s *Server) peers() []types.Peer {
 	peers = append(peers, s.devicePeers()...)
 	slices.SortFunc(peers, func(a, b types.Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return peers
+}
+
+// stateOf is a member's state, or for a device its gateway's. live is whether the caller counts it as live.
+func (s *Server) stateOf(id peer.ID, live bool) types.MemberState {
+	if !live {
+		return types.MemberOffline
+	}
+	gateway, _ := protocol.GatewayOf(id)
+	state, _ := s.node.StateOf(cmp.Or(gateway, id))
+	return state
 }
 
 // claimedAddresses returns each member's and each device's addresses in the ledger, IPv4 first.

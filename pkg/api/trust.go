@@ -23,7 +23,7 @@ func (s *Server) members(w http.ResponseWriter, _ *http.Request) error {
 		live := l.Membership == trust.Admitted && (host == s.node.ID() || s.ledger.IsOwnerLive(host))
 		members = append(members, types.Member{
 			ID: types.PeerID(l.ID), Name: l.Name, JoinedAs: l.JoinedAs, Membership: string(l.Membership), Admin: l.Admin, Tags: l.Tags, Invite: l.Invite, Since: l.Since,
-			Live: live, Gateway: types.PeerID(gateway), Addresses: orEmpty(claimed[l.ID]),
+			Live: live, State: s.stateOf(l.ID, live), Gateway: types.PeerID(gateway), Addresses: orEmpty(claimed[l.ID]),
 			User: l.User, Until: l.Until, Ephemeral: l.Ephemeral,
 		})
 	}

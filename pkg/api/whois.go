@@ -34,6 +34,7 @@ func (s *Server) whois(w http.ResponseWriter, r *http.Request) error {
 		ID: types.PeerID(id), Name: cmp.Or(s.names.Directory().HostName(id), terms.HostName, name), User: member.User, Tags: orEmpty(member.Tags),
 		Live: s.ledger.IsOwnerLive(cmp.Or(gateway, id)), Ephemeral: terms.Ephemeral(),
 	}
+	who.State = s.stateOf(id, who.Live)
 	if terms.Until != 0 {
 		who.Until = time.UnixMilli(terms.Until).UTC()
 	}

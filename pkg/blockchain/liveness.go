@@ -68,6 +68,18 @@ func (l *Ledger) Remaining(owner peer.ID) time.Duration {
 	return 0
 }
 
+// LastHeard returns when there last was evidence of another owner, or the zero time if there has
+// been none since the ledger was opened. The owner is overdue once half of its lease has passed in silence.
+func (l *Ledger) LastHeard(owner peer.ID) (at time.Time, overdue bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if since, heard := l.core.SinceEvidence(owner); heard {
+		at = time.Now().Add(-since)
+	}
+	m, _ := l.core.Member(owner)
+	return at, m.Silent > m.Lease/2
+}
+
 // Doubts yields the owners that must be dialled before they can count as dead.
 // Answer each with Dialled. A ledger whose doubts nobody reads reaps nobody.
 func (l *Ledger) Doubts() <-chan peer.ID { return l.dials }

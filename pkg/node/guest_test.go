@@ -11,6 +11,7 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -73,4 +74,8 @@ func TestAGuestIsServedNothingElse(t *testing.T) {
 			t.Errorf("the guest is served %s: %v", id, err)
 		}
 	}
+
+	// It has no neighbour to replicate its last write to.
+	w.Stop(guest)
+	waitState(t, host, guest.ID(), types.MemberStopped)
 }

@@ -173,6 +173,7 @@ func (n *Node) Close() error {
 		n.cancel()
 		n.work.Wait()
 		n.closeErr = n.closeAttached()
+		n.announceStop()
 		n.wire().Close()
 		n.replicator.Load().Close()
 	}

@@ -28,6 +28,8 @@ type Node struct {
 	VPN   bool     `json:",omitempty"` // it runs a tunnel
 	// Format is its AdmissionMessage.Format. The first release states it only in a managed network.
 	Format int `json:",omitempty"`
+	// Stopped is its last word before a clean stop. It keeps its lease, and the next start takes the word back.
+	Stopped bool `json:",omitempty"`
 }
 
 // Name says which member owns a label below Domain, and all names below that.

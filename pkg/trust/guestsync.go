@@ -256,6 +256,15 @@ func (g *Guard) FollowExtracts(ctx context.Context, stream io.ReadWriter, source
 	return err
 }
 
+// ReportOnce sends a guest's entries to a member, and returns when that has taken them.
+func (g *Guard) ReportOnce(stream io.ReadWriter, ledger *blockchain.Ledger) error {
+	if err := protocol.WriteFrame(stream, g.guest.report(ledger)); err != nil {
+		return err
+	}
+	_, err := protocol.ReadFrame[protocol.SignedExtract](stream, protocol.MaxFrameSize)
+	return err
+}
+
 // lacking returns the claims of a report that an extract does not have.
 func lacking(x protocol.Extract, report protocol.GuestReport) (missing []protocol.Entry) {
 	for _, e := range report.Entries {

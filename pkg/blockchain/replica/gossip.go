@@ -136,6 +136,7 @@ func (r *Replica) onBeat(l *link, beat protocol.Heartbeat) {
 	overdue := m.beat == nil || m.life != merge.Live || r.clock.now-m.beatAt > m.lease/2
 	r.step.out.LifeChanged = r.step.out.LifeChanged || m.beat == nil || m.beat.Mode != beat.Mode
 	m.beat, m.beatAt, m.parent = &beat, r.clock.now, l
+	m.evidence = r.clock.now
 	m.lease = min(max(time.Duration(beat.Lease)*time.Second, MinLease), MaxLease)
 	if r.revive(m); m.life == merge.Live {
 		r.relay(m, overdue)

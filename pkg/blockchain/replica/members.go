@@ -33,6 +33,8 @@ type member struct {
 	lease time.Duration
 	heard time.Duration // the last evidence, or when we learned of it
 	died  time.Duration
+	// evidence is heard without the leases that a start or a sleep grants. It is zero if there has been none in this run.
+	evidence time.Duration
 
 	direct      bool // some evidence of it has been more than a heartbeat
 	met         bool // and has come in this run
@@ -87,6 +89,14 @@ func (r *Replica) Member(owner peer.ID) (Member, bool) {
 	return described, true
 }
 
+// SinceEvidence returns how long ago an owner last showed that it runs, if it has since we started.
+func (r *Replica) SinceEvidence(owner peer.ID) (time.Duration, bool) {
+	if m := r.members.byID[owner]; m != nil && m.evidence != 0 {
+		return r.clock.now - m.evidence, true
+	}
+	return 0, false
+}
+
 // Live lists the live owners, ourselves first.
 func (r *Replica) Live() []peer.ID {
 	live := []peer.ID{r.self}
@@ -124,7 +134,7 @@ func (r *Replica) enlist(m *member) bool {
 // Heard is evidence that an owner runs: it has answered a dial, or sent us authenticated traffic.
 func (r *Replica) Heard(owner peer.ID) {
 	if m := r.believe(owner); m != nil {
-		m.met = true
+		m.met, m.evidence = true, r.clock.now
 	}
 }
 

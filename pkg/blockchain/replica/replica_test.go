@@ -541,3 +541,21 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestTheLeaseThatAStartGrantsIsNoEvidence(t *testing.T) {
+	w := start(2, nil)
+	watcher, gone := w.Nodes[0], w.Nodes[1]
+	check(t, put(gone, lock(0)))
+	w.Run(lease / 2)
+	gone.Kill()
+	w.Run(lease / 2)
+	if since, heard := watcher.Core.SinceEvidence(gone.ID); !heard || since < lease/2-time.Second || since > lease {
+		t.Errorf("heard %v, %s ago", heard, since)
+	}
+	watcher.Kill()
+	watcher.Start()
+	w.Run(time.Second)
+	if _, heard := watcher.Core.SinceEvidence(gone.ID); heard || watcher.Core.Life(gone.ID) != merge.Live {
+		t.Errorf("after a restart: heard %v, and %s", heard, watcher.Core.Life(gone.ID))
+	}
+}
