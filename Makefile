@@ -37,7 +37,7 @@ QEMU_DIR     := $(abspath bin/qemu)
 TOOLS := ip:iproute2 nft:nftables nsenter:util-linux ethtool:ethtool ping:iputils-ping iperf3:iperf3 gcc:gcc dig:bind9-dnsutils dbus-daemon:dbus-daemon script:bsdutils setpriv:util-linux curl:curl \
 	dnsmasq:dnsmasq-base dhclient:isc-dhcp-client tcpdump:tcpdump iptables-legacy:iptables wg-quick:wireguard-tools wireguard-go:wireguard-go python3:python3 dpkg-deb:dpkg \
 	chromium:chromium node:nodejs npm:npm systemd-nspawn:systemd-container systemd-analyze:systemd kill:procps dnssec-verify:bind9-utils dnsperf:dnsperf \
-	zbarimg:zbar-tools
+	zbarimg:zbar-tools pebble:pebble certutil:libnss3-tools openssl:openssl wget:wget update-ca-certificates:ca-certificates
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=EDGEVPNTOKEN)
 

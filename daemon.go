@@ -14,6 +14,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/api"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/certs"
 	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
@@ -35,6 +36,7 @@ type Daemon struct {
 	mesh     *services.Local
 	names    *dns.Registry
 	zones    *zones.Service
+	certs    *certs.Service
 	devices  *devices.Service // nil without an address
 	server   *api.Server
 	reloader reloader

@@ -17,6 +17,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/address"
+	"github.com/mudler/edgevpn/pkg/services/certs"
 	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
@@ -180,6 +181,10 @@ func (a *assembly) startServices(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if a.certs, err = certs.Start(a.node, a.names, a.zones); err != nil {
+		return err
+	}
+	a.own(a.certs)
 	a.reloader.services = a.reloadables()
 	a.own(&a.reloader)
 	return a.reloader.apply(a.config)
@@ -210,7 +215,7 @@ type warningsFunc func() []health.Warning
 func (f warningsFunc) Warnings() []health.Warning { return f() }
 
 func (a *assembly) serveAPI(context.Context) error {
-	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
+	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Certs: a.certs, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
 	c.Keeper = a.config.Keeper
 	if a.overlay != nil {
 		c.Routes, c.Devices = a.overlay.Routes, a.devices

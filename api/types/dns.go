@@ -6,6 +6,8 @@ import "net/netip"
 type Directory struct {
 	// Suffixes are the network's own domains; edgevpn.internal is the first.
 	Suffixes []string `json:"suffixes"`
+	// Domain is the one among them that is a managed network's alone.
+	Domain string `json:"domain,omitempty"`
 	// Subnets hold members' addresses and nothing else that this host reaches.
 	Subnets []netip.Prefix `json:"subnets"`
 	Hosts   []Host         `json:"hosts"` // by name

@@ -86,6 +86,7 @@ func (d *adminClient) declare(sign func(roster.Admin) (*roster.Statement, error)
 		return nil, err
 	}
 	if err = d.daemon.Submit(d.cli.Context, s.Text()); err == nil {
+		d.noteRetiredRoot(s)
 		d.keepZones(admin)
 		d.vouchForGuests(admin)
 	}

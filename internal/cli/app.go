@@ -27,6 +27,7 @@ func commands() []*cli.Command {
 		topic("Names, ports, files and exits",
 			dnsCommand(),
 			zoneCommand(),
+			caCommand(),
 			serviceAddCommand(),
 			serviceConnectCommand(),
 			fileSendCommand(),

@@ -133,6 +133,7 @@ func (d *adminClient) carryOut(statements []*roster.Statement) (*roster.Roster, 
 			failure = cmp.Or(failure, fmt.Errorf("the decision is in force, but not all that goes with it (%w): run this again", err))
 		}
 	}
+	d.noteRetiredRoot(statements[0])
 	after := d.Roster().With(statements...)
 	if after.Behind("") {
 		d.say("members accept no traffic until an admin runs `edgevpn policy apply`")

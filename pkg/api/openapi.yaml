@@ -335,6 +335,43 @@ paths:
         "404": {$ref: "#/components/responses/Problem", description: Nobody publishes it}
         "409": {$ref: "#/components/responses/Problem", description: Another member does}
         "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/ca:
+    get:
+      summary: The network's certificate authority, and this node's certificates
+      responses:
+        "200": {description: As they are now, content: {application/json: {schema: {$ref: "#/components/schemas/Certificates"}}}}
+  /api/ca/root:
+    post:
+      summary: Have an admin's node make the root, if there is none
+      responses:
+        "200": {description: With the root, content: {application/json: {schema: {$ref: "#/components/schemas/Certificates"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: "The network is open, or no admin is on line"}
+  /api/ca/rotate:
+    post:
+      summary: Replace the root
+      x-control-only: true
+      responses:
+        "200": {description: With the new root, content: {application/json: {schema: {$ref: "#/components/schemas/Certificates"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: This node is no admin}
+  /api/ca/acme:
+    post:
+      summary: Keep a certificate for a name in a real domain
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/NewACMEName"}}}}
+      responses:
+        "200": {description: "The name, whose order has begun, or the terms to agree to first", content: {application/json: {schema: {$ref: "#/components/schemas/ACMEAnswer"}}}}
+        "409": {$ref: "#/components/responses/Problem", description: "The name is in no zone that this node may write, or the directory cannot be read"}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/ca/acme/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}, example: wiki.example.com}
+    delete:
+      summary: Stop renewing a certificate, and destroy its key
+      x-control-only: true
+      responses:
+        "200": {description: Removed, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "404": {$ref: "#/components/responses/Problem", description: This node keeps none for that name}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
   /api/devices:
     get:
       summary: The network's WireGuard devices
@@ -913,6 +950,47 @@ components:
         handshake: {type: string, format: date-time}
         rx_bytes: {type: integer}
         tx_bytes: {type: integer}
+    Certificates:
+      type: object
+      required: [names, acme]
+      properties:
+        domain: {type: string, description: The one that is a managed network's alone}
+        root:
+          type: object
+          required: [pem, strict_pem, fingerprint, maker, made]
+          properties:
+            pem: {type: string}
+            strict_pem: {type: string, description: The form for programs that use OpenSSL}
+            fingerprint: {type: string, description: SHA-256}
+            maker: {$ref: "#/components/schemas/PeerID"}
+            made: {type: string, format: date-time}
+        names: {type: array, items: {type: string}, description: Those for which this node can make certificates}
+        expires: {type: string, format: date-time}
+        problem: {type: string, description: "Why it has none, or cannot renew them"}
+        acme:
+          type: array
+          items:
+            type: object
+            required: [name, directory, ordering]
+            properties:
+              name: {type: string}
+              directory: {type: string}
+              expires: {type: string, format: date-time}
+              ordering: {type: boolean, description: An order is due or under way}
+              problem: {type: string, description: Why the last one failed}
+    NewACMEName:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, description: A host name or a wildcard}
+        directory: {type: string, description: "The default is the one that the name has, or Let's Encrypt's"}
+        email: {type: string}
+        agreed_terms: {type: string, description: The URL of the terms to which the user has agreed}
+    ACMEAnswer:
+      type: object
+      properties:
+        name: {type: string}
+        terms: {type: string}
     NewDevice:
       type: object
       required: [name, public_key]
@@ -940,6 +1018,7 @@ components:
       required: [suffixes, subnets, hosts, names]
       properties:
         suffixes: {$ref: "#/components/schemas/Strings"}
+        domain: {type: string, description: The suffix that is a managed network's alone}
         subnets: {$ref: "#/components/schemas/Strings"}
         hosts:
           type: array

@@ -26,6 +26,7 @@ var operatorRoutes = sync.OnceValue(func() *http.ServeMux {
 		"GET /api/whois/{address}",
 		"GET /api/dns",
 		"GET /api/directory",
+		"GET /api/ca",
 		"POST /api/ping/{peer}",
 		"POST /api/netcheck",
 		"GET /api/settings",

@@ -10,6 +10,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/services"
+	"github.com/mudler/edgevpn/pkg/services/certs"
 	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes"
@@ -35,6 +36,7 @@ type Config struct {
 	Devices *devices.Service // likewise
 	Names   *dns.Registry
 	Zones   *zones.Service
+	Certs   *certs.Service
 	Mesh    *services.Local
 	Keeper  Keeper // nil unless the settings can be changed through the API
 	Parts   []Part
@@ -50,6 +52,7 @@ type Server struct {
 	tunnel  *vpn.VPN
 	names   *dns.Registry
 	zones   *zones.Service
+	certs   *certs.Service
 	routing *routes.Service
 	devices *devices.Service
 	mesh    *services.Local
@@ -65,7 +68,7 @@ func New(c Config) *Server {
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
 		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
-		devices: c.Devices, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+		devices: c.Devices, certs: c.Certs, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}
 }
 

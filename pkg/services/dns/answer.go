@@ -69,9 +69,9 @@ func (r *Resolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg) *dn
 }
 
 // askAuthorities comes before the directory, or a member could publish a name
-// in another's zone. The network's own domain is the directory's alone.
+// in another's zone. The network's own domains are the directory's alone.
 func (r *Resolver) askAuthorities(query *dns.Msg, q dns.Question, answer *dns.Msg) (onward string, found bool) {
-	if dns.IsSubDomain(protocol.Domain+".", q.Name) {
+	if r.source.Directory().isReserved(q.Name) {
 		return "", false
 	}
 	opt := query.IsEdns0()

@@ -20,6 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // Directory is what the live members are called and what they publish, with an index for lookups. It never changes.
@@ -55,6 +56,12 @@ func (d *Directory) FindHost(name string) (peer.ID, bool) {
 func (d *Directory) Resolves(name string) bool {
 	_, inside := topLabel(name, d.Suffixes)
 	return inside
+}
+
+// isReserved reports whether a name, which has the final dot, is in a domain that no zone answers for.
+func (d *Directory) isReserved(name string) bool {
+	name = strings.TrimSuffix(strings.Map(lowerASCII, name), ".")
+	return within(name, protocol.Domain) || d.Domain != "" && within(name, d.Domain)
 }
 
 func (d *Directory) equal(other *Directory) bool {

@@ -82,7 +82,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	}
 	r := &Registry{
 		node: n, ledger: ledger, tunnel: tunnel, log: n.Logger(), feed: NewFeed(&Directory{}),
-		suffixes: []string{protocol.Domain}, claims: map[ledgerKey]claim{},
+		suffixes: allSuffixes(n, nil), claims: map[ledgerKey]claim{},
 		reader: reader{live: inUse(ledger), self: n.ID(), network: n.Network().ID(), tunnel: tunnel},
 	}
 	if !r.transient() {
@@ -165,6 +165,7 @@ func (r *Registry) refreshLocked(sweep bool) error {
 	r.reader.name = r.wishes.Name
 	r.reader.suffixes, r.reader.granted = r.suffixes, r.node.Trust().Policy().Grants.Labels()
 	d := r.reader.directory()
+	d.Domain = r.node.Trust().Domain()
 	for i, h := range d.Hosts {
 		d.Hosts[i].Guest = peer.ID(h.ID) != r.node.ID() && r.node.Trust().IsGuest(peer.ID(h.ID))
 	}
@@ -202,13 +203,18 @@ func (r *Registry) SetSuffixes(suffixes []string) error {
 	if r.closed {
 		return ErrClosed
 	}
-	r.suffixes = []string{protocol.Domain}
-	for _, suffix := range suffixes {
-		if !slices.Contains(r.suffixes, suffix) {
-			r.suffixes = append(r.suffixes, suffix)
+	r.suffixes = allSuffixes(r.node, suffixes)
+	return r.refreshLocked(false)
+}
+
+// allSuffixes returns protocol.Domain, the given ones, and a managed network's own domain.
+func allSuffixes(n *node.Node, given []string) (all []string) {
+	for _, suffix := range slices.Concat([]string{protocol.Domain}, given, []string{n.Trust().Domain()}) {
+		if suffix != "" && !slices.Contains(all, suffix) {
+			all = append(all, suffix)
 		}
 	}
-	return r.refreshLocked(false)
+	return all
 }
 
 // Warnings lists the names that this node wants and does not have.

@@ -37,7 +37,7 @@ func (r *Resolver) startSplit(ctx context.Context) error {
 		defer host.Close()
 		for {
 			var zonesMayChange <-chan time.Time
-			if len(r.config.Allow) > 0 || len(r.source.Directory().Suffixes) > 1 {
+			if d := r.source.Directory(); len(r.config.Allow) > 0 || slices.ContainsFunc(d.Suffixes, func(s string) bool { return !d.isReserved(s) }) {
 				zonesMayChange = time.After(ttl * time.Second)
 			}
 			select {

@@ -70,7 +70,7 @@ func (s *Service) hiddenDomains() []string {
 	if !s.node.Trust().HasGuests() {
 		return nil
 	}
-	return append([]string{protocol.Domain}, s.node.Trust().Policy().Settings.Suffixes...)
+	return append([]string{protocol.Domain, s.node.Trust().Domain()}, s.node.Trust().Policy().Settings.Suffixes...)
 }
 
 // tellsOf reports whether a question is about a name in one of the domains, or its answer leads to one.

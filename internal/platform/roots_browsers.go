@@ -1,0 +1,83 @@
+package platform
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+)
+
+// ErrNoCertutil means that the browsers' stores cannot be changed.
+var ErrNoCertutil = errors.New("certutil is missing: install libnss3-tools or nss-tools")
+
+// browserStores are the NSS databases below a home directory: Chromium's two places, those of its snap and of Flatpak's programs, and Firefox's profiles.
+func browserStores(home string) (dirs []string) {
+	for _, pattern := range []string{
+		".pki/nssdb", ".local/share/pki/nssdb", "snap/chromium/current/.pki/nssdb", "snap/chromium/current/.local/share/pki/nssdb",
+		".var/app/*/.pki/nssdb", ".mozilla/firefox/*", ".config/mozilla/firefox/*", "snap/firefox/common/.mozilla/firefox/*",
+		".var/app/*/.mozilla/firefox/*",
+	} {
+		files, _ := filepath.Glob(filepath.Join(home, pattern, "cert9.db")) // an error is the same as no match
+		for _, file := range files {
+			dirs = append(dirs, filepath.Dir(file))
+		}
+	}
+	return dirs
+}
+
+// browserUser returns the home of the person at the keyboard, and the words that make a command run as them.
+// Root must not write in another's home itself, where any file may be a link.
+func browserUser() (home string, as []string, err error) {
+	name := os.Getenv("SUDO_USER")
+	if name == "" || name == "root" || os.Geteuid() != 0 {
+		home, err = os.UserHomeDir()
+		return home, nil, err
+	}
+	person, err := user.Lookup(name)
+	if err != nil {
+		return "", nil, err
+	}
+	return person.HomeDir, []string{"sudo", "-n", "-u", name, "--"}, nil
+}
+
+// SetBrowserRoot is SetSystemRoot for the user's browsers, which on Linux have stores of their own. It returns those.
+func SetBrowserRoot(ctx context.Context, root RootCertificate) (stores []string, err error) {
+	if This != Linux {
+		return nil, nil
+	}
+	home, as, err := browserUser()
+	if err != nil {
+		return nil, err
+	}
+	stores = browserStores(home)
+	if _, err := exec.LookPath("certutil"); err != nil && (root.PEM != "" || len(stores) > 0) {
+		return nil, ErrNoCertutil
+	}
+	run := func(input string, command ...string) error { return runTool(ctx, input, slices.Concat(as, command)...) }
+	// For a Chromium that has yet to be started.
+	first := filepath.Join(home, ".pki/nssdb")
+	if root.PEM != "" && !slices.Contains(stores, first) && !slices.Contains(stores, filepath.Join(home, ".local/share/pki/nssdb")) {
+		if err = run("", "mkdir", "-p", "-m", "700", first); err == nil {
+			err = run("", "certutil", "-N", "--empty-password", "-d", "sql:"+first)
+		}
+		if err == nil {
+			stores = append(stores, first)
+		}
+	}
+	for _, dir := range stores {
+		named := []string{"-d", "sql:" + dir, "-n", root.Name}
+		certutil := func(input string, args ...string) error {
+			return run(input, slices.Concat([]string{"certutil"}, args, named)...)
+		}
+		if certutil("", "-L") == nil {
+			err = errors.Join(err, certutil("", "-D"))
+		}
+		if root.PEM != "" {
+			err = errors.Join(err, certutil(root.PEM, "-A", "-a", "-t", "C,,"))
+		}
+	}
+	return stores, err
+}

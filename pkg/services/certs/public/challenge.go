@@ -1,0 +1,92 @@
+package public
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+	"go.uber.org/zap"
+
+	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/node"
+)
+
+const (
+	// propagationTimeout lets a secondary fetch the zone, which in a new one it does every 5 minutes.
+	propagationTimeout = 6 * time.Minute
+	questionTimeout    = 2 * time.Second
+	maxServers         = 16
+)
+
+// zoneOf returns the zone that has a name, if this node may write it.
+func (s *Service) zoneOf(name string) (string, error) {
+	var found types.Zone
+	for _, z := range s.zones.List() {
+		if z.Inside == "" && dns.IsSubDomain(z.Name+".", name+".") && len(z.Name) > len(found.Name) {
+			found = z
+		}
+	}
+	if self := types.PeerID(s.node.ID()); found.Name == "" {
+		return "", fmt.Errorf("%s is in none of the network's zones: make one with `edgevpn zone create`, and delegate the domain to it", name)
+	} else if found.Owner != self && !slices.Contains(found.Writers, self) {
+		return "", fmt.Errorf("this node is no writer of %s: its owner can run `edgevpn zone writer add %[1]s %s`", found.Name, s.node.ID())
+	}
+	return found.Name, nil
+}
+
+// publish puts the answer to a challenge in a zone, and waits until the zone's servers have it.
+func (s *Service) publish(ctx context.Context, zone, name, proof string) (withdraw func(), err error) {
+	record := types.Selection{Name: "_acme-challenge." + strings.TrimPrefix(name, "*.") + ".", Type: "TXT", Data: []string{proof}, TTL: new(uint32(10))}
+	if _, err := s.zones.Add(zone, record); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, propagationTimeout)
+	defer cancel()
+	_ = node.PartsOf(s.node).Ledger.Flush(ctx) // if that fails, the authority will say so
+	for _, server := range s.servers(ctx, zone) {
+		for lacks(ctx, server, record.Name, proof) {
+			wake.Sleep(ctx, questionTimeout/4)
+		}
+	}
+	return func() {
+		if err := s.zones.Remove(zone, record); err != nil {
+			s.log.Warn("cannot remove the answer to an ACME challenge", zap.String("name", record.Name), zap.Error(err))
+		}
+	}, nil
+}
+
+// servers returns the addresses of a zone's name servers: from the zone, or else from the host's resolver.
+func (s *Service) servers(ctx context.Context, zone string) (addresses []string) {
+	names, _ := s.zones.Records(zone, types.Selection{Name: "@", Type: "NS"})
+	for _, ns := range names[:min(len(names), maxServers)] {
+		if dns.IsSubDomain(zone+".", ns.Data) {
+			records, _ := s.zones.Records(zone, types.Selection{Name: ns.Data})
+			for _, r := range records {
+				if r.Type == "A" || r.Type == "AAAA" {
+					addresses = append(addresses, r.Data)
+				}
+			}
+		} else if !dns.IsSubDomain("internal.", ns.Data) { // no authority asks those
+			found, _ := net.DefaultResolver.LookupHost(ctx, ns.Data)
+			addresses = append(addresses, found...)
+		}
+	}
+	return addresses[:min(len(addresses), maxServers)]
+}
+
+// lacks reports whether a server answers for the zone, and does so without the proof.
+// One that this node cannot reach may still be within the authority's reach.
+func lacks(ctx context.Context, server, name, proof string) bool {
+	question := new(dns.Msg).SetQuestion(name, dns.TypeTXT).SetEdns0(dns.DefaultMsgSize, false)
+	question.RecursionDesired = false
+	answer, _, err := (&dns.Client{Timeout: questionTimeout}).ExchangeContext(ctx, question, net.JoinHostPort(server, "53"))
+	return err == nil && ctx.Err() == nil && answer.Authoritative && !slices.ContainsFunc(answer.Answer, func(rr dns.RR) bool {
+		text, isText := rr.(*dns.TXT)
+		return isText && slices.Contains(text.Txt, proof)
+	})
+}
