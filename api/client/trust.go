@@ -14,7 +14,12 @@ func (c *Client) Members(ctx context.Context) ([]types.Member, error) {
 	return get[[]types.Member](ctx, c, "/api/members")
 }
 
-// WhoIs returns the member with an overlay address, which may have a port.
+// Claims lists what each member and device calls itself, and what it holds.
+func (c *Client) Claims(ctx context.Context) ([]types.Claims, error) {
+	return get[[]types.Claims](ctx, c, "/api/claims")
+}
+
+// WhoIs returns the member with an overlay address, which may have a port, or with a name or an ID.
 func (c *Client) WhoIs(ctx context.Context, address string) (types.Identity, error) {
 	return get[types.Identity](ctx, c, "/api/whois/"+url.PathEscape(address))
 }

@@ -20,6 +20,8 @@ type Host struct {
 	Name      string       `json:"name"`
 	ID        PeerID       `json:"id"`
 	Addresses []netip.Addr `json:"addresses"`
+	// ShortNames are those that an admin has confirmed for it, which are found without a domain.
+	ShortNames []string `json:"short_names,omitempty"`
 	// Guest says that members' resolvers do not answer it.
 	Guest bool `json:"guest,omitempty"`
 }

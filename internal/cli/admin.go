@@ -22,6 +22,7 @@ import (
 type adminClient struct {
 	*trust.Directory
 	snapshot trust.Snapshot
+	finder   *trust.Finder
 	cli      *cli.Context
 	daemon   *client.Client
 	slot     state.Slot
@@ -49,7 +50,11 @@ func newAdminClient(c *cli.Context) (*adminClient, error) {
 		return nil, fmt.Errorf("read the daemon's answer: %w", err)
 	}
 	directory, err := snapshot.Open()
-	return &adminClient{directory, snapshot, c, found.client, state.Slot{Folder: filepath.Dir(found.socket)}, newTable(c.App.Writer)}, err
+	if err != nil {
+		return nil, err
+	}
+	finder, err := newFinder(c.Context, found.client, directory)
+	return &adminClient{directory, snapshot, finder, c, found.client, state.Slot{Folder: filepath.Dir(found.socket)}, newTable(c.App.Writer)}, err
 }
 
 // asAdmin makes the action of a command that takes between least and most operands.

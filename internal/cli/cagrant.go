@@ -26,7 +26,7 @@ func grantName(d *adminClient, args []string) error {
 	if err := protocol.CheckHostLabel(label); err != nil {
 		return fmt.Errorf("%.64q cannot be a name: %w", args[0], err)
 	}
-	who, err := d.confirmed(d.Find(append(args, d.Self().String())[1]))
+	who, err := d.member(append(args, d.Self().String())[1], trust.ToGrant)
 	if err != nil {
 		return err
 	} else if who.Membership != trust.Admitted {
@@ -50,7 +50,7 @@ func (d *adminClient) checkFree(label string, id peer.ID) error {
 		return err
 	}
 	users := []peer.ID{}
-	if other, err := d.Find(label); err == nil && other.Membership == trust.Admitted {
+	if other, err := d.finder.Find(label, trust.ToGrant); err == nil && other.Membership == trust.Admitted {
 		users = append(users, other.ID)
 	}
 	for _, h := range directory.Hosts {
@@ -84,7 +84,7 @@ func (d *adminClient) applyGrant(label string, who trust.Listing) error {
 	var p *policy.Policy
 	text, err := policy.WithName(text, label, member)
 	if err == nil {
-		p, err = policy.Parse(text, d.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
+		p, err = policy.Parse(text, d.finder.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
 	}
 	if err == nil {
 		err = p.At(time.Now()).RunTests(d.Joined)

@@ -12,7 +12,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
-// confirmed passes on what Find or FindToRemove returned, once the admin has confirmed a name that needs it.
+// confirmed passes on what a trust.Finder returned, once the admin has confirmed a name that needs it.
 func (d *adminClient) confirmed(l trust.Listing, err error) (trust.Listing, error) {
 	if doubt, ok := errors.AsType[*trust.UnconfirmedError](err); ok {
 		return doubt.Key, d.confirmNames(doubt)
@@ -71,7 +71,7 @@ func (d *adminClient) nameToPin(who trust.Listing, word string) string {
 	if name == "" && strings.EqualFold(strings.TrimSpace(word), who.Name) && who.Name != who.ID.String() {
 		name = who.Name
 	}
-	if other, err := d.Find(name); err == nil && other.ID != who.ID && other.Membership == trust.Admitted {
+	if other, err := d.finder.Find(name, trust.ToGrant); err == nil && other.ID != who.ID && other.Membership == trust.Admitted {
 		d.say("note: %q stands for %s too, or instead: give one of the two another name, or revoke it", name, other.ID)
 	}
 	return name

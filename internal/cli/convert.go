@@ -99,14 +99,31 @@ func (n *openNode) holdings(dropped []peer.ID) (trust.Holdings, error) {
 	return h, nil
 }
 
-func (n *openNode) plan(c *cli.Context) (trust.Holdings, error) {
-	var dropped []peer.ID
+// dropped returns the members that --drop names.
+func (n *openNode) dropped(c *cli.Context) (ids []peer.ID, _ error) {
+	finder, err := newFinder(c.Context, n.Client, nil)
+	if err != nil {
+		return nil, err
+	}
 	for _, word := range c.StringSlice("drop") {
-		id, err := peer.Decode(strings.TrimSpace(word))
-		if err != nil || id == n.self {
-			return trust.Holdings{}, fmt.Errorf("--drop %q is not valid: give another member's peer ID, from the list that this command prints", clip(word, 64))
+		who, err := finder.Find(word, trust.ToRemove)
+		if doubt, ok := errors.AsType[*trust.UnconfirmedError](err); ok {
+			who, err = doubt.Key, nil // there is no admin yet, and a name is its first claimant's
 		}
-		dropped = append(dropped, id)
+		if err != nil {
+			return nil, fmt.Errorf("--drop: %w", err)
+		} else if who.ID == n.self {
+			return nil, fmt.Errorf("--drop %q is this node: name another member, from the list that this command prints", clip(word, 64))
+		}
+		ids = append(ids, who.ID)
+	}
+	return ids, nil
+}
+
+func (n *openNode) plan(c *cli.Context) (trust.Holdings, error) {
+	dropped, err := n.dropped(c)
+	if err != nil {
+		return trust.Holdings{}, err
 	}
 	h, err := n.holdings(dropped)
 	if err != nil {

@@ -27,7 +27,7 @@ sudo edgevpn device list`,
 			Flags: clientFlags(
 				&cli.StringFlag{Name: "endpoint", DefaultText: "this node's public address", Usage: "have the device call this node at `HOST[:PORT]`"},
 				&cli.BoolFlag{Name: "exit", Usage: "send all its traffic through the exit that this node is or uses, or else the only one"},
-				&cli.StringFlag{Name: "exit-node", Usage: "send all its traffic through the exit `NAME`"},
+				&cli.StringFlag{Name: "exit-node", Usage: "send all its traffic through the exit `MEMBER`"},
 				&cli.StringFlag{Name: "public-key", Usage: "take the `KEY` that the device has made, and print no private one"},
 				&cli.StringFlag{Name: "qr", TakesFile: true, Usage: "also write the QR code to `FILE`, as a PNG image"}),
 			Action: viaDaemon(1, 2, addDevice),

@@ -106,7 +106,7 @@ func (d *adminClient) namedRelays(candidates []relayCandidate) (relays []relayCa
 		return nil, fmt.Errorf("--via takes at most %d members", maxGuestRelays)
 	}
 	for _, word := range words {
-		who, err := d.confirmed(d.Find(word))
+		who, err := d.member(word, trust.ToGrant)
 		if err != nil {
 			return nil, fmt.Errorf("--via: %w", err)
 		}

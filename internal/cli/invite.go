@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,7 +28,7 @@ sudo edgevpn --token-file invite            # on the newcomer, from a file`,
 			&cli.IntFlag{Name: "uses", Value: 1, Usage: "let `N` members join with it"},
 			userFlag(), untilFlag(),
 			&cli.BoolFlag{Name: "ephemeral", Usage: "let its members vanish, with their names and addresses, within five minutes of going off line"},
-			&cli.StringFlag{Name: "replace", Usage: "let the newcomer take over the name, address, tags and zones of the member `NAME`"},
+			&cli.StringFlag{Name: "replace", Usage: "let the newcomer take over the name, address, tags and zones of `MEMBER`"},
 		)...),
 		Action: asAdmin(0, 0, invite),
 		Subcommands: []*cli.Command{
@@ -52,11 +51,7 @@ func readTags(c *cli.Context) (tags []string, err error) {
 
 // parseLifetime reads a Go duration, or a number of days.
 func parseLifetime(text string) (time.Duration, error) {
-	spelled := strings.ToLower(strings.TrimSpace(text))
-	if days, err := strconv.ParseUint(strings.TrimSuffix(spelled, "d"), 10, 16); err == nil && strings.HasSuffix(spelled, "d") {
-		spelled = fmt.Sprint(24*days, "h")
-	}
-	if d, err := time.ParseDuration(spelled); err == nil && d > 0 {
+	if d := policy.ParseDuration(text); d > 0 {
 		return d, nil
 	}
 	return 0, fmt.Errorf("--expires %q is not valid: give a time with its unit, such as 30m, 12h or 7d", clip(text, 24))

@@ -18,7 +18,7 @@ import (
 
 // rename gives a member a name that overrules its own.
 func rename(d *adminClient, args []string) error {
-	who, err := d.confirmed(d.Find(args[0]))
+	who, err := d.member(args[0], trust.ToGrant)
 	if err != nil {
 		return err
 	} else if _, isDevice := protocol.GatewayOf(who.ID); isDevice {
@@ -51,7 +51,7 @@ func rename(d *adminClient, args []string) error {
 
 // successorTerms returns the terms on which a newcomer takes a member's place.
 func (d *adminClient) successorTerms(word string) (t roster.Terms, err error) {
-	who, err := d.confirmed(d.Find(word))
+	who, err := d.member(word, trust.ToGrant)
 	if err != nil {
 		return t, err
 	}
@@ -74,7 +74,7 @@ func (d *adminClient) successorTerms(word string) (t roster.Terms, err error) {
 	if other, _ := d.daemon.WhoIs(d.cli.Context, t.Address); other.ID != "" && other.ID != types.PeerID(who.ID) {
 		t.Address = ""
 	}
-	if other, err := d.Find(t.HostName); err == nil && other.ID != who.ID && other.Membership == trust.Admitted {
+	if other, err := d.finder.Find(t.HostName, trust.ToGrant); err == nil && other.ID != who.ID && other.Membership == trust.Admitted {
 		t.HostName = ""
 	}
 	return t, err

@@ -23,11 +23,11 @@ sudo edgevpn members add laptop --tag dev`,
 		Flags:  clientFlags(jsonFlag(), &cli.BoolFlag{Name: "all", Usage: "list the revoked and the replaced too"}),
 		Action: viaDaemon(0, 0, listMembers),
 		Subcommands: []*cli.Command{{
-			Name: "add", ArgsUsage: "ID|NAME", Usage: "admit a peer ID without an invite, or set a member's tags, person or expiry",
+			Name: "add", ArgsUsage: "MEMBER", Description: memberHelp, Usage: "admit a peer ID without an invite, or set a member's tags, person or expiry",
 			Flags:  adminFlags(tagFlag(), userFlag(), untilFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
 			Action: asAdmin(1, 1, pin),
 		}, {
-			Name: "rename", ArgsUsage: "ID|NAME NEW", Usage: "give a member another name, in DNS too",
+			Name: "rename", ArgsUsage: "MEMBER NEW", Description: memberHelp, Usage: "give a member another name, in DNS too",
 			Flags: adminFlags(), Action: asAdmin(2, 2, rename),
 		}},
 	}
@@ -70,7 +70,7 @@ func listMembers(c *cli.Context, daemon *client.Client, _ []string) error {
 }
 
 func pin(d *adminClient, args []string) error {
-	who, err := d.confirmed(d.Find(args[0]))
+	who, err := d.member(args[0], trust.ToGrant)
 	if err != nil {
 		return err
 	} else if _, isDevice := protocol.GatewayOf(who.ID); isDevice {
@@ -100,10 +100,10 @@ func adminCommand() *cli.Command {
 sudo edgevpn admin remove --undo laptop --since 2d --admin-key admin.key
 sudo edgevpn admin recover laptop --since 2d`,
 		Subcommands: []*cli.Command{{
-			Name: "add", ArgsUsage: "NAME|ID", Usage: "let a member invite, revoke and apply policies",
+			Name: "add", ArgsUsage: "MEMBER", Description: memberHelp, Usage: "let a member invite, revoke and apply policies",
 			Flags: adminFlags(), Action: asAdmin(1, 1, appoint),
 		}, {
-			Name: "remove", ArgsUsage: "NAME|ID", Usage: "make an admin a plain member, and close its invites",
+			Name: "remove", ArgsUsage: "MEMBER", Description: memberHelp, Usage: "make an admin a plain member, and close its invites",
 			Flags:  adminFlags(append(theftFlags(), &cli.BoolFlag{Name: "undo", Usage: "it was stolen: revoke it, and void what the thief did"})...),
 			Action: asAdmin(1, 1, dismiss),
 		}, recoverCommand()},
@@ -111,7 +111,7 @@ sudo edgevpn admin recover laptop --since 2d`,
 }
 
 func appoint(d *adminClient, args []string) error {
-	who, err := d.confirmed(d.Find(args[0]))
+	who, err := d.member(args[0], trust.ToGrant)
 	if _, isDevice := protocol.GatewayOf(who.ID); err == nil && isDevice {
 		err = fmt.Errorf("%s is a WireGuard device, which cannot be an admin: name a node", describeKey(who))
 	} else if err == nil && who.Membership != trust.Admitted {
@@ -127,7 +127,7 @@ func appoint(d *adminClient, args []string) error {
 }
 
 func dismiss(d *adminClient, args []string) error {
-	who, err := d.confirmed(d.FindToRemove(args[0]))
+	who, err := d.member(args[0], trust.ToRemove)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ sudo edgevpn invite`,
 			Name: "convert", Usage: "make this open network a managed one, and print its admin key and, to standard error, its recovery secret",
 			Flags: clientFlags(
 				&cli.BoolFlag{Name: "yes", Usage: "admit the listed members without asking"},
-				&cli.StringSliceFlag{Name: "drop", Usage: "leave out the member with this peer `ID`"},
+				&cli.StringSliceFlag{Name: "drop", Usage: "leave `MEMBER` out"},
 			),
 			Action: withOperands(0, 0, convertNetwork),
 		}, {

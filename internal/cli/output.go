@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"strings"
 	"text/tabwriter"
 
@@ -20,6 +21,9 @@ func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print JSON
 // show prints v as JSON if the command was asked to, and else for a person.
 func show[T any](c *cli.Context, v T, describe func(*table, T)) error {
 	if c.Bool("json") {
+		if list := reflect.ValueOf(v); list.Kind() == reflect.Slice && list.IsNil() {
+			return printJSON(c.App.Writer, []T{}, "") // and not null
+		}
 		return printJSON(c.App.Writer, v, "  ")
 	}
 	t := newTable(c.App.Writer)

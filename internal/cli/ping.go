@@ -15,7 +15,8 @@ import (
 
 func pingCommand() *cli.Command {
 	return &cli.Command{
-		Name: "ping", ArgsUsage: "NAME|ADDRESS", Usage: "ping a member inside the tunnel, and show the path taken",
+		Name: "ping", ArgsUsage: "MEMBER", Description: memberHelp,
+		Usage: "ping a member inside the tunnel, and show the path taken",
 		UsageText: `sudo edgevpn ping nas
 sudo edgevpn ping --count 10 10.1.0.7`,
 		Flags: clientFlags(jsonFlag(), &cli.UintFlag{

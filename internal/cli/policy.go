@@ -14,7 +14,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -37,7 +36,8 @@ sudo edgevpn policy apply policy.yaml`,
 			Action: asAdmin(0, 0, showPolicy),
 		}, {
 			Name: "check", ArgsUsage: "[FILE] [FROM TO:PORT]", Usage: "check a file and run its tests, or say which rule decides",
-			Description: "PORT is 22, 53/udp, icmp, service/NAME, file/NAME or egress. With no FILE, the policy in force is used. " +
+			Description: "FROM is a MEMBER, a tag or a person, and TO may also be an address behind a router, or internet. " +
+				"PORT is 22, 53/udp, icmp, service/NAME, file/NAME or egress. With no FILE, the policy in force is used. " +
 				"Exits 1 if the answer is no.",
 			Flags:  clientFlags(&cli.StringFlag{Name: "roster", TakesFile: true, Usage: "take the members from `FILE`, which `policy roster` has printed, and need no daemon"}),
 			Action: withOperands(0, 3, checkPolicy),
@@ -55,7 +55,7 @@ sudo edgevpn policy apply policy.yaml`,
 			Flags: adminFlags(), Action: asAdmin(0, 1, rollBack),
 		}, {
 			Name: "roster", Usage: "print the members with their tags, for `policy check --roster` on a machine that is no member",
-			Flags: clientFlags(), Action: asAdmin(0, 0, exportRoster),
+			Flags: clientFlags(jsonFlag()), Action: asAdmin(0, 0, exportRoster),
 		}},
 	}
 }
@@ -112,7 +112,7 @@ func summarise(p *policy.Policy) string {
 
 func applyPolicy(d *adminClient, args []string) error {
 	var doubts []*trust.UnconfirmedError
-	text, p, err := readPolicy(d.cli, args[0], d.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
+	text, p, err := readPolicy(d.cli, args[0], d.finder.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
 	if err != nil {
 		return err
 	}
@@ -146,6 +146,7 @@ func applyPolicy(d *adminClient, args []string) error {
 // apply puts a policy in force, and records that for the audit trail.
 func (d *adminClient) apply(text string, p *policy.Policy) (*roster.Statement, error) {
 	d.export().warnOfTags(d.cli, p)
+	d.noteSignOuts(p, "this puts out")
 	if err := d.noteRemovals(p, "this removes"); err != nil {
 		return nil, err
 	}
@@ -159,13 +160,14 @@ func (d *adminClient) apply(text string, p *policy.Policy) (*roster.Statement, e
 }
 
 func (d *adminClient) notingResolver() policy.Resolver {
-	return d.Resolver(func(doubt *trust.UnconfirmedError) { _, _ = fmt.Fprintln(d.cli.App.ErrWriter, "note:", doubt) })
+	return d.finder.Resolver(func(doubt *trust.UnconfirmedError) { _, _ = fmt.Fprintln(d.cli.App.ErrWriter, "note:", doubt) })
 }
 
 // policySetting is what a policy is checked against.
 type policySetting struct {
 	daemon  *adminClient // nil without one
 	members exportedRoster
+	finder  *trust.Finder
 	resolve policy.Resolver
 	joined  policy.Tagger
 }
@@ -175,16 +177,18 @@ func findPolicySetting(c *cli.Context, hasFile bool) (s policySetting, err error
 		return s, errors.New("--roster holds no policy: name the file to check too")
 	} else if path != "" {
 		s.members, err = readExport(path)
-		s.resolve, s.joined = s.members.resolve, s.members.joined
+		s.finder = s.members.finder()
+		s.resolve, s.joined = resolveExported(s.finder), s.members.joined
 		return s, err
 	}
 	d, err := newAdminClient(c)
 	if err == nil {
-		return policySetting{d, d.export(), d.notingResolver(), d.Joined}, nil
+		return policySetting{d, d.export(), d.finder, d.notingResolver(), d.Joined}, nil
 	} else if !hasFile || !errors.Is(err, errNoDaemon) {
 		return s, err
 	}
 	_, _ = fmt.Fprintln(c.App.ErrWriter, "no daemon is running, so members' names are not checked, and the tags from their invites are unknown: give them with --roster")
+	s.finder = new(trust.Finder)
 	s.resolve, s.joined = func(name string) (peer.ID, error) { return peer.ID(name), nil }, s.members.joined
 	return s, nil
 }
@@ -215,17 +219,14 @@ func checkPolicy(c *cli.Context, args []string) error {
 			return err
 		}
 		if d != nil {
+			d.noteSignOuts(p, "this would put out")
 			err = d.noteRemovals(p, "this would remove")
 		}
 		out.row("ok; " + summarise(p))
 		return errors.Join(err, out.flush())
 	}
-	if d != nil {
-		if args, err = d.nameAddresses(args); err != nil {
-			return err
-		}
-	}
-	decision, err := p.Check(args[0], args[1], resolve, joined)
+	from, to := setting.nameAddresses(args[0], args[1])
+	decision, err := p.Check(from, to, resolve, joined)
 	if err != nil {
 		return err
 	}
@@ -236,23 +237,20 @@ func checkPolicy(c *cli.Context, args []string) error {
 }
 
 // nameAddresses puts a member's ID in place of its address in FROM and TO:PORT.
-func (d *adminClient) nameAddresses(args []string) ([]string, error) {
-	status, err := d.daemon.Status(d.cli.Context)
-	if err != nil {
-		return nil, err
-	}
-	from, to := args[0], args[1]
-	for _, p := range append(status.Peers, types.Peer{ID: status.Self.ID, Addresses: status.Self.Addresses}) {
-		for _, a := range p.Addresses {
-			if from == a.String() {
-				from = p.ID.String()
-			}
-			if port, found := strings.CutPrefix(to, strings.TrimSuffix(netip.AddrPortFrom(a, 0).String(), "0")); found {
-				to = p.ID.String() + ":" + port
-			}
+func (s policySetting) nameAddresses(from, to string) (_, _ string) {
+	named := func(word string) string {
+		if _, err := netip.ParseAddr(strings.Trim(word, "[]")); err != nil {
+			return word
+		} else if who, err := s.finder.Find(word, trust.ToGrant); err == nil {
+			return who.ID.String()
 		}
+		return word
 	}
-	return []string{from, to}, nil
+	before, _, _ := strings.Cut(to, "/") // a service's name may hold colons
+	if colon := strings.LastIndex(before, ":"); colon >= 0 {
+		to = named(to[:colon]) + to[colon:]
+	}
+	return named(from), to
 }
 
 func localTime(at time.Time) string { return at.Local().Format("Mon 2006-01-02 15:04:05 MST") }

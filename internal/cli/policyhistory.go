@@ -11,6 +11,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
@@ -171,18 +172,22 @@ func (d *adminClient) signedInUnder(p *policy.Policy, members []policy.Member) [
 	return later
 }
 
+// noteSignOuts names the members whose sign-ins p does not accept.
+func (d *adminClient) noteSignOuts(p *policy.Policy, outcome string) {
+	members := d.export().subjects()
+	for i, later := range d.signedInUnder(p, members) {
+		if later.ID == "" {
+			d.note("note: %s %s, whose sign-in the file's `login` does not accept", outcome, d.describe(members[i].ID))
+		}
+	}
+}
+
 func describeAccess(t *table, changes []accessChange) {
 	if len(changes) == 0 {
 		t.row("no member gains or loses any access")
 		return
 	}
-	few := func(names []string) string {
-		const shown = 6
-		if len(names) > shown {
-			return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-		}
-		return strings.Join(names, ", ")
-	}
+	few := func(names []string) string { return text.FirstFew(names, 6) }
 	t.row("ACCESS", "FROM", "TO", "WHAT")
 	for _, c := range changes {
 		if len(c.Gained) > 0 {

@@ -2,14 +2,17 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
@@ -27,25 +30,30 @@ type exportedRoster struct {
 }
 
 type exportedMember struct {
-	ID       peer.ID   `json:"id"`
-	Tags     []string  `json:"tags,omitempty"` // apart from those that the policy adds
-	User     string    `json:"user,omitempty"`
-	Replaces []peer.ID `json:"replaces,omitempty"`
+	ID        peer.ID      `json:"id"`
+	Tags      []string     `json:"tags,omitempty"` // apart from those that the policy adds
+	User      string       `json:"user,omitempty"`
+	Replaces  []peer.ID    `json:"replaces,omitempty"`
+	Addresses []netip.Addr `json:"addresses,omitempty"`
 }
 
 func (d *adminClient) export() exportedRoster {
 	e := exportedRoster{Version: exportVersion, Names: map[string]peer.ID{}}
+	addresses := map[peer.ID][]netip.Addr{}
+	for _, c := range d.finder.Claims {
+		addresses[peer.ID(c.ID)] = c.Addresses
+	}
 	for _, l := range d.ListWithDevices() {
 		if m := d.Joined(l.ID); l.Membership == trust.Admitted {
-			e.Members = append(e.Members, exportedMember{m.ID, m.Tags, m.User, m.Replaces})
+			e.Members = append(e.Members, exportedMember{m.ID, m.Tags, m.User, m.Replaces, addresses[m.ID]})
 		}
 	}
 	return e
 }
 
 func exportRoster(d *adminClient, _ []string) error {
-	e, resolve := d.export(), d.Resolver(func(*trust.UnconfirmedError) {})
-	for _, name := range d.Names() {
+	e, resolve := d.export(), d.finder.Resolver(func(*trust.UnconfirmedError) {})
+	for _, name := range d.finder.Names() {
 		if id, err := resolve(name); err == nil {
 			e.Names[name] = id
 		}
@@ -89,11 +97,26 @@ func (e exportedRoster) joined(id peer.ID) policy.Member {
 	return policy.Member{ID: id}
 }
 
-func (e exportedRoster) resolve(name string) (peer.ID, error) {
-	if id, known := e.Names[name]; known {
-		return id, nil
+// finder knows each name as a label that its member holds.
+func (e exportedRoster) finder() *trust.Finder {
+	f := new(trust.Finder)
+	for name, id := range e.Names {
+		f.Claims = append(f.Claims, types.Claims{ID: types.PeerID(id), Labels: []string{name}})
 	}
-	return "", fmt.Errorf("%w %.64q in the roster: if it has joined since, export that again", trust.ErrNoSuchName, name)
+	for _, m := range e.Members {
+		f.Claims = append(f.Claims, types.Claims{ID: types.PeerID(m.ID), Addresses: m.Addresses})
+	}
+	return f
+}
+
+func resolveExported(f *trust.Finder) policy.Resolver {
+	return func(name string) (peer.ID, error) {
+		who, err := f.Find(name, trust.ToGrant)
+		if errors.Is(err, trust.ErrNoSuchName) {
+			err = fmt.Errorf("%w %.64q in the roster: if it has joined since, export that again", trust.ErrNoSuchName, name)
+		}
+		return who.ID, err
+	}
 }
 
 // warnOfTags names the tags that are likely mistyped.

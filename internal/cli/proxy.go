@@ -20,7 +20,7 @@ func proxyCommand() *cli.Command {
 			&cli.StringFlag{Name: "listen", EnvVars: []string{"PROXYLISTEN"}, Value: "127.0.0.1:8080", Usage: "the `HOST:PORT` to listen on"},
 			&cli.StringSliceFlag{
 				Name: "exit", EnvVars: []string{"EDGEVPNPROXYEXIT"},
-				Usage: "use only this `MEMBER`, by name or peer ID; repeat it for fallbacks, in order (default: any exit; in a managed network, any that the policy names)",
+				Usage: "use only this `MEMBER`; repeat it for fallbacks, in order (default: any exit; in a managed network, any that the policy names)",
 			},
 			&cli.StringFlag{Name: "password", EnvVars: []string{"EDGEVPNPROXYPASSWORD"}, Usage: "serve only the clients that give this `SECRET`"},
 			// Leases decide which exits are alive, so there are no timers to set.

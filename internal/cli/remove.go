@@ -6,6 +6,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
@@ -59,7 +60,7 @@ func allowAgain(d *adminClient, bucket, key string) error {
 }
 
 func (d *adminClient) describe(id peer.ID) string {
-	l, _ := d.Find(id.String()) // a peer ID need not be known
+	l, _ := d.finder.Find(id.String(), trust.ToGrant) // a peer ID need not be known
 	return describeKey(l)
 }
 

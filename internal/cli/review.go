@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
@@ -23,7 +23,7 @@ var errUnchanged = errors.New("nothing was changed")
 func theftFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "since", Usage: "void what this node first saw from `TIME` on, such as 36h, 2d or \"2026-03-01 14:00\""},
-		&cli.StringSliceFlag{Name: "keep", Usage: "keep `MEMBER`, a name or an ID, whenever it was admitted or revoked"},
+		&cli.StringSliceFlag{Name: "keep", Usage: "keep `MEMBER`, whenever it was admitted or revoked"},
 		&cli.StringSliceFlag{Name: "drop", Usage: "revoke `MEMBER` too"},
 		&cli.BoolFlag{Name: "keep-policy", Usage: "keep the policy in force, whenever it was applied"},
 		&cli.BoolFlag{Name: "dry-run", Usage: "only show what would happen"},
@@ -70,6 +70,7 @@ type reviewer struct {
 	theft   roster.Theft
 	plan    *roster.Plan
 	names   map[peer.ID][]string // all that each key is known by, the latest first
+	among   *trust.Finder        // of those keys
 }
 
 // review shows what would become of the network and, at a terminal, lets the
@@ -124,25 +125,27 @@ func (d *adminClient) newReviewer(theft roster.Theft) (r *reviewer, err error) {
 	for id, names := range r.names {
 		theft.Names[id] = cmp.Or(names...)
 	}
+	r.among = &trust.Finder{DNS: d.finder.DNS}
+	held := map[types.PeerID]types.Claims{}
+	for _, c := range d.finder.Claims {
+		held[c.ID] = c
+	}
+	for id, names := range r.names {
+		c := held[types.PeerID(id)]
+		c.ID, c.Names = types.PeerID(id), names
+		r.among.Claims = append(r.among.Claims, c)
+	}
 	return r, nil
 }
 
 // find takes a name only if no other key has it, since the thief can name its own as it likes.
 func (r *reviewer) find(word string) (peer.ID, error) {
-	word = strings.TrimSpace(word)
-	if id, err := peer.Decode(word); err == nil {
-		return id, nil
+	l, err := r.among.Find(word, trust.ToRemove)
+	if doubt, ok := errors.AsType[*trust.UnconfirmedError](err); ok {
+		doubt.Key, _ = r.finder.Find(doubt.Key.ID.String(), trust.ToInspect) // which knows how it joined
 	}
-	found := slices.DeleteFunc(slices.Sorted(maps.Keys(r.names)), func(id peer.ID) bool {
-		return word == "" || !slices.ContainsFunc(r.names[id], func(name string) bool { return strings.EqualFold(name, word) })
-	})
-	switch len(found) {
-	case 0:
-		return "", fmt.Errorf("no member is called %q: --dry-run and `edgevpn members` list them", clip(word, 24))
-	case 1:
-		return found[0], nil
-	}
-	return "", fmt.Errorf("%d keys are called %q, among them %s and %s: use a peer ID", len(found), word, found[0], found[1])
+	l, err = r.confirmed(l, err)
+	return l.ID, err
 }
 
 // readmitsBlindly reports whether the plan brings back a member only because no time of the theft was given.
@@ -154,7 +157,7 @@ func (r *reviewer) readmitsBlindly() bool {
 // checkKeptNames refuses a name that only its member vouches for, when nobody is there to check the list.
 func (r *reviewer) checkKeptNames() error {
 	for _, word := range r.cli.StringSlice("keep") {
-		l, err := r.Find(word)
+		l, err := r.finder.Find(word, trust.ToGrant)
 		if id, _ := r.find(word); err != nil || l.ID != id {
 			return fmt.Errorf("%w: no admin has confirmed the name %q, so give --keep its peer ID from the list", errUnchanged, clip(word, 24))
 		}

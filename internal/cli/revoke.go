@@ -17,7 +17,8 @@ import (
 
 func revokeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "revoke", ArgsUsage: "NAME|ID|user:EMAIL", Usage: "remove a member, or all of a person's devices and invites, from a managed network, for good",
+		Name: "revoke", ArgsUsage: "MEMBER|user:EMAIL", Description: memberHelp,
+		Usage: "remove a member, or all of a person's devices and invites, from a managed network, for good",
 		UsageText: `sudo edgevpn revoke laptop
 sudo edgevpn revoke user:name@example.com`,
 		Flags:  adminFlags(&cli.BoolFlag{Name: "keep-invite", Usage: "leave the invite that it joined on open, as an ephemeral one is anyway"}),
@@ -29,7 +30,7 @@ func revoke(d *adminClient, args []string) error {
 	if strings.HasPrefix(strings.ToLower(strings.TrimSpace(args[0])), policy.UserPrefix) {
 		return revokeUser(d, args[0])
 	}
-	who, err := d.confirmed(d.FindToRemove(args[0]))
+	who, err := d.member(args[0], trust.ToRemove)
 	switch {
 	case errors.Is(err, trust.ErrNoSuchName) && policy.IsUser(args[0]):
 		return fmt.Errorf("%w, and user:EMAIL stands for all of a person's devices", err)

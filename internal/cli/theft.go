@@ -60,8 +60,8 @@ func undo(d *adminClient, who trust.Listing) error {
 
 func recoverCommand() *cli.Command {
 	return &cli.Command{
-		Name: "recover", ArgsUsage: "[STOLEN...]", Usage: "replace the first admin key with the help of the recovery secret, and void what its thief did",
-		Description: "STOLEN are the names or IDs of the machines to revoke. The secret is asked for, or read from standard input.",
+		Name: "recover", ArgsUsage: "[MEMBER...]", Usage: "replace the first admin key with the help of the recovery secret, and void what its thief did",
+		Description: "Each MEMBER is a stolen machine, to be revoked. The secret is asked for, or read from standard input.",
 		Flags: clientFlags(append(theftFlags(), &cli.StringFlag{
 			Name: "recovery-file", TakesFile: true, Usage: "read the recovery secret from `FILE`",
 		})...),

@@ -11,7 +11,8 @@ import (
 
 func whoisCommand() *cli.Command {
 	return &cli.Command{
-		Name: "whois", ArgsUsage: "ADDRESS", Usage: "name the member, the person and the tags behind an address",
+		Name: "whois", ArgsUsage: "MEMBER", Description: memberHelp,
+		Usage: "name the member, the person and the tags behind an address or a name",
 		UsageText: `sudo edgevpn whois 10.1.0.7
 sudo edgevpn whois --json 10.1.0.7:51234`,
 		Flags: clientFlags(jsonFlag()), Action: viaDaemon(1, 1, whois),

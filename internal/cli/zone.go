@@ -81,7 +81,7 @@ func zoneRoleCommand(role types.ZoneRole, usage string) *cli.Command {
 		})
 	}
 	return &cli.Command{Name: string(role), Usage: usage, Subcommands: []*cli.Command{
-		{Name: "add", ArgsUsage: "ZONE MEMBER", Usage: "add a " + string(role) + ", by name or peer ID", Flags: clientFlags(jsonFlag()), Action: set(true)},
+		{Name: "add", ArgsUsage: "ZONE MEMBER", Usage: "add a " + string(role), Flags: clientFlags(jsonFlag()), Action: set(true)},
 		{Name: "remove", Aliases: []string{"delete", "rm"}, ArgsUsage: "ZONE MEMBER", Usage: "remove a " + string(role), Flags: clientFlags(jsonFlag()), Action: set(false)},
 	}}
 }

@@ -20,7 +20,8 @@ type DNS interface {
 
 // DNSConfig is how the host is to find names.
 type DNSConfig struct {
-	// The questions for Domains go to Server, on behalf of Interface.
+	// The questions for Domains go to Server, on behalf of Interface. If protocol.ConfirmedDomain
+	// is among them, the host searches it for short names.
 	Interface string
 	Server    netip.AddrPort
 	Domains   []string

@@ -17,6 +17,7 @@ import (
 
 	"github.com/mudler/edgevpn/internal/platform/hostsfile"
 	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 const (
@@ -104,15 +105,35 @@ func (d *linuxDNS) reconcile(refusal error) DNSOutcome {
 	if refusal == nil {
 		stubs := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 53}), netip.AddrFrom4([4]byte{127, 0, 0, 54})}
 		if servers := serversIn(resolvConf); len(servers) > 0 && slices.Contains(stubs, servers[0]) {
-			_ = d.setHosts(nil) // tried again at the next tick, and reported at the end
+			var entries []hostsfile.Entry
+			// Its stub searches no domain itself, and a resolv.conf that it does not write may lack ours.
+			if slices.Contains(*d.link.domains.Load(), protocol.ConfirmedDomain) && !searches(resolvConf, protocol.ConfirmedDomain) {
+				entries = d.wantedHosts()
+			}
+			_ = d.setHosts(entries) // tried again at the next tick, and reported at the end
 			return DNSOutcome{}
 		}
 		refusal = ErrResolvedBypassed
 	}
+	return DNSOutcome{refusal, d.setHosts(d.wantedHosts())}
+}
+
+func (d *linuxDNS) wantedHosts() []hostsfile.Entry {
 	if d.entries == nil {
 		d.entries = d.config.Hosts()
 	}
-	return DNSOutcome{refusal, d.setHosts(d.entries)}
+	return d.entries
+}
+
+// searches reports whether a resolv.conf has that search domain.
+func searches(path, domain string) (found bool) {
+	text, _ := os.ReadFile(path) // a missing file has none
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) > 0 && (fields[0] == "search" || fields[0] == "domain") {
+			found = slices.Contains(fields, domain) // the last such line counts
+		}
+	}
+	return found
 }
 
 func (d *linuxDNS) setHosts(entries []hostsfile.Entry) error {

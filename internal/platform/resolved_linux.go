@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 const (
@@ -85,11 +86,11 @@ func (l *resolvedLink) apply(ctx context.Context, bus *dbus.Conn) error {
 	}
 	l.index, l.told = index, nil
 
-	// None is a search domain: a member called "nas" or "wpad" would capture
-	// that short name from the host's own network.
+	// Only the confirmed names are searched: a member that called itself "nas" or
+	// "wpad" would capture that short name from the host's own network.
 	var domains []resolvedDomain
 	for _, name := range *names {
-		domains = append(domains, resolvedDomain{Name: name, RouteOnly: true})
+		domains = append(domains, resolvedDomain{Name: name, RouteOnly: name != protocol.ConfirmedDomain})
 	}
 	if l.server.Addr().Is4() {
 		family = unix.AF_INET

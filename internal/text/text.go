@@ -55,3 +55,11 @@ func List[T fmt.Stringer](all []T, few int) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+// FirstFew lists the first few of all, and says how many more there are.
+func FirstFew(all []string, few int) string {
+	if len(all) > few {
+		return fmt.Sprintf("%s and %d more", strings.Join(all[:few], ", "), len(all)-few)
+	}
+	return strings.Join(all, ", ")
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/devices"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 var errNoGateway = errors.New("this node has no tunnel: devices belong to one that runs the VPN")
@@ -85,6 +86,14 @@ func (s *Server) removeDevice(w http.ResponseWriter, r *http.Request) error {
 		return refused(errNoGateway)
 	}
 	err := s.devices.Remove(r.PathValue("name"))
+	if errors.Is(err, devices.ErrNoDevice) { // by the name that this node gave it
+		who, unsure := s.node.Finder().Find(r.PathValue("name"), trust.ToRemove)
+		if gateway, _ := protocol.GatewayOf(who.ID); gateway == s.node.ID() {
+			err = s.devices.Remove(who.ID.String())
+		} else if _, ambiguous := errors.AsType[trust.AmbiguousError](unsure); ambiguous {
+			return notFound(unsure)
+		}
+	}
 	if errors.Is(err, devices.ErrNoDevice) {
 		return fail(http.StatusNotFound, err)
 	}

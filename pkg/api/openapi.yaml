@@ -25,15 +25,20 @@ paths:
       summary: The other members, and the path to each
       responses:
         "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Peer"}}}}}
-  /api/whois/{address}:
+  /api/whois/{member}:
     parameters:
-      - {name: address, in: path, required: true, description: "An overlay address, with or without a port", schema: {type: string}}
+      - {name: member, in: path, required: true, description: "An overlay address, with or without a port, a name, or a peer ID or its start", schema: {type: string}}
     get:
-      summary: The member, the person and the tags behind an address
+      summary: The member, the person and the tags behind an address or a name
       responses:
         "200": {description: Who has it, content: {application/json: {schema: {$ref: "#/components/schemas/Identity"}}}}
-        "400": {$ref: "#/components/responses/Problem", description: That is no address}
         "404": {$ref: "#/components/responses/Problem", description: No member has it}
+        "409": {$ref: "#/components/responses/Problem", description: It could mean several members}
+  /api/claims:
+    get:
+      summary: What each member and device calls itself, and the labels and addresses that it holds
+      responses:
+        "200": {description: By peer ID, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Claims"}}}}}
   /api/ping/{peer}:
     parameters:
       - {name: peer, in: path, required: true, description: "A name, address or peer ID", schema: {type: string}}
@@ -1027,6 +1032,7 @@ components:
             required: [name, id, addresses]
             properties:
               name: {type: string, description: A label below each suffix}
+              short_names: {type: array, items: {type: string}, description: "The names that an admin has confirmed for it, which are found without a domain"}
               guest: {type: boolean, description: Members' resolvers do not answer it}
               id: {$ref: "#/components/schemas/PeerID"}
               addresses: {$ref: "#/components/schemas/Strings"}
@@ -1194,6 +1200,15 @@ components:
         user: {type: string, description: The person that it belongs to}
         until: {type: string, format: date-time, description: "When the membership ends, or ended"}
         ephemeral: {type: boolean}
+    Claims:
+      type: object
+      required: [id]
+      properties:
+        id: {$ref: "#/components/schemas/PeerID"}
+        names: {type: array, items: {type: string}, description: The names that it gives itself}
+        labels: {type: array, items: {type: string}, description: Its keys of the names bucket}
+        unsettled: {type: array, items: {type: string}, description: Those of the labels that may yet turn out to be another's}
+        addresses: {type: array, items: {type: string}}
     Identity:
       type: object
       required: [id, name, tags, live]

@@ -23,7 +23,7 @@ var operatorRoutes = sync.OnceValue(func() *http.ServeMux {
 		"GET /api/status",
 		"GET /api/peers",
 		"GET /api/members",
-		"GET /api/whois/{address}",
+		"GET /api/whois/{member}",
 		"GET /api/dns",
 		"GET /api/directory",
 		"GET /api/ca",

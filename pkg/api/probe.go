@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // pingTimeout leaves time to find a peer and open a session with it.
@@ -55,24 +53,16 @@ func (s *Server) ping(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, pong)
 }
 
-// findPeer returns the live member that has that name, address or peer ID.
-func (s *Server) findPeer(peers []types.Peer, wanted string) (types.Peer, error) {
-	address, _ := netip.ParseAddr(wanted)
-	// Several members may ask for one name, and only one of them has it.
-	if id, found := s.names.Directory().FindHost(wanted); found && id != s.node.ID() {
-		wanted = id.String()
-	} else if found {
-		wanted = s.node.Name()
-	} else if holder, _ := s.ledger.Holder(protocol.NamesBucket, strings.ToLower(wanted)); holder != "" && !s.ledger.IsOwnerLive(holder) {
-		return types.Peer{}, fmt.Errorf("%q is %s, which is offline", wanted, holder)
+// findPeer returns the live member that a word stands for.
+func (s *Server) findPeer(peers []types.Peer, word string) (types.Peer, error) {
+	who, err := s.node.Finder().Find(word, trust.ToInspect)
+	if err != nil {
+		return types.Peer{}, err
+	} else if who.ID == s.node.ID() {
+		return types.Peer{}, fmt.Errorf("%.64q is this node: name one of the peers in `edgevpn status`", word)
 	}
-	if self := s.Status().Self; strings.EqualFold(self.Name, wanted) || slices.Contains(self.Addresses, address) {
-		return types.Peer{}, fmt.Errorf("%q is this node: name one of the peers in `edgevpn status`", wanted)
+	if i := slices.IndexFunc(peers, func(p types.Peer) bool { return p.Live && peer.ID(p.ID) == who.ID }); i >= 0 {
+		return peers[i], nil
 	}
-	for _, p := range peers {
-		if p.Live && (p.ID.String() == wanted || slices.Contains(p.Addresses, address) || strings.EqualFold(p.Name, wanted)) {
-			return p, nil
-		}
-	}
-	return types.Peer{}, fmt.Errorf("no live member has the name or address %q: `edgevpn status` lists them", wanted)
+	return types.Peer{}, fmt.Errorf("%.64q is %s, which is offline", word, who.ID)
 }

@@ -26,7 +26,8 @@ func (s *Server) routes() []route {
 	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), s.certificateRoutes(), s.settingsRoutes(), []route{
 		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
-		{pattern: "GET /api/whois/{address}", handle: s.whois},
+		{pattern: "GET /api/whois/{member}", handle: s.whois},
+		{pattern: "GET /api/claims", handle: answer(s.node.Claims)},
 		{pattern: "POST /api/ping/{peer}", handle: s.ping},
 		{pattern: "POST /api/netcheck", handle: s.netcheck},
 

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -13,25 +14,23 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 func (s *Server) whois(w http.ResponseWriter, r *http.Request) error {
-	word := strings.TrimSpace(r.PathValue("address"))
-	address, err := netip.ParseAddr(strings.Trim(word, "[]"))
-	if withPort, noPort := netip.ParseAddrPort(word); noPort == nil {
-		address = withPort.Addr()
-	} else if err != nil {
-		return fail(http.StatusBadRequest, fmt.Errorf("%.64q is no IP address: give one such as 10.1.0.7, with or without a port", word))
+	word := strings.TrimSpace(r.PathValue("member"))
+	id, err := s.identify(word)
+	if err != nil {
+		return notFound(err)
 	}
-	id, name := s.holder(address.Unmap())
 	member, isMember := s.node.Trust().Access().Member(id)
-	if id == "" || !isMember {
-		return fail(http.StatusNotFound, fmt.Errorf("no member has the address %s: `edgevpn status` lists theirs, and a host behind a router is no member", address))
+	if !isMember {
+		return fail(http.StatusNotFound, fmt.Errorf("%.64q is %s, which is no member", word, id))
 	}
 	gateway, _ := protocol.GatewayOf(id)
 	terms := s.node.Trust().Terms(id)
 	who := types.Identity{
-		ID: types.PeerID(id), Name: cmp.Or(s.names.Directory().HostName(id), terms.HostName, name), User: member.User, Tags: orEmpty(member.Tags),
+		ID: types.PeerID(id), Name: cmp.Or(s.names.Directory().HostName(id), terms.HostName, s.heldLabel(id), s.node.NameOf(id)), User: member.User, Tags: orEmpty(member.Tags),
 		Live: s.ledger.IsOwnerLive(cmp.Or(gateway, id)), Ephemeral: terms.Ephemeral(),
 	}
 	who.State = s.stateOf(id, who.Live)
@@ -41,23 +40,40 @@ func (s *Server) whois(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, who)
 }
 
-// holder returns whose packets the tunnel takes from an address, or else for whom the address waits.
-// The name is the label that the member holds, if any.
-func (s *Server) holder(address netip.Addr) (id peer.ID, name string) {
-	if s.tunnel != nil {
-		id, _ = s.tunnel.Owner(address)
+// identify returns the member that a word stands for. An address may have a port, and
+// is first of all that member's whose packets the tunnel takes from it.
+func (s *Server) identify(word string) (peer.ID, error) {
+	if withPort, err := netip.ParseAddrPort(word); err == nil {
+		word = withPort.Addr().String()
 	}
-	network := s.node.Network().ID()
-	for holder, claimed := range claimedAddresses(s.ledger) {
-		if id == "" && (slices.Contains(claimed, address) || protocol.DerivedAddress(network, []byte(holder)) == address) {
-			id = holder
+	if address, err := netip.ParseAddr(strings.Trim(word, "[]")); err == nil && s.tunnel != nil {
+		if id, _ := s.tunnel.Owner(address.Unmap()); id != "" {
+			return id, nil
 		}
 	}
+	finder := s.node.Finder()
+	who, err := finder.Find(word, trust.ToInspect)
+	if err == nil && who.Membership == "" && !slices.ContainsFunc(finder.Claims, func(c types.Claims) bool { return peer.ID(c.ID) == who.ID }) {
+		return "", fmt.Errorf("%w %s: `edgevpn status` lists them", trust.ErrNoSuchName, who.ID)
+	}
+	return who.ID, err
+}
+
+// notFound gives its status to an error in finding a member.
+func notFound(err error) error {
+	if errors.Is(err, trust.ErrNoSuchName) {
+		return fail(http.StatusNotFound, err)
+	}
+	return fail(http.StatusConflict, err)
+}
+
+// heldLabel returns the host name that waits for a member, if any.
+func (s *Server) heldLabel(id peer.ID) (name string) {
 	for _, record := range s.ledger.Holdings(protocol.NamesBucket) {
 		var label protocol.Name
 		if record.Owner == id && record.Value.Unmarshal(&label) == nil && !label.Published {
 			name = record.Key
 		}
 	}
-	return id, name
+	return name
 }

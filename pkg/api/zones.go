@@ -130,6 +130,11 @@ func (s *Server) createZone(_ string, wanted types.NewZone) (_ types.Zone, err e
 func (s *Server) onRole(role types.ZoneRole, change func(string, types.ZoneRole, peer.ID) (types.Zone, error)) handler {
 	return onZone(func(zone string, r *http.Request) (types.Zone, error) {
 		members, err := s.findMembers(r.PathValue("member"))
+		if err != nil && r.Method == http.MethodDelete { // it takes less to lose a role than to gain one
+			if who, unsure := s.node.Finder().Find(r.PathValue("member"), trust.ToRemove); unsure == nil {
+				return change(zone, role, who.ID)
+			}
+		}
 		if err != nil {
 			return types.Zone{}, err
 		}
@@ -137,14 +142,12 @@ func (s *Server) onRole(role types.ZoneRole, change func(string, types.ZoneRole,
 	})
 }
 
-// findMembers takes peer IDs, and names that leave no doubt.
+// findMembers takes only words that leave no doubt.
 func (s *Server) findMembers(names ...string) (ids []peer.ID, err error) {
 	for _, name := range names {
 		id, err := s.node.AwaitMember(name)
-		if errors.Is(err, trust.ErrNoSuchName) {
-			return nil, fail(http.StatusNotFound, err)
-		} else if err != nil {
-			return nil, fail(http.StatusConflict, err)
+		if err != nil {
+			return nil, notFound(err)
 		}
 		ids = append(ids, id)
 	}

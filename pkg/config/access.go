@@ -50,7 +50,7 @@ func readAccess(c *cli.Context, s *edgevpn.Config) (err error) {
 		}
 		a.Inbound = append(a.Inbound, rule)
 	}
-	const fix = "a peer ID, as `edgevpn status --json` shows them"
+	const fix = "a whole peer ID, which `edgevpn whois NAME` prints, since this holds before any name is known"
 	if a.AllowPeers, err = readList(c, "allow-peers", fix, peer.Decode); err != nil {
 		return err
 	} else if a.AllowPeers == nil && len(c.StringSlice("allow-peers")) > 0 {

@@ -18,7 +18,7 @@ func routesFlags() []cli.Flag {
 		offFlag("accept-routes", "EDGEVPNACCEPTROUTES", "use the subnets that members advertise"),
 		listFlag("accept-routes-from", "EDGEVPNACCEPTROUTESFROM", "use only the subnets that this `MEMBER` advertises"),
 		offFlag("advertise-exit", "EDGEVPNADVERTISEEXIT", "let members send all their internet traffic through this host"),
-		textFlag("exit-node", "EDGEVPNEXITNODE", "send all internet traffic through the member with this `NAME`, address or ID, or else nowhere"),
+		textFlag("exit-node", "EDGEVPNEXITNODE", "send all internet traffic through `MEMBER`, or else nowhere"),
 		offFlag("keep-block", "EDGEVPNKEEPBLOCK", "leave the tunnel's traffic blocked when the daemon stops, as a sidecar should and an installed service does"),
 		textFlag("router", "ROUTER", "send what your own routes lead into the interface to the member at `ADDRESS`, which needs this flag too"),
 	)

@@ -1,97 +1,92 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/blockchain/replica"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
 
-// ErrUnsettled means that a name has only just been claimed, and may yet turn out to be another's.
-var ErrUnsettled = errors.New("the name is not settled yet")
-
 // Named reports whether the node was given its name, and did not just take the host's.
 func (n *Node) Named() bool { return !n.config.unnamed }
 
-// FindMember returns the key that a peer ID or a name stands for. Whatever gives
-// a member a right, or traffic, by its name must ask here, because a member can
-// call itself anything. In a managed network trust.Directory.Find decides. In an
-// open one it is the settled holder of NAME.edgevpn.internal.
-//
-// The error wraps trust.ErrNoSuchName if no member goes by the name.
+// UseDNS has Finder know the names that current returns.
+func (n *Node) UseDNS(current func() trust.DNS) { n.dns.Store(&current) }
+
+// Finder returns what finds members by all that the node knows of them now.
+func (n *Node) Finder() *trust.Finder {
+	f := &trust.Finder{Claims: n.Claims()}
+	f.Directory, _ = n.guard.Directory() // an open network has none, and neither has a guest
+	if current := n.dns.Load(); current != nil {
+		f.DNS = (*current)()
+	}
+	return f
+}
+
+// FindMember returns the member that a word stands for, as trust.Finder.Find does for
+// trust.ToGrant. Whatever gives a member a right, or traffic, must ask here.
 func (n *Node) FindMember(word string) (peer.ID, error) {
-	word = strings.TrimSpace(word)
-	if id, err := peer.Decode(word); err == nil {
+	if id, err := peer.Decode(strings.TrimSpace(word)); err == nil {
 		return id, nil
 	}
-	name := n.guard.Policy().BareName(word)
-	if directory, err := n.guard.Directory(); err == nil {
-		return n.findConfirmed(directory, name)
+	f := n.Finder()
+	l, err := f.Find(word, trust.ToGrant)
+	if err == nil && f.Directory != nil && l.Membership != trust.Admitted {
+		return "", fmt.Errorf("%.64q stands for %s, which is %s: name a member", word, l.ID, cmp.Or(l.Membership, "not admitted"))
 	}
-	return n.findHolder(name)
+	return l.ID, err
 }
 
 // AwaitMember is FindMember, but waits the few seconds that a new claim takes to settle.
 func (n *Node) AwaitMember(word string) (peer.ID, error) {
 	for deadline := time.Now().Add(2 * replica.SettleWindow); ; time.Sleep(replica.TickInterval) {
-		if id, err := n.FindMember(word); !errors.Is(err, ErrUnsettled) || time.Now().After(deadline) {
+		if id, err := n.FindMember(word); !errors.Is(err, trust.ErrUnsettled) || time.Now().After(deadline) {
 			return id, err
 		}
 	}
 }
 
-// MemberNames returns, in lower case, all the names for which FindMember gives each key.
-func (n *Node) MemberNames() map[peer.ID][]string {
-	var candidates []string
-	find := n.findHolder
-	if directory, err := n.guard.Directory(); err == nil {
-		candidates, find = directory.Names(), func(name string) (peer.ID, error) { return n.findConfirmed(directory, name) }
-	} else {
-		for _, r := range n.ledger.Live(protocol.NamesBucket) {
-			candidates = append(candidates, r.Key)
+// Claims returns what this node and each other member or device calls itself and holds, by ID.
+func (n *Node) Claims() []types.Claims {
+	byID := map[peer.ID]*types.Claims{}
+	of := func(id peer.ID) *types.Claims {
+		if byID[id] == nil {
+			byID[id] = &types.Claims{ID: types.PeerID(id)}
+		}
+		return byID[id]
+	}
+	for _, m := range append(n.Members(), Member{ID: n.ID(), Name: n.Name()}) {
+		of(m.ID).Names = []string{m.Name}
+	}
+	for _, r := range n.ledger.Holdings(protocol.NamesBucket) {
+		c := of(policy.DeviceIn(r.Value).Or(r.Owner))
+		c.Labels = append(c.Labels, r.Key)
+		if _, settled := n.ledger.Holder(protocol.NamesBucket, r.Key); !settled && r.Owner != n.ID() {
+			c.Unsettled = append(c.Unsettled, r.Key)
 		}
 	}
-	names := map[peer.ID][]string{}
-	for _, name := range candidates {
-		if id, err := find(name); err == nil {
-			names[id] = append(names[id], name)
+	for _, r := range n.ledger.Bucket(protocol.MachinesBucket) {
+		if address, err := netip.ParseAddr(r.Key); err == nil {
+			c := of(policy.DeviceIn(r.Value).Or(r.Owner))
+			c.Addresses = append(c.Addresses, address)
 		}
 	}
-	return names
-}
-
-func (n *Node) findConfirmed(directory *trust.Directory, name string) (peer.ID, error) {
-	l, err := directory.Find(name)
-	if errors.Is(err, trust.ErrNoSuchName) {
-		// `status` shows labels, which can differ from the names that members ask for.
-		if holder, _ := n.ledger.Holder(protocol.NamesBucket, name); holder != "" {
-			return "", &trust.UnconfirmedError{Name: name, Key: trust.Listing{ID: holder}}
-		}
+	all, network := make([]types.Claims, 0, len(byID)), n.Network().ID()
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		byID[id].Addresses = append(byID[id].Addresses, protocol.DerivedAddress(network, []byte(id)))
+		all = append(all, *byID[id])
 	}
-	if err == nil && l.Membership != trust.Admitted {
-		return "", fmt.Errorf("%.64q stands for %s, which is %s: name a member", name, l.ID, l.Membership)
-	}
-	return l.ID, err
-}
-
-func (n *Node) findHolder(name string) (peer.ID, error) {
-	switch holder, settled := n.ledger.Holder(protocol.NamesBucket, name); {
-	case settled || holder == n.ID():
-		return holder, nil
-	case holder != "":
-		return "", fmt.Errorf("%w: %s has just claimed %q, so try again in a few seconds", ErrUnsettled, holder, name)
-	}
-	members := append(n.Members(), Member{ID: n.ID(), Name: n.Name(), Live: true})
-	if i := slices.IndexFunc(members, func(m Member) bool { return m.Live && name != "" && strings.EqualFold(m.Name, name) }); i >= 0 {
-		return "", fmt.Errorf("%s calls itself %.64q, as any member can, and does not hold that name: "+
-			"if `edgevpn status` on the machine that you mean shows that peer ID, give the ID", members[i].ID, name)
-	}
-	return "", fmt.Errorf("%w %.64q: give a name from `edgevpn status`, or a peer ID", trust.ErrNoSuchName, name)
+	return all
 }

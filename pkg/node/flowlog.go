@@ -32,7 +32,7 @@ func (n *Node) describe(id peer.ID) flowlog.Party {
 		record.Name = n.deviceName(id)
 	}
 	terms := n.guard.Terms(id)
-	return flowlog.Party{ID: id, Name: cmp.Or(terms.HostName, cutName(record.Name)), User: terms.User}
+	return flowlog.Party{ID: id, Name: cmp.Or(terms.HostName, cutName(record.Name), n.NameOf(id)), User: terms.User}
 }
 
 func (n *Node) deviceName(id peer.ID) string {

@@ -11,10 +11,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node/reach"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 // Member is another node of the network.
@@ -58,7 +58,7 @@ func (n *Node) decode(entry blockchain.Record) (id peer.ID, record protocol.Node
 }
 
 func cutName(name string) string {
-	return strings.ToValidUTF8(name[:min(len(name), MaxNameLength)], "")
+	return trust.ShownName(strings.ToValidUTF8(name[:min(len(name), MaxNameLength)], ""))
 }
 
 // memberList passes the ledger's view of the members on to Reach, and logs their comings and goings.
@@ -130,12 +130,13 @@ func (r *memberList) read() {
 			r.members[id] = reach.Member{Name: record.Name, Advert: record.Advert, Live: r.node.ledger.IsOwnerLive(id)}
 		}
 	}
+	r.node.lastNames.note(r.members)
 	r.node.reach.SetMembers(r.members)
 }
 
 func (r *memberList) log(connected []peer.ID) {
 	line := func(message string, id peer.ID) {
-		r.node.config.Logger.Info(message, zap.String("name", text.Plain(r.members[id].Name)), zap.Stringer("id", id))
+		r.node.config.Logger.Info(message, zap.Stringer("id", id))
 	}
 	for id, m := range r.members {
 		if logged, known := r.present[id]; m.Live && !logged && (!known || slices.Contains(connected, id)) {

@@ -47,7 +47,9 @@ type Node struct {
 	replicator atomic.Pointer[replication.Replicator] // nil until started
 	plugged    atomic.Pointer[wire.Wire]              // likewise
 	newLedger  bool                                   // it was empty when it was opened
-	record     wake.Signal                            // something other than Reach has changed our record
+	dns        atomic.Pointer[func() trust.DNS]       // nil until UseDNS
+	lastNames  lastNames
+	record     wake.Signal // something other than Reach has changed our record
 
 	life     sync.Mutex // held while starting or closing
 	closed   bool
@@ -69,9 +71,11 @@ func Open(options ...Option) (*Node, error) {
 		return nil, err
 	}
 	maps.Copy(c.Policies, policies) // the network's word is final
+	n := new(Node)
+	c.Logger = withNames(c.Logger, n.NameOf)
 	ledger := blockchain.Config{Key: c.Key, Network: c.Network.ID(), Mode: c.Ownership, Lease: c.Lease, Policies: c.Policies, Logger: c.Logger}
 	ledger.WireLease, c.NativeOnly = c.wireLease(), c.Wire == nil
-	n := &Node{config: c}
+	n.config = c
 	if c.State != nil {
 		ledger.Path = c.State.Path(blockchain.StoreFile)
 		// Known before the tunnel starts, so that a restart does not rewrite the record twice.

@@ -10,6 +10,9 @@ import (
 // Domain is the suffix under which members' names resolve.
 const Domain = "edgevpn.internal"
 
+// ConfirmedDomain holds only the names that an admin has confirmed, so that a host can search it for short names.
+const ConfirmedDomain = "confirmed." + Domain
+
 // Limits on the names and dns buckets. The first two are DNS's own.
 const (
 	MaxLabelLength  = 63

@@ -33,8 +33,9 @@ type Conn struct {
 
 // Ends describes the two ends of a Conn.
 type Ends struct {
-	Peer   peer.ID `json:",omitempty"` // the member at the other end, authenticated
-	Target string  `json:",omitempty"` // the host:port that the caller wants of an exit
+	Peer     peer.ID `json:",omitempty"` // the member at the other end, authenticated
+	PeerName string  `json:",omitempty"` // for logs alone, since it may be that member's own choice
+	Target   string  `json:",omitempty"` // the host:port that the caller wants of an exit
 	// Here and There are the two nodes' derived overlay addresses. They are valid only if both run the VPN.
 	Here, There netip.Addr
 }

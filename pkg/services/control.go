@@ -24,6 +24,7 @@ type operation string
 const (
 	opLookup operation = "lookup"
 	opList   operation = "list"
+	opFind   operation = "find"
 	opDial   operation = "dial"
 	opOffer  operation = "offer"
 )
@@ -66,6 +67,9 @@ func (m *Local) answerCall(ctx context.Context, session *session, c *Conn) {
 		a.Entries = []Entry{e}
 	case opList:
 		a.Entries, err = m.List(ctx, e.Kind)
+	case opFind:
+		e.Owner, err = m.FindMember(ctx, request.Target)
+		a.Entries = []Entry{e}
 	case opDial:
 		var far *Conn
 		if far, err = m.Dial(ctx, e.Kind, e.Name, request.Target); err == nil {

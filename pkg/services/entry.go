@@ -39,11 +39,6 @@ type Entry struct {
 	Owner     peer.ID `json:",omitempty"`
 	OwnerName string  `json:",omitempty"`
 	Own       bool    `json:",omitempty"` // the owner is the node that was asked
-	// OwnerLabels, from List alone, are the lower-case names to choose the owner by. Unlike OwnerName, which a member
-	// picks freely, they are those that node.FindMember takes for it.
-	OwnerLabels []string `json:",omitempty"`
-	// NameDoubt, from List of exits alone, says why OwnerName stands for no member, if so, and what to do.
-	NameDoubt string `json:",omitempty"`
 	// Denied, from List alone, means that the network's access rules keep this node from it.
 	Denied bool `json:",omitempty"`
 	// OnRequest, from List alone, marks an exit that no admin has chosen. It is used only if the user names it.

@@ -132,7 +132,7 @@ func describe(e Entry) string {
 
 // ends describes a connection between this node and p.
 func (m *Local) ends(p peer.ID, target string) Ends {
-	e, self := Ends{Peer: p, Target: target}, m.node.ID()
+	e, self := Ends{Peer: p, PeerName: m.node.NameOf(p), Target: target}, m.node.ID()
 	if p != self && m.record(self).VPN && m.record(p).VPN {
 		id := m.node.Network().ID()
 		e.Here, e.There = protocol.DerivedAddress(id, []byte(self)), protocol.DerivedAddress(id, []byte(p))

@@ -3,8 +3,6 @@ package services
 import (
 	"context"
 	"net"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -53,23 +51,29 @@ func (m *Local) List(ctx context.Context, kind Kind) ([]Entry, error) {
 	if _, err := m.awaitJoin(ctx); err != nil {
 		return nil, err
 	}
-	labels := m.node.MemberNames()
 	var entries []Entry
 	for _, r := range m.ledger.Live(string(kind)) {
 		e, ok := m.find(entryKey{kind, r.Key})
 		if !ok {
 			continue
 		}
-		e.OwnerLabels, e.Denied = labels[e.Owner], m.checkOwner(entryKey{kind, r.Key}, e) != nil
-		if kind == Exit && !slices.Contains(e.OwnerLabels, strings.ToLower(e.OwnerName)) {
-			if _, err := m.node.FindMember(e.OwnerName); err != nil {
-				e.NameDoubt = err.Error()
-			}
-		}
+		e.Denied = m.checkOwner(entryKey{kind, r.Key}, e) != nil
 		e.OnRequest = kind == Exit && !m.node.Trust().IsDefaultExit(e.Owner)
 		entries = append(entries, e)
 	}
 	return entries, nil
+}
+
+// FindMember implements Mesh.
+func (m *Local) FindMember(ctx context.Context, word string) (peer.ID, error) {
+	if _, err := m.awaitJoin(ctx); err != nil {
+		return "", err
+	}
+	id, err := m.node.FindMember(word)
+	if err != nil {
+		return "", Refuse(protocol.RefusedMissing, "%v", err)
+	}
+	return id, nil
 }
 
 // awaitJoin holds a new node back until its ledger is current: what it stored in an earlier run may be out of date,

@@ -6,6 +6,7 @@
 package services
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -21,6 +22,8 @@ type Mesh interface {
 	Lookup(ctx context.Context, kind Kind, name string) (Entry, error)
 	// List returns the entries of live members, by name.
 	List(ctx context.Context, kind Kind) ([]Entry, error)
+	// FindMember returns the member that a name, an address or an ID stands for, as node.Node.FindMember does.
+	FindMember(ctx context.Context, word string) (peer.ID, error)
 	// Dial connects to the live owner of an entry. Only exits take a target. ctx covers the dial alone.
 	Dial(ctx context.Context, kind Kind, name, target string) (*Conn, error)
 }
@@ -57,7 +60,7 @@ const (
 // LogOfferStatus returns a Notify function that writes each change to log.
 func LogOfferStatus(log *zap.Logger) func(OfferStatus) {
 	return func(s OfferStatus) {
-		holder := []zap.Field{zap.String("holder", s.HolderName), zap.Stringer("holder_id", s.Holder)}
+		holder := []zap.Field{zap.String("holder", cmp.Or(s.HolderName, s.Holder.String())), zap.Stringer("holder_id", s.Holder)}
 		switch s.State {
 		case Serving:
 			log.Info("offered to the network")

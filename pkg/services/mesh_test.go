@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -233,15 +232,12 @@ func TestANameThatAMemberOnlyCallsItselfIsNoLabel(t *testing.T) {
 	value, err := blockchain.Marshal(protocol.Name{PeerID: m[0].Node.ID().String()})
 	meshtest.Must(t, err)
 	meshtest.Must(t, m[0].Ledger.Put(protocol.NamesBucket, "office", value))
-	for i, name := range []string{"a", "b", "c"} {
-		offer(t, m[i], name, echo)
-	}
-	nodetest.Wait(t, "the labels office, none and none", func() bool {
-		listed, _ := m[2].List(t.Context(), services.Service)
-		return slices.EqualFunc(listed, []string{"office=office", "Office=", "Home="}, func(e services.Entry, want string) bool {
-			return e.OwnerName+"="+strings.Join(e.OwnerLabels, ",") == want
-		})
+	nodetest.Wait(t, "the name to stand for its holder", func() bool {
+		id, _ := m[2].FindMember(t.Context(), "Office")
+		return id == m[0].Node.ID()
 	})
+	_, err = m[2].FindMember(t.Context(), "home")
+	meshtest.WantRefusal(t, err, protocol.RefusedMissing, "does not hold that name")
 }
 
 func TestOddNamesAreRefused(t *testing.T) {

@@ -44,7 +44,7 @@ func DialTarget(ctx context.Context, c *Conn, service, network, address string, 
 	dialer := net.Dialer{Timeout: TargetTimeout}
 	target, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
-		log.Warn("cannot connect to the target", zap.Stringer("caller", c.Peer), zap.Error(err))
+		log.Warn("cannot connect to the target", zap.String("caller_name", c.PeerName), zap.Stringer("caller", c.Peer), zap.Error(err))
 		_ = WriteVerdict(c, DialRefusal(fmt.Sprintf("the target behind service %q", service), err))
 		return nil
 	}

@@ -2,9 +2,12 @@ package services
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -49,6 +52,17 @@ func (r *Remote) Lookup(ctx context.Context, kind Kind, name string) (Entry, err
 		return Entry{}, err
 	}
 	return entries[0], nil
+}
+
+// FindMember implements Mesh.
+func (r *Remote) FindMember(ctx context.Context, word string) (peer.ID, error) {
+	entries, err := r.entries(ctx, call{Op: opFind, Target: word})
+	if err != nil {
+		return "", err
+	} else if len(entries) != 1 {
+		return "", errors.New("the daemon's answer names no member")
+	}
+	return entries[0].Owner, nil
 }
 
 // List implements Mesh.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
@@ -185,7 +186,7 @@ func (a *auditor) describeRevocation(s *roster.Statement, e *Event) {
 		invites = append(invites, ShortID(id))
 	}
 	if invites != nil {
-		details = append(details, "invites closed: "+firstFew(invites))
+		details = append(details, "invites closed: "+text.FirstFew(invites, listedAtMost))
 	}
 	e.Detail = strings.Join(details, "; ")
 }

@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -40,14 +39,8 @@ func (g *Guard) Entrust(a roster.Authority, key *protocol.Sealed, to []peer.ID, 
 	})
 }
 
-// StandsFor reports whether a name stands for a member on every node. Find also takes a node's word for its own name.
+// StandsFor reports whether a name stands for a member on every node. A Finder also takes a node's word for its own name.
 func (d *Directory) StandsFor(name string, id peer.ID) bool {
-	l, err := d.findName(name)
-	if err != nil || l.ID != id || l.Membership != Admitted {
-		return false
-	}
-	n := d.index()[name]
-	return l.Admin || n.bound.ID == id || slices.ContainsFunc(n.pinned, func(pinned Listing) bool {
-		return pinned.ID == id && pinned.Since.UnixMilli() > n.revokedAt
-	})
+	l, confirmed := d.confirmed(name)
+	return confirmed && l.ID == id
 }

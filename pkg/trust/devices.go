@@ -101,8 +101,14 @@ func (d *Directory) ListWithDevices() []Listing {
 	return append(d.List(), devices...)
 }
 
-// namedByAdmin reports whether id is a device that got its name on an admin's node, or on this one.
-func (d *Directory) namedByAdmin(id peer.ID) bool {
-	gateway, isDevice := protocol.GatewayOf(id)
-	return isDevice && (gateway == d.Self() || d.roster.Appointment(gateway) != nil)
+// namedByAdmin reports whether a key is an admin's, or a device's that got its name on an admin's node.
+func (d *Directory) namedByAdmin(l Listing) bool {
+	gateway, isDevice := protocol.GatewayOf(l.ID)
+	return l.Admin || isDevice && d.roster.Appointment(gateway) != nil
+}
+
+// namedHere reports whether id is this node, or one of its devices.
+func (d *Directory) namedHere(id peer.ID) bool {
+	gateway, _ := protocol.GatewayOf(id)
+	return cmp.Or(gateway, id) == d.Self()
 }

@@ -56,16 +56,16 @@ func TestADevicesNameCountsOnAnAdminsWord(t *testing.T) {
 	o.apply("grants: {gateways: any}")
 	phone, tv := protocol.DeviceID(o.founder, nil), protocol.DeviceID(hub, nil)
 	o.names[phone], o.names[tv] = "phone", "tv"
-	o.want((*Directory).Find, "phone", phone)
-	o.want((*Directory).FindToRemove, "tv", tv)
-	_, err := o.directory().Find("tv")
+	o.want(toGrant, "phone", phone)
+	o.want(toRemove, "tv", tv)
+	_, err := toGrant(o.directory(), "tv")
 	if _, inDoubt := errors.AsType[*UnconfirmedError](err); !inDoubt {
 		t.Errorf("a name that a plain gateway chose gives %v", err)
 	}
 	// A gateway does not get a member's rights for a device by giving it that name.
 	o.pin(hub, "hub")
 	o.names[protocol.DeviceID(hub, []byte("twin"))] = "hub"
-	o.want((*Directory).Find, "hub", hub)
+	o.want(toGrant, "hub", hub)
 
 	if _, err := policy.Parse("grants: {gateways: {any: [no tag]}}", nil); err == nil {
 		t.Error("a bad tag is granted")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -68,8 +69,9 @@ type Listing struct {
 func (d *Directory) List() (all []Listing) {
 	add := func(id peer.ID, joinedAs string, membership Membership, since int64, invite roster.ID) {
 		m, _ := d.roster.Known(id)
+		joinedAs = ShownName(joinedAs)
 		l := Listing{
-			ID: id, Name: cmp.Or(m.HostName, d.names[id], joinedAs), Membership: membership, Admin: d.roster.Appointment(id) != nil,
+			ID: id, Name: cmp.Or(m.HostName, ShownName(d.names[id]), joinedAs), Membership: membership, Admin: d.roster.Appointment(id) != nil,
 			Tags: append([]string{}, d.access.Members[id].Tags...), Since: time.UnixMilli(since).UTC(),
 			User: m.User, Ephemeral: m.Ephemeral(),
 		}
@@ -109,6 +111,19 @@ func (d *Directory) List() (all []Listing) {
 		add(s.Revoke.Peer, s.Revoke.Name, Revoked, s.Time, roster.ID{})
 	}
 	return all
+}
+
+// ShownName returns the name that a member gives itself, cut short if it is a whole peer ID. A whole ID always
+// stands for its key, so an admin who copied such a name from a list would act on another member.
+func ShownName(name string) string {
+	const kept = 16
+	word := strings.TrimSpace(name)
+	if len(word) > kept {
+		if _, err := peer.Decode(word); err == nil {
+			return word[:kept]
+		}
+	}
+	return name
 }
 
 func (d *Directory) membership(m roster.Member) Membership {

@@ -3,11 +3,11 @@ package trust
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
@@ -119,7 +119,7 @@ func (m *managed) expiryWarnings(v *view) (warnings []health.Warning) {
 		}
 	}
 	if others != nil {
-		warnings = append(warnings, warning("members-expiring", "these members expire: %s; `edgevpn members add NAME --until TIME` keeps one", firstFew(others)))
+		warnings = append(warnings, warning("members-expiring", "these members expire: %s; `edgevpn members add NAME --until TIME` keeps one", text.FirstFew(others, listedAtMost)))
 	}
 	for _, r := range v.policy.Rules {
 		if !r.Expires.IsZero() && soon(time.UnixMilli(v.roster.Policy().Time), r.Expires, now) && (isAdmin || concerns(r, v.access.Self)) {
@@ -127,7 +127,7 @@ func (m *managed) expiryWarnings(v *view) (warnings []health.Warning) {
 		}
 	}
 	if rules != nil {
-		warnings = append(warnings, warning("rule-expiring", "these rules of the policy expire, and what only they allow will be cut: %s; an admin can apply a later `expires`", firstFew(rules)))
+		warnings = append(warnings, warning("rule-expiring", "these rules of the policy expire, and what only they allow will be cut: %s; an admin can apply a later `expires`", text.FirstFew(rules, listedAtMost)))
 	}
 	return warnings
 }
@@ -141,10 +141,5 @@ func (m *managed) howToRenew() string {
 	return fmt.Sprintf("have an admin run `edgevpn members add %s --until TIME`, or start with a new invite", m.self)
 }
 
-func firstFew(items []string) string {
-	const shown = 8
-	if len(items) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
-	}
-	return strings.Join(items, ", ")
-}
+// listedAtMost is how many items a warning or a line of the audit trail names.
+const listedAtMost = 8

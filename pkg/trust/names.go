@@ -16,21 +16,22 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
-// ErrNoSuchName means that no key goes by a name.
-var ErrNoSuchName = errors.New("no member is called")
-
 // UnconfirmedError means that only a member's own word says that a name is its.
 type UnconfirmedError struct {
 	Name string
 	Key  Listing
 	// Former is the revoked key that the name stood for, if there is one.
 	Former peer.ID
+	// Published says that the member publishes the name, beside its own.
+	Published bool
 }
 
 // Doubt says who goes by the name, and why that is not enough.
 func (e *UnconfirmedError) Doubt() string {
 	if e.Former != "" {
 		return fmt.Sprintf("%.64q stood for %s, which is revoked, and now %s calls itself that", e.Name, e.Former, e.Key.ID)
+	} else if e.Published {
+		return fmt.Sprintf("%s, which calls itself %.64q, publishes %.64q as any member can", e.Key.ID, e.Key.Name, e.Name)
 	}
 	return fmt.Sprintf("%s calls itself %.64q, and no admin has confirmed that name", e.Key.ID, e.Name)
 }
@@ -38,6 +39,8 @@ func (e *UnconfirmedError) Doubt() string {
 func (e *UnconfirmedError) Error() string {
 	if gateway, isDevice := protocol.GatewayOf(e.Key.ID); isDevice {
 		return fmt.Sprintf("%s: if you mean that device of the gateway %s, give its ID", e.Doubt(), gateway)
+	} else if e.Published {
+		return e.Doubt() + ": if that is the member you mean, give its peer ID"
 	}
 	name := e.Name
 	if protocol.CheckHostLabel(name) != nil {
@@ -47,71 +50,92 @@ func (e *UnconfirmedError) Error() string {
 		"give the ID, or have an admin run `edgevpn members add %s --name %s`", e.Doubt(), e.Key.ID, name)
 }
 
-// Find returns the key that a peer ID or a name stands for. It is the one
-// resolver of a managed network. A peer ID need not be known. A name stands for
-// a member only on an admin's word, which is, the strongest first:
+// findManaged is the rule of a managed network. A name stands for a member only on an admin's word, which is, the strongest first:
 //
 //  1. the policy in force was applied with that name for it, or grants it the name;
 //  2. it is pinned under that name;
 //  3. it goes by that name, no other member does, and it is an admin or this node.
 //
-// Otherwise the error is an *UnconfirmedError if one key goes by the name. Once
-// the key that a name stood for is revoked, only a later word moves the name.
-func (d *Directory) Find(word string) (Listing, error) {
-	name, byID := d.read(word)
-	if byID.ID != "" {
-		return byID, nil
+// Once the key that a name stood for is revoked, only a later word moves the name.
+func (f *Finder) findManaged(name string, to Purpose) (Listing, error) {
+	d := f.Directory
+	n := d.namesakes(name)
+	for _, id := range f.claimants(name, to) {
+		n.add(f.key(id), false)
 	}
-	return d.findName(name)
-}
-
-func (d *Directory) findName(name string) (Listing, error) {
-	n := d.index()[name]
-	if n == nil {
-		return Listing{}, fmt.Errorf("%w %.64q: `edgevpn members` lists them", ErrNoSuchName, name)
+	candidates := n.chosen()
+	confirmed := len(candidates) > 0
+	if !confirmed || to == ToRemove {
+		candidates = n.current
 	}
-	pinned := slices.DeleteFunc(slices.Clone(n.pinned), func(l Listing) bool { return l.Since.UnixMilli() <= n.revokedAt })
-	switch {
-	case n.bound.ID != "":
-		return n.bound, nil
-	case len(pinned) == 1:
-		return pinned[0], nil
-	case len(pinned) > 1:
-		return Listing{}, ambiguous(name, pinned)
-	case len(n.current) == 0:
+	if len(candidates) == 0 && n.revoked.ID != "" {
 		return n.revoked, nil
-	case len(n.current) > 1:
-		return Listing{}, ambiguous(name, n.current)
 	}
-	l := n.current[0]
-	if n.former == "" && l.Membership == Admitted && (l.Admin || l.ID == d.Self() || d.namedByAdmin(l.ID)) {
+	var ids []peer.ID
+	for _, l := range candidates {
+		ids = append(ids, l.ID)
+	}
+	l, err := f.only(name, ids)
+	switch {
+	case err != nil || confirmed:
+		return l, err
+	case n.former == "" && l.Membership == Admitted && (d.namedByAdmin(l) || d.namedHere(l.ID)):
+		return l, nil
+	case to != ToRemove:
+		return Listing{}, f.unconfirmed(name, l, n.former)
+	case n.revoked.ID != "": // the same command again must not remove its successor
+		return Listing{}, f.unconfirmed(name, l, n.revoked.ID)
+	case endsInID(name, l.ID) || slices.Contains(d.spellings(cmp.Or(l.JoinedAs, l.Name)), name):
 		return l, nil
 	}
-	return Listing{}, &UnconfirmedError{name, l, n.former}
+	return Listing{}, f.unconfirmed(name, l, "")
 }
 
-// FindToRemove is Find for a command that only takes rights away. The name that
-// a key joined under will do, since no key can shed it or take it on later. A
-// name that several keys go by will not, since the one to remove may be the impostor.
-func (d *Directory) FindToRemove(word string) (Listing, error) {
-	name, byID := d.read(word)
-	n := d.index()[name]
-	if byID.ID != "" || n == nil || len(n.current) == 0 {
-		return d.Find(word)
-	} else if len(n.current) > 1 {
-		return Listing{}, ambiguous(name, n.current)
+// confirmed returns the member for which an admin has confirmed a name. What this node calls itself is not enough here.
+func (d *Directory) confirmed(name string) (Listing, bool) {
+	n := d.namesakes(name)
+	candidates := n.chosen()
+	if candidates == nil && n.former == "" && len(n.current) == 1 && d.namedByAdmin(n.current[0]) {
+		candidates = n.current
 	}
-	l, err := d.Find(word)
-	if doubt, ok := errors.AsType[*UnconfirmedError](err); ok && n.revoked.ID != "" {
-		doubt.Former = n.revoked.ID // the same command again must not remove its successor
-	} else if ok && (doubt.Key.JoinedAs == "" || strings.EqualFold(doubt.Key.JoinedAs, name)) {
-		return doubt.Key, nil
+	if len(candidates) != 1 || candidates[0].Membership != Admitted {
+		return Listing{}, false
 	}
-	return l, err
+	return candidates[0], true
 }
 
-// Names lists, in lower case, the names that may stand for a key. Find says whether each does.
-func (d *Directory) Names() []string { return slices.Sorted(maps.Keys(d.index())) }
+// ConfirmedNames returns each member's labels that stand for it on an admin's word, sorted. An open
+// network has none. current is what members call themselves now, which the guard may have yet to note.
+func (g *Guard) ConfirmedNames(current map[peer.ID]string) map[peer.ID][]string {
+	d, err := g.Directory()
+	if err != nil {
+		return nil
+	}
+	maps.Copy(d.names, current)
+	names := map[peer.ID][]string{}
+	for _, name := range slices.Sorted(maps.Keys(d.index())) {
+		if l, ok := d.confirmed(name); ok && protocol.CheckHostLabel(name) == nil && !strings.HasPrefix(name, idStart) {
+			names[l.ID] = append(names[l.ID], name)
+		}
+	}
+	return names
+}
+
+// RosterNames returns the name that an admin has given a key, and the one under which it joined or was revoked. It takes no lock.
+func (g *Guard) RosterNames(id peer.ID) (given, joined string) {
+	if g.managed == nil {
+		return "", ""
+	}
+	r := g.managed.view.Load().roster
+	m, _ := r.Known(id)
+	if s := r.Revocation(id); s != nil {
+		return m.HostName, cmp.Or(s.Revoke.Name, m.Name)
+	}
+	return m.HostName, m.Name
+}
+
+// Self returns the ID of the node that the guard is for.
+func (g *Guard) Self() peer.ID { return g.self }
 
 // PinnedName returns the name that an admin has given a member, or has pinned it under, or "".
 func (d *Directory) PinnedName(id peer.ID) string {
@@ -124,12 +148,13 @@ func (d *Directory) PinnedName(id peer.ID) string {
 	return m.HostName
 }
 
-// Resolver is Find for a policy. A name that is not confirmed stands for the key
+// Resolver is Find for a managed network's policy. A name that is not confirmed stands for the key
 // that goes by it, and goes to unconfirmed: the policy must not be applied until an admin has seen to that.
-func (d *Directory) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolver {
+func (f *Finder) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolver {
+	d := f.Directory
 	all := d.ListWithDevices()
 	return func(name string) (peer.ID, error) {
-		l, err := d.findName(d.policy.BareName(name))
+		l, err := f.Find(name, ToGrant)
 		doubt, inDoubt := errors.AsType[*UnconfirmedError](err)
 		if inDoubt {
 			l, err = doubt.Key, nil
@@ -142,31 +167,13 @@ func (d *Directory) Resolver(unconfirmed func(*UnconfirmedError)) policy.Resolve
 			return "", fmt.Errorf("%q is a tag: write tag:%s, or the peer ID of the member that you mean", name, name)
 		case l.Membership == Held:
 			return "", fmt.Errorf("%q is no member yet: admit it with `edgevpn members add %s`", name, l.ID)
-		case err == nil && (l.Membership == Revoked || l.Membership == Replaced) && d.index()[d.policy.BareName(name)].former == "":
+		case err == nil && (l.Membership == Revoked || l.Membership == Replaced) && d.namesakes(f.bareName(name)).former == "":
 			return "", fmt.Errorf("%q is what a revoked key called itself: remove it from the file", name)
 		case inDoubt:
 			unconfirmed(doubt)
 		}
 		return l.ID, err
 	}
-}
-
-// read takes a word for a peer ID if it is one, since a member could take another's ID for its name.
-func (d *Directory) read(word string) (name string, byID Listing) {
-	word = strings.TrimSpace(word)
-	id, err := peer.Decode(word)
-	if err != nil {
-		return d.policy.BareName(word), byID
-	}
-	all := d.ListWithDevices()
-	if i := slices.IndexFunc(all, func(l Listing) bool { return l.ID == id }); i >= 0 {
-		return "", all[i]
-	}
-	return "", Listing{ID: id}
-}
-
-func ambiguous(name string, keys []Listing) error {
-	return fmt.Errorf("%d members are called %q, among them %s and %s: use a peer ID", len(keys), name, keys[0].ID, keys[1].ID)
 }
 
 // namesakes are the keys that have to do with one name.
@@ -193,6 +200,38 @@ func (n *namesakes) add(l Listing, confirmed bool) {
 	}
 }
 
+// chosen returns the members for which the policy or a pin has the name.
+func (n *namesakes) chosen() (keys []Listing) {
+	if n.bound.ID != "" {
+		return []Listing{n.bound}
+	}
+	for _, l := range n.pinned {
+		if l.Since.UnixMilli() > n.revokedAt {
+			keys = append(keys, l)
+		}
+	}
+	return keys
+}
+
+// namesakes returns a copy, which the caller may add to.
+func (d *Directory) namesakes(name string) namesakes {
+	n := d.index()[name]
+	if n == nil {
+		return namesakes{revokedAt: math.MinInt64}
+	}
+	own := *n
+	own.current = slices.Clip(own.current)
+	return own
+}
+
+// spellings returns a member's name as `members` prints it, and as DNS has it.
+func (d *Directory) spellings(name string) []string {
+	if name == "" {
+		return nil
+	}
+	return []string{d.policy.BareName(name), protocol.PlainLabel(name)}
+}
+
 func (d *Directory) index() map[string]*namesakes {
 	d.indexOnce.Do(func() { d.indexed = d.newIndex() })
 	return d.indexed
@@ -208,8 +247,9 @@ func (d *Directory) newIndex() map[string]*namesakes {
 	}
 	for _, l := range d.ListWithDevices() {
 		keys[l.ID] = l
-		of(l.Name).add(l, false)
-		of(l.JoinedAs).add(l, false)
+		for _, name := range slices.Concat(d.spellings(l.Name), d.spellings(l.JoinedAs)) {
+			of(name).add(l, false)
+		}
 		n := of(d.PinnedName(l.ID))
 		n.pinned = append(n.pinned, l)
 	}

@@ -70,7 +70,7 @@ func (o *office) directory() *Directory {
 
 // apply puts a policy in force, and returns the names that the admin had to confirm for that.
 func (o *office) apply(text string) (confirmed string) {
-	p := must(policy.Parse(text, o.directory().Resolver(func(doubt *UnconfirmedError) { confirmed += doubt.Name })))
+	p := must(policy.Parse(text, (&Finder{Directory: o.directory()}).Resolver(func(doubt *UnconfirmedError) { confirmed += doubt.Name })))
 	o.roster = o.roster.With(must(o.admin().Apply(o.founder, text, p.Names)))
 	return confirmed
 }
@@ -98,7 +98,13 @@ func (o *office) wantAmbiguous(find func(*Directory, string) (Listing, error), w
 	}
 }
 
-var toGrant, toRemove = (*Directory).Find, (*Directory).FindToRemove
+func toGrant(d *Directory, word string) (Listing, error) {
+	return (&Finder{Directory: d}).Find(word, ToGrant)
+}
+
+func toRemove(d *Directory, word string) (Listing, error) {
+	return (&Finder{Directory: d}).Find(word, ToRemove)
+}
 
 const dbRule = "rules:\n  - {from: db, to: any}\n"
 
@@ -110,7 +116,7 @@ func TestANameThatAMemberChoseNeedsAnAdminsWord(t *testing.T) {
 	o.wantDoubt(toGrant, "db", db, "")
 
 	o.pin(db, "db")
-	if l := must(o.directory().Find("db")); l.Invite != ShortID(o.roster.Invites()[0].ID) {
+	if l := must(toGrant(o.directory(), "db")); l.Invite != ShortID(o.roster.Invites()[0].ID) {
 		t.Errorf("the pin has hidden its invite: %v", l)
 	}
 	impostor := o.join("db")
@@ -181,7 +187,7 @@ func TestRemovalTakesTheNameThatAKeyJoinedUnder(t *testing.T) {
 	o.want(toRemove, "laptop", laptop)
 
 	o.revoke(o.join("phone"))
-	if l, err := o.directory().FindToRemove("phone"); err != nil || l.Membership != Revoked {
+	if l, err := toRemove(o.directory(), "phone"); err != nil || l.Membership != Revoked {
 		t.Errorf("got %v, %v", l, err)
 	} else {
 		o.wantDoubt(toRemove, "phone", o.join("phone"), l.ID)

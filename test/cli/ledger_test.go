@@ -78,7 +78,7 @@ func TestStatusAndPing(t *testing.T) {
 	for _, target := range []string{"b", "B.edgevpn.internal", "10.1.0.2", b.IPv6().String(), b.ID()} {
 		wantWords(t, a.CLI("ping", target), "pong from b: direct")
 	}
-	wantRefusal(t, a.Try("ping", "nobody"), "no live member")
+	wantRefusal(t, a.Try("ping", "nobody"), "no member is called")
 	wantWords(t, strings.Join(strings.Fields(a.CLI("status")), " "), "name a", "10.1.0.1", "ownership enforce", "b 10.1.0.2 direct")
 
 	other := a.Host.WriteFile("other", a.Host.Run(l.Binary(), "-g"))

@@ -95,6 +95,9 @@ login:
 	if trail := w.admin.CLI("audit"); !strings.Contains(trail, "ops@example.com at "+w.url) {
 		t.Errorf("the audit trail is:\n%s", trail)
 	}
+	if notes := w.admin.Try("policy", "check", w.admin.Host.WriteFile("closed.yaml", "rules: []")).Stderr; !strings.Contains(notes, "would put out headless") || strings.Contains(notes, "server") {
+		t.Errorf("of a policy without sign-ins, policy check says %q", notes)
+	}
 	w.admin.CLI("revoke", "user:ops@example.com")
 	headless.WaitWarning("revoked", lab.Patience)
 	another := w.daemon("another", token, w.admin.Bootstrap()).Start()

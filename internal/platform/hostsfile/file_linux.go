@@ -56,7 +56,7 @@ func (f *File) Set(entries []Entry) error {
 		return nil
 	}
 	f.seen = nil
-	if err := f.update(f.run.block(f.title, entries), info.ModTime()); err != nil {
+	if err := f.update(entries, info.ModTime()); err != nil {
 		return err
 	}
 	// This is from before the change, so the next call reads the file again and sees what others did meanwhile.
@@ -64,16 +64,16 @@ func (f *File) Set(entries []Entry) error {
 	return nil
 }
 
-func (f *File) update(block []byte, modified time.Time) error {
+func (f *File) update(entries []Entry, modified time.Time) error {
 	reading, err := os.Open(f.path)
 	if err != nil {
 		return err
 	}
 	defer f.held.Close()
-	if f.held = reading; block != nil {
+	if f.held = reading; len(entries) > 0 {
 		_, _ = lock(reading, unix.F_OFD_SETLK, unix.F_RDLCK, int64(f.run)) // without locks, every other run passes for dead
 	}
-	have, want, err := f.plan(reading, block)
+	have, want, err := f.plan(reading, entries)
 	if err != nil || bytes.Equal(have, want) {
 		return err
 	}
@@ -92,7 +92,7 @@ func (f *File) update(block []byte, modified time.Time) error {
 		}
 		time.Sleep(lockPause)
 	}
-	if have, want, err = f.plan(file, block); err != nil {
+	if have, want, err = f.plan(file, entries); err != nil {
 		return err
 	}
 	if err = overwrite(file, have, want); err != nil { // as on a full disk, where the old text still has its room
@@ -102,7 +102,7 @@ func (f *File) update(block []byte, modified time.Time) error {
 }
 
 // plan returns what the file holds, and what it should.
-func (f *File) plan(file *os.File, block []byte) (have, want []byte, err error) {
+func (f *File) plan(file *os.File, entries []Entry) (have, want []byte, err error) {
 	if have, err = io.ReadAll(file); err != nil {
 		return nil, nil, err
 	}
@@ -111,7 +111,7 @@ func (f *File) plan(file *os.File, block []byte) (have, want []byte, err error) 
 		found, err := lock(file, unix.F_OFD_GETLK, unix.F_WRLCK, int64(r))
 		return err != nil || found == unix.F_UNLCK
 	})
-	blocks[f.run] = block
+	blocks[f.run] = f.run.block(f.title, entries, user)
 	if lacksNewline(user) {
 		f.unended = user
 	} else if f.unended != nil && bytes.Equal(bytes.TrimSuffix(user, []byte("\n")), f.unended) {

@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	nas    = Entry{netip.MustParseAddr("10.1.0.2"), "nas.edgevpn.internal"}
-	laptop = Entry{netip.MustParseAddr("fd00::3"), "laptop.edgevpn.internal"}
+	nas    = Entry{Addr: netip.MustParseAddr("10.1.0.2"), Name: "nas.edgevpn.internal"}
+	laptop = Entry{Addr: netip.MustParseAddr("fd00::3"), Name: "laptop.edgevpn.internal"}
 )
 
 // sample is a hosts file of the test's own.
@@ -117,13 +117,21 @@ func TestAMissingFileIsNotMade(t *testing.T) {
 	}
 }
 
+func TestAShortNameGivesWayToTheUsersLines(t *testing.T) {
+	entries := []Entry{{Addr: nas.Addr, Name: "nas", Short: true}, {Addr: nas.Addr, Name: "db", Short: true}, {Addr: nas.Addr, Name: "bank.example", Short: true}}
+	_, got, _ := bytes.Cut(run(7).block("title", entries, []byte("192.168.1.9\tnas.lan NAS\r\n# 192.168.1.8 db\n")), []byte("\n"))
+	if want := "10.1.0.2 db # edgevpn 00000007\n"; string(got) != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func FuzzANameStaysOneWordOfOurOwnLine(f *testing.F) {
 	for _, name := range []string{nas.Name, "localhost", "*.a.example", "a.example bank.example", "a.example\n0.0.0.0 b.example", "a.example#"} {
 		f.Add([]byte("::1 localhost\n"), name)
 	}
 	f.Fuzz(func(t *testing.T, text []byte, name string) {
 		user, _ := split(text)
-		block := run(7).block("title", []Entry{{nas.Addr, name}})
+		block := run(7).block("title", []Entry{{Addr: nas.Addr, Name: name}}, nil)
 		if _, line, _ := bytes.Cut(block, []byte("\n")); block != nil && (len(bytes.Fields(line)) != 5 || !strings.Contains(name, ".") || strings.ContainsAny(name, "*#")) {
 			t.Errorf("%q became %q", name, line)
 		}

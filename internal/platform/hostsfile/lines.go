@@ -19,10 +19,12 @@ import (
 // ErrNotOurs means that the file is missing, or that this process was not meant to write to it.
 var ErrNotOurs = errors.New("the hosts file is missing, read-only or another host's")
 
-// Entry is one line: a whole name in lower case, and one of its addresses.
+// Entry is one line: a name in lower case, and one of its addresses.
 type Entry struct {
 	Addr netip.Addr
 	Name string
+	// Short says that Name is meant to be one label. It is left out if one of the user's lines has it.
+	Short bool
 }
 
 // run tells the lines of one daemon from those of the others, living or dead.
@@ -45,11 +47,12 @@ func runOf(line []byte) (_ run, tagged bool) {
 	return run(number), err == nil
 }
 
-// block returns a run's lines. It leaves out whatever is not a name with a dot in it.
-func (r run) block(title string, entries []Entry) (lines []byte) {
-	tag := r.tag()
+// block returns a run's lines. It leaves out whatever is no name, and the short names
+// that the user's lines have, since the C library would offer the addresses of both.
+func (r run) block(title string, entries []Entry, user []byte) (lines []byte) {
+	tag, taken := r.tag(), shortNames(user)
 	for _, e := range entries {
-		if protocol.CheckDNSKey(e.Name) != nil || e.Name[0] == '*' || !e.Addr.IsValid() {
+		if !e.isValid() || e.Short && taken[e.Name] {
 			continue
 		}
 		if lines == nil {
@@ -58,6 +61,27 @@ func (r run) block(title string, entries []Entry) (lines []byte) {
 		lines = fmt.Appendf(lines, "%s %s%s", e.Addr.WithZone(""), e.Name, tag)
 	}
 	return lines
+}
+
+func (e Entry) isValid() bool {
+	if e.Short {
+		return e.Addr.IsValid() && protocol.CheckHostLabel(e.Name) == nil
+	}
+	return e.Addr.IsValid() && protocol.CheckDNSKey(e.Name) == nil && e.Name[0] != '*'
+}
+
+// shortNames returns the names without a dot in some lines, in lower case.
+func shortNames(text []byte) map[string]bool {
+	names := map[string]bool{}
+	for line := range bytes.Lines(text) {
+		line, _, _ = bytes.Cut(line, []byte("#"))
+		for word := range bytes.FieldsSeq(line) {
+			if !bytes.ContainsAny(word, ".:") {
+				names[string(bytes.ToLower(word))] = true
+			}
+		}
+	}
+	return names
 }
 
 // split sorts a file's lines into the user's and each run's.

@@ -94,7 +94,7 @@ func findEndpoint(w reach.Whereabouts, port uint16, mapped netip.AddrPort) (endp
 func (s *Service) configureLocked(d device, given endpoint, mapped netip.AddrPort) types.DeviceConfig {
 	c := types.DeviceConfig{
 		ID: types.PeerID(s.id(d)), Name: d.Name, Addresses: s.addresses(d), DNS: resolverAddress(),
-		Domains: s.network.Names.Directory().Suffixes, GatewayKey: PublicKey(s.stored.Key), Notes: []string{},
+		Domains: s.searchDomains(), GatewayKey: PublicKey(s.stored.Key), Notes: []string{},
 	}
 	note := func(format string, args ...any) { c.Notes = append(c.Notes, fmt.Sprintf(format, args...)) }
 	w, port := node.PartsOf(s.node).Reach.Whereabouts(), s.stored.Port
@@ -216,4 +216,12 @@ func ConfigFile(c types.DeviceConfig, private *types.WireGuardKey) string {
 	return fmt.Sprintf("[Interface]\n%s\nAddress = %s\nDNS = %s\n\n[Peer]\nPublicKey = %s\nEndpoint = %s\nAllowedIPs = %s\nPersistentKeepalive = %d\n",
 		key, strings.Join(addresses, ", "), strings.Join(append([]string{c.DNS.String()}, c.Domains...), ", "),
 		c.GatewayKey, c.Endpoint, strings.Join(allowed, ", "), keepaliveSeconds)
+}
+
+// searchDomains returns where a device looks for short names.
+func (s *Service) searchDomains() []string {
+	if s.node.Network().Managed() {
+		return []string{protocol.ConfirmedDomain}
+	}
+	return s.network.Names.Directory().Suffixes
 }

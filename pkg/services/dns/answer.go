@@ -158,8 +158,8 @@ func (r *Resolver) upstream(name string) forward.Upstream {
 		return forward.Upstream{Servers: *shared}
 	}
 	conf := &r.hostConf
-	if r.split.Load() && enclosing(name, r.allowed) != "" {
-		// systemd-resolved would only hand this one back to us.
+	if r.split.Load() && (enclosing(name, r.allowed) != "" || dns.CountLabel(name) == 1 && r.source.Directory().hasShortNames()) {
+		// systemd-resolved would only hand this one back to us. It sends single labels to any interface with a search domain.
 		conf = &r.uplinkConf
 	}
 	return forward.Upstream{Servers: slices.DeleteFunc(slices.Clone(conf.Servers()), r.listensOn)}

@@ -86,7 +86,7 @@ func (r *Registry) exitLabel() string {
 	if _, isExit := r.ledger.GetKey(protocol.EgressBucket, r.node.ID().String()); !isExit || r.tunnel != nil {
 		return ""
 	}
-	if label := plainLabel(r.node.Name()); r.rival(labelKey(label)) == "" {
+	if label := protocol.PlainLabel(r.node.Name()); r.rival(labelKey(label)) == "" {
 		return label
 	}
 	return ""
@@ -115,7 +115,7 @@ func (r *Registry) holdLocked(at ledgerKey, value any) error {
 // one it has, even when the plain one falls free: a name that moved from one
 // host to another by itself would send people to the wrong one.
 func (r *Registry) chooseLabelLocked() string {
-	present, plain := r.wishes.Label, plainLabel(r.node.Name())
+	present, plain := r.wishes.Label, protocol.PlainLabel(r.node.Name())
 	if r.grantee(labelKey(plain)) == r.node.ID() && r.node.Trust().CheckWrite(protocol.NamesBucket, plain) == nil {
 		return plain
 	}
@@ -136,7 +136,7 @@ func (r *Registry) chooseLabelLocked() string {
 		return plain
 	}
 	r.onTrial = false
-	return freeLabel(plain, r.node.ID(), taken)
+	return protocol.FreeLabel(plain, r.node.ID(), taken)
 }
 
 // staysLocked reports whether the node keeps its claim to a host name. One that

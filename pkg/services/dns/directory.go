@@ -12,6 +12,7 @@
 package dns
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -42,13 +43,42 @@ func (d *Directory) HostName(id peer.ID) string { return d.index().labels[id] }
 
 // FindHost returns the member with that label or whole name, in any letter case.
 func (d *Directory) FindHost(name string) (peer.ID, bool) {
-	name = strings.TrimSuffix(strings.Map(lowerASCII, name), ".")
+	name = strings.TrimSuffix(strings.Map(protocol.LowerASCII, name), ".")
 	label, suffix, whole := strings.Cut(name, ".")
 	i, found := slices.BinarySearchFunc(d.Hosts, label, func(h Host, label string) int { return strings.Compare(h.Name, label) })
 	if !found || whole && !slices.Contains(d.Suffixes, suffix) {
 		return "", false
 	}
 	return peer.ID(d.Hosts[i].ID), true
+}
+
+// BareName returns the label of a name that is one label below a suffix of the network, and any other name as it is.
+func (d *Directory) BareName(name string) string {
+	if label, suffix, _ := strings.Cut(name, "."); slices.Contains(d.Suffixes, suffix) {
+		return label
+	}
+	return name
+}
+
+// FindPublished returns who publishes a name, or the nearest wildcard above it, and the addresses that it
+// leads to. The name is in lower case, and may leave out protocol.Domain.
+func (d *Directory) FindPublished(name string) (publisher peer.ID, leadsTo []netip.Addr) {
+	if len(d.Names) == 0 {
+		return "", nil
+	}
+	x := d.index()
+	for _, whole := range []string{name + ".", name + "." + protocol.Domain + "."} {
+		if set := x.find(whole, func(domain string) bool { return !x.zones[domain] }); set != nil && set.publisher != "" {
+			r := &Resolver{source: NewFeed(d), allowed: map[string]bool{name[strings.LastIndexByte(name, '.')+1:] + ".": true}}
+			return set.publisher, r.localAddressesOf(x, whole)
+		}
+	}
+	return "", nil
+}
+
+// hasShortNames reports whether any name is found below protocol.ConfirmedDomain.
+func (d *Directory) hasShortNames() bool {
+	return slices.ContainsFunc(d.Hosts, func(h Host) bool { return len(h.ShortNames) > 0 })
 }
 
 // Resolves reports whether name is below a suffix of the network, so that every
@@ -60,7 +90,7 @@ func (d *Directory) Resolves(name string) bool {
 
 // isReserved reports whether a name, which has the final dot, is in a domain that no zone answers for.
 func (d *Directory) isReserved(name string) bool {
-	name = strings.TrimSuffix(strings.Map(lowerASCII, name), ".")
+	name = strings.TrimSuffix(strings.Map(protocol.LowerASCII, name), ".")
 	return within(name, protocol.Domain) || d.Domain != "" && within(name, d.Domain)
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/internal/platform/hostsfile"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // The C library reads the whole hosts file for every name, so it gets no more lines
@@ -31,7 +32,17 @@ func (r *Resolver) hostEntries() []hostsfile.Entry {
 			published = r.appendEntries(published, maxPublishedLines, d, n.Name)
 		}
 	}
-	return append(hosts, published...)
+	// These come last, so that an address gives its whole name.
+	var short []hostsfile.Entry
+	for _, h := range d.Hosts {
+		for _, name := range h.ShortNames {
+			short = r.appendEntries(short, maxHostLines, d, name+"."+protocol.ConfirmedDomain)
+		}
+	}
+	for i, e := range short {
+		short[i].Name, short[i].Short = strings.TrimSuffix(e.Name, "."+protocol.ConfirmedDomain), true
+	}
+	return slices.Concat(hosts, published, short)
 }
 
 // appendEntries takes only members' addresses in the overlay. A line also

@@ -29,9 +29,10 @@ type index struct {
 // recordSet is all the records of one name. They are shared, and have no name
 // of their own.
 type recordSet struct {
-	once     sync.Once
-	records  []dns.RR
-	unparsed Records // left for the first question, since most names never get one
+	once      sync.Once
+	records   []dns.RR
+	unparsed  Records // left for the first question, since most names never get one
+	publisher peer.ID
 }
 
 func (s *recordSet) all() []dns.RR {
@@ -75,11 +76,16 @@ func newIndex(d *Directory) *index {
 				continue
 			}
 			x.members[a], x.guests[a] = true, h.Guest
+			for _, short := range h.ShortNames {
+				set := x.set(short + "." + protocol.ConfirmedDomain + ".")
+				set.records = append(set.records, addressRecord(a))
+			}
 			x.set(reverseName(a) + ".").records = []dns.RR{&dns.PTR{Hdr: header(dns.TypePTR), Ptr: h.Name + "." + protocol.Domain + "."}}
 		}
 	}
 	for _, n := range d.Names {
-		x.set(n.Name + ".").unparsed = n.Records
+		set := x.set(n.Name + ".")
+		set.unparsed, set.publisher = n.Records, peer.ID(n.Owner)
 	}
 	return x
 }

@@ -63,6 +63,8 @@ func (r *Registry) checkLocked(name string, records protocol.DNSRecords) error {
 	switch {
 	case inside && protocol.CheckHostLabel(label) != nil:
 		return fmt.Errorf("%s would capture other members' names; publish a name below it", name)
+	case isShortName(name):
+		return fmt.Errorf("%s is kept for the names that an admin has confirmed; publish another name", protocol.ConfirmedDomain)
 	case isHost && slices.ContainsFunc(slices.Collect(maps.Keys(records)), isAddressType):
 		return fmt.Errorf("%s is this node's own name, and leads to its addresses; publish other types of record there, or another name", name)
 	case !replaces && len(r.wishes.Published) >= MaxPublished:
@@ -155,7 +157,7 @@ func (r *Registry) changeLocked(edit func(map[string]protocol.DNSRecords)) error
 const maxNameWarnings = 10
 
 func (r *Registry) diagnoseLocked(d *Directory) (warnings []health.Warning) {
-	if plain := plainLabel(r.node.Name()); r.wishes.Label != plain && r.wishes.Label != "" {
+	if plain := protocol.PlainLabel(r.node.Name()); r.wishes.Label != plain && r.wishes.Label != "" {
 		message := fmt.Sprintf("this node is %s.%s, because another member had the name %s; choose a name with --name", r.wishes.Label, protocol.Domain, plain)
 		if rival, err := r.rival(labelKey(plain)), r.node.Trust().CheckWrite(protocol.NamesBucket, plain); rival == "" && err != nil {
 			message = fmt.Sprintf("this node is %s.%s, and cannot have the name %s: %v; choose a name with --name", r.wishes.Label, protocol.Domain, plain, err)

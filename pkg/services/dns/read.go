@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -16,15 +17,16 @@ import (
 
 // reader turns the entries of live owners into a Directory.
 type reader struct {
-	live     func(bucket string) []blockchain.Record
-	self     peer.ID
-	name     string // of self, if it has a tunnel
-	network  protocol.NetworkID
-	suffixes []string
-	tunnel   Tunnel             // may be nil
-	granted  map[string]peer.ID // the labels that a managed network's policy gives to members
-	machines blockchain.Decoder[protocol.Machine]
-	nodes    blockchain.Decoder[protocol.Node]
+	live      func(bucket string) []blockchain.Record
+	self      peer.ID
+	name      string // of self, if it has a tunnel
+	network   protocol.NetworkID
+	suffixes  []string
+	tunnel    Tunnel                                                // may be nil
+	granted   map[string]peer.ID                                    // the labels that a managed network's policy gives to members
+	confirmed func(current map[peer.ID]string) map[peer.ID][]string // as trust.Guard.ConfirmedNames; may be nil
+	machines  blockchain.Decoder[protocol.Machine]
+	nodes     blockchain.Decoder[protocol.Node]
 }
 
 // inUse reads the entries of live owners. A label that waits for a member who is
@@ -51,9 +53,26 @@ func (r *reader) directory() *Directory {
 			d.Subnets = append(d.Subnets, subnet)
 		}
 	}
-	d.Hosts = nameHosts(r.hosts(), labels, owners)
+	hosts := r.hosts()
+	d.Hosts = nameHosts(hosts, labels, owners)
+	r.addShortNames(d.Hosts, hosts)
 	d.Names = r.withAliases(r.published(owners), d.Hosts)
 	return d
+}
+
+// addShortNames gives the named hosts the names that an admin has confirmed for them.
+func (r *reader) addShortNames(named []Host, asked map[peer.ID]Host) {
+	if r.confirmed == nil {
+		return
+	}
+	current := make(map[peer.ID]string, len(asked))
+	for id, h := range asked {
+		current[id] = h.Name
+	}
+	confirmed := r.confirmed(current)
+	for i, h := range named {
+		named[i].ShortNames = slices.DeleteFunc(confirmed[peer.ID(h.ID)], func(name string) bool { return name == "localhost" })
+	}
 }
 
 // hosts returns the members with a tunnel, under the names that they ask for.
@@ -108,7 +127,7 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 	namesakes := map[string]int{}
 	for id, h := range hosts {
 		if held[id].Key == "" {
-			namesakes[plainLabel(h.Name)]++
+			namesakes[protocol.PlainLabel(h.Name)]++
 		}
 	}
 	taken := func(label string) bool { _, ok := owners[label]; return ok }
@@ -116,8 +135,8 @@ func nameHosts(hosts map[peer.ID]Host, labels []blockchain.Record, owners map[st
 	for _, id := range slices.Sorted(maps.Keys(hosts)) {
 		label := held[id].Key
 		if label == "" {
-			if label = plainLabel(hosts[id].Name); taken(label) || namesakes[label] > 1 {
-				label = freeLabel(label, id, taken)
+			if label = protocol.PlainLabel(hosts[id].Name); taken(label) || namesakes[label] > 1 {
+				label = protocol.FreeLabel(label, id, taken)
 			}
 			owners[label] = id
 		}
@@ -133,7 +152,7 @@ func (r *reader) published(owners map[string]peer.ID) []Name {
 	for _, record := range respelled(r.live(protocol.DNSBucket)) {
 		// Unless it enforces, the ledger takes any key and value.
 		var records protocol.DNSRecords
-		if len(record.Value) > protocol.MaxDNSValueSize || record.Value.Unmarshal(&records) != nil {
+		if len(record.Value) > protocol.MaxDNSValueSize || record.Value.Unmarshal(&records) != nil || isShortName(record.Key) {
 			continue
 		}
 		if label, inside := topLabel(record.Key, r.suffixes); inside {
@@ -145,3 +164,6 @@ func (r *reader) published(owners map[string]peer.ID) []Name {
 	}
 	return names
 }
+
+// isShortName reports whether a name is below protocol.ConfirmedDomain, where no member may publish.
+func isShortName(name string) bool { return strings.HasSuffix(name, "."+protocol.ConfirmedDomain) }

@@ -46,7 +46,7 @@ func ParseName(given string) (string, error) {
 	if strings.HasPrefix(name, ".*") || strings.HasPrefix(name, ".+") {
 		name = "*" + name[2:]
 	}
-	name = strings.Map(lowerASCII, name)
+	name = strings.Map(protocol.LowerASCII, name)
 	if name != "" && name != "*" && !strings.Contains(name, ".") {
 		name += "." + protocol.Domain
 	}
@@ -57,17 +57,9 @@ func ParseName(given string) (string, error) {
 	return name, nil
 }
 
-// lowerASCII leaves other letters alone: strings.ToLower makes "k" of a Kelvin sign.
-func lowerASCII(r rune) rune {
-	if r < utf8.RuneSelf {
-		return unicode.ToLower(r)
-	}
-	return r
-}
-
 // ParseDomain returns a domain in lower case and without outer dots.
 func ParseDomain(text string) (string, error) {
-	domain := strings.Map(lowerASCII, strings.Trim(strings.TrimSpace(text), "."))
+	domain := strings.Map(protocol.LowerASCII, strings.Trim(strings.TrimSpace(text), "."))
 	return domain, protocol.CheckDNSKey("x." + domain)
 }
 

@@ -90,8 +90,8 @@ func TestHostLabels(t *testing.T) {
 		"web": "web", "Web-1.Example.COM": "web-1", "db_2": "db_2", "Anna's Laptop": "anna-s-laptop", "müller": "xn--mller-kva",
 		"a/b\\c\x1b[0m": "a-b-c-0m", "../etc": "etc", "-x-": "x", "": "node", "\"\n": "node", strings.Repeat("a", 62) + "-b": strings.Repeat("a", 62),
 	} {
-		if got := plainLabel(name); got != want {
-			t.Errorf("plainLabel(%q) = %q, want %q", name, got, want)
+		if got := protocol.PlainLabel(name); got != want {
+			t.Errorf("PlainLabel(%q) = %q, want %q", name, got, want)
 		}
 	}
 }
@@ -105,8 +105,8 @@ func FuzzNames(f *testing.F) {
 				t.Fatalf("%q gives %q, and that %q, %v", text, key, again, err)
 			}
 		}
-		plain, refusals := plainLabel(text), 2
-		other := freeLabel(plain, peer.ID(text+"x"), func(string) bool { refusals--; return refusals >= 0 })
+		plain, refusals := protocol.PlainLabel(text), 2
+		other := protocol.FreeLabel(plain, peer.ID(text+"x"), func(string) bool { refusals--; return refusals >= 0 })
 		if protocol.CheckHostLabel(plain) != nil || protocol.CheckHostLabel(other) != nil {
 			t.Fatalf("%q gives the labels %q and %q", text, plain, other)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/internal/choice"
+	"github.com/mudler/edgevpn/pkg/trust"
 )
 
 const (
@@ -83,7 +84,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	r := &Registry{
 		node: n, ledger: ledger, tunnel: tunnel, log: n.Logger(), feed: NewFeed(&Directory{}),
 		suffixes: allSuffixes(n, nil), claims: map[ledgerKey]claim{},
-		reader: reader{live: inUse(ledger), self: n.ID(), network: n.Network().ID(), tunnel: tunnel},
+		reader: reader{live: inUse(ledger), self: n.ID(), network: n.Network().ID(), tunnel: tunnel, confirmed: n.Trust().ConfirmedNames},
 	}
 	if !r.transient() {
 		r.state = n.State()
@@ -101,6 +102,7 @@ func Join(n *node.Node, tunnel Tunnel) (*Registry, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.stop = func() { cancel(); unwatch() }
 	r.update(true)
+	n.UseDNS(func() trust.DNS { return r.Directory() })
 	r.done.Go(func() { r.run(ctx, entries) })
 	return r, nil
 }

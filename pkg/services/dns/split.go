@@ -28,7 +28,12 @@ func (r *Resolver) startSplit(ctx context.Context) error {
 		if len(r.config.SplitOnly) > 0 {
 			return r.config.SplitOnly
 		}
-		return append(r.source.Directory().zones(), r.config.Allow...)
+		d := r.source.Directory()
+		all := append(d.zones(), r.config.Allow...)
+		if d.hasShortNames() && platform.This == platform.Linux {
+			all = append(all, protocol.ConfirmedDomain)
+		}
+		return all
 	}
 
 	changed, told := r.source.Changed(), domains()

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"hash/maphash"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -28,16 +30,18 @@ const (
 // picker takes connections to an exit, and moves to another when that one fails.
 type picker struct {
 	mesh   services.Mesh
-	chosen []string // names or peer IDs, best first; empty for any exit
+	chosen []string // members as the user gave them, best first; empty for any exit
 	log    *zap.Logger
 	seed   maphash.Seed // spreads proxies over the exits
+
+	byAddress sync.Map // the exit that each address among those was first used for
 
 	mu      sync.Mutex
 	current peer.ID
 	failed  map[peer.ID]time.Time
 }
 
-// ThroughExits returns a DialFunc that uses only the chosen exits, each a member's name or peer ID and the best
+// ThroughExits returns a DialFunc that uses only the chosen exits, each as Mesh.FindMember takes it and the best
 // first, or if none is chosen, any exit that is not on request.
 func ThroughExits(mesh services.Mesh, chosen []string, log *zap.Logger) DialFunc {
 	p := &picker{mesh: mesh, chosen: chosen, log: log, seed: maphash.MakeSeed(), failed: map[peer.ID]time.Time{}}
@@ -81,7 +85,7 @@ func (p *picker) dial(ctx context.Context, target string) (services.Duplex, erro
 }
 
 func (p *picker) penalize(e services.Entry, cause error) {
-	p.log.Warn("an exit failed", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner), zap.Error(cause))
+	p.log.Warn("an exit failed", zap.String("exit", cmp.Or(e.OwnerName, e.Owner.String())), zap.Stringer("exit_id", e.Owner), zap.Error(cause))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.failed[e.Owner] = time.Now()
@@ -93,7 +97,7 @@ func (p *picker) settleOn(e services.Entry) {
 	delete(p.failed, e.Owner)
 	if p.current != e.Owner {
 		p.current = e.Owner
-		p.log.Info("using an exit", zap.String("exit", e.OwnerName), zap.Stringer("exit_id", e.Owner))
+		p.log.Info("using an exit", zap.String("exit", cmp.Or(e.OwnerName, e.Owner.String())), zap.Stringer("exit_id", e.Owner))
 	}
 }
 
@@ -104,7 +108,7 @@ func (p *picker) candidates(ctx context.Context) ([]services.Entry, error) {
 		return nil, err
 	}
 	if len(p.chosen) > 0 {
-		exits, err = choose(exits, p.chosen)
+		exits, err = p.choose(ctx, exits)
 	} else {
 		exits, err = defaults(exits)
 	}
@@ -145,30 +149,35 @@ func defaults(exits []services.Entry) ([]services.Entry, error) {
 }
 
 // choose returns the exits that the user named, in the user's order.
-func choose(exits []services.Entry, chosen []string) ([]services.Entry, error) {
+func (p *picker) choose(ctx context.Context, exits []services.Entry) ([]services.Entry, error) {
 	var picked []services.Entry
-	refusal := services.Refuse(protocol.RefusedMissing, "no live exit is called %q: run that member with --egress, or change --exit",
-		strings.Join(chosen, ", "))
-	for _, want := range chosen {
-		// A member can give itself any name, even another's peer ID, so an ID is never read as a name.
-		id, notID := peer.Decode(want)
-		matches := slices.DeleteFunc(slices.Clone(exits), func(e services.Entry) bool {
-			if notID == nil {
-				return e.Owner != id
-			}
-			return !slices.Contains(e.OwnerLabels, strings.ToLower(want))
-		})
-		if len(matches) > 1 {
-			refusal = services.Refuse(protocol.RefusedMissing, "%d exits are called %q: give --exit a peer ID from `edgevpn status`", len(matches), want)
+	var reasons []string
+	for _, word := range p.chosen {
+		id, err := p.mesh.FindMember(ctx, word)
+		if err != nil {
+			reasons = append(reasons, err.Error())
 			continue
 		}
-		if i := slices.IndexFunc(exits, func(e services.Entry) bool { return e.NameDoubt != "" && strings.EqualFold(e.OwnerName, want) }); i >= 0 {
-			refusal = services.Refuse(protocol.RefusedMissing, "--exit: %s", exits[i].NameDoubt)
+		i := slices.IndexFunc(exits, func(e services.Entry) bool { return e.Owner == id })
+		if i < 0 {
+			reasons = append(reasons, fmt.Sprintf("%.64q is offline or no exit: run that member with --egress, or change --exit", word))
+		} else if !p.keepsAddress(word, id) {
+			reasons = append(reasons, fmt.Sprintf("%s has gone to another member, %s: if that is the exit you mean, give its peer ID", word, id))
+		} else {
+			picked = append(picked, exits[i])
 		}
-		picked = append(picked, matches...)
 	}
 	if len(picked) == 0 {
-		return nil, refusal
+		return nil, services.Refuse(protocol.RefusedMissing, "no live exit is called %q: %s", strings.Join(p.chosen, ", "), strings.Join(reasons, "; "))
 	}
 	return picked, nil
+}
+
+// keepsAddress reports whether word, if it is an address, is still the same exit's. Any member can take one that has fallen free.
+func (p *picker) keepsAddress(word string, id peer.ID) bool {
+	if _, err := netip.ParseAddr(strings.Trim(word, "[]")); err != nil {
+		return true
+	}
+	first, _ := p.byAddress.LoadOrStore(word, id)
+	return first == id
 }

@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"io"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -110,8 +109,12 @@ func holdNames(t *testing.T, mesh services.Mesh, exits map[string]*scriptedExit)
 		meshtest.Must(t, e.ledger.Put(protocol.NamesBucket, name, blockchain.Data(`{"PeerID":"`+e.id.String()+`"}`)))
 	}
 	nodetest.Wait(t, "the names to settle", func() bool {
-		listed, _ := mesh.List(t.Context(), services.Exit)
-		return !slices.ContainsFunc(listed, func(e services.Entry) bool { return len(e.OwnerLabels) == 0 })
+		for name := range exits {
+			if _, err := mesh.FindMember(t.Context(), name); err != nil {
+				return false
+			}
+		}
+		return true
 	})
 }
 
@@ -146,16 +149,23 @@ func TestAnExitIsBlamedForSilenceOnlyIfAnotherGetsThrough(t *testing.T) {
 	wantTaken(t, dial, "b")
 }
 
-func TestANameCannotStandInForAnotherExit(t *testing.T) {
-	const id = "12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"
-	exits := []services.Entry{
-		{Owner: "a", OwnerLabels: []string{"twin"}},
-		{Owner: "b", OwnerLabels: []string{"twin"}},
-		{Owner: "c", OwnerLabels: []string{strings.ToLower(id)}},
-		{Owner: "d", OwnerName: "office"},
+// fixedMesh finds the same member for every word.
+type fixedMesh struct {
+	services.Mesh
+	member peer.ID
+}
+
+func (m *fixedMesh) FindMember(context.Context, string) (peer.ID, error) { return m.member, nil }
+
+func TestAnAddressDoesNotMoveToAnotherExit(t *testing.T) {
+	mesh, exits := &fixedMesh{member: "a"}, []services.Entry{{Owner: "a"}, {Owner: "b"}}
+	p := &picker{mesh: mesh, chosen: []string{"10.1.0.2"}}
+	if picked, err := p.choose(t.Context(), exits); err != nil || picked[0].Owner != "a" {
+		t.Fatalf("got %v, %v", picked, err)
 	}
-	for want, reason := range map[string]string{"twin": "2 exits are called", id: "no live exit", "office": "no live exit"} {
-		_, err := choose(exits, []string{want})
+	for member, reason := range map[peer.ID]string{"b": "has gone to another member", "c": "offline or no exit"} {
+		mesh.member = member
+		_, err := p.choose(t.Context(), exits)
 		meshtest.WantRefusal(t, err, protocol.RefusedMissing, reason)
 	}
 }

@@ -100,7 +100,7 @@ func (s *sender) handle(ctx context.Context, c *services.Conn) {
 	if err == nil {
 		err = deliver(ctx, c, request.Lane, io.LimitReader(f, size-request.Offset))
 	}
-	log := s.log.With(zap.Stringer("receiver", c.Peer), zap.Int64("from_byte", request.Offset))
+	log := s.log.With(zap.String("receiver_name", c.PeerName), zap.Stringer("receiver", c.Peer), zap.Int64("from_byte", request.Offset))
 	if err != nil {
 		c.Abort()
 		log.Info("a transfer was interrupted", zap.Error(err))

@@ -79,6 +79,9 @@ func (w *Network) lookup(ctx context.Context, name string) ([]netip.Addr, error)
 	}
 	directory, whole := w.Names.Directory(), name
 	if !strings.Contains(name, ".") {
+		if addrs, _ := directory.Addresses(name + "." + protocol.ConfirmedDomain); len(addrs) > 0 {
+			return addrs, nil
+		}
 		whole += "." + protocol.Domain
 	}
 	addrs, elsewhere := directory.Addresses(whole)

@@ -45,7 +45,7 @@ func (s *Service) checkMembers(exit string, routers []string) error {
 }
 
 func (s *Service) findOther(flag, name string) (peer.ID, error) {
-	id, err := s.findMember(name)
+	id, err := s.node.FindMember(name)
 	switch {
 	case errors.Is(err, trust.ErrNoSuchName):
 		return id, fmt.Errorf("no live member is called %.64q: give --%s one that `edgevpn status` lists, or '' for none", name, flag)

@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/protocol"
-	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
@@ -48,24 +47,10 @@ func (m memberNames) find(name string, resolve func(string) (peer.ID, error), of
 	return id, err
 }
 
-// findMember returns the member with that name, address or ID.
-func (s *Service) findMember(name string) (peer.ID, error) {
-	addr, err := netip.ParseAddr(name)
-	if err != nil {
-		return s.node.FindMember(name)
-	}
-	for _, h := range s.names.Directory().Hosts {
-		if slices.Contains(h.Addresses, addr) {
-			return peer.ID(h.ID), nil
-		}
-	}
-	return "", trust.ErrNoSuchName
-}
-
 // findLocked returns the member that a name or address in the settings stands
 // for. Only an admin's word moves it. The error may come with a member.
 func (s *Service) findLocked(name string, offers map[peer.ID]protocol.Routes) (peer.ID, error) {
-	holder, err := s.findMember(name)
+	holder, err := s.node.FindMember(name)
 	found := err == nil && s.node.Network().Managed()
 	if found && s.adminChose(name, holder) {
 		delete(s.members, name)
@@ -78,9 +63,9 @@ func (s *Service) findLocked(name string, offers map[peer.ID]protocol.Routes) (p
 	return id, err
 }
 
-// adminChose reports whether findMember's answer in a managed network rests on an admin's word.
+// adminChose reports whether FindMember's answer in a managed network rests on an admin's word.
 func (s *Service) adminChose(name string, holder peer.ID) bool {
-	addr, err := netip.ParseAddr(name)
+	addr, err := netip.ParseAddr(strings.Trim(name, "[]"))
 	if err != nil {
 		return true
 	}
@@ -100,7 +85,7 @@ func (s *Service) loadExit() (err error) {
 
 func (s *Service) storeExitLocked(name string) {
 	bound := s.members.only([]string{name})
-	if _, err := netip.ParseAddr(name); err != nil || !s.node.Network().Managed() || maps.Equal(bound, s.stored) {
+	if _, err := netip.ParseAddr(strings.Trim(name, "[]")); err != nil || !s.node.Network().Managed() || maps.Equal(bound, s.stored) {
 		return
 	}
 	if err := state.Save(s.node.State(), exitFile, exitVersion, bound); err != nil {

@@ -81,6 +81,9 @@ func tellsOf(domains []string, query, answer *dns.Msg) bool {
 	return slices.ContainsFunc(query.Question, func(q dns.Question) bool { return within(q.Name) }) ||
 		slices.ContainsFunc(answer.Answer, func(record dns.RR) bool {
 			reverse, isReverse := record.(*dns.PTR)
-			return within(record.Header().Name) || isReverse && within(reverse.Ptr)
+			// The host may have a member's short name from its hosts file.
+			h := record.Header()
+			isShort := len(domains) > 0 && dns.CountLabel(h.Name) == 1 && (h.Rrtype == dns.TypeA || h.Rrtype == dns.TypeAAAA)
+			return isShort || within(h.Name) || isReverse && within(reverse.Ptr)
 		})
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/internal/wake"
-	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust"
 )
@@ -39,7 +38,7 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	}
 	find := func(name string) peer.ID {
 		id, err := s.findLocked(name, in.offers)
-		if err != nil && !errors.Is(err, trust.ErrNoSuchName) && !errors.Is(err, node.ErrUnsettled) {
+		if err != nil && !errors.Is(err, trust.ErrNoSuchName) && !errors.Is(err, trust.ErrUnsettled) {
 			in.doubts = append(in.doubts, err)
 		}
 		return id

@@ -78,12 +78,18 @@ func appendWord(words *[]string) func(string) error {
 	}
 }
 
-func parseLifetime(word string) (time.Duration, error) {
-	spelled := strings.ToLower(strings.ReplaceAll(word, " ", ""))
+// ParseDuration reads a length of time in any letter case, which may also be whole days as in "7d". It returns 0 for anything else.
+func ParseDuration(word string) time.Duration {
+	spelled := strings.ToLower(strings.TrimSpace(word))
 	if days, err := strconv.ParseUint(strings.TrimSuffix(spelled, "d"), 10, 16); err == nil && strings.HasSuffix(spelled, "d") {
 		spelled = fmt.Sprint(24*days, "h")
 	}
-	if d, _ := time.ParseDuration(spelled); d >= minLifetime && d <= maxLifetime {
+	d, _ := time.ParseDuration(spelled)
+	return d
+}
+
+func parseLifetime(word string) (time.Duration, error) {
+	if d := ParseDuration(strings.ReplaceAll(word, " ", "")); d >= minLifetime && d <= maxLifetime {
 		return d, nil
 	}
 	return 0, fmt.Errorf("%q is no lifetime: write a time from 10s to 366d, such as 12h or 7d", word)

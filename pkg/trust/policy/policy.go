@@ -142,6 +142,7 @@ func (p *Policy) Tagged(m Member) Member {
 type Request struct {
 	From, To Member
 	Routed   netip.Addr // if valid, the destination in place of To
+	Internet bool       // the destination is any public address, in place of To
 	Target
 }
 
@@ -159,6 +160,8 @@ func Decide(rules []Rule, q Request) Decision {
 		reaches := r.Reaches(q.From, q.To)
 		if q.Routed.IsValid() {
 			reaches = r.Routes(q.Routed)
+		} else if q.Internet {
+			reaches = r.Internet || slices.ContainsFunc(r.Networks, func(p netip.Prefix) bool { return p.Bits() == 0 })
 		}
 		if reaches && r.From.Has(q.From) && r.Covers(q.Target) {
 			return Decision{Allowed: true, Rule: i + 1, Line: r.Line}

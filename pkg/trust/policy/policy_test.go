@@ -222,3 +222,28 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestTheInternetIsADestination(t *testing.T) {
+	p, err := Parse(`
+rules:
+  - {from: laptop, to: internet, ports: 443}
+  - {from: phone, to: 8.8.8.0/24}
+  - {from: desktop, to: any}
+tests:
+  - {from: laptop, allow: "Internet:443", deny: "internet:80"}
+`, byName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := p.RunTests(joined); err != nil || p.Needs == 0 {
+		t.Errorf("the tests give %v, and the policy needs format %d", err, p.Needs)
+	}
+	for from, want := range map[string]bool{"laptop": true, "phone": false, "desktop": false} {
+		if d, err := p.Check(from, "internet:443", byName, joined); err != nil || d.Allowed != want {
+			t.Errorf("%s: %v, %v", from, d, err)
+		}
+	}
+	if _, err := p.Check("laptop", "internet:service/web", byName, joined); err == nil {
+		t.Error("the internet has services")
+	}
+}

@@ -62,10 +62,15 @@ func (n *namer) request(from, to string) (q Request, err error) {
 	network, isAddress := parseNetwork(to[:colon])
 	if n.isSelf(to[:colon]) {
 		q.To.User, n.people = selfWord, true
+	} else if strings.EqualFold(to[:colon], internet) && !n.isBound(internet) {
+		q.Internet, n.people = true, true // a release that knows no people would take it for a member
 	} else if !isAddress {
 		q.To, err = n.example(to[:colon])
-	} else if q.Routed = network.Addr(); q.Kind != Packet {
-		err = errors.New("an address has only ports: name the member instead")
+	} else {
+		q.Routed = network.Addr()
+	}
+	if (q.Internet || q.Routed.IsValid()) && q.Kind != Packet {
+		err = fmt.Errorf("%s has only ports: name the member instead", to[:colon])
 	}
 	return q, err
 }
