@@ -109,6 +109,14 @@ func (l *Lab) Require(programs ...string) {
 	}
 }
 
+// SharedDir returns a directory that outlasts the test, for a program that a package's tests share.
+func (l *Lab) SharedDir(name string) string {
+	l.t.Helper()
+	dir := filepath.Join(scratchDir, "shared", name)
+	l.must("make a directory", os.MkdirAll(dir, 0o755))
+	return dir
+}
+
 // RequireUsers skips the test, as New does, unless it can run commands as other users than root.
 func (l *Lab) RequireUsers() {
 	l.t.Helper()

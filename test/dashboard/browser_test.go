@@ -8,10 +8,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -20,30 +26,58 @@ var screenshots = flag.String("screenshots", "", "an absolute directory to save 
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
-// browser is a tab of a Chromium that runs on a host of the lab.
+// chromium is the one browser of all tests. It has no network but the sandbox's loopback, and ends with the sandbox.
+var chromium struct {
+	start     sync.Once
+	ctx       context.Context
+	err       error
+	clipboard sync.Mutex
+}
+
+func startChromium(home string) (context.Context, error) {
+	ctx, _ := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.DisableGPU,
+		chromedp.NoSandbox, // in the lab every process is root
+		// This also keeps chromedp from tying the browser to a thread, which the lab may end.
+		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home) }))...)
+	ctx, _ = chromedp.NewContext(ctx)
+	return ctx, chromedp.Do(ctx)
+}
+
+// browser is a private window whose requests leave from a host of the lab.
 type browser struct {
-	t   *testing.T
-	ctx context.Context
+	t     *testing.T
+	ctx   context.Context
+	proxy *proxy
 }
 
 func openBrowser(t *testing.T, l *lab.Lab, host *lab.Host) browser {
 	t.Helper()
 	l.Require("chromium")
-	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath("chromium"), chromedp.UserDataDir(filepath.Join(host.Dir, "profile")), chromedp.DisableGPU,
-		chromedp.NoSandbox, // in the lab every process is root
-		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) {
-			onHost := host.Command(cmd.Path, cmd.Args[1:]...)
-			cmd.Path, cmd.Args, cmd.Env = onHost.Path, onHost.Args, onHost.Env
-		}))...)
-	t.Cleanup(stop)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	t.Cleanup(closeTab)
-	// The first action starts the browser, which would end with that action's deadline.
+	home := l.SharedDir("chromium")
+	chromium.start.Do(func() { chromium.ctx, chromium.err = startChromium(home) })
+	if chromium.err != nil {
+		t.Fatal(chromium.err)
+	}
+	p := startProxy(t, host)
+	ctx, closeWindow := chromedp.NewContext(chromium.ctx, chromedp.WithNewBrowserContext(func(c *target.CreateBrowserContextParams) {
+		c.ProxyServer, c.ProxyBypassList = p.url, "<-loopback>"
+	}))
+	t.Cleanup(closeWindow)
+	// The first action opens the window, which would end with that action's deadline.
 	if err := chromedp.Do(ctx, chromedp.EmulateViewport(1240, 800)); err != nil {
 		t.Fatal(err)
 	}
-	return browser{t, ctx}
+	b := browser{t, ctx, p}
+	b.do(command(emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))
+	return b
+}
+
+func command[P any](c cdp.Command[P, cdp.Empty], params P) chromedp.Action[chromedp.Void] {
+	return chromedp.Func(func(ctx context.Context, tab *chromedp.Target) error {
+		_, err := cdp.Call(ctx, tab, c, params)
+		return err
+	})
 }
 
 func run[T any](b browser, what string, action chromedp.Action[T]) T {
@@ -52,7 +86,7 @@ func run[T any](b browser, what string, action chromedp.Action[T]) T {
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
 	if err != nil {
-		text, _ := chromedp.Run(ctx, chromedp.Evaluate[string]("document.body.innerText"))
+		text, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`location.href + "\n" + document.body.innerText`))
 		b.t.Fatalf("%s: %v; the page says:\n%.3000s", what, err, text)
 	}
 	return result
@@ -84,6 +118,63 @@ func (b browser) check(condition string) {
 	if !run(b, condition, chromedp.Evaluate[bool]("Boolean("+condition+")")) {
 		b.t.Errorf("not true on %s: %s", run(b, "locate", chromedp.Location()), condition)
 	}
+}
+
+// script runs JavaScript statements.
+func (b browser) script(statements string) {
+	b.t.Helper()
+	run(b, statements, chromedp.Evaluate[bool]("{"+statements+"}; true"))
+}
+
+// press types keys into whatever has the focus.
+func (b browser) press(keys string) {
+	b.t.Helper()
+	b.do(chromedp.KeyEvent(keys))
+}
+
+// tabTo presses Tab until an element that matches a selector has the focus.
+func (b browser) tabTo(selector string) {
+	b.t.Helper()
+	b.wait(fmt.Sprintf("document.querySelector(%q)", selector))
+	for range 100 {
+		if run(b, "find the focus", chromedp.Evaluate[bool](fmt.Sprintf("document.activeElement.matches(%q)", selector))) {
+			return
+		}
+		b.press(kb.Tab)
+	}
+	b.t.Fatalf("the keyboard does not reach %s", selector)
+}
+
+// filter replaces the text of the view's filter by typing.
+func (b browser) filter(text string) {
+	b.t.Helper()
+	b.wait(`document.querySelector("input[type=search]")`)
+	b.script(`const field = document.querySelector("input[type=search]"); field.focus(); field.select()`)
+	b.press(kb.Backspace + text)
+}
+
+// wantCopied presses Enter on the copy button that has the focus, and pastes what that gives.
+func (b browser) wantCopied(want string) {
+	b.t.Helper()
+	chromium.clipboard.Lock()
+	defer chromium.clipboard.Unlock()
+	b.script(`document.getElementById("copied").replaceChildren()`)
+	b.press(kb.Enter)
+	b.waitText("Copied ")
+	b.script(`window.pasted = null; addEventListener("paste", (e) => { pasted = e.clipboardData.getData("text/plain") }, { once: true })`)
+	b.do(command(input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Commands: []string{"paste"}}))
+	b.wait(`pasted !== null`)
+	if got := run(b, "read what was pasted", chromedp.Evaluate[string]("pasted")); got != want {
+		b.t.Errorf("the clipboard has %q, want %q", got, want)
+	}
+}
+
+// prefer sets the system's colour scheme: light or dark.
+func (b browser) prefer(scheme string) {
+	b.t.Helper()
+	b.do(command(emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	}))
 }
 
 func (b browser) screenshot(name string) {

@@ -1,87 +1,78 @@
 // Chooses the view by the address, and keeps it up to date. A view is a function
 // that builds itself in an element and returns the function that updates it.
 
-import { code, h, show } from "./dom.js";
+import { copyable } from "./copy.js";
+import { byID, h, show } from "./dom.js";
 import { nameOf } from "./format.js";
 import { ledger } from "./ledger.js";
+import { onToken } from "./login.js";
 import { members } from "./members.js";
-import { NeedsToken, node, pollMilliseconds, readStatus } from "./node.js";
+import { onNavigation, restorePlace } from "./navigation.js";
+import { memberName, node, pollMilliseconds, readStatus } from "./node.js";
 import { overview } from "./overview.js";
 import { services } from "./services.js";
+import "./theme.js";
+import { watched } from "./trouble.js";
 
-const views = new Map([["members", members], ["services", services], ["ledger", ledger]]);
-const byID = (id) => document.getElementById(id);
+const views = new Map([
+  ["members", members],
+  ["services", services],
+  ["ledger", ledger],
+]);
 
-let update;
+// inTurn keeps the calls of step from overlapping. Those that come during one share the next.
+function inTurn(step) {
+  let latest = Promise.resolve();
+  let waiting = false;
+  return () => {
+    if (!waiting) {
+      waiting = true;
+      latest = latest.then(() => {
+        waiting = false;
+        return step();
+      });
+    }
+    return latest;
+  };
+}
+
+let updateView;
+
+const redraw = () => node.status && updateView();
 
 function open() {
   const name = location.pathname.split("/")[2];
-  for (const a of document.querySelectorAll("nav a")) {
+  for (const a of document.querySelectorAll("header nav a")) {
     a.ariaCurrent = a.pathname === (views.has(name) ? `/app/${name}` : "/app") ? "page" : null;
   }
   const root = h("div");
   byID("view").replaceChildren(root);
-  update = (views.get(name) ?? overview)(root, () => attempt(update));
-  if (node.status) attempt(update);
+  const update = (views.get(name) ?? overview)(root, redraw);
+  updateView = inTurn(watched("view", async () => {
+    if (root.isConnected) await update();
+    if (root.isConnected) restorePlace();
+  }));
+  redraw();
 }
 
-// attempt runs a step that reads the API, and shows what went wrong.
-async function attempt(step) {
-  let failure;
-  try {
-    await step();
-  } catch (error) {
-    failure = error;
-  }
-  const needsToken = failure instanceof NeedsToken;
-  const refused = needsToken && sessionStorage.getItem("bearer");
-  byID("login").hidden = !needsToken;
-  byID("view").hidden = needsToken;
-  byID("view").classList.toggle("stale", Boolean(failure));
-  byID("trouble").hidden = !failure || (needsToken && !refused);
-  show(byID("trouble"), failure && (needsToken
-    ? "The node refused that token."
-    : `The node does not answer (${failure.message}). This page keeps trying.`));
-}
-
-const refresh = () => attempt(async () => {
+const refresh = inTurn(watched("status", async () => {
   await readStatus();
   const { self } = node.status;
   document.title = `${nameOf(self)} · EdgeVPN`;
-  show(byID("self"), h("strong", {}, nameOf(self)), code(self.addresses[0]));
-  await update();
-});
+  show(byID("self"), h("strong", {}, memberName(self)), copyable(self.addresses[0]));
+  byID("view").hidden = false; // a view measures its width
+  redraw();
+}));
 
 async function poll() {
   if (!document.hidden) await refresh();
   setTimeout(poll, pollMilliseconds);
 }
 
-addEventListener("click", (event) => {
-  const target = event.target.closest('a[href^="/app"]');
-  if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  history.pushState(null, "", target.getAttribute("href"));
-  open();
-  if (!target.closest("nav")) byID("view").focus({ preventScroll: true });
-  scrollTo(0, 0);
-});
-addEventListener("popstate", open);
-addEventListener("resize", () => node.status && attempt(update));
-
-byID("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("bearer", byID("bearer").value.trim());
-  refresh();
-});
-
-const page = document.documentElement;
-page.style.colorScheme = localStorage.getItem("theme") ?? "";
-byID("theme").addEventListener("click", () => {
-  const dark = page.style.colorScheme ? page.style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  page.style.colorScheme = dark ? "light" : "dark";
-  localStorage.setItem("theme", page.style.colorScheme);
-});
+onNavigation(open, redraw);
+onToken(refresh);
+addEventListener("resize", redraw);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
 open();
 poll();

@@ -37,8 +37,8 @@ export function graph(traffic, width, height) {
   };
   return svg("svg", { class: "graph", width, height, role: "img", "aria-label": "Traffic through the tunnel over time" },
     [0, 0.5, 1].map(level), curves(traffic, top, box),
-    svg("text", { x: box.left, y: height - 4 }, `${((span(traffic) - 1) * pollMilliseconds) / 1000} s ago`),
-    svg("text", { x: box.right, y: height - 4, "text-anchor": "end" }, "now"));
+    svg("text", { x: box.left, y: height - 4 }, `${((span(traffic) - 1) * pollMilliseconds) / 1000} s earlier`),
+    svg("text", { x: box.right, y: height - 4, "text-anchor": "end" }, "latest"));
 }
 
 export function sparkline(traffic) {

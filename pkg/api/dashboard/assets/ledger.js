@@ -1,76 +1,102 @@
-// Browses the ledger: a bucket's entries, one key's story, and recent refusals.
+// Browses the ledger: the entries of one bucket or of all, and recent refusals.
 
-import { address, badge, card, code, h, link, note, parameter, search, show, table } from "./dom.js";
-import { clip, plain, time } from "./format.js";
-import { get, memberLink, node } from "./node.js";
+import { copyable } from "./copy.js";
+import { card, choice, h, note, parameter, search, show, table } from "./dom.js";
+import { entry, keyLink, moment, refusalTable } from "./entry.js";
+import { count, number } from "./format.js";
+import { get, node, ownerLink } from "./node.js";
+import { pageNumber, pageSize, rowInUse, withPagers } from "./pages.js";
+import { written } from "./text.js";
+import { gist } from "./value.js";
 
-// More entries than this are reached by filtering.
-const limit = 200;
+const keyOf = ({ bucket, key }) => JSON.stringify([bucket, key]);
 
-const keyLink = ({ bucket, key }) => link("ledger", { bucket, key }, plain(key));
+const bucketColumn = { Bucket: (e) => written(e.bucket) };
 
-const moment = (text) => h("time", { datetime: text }, time(text));
-
-// json sets a value's field names apart, and lets lines break before them. It
-// works on the text, since parsing would round large numbers.
-const json = (text) => h("code", {}, plain(text).split(/("(?:[^"\\]|\\.)*":?)/).map((part) => (
-  part.endsWith('":') ? [h("wbr"), h("span", { class: "field" }, part)] : part)));
-
-// gist leaves out most of each peer ID, which would fill the line.
-const gist = (value) => clip(value.replace(/12D3KooW\w{36}(\w{8})/g, "…$1"), 88);
-
-const entryColumns = {
-  Key: keyLink,
-  Owner: (e) => [memberLink(e.owner), " ", !e.live && badge("offline")],
-  Value: (e) => json(gist(e.value)),
+const columns = {
+  Key: (e) => copyable(e.key, keyLink(e)),
+  Value: (e) => gist(e.value),
+  Owner: (e) => ownerLink(e.owner, e.live),
   Written: (e) => moment(e.updated_at),
 };
 
-const recordColumns = {
-  Standing: (r) => badge(r.standing),
-  Owner: (r) => memberLink(r.owner),
-  Liveness: (r) => r.life && [h("div", {}, r.life), h("time", { class: "note" }, `heard ${r.silent_seconds ?? 0} s ago`)],
-  Value: (r) => json(r.value),
-  Written: (r) => moment(r.updated_at),
-};
+const askedFor = () => ({
+  bucket: parameter("bucket"),
+  contains: parameter("q"),
+  order: parameter("order") === "newest" ? "newest" : "key",
+  page: pageNumber("page"),
+});
 
-const refusalTable = (refusals) => table({
-  Entry: (r) => [`${plain(r.bucket)} / `, keyLink(r)],
-  Author: (r) => memberLink(r.author),
-  Reason: (r) => [r.accepted && [badge("relay", "accepted under observe"), " "], plain(r.detail)],
-  When: (r) => moment(r.time),
-}, refusals.toReversed(), "Nothing was refused lately.");
+const sum = (buckets) => buckets.reduce((total, { matches }) => total + matches, 0);
 
-async function keyStory(bucket, key) {
-  const why = await get(`why/${encodeURIComponent(bucket)}/${encodeURIComponent(key)}`);
-  return card(plain(key),
-    note(why.owned ? `Only its owner may write it. Expiry: ${why.expiry}.` : "Any member may write it."),
-    table(recordColumns, why.records, "There is no such entry."));
+// find looks in the other buckets if the filter matches only there.
+async function find(query) {
+  const found = await get("entries/page", query);
+  if (found.total > 0 || !query.contains || sum(found.buckets) === 0) return found;
+  return { ...await get("entries/page", { ...query, bucket: "" }), elsewhere: true };
+}
+
+// stillInUse returns the entries in use that writes have pushed off the page, unless they were deleted.
+async function stillInUse(before, now) {
+  const [used, listed] = [rowInUse(), new Set(now.map(keyOf))];
+  const pushedOff = before.filter((e) => used(keyOf(e)) && !listed.has(keyOf(e)));
+  const current = await Promise.all(pushedOff.map(async ({ bucket, key, live }) => {
+    const [holder] = (await get("why", { bucket, key })).records;
+    return holder && !holder.deleted ? [{ ...holder, live }] : [];
+  }));
+  return current.flat();
+}
+
+const chip = (changes, current, ...content) => choice({ ...changes, page: "" }, { "aria-current": current && "true" }, content);
+
+function bucketChips(buckets, chosen) {
+  const bucketChip = (bucket, name, matches) => chip({ bucket }, bucket === chosen, name, " ", h("small", {}, number(matches)));
+  const worthShowing = buckets.filter(({ name, matches }) => matches > 0 || name === chosen);
+  return [bucketChip("", "All", sum(buckets)), worthShowing.map(({ name, matches }) => bucketChip(name, written(name), matches))];
+}
+
+const orderChips = (order) => [
+  chip({ order: "" }, order === "key", "By key"),
+  chip({ order: "newest" }, order === "newest", "Newest first"),
+];
+
+function entryTable({ bucket, contains }, { entries, page, total, elsewhere }) {
+  const shown = bucket && !elsewhere ? columns : { ...bucketColumn, ...columns };
+  return [
+    elsewhere && note("No key in ", written(bucket), " matches. These are in other buckets."),
+    withPagers("page", { page, total, size: pageSize }, table(shown, entries, contains ? "No key matches." : "No entries.", keyOf)),
+  ];
 }
 
 export function ledger(root, refresh) {
-  const [tabs, entries, story, refused] = [h("nav", { class: "chips", "aria-label": "Buckets" }), h("div"), h("div"), h("div")];
-  root.append(story, card("Entries", tabs, h("div", { class: "tools" }, search("Filter by key", refresh)), entries), card("Recent refusals", refused));
-  const [bucket, key] = [parameter("bucket") || "machines", parameter("key")];
-  let listed; // what entries shows; a large bucket is not fetched again until that changes
+  if (parameter("key")) return entry(root, parameter("bucket") || "machines", parameter("key"));
 
-  async function list() {
-    const wanted = parameter("q");
-    const version = () => [node.status.ledger.root, node.status.peers.filter((peer) => peer.live).length, parameter("q")].join();
-    const asked = version();
-    if (asked === listed) return;
-    const [buckets, found] = await Promise.all([get("buckets"), get("entries", { bucket, contains: wanted, limit: limit + 1 })]);
-    if (wanted !== parameter("q")) return; // a later call has the answer
-    listed = asked;
-    show(tabs, buckets.map((name) => h("a", { href: address("ledger", { bucket: name }), "aria-current": name === bucket && "page" }, plain(name))));
-    show(entries, table(entryColumns, found.slice(0, limit), "No entries."), found.length > limit && note(`These are the first ${limit}. Filter to see others.`));
+  const chips = (label) => h("nav", { class: "chips", "aria-label": label });
+  const [buckets, orders, refused] = [chips("Buckets"), chips("Order"), h("div")];
+  const summary = h("p", { class: "note", role: "status" });
+  const list = h("div", { class: "entries" }, note("Waiting for the node…"));
+  const tools = h("div", { class: "tools" }, search("Filter by key", refresh), orders, summary);
+  root.append(card("Entries", tools, buckets, list), card("Recent refusals", refused));
+
+  let found = { entries: [] };
+  let version; // of found: a large ledger is not searched again until something has changed
+
+  async function updateEntries() {
+    const query = askedFor();
+    const latest = JSON.stringify([query, node.status.ledger.root, node.status.peers.filter((peer) => peer.live).length]);
+    if (latest !== version) {
+      const fresh = await find(query);
+      fresh.entries.push(...await stillInUse(found.entries, fresh.entries));
+      [found, version] = [fresh, latest];
+    }
+    show(buckets, bucketChips(found.buckets, query.bucket));
+    show(orders, orderChips(query.order));
+    show(summary, count(found.total, "entry", "entries"));
+    show(list, entryTable(query, found));
   }
 
   return async () => {
-    // A browser drops these two from a path, however they are escaped.
-    const askable = key && ![bucket, key].some((part) => part === "." || part === "..");
-    const [refusals, told] = await Promise.all([get("refusals"), askable && keyStory(bucket, key), list()]);
-    show(story, told);
-    show(refused, refusalTable(key ? refusals.filter((r) => r.bucket === bucket && r.key === key) : refusals));
+    const [refusals] = await Promise.all([get("refusals"), updateEntries()]);
+    show(refused, refusalTable(refusals));
   };
 }

@@ -1,27 +1,35 @@
 // The first view: warnings, headline figures, the map, traffic and the rollout.
 
-import { badge, card, code, h, note, show } from "./dom.js";
-import { count, plain, rate, size, stateOf } from "./format.js";
+import { copyable } from "./copy.js";
+import { badge, card, code, h, link, note, show } from "./dom.js";
+import { absences, count, number, rate, runs, shortID, size, stateOf } from "./format.js";
 import { graph } from "./graph.js";
 import { map } from "./map.js";
 import { memberLink, node } from "./node.js";
+import { paged } from "./pages.js";
+import { written } from "./text.js";
+
+const blockersPerPage = 5;
 
 const tile = (name, figure, detail) => h("div", { class: "card tile" }, h("h2", {}, name), h("strong", {}, figure), note(detail));
 
-function tiles({ peers, ledger, ownership }) {
-  const inState = (state) => peers.filter((peer) => stateOf(peer) === state).length;
-  const [direct, relay, stream, offline] = ["direct", "relay", "stream", "offline"].map(inState);
-  const total = (field) => size(peers.reduce((sum, peer) => sum + peer[field], 0));
+function tiles({ peers, traffic, ledger, ownership }) {
+  const inState = (state) => number(peers.filter((peer) => stateOf(peer) === state).length);
+  const absent = absences.filter((state) => peers.some((peer) => peer.state === state)).map((state, i) => (
+    h("span", { "data-key": state }, i > 0 && ", ", link("members", { q: state }, `${inState(state)} ${state}`))));
   const last = node.traffic.at(-1) ?? { received: 0, sent: 0 };
   return [
-    tile("Members", `${(peers.length + 1 - offline).toLocaleString("en")} live`, offline ? `${offline} offline` : "none offline"),
-    tile("Paths in use", `${direct} direct`, `${relay} relayed, ${stream} by stream`),
-    tile("Traffic", rate(last.received + last.sent), `${total("rx_bytes")} in, ${total("tx_bytes")} out`),
+    tile("Members", `${number(peers.filter(runs).length + 1)} live`, absent.length ? absent : "none offline"),
+    tile("Paths in use", `${inState("direct")} direct`, `${inState("relay")} relayed, ${inState("stream")} by stream`),
+    tile("Traffic", rate(last.received + last.sent), `${size(traffic.rx_bytes)} in, ${size(traffic.tx_bytes)} out`),
     tile("Ledger", count(ledger.entries, "entry", "entries"), [`${ownership}, root `, code(ledger.root.slice(0, 8))]),
   ];
 }
 
-const warning = ({ code: name, message }) => h("p", { class: "warning" }, h("strong", {}, name), h("span", {}, plain(message)));
+const warning = ({ code: name, message }) => h("p", { class: "warning", "data-key": name }, h("strong", {}, name), " ", written(message));
+
+const blockerList = (blockers) => h("ul", {}, blockers.map(({ id, reason }) => (
+  h("li", { "data-key": id }, memberLink(id), ": ", written(reason)))));
 
 function rolloutOf({ ownership, rollout }) {
   const { safe_to_enforce: safe = true, in_the_way: blockers, legacy_peers: old } = rollout ?? {};
@@ -30,14 +38,20 @@ function rolloutOf({ ownership, rollout }) {
   return [
     h("p", {}, verdict),
     note(old?.length ? `EdgeVPN 0.35 still runs on ${count(old.length, "member")}.` : "No member runs EdgeVPN 0.35."),
-    !safe && h("ul", {}, blockers.map(({ id, reason }) => h("li", {}, memberLink(id), `: ${reason}`))),
+    !safe && paged("page", blockers, blockersPerPage, blockerList),
   ];
 }
 
 function describe(self) {
-  const facts = { Name: self.dns_name, Addresses: self.addresses, Interface: self.interface, Version: self.version };
-  return Object.entries(facts).filter(([, value]) => value?.length)
-    .map(([name, value]) => [h("dt", {}, name), h("dd", {}, [value].flat().map((text) => h("div", {}, code(text))))]);
+  const facts = {
+    Name: copyable(self.dns_name),
+    Addresses: self.addresses.length > 0 && self.addresses.map((address) => h("div", { "data-key": address }, copyable(address))),
+    ID: copyable(self.id, code(shortID(self.id))),
+    Interface: code(self.interface),
+    Version: code(self.version),
+  };
+  return Object.entries(facts).filter(([, fact]) => fact)
+    .map(([name, fact]) => [h("dt", { "data-key": name }, name), h("dd", { "data-key": name }, fact)]);
 }
 
 export function overview(root) {
@@ -46,14 +60,15 @@ export function overview(root) {
   const facts = part("facts", "dl");
   const legend = (...kinds) => h("p", { class: "legend" }, kinds.map((kind) => h("span", { class: kind }, kind)));
   root.append(warnings, figures, h("div", { class: "columns" },
-    card("Mesh", mesh, legend("direct", "relay", "stream", "idle", "offline")),
+    card("Mesh", mesh, legend("direct", "relay", "stream", "idle", ...absences)),
     h("div", {}, card("Traffic", traffic, legend("received", "sent")), card("This node", facts), card("Rollout", rollout))));
 
   return () => {
     const { status } = node;
+    const alone = status.peers.length === 0;
     show(warnings, status.warnings.map(warning));
     show(figures, tiles(status));
-    show(mesh, map(mesh.clientWidth), status.peers.length === 0 && note("No peers yet. Start edgevpn with the same token on another host."));
+    show(mesh, map(mesh.clientWidth), alone && note("No peers yet. Start edgevpn with the same token on another host."));
     show(traffic, graph(node.traffic, traffic.clientWidth, 150));
     show(facts, describe(status.self));
     show(rollout, rolloutOf(status));
