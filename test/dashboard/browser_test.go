@@ -37,6 +37,7 @@ var chromium struct {
 func startChromium(home string) (context.Context, error) {
 	ctx, _ := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath("chromium"), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.DisableGPU,
+		chromedp.Flag("force-prefers-reduced-motion", true), // an animation would keep a core busy
 		chromedp.NoSandbox, // in the lab every process is root
 		// This also keeps chromedp from tying the browser to a thread, which the lab may end.
 		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home) }))...)
@@ -101,7 +102,7 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 func (b browser) wait(condition string) {
 	b.t.Helper()
 	run(b, "wait for "+condition, chromedp.Poll[bool]("Boolean("+condition+")",
-		chromedp.WithPollingInterval(50*time.Millisecond), chromedp.WithPollingTimeout(lab.Patience)))
+		chromedp.WithPollingInterval(100*time.Millisecond), chromedp.WithPollingTimeout(lab.Patience)))
 }
 
 // waitText waits until the page shows each text.
