@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -172,5 +173,16 @@ func TestANameStaysWithTheMemberThatFirstOfferedUnderIt(t *testing.T) {
 		if got, _ := names.find("Gateway", resolve, offers); got != "a" {
 			t.Errorf("while %q holds the name, it stands for %q", string(holder), string(got))
 		}
+	}
+}
+
+func TestARouterLeadsIntoNoOtherNetworkOfItsHost(t *testing.T) {
+	in := newSituation(Config{Offer: offering("10.0.0.0/8", "10.2.0.0/25")}, nil)
+	in.lans = append(in.lans, platform.LAN{Prefix: prefix("10.2.0.0/24"), Interface: "evpn-work", OnLink: true})
+	in.egress = map[netip.Prefix][]string{prefix("10.0.0.0/8"): {"eth0", "evpn-work"}, prefix("10.2.0.0/25"): {"evpn-work"}}
+	out := choose(in)
+	want := map[netip.Prefix]bool{prefix("10.0.0.0/8"): true, prefix("10.2.0.0/24"): false}
+	if !maps.Equal(out.subnets.Served, want) || len(out.warnings) != 1 || out.warnings[0].Code != "offer-withdrawn" {
+		t.Errorf("it serves %v, and warns %v", out.subnets.Served, out.warnings)
 	}
 }

@@ -34,9 +34,19 @@ func (out *choice) serve(in *situation) {
 	for _, subnet := range out.offer.Subnets {
 		out.subnets.Served[subnet] = true
 	}
+	// A wide offer must not take in another of this host's networks.
+	for _, lan := range in.lans {
+		if platform.IsTunnel(lan.Interface) && iprange.Within(lan.Prefix, out.offer.Subnets...) && !slices.Contains(out.offer.Subnets, lan.Prefix) {
+			out.subnets.Served[lan.Prefix] = false
+		}
+	}
 }
 
 func (in *situation) obstacleTo(network netip.Prefix) string {
+	ways := in.egress[network]
+	if len(ways) > 0 && !slices.ContainsFunc(ways, func(name string) bool { return !platform.IsTunnel(name) }) {
+		return "it lies in another of this host's networks, behind " + ways[0] + ", and nothing passes between the two"
+	}
 	return cmp.Or(in.unrouted[network], in.obstacles[network])
 }
 
