@@ -6,7 +6,7 @@ section: net
 maintainer: The EdgeVPN project
 description: |-
   full-mesh VPN from one shared token, with no server
-  Run `edgevpn install` with a network's token to start it at every boot.
+  Run `edgevpn up` with a network's token to start it at every boot.
 license: Apache-2.0
 umask: 0o022
 contents:

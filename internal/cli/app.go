@@ -14,6 +14,11 @@ import (
 
 func commands() []*cli.Command {
 	return slices.Concat(
+		topic("Every day",
+			upCommand(),
+			downCommand(),
+			setCommand(),
+		),
 		topic("Looking at the network",
 			statusCommand(),
 			pingCommand(),
@@ -55,6 +60,7 @@ func commands() []*cli.Command {
 			healthCommand(),
 			identityCommand(),
 			completionCommand(),
+			completeMembersCommand(),
 			manualCommand(),
 		),
 	)
@@ -73,8 +79,8 @@ const (
 		"Flags may stand anywhere; one that is on by default is turned off as in --dht=false. " +
 		"`edgevpn help COMMAND` describes a command, and `edgevpn --version` prints the version."
 	examples = `(umask 077; edgevpn -g -b > token)        # make a token, once
-sudo edgevpn --token-file token           # on each host, until Ctrl-C
-sudo edgevpn install --token-file token   # or there, at every boot
+sudo edgevpn up --token-file token        # on each host, now and at every boot
+sudo edgevpn --token-file token           # or there, until Ctrl-C
 sudo edgevpn status                       # see who is there`
 )
 
@@ -100,6 +106,7 @@ func newApp(stdout, stderr io.Writer) *cli.App {
 		ExitErrHandler:  func(*cli.Context, error) {}, // main prints the error and exits
 	}
 	acceptLegacyFlags(app)
+	acceptInstance(app.Commands)
 	nameMistakes(app.Commands)
 	return app
 }

@@ -41,7 +41,7 @@ func unblockCommand() *cli.Command {
 				return err
 			}
 			_, err := fmt.Fprintf(c.App.Writer, "%s is stopped, and nothing is blocked until it starts again or the host boots. `%s` prevents both.\n",
-				service.Name, service.Command("uninstall"))
+				service.Name, service.Command("down"))
 			return err
 		}),
 	}
@@ -53,40 +53,54 @@ type serviceBlock struct {
 	tunnel   string
 	settings routes.Config
 	onHost   bool
+	down     bool
 }
 
 // readBlock returns as much as it can read, also with an error.
 func readBlock(c *cli.Context, service platform.Service) (b serviceBlock, err error) {
 	file, fileErr := config.ReadEnvFile(service.EnvFile, c.App.Flags, true)
-	b.tunnel, b.settings, b.onHost = file.Diversion()
-	b.tunnel = cmp.Or(b.tunnel, service.Interface)
+	kept, keptErr := config.LoadKept(serviceSlot(service))
+	b.tunnel, b.settings, b.onHost = kept.Over(file).Diversion()
+	b.tunnel, b.down = cmp.Or(b.tunnel, service.Interface), kept.Down
 	b.Block, err = routes.OpenBlock(service.StateDir)
-	return b, errors.Join(fileErr, err)
+	return b, errors.Join(fileErr, keptErr, err)
 }
 
 func (b serviceBlock) restore() error {
-	if !b.onHost {
+	if !b.onHost || b.down {
 		return nil
 	}
 	return b.Restore(b.tunnel, b.settings)
 }
 
-// restartBlocked restarts the service with its new settings, so that nothing
-// leaves in between, and what they turn off is lifted even if it does not start.
-func restartBlocked(c *cli.Context, service platform.Service) error {
+// stopBlocked stops the service and stores what is kept for it. The block then
+// fits the new settings: nothing leaves in between, and what they turn off is lifted.
+func stopBlocked(c *cli.Context, service platform.Service, kept config.Kept) (serviceBlock, error) {
 	// The daemon of an earlier release takes its own block along. What fails here, the new one reports.
 	b, _ := readBlock(c, service)
 	_ = b.restore()
 	if err := service.SetRunning(c.Context, false); err != nil {
-		return err
+		return b, err
 	}
-	b, _ = readBlock(c, service)
-	if b.onHost {
+	err := kept.Save(serviceSlot(service))
+	switch b, _ = readBlock(c, service); {
+	case b.down:
+		_ = b.Suspend(b.tunnel)
+	case b.onHost:
 		_, _ = b.restore(), b.Trim(b.tunnel, b.settings)
-	} else {
+	default:
 		_ = b.Lift(b.tunnel)
 	}
-	err := service.SetRunning(c.Context, true)
+	return b, err
+}
+
+// restartBlocked is stopBlocked, and a start.
+func restartBlocked(c *cli.Context, service platform.Service, kept config.Kept) error {
+	b, err := stopBlocked(c, service, kept)
+	if err != nil {
+		return err
+	}
+	err = service.SetRunning(c.Context, true)
 	if err != nil && b.Diverts() {
 		return fmt.Errorf("%w; its traffic is blocked meanwhile, which `%s` lifts", err, service.Command("unblock"))
 	}
@@ -151,6 +165,17 @@ func keepOwnBlock(c *cli.Context, settings *edgevpn.Config) error {
 	settings.Block.Advice = "start this daemon without --exit-node and --accept-routes"
 	_ = settings.Block.Restore(settings.WithDefaults().Tunnel.Interface, settings.Routes) // the daemon reports what fails here
 	return err
+}
+
+// suspendBlock lifts the block that keepBlock has had a daemon maintain, and keeps its record.
+func suspendBlock(c *cli.Context, stateDir string) error {
+	if service, installed := platform.CurrentService(); installed {
+		stateDir = service.StateDir
+	} else if !c.Bool("keep-block") {
+		return nil
+	}
+	b, _ := routes.OpenBlock(stateDir) // no damaged file may keep the host shut in
+	return b.Suspend(c.String("interface"))
 }
 
 // checkUnit warns of units that the daemon, on its read-only file system, cannot renew.

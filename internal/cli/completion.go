@@ -21,7 +21,8 @@ _edgevpn_offer() {
 	for word; do
 		_edgevpn_words "$command $word" >/dev/null && command="$command $word"
 	done
-	case $word in %s) return ;; esac
+	case $current in -*) ;; *) edgevpn complete-members -- "$@" 2>/dev/null </dev/null ;; esac
+	case $word in =|%s) return ;; esac
 	case $current in
 	-*) _edgevpn_words "$command" ;;
 	*) _edgevpn_words "$command" | grep -v '^-' ;;
@@ -30,7 +31,8 @@ _edgevpn_offer() {
 `
 
 const bashCompletion = `_edgevpn() {
-	COMPREPLY=($(compgen -W "$(_edgevpn_offer "${COMP_WORDS[COMP_CWORD]}" "${COMP_WORDS[@]:1:COMP_CWORD-1}")" -- "${COMP_WORDS[COMP_CWORD]}"))
+	local current=${COMP_WORDS[COMP_CWORD]#=}
+	COMPREPLY=($(compgen -W "$(_edgevpn_offer "$current" "${COMP_WORDS[@]:1:COMP_CWORD-1}")" -- "$current"))
 }
 complete -o default -F _edgevpn edgevpn
 `
@@ -57,6 +59,7 @@ func completionCommand() *cli.Command {
 				if script, err = c.App.ToFishCompletion(); err != nil {
 					return err
 				}
+				script += fishMembers()
 			default:
 				return fmt.Errorf("no completions for %q: give bash, fish or zsh", clip(given[0], 24))
 			}
@@ -64,6 +67,16 @@ func completionCommand() *cli.Command {
 			return err
 		}),
 	}
+}
+
+// fishMembers offers members as operands, and as the values of the flags that take one.
+func fishMembers() string {
+	const members = "-a '(edgevpn " + completeMembers + " -- (commandline -opc)[2..-1] 2>/dev/null)'\n"
+	script := "complete -c edgevpn " + members
+	for _, flag := range memberFlags() {
+		script += "complete -c edgevpn -n '__fish_prev_arg_in --" + flag + "' -l " + flag + " -x " + members
+	}
+	return script
 }
 
 // completionBase fills in completionScript: each command's words, and the flags that take a value.

@@ -59,8 +59,18 @@ func first(root string, slots []state.Slot) (state.Slot, error) {
 	return slots[0], nil
 }
 
-// findDaemon returns the running daemon that has one of the roles.
+// findDaemon returns the running daemon that has one of the roles, or else the one that this user is the operator of.
 func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
+	d, err := findOwnDaemon(c, roles)
+	if err != nil {
+		if d := operatedDaemon(c); d != nil {
+			return d, nil
+		}
+	}
+	return d, err
+}
+
+func findOwnDaemon(c *cli.Context, roles []state.Role) (*daemon, error) {
 	root, slots, err := listSlots(c)
 	if err != nil {
 		return nil, err
@@ -77,16 +87,15 @@ func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 
 // running keeps the slots that have one of the roles, and a node that answers.
 func running(ctx context.Context, slots []state.Slot, roles []state.Role) []state.Slot {
-	return slices.DeleteFunc(slots, func(s state.Slot) bool {
-		if !slices.Contains(roles, s.Role) {
-			return true
-		}
-		conn, err := unixsock.Dial(ctx, s.Path(api.ControlSocket))
-		if err == nil {
-			_ = conn.Close()
-		}
-		return err != nil
-	})
+	return slices.DeleteFunc(slots, func(s state.Slot) bool { return !slices.Contains(roles, s.Role) || !answers(ctx, s) })
+}
+
+func answers(ctx context.Context, s state.Slot) bool {
+	conn, err := unixsock.Dial(ctx, s.Path(api.ControlSocket))
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
 }
 
 // explainNoDaemon returns errNoDaemon with the likeliest fix.
@@ -94,7 +103,11 @@ func explainNoDaemon(c *cli.Context, root string, roles []state.Role) error {
 	if all, _ := state.List(root); hasToken(c) && len(running(c.Context, all, roles)) > 0 {
 		return fmt.Errorf("%w in %s for this token's network, but one is for another: check the token, or give none", errNoDaemon, root)
 	}
-	fix := "start one with `" + platform.This.AsRoot("edgevpn --token-file FILE") + "`, or give its --state-dir"
+	start := "edgevpn --token-file FILE"
+	if _, isService := platform.InstanceOf(root); isService {
+		start = commandIn(root, "up")
+	}
+	fix := "start one with `" + platform.This.AsRoot(start) + "`, or give its --state-dir"
 	if _, err := os.ReadDir(edgevpn.SystemStateDir); errors.Is(err, fs.ErrPermission) {
 		fix = platform.This.Root() + " to reach one that runs as root, or give its --state-dir"
 	}

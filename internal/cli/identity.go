@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/state"
 )
@@ -36,7 +37,7 @@ func resetIdentity(c *cli.Context, _ []string) error {
 		return err
 	}
 	// A clone shares the identity of every slot, not only the VPN's.
-	resets, err := state.Reset(slots, time.Now(), node.KnownPeersFile)
+	resets, err := state.Reset(slots, time.Now(), node.KnownPeersFile, config.KeptFile)
 	if errors.Is(err, state.ErrInUse) {
 		return fmt.Errorf("the identity in %s is %w: stop edgevpn, reset, and start it again", root, err)
 	}

@@ -7,67 +7,91 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mudler/edgevpn"
 	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/config"
+	"github.com/mudler/edgevpn/pkg/config/token"
+	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 )
-
-func instanceFlag() cli.Flag {
-	return &cli.StringFlag{Name: "instance", Usage: "the `NAME` of a further network on this host, which runs as edgevpn@NAME"}
-}
 
 func installCommand() *cli.Command {
 	return &cli.Command{
 		Name: "install", Usage: "run the VPN as a service, now and at every boot",
-		Description: "The flags that it is given are saved for the service. Run it again to change them.",
+		Description: "The flags that it is given are saved for the service. Run it again to change them. `edgevpn up` does the same, and waits until the node works.",
 		UsageText: `sudo edgevpn install --token-file token --name nas
 sudo edgevpn install --token-file work.token --instance work --subnet 10.2.0.0/24`,
 		Flags: append(config.VPNFlags(), instanceFlag()),
 		Action: viaService(func(c *cli.Context, service platform.Service) error {
-			if err := chooseToken(c, service); err != nil {
-				return err
-			}
-			checked, err := config.ReadVPN(c)
-			if err := cmp.Or(err, checked.Compat035.CheckLedgerState(), checkKeepBlock(c)); err != nil {
-				return err
-			}
-			settings, err := settingsToInstall(c, service)
+			plan, err := planInstall(c, service)
 			if err != nil {
 				return err
 			}
-			network := checked.Token
-			folder := filepath.Join(service.StateDir, network.ID().String())
-			if _, err := os.Stat(folder); err != nil && network.Managed() && network.Invite == nil {
+			folder := filepath.Dir(plan.slot.Folder)
+			if _, err := os.Stat(folder); err != nil && plan.network.Managed() && plan.network.Invite == nil {
 				fmt.Fprintf(c.App.Writer, "The service gets a new identity, which an admin must admit with `edgevpn members add`. "+
 					"If this host is a member already, stop the service and put that state directory's folder in place of %s.\n", folder)
 			}
-			if err := service.SetInstalled(c.Context, &platform.Installation{Token: []byte(network.Base64() + "\n"), Settings: settings}); err != nil {
+			if err := service.SetInstalled(c.Context, plan.files); err != nil {
 				return err
 			}
-			if err := restartBlocked(c, service); err != nil {
+			if err := restartBlocked(c, service, plan.kept); err != nil {
 				return err
 			}
-			status := platform.This.AsRoot("edgevpn status")
-			if service.StateDir != edgevpn.SystemStateDir {
-				status += " --state-dir " + quotePath(service.StateDir)
-			}
-			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Name, service.EnvFile, status)
+			_, err = fmt.Fprintf(c.App.Writer, "%s is running, with the settings in %s. See `%s`.\n", service.Name, service.EnvFile, service.Command("status"))
 			return err
 		}),
 	}
 }
 
-// quotePath returns a path as any shell takes it.
-func quotePath(path string) string {
-	if strings.Contains(path, " ") {
-		return `"` + path + `"`
+// installPlan is what a service is to run with.
+type installPlan struct {
+	service platform.Service
+	network token.Network
+	slot    *state.Dir
+	files   *platform.Installation
+	// newValues is whether the command changes anything in the environment file.
+	newValues        bool
+	keptBefore, kept config.Kept
+}
+
+// planInstall checks the command's flags. They replace what `edgevpn set` has kept for them.
+func planInstall(c *cli.Context, service platform.Service) (p installPlan, err error) {
+	if err := chooseToken(c, service); err != nil {
+		return p, err
 	}
-	return path
+	checked, err := config.ReadVPN(c)
+	if err := cmp.Or(err, checked.Compat035.CheckLedgerState(), checkKeepBlock(c)); err != nil {
+		return p, err
+	}
+	values, err := valuesToInstall(c, service)
+	if err != nil {
+		return p, err
+	}
+	file, err := config.ReadEnvFile(service.EnvFile, c.App.Flags, true)
+	if err != nil {
+		return p, err
+	}
+	p = installPlan{service: service, network: checked.Token, slot: vpnSlot(service, checked.Token)}
+	p.files = &platform.Installation{Token: []byte(p.network.Base64() + "\n")}
+	if p.files.Settings, err = file.With(values); err != nil {
+		return p, err
+	}
+	for variable, value := range values {
+		was, found := file.Values[variable]
+		p.newValues = p.newValues || !found || was != value
+	}
+	p.keptBefore, err = config.LoadKept(p.slot)
+	p.kept = p.keptBefore.Without(func(variable string) bool { _, given := values[variable]; return given })
+	p.kept.Down = false
+	return p, err
+}
+
+// keepsSettings reports whether the plan leaves every setting as it is.
+func (p installPlan) keepsSettings() bool {
+	return !p.newValues && len(p.kept.Values) == len(p.keptBefore.Values) && p.kept.Operator == p.keptBefore.Operator
 }
 
 func uninstallCommand() *cli.Command {
@@ -78,6 +102,13 @@ func uninstallCommand() *cli.Command {
 		Action: viaService(func(c *cli.Context, service platform.Service) error {
 			if err := errors.Join(stopAndUnblock(c, service, (*routes.Block).Lift), service.SetInstalled(c.Context, nil)); err != nil {
 				return err
+			}
+			// A daemon that is started by hand from now on is meant to connect.
+			if kept, _ := config.LoadKept(serviceSlot(service)); kept.Down && !c.Bool("purge") {
+				kept.Down = false
+				if err := kept.Save(serviceSlot(service)); err != nil {
+					return err
+				}
 			}
 			if c.Bool("purge") {
 				if network, err := config.ReadTokenFile(service.TokenFile); err == nil {
@@ -121,35 +152,22 @@ func chooseToken(c *cli.Context, service platform.Service) error {
 	return err
 }
 
-// settingsToInstall returns the service's environment file, with the flags that were given.
-func settingsToInstall(c *cli.Context, service platform.Service) ([]byte, error) {
+// valuesToInstall returns the flags that were given, by their variables.
+func valuesToInstall(c *cli.Context, service platform.Service) (map[string]string, error) {
 	if dir, err := config.ReadStateDir(c); err != nil || c.IsSet("state-dir") && dir != service.StateDir {
 		return nil, fmt.Errorf("the service keeps its state in %s: leave --state-dir out, and move that directory's content there", service.StateDir)
 	}
 	values := map[string]string{}
-	ignored := config.IgnoredFlags(c)
+	ignored, unsaved := config.IgnoredFlags(c), []string{"instance", "state-dir", "token", "token-file", "config", "wait", config.Operator}
 	for _, flag := range c.Command.Flags {
 		name := flag.Names()[0]
-		if !c.IsSet(name) || slices.Contains(ignored, "--"+name) || slices.Contains([]string{"instance", "state-dir", "token", "token-file", "config"}, name) {
+		if !c.IsSet(name) || slices.Contains(ignored, "--"+name) || slices.Contains(unsaved, name) {
 			continue
 		}
 		if config.Variable(flag) == "" {
 			return nil, fmt.Errorf("--%s cannot be saved for the service: leave it out", name)
 		}
-		values[config.Variable(flag)] = flagText(c, flag)
+		values[config.Variable(flag)] = config.FlagText(c, flag)
 	}
-	file, err := config.ReadEnvFile(service.EnvFile, c.App.Flags, true)
-	if err != nil {
-		return nil, err
-	}
-	return file.With(values)
-}
-
-// flagText returns a flag's value as its variable would give it.
-func flagText(c *cli.Context, flag cli.Flag) string {
-	name := flag.Names()[0]
-	if _, isList := flag.(*cli.StringSliceFlag); isList {
-		return strings.Join(c.StringSlice(name), ",")
-	}
-	return fmt.Sprint(c.Value(name))
+	return values, nil
 }

@@ -16,7 +16,7 @@ import (
 func acceptLegacyFlags(app *cli.App) {
 	app.Flags = config.WithLegacyFlags(app.Flags)
 	for _, command := range app.Commands {
-		if findFlag(&cli.Command{Flags: command.Flags}, "ownership") != nil {
+		if findFlag(&cli.Command{Flags: command.VisibleFlags()}, "ownership") != nil {
 			command.Flags = config.WithLegacyFlags(command.Flags)
 		}
 	}

@@ -16,7 +16,7 @@ func networkCommand() *cli.Command {
 	return &cli.Command{
 		Name: "network", Usage: "make a managed network, whose admins invite, revoke and restrict members",
 		UsageText: `sudo edgevpn network create > token
-sudo edgevpn install --token-file token
+sudo edgevpn up --token-file token
 sudo edgevpn invite`,
 		Subcommands: []*cli.Command{{
 			Name: "create", Usage: "make a managed network, and print its token and, to standard error, its recovery secret",

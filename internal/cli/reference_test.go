@@ -38,10 +38,10 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 
 func referencePages(root *cli.Command) map[string]string {
 	var flags, commands strings.Builder
-	fmt.Fprintf(&flags, "# Flags\n\nThese are the flags of `edgevpn` itself, which runs the VPN, and of `edgevpn install`. "+
+	fmt.Fprintf(&flags, "# Flags\n\nThese are the flags of `edgevpn` itself, which runs the VPN, and of `edgevpn up` and `install`. "+
 		"[The command](cli.md) says how to give them.\n%s\n", generatedNote)
 	fmt.Fprintf(&commands, "# Commands\n\nEach command is listed with the flags that are its own. Most also take some of [the daemon's](flags.md), "+
-		"such as `--state-dir`.\n`edgevpn help COMMAND` names those, and gives examples. %s\nMany commands take these two:\n", generatedNote)
+		"such as `--state-dir`,\nin whose place all but `start` take [`--instance`](../guide/deploying.md#several-networks).\n`edgevpn help COMMAND` names those, and gives examples. %s\nMany commands take these two:\n", generatedNote)
 	writeFlags(&commands, commonFlags())
 	eachCommand(root, root.Name, func(command *cli.Command, path string) {
 		page := helpPage(root, command, path)
@@ -76,7 +76,9 @@ func writeCommand(out *strings.Builder, command *cli.Command, path string, page 
 	var own []item
 	for _, s := range page {
 		for _, f := range s.items {
-			if slices.Contains(commonFlags(), f) {
+			if f == describeFlag(instanceFlag()) && findFlag(command, "state-dir") != nil {
+				continue
+			} else if slices.Contains(commonFlags(), f) {
 				fmt.Fprintf(out, " Takes `%s`.", strings.Fields(f.name)[0])
 			} else if strings.HasPrefix(f.name, "-") {
 				own = append(own, f)

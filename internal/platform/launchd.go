@@ -66,6 +66,11 @@ func (j launchdJob) unregister(context.Context) error {
 	return nil
 }
 
+func (j launchdJob) registered() bool {
+	_, err := os.Stat(j.plist())
+	return err == nil
+}
+
 func (j launchdJob) start(ctx context.Context) error {
 	return j.launchctl(ctx, "bootstrap", "system", j.plist())
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // mainName is that of the service which is no instance.
@@ -22,9 +23,13 @@ type ServiceManager interface {
 	// SetInstalled stores the token and settings, and has the service start at every boot. One that runs
 	// goes on as it is. Nil removes a service that has stopped, and leaves its token, settings and state.
 	SetInstalled(ctx context.Context, want *Installation) error
+	// IsInstalled reports whether the service starts at every boot.
+	IsInstalled(ctx context.Context) bool
 	// SetRunning waits until the daemon is up with the stored settings, or until it
 	// has stopped, along with what would restore its block. The block itself stays.
 	SetRunning(ctx context.Context, running bool) error
+	// Complaints returns a function that gives the error with which the daemon has ended since this call, or nil.
+	Complaints(ctx context.Context) func() error
 	// BlocksAtBoot reports whether the host restores the block before its network comes up.
 	BlocksAtBoot() bool
 }
@@ -56,6 +61,35 @@ func checkInstance(instance string) error {
 		return fmt.Errorf("%.24q cannot name an instance: give up to 10 lower-case letters and digits, other than %q", instance, mainName)
 	}
 	return nil
+}
+
+// StateDirOf returns the state directory of a further network's service, or for "" the main one's.
+func StateDirOf(instance string) (string, error) {
+	return string(folderOf(SystemStateDir, instance)), checkInstance(instance)
+}
+
+// InstanceOf is the reverse of StateDirOf.
+func InstanceOf(stateDir string) (instance string, isService bool) {
+	instance = strings.TrimPrefix(strings.TrimPrefix(stateDir, SystemStateDir), "-")
+	if dir, err := StateDirOf(instance); err != nil || dir != stateDir {
+		return "", false
+	}
+	return instance, true
+}
+
+// complaintIn returns the error with which the daemon has given up in a part of its log, or nil.
+func complaintIn(log string) error {
+	for line := range strings.Lines(log) {
+		if complaint, fatal := strings.CutPrefix(line, fatalPrefix); fatal {
+			return errors.New(strings.TrimSpace(complaint))
+		}
+	}
+	return nil
+}
+
+// IsTunnel reports whether an interface has a name that one of our daemons takes by default.
+func IsTunnel(name string) bool {
+	return strings.HasPrefix(name, mainName) || strings.HasPrefix(name, "evpn-")
 }
 
 // Command returns what root types to run a subcommand for this service.

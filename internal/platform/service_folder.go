@@ -27,6 +27,7 @@ type serviceCalls interface {
 	// register has the command run at every boot, and again whenever it fails.
 	register(ctx context.Context, command []string, log string) error
 	unregister(ctx context.Context) error
+	registered() bool
 	start(ctx context.Context) error
 	// stop does not wait for the end.
 	stop(ctx context.Context) error
@@ -61,6 +62,8 @@ func (s folderService) service(name, instance string) Service {
 }
 
 func (folderService) BlocksAtBoot() bool { return false }
+
+func (s folderService) IsInstalled(context.Context) bool { return s.calls.registered() }
 
 func (s folderService) SetInstalled(ctx context.Context, want *Installation) error {
 	if want == nil {
@@ -112,28 +115,33 @@ func (s folderService) SetRunning(ctx context.Context, running bool) error {
 	if !running {
 		return nil
 	}
-	before, _ := os.ReadFile(s.folder.file("log"))
+	complaint := s.Complaints(ctx)
 	if err := s.calls.start(ctx); err != nil {
 		return fmt.Errorf("the service is installed but did not start: %w", err)
 	}
-	if err := s.awaitReady(ctx, string(before)); err != nil {
+	if err := s.awaitReady(ctx, complaint); err != nil {
 		return fmt.Errorf("the service is installed but did not start (%w): its log is %s, and its settings are in %s", err, s.folder.file("log"), s.folder.file("env"))
 	}
 	return nil
 }
 
 // awaitReady returns the daemon's own complaint, if it adds one to the log.
-func (s folderService) awaitReady(ctx context.Context, earlierLog string) error {
+func (s folderService) awaitReady(ctx context.Context, complaint func() error) error {
 	for wake.Sleep(ctx, servicePoll) {
 		if _, err := os.Stat(s.folder.file("ready")); err == nil {
 			return nil
 		}
-		log, _ := os.ReadFile(s.folder.file("log"))
-		for line := range strings.Lines(strings.TrimPrefix(string(log), earlierLog)) {
-			if complaint, fatal := strings.CutPrefix(line, fatalPrefix); fatal {
-				return errors.New(strings.TrimSpace(complaint))
-			}
+		if err := complaint(); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()
+}
+
+func (s folderService) Complaints(context.Context) func() error {
+	before, _ := os.ReadFile(s.folder.file("log"))
+	return func() error {
+		log, _ := os.ReadFile(s.folder.file("log"))
+		return complaintIn(strings.TrimPrefix(string(log), string(before)))
+	}
 }

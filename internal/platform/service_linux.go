@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/util"
 	"github.com/google/renameio/v2/maybe"
@@ -102,6 +103,10 @@ func (s systemdUnit) BlocksAtBoot() bool {
 	return exists(unitDir, s.blockUnitFile()) || exists(packagedUnitDir, s.blockUnitFile())
 }
 
+func (s systemdUnit) IsInstalled(ctx context.Context) bool {
+	return systemctl(ctx, "is-enabled", s.name()) == nil
+}
+
 func (s systemdUnit) SetInstalled(ctx context.Context, want *Installation) error {
 	if want == nil {
 		return s.uninstall(ctx)
@@ -158,6 +163,17 @@ func (s systemdUnit) SetRunning(ctx context.Context, running bool) error {
 		}
 	}
 	return nil
+}
+
+func (s systemdUnit) Complaints(ctx context.Context) func() error {
+	now := time.Now()
+	since := fmt.Sprintf("--since=@%d.%06d", now.Unix(), now.Nanosecond()/1000)
+	return func() error {
+		// Without a journal there is no complaint to give.
+		_ = exec.CommandContext(ctx, "journalctl", "--sync").Run()
+		log, _ := exec.CommandContext(ctx, "journalctl", "--quiet", "--output=cat", "--unit="+s.name(), since).Output()
+		return complaintIn(string(log))
+	}
 }
 
 func copyBinary(self string) error {

@@ -74,6 +74,10 @@ func (name windowsService) unregister(context.Context) error {
 	return err
 }
 
+func (name windowsService) registered() bool {
+	return name.with(func(*mgr.Service) error { return nil }) == nil
+}
+
 func (name windowsService) start(context.Context) error {
 	err := name.with(func(s *mgr.Service) error { return s.Start() })
 	if errors.Is(err, windows.ERROR_SERVICE_ALREADY_RUNNING) { // it has been restarted after a failure

@@ -22,7 +22,11 @@ func Forward(l *Listener, socket string, log *zap.Logger) *Listeners {
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "http", "localhost"
-			r.Out.Header.Set(forwardedHeader, "true")
+			if l.operator {
+				r.Out.Header.Set(operatorHeader, "true")
+			} else {
+				r.Out.Header.Set(forwardedHeader, "true")
+			}
 		},
 		Transport: &http.Transport{
 			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return unixsock.Dial(ctx, socket) },

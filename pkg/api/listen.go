@@ -27,6 +27,7 @@ const (
 type Listener struct {
 	net.Listener
 	control    bool
+	operator   bool
 	probesOnly bool
 	bearer     string // if set, every request must carry it; if not, a write over TCP is judged by its user
 }

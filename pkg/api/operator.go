@@ -1,15 +1,29 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"sync"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // operatorHeader marks a request that reached the control socket from the operator's.
 const operatorHeader = "Edgevpn-Operator"
 
 var errOperator = errors.New("an operator may look at the network, and run up, down and set: use sudo for this")
+
+// ListenOperator opens the socket of the user who is the daemon's operator, for [Forward] to serve.
+func ListenOperator(ctx context.Context, path string, uid int) (*Listener, error) {
+	l, err := platform.ListenForUser(ctx, path, uid)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{Listener: netutil.LimitListener(l, maxConnections), operator: true}, nil
+}
 
 func isOperator(r *http.Request) bool { return r.Header.Get(operatorHeader) != "" }
 

@@ -102,9 +102,9 @@ func (s *Server) setUp(up bool) handler {
 }
 
 // ServeDown serves on the control socket l the API of a daemon whose node is down. That is
-// the settings and the probe of life; any other request fails with the error that why returns.
+// the settings and the probe of life; any other request fails with why.
 // It owns l, and stops when the result is closed.
-func ServeDown(l *Listener, keeper Keeper, why func() error, log *zap.Logger) *Listeners {
+func ServeDown(l *Listener, keeper Keeper, why error, log *zap.Logger) *Listeners {
 	s := &Server{Listeners: newListeners(log), keeper: keeper}
 	mux := http.NewServeMux()
 	mux.Handle("GET "+livePath, answer(func() types.Health { return types.Health{Status: "ok"} }))
@@ -113,7 +113,7 @@ func ServeDown(l *Listener, keeper Keeper, why func() error, log *zap.Logger) *L
 	}
 	s.serve(l, handler(func(w http.ResponseWriter, r *http.Request) error {
 		if _, pattern := mux.Handler(r); pattern == "" || r.Header.Get(forwardedHeader) != "" {
-			return fail(http.StatusServiceUnavailable, why())
+			return fail(http.StatusServiceUnavailable, why)
 		}
 		mux.ServeHTTP(w, r)
 		return nil

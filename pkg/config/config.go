@@ -74,7 +74,11 @@ func read(c *cli.Context, s edgevpn.Config, own ...reader) (_ edgevpn.Config, er
 	if s.Token, err = ReadToken(c); err != nil {
 		return s, err
 	}
-	s.StateDir = c.String("state-dir")
+	if s.StateDir = c.String("state-dir"); c.String("instance") != "" {
+		if s.StateDir, err = ReadStateDir(c); err != nil {
+			return s, err
+		}
+	}
 	return s, s.Validate()
 }
 

@@ -64,11 +64,11 @@ func TestAFlagComesBeforeTheFileAndThatBeforeTheEnvironment(t *testing.T) {
 			t.Fatal(err)
 		}
 		var s edgevpn.Config
-		c, others, err := source.Read()
+		r, err := source.Read(Kept{})
 		if err == nil {
-			s, err = ReadVPN(c)
+			s, err = ReadVPN(r.Context)
 		}
-		got := fmt.Sprintf("%s %d %d %q %t %t %v %v", s.Name, s.Network.Port, s.Tunnel.MTU, s.Routes.Exit, s.Network.NoRelay, s.Network.NoMDNS, s.DNS.Allow, others)
+		got := fmt.Sprintf("%s %d %d %q %t %t %v %v", s.Name, s.Network.Port, s.Tunnel.MTU, s.Routes.Exit, s.Network.NoRelay, s.Network.NoMDNS, s.DNS.Allow, r.Others)
 		if err != nil {
 			got = err.Error()
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // Source is where a daemon's settings come from, at its start and at each reload:
-// the command line, then --env-file, then the environment, then the defaults.
+// the command line, then what is Kept, then --env-file, then the environment, then the defaults.
 type Source struct {
 	parsed *cli.Context
 	flags  func() []cli.Flag
@@ -27,43 +27,55 @@ func NewSource(parsed *cli.Context, flags func() []cli.Flag) *Source {
 	return &Source{parsed: parsed, flags: flags, fromFile: map[string]bool{}}
 }
 
-// Read returns the flags' values with the file as it is now, and those of the
-// file's variables that belong to no flag, such as HTTPS_PROXY.
-func (s *Source) Read() (_ *cli.Context, others map[string]string, err error) {
+// Reading is the flags' values at one moment.
+type Reading struct {
+	*cli.Context
+	// Kept is as it was given, but for the values that the file has replaced since.
+	Kept Kept
+	// Others are those of the file's variables that belong to no flag, such as HTTPS_PROXY.
+	Others map[string]string
+
+	source *Source
+	file   EnvFile
+}
+
+// Read returns the flags' values with the file as it is now.
+func (s *Source) Read(kept Kept) (_ Reading, err error) {
 	c := s.parsed
+	var file EnvFile
 	path := c.String("env-file")
-	if path == "" {
-		return c, nil, nil
-	}
-	file, err := ReadEnvFile(path, c.App.Flags, false)
-	if err != nil {
-		return nil, nil, err
+	if path != "" {
+		if file, err = ReadEnvFile(path, c.App.Flags, false); err != nil {
+			return Reading{}, err
+		}
 	}
 	for name := range file.Values {
 		s.fromFile[name] = true
 	}
-	bare := *c
-	bare.Command = nil // so that it lists no flag that only a variable sets
-	typed := bare.LocalFlagNames()
+	typed, merged := Typed(c), kept.Over(file)
+	overridden := func(name string) bool {
+		_, given := merged.Values[name]
+		return given || s.fromFile[name]
+	}
 
 	// A context looks in its own set first, and then in its parent's.
 	set := flag.NewFlagSet(path, flag.ContinueOnError)
 	for _, f := range s.flags() {
-		if slices.Contains(typed, f.Names()[0]) || !slices.ContainsFunc(variables(f), func(name string) bool { return s.fromFile[name] }) {
+		if slices.Contains(typed, f.Names()[0]) || !slices.ContainsFunc(variables(f), overridden) {
 			continue
 		}
-		if err := s.define(set, f, file); err != nil {
-			return nil, nil, err
+		if err := s.define(set, f, merged); err != nil {
+			return Reading{}, err
 		}
 	}
 	for _, f := range c.App.Flags {
 		for _, name := range variables(f) {
-			delete(file.Values, name)
+			delete(merged.Values, name)
 		}
 	}
 	fresh := cli.NewContext(c.App, set, c)
 	fresh.Command = c.Command
-	return fresh, file.Values, nil
+	return Reading{Context: fresh, Kept: kept.unlessChangedIn(file), Others: merged.Values, source: s, file: file}, nil
 }
 
 // define adds f to set, with the value that its variables have now.

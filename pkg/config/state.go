@@ -1,7 +1,9 @@
 package config
 
 import (
+	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,10 +24,18 @@ func StateFlags() []cli.Flag {
 	}}
 }
 
-// ReadStateDir reads StateFlags.
+// ReadStateDir reads StateFlags, and --instance if the command has that.
 func ReadStateDir(c *cli.Context) (string, error) {
-	if dir := c.String("state-dir"); dir != "" {
-		return filepath.Abs(dir)
+	given := c.String("state-dir")
+	if instance := c.String("instance"); instance != "" {
+		dir, err := platform.StateDirOf(instance)
+		if err == nil && filepath.Clean(given) != dir && slices.Contains(Typed(c), "state-dir") {
+			err = fmt.Errorf("the instance %s keeps its state in %s: leave --state-dir out", instance, dir)
+		}
+		return dir, err
+	}
+	if given != "" {
+		return filepath.Abs(given)
 	}
 	return edgevpn.DefaultStateDir()
 }

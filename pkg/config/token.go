@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -41,9 +42,28 @@ func TokenFlags() []cli.Flag {
 	}
 }
 
+type usedToken struct{}
+
+// UseToken has ReadToken return a token that was read before, or from elsewhere.
+func UseToken(c *cli.Context, network token.Network) {
+	c.Context = context.WithValue(c.Context, usedToken{}, network)
+}
+
+// ParseToken reads a token that was typed or piped in.
+func ParseToken(c *cli.Context, text []byte) (token.Network, error) {
+	network, err := parseToken(text, keepsVerbatim(c))
+	if err != nil {
+		err = fmt.Errorf("the token is %w", err)
+	}
+	return network, err
+}
+
 // ReadToken reads TokenFlags. All that are given must parse; a file wins over
 // --token, and --config over --token-file.
 func ReadToken(c *cli.Context) (token.Network, error) {
+	if network, used := c.Context.Value(usedToken{}).(token.Network); used {
+		return network, nil
+	}
 	network, err := token.Network{}, ErrNoToken
 	if text := c.String("token"); text != "" {
 		if network, err = parseToken([]byte(text), keepsVerbatim(c)); err != nil {

@@ -3,7 +3,6 @@ package deploy_test
 import (
 	"fmt"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -295,19 +294,4 @@ func (h *home) wantPurge() {
 	if left := h.run("echo $(find /etc /var/lib -name 'edgevpn*' | sort) $(ls /var/lib/edgevpn | wc -l) $(basename /var/lib/edgevpn/*/admin.*)"); left != want {
 		h.t.Errorf("a purge leaves %s, want %s", left, want)
 	}
-}
-
-// installPackage installs a .deb with the binary, and with the units and scripts that `make dist` packs.
-func (h *home) installPackage() {
-	deploy, err := filepath.Abs("../../deploy")
-	if err != nil {
-		h.t.Fatal(err)
-	}
-	h.Run("cp", "-r", deploy, "machine/root")
-	h.run(`mkdir -p deb/DEBIAN deb/usr/bin deb/lib/systemd/system /var/lib/dpkg
-		cp edgevpn deb/usr/bin; cp deploy/systemd/* deb/lib/systemd/system
-		install deploy/package/postinstall deb/DEBIAN/postinst; install deploy/package/preremove deb/DEBIAN/prerm
-		install deploy/package/postremove deb/DEBIAN/postrm
-		printf 'Package: edgevpn\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n' >deb/DEBIAN/control
-		dpkg-deb -Znone --build deb edgevpn.deb; dpkg --install edgevpn.deb`)
 }

@@ -2,6 +2,7 @@
 package deploy_test
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -42,4 +43,19 @@ func (m machine) want(command string, code int, text string) {
 	if result := m.try(command); result.Code != code || !strings.Contains(result.Stdout+result.Stderr, text) {
 		m.t.Fatalf("%s: want exit code %d and %q, got %v", command, code, text, result)
 	}
+}
+
+// installPackage installs a .deb with the binary, and with the units and scripts that `make dist` packs.
+func (m machine) installPackage() {
+	deploy, err := filepath.Abs("../../deploy")
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	m.Run("cp", "-r", deploy, "machine/root")
+	m.run(`mkdir -p deb/DEBIAN deb/usr/bin deb/lib/systemd/system /var/lib/dpkg
+		cp edgevpn deb/usr/bin; cp deploy/systemd/* deb/lib/systemd/system
+		install deploy/package/postinstall deb/DEBIAN/postinst; install deploy/package/preremove deb/DEBIAN/prerm
+		install deploy/package/postremove deb/DEBIAN/postrm
+		printf 'Package: edgevpn\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n' >deb/DEBIAN/control
+		dpkg-deb -Znone --build deb edgevpn.deb; dpkg --install edgevpn.deb`)
 }

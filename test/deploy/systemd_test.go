@@ -56,7 +56,7 @@ func TestUnderSystemd(t *testing.T) {
 	// A second network, beside the first.
 	m.run("edgevpn -g -b >second")
 	m.want("edgevpn install --token-file second", 1, "another network's token")
-	m.want("edgevpn install --token-file second --instance work --address 10.2.0.1/24", 0, "--state-dir /var/lib/edgevpn-work")
+	m.want("edgevpn install --token-file second --instance work --address 10.2.0.1/24", 0, "status --instance work")
 	m.want("edgevpn status --state-dir /var/lib/edgevpn-work", 0, "evpn-work")
 
 	m.want("systemctl is-active edgevpn-block@work; nft list table inet edgevpn-work.block", 0, "10.2.0.0/24")

@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { lab.Main(m, "./examples/wiki") }
 
 // Each list is one story: a page starts from what those before it left.
 var (
-	openPages    = guide("first-network", "../../README", "names", "forwarding", "files", "egress", "userspace", "zones", "monitoring", "troubleshooting")
+	openPages    = guide("first-network", "../../README", "names", "forwarding", "files", "egress", "userspace", "zones", "monitoring", "troubleshooting", "everyday")
 	managedPages = guide("managed-network", "access", "routes", "library", "backup", "moving")
 	proxyPages   = guide("http-proxy")
 )
@@ -34,7 +34,7 @@ func TestAnOpenNetworkAtHome(t *testing.T) {
 	r := newReader(t)
 	outside := r.lab.LAN(lab.Subnet("203.0.113.0/24")) // a proxy exit refuses the addresses of the lab's Internet
 	home := r.lab.NAT(outside, lab.Ordinary, lab.Subnet("192.168.1.0/24")).LAN
-	r.machine("laptop", home).Run("ln", "-s", ".", "machine/root/bin") // for the README's bin/edgevpn
+	r.machine("laptop", home)
 	serve(r.machine("nas", home), ":80", greeter("nas"))
 	r.container("ci", home)
 	serve(r.lab.Host("site", outside), ":80", greeter("the internet"))

@@ -81,7 +81,7 @@ var (
 	addresses = regexp.MustCompile(`\b\d+(\.\d+){3}(/\d+)?`)
 	scp       = regexp.MustCompile(`^scp (\S+) (\w+):$`)
 	// A person is slower than the network. These only ask, so they are repeated until it has caught up.
-	asks = regexp.MustCompile(`^(sudo )?(curl|dig|ping|(bin/)?edgevpn (status|ping|netcheck|health|members( --all)?$|ledger get|policy check|\w+ list))`)
+	asks = regexp.MustCompile(`^(sudo )?(curl|dig|ping|edgevpn (status|ping|netcheck|health|members( --all)?$|ledger get|policy check|\w+ list))`)
 )
 
 // run types a command, and returns what it printed. It must succeed, unless its comment says that it fails.

@@ -58,7 +58,8 @@ type Slot struct {
 // Path returns the path of the slot's file of that name.
 func (s Slot) Path(name string) string { return filepath.Join(s.Folder, name) }
 
-func slotAt(root, network string, role Role, number int) Slot {
+// SlotAt returns a slot under root, whether or not it exists.
+func SlotAt(root, network string, role Role, number int) Slot {
 	return Slot{network, role, number, filepath.Join(root, network, fmt.Sprintf("%s-%d", role, number))}
 }
 
@@ -76,7 +77,7 @@ func Open(root string, network protocol.NetworkID, role Role) (*Dir, error) {
 		if number == 0 && role != RoleClient {
 			patience = exitGrace
 		}
-		d, err := slotAt(root, network.String(), role, number).acquire(patience)
+		d, err := SlotAt(root, network.String(), role, number).acquire(patience)
 		if errors.Is(err, ErrInUse) {
 			continue
 		} else if err != nil {
@@ -145,7 +146,7 @@ func List(root string) ([]Slot, error) {
 	for _, network := range networks {
 		for _, role := range []Role{RoleVPN, RoleNode, RoleClient} {
 			for number := range MaxSlots {
-				slot := slotAt(root, network.Name(), role, number)
+				slot := SlotAt(root, network.Name(), role, number)
 				if _, err := os.Stat(slot.Path(lockFile)); err != nil {
 					break
 				}
