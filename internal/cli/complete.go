@@ -55,8 +55,10 @@ func completeMembersCommand() *cli.Command {
 	}
 }
 
-// memberFlags take a member.
-func memberFlags() []string { return []string{"exit-node", "accept-routes-from", "exit"} }
+// memberWord is what the help calls an operand or a flag's value that is a member.
+const memberWord = "MEMBER"
+
+func takesMember(flag cli.Flag) bool { return strings.Contains(describeFlag(flag).name, memberWord) }
 
 // wantsMember goes by the flag that comes last, or else by the command's name for its next operand.
 func wantsMember(root *cli.Command, words []string) (wanted, onlyExits bool) {
@@ -64,12 +66,14 @@ func wantsMember(root *cli.Command, words []string) (wanted, onlyExits bool) {
 	if len(words) > 0 && strings.HasPrefix(words[len(words)-1], "-") {
 		name := strings.TrimLeft(words[len(words)-1], "-")
 		if flag := findFlag(line.command, name); flag != nil && takesValue(flag) {
-			return slices.Contains(memberFlags(), name), name == "exit-node"
+			return takesMember(flag), name == "exit-node"
 		}
 	}
-	operands := strings.Fields(line.command.ArgsUsage)
-	return len(line.operands) < len(operands) &&
-		regexp.MustCompile(`MEMBER|ID\|NAME|NAME\|ID|NAME\|ADDRESS`).MatchString(operands[len(line.operands)]), false
+	operands, next := strings.Fields(line.command.ArgsUsage), len(line.operands)
+	if strings.Contains(line.command.ArgsUsage, memberWord+"...") {
+		next = min(next, len(operands)-1)
+	}
+	return next < len(operands) && strings.Contains(operands[next], memberWord), false
 }
 
 func typedValue(words []string, flag string) (value string, typed bool) {

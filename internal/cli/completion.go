@@ -59,7 +59,7 @@ func completionCommand() *cli.Command {
 				if script, err = c.App.ToFishCompletion(); err != nil {
 					return err
 				}
-				script += fishMembers()
+				script += fishMembers(rootOf(c.App))
 			default:
 				return fmt.Errorf("no completions for %q: give bash, fish or zsh", clip(given[0], 24))
 			}
@@ -70,12 +70,17 @@ func completionCommand() *cli.Command {
 }
 
 // fishMembers offers members as operands, and as the values of the flags that take one.
-func fishMembers() string {
+func fishMembers(root *cli.Command) string {
 	const members = "-a '(edgevpn " + completeMembers + " -- (commandline -opc)[2..-1] 2>/dev/null)'\n"
 	script := "complete -c edgevpn " + members
-	for _, flag := range memberFlags() {
-		script += "complete -c edgevpn -n '__fish_prev_arg_in --" + flag + "' -l " + flag + " -x " + members
-	}
+	eachCommand(root, root.Name, func(command *cli.Command, _ string) {
+		for _, flag := range command.VisibleFlags() {
+			line := "complete -c edgevpn -n '__fish_prev_arg_in --" + flag.Names()[0] + "' -l " + flag.Names()[0] + " -x " + members
+			if takesMember(flag) && !strings.Contains(script, line) {
+				script += line
+			}
+		}
+	})
 	return script
 }
 

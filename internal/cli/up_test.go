@@ -26,7 +26,7 @@ func TestWhereMembersAreCompleted(t *testing.T) {
 	for typed, want := range map[string]string{
 		"ping": "true false", "ping -c 1": "true false", "ping -c": "false false", "ping nas": "false false", "revoke --instance work": "true false",
 		"set --exit-node": "true true", "set --accept-routes-from": "true false", "set": "false false", "set --operator": "false false",
-		"zone handover": "false false", "zone handover corp.example": "true false", "": "false false",
+		"zone handover": "false false", "zone handover corp.example": "true false", "admin recover a": "true false", "": "false false",
 	} {
 		if got := fmt.Sprint(wantsMember(root, strings.Fields(typed))); got != want {
 			t.Errorf("after %q: %s, want %s", typed, got, want)
