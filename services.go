@@ -118,3 +118,22 @@ func (d *Daemon) startGateway(c Config) (io.Closer, error) {
 	}
 	return userspace.Serve(d.overlay, c.Gateway, d.log)
 }
+
+// forwards returns the ports that the gateway passes on now.
+func (r *reloader) forwards() []userspace.Forward {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.current.Gateway.Forwards
+}
+
+// split is the running resolver's Split. Without one it says nothing.
+func (r *reloader) split() (through string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.services {
+		if running, ok := s.running.(resolver); ok {
+			return running.Split()
+		}
+	}
+	return "", nil
+}

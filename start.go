@@ -19,6 +19,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/address"
 	"github.com/mudler/edgevpn/pkg/services/certs"
 	"github.com/mudler/edgevpn/pkg/services/devices"
+	"github.com/mudler/edgevpn/pkg/services/diagnose"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
 	"github.com/mudler/edgevpn/pkg/services/zones"
@@ -217,8 +218,10 @@ func (f warningsFunc) Warnings() []health.Warning { return f() }
 func (a *assembly) serveAPI(context.Context) error {
 	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Certs: a.certs, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
 	c.Keeper = a.config.Keeper
+	c.Host = diagnose.Host{Node: a.node, Tunnel: a.tunnel, Overlay: a.overlay, Devices: a.devices, Forwards: a.reloader.forwards, Split: a.reloader.split}
 	if a.overlay != nil {
 		c.Routes, c.Devices = a.overlay.Routes, a.devices
+		a.own(diagnose.Respond(c.Host))
 	}
 	if a.config.Token.Pasted() {
 		pasted := health.Warning{Code: "token-pasted", Message: "the token's secrets have curly quotes or invisible characters, so this is " +

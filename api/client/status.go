@@ -17,6 +17,11 @@ func (c *Client) Ping(ctx context.Context, member string) (types.Pong, error) {
 	return call[types.Pong](ctx, c, http.MethodPost, route("/api/ping", member), nil)
 }
 
+// Diagnose has the node try a port, given as in "db:22" or "[fd00::7]:53/udp", and name what is in the way.
+func (c *Client) Diagnose(ctx context.Context, target string) (types.Diagnosis, error) {
+	return call[types.Diagnosis](ctx, c, http.MethodPost, route("/api/diagnose", target), nil)
+}
+
 // Netcheck has the node examine its own connectivity.
 func (c *Client) Netcheck(ctx context.Context) (types.Netcheck, error) {
 	return call[types.Netcheck](ctx, c, http.MethodPost, "/api/netcheck", nil)

@@ -21,8 +21,39 @@ type Netcheck struct {
 	Relays    []Relay `json:"relays"` // the nearest first
 	// ClockOffsetMS is how far the clock is ahead of the members'; nil if none is connected.
 	ClockOffsetMS *int64           `json:"clock_offset_ms"`
+	Checks        []Check          `json:"checks"`
 	Warnings      []health.Warning `json:"warnings"`
 }
+
+// Check is one finding about the host, or about the members.
+type Check struct {
+	Topic    Topic    `json:"topic"`
+	Result   Result   `json:"result"`
+	Message  string   `json:"message"`
+	Commands []string `json:"commands,omitempty"` // that would cure it
+}
+
+// Topic is what a Check is about.
+type Topic string
+
+// The topics, in the order in which they are listed.
+const (
+	TopicFirewall Topic = "firewall"
+	TopicDNS      Topic = "dns"
+	TopicNetworks Topic = "networks"
+	TopicVersions Topic = "versions"
+)
+
+// Result weighs a Check.
+type Result string
+
+// The results of a Check.
+const (
+	ResultOK      Result = "ok"
+	ResultNote    Result = "note" // it may be meant, or may be in the way
+	ResultProblem Result = "problem"
+	ResultUnknown Result = "unknown"
+)
 
 // Relay is a peer through which the node can be called.
 type Relay struct {

@@ -88,6 +88,9 @@ type Pong struct {
 	Name string `json:"name"`
 	Route
 	ViaName string `json:"via_name,omitempty"`
+	// Note says that the access rules refuse the system's ping, and Rule is one that would allow it.
+	Note string `json:"note,omitempty"`
+	Rule string `json:"rule,omitempty"`
 }
 
 // Rollout says how far an upgrade has come.

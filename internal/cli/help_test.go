@@ -80,7 +80,7 @@ func TestMistakesInTheCommandLine(t *testing.T) {
 		"status now":         "takes no arguments",
 		"ping --count x a":   `invalid value "x" for --count: see`,
 		"status --json=yes":  `"yes" for --json: see`,
-		"ping":               "too few arguments: use `edgevpn ping MEMBER`",
+		"ping":               "too few arguments: use `edgevpn ping MEMBER[:PORT]`",
 		"--mdns false":       "--dht=false",
 	} {
 		if err := run(t.Context(), strings.Fields(typed), io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), want) {

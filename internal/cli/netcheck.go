@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -14,7 +15,7 @@ import (
 
 func netcheckCommand() *cli.Command {
 	return &cli.Command{
-		Name: "netcheck", Usage: "examine this host's UDP, NAT, relays and clock",
+		Name: "netcheck", Usage: "examine this host's UDP, NAT, relays, clock, firewall, DNS and networks, and the members' versions",
 		UsageText: "sudo edgevpn netcheck",
 		Flags:     clientFlags(jsonFlag()),
 		Action: viaDaemon(0, 0, func(c *cli.Context, daemon *client.Client, _ []string) error {
@@ -65,7 +66,25 @@ func describeNetcheck(t *table, r types.Netcheck) {
 		clock = reach.DescribeOffset(time.Duration(*offset)*time.Millisecond) + " the members"
 	}
 	t.row("Clock", clock)
+	describeChecks(t, r.Checks)
 	for _, w := range r.Warnings {
-		t.row("Warning", w.Message)
+		if !slices.ContainsFunc(r.Checks, func(c types.Check) bool { return c.Message == w.Message }) {
+			t.row("Warning", w.Message)
+		}
+	}
+}
+
+func describeChecks(t *table, checks []types.Check) {
+	labels := map[types.Topic]string{types.TopicFirewall: "Firewall", types.TopicDNS: "DNS", types.TopicNetworks: "Networks", types.TopicVersions: "Versions"}
+	for _, c := range checks {
+		message := c.Message
+		if c.Result != types.ResultOK {
+			message = string(c.Result) + ": " + message
+		}
+		t.row(labels[c.Topic], message)
+		delete(labels, c.Topic)
+		for _, command := range c.Commands {
+			t.row("", "  "+command)
+		}
 	}
 }

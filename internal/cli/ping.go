@@ -15,12 +15,14 @@ import (
 
 func pingCommand() *cli.Command {
 	return &cli.Command{
-		Name: "ping", ArgsUsage: "MEMBER", Description: memberHelp,
-		Usage: "ping a member inside the tunnel, and show the path taken",
+		Name: "ping", ArgsUsage: "MEMBER[:PORT]", Description: memberHelp,
+		Usage: "ping a member and show the path, or try a port and name what is in the way",
 		UsageText: `sudo edgevpn ping nas
-sudo edgevpn ping --count 10 10.1.0.7`,
+sudo edgevpn ping --count 10 10.1.0.7
+sudo edgevpn ping db:22
+sudo edgevpn ping --json '[fd00::7]:53/udp'`,
 		Flags: clientFlags(jsonFlag(), &cli.UintFlag{
-			Name: "count", Aliases: []string{"c"}, DefaultText: "until the path is direct, and at most 5",
+			Name: "count", Aliases: []string{"c"}, DefaultText: "until the path is direct, and at most 5; with a port, 1",
 			Usage: "send `N` pings",
 		}),
 		Action: viaDaemon(1, 1, ping),
@@ -29,6 +31,9 @@ sudo edgevpn ping --count 10 10.1.0.7`,
 
 // ping succeeds if any ping was answered.
 func ping(c *cli.Context, daemon *client.Client, args []string) error {
+	if namesPort(args[0]) {
+		return pingPort(c, daemon, args[0])
+	}
 	count, untilDirect := c.Uint("count"), false
 	if count == 0 {
 		count, untilDirect = 5, true
@@ -42,10 +47,10 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 			return err
 		}
 		if err == nil {
-			answered = true
-			if err := printPong(c, pong); err != nil {
+			if err := printPong(c, pong, !answered); err != nil {
 				return err
 			}
+			answered = true
 		}
 		if sent == count || untilDirect && (pong.Path == "direct" || err != nil && !answered) || c.Err() != nil {
 			if answered {
@@ -57,15 +62,22 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 	}
 }
 
-func printPong(c *cli.Context, pong types.Pong) error {
+func printPong(c *cli.Context, pong types.Pong, first bool) error {
 	if c.Bool("json") {
 		return printJSON(c.App.Writer, pong, "")
 	}
+	t, notes := newTable(c.App.Writer), newTable(c.App.ErrWriter)
+	if t.row(describePong(pong)); first && pong.Note != "" {
+		notes.row("note: " + pong.Note + "; this rule would allow the system's ping:")
+		notes.row("  - " + pong.Rule)
+	}
+	return errors.Join(t.flush(), notes.flush())
+}
+
+func describePong(pong types.Pong) string {
 	way := pong.Path
 	if first := endpoint(pong.Route, pong.ViaName); first != "-" {
 		way += " " + first
 	}
-	t := newTable(c.App.Writer)
-	t.row(fmt.Sprintf("pong from %s: %s, %s", pong.Name, way, latency(pong.LatencyMS)))
-	return t.flush()
+	return fmt.Sprintf("pong from %s: %s, %s", pong.Name, way, latency(pong.LatencyMS))
 }

@@ -48,7 +48,17 @@ paths:
         "200": {description: It answered, content: {application/json: {schema: {$ref: "#/components/schemas/Pong"}}}}
         "404": {$ref: "#/components/responses/Problem", description: No such live member}
         "409": {$ref: "#/components/responses/Problem", description: This node has no tunnel}
+        "403": {$ref: "#/components/responses/Problem", description: The policy or one of the two nodes allows no tunnel}
         "504": {$ref: "#/components/responses/Problem", description: No answer within 5 s}
+  /api/diagnose/{target}:
+    parameters:
+      - {name: target, in: path, required: true, description: "A host and a port, as in db:22 or [fd00::7]:53/udp", schema: {type: string}}
+    post:
+      summary: Try a port, and name the first thing in the way
+      responses:
+        "200": {description: The verdict, content: {application/json: {schema: {$ref: "#/components/schemas/Diagnosis"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: That is no host and port}
+        "409": {$ref: "#/components/responses/Problem", description: "This node has no overlay address, is itself the host, or knows several by that name"}
   /api/netcheck:
     post:
       summary: Examine this node's connectivity
@@ -924,6 +934,21 @@ components:
         via: {$ref: "#/components/schemas/PeerID"}
         via_name: {type: string}
         latency_ms: {type: number}
+        note: {type: string, description: That the access rules refuse the system's ping}
+        rule: {type: string, description: One that would allow it}
+    Diagnosis:
+      type: object
+      required: [verdict, message]
+      properties:
+        verdict: {enum: [no-such-name, offline, no-route, no-path, denied, local-firewall, firewall-drops, firewall-rejects, not-listening, loopback-only, refused, no-answer, open]}
+        message: {type: string}
+        fix: {type: string}
+        rule: {type: string, description: An item for the policy's rules that would allow the port}
+        commands: {$ref: "#/components/schemas/Strings", description: That would open the firewall in the way}
+        notes: {$ref: "#/components/schemas/Strings"}
+        address: {type: string, description: The address and port that the verdict is about}
+        pong: {$ref: "#/components/schemas/Pong", description: "From the member, or the router or gateway that leads to the address"}
+        last_heard: {type: string, format: date-time}
     Records:
       type: object
       description: Zone-file data by record type, with a line for each record
@@ -1050,7 +1075,7 @@ components:
       items: {type: object, required: [code, message], properties: {code: {type: string}, message: {type: string}}}
     Netcheck:
       type: object
-      required: [udp, port, nat, public, reachable, relays, clock_offset_ms, warnings]
+      required: [udp, port, nat, public, reachable, relays, clock_offset_ms, checks, warnings]
       properties:
         udp: {enum: [works, blocked, unknown]}
         port: {type: integer}
@@ -1066,6 +1091,16 @@ components:
             required: [id, member]
             properties: {id: {$ref: "#/components/schemas/PeerID"}, name: {type: string}, member: {type: boolean}, latency_ms: {type: number}}
         clock_offset_ms: {type: [integer, "null"], description: How far the clock is ahead of the members'}
+        checks:
+          type: array
+          items:
+            type: object
+            required: [topic, result, message]
+            properties:
+              topic: {enum: [firewall, dns, networks, versions]}
+              result: {enum: [ok, note, problem, unknown]}
+              message: {type: string}
+              commands: {$ref: "#/components/schemas/Strings"}
         warnings: {$ref: "#/components/schemas/Warnings"}
     Entry:
       type: object

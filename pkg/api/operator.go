@@ -42,6 +42,7 @@ var operatorRoutes = sync.OnceValue(func() *http.ServeMux {
 		"GET /api/directory",
 		"GET /api/ca",
 		"POST /api/ping/{peer}",
+		"POST /api/diagnose/{target}",
 		"POST /api/netcheck",
 		"GET /api/settings",
 		"PATCH /api/settings",

@@ -29,6 +29,7 @@ func (s *Server) routes() []route {
 		{pattern: "GET /api/whois/{member}", handle: s.whois},
 		{pattern: "GET /api/claims", handle: answer(s.node.Claims)},
 		{pattern: "POST /api/ping/{peer}", handle: s.ping},
+		{pattern: "POST /api/diagnose/{target}", handle: s.diagnose},
 		{pattern: "POST /api/netcheck", handle: s.netcheck},
 
 		{pattern: "GET /api/blockchain", handle: answer(s.ledger.LastBlock)},

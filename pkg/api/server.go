@@ -12,6 +12,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/certs"
 	"github.com/mudler/edgevpn/pkg/services/devices"
+	"github.com/mudler/edgevpn/pkg/services/diagnose"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/services/zones"
@@ -38,7 +39,8 @@ type Config struct {
 	Zones   *zones.Service
 	Certs   *certs.Service
 	Mesh    *services.Local
-	Keeper  Keeper // nil unless the settings can be changed through the API
+	Keeper  Keeper        // nil unless the settings can be changed through the API
+	Host    diagnose.Host // for ping and netcheck
 	Parts   []Part
 	Version string
 	Debug   bool // also serve Go's profiles
@@ -57,6 +59,7 @@ type Server struct {
 	devices *devices.Service
 	mesh    *services.Local
 	keeper  Keeper
+	host    diagnose.Host
 	parts   []Part
 	version string
 	debug   bool
@@ -68,7 +71,7 @@ func New(c Config) *Server {
 	return &Server{
 		Listeners: newListeners(c.Node.Logger()),
 		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
-		devices: c.Devices, certs: c.Certs, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+		devices: c.Devices, host: c.Host, certs: c.Certs, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
 	}
 }
 

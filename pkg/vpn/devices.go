@@ -178,6 +178,7 @@ func (v *VPN) toDevice(from peer.ID, d *ownDevice, p *packet.Packet) bool {
 		v.counters.add(dropFiltered, 1)
 		return false
 	}
+	v.observe(p)
 	if v.clamp(p); !d.port.Write(p) {
 		v.counters.add(dropWriteFailed, 1)
 	}

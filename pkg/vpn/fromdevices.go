@@ -34,6 +34,7 @@ func (s *fromDevices) Packet(p *packet.Packet) {
 	if p.VerifyChecksums(); p.Unsummed {
 		v.clamp(p)
 	}
+	v.observe(p)
 	if other := t.ownDevices[destination]; other != nil {
 		d.note(other.id, p, false)
 		v.toDevice(d.id, other, p)

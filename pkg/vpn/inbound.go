@@ -230,6 +230,7 @@ func (v *VPN) admit(from *remote, p *packet.Packet) bool {
 		v.counters.add(dropFiltered, 1)
 	default:
 		v.clamp(p)
+		v.observe(p)
 		return true
 	}
 	return false

@@ -51,6 +51,9 @@ func (v *VPN) newOutbound() *outbound {
 // Packet implements tun.Sink.
 func (o *outbound) Packet(p *packet.Packet) {
 	o.v.clamp(p)
+	if o.v.observe(p); p.Protocol == 0 {
+		o.v.refusePing(p)
+	}
 	if o.steps.follow(len(p.Data)) {
 		o.v.recognise(o.steps.signature)
 	}

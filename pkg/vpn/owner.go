@@ -21,3 +21,18 @@ func (v *VPN) Owner(addr netip.Addr) (peer.ID, bool) {
 	}
 	return "", false
 }
+
+// NextHop returns the member that packets for addr are sent to: its owner, a device's gateway, a router or an exit.
+func (v *VPN) NextHop(addr netip.Addr) (peer.ID, bool) {
+	t := v.routes.Load()
+	if r := t.lookup(addr); r != nil {
+		return r.id, true
+	}
+	return v.node.ID(), t.isOwn(addr) || t.ownDevices[addr] != nil
+}
+
+// Takes reports whether members' packets for addr end here, or are passed on to a device or a network.
+func (v *VPN) Takes(addr netip.Addr) bool {
+	t := v.routes.Load()
+	return t.accepts(addr) || t.ownDevices[addr] != nil
+}

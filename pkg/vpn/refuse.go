@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
@@ -69,6 +70,29 @@ func (v *VPN) refuse(p *packet.Packet, destination netip.Addr) {
 		} else {
 			in.packet.Parse(p.HostUnreachable(subnet.Masked().Addr()))
 		}
+		in.writer.Write(&in.packet)
+	})
+}
+
+// refusePing tells the host that no rule allows its ping, lest the member look dead.
+// The ping still goes, since it is the receiver that enforces the rules.
+func (v *VPN) refusePing(p *packet.Packet) {
+	if v.filter == nil || !p.Refusable() {
+		return
+	}
+	t := v.routes.Load()
+	_, destination := p.Addresses()
+	var to peer.ID
+	if r := t.lookup(destination); r != nil {
+		to = t.memberAt(destination, r)
+	} else if d := t.ownDevices[destination]; d != nil {
+		to = d.id
+	}
+	if to == "" || v.filter.MayPing(to, destination, t.isForeign(destination)) || !v.refusals.limit.Allow() {
+		return
+	}
+	v.withInbound(func(in *inbound) {
+		in.packet.Parse(p.Prohibited())
 		in.writer.Write(&in.packet)
 	})
 }

@@ -65,6 +65,7 @@ type VPN struct {
 	keys     keyTable
 	place    reachability
 	tracer   tracer
+	watches  watches
 	counters counters
 	refusals *refusals
 	sent     total

@@ -6,6 +6,8 @@
 // behind the administrator's own rules and before the chain's default refusal, and
 // its comment names its tunnel, so no record is needed to find it again.
 //
+// Survey reads the same chains, to tell a user which of them may be in the way.
+//
 // All is done by system calls. The service may not run iptables, and the image has none.
 package hostfilter
 
@@ -23,7 +25,13 @@ type Hook int
 const (
 	Input   Hook = 1
 	Forward Hook = 2
+	Output  Hook = 3
 )
+
+// String returns the name of the hook's chain in iptables.
+func (h Hook) String() string {
+	return map[Hook]string{Input: "INPUT", Forward: "FORWARD", Output: "OUTPUT"}[h]
+}
 
 // Opening is traffic of one family that comes by the tunnel, or leaves by it.
 type Opening struct {

@@ -112,14 +112,10 @@ func (t *legacyTable) chain(hook Hook, tunnel string) chain {
 		}
 		return rules
 	}
-	name := "INPUT"
-	if hook == Forward {
-		name = "FORWARD"
-	}
 	last := t.indexAt(int(t.info.Policy[hook]))
 	policy, _ := t.entries[last].verdict()
 	return chain{
-		name: "the chain " + name + " of " + t.program, hook: hook, has4: t.domain == unix.AF_INET, has6: t.domain == unix.AF_INET6,
+		name: "the chain " + hook.String() + " of " + t.program, hook: hook, has4: t.domain == unix.AF_INET, has6: t.domain == unix.AF_INET6,
 		drops: policy == legacyDrop, rules: parse(t.entries[t.indexAt(int(t.info.Start[hook])):last]),
 		subchain: func(target string) []rule {
 			offset, _ := strconv.Atoi(target) // parse wrote it

@@ -33,11 +33,7 @@ func (r *Result) editNftables(tunnel string, want []Opening) (again bool) {
 			continue
 		}
 		reader := newRuleReader(base.Table, tunnel)
-		c := chain{
-			name: fmt.Sprintf("the chain %s of the nftables table %s", base.Name, base.Table.Name), hook: Hook(*base.Hooknum),
-			has4: base.Table.Family != nftables.TableFamilyIPv6, has6: base.Table.Family != nftables.TableFamilyIPv4,
-			drops: base.Policy != nil && *base.Policy == nftables.ChainPolicyDrop, rules: reader.rules(base.Name), subchain: reader.rules,
-		}
+		c := reader.chain(base)
 		e, err := c.plan(tunnel, want), reader.err
 		if err == nil && !e.empty() {
 			err = writeNftables(base, c, e)
@@ -53,16 +49,28 @@ func (r *Result) editNftables(tunnel string, want []Opening) (again bool) {
 	return again
 }
 
+func (rr *ruleReader) chain(base *nftables.Chain) chain {
+	return chain{
+		name: fmt.Sprintf("the chain %s of the nftables table %s", base.Name, base.Table.Name), hook: Hook(*base.Hooknum),
+		has4: base.Table.Family != nftables.TableFamilyIPv6, has6: base.Table.Family != nftables.TableFamilyIPv4,
+		drops: base.Policy != nil && *base.Policy == nftables.ChainPolicyDrop, rules: rr.rules(base.Name), subchain: rr.rules,
+	}
+}
+
 // filters reports whether a chain is another program's, and may refuse what comes by the tunnel.
 func filters(c *nftables.Chain) bool {
+	// firewalld lets in whatever has been redirected.
+	return isOthersFilter(c) && (Hook(*c.Hooknum) == Forward || Hook(*c.Hooknum) == Input && c.Table.Name != firewalldTable)
+}
+
+func isOthersFilter(c *nftables.Chain) bool {
 	switch f, name := c.Table.Family, c.Table.Name; {
 	case f != nftables.TableFamilyIPv4 && f != nftables.TableFamilyIPv6 && f != nftables.TableFamilyINet,
 		c.Hooknum == nil, c.Type != nftables.ChainTypeFilter,
 		name == reloadTable, strings.HasPrefix(name, "edgevpn-"), strings.HasPrefix(name, "edgevpn."):
 		return false
 	default:
-		// firewalld lets in whatever has been redirected.
-		return Hook(*c.Hooknum) == Forward || Hook(*c.Hooknum) == Input && name != firewalldTable
+		return true
 	}
 }
 

@@ -19,6 +19,8 @@ type ruleReader struct {
 	tunnel string
 	read   map[string][]rule
 	err    error
+	// outbound has the rules read for what leaves by the tunnel.
+	outbound bool
 }
 
 func newRuleReader(table *nftables.Table, tunnel string) *ruleReader {
@@ -132,12 +134,16 @@ func (rr *ruleReader) parse(message attributes) rule {
 }
 
 func (rr *ruleReader) compare(r *rule, loaded operand, op expr.CmpOp, value []byte) {
+	byName, byIndex := expr.MetaKeyIIFNAME, expr.MetaKeyIIF
+	if rr.outbound {
+		byName, byIndex = expr.MetaKeyOIFNAME, expr.MetaKeyOIF
+	}
 	switch negated := op == expr.CmpOpNeq; {
 	case op != expr.CmpOpEq && !negated:
 		r.narrow(some)
-	case loaded.isMeta(expr.MetaKeyIIFNAME):
+	case loaded.isMeta(byName):
 		r.matchInput(fitsName(value, rr.tunnel), negated)
-	case loaded.isMeta(expr.MetaKeyIIF) && len(value) == 4:
+	case loaded.isMeta(byIndex) && len(value) == 4:
 		i, err := net.InterfaceByName(rr.tunnel)
 		r.matchInput(err == nil && uint32(i.Index) == binary.NativeEndian.Uint32(value), negated)
 	case loaded.isMeta(expr.MetaKeyL4PROTO), loaded.isMeta(expr.MetaKeyPKTTYPE):

@@ -1,4 +1,4 @@
-// Package tcpowner tells which user is at the other end of a TCP connection within the host.
+// Package tcpowner tells which user is at the other end of a TCP connection within the host, and what listens on a port.
 package tcpowner
 
 import (
@@ -34,7 +34,8 @@ type (
 		Family, State uint8
 		_             [2]byte
 		ID            socketID
-		_             [3]uint32
+		_             uint32
+		Queued, Room  uint32 // a listener's connections
 		UID, Inode    uint32
 	}
 )

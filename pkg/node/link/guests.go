@@ -71,7 +71,7 @@ func (l *link) serves(id libp2pprotocol.ID) bool {
 	switch id {
 	case protocol.ExtractProtocol:
 		return l.tokenless
-	case protocol.TunnelProtocol, protocol.StreamsID, protocol.PunchProtocol, protocol.AliveProtocol, circuit.ProtoIDv2Hop, circuit.ProtoIDv2Stop:
+	case protocol.TunnelProtocol, protocol.StreamsID, protocol.PortProtocol, protocol.PunchProtocol, protocol.AliveProtocol, circuit.ProtoIDv2Hop, circuit.ProtoIDv2Stop:
 		return true
 	default:
 		return !l.tokenless

@@ -33,7 +33,7 @@ func (w *Network) DialContext(ctx context.Context, network, address string) (con
 	}
 	var addrs []netip.Addr
 	if err = cmp.Or(context.Cause(w.life), err); err == nil {
-		addrs, err = w.lookup(ctx, name)
+		addrs, err = w.Lookup(ctx, name)
 	}
 	if err == nil {
 		addrs = slices.DeleteFunc(addrs, func(a netip.Addr) bool {
@@ -73,7 +73,8 @@ func (w *Network) dial(ctx context.Context, carrier string, to netip.AddrPort, o
 	return conn, nil
 }
 
-func (w *Network) lookup(ctx context.Context, name string) ([]netip.Addr, error) {
+// Lookup returns the addresses that DialContext would choose from for a name.
+func (w *Network) Lookup(ctx context.Context, name string) ([]netip.Addr, error) {
 	if addr, err := netip.ParseAddr(name); err == nil {
 		return []netip.Addr{addr.Unmap()}, nil
 	}

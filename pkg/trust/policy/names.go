@@ -23,6 +23,11 @@ func (p *Policy) BareName(word string) string {
 	return name
 }
 
+// IsKeyword reports whether a rule in this policy would read a word as something else than a member's name.
+func (p *Policy) IsKeyword(word string) bool {
+	return isAny(word) || p.declared[word] || slices.Contains([]string{internet, selfWord, "null"}, word)
+}
+
 // Labels returns the member to which each name is granted.
 func (g Grants) Labels() map[string]peer.ID {
 	labels := map[string]peer.ID{}

@@ -102,6 +102,13 @@ func (f *Filter) Outbound(to peer.ID, packet []byte, routed bool) {
 	g.ours.put(key, entry{expires: now.add(h.idle()), routed: routed})
 }
 
+// MayPing reports whether the network's rules let this node ping a peer, or, if routed, an address behind it.
+func (f *Filter) MayPing(to peer.ID, destination netip.Addr, routed bool) bool {
+	g := f.lock(to)
+	defer g.mu.Unlock()
+	return g.outbound.allows(routedIf(routed, destination), point(policy.ICMP, 0))
+}
+
 // Inbound reports whether an IP packet from a peer may enter. routed says that
 // its destination is not this node's own address.
 func (f *Filter) Inbound(from peer.ID, packet []byte, routed bool) bool {
