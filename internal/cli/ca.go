@@ -99,7 +99,7 @@ func installRoot(c *cli.Context, daemon *client.Client, _ []string) error {
 	out.row("system", file)
 	stores, err := platform.SetBrowserRoot(c.Context, root)
 	if errors.Is(err, platform.ErrNoCertutil) {
-		out.row(fmt.Sprintf("Browsers keep their own roots, and are unchanged, because %v and run this again.", err))
+		out.row("Browsers keep their own roots, and are unchanged: install certutil (libnss3-tools or nss-tools), and run this again.")
 		return out.flush()
 	} else if err != nil {
 		return errors.Join(out.flush(), fmt.Errorf("not every browser has the root, so import what `edgevpn ca` prints in its settings: %w", err))

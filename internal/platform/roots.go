@@ -11,6 +11,9 @@ import (
 	"strings"
 )
 
+// ErrNoCertutil means that the browsers' stores cannot be changed.
+var ErrNoCertutil = errors.New("certutil is missing")
+
 // RootCertificate is a network's root, as the host is to trust it.
 type RootCertificate struct {
 	Domain string // the network's own
@@ -22,7 +25,7 @@ type RootCertificate struct {
 // rootStore is where a system keeps the roots that its administrator adds.
 type rootStore struct {
 	dir string
-	// forget and trust are the commands that follow a change of the file, in which {name} and {file} stand for the root's.
+	// These commands remove a root, add one, and take in any change of dir. {name} and {file} stand for the root's.
 	forget, trust, refresh []string
 }
 
@@ -45,11 +48,13 @@ func (s System) rootStores() []rootStore {
 			trust:  []string{"certutil", "-addstore", "-f", "Root", "{file}"},
 		}}
 	default:
+		// Without --fresh, Debian's program leaves its links to a root that has gone, and does not notice one that has changed.
+		extract, update := []string{"update-ca-trust", "extract"}, []string{"update-ca-certificates", "--fresh"}
 		return []rootStore{
-			{dir: "/etc/pki/ca-trust/source/anchors", refresh: []string{"update-ca-trust", "extract"}},          // Fedora
-			{dir: "/etc/ca-certificates/trust-source/anchors", refresh: []string{"update-ca-trust", "extract"}}, // Arch
-			{dir: "/etc/pki/trust/anchors", refresh: []string{"update-ca-certificates"}},                        // SUSE
-			{dir: "/usr/local/share/ca-certificates", refresh: []string{"update-ca-certificates"}},              // Debian, Alpine
+			{dir: "/etc/pki/ca-trust/source/anchors", refresh: extract},          // Fedora
+			{dir: "/etc/ca-certificates/trust-source/anchors", refresh: extract}, // Arch
+			{dir: "/etc/pki/trust/anchors", refresh: update},                     // SUSE
+			{dir: "/usr/local/share/ca-certificates", refresh: update},           // Debian
 		}
 	}
 }
@@ -104,20 +109,14 @@ func (s rootStore) set(ctx context.Context, root RootCertificate) error {
 		for i, word := range command {
 			words[i] = fill.Replace(word)
 		}
-		return runTool(ctx, "", words...)
+		return runTool(exec.CommandContext(ctx, words[0], words[1:]...))
 	}
 	if err := makePublicDir(s.dir); err != nil {
 		return err
 	}
-	// Debian's program notices no change in a file that it knows, so an earlier root goes first.
-	if held, err := os.ReadFile(file); err == nil && (string(held) != root.Strict || s.forget != nil) {
+	if _, err := os.Stat(file); err == nil {
 		if err := errors.Join(run(s.forget), os.Remove(file)); err != nil {
 			return err
-		}
-		if root.Strict != "" {
-			if err := run(s.refresh); err != nil {
-				return err
-			}
 		}
 	}
 	if root.Strict == "" {
@@ -133,11 +132,9 @@ func (s rootStore) set(ctx context.Context, root RootCertificate) error {
 }
 
 // runTool runs a program of the host's. Its error has what that printed.
-func runTool(ctx context.Context, input string, command ...string) error {
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Stdin = strings.NewReader(input)
+func runTool(cmd *exec.Cmd) error {
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %.300s", command[0], err, strings.TrimSpace(string(out)))
+		return fmt.Errorf("%s: %w: %.300s", cmd.Args[0], err, strings.TrimSpace(string(out)))
 	}
 	return nil
 }

@@ -103,6 +103,8 @@ func TestAGatewayWithoutPrivilegesKeepsItsDevicesPlacesWhileAway(t *testing.T) {
 	wantSeenAs(t, l, call{p.Host, db.IPv4(), 80}, p.v4)
 	p.WaitPing(hub.IPv4(), lab.Patience)
 	wantText(t, p.Run("dig", "+short", "db.edgevpn.internal"), db.IPv4().String())
+	domain := strings.Fields(hub.CLI("ca", "status"))[1]
+	wantText(t, p.Run("dig", "+short", "db."+domain), db.IPv4().String())
 	for i := range 5 { // more than the entries that any member may have kept
 		hub.CLI("device", "add", fmt.Sprint("spare", i))
 	}

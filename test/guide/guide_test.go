@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { lab.Main(m, "./examples/wiki") }
 // Each list is one story: a page starts from what those before it left.
 var (
 	openPages    = guide("first-network", "../../README", "names", "forwarding", "files", "egress", "userspace", "zones", "monitoring", "troubleshooting", "everyday")
-	managedPages = guide("managed-network", "access", "routes", "library", "backup", "moving")
+	managedPages = guide("managed-network", "access", "certificates", "routes", "library", "backup", "moving")
 	proxyPages   = guide("http-proxy")
 )
 

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"bytes"
+	"context"
 	"crypto/x509"
 	"errors"
 	"os"
@@ -79,6 +80,11 @@ func TestCertificatesOutlastAMonthWithoutAdmins(t *testing.T) {
 		t.Errorf("the key's file has the mode %v", info.Mode())
 	}
 	name := must(web.HostName(""))
+	impatient := func() context.Context { // a dial to the admin would take its time
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		t.Cleanup(cancel)
+		return ctx
+	}
 	var last []byte
 	for days := range 45 {
 		web.ahead.Store(int64(time.Duration(days) * (day + time.Minute)))
@@ -88,14 +94,15 @@ func TestCertificatesOutlastAMonthWithoutAdmins(t *testing.T) {
 			t.Fatalf("day %d has not one leaf of its own", days)
 		}
 		if last = leaf; days == 23 || days == 25 {
-			_ = web.renew(t.Context(), web.isCurrent) // as the node does by itself within minutes
+			nodetest.Wait(t, "a renewal to fail", func() bool { return web.renew(impatient(), web.isCurrent) != nil && web.lastFailure() != nil })
 			if warnings := web.Warnings(); (len(warnings) == 1 && warnings[0].Code == "certificate-expiring") != (days == 25) {
 				t.Fatalf("on day %d the warnings are %v", days, warnings)
 			}
 		}
 	}
 	web.ahead.Store(int64(46 * day))
-	w.wantError(w.serves(web, "", nil), "no valid certificate")
+	_, err := web.Certificate(impatient(), name)
+	w.wantError(err, "no valid certificate")
 
 	w.admin.ahead.Store(int64(46 * day))
 	w.resume(w.admin)

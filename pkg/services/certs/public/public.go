@@ -234,18 +234,16 @@ func (s *Service) renew(ctx context.Context, name, directory string) {
 	if s.stored.Names[name].Directory != directory || err != nil && ctx.Err() != nil {
 		return // the user has changed their mind, or stopped the node
 	}
-	if err == nil {
-		s.log.Info("got a certificate", zap.String("name", name), zap.Time("expires", fresh.certificate.Leaf.NotAfter))
-		s.stored.Names[name] = fresh // it serves even if the disk refuses
-		err = s.changeLocked(func(stored) {})
-	}
-	// A success is followed by a pause too, or a clock that is ahead would have the node order without end.
-	pause := longestPause
 	if err != nil {
-		pause = min(max(2*s.attempts[name].pause, firstPause), longestPause)
+		pause := min(max(2*s.attempts[name].pause, firstPause), longestPause)
 		s.log.Warn("cannot get a certificate", zap.String("name", name), zap.Error(err), zap.Duration("again_in", pause))
 		s.attempts[name] = attempt{err, pause, time.Now().Add(pause)}
-	} else {
-		s.attempts[name] = attempt{next: time.Now().Add(min(pause, fresh.lifetime()/2))}
+		return
+	}
+	s.log.Info("got a certificate", zap.String("name", name), zap.Time("expires", fresh.certificate.Leaf.NotAfter))
+	// Without a pause, a clock that is ahead would have the node order without end.
+	s.stored.Names[name], s.attempts[name] = fresh, attempt{next: time.Now().Add(min(48*time.Hour, fresh.lifetime()/2))}
+	if err := s.changeLocked(func(stored) {}); err != nil {
+		s.log.Warn("cannot store a certificate, so it is ordered again after a restart", zap.String("name", name), zap.Error(err))
 	}
 }

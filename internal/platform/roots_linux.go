@@ -8,10 +8,10 @@ import (
 	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 )
-
-// ErrNoCertutil means that the browsers' stores cannot be changed.
-var ErrNoCertutil = errors.New("certutil is missing: install libnss3-tools or nss-tools")
 
 // browserStores are the NSS databases below a home directory: Chromium's two places, those of its snap and of Flatpak's programs, and Firefox's profiles.
 func browserStores(home string) (dirs []string) {
@@ -28,9 +28,9 @@ func browserStores(home string) (dirs []string) {
 	return dirs
 }
 
-// browserUser returns the home of the person at the keyboard, and the words that make a command run as them.
-// Root must not write in another's home itself, where any file may be a link.
-func browserUser() (home string, as []string, err error) {
+// browserUser returns the home of the person at the keyboard, and who a command is to run as, or nil for
+// this process's user. Root must not write in another's home itself, where any file may be a link.
+func browserUser() (home string, as *syscall.Credential, err error) {
 	name := os.Getenv("SUDO_USER")
 	if name == "" || name == "root" || os.Geteuid() != 0 {
 		home, err = os.UserHomeDir()
@@ -40,14 +40,13 @@ func browserUser() (home string, as []string, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	return person.HomeDir, []string{"sudo", "-n", "-u", name, "--"}, nil
+	uid, err := strconv.ParseUint(person.Uid, 10, 32)
+	gid, errGroup := strconv.ParseUint(person.Gid, 10, 32)
+	return person.HomeDir, &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(err, errGroup)
 }
 
 // SetBrowserRoot is SetSystemRoot for the user's browsers, which on Linux have stores of their own. It returns those.
 func SetBrowserRoot(ctx context.Context, root RootCertificate) (stores []string, err error) {
-	if This != Linux {
-		return nil, nil
-	}
 	home, as, err := browserUser()
 	if err != nil {
 		return nil, err
@@ -56,7 +55,11 @@ func SetBrowserRoot(ctx context.Context, root RootCertificate) (stores []string,
 	if _, err := exec.LookPath("certutil"); err != nil && (root.PEM != "" || len(stores) > 0) {
 		return nil, ErrNoCertutil
 	}
-	run := func(input string, command ...string) error { return runTool(ctx, input, slices.Concat(as, command)...) }
+	run := func(input string, command ...string) error {
+		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+		cmd.Stdin, cmd.SysProcAttr = strings.NewReader(input), &syscall.SysProcAttr{Credential: as}
+		return runTool(cmd)
+	}
 	// For a Chromium that has yet to be started.
 	first := filepath.Join(home, ".pki/nssdb")
 	if root.PEM != "" && !slices.Contains(stores, first) && !slices.Contains(stores, filepath.Join(home, ".local/share/pki/nssdb")) {
