@@ -126,7 +126,7 @@ func TestAnInstalledRootTrustsAMemberForItsNamesAlone(t *testing.T) {
 	before := store()
 	w.join(web, laptop)
 	wantText(t, web.CLI("ca", "status"), "no admin has confirmed that this node is web")
-	w.confirm(web)
+	w.confirm(web, laptop)
 	wantFailure(t, w.admin.Try("ca", "grant", "laptop", "web"), laptop.ID()+" has the name laptop")
 	wantText(t, w.admin.CLI("ca", "grant", "wiki", "web"), "`wiki: web`")
 	wantText(t, laptop.CLI("ca", "install"), "/usr/local/share/ca-certificates/", "nssdb")

@@ -59,11 +59,6 @@ func newWorld(t *testing.T) *world {
 	w := &world{t: t, nodes: nodetest.NewNetwork(t)}
 	w.root, _, _ = crypto.GenerateEd25519Key(nil)
 	w.nodes.Token.Admin = must(peer.IDFromPrivateKey(w.root)).String()
-	t.Cleanup(func() {
-		for len(w.running) > 0 {
-			w.stop(w.running[0])
-		}
-	})
 	w.admin = w.join("admin", true)
 	w.appoint(w.admin)
 	return w
@@ -99,6 +94,11 @@ func (w *world) resume(m *member) {
 	now := func() time.Time { return time.Now().Add(time.Duration(m.ahead.Load())) }
 	m.Service = must(start(n, must(dns.Join(n, noTunnel{})), nil, now))
 	w.running = append(w.running, m)
+	w.t.Cleanup(func() { // before its folder is removed
+		if slices.Contains(w.running, m) {
+			w.stop(m)
+		}
+	})
 }
 
 func (w *world) stop(m *member) {
