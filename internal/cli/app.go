@@ -25,6 +25,7 @@ func commands() []*cli.Command {
 			whoisCommand(),
 			netcheckCommand(),
 			ledgerCommand(),
+			dashboardCommand(),
 			apiCommand(),
 			bugreportCommand(),
 			selftestCommand(),

@@ -33,8 +33,7 @@ func (d *adminClient) confirmNames(doubts ...*trust.UnconfirmedError) error {
 	}
 	out, answers := d.cli.App.ErrWriter, bufio.NewScanner(d.cli.App.Reader)
 	for _, doubt := range doubts {
-		_, _ = fmt.Fprintf(out, "%s.\nIt was admitted on %s%s. `edgevpn status` on a machine shows its peer ID.\nIs that the one you mean? [y/N] ",
-			text.Plain(doubt.Doubt()), doubt.Key.Since.Local().Format("2006-01-02 15:04"), text.Plain(describeJoin(doubt.Key)))
+		_, _ = fmt.Fprintf(out, "%s.\n%s\nIs that the one you mean? [y/N] ", text.Plain(doubt.Doubt()), text.Plain(describeAdmission(doubt.Key)))
 		if !agrees(d.cli.Context, answers) {
 			return fmt.Errorf("nothing was changed: in place of %.64q, give the peer ID of the member that you mean", doubt.Name)
 		}
@@ -49,6 +48,11 @@ func agrees(ctx context.Context, answers *bufio.Scanner) bool {
 		return strings.ToLower(strings.TrimSpace(answers.Text())), nil
 	})
 	return answer == "y" || answer == "yes"
+}
+
+// describeAdmission gives an admin what it takes to tell whether a key is the one meant.
+func describeAdmission(l trust.Listing) string {
+	return fmt.Sprintf("It was admitted on %s%s. `edgevpn status` on a machine shows its peer ID.", l.Since.Local().Format("2006-01-02 15:04"), describeJoin(l))
 }
 
 func describeJoin(l trust.Listing) (how string) {

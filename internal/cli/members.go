@@ -24,7 +24,8 @@ sudo edgevpn members add laptop --tag dev`,
 		Action: viaDaemon(0, 0, listMembers),
 		Subcommands: []*cli.Command{{
 			Name: "add", ArgsUsage: "MEMBER", Description: memberHelp, Usage: "admit a peer ID without an invite, or set a member's tags, person or expiry",
-			Flags:  adminFlags(tagFlag(), userFlag(), untilFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
+			Flags: adminFlags(tagFlag(), &cli.BoolFlag{Name: "no-tags", Usage: "take its tags away, apart from those that the policy gives it"},
+				userFlag(), untilFlag(), &cli.StringFlag{Name: "name", Usage: "confirm that `NAME` stands for it"}),
 			Action: asAdmin(1, 1, pin),
 		}, {
 			Name: "rename", ArgsUsage: "MEMBER NEW", Description: memberHelp, Usage: "give a member another name, in DNS too",

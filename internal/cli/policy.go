@@ -19,6 +19,8 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
+const noPolicyText = "# No policy has been applied, so every member reaches every other.\nrules: []"
+
 var errNoPolicy = errors.New("no policy is in force, so this node accepts no traffic: have an admin run `edgevpn policy apply`")
 
 func policyCommand() *cli.Command {
@@ -74,7 +76,7 @@ func showPolicy(d *adminClient, _ []string) (err error) {
 		return errNoPolicy
 	}
 	if s == nil {
-		return printValue(d.cli.App.Writer, "# No policy has been applied, so every member reaches every other.\nrules: []")
+		return printValue(d.cli.App.Writer, noPolicyText)
 	}
 	return printValue(d.cli.App.Writer, strings.TrimSuffix(s.Policy.Text, "\n"))
 }
@@ -110,19 +112,37 @@ func summarise(p *policy.Policy) string {
 	return summary
 }
 
+// policyDraft is a policy that has passed its tests, and is not in force yet.
+type policyDraft struct {
+	*policy.Policy
+	text   string
+	doubts []*trust.UnconfirmedError // names that the admin must confirm first
+}
+
+func (d *adminClient) readDraft(path string) (draft policyDraft, err error) {
+	resolve := d.finder.Resolver(func(doubt *trust.UnconfirmedError) { draft.doubts = append(draft.doubts, doubt) })
+	if draft.text, draft.Policy, err = readPolicy(d.cli, path, resolve); err != nil {
+		return draft, err
+	} else if err := draft.At(time.Now()).RunTests(d.Joined); err != nil {
+		return draft, fmt.Errorf("%s was not applied: %w", path, err)
+	}
+	return draft, nil
+}
+
 func applyPolicy(d *adminClient, args []string) error {
-	var doubts []*trust.UnconfirmedError
-	text, p, err := readPolicy(d.cli, args[0], d.finder.Resolver(func(doubt *trust.UnconfirmedError) { doubts = append(doubts, doubt) }))
+	draft, err := d.readDraft(args[0])
 	if err != nil {
 		return err
-	}
-	if err := p.At(time.Now()).RunTests(d.Joined); err != nil {
+	} else if err := d.confirmNames(draft.doubts...); err != nil {
 		return fmt.Errorf("%s was not applied: %w", args[0], err)
 	}
-	if err := d.confirmNames(doubts...); err != nil {
-		return fmt.Errorf("%s was not applied: %w", args[0], err)
-	}
-	s, err := d.apply(text, p)
+	return d.applyDraft(draft)
+}
+
+// applyDraft puts a draft in force, and says what follows from it.
+func (d *adminClient) applyDraft(draft policyDraft) error {
+	p := draft.Policy
+	s, err := d.apply(draft.text, p)
 	if err != nil {
 		return err
 	}
@@ -145,9 +165,7 @@ func applyPolicy(d *adminClient, args []string) error {
 
 // apply puts a policy in force, and records that for the audit trail.
 func (d *adminClient) apply(text string, p *policy.Policy) (*roster.Statement, error) {
-	d.export().warnOfTags(d.cli, p)
-	d.noteSignOuts(p, "this puts out")
-	if err := d.noteRemovals(p, "this removes"); err != nil {
+	if err := d.noteEffects(p, "this puts out", "this removes"); err != nil {
 		return nil, err
 	}
 	s, err := d.declare(func(admin roster.Admin) (*roster.Statement, error) { return admin.Apply(d.Self(), text, p.Names) })
@@ -157,6 +175,13 @@ func (d *adminClient) apply(text string, p *policy.Policy) (*roster.Statement, e
 		return nil, fmt.Errorf("version %d is in force, but the audit trail will lack it: %w", s.Policy.Serial, err)
 	}
 	return s, nil
+}
+
+// noteEffects warns of a policy's tags that nobody has, of the members that it signs out, and of the entries that it takes out of the ledger.
+func (d *adminClient) noteEffects(p *policy.Policy, putsOut, removes string) error {
+	d.export().warnOfTags(d.cli, p)
+	d.noteSignOuts(p, putsOut)
+	return d.noteRemovals(p, removes)
 }
 
 func (d *adminClient) notingResolver() policy.Resolver {

@@ -9,14 +9,19 @@ import (
 	"image/png"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/boombuler/barcode/qr"
+
+	"github.com/mudler/edgevpn/pkg/config/token"
 )
 
 const (
 	qrMargin = 4 // modules, as the standard asks
 	qrPixels = 8 // for each module of an image
+
+	qrCapacity = 2953 // bytes, in the largest code
 )
 
 // qrCode is a square of modules, with its margin.
@@ -35,6 +40,39 @@ func newQRCode(text string) (qrCode, error) {
 		at := image.Pt(x-qrMargin, y-qrMargin)
 		return at.In(code.Bounds()) && color.GrayModel.Convert(code.At(at.X, at.Y)) == color.Gray{}
 	}}, nil
+}
+
+// shortenForQR leaves addresses out of an invite until it fits a code. They are only hints, and
+// each member's stand best first, so the last goes of the member that has the most.
+func shortenForQR(network token.Network) token.Network {
+	invite := *network.Invite
+	network.Invite, invite.Peers = &invite, slices.Clone(invite.Peers)
+	for len(network.Base64()) > qrCapacity && len(invite.Peers) > 1 {
+		counts, most, drop := map[string]int{}, 0, 0
+		for i, address := range invite.Peers {
+			_, member, _ := strings.Cut(address, "/p2p/")
+			if counts[member]++; counts[member] >= most {
+				most, drop = counts[member], i
+			}
+		}
+		invite.Peers = slices.Delete(invite.Peers, drop, drop+1)
+	}
+	return network
+}
+
+// rows spells each row of modules, with 1 for dark and 0 for light.
+func (c qrCode) rows() []string {
+	rows := make([]string, c.size)
+	for y := range rows {
+		row := bytes.Repeat([]byte{'0'}, c.size)
+		for x := range row {
+			if c.dark(x, y) {
+				row[x] = '1'
+			}
+		}
+		rows[y] = string(row)
+	}
+	return rows
 }
 
 // printQR draws two rows of modules on each line, in black on white whatever the terminal's own colours are.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -104,7 +105,9 @@ func (d *adminClient) pinnedTerms(who trust.Listing, name string) (t roster.Term
 	} else if who.Membership == trust.Held {
 		t.Lease = 0
 	}
-	if d.cli.IsSet("tag") {
+	if d.cli.IsSet("tag") && d.cli.Bool("no-tags") {
+		return t, errors.New("give --tag or --no-tags, not both")
+	} else if d.cli.IsSet("tag") || d.cli.Bool("no-tags") {
 		if t.Tags, err = readTags(d.cli); err != nil {
 			return t, err
 		}

@@ -13,7 +13,7 @@ import (
 //go:embed dashboard
 var dashboard embed.FS
 
-func (s *Server) dashboardRoutes() []route {
+func dashboardRoutes() []route {
 	page := func(*http.Request) string { return "index.html" }
 	return []route{
 		{pattern: "GET /{$}", handle: func(w http.ResponseWriter, r *http.Request) error {
@@ -43,4 +43,9 @@ func serveFile(name func(*http.Request) string) handler {
 func isDashboardFile(r *http.Request) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 	return r.Method == http.MethodGet && (r.URL.Path == "/" || first == "app" || first == "assets" || first == "favicon.svg")
+}
+
+// opensPage reports whether a browser asks for the page itself, to show it in a tab and not in a frame.
+func opensPage(r *http.Request) bool {
+	return isDashboardFile(r) && r.Header.Get("Sec-Fetch-Dest") == "document"
 }

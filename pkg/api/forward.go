@@ -19,7 +19,14 @@ const forwardedHeader = "Edgevpn-Forwarded"
 // Forward serves on l the API of a daemon in another process, whose control
 // socket it is given. It owns l, and stops when the result is closed.
 func Forward(l *Listener, socket string, log *zap.Logger) *Listeners {
-	proxy := &httputil.ReverseProxy{
+	listeners := newListeners(log)
+	listeners.serve(l, l.forwarder(socket, log))
+	return listeners
+}
+
+// forwarder passes the requests that reach l on to a control socket.
+func (l *Listener) forwarder(socket string, log *zap.Logger) http.Handler {
+	return &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "http", "localhost"
 			if l.operator {
@@ -43,7 +50,4 @@ func Forward(l *Listener, socket string, log *zap.Logger) *Listeners {
 		},
 		ErrorLog: zap.NewStdLog(log),
 	}
-	listeners := newListeners(log)
-	listeners.serve(l, proxy)
-	return listeners
 }

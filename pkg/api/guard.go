@@ -21,7 +21,7 @@ func safetyHeaders() http.Header {
 	return http.Header{
 		"Cache-Control":           {"no-store"},
 		"X-Content-Type-Options":  {"nosniff"},
-		"Content-Security-Policy": {"default-src 'self'; frame-ancestors 'none'"},
+		"Content-Security-Policy": {"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
 	}
 }
 
@@ -33,7 +33,7 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 		limitBodyTime(w, r)
 
 		switch {
-		case fromAnotherSite(r):
+		case fromAnotherSite(r) && (!l.hasSessions || !opensPage(r)):
 			return fail(http.StatusForbidden, errors.New("web pages from other origins may not use this API"))
 		case isOperator(r) && !operatorMay(r):
 			return fail(http.StatusForbidden, errOperator)
@@ -48,7 +48,7 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 			// the same origin. Only the Host header gives that away.
 			return fail(http.StatusForbidden, errors.New("call this API by its loopback address or as localhost, or give it a token with --api-token"))
 		}
-		if l.bearer == "" && l.Addr().Network() == "tcp" && isWrite(r) {
+		if l.bearer == "" && l.Addr().Network() == "tcp" && !l.hasSessions && isWrite(r) {
 			if err := checkCaller(r); err != nil {
 				return fail(http.StatusForbidden,
 					fmt.Errorf("%w: a write speaks for the node, so make it as root or the daemon's user, or set and send --api-token", err))
@@ -68,16 +68,21 @@ func isWrite(r *http.Request) bool {
 
 // checkCaller passes a request on loopback if root or this process's user opened its connection.
 func checkCaller(r *http.Request) error {
-	client, err := netip.ParseAddrPort(r.RemoteAddr)
-	server, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	if err != nil || !isTCP {
-		return errors.New("the caller has no address")
-	}
-	uid, err := platform.HostSockets().Owner(client, server.AddrPort())
+	uid, err := callerOf(r)
 	if err == nil && uid != 0 && uid != os.Geteuid() {
 		return fmt.Errorf("user %d may only read", uid)
 	}
 	return err
+}
+
+// callerOf returns the user who opened a request's connection on loopback.
+func callerOf(r *http.Request) (uid int, _ error) {
+	client, err := netip.ParseAddrPort(r.RemoteAddr)
+	server, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if err != nil || !isTCP {
+		return 0, errors.New("the caller has no address")
+	}
+	return platform.HostSockets().Owner(client, server.AddrPort())
 }
 
 // fromAnotherSite reports whether a browser sent r on behalf of a page that

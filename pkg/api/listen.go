@@ -30,6 +30,8 @@ type Listener struct {
 	operator   bool
 	probesOnly bool
 	bearer     string // if set, every request must carry it; if not, a write over TCP is judged by its user
+	// hasSessions leaves writes to a Dashboard's own check, and lets a link elsewhere lead to its page.
+	hasSessions bool
 }
 
 // Close stops listening. It may be called again.

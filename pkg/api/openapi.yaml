@@ -71,6 +71,14 @@ paths:
       responses:
         "200": {description: "Members, then keys that have ended, are held or are revoked", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Member"}}}}}
         "409": {$ref: "#/components/responses/Problem", description: The network is open}
+  /api/access:
+    get:
+      summary: Who may reach what, as this node enforces it
+      parameters:
+        - {name: from, in: query, description: Only the rules for this sender, schema: {$ref: "#/components/schemas/PeerID"}}
+        - {name: to, in: query, description: Only the rules for this destination, schema: {$ref: "#/components/schemas/PeerID"}}
+      responses:
+        "200": {description: The rules in force, content: {application/json: {schema: {$ref: "#/components/schemas/Access"}}}}
   /api/entrances:
     get:
       summary: Addresses at which a newcomer is likely to find a member
@@ -1244,6 +1252,34 @@ components:
         labels: {type: array, items: {type: string}, description: Its keys of the names bucket}
         unsettled: {type: array, items: {type: string}, description: Those of the labels that may yet turn out to be another's}
         addresses: {type: array, items: {type: string}}
+    Access:
+      type: object
+      required: [members, unrestricted, rules, restricted_locally, local]
+      properties:
+        members:
+          type: array
+          description: All that the rules can be about. No rule is listed for another ID
+          items: {type: object, required: [id, name], properties: {id: {$ref: "#/components/schemas/PeerID"}, name: {type: string}}}
+        unrestricted: {type: boolean, description: "The network has no rules, so every member reaches every other"}
+        rules: {type: array, items: {$ref: "#/components/schemas/AccessRule"}}
+        restricted_locally: {type: boolean, description: What is sent to this node must pass one of its own rules too}
+        local: {type: array, items: {$ref: "#/components/schemas/AccessRule"}}
+    AccessRule:
+      type: object
+      required: [from, to, what]
+      properties:
+        line: {type: integer, description: In the policy}
+        from: {$ref: "#/components/schemas/AccessSide"}
+        to: {$ref: "#/components/schemas/AccessSide"}
+        what: {type: array, items: {type: string}}
+        expires: {type: string, format: date-time}
+    AccessSide:
+      type: object
+      required: [words, count, members]
+      properties:
+        words: {type: array, items: {type: string}, description: "What it names apart from single members, such as a tag or a subnet"}
+        count: {type: integer, description: Of the members that it stands for}
+        members: {type: array, items: {$ref: "#/components/schemas/PeerID"}, description: The first 12 of them}
     Identity:
       type: object
       required: [id, name, tags, live]

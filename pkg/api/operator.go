@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // operatorHeader marks a request that reached the control socket from the operator's.
@@ -41,6 +42,11 @@ var operatorRoutes = sync.OnceValue(func() *http.ServeMux {
 		"GET /api/dns",
 		"GET /api/directory",
 		"GET /api/ca",
+		"GET /api/access",
+		"GET /api/devices",
+		"GET /api/services",
+		"GET /api/files",
+		"GET /api/zones",
 		"POST /api/ping/{peer}",
 		"POST /api/diagnose/{target}",
 		"POST /api/netcheck",
@@ -56,5 +62,6 @@ var operatorRoutes = sync.OnceValue(func() *http.ServeMux {
 
 func operatorMay(r *http.Request) bool {
 	_, pattern := operatorRoutes().Handler(r)
-	return pattern != ""
+	// Of the ledger, whose values may be secrets, the dashboard needs only who offers a proxy exit.
+	return pattern != "" || r.Method == http.MethodGet && r.URL.RequestURI() == "/api/entries?bucket="+protocol.EgressBucket
 }

@@ -23,7 +23,7 @@ type route struct {
 
 // routes lists the whole API.
 func (s *Server) routes() []route {
-	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), s.dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), s.certificateRoutes(), s.settingsRoutes(), []route{
+	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), s.certificateRoutes(), s.settingsRoutes(), []route{
 		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
 		{pattern: "GET /api/whois/{member}", handle: s.whois},
@@ -55,6 +55,7 @@ func (s *Server) routes() []route {
 
 		// No route signs anything: the admin commands do, and hand in the result.
 		{pattern: "GET /api/members", handle: s.members},
+		{pattern: "GET /api/access", handle: s.access},
 		{pattern: "GET /api/entrances", handle: answer(func() []string { return orEmpty(s.node.InviteAddrs()) })},
 		{pattern: "GET /api/roster", handle: s.roster, controlOnly: true},
 		{pattern: "POST /api/login", handle: s.login, controlOnly: true},

@@ -125,6 +125,9 @@ func (p *Policy) allowed(from Member, reaches func(Rule) bool) (t Traffic) {
 	return t
 }
 
+// Words lists what t allows, as a test spells it.
+func (t Traffic) Words() []string { return t.beyond(Traffic{}) }
+
 // beyond lists what t allows and other does not.
 func (t Traffic) beyond(other Traffic) (words []string) {
 	switch {

@@ -59,6 +59,20 @@ func (g Group) Has(m Member) bool {
 		slices.ContainsFunc(g.Tags, func(tag string) bool { return slices.Contains(m.Tags, tag) })
 }
 
+// Words lists what the group names apart from single members, as a policy spells it.
+func (g Group) Words() (words []string) {
+	if g.Any {
+		words = append(words, "any")
+	}
+	for _, tag := range g.Tags {
+		words = append(words, "tag:"+tag)
+	}
+	for _, user := range g.Users {
+		words = append(words, UserPrefix+user)
+	}
+	return words
+}
+
 // Rule allows one kind of traffic. No rule denies.
 type Rule struct {
 	Line     int

@@ -80,10 +80,15 @@ func document(text string) (*yaml.Node, error) {
 
 func syntaxError(err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	if !strings.HasPrefix(message, "line ") && !strings.Contains(message, "anchor") {
-		message = "line 1: " + message // which is the one line that the library does not name
+	line := 1 // which is the one line that the library does not name
+	if _, err := fmt.Sscanf(message, "line %d:", &line); err == nil {
+		_, message, _ = strings.Cut(message, ": ")
 	}
-	return fmt.Errorf("%s: the file must be YAML, indented with spaces and not tabs, and a * needs quotes around it", message)
+	err = fmt.Errorf("%s: the file must be YAML, indented with spaces and not tabs, and a * needs quotes around it", message)
+	if line == 1 && strings.Contains(message, "anchor") { // nor does it say where an alias is
+		return err
+	}
+	return &Error{line, err}
 }
 
 func isEmpty(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }

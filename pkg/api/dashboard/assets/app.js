@@ -1,16 +1,20 @@
 // Chooses the view by the address, and keeps it up to date. A view is a function
 // that builds itself in an element and returns the function that updates it.
 
+import { access } from "./access.js";
 import { copyable } from "./copy.js";
 import { byID, h, show } from "./dom.js";
+import { exit } from "./exit.js";
 import { nameOf } from "./format.js";
 import { ledger } from "./ledger.js";
 import { onToken } from "./login.js";
+import { manage } from "./manage.js";
 import { members } from "./members.js";
 import { onNavigation, restorePlace } from "./navigation.js";
 import { memberName, node, pollMilliseconds, readStatus } from "./node.js";
 import { overview } from "./overview.js";
 import { services } from "./services.js";
+import { openSession } from "./session.js";
 import "./theme.js";
 import { watched } from "./trouble.js";
 
@@ -18,6 +22,9 @@ const views = new Map([
   ["members", members],
   ["services", services],
   ["ledger", ledger],
+  ["access", access],
+  ["exit", exit],
+  ["manage", manage],
 ]);
 
 // inTurn keeps the calls of step from overlapping. Those that come during one share the next.
@@ -69,6 +76,7 @@ async function poll() {
   setTimeout(poll, pollMilliseconds);
 }
 
+await openSession();
 onNavigation(open, redraw);
 onToken(refresh);
 addEventListener("resize", redraw);

@@ -14,7 +14,7 @@ const state = (member) => (member === node.status.self ? "this node" : stateOf(m
 
 const filter = () => parameter("q").trim().toLowerCase();
 
-function matchesID({ id }, wanted) {
+export function matchesID({ id }, wanted) {
   const lower = id.toLowerCase();
   const end = shortID(lower);
   return (wanted.length > sharedByIDs && lower.startsWith(wanted)) || wanted === end || wanted === end.slice(1);

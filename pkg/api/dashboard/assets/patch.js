@@ -12,6 +12,7 @@ export function inUse() {
 }
 
 function patchNode(old, fresh, used) {
+  if (old instanceof HTMLDetailsElement) fresh.open = old.open; // that is the user's choice
   if (old.isEqualNode(fresh)) return old;
   if (old.nodeType === Node.TEXT_NODE) return Object.assign(old, { data: fresh.data });
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
