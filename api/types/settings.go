@@ -2,7 +2,8 @@ package types
 
 // Settings is what `edgevpn set` shows.
 type Settings struct {
-	State NodeState `json:"state"`
+	Network string    `json:"network"` // its ID
+	State   NodeState `json:"state"`
 	// Failure says why the node is down again after it was told to come up.
 	Failure  string    `json:"failure,omitempty"`
 	Settings []Setting `json:"settings"`

@@ -33,7 +33,7 @@ func daemonAt(socket string) *daemon {
 
 // withDaemon runs work with the network's running daemon, or else with a node of its own.
 func withDaemon(c *cli.Context, work func(context.Context, *daemon) error) (err error) {
-	found, err := findDaemon(c, state.RoleVPN, state.RoleNode)
+	found, err := findOwnDaemon(c, state.RoleVPN, state.RoleNode) // an operator may not speak for the service's node
 	switch {
 	case errors.Is(err, errNoDaemon) && hasToken(c):
 		return ownNode(c, work)

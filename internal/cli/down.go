@@ -40,7 +40,7 @@ func downCommand() *cli.Command {
 
 func down(c *cli.Context) error {
 	service, err := serviceMeant(c)
-	if slot := serviceSlot(service); err == nil && slot != nil && meansItsNetwork(c, slot) {
+	if slot := serviceSlot(service); err == nil && slot != nil && meansNetwork(c, slot.Network) {
 		if err = askDown(c.Context, daemonAt(slot.Path(api.ControlSocket)).client); err != nil {
 			err = forceDown(c, service, errors.Is(err, errOldDaemon))
 		}
@@ -51,12 +51,6 @@ func down(c *cli.Context) error {
 		return err
 	}
 	return askDown(c.Context, d.client)
-}
-
-// meansItsNetwork is false if the command was given the token of another network than the slot's.
-func meansItsNetwork(c *cli.Context, slot *state.Dir) bool {
-	network, err := config.ReadToken(c)
-	return errors.Is(err, config.ErrNoToken) || err == nil && network.ID().String() == slot.Network
 }
 
 func askDown(ctx context.Context, daemon *client.Client) error {

@@ -61,7 +61,7 @@ func first(root string, slots []state.Slot) (state.Slot, error) {
 
 // findDaemon returns the running daemon that has one of the roles, or else the one that this user is the operator of.
 func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
-	d, err := findOwnDaemon(c, roles)
+	d, err := findOwnDaemon(c, roles...)
 	if err != nil {
 		if d := operatedDaemon(c); d != nil {
 			return d, nil
@@ -70,7 +70,7 @@ func findDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 	return d, err
 }
 
-func findOwnDaemon(c *cli.Context, roles []state.Role) (*daemon, error) {
+func findOwnDaemon(c *cli.Context, roles ...state.Role) (*daemon, error) {
 	root, slots, err := listSlots(c)
 	if err != nil {
 		return nil, err

@@ -77,9 +77,9 @@ func stateDirMeant(c *cli.Context) string {
 }
 
 // operatedDaemon returns the service's daemon if this user is its operator, and else nil.
-// A user who gives a token means a node of their own.
+// A token must be that of its network.
 func operatedDaemon(c *cli.Context) *daemon {
-	if _, err := config.ReadStateDir(c); platform.IsRoot() || hasToken(c) || err != nil && c.String("instance") != "" {
+	if _, err := config.ReadStateDir(c); platform.IsRoot() || err != nil && c.String("instance") != "" {
 		return nil
 	}
 	socket, err := platform.OperatorSocket(stateDirMeant(c))
@@ -89,11 +89,17 @@ func operatedDaemon(c *cli.Context) *daemon {
 	ctx, cancel := context.WithTimeout(c.Context, statusTimeout)
 	defer cancel()
 	d := daemonAt(socket)
-	err = d.client.Live(ctx)
-	if _, answered := errors.AsType[*client.Error](err); err != nil && !answered {
+	settings, err := d.client.Settings(ctx)
+	if _, answered := errors.AsType[*client.Error](err); err != nil && !answered || !meansNetwork(c, settings.Network) {
 		return nil
 	}
 	return d
+}
+
+// meansNetwork is false if the command was given the token of a network with another ID.
+func meansNetwork(c *cli.Context, id string) bool {
+	network, err := config.ReadToken(c)
+	return errors.Is(err, config.ErrNoToken) || err == nil && network.ID().String() == id
 }
 
 // commandIn returns the command line that runs a subcommand for the daemon with that state directory.

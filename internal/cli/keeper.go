@@ -50,7 +50,7 @@ type keeper struct {
 func (k *keeper) Settings() types.Settings {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	settings := types.Settings{State: k.state, Settings: k.current.Settings(k.started)}
+	settings := types.Settings{Network: k.slot.Network, State: k.state, Settings: k.current.Settings(k.started)}
 	if k.failure != nil {
 		settings.Failure = k.failure.Error()
 	}

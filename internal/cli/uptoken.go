@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -64,7 +65,7 @@ func pipedToken(c *cli.Context) (network token.Network, piped bool, err error) {
 		return network, false, nil
 	}
 	rest, err := readSecretInput(c)
-	text := append(start, rest...)
+	text := slices.Concat(start, rest)
 	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return network, false, err
 	}

@@ -706,8 +706,9 @@ components:
   schemas:
     Settings:
       type: object
-      required: [state, settings]
+      required: [network, state, settings]
       properties:
+        network: {type: string, description: "The network's ID"}
         state: {enum: [up, stopping, down, starting]}
         failure: {type: string, description: Why the node is down again after it was told to come up}
         settings:

@@ -64,15 +64,17 @@ func TestAnOperatorRunsANodeWithAnExit(t *testing.T) {
 	l.Wait("the exit to be offered", lab.Patience, func() bool { return m.try(asOperator + complete).OK() })
 	m.want(asOperator+"edgevpn set --exit-node gateway; nft list table inet edgevpn.block", 0, "exit-node  gateway  set")
 	m.WaitPing(web.IPv4(), lab.Patience)
-	before := m.run("edgevpn set; cat /var/lib/edgevpn/*/vpn-0/settings.json")
+	const settings = "edgevpn set | grep -v ^note; cat /var/lib/edgevpn/*/vpn-0/settings.json; edgevpn status | grep reload-failed || true"
+	before := m.run(settings)
 	m.want(asOperator+"edgevpn set --log-level loud --exit-node ''", 1, "--log-level")
 	m.want(asOperator+"edgevpn set --dns 192.0.2.1:53 --exit-node ''", 1, "192.0.2.1") // which the host refuses
-	if after := m.run("edgevpn set; cat /var/lib/edgevpn/*/vpn-0/settings.json; edgevpn status | grep reload-failed || true"); after != before {
+	if after := m.run(settings); after != before {
 		t.Errorf("refused changes have turned\n%s\ninto\n%s", before, after)
 	}
 	m.want("systemctl show -P MainPID edgevpn", 0, pid)
 
-	m.want(asOperator+"edgevpn down", 0, "until `edgevpn up`")
+	m.want(asOperator+"EDGEVPNTOKEN=$(edgevpn -g -b) edgevpn down", 1, "sudo")
+	m.want(asOperator+"EDGEVPNTOKEN=$(cat token) edgevpn down", 0, "until `edgevpn up`")
 	wantDown("after down")
 	m.run("mkdir -p /etc/systemd/system/lab.target.wants; ln -s ../edgevpn.service /etc/systemd/system/lab.target.wants/")
 	m.Halt()

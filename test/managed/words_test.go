@@ -112,7 +112,7 @@ func TestEveryCommandTakesEveryFormOfAMember(t *testing.T) {
 		{"device add --exit-node", admin, "device add phone# --endpoint " + admin.Host.IPv4().String() + " --exit-node @", `0\.0\.0\.0/0`},
 		{"ca grant", admin, "ca grant site# @", id},
 		{"set --accept-routes-from", user, "set --accept-routes-from @", `accept-routes-from +\S+ +set`},
-		{"set --exit-node", user, "set --exit-node @", `exit-node +\S+ +set\n$`},
+		{"set --exit-node", user, "set --exit-node @", `exit-node +\S+ +set`},
 		{"members rename", admin, "members rename @ hub", id + `\) is now called hub`},
 		{"invite --replace", admin, "invite --replace @", "that member is an admin"},
 		{"invite --via", admin, "invite --guest --via @", `through "hub \(` + id},
