@@ -38,6 +38,8 @@ func startChromium(home string) (context.Context, error) {
 	ctx, _ := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath("chromium"), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.DisableGPU,
 		chromedp.Flag("force-prefers-reduced-motion", true), // an animation would keep a core busy
+		// Each window would load pages of the browser's own.
+		chromedp.Flag("disable-features", "Translate,InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"),
 		chromedp.NoSandbox, // in the lab every process is root
 		// This also keeps chromedp from tying the browser to a thread, which the lab may end.
 		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home) }))...)
@@ -146,12 +148,16 @@ func (b browser) tabTo(selector string) {
 	b.t.Fatalf("the keyboard does not reach %s", selector)
 }
 
-// filter replaces the text of the view's filter by typing.
+// filter replaces the text of the view's filter.
 func (b browser) filter(text string) {
 	b.t.Helper()
 	b.wait(`document.querySelector("input[type=search]")`)
 	b.script(`const field = document.querySelector("input[type=search]"); field.focus(); field.select()`)
-	b.press(kb.Backspace + text)
+	if text == "" {
+		b.press(kb.Backspace)
+	} else {
+		b.do(command(input.InsertText, input.InsertTextParams{Text: text}))
+	}
 }
 
 // wantCopied presses Enter on the copy button that has the focus, and pastes what that gives.

@@ -42,11 +42,11 @@ func TestTheLedgerShowsTextAsWritten(t *testing.T) {
 	}
 	b.screenshot("ledger-text")
 	for _, e := range entries {
-		b.wait(`document.querySelector(".entries table")`)
 		b.script(fmt.Sprintf(`[...document.querySelectorAll(".entries a")].find((a) => a.innerText === %q).click()`, e.shownKey))
 		b.waitText("Any member may write it", e.shownValue)
 		b.check(fmt.Sprintf(`document.querySelector("main h2").textContent === %q`, ".. / "+e.shownKey))
 		b.script(`history.back()`)
+		b.wait(`document.querySelector(".entries table")`)
 	}
 
 	b.do(chromedp.Navigate(origin + "/app/ledger?" + url.Values{"bucket": {".."}, "key": {"a\u200bb"}}.Encode()))
