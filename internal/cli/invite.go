@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -118,7 +119,7 @@ func listInvites(d *adminClient, _ []string) error {
 			row.State = "expired"
 		}
 		for _, use := range i.Used {
-			row.UsedBy = append(row.UsedBy, use.Name)
+			row.UsedBy = append(row.UsedBy, cmp.Or(trust.ShownName(use.Name), use.Peer.String()))
 		}
 		rows = append(rows, row)
 	}

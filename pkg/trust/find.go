@@ -187,13 +187,12 @@ func (f *Finder) holders(addresses ...netip.Addr) (ids []peer.ID) {
 	return ids
 }
 
-// goingBy returns the keys that call themselves name or joined under it, less the revoked.
+// goingBy returns the keys that have name in `members` or `status`, or joined under it, less the revoked.
 func (f *Finder) goingBy(name string) (ids []peer.ID) {
 	if f.Directory != nil {
 		for _, l := range f.Directory.namesakes(name).current {
 			ids = append(ids, l.ID)
 		}
-		return ids
 	}
 	for _, c := range f.Claims {
 		if slices.ContainsFunc(c.Names, func(own string) bool {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
 // ledgerNames is what members hold and publish.
@@ -171,6 +172,19 @@ func TestAMemberCannotSteerACommandToAnother(t *testing.T) {
 		"bait": {several, several, victim}, "runner": {several, several, rogue}, "db": {victim, several, victim}, "boss": {several, several, o.founder},
 	})
 	wantOutcomes(t, held.finder(nil), map[string][3]peer.ID{"bait": {several, several, victim}})
+}
+
+func TestARenamedMemberStillAnswersToWhatStatusShows(t *testing.T) {
+	o, held := newOffice(t), newLedgerNames()
+	renamed := o.join("laptop")
+	o.roster = o.roster.With(must(o.admin().PinOn(renamed, "www", roster.Terms{HostName: "www"})))
+	held.hold(renamed, "laptop", "www", "10.1.0.2")
+	wantOutcomes(t, held.finder(o.directory()), map[string][3]peer.ID{"www": always(renamed), "laptop": {asks, asks, renamed}})
+
+	other := o.join("laptop")
+	o.pin(other, "laptop")
+	held.hold(other, "laptop", "laptop", "10.1.0.3")
+	wantOutcomes(t, held.finder(o.directory()), map[string][3]peer.ID{"laptop": {other, several, other}})
 }
 
 func TestOnlyAnAdminsWordMakesAShortName(t *testing.T) {

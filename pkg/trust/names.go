@@ -63,6 +63,11 @@ func (f *Finder) findManaged(name string, to Purpose) (Listing, error) {
 	for _, id := range f.claimants(name, to) {
 		n.add(f.key(id), false)
 	}
+	if to == ToRemove || len(n.current) == 0 && n.revoked.ID == "" {
+		for _, id := range f.goingBy(name) { // `status` still shows what a member that an admin has renamed calls itself
+			n.add(f.key(id), false)
+		}
+	}
 	candidates := n.chosen()
 	confirmed := len(candidates) > 0
 	if !confirmed || to == ToRemove {
