@@ -21,7 +21,9 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/diagnose"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/forward"
 	"github.com/mudler/edgevpn/pkg/services/overlay"
+	"github.com/mudler/edgevpn/pkg/services/serve"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/vpn"
 	"github.com/mudler/edgevpn/pkg/vpn/netstack"
@@ -42,7 +44,7 @@ func Start(ctx context.Context, c Config) (*Daemon, error) {
 	}
 	a := &assembly{Daemon: d}
 	// The host's part comes first, so that a node that cannot run neither logs anything nor shows itself to the network.
-	for _, step := range []func(context.Context) error{a.openTunnel, a.openState, a.listen, a.startNode, a.startServices, a.serveAPI} {
+	for _, step := range []func(context.Context) error{a.openTunnel, a.openState, a.listen, a.startNode, a.startServices, a.startKept, a.serveAPI} {
 		if err := step(context.WithoutCancel(ctx)); err != nil {
 			return nil, errors.Join(err, a.stop())
 		}
@@ -63,6 +65,9 @@ type assembly struct {
 	*Daemon
 	stack *netstack.Stack // only in the mode Userspace
 	dir   *state.Dir
+
+	sites    *serve.Service  // nil without an address
+	forwards *forward.Keeper // nil in the mode Client
 
 	started []io.Closer // in the order they started
 	parts   []api.Part
@@ -210,6 +215,24 @@ func (a *assembly) startOverlay() (err error) {
 	return err
 }
 
+// startKept starts the sites and forwards that the node remembers. They come last, so that they take no port from a setting.
+func (a *assembly) startKept(context.Context) (err error) {
+	if a.config.Mode == Client {
+		return nil
+	}
+	if a.forwards, err = forward.Keep(a.mesh, a.dir, a.log); err != nil {
+		return err
+	}
+	a.own(a.forwards)
+	if a.overlay == nil {
+		return nil
+	}
+	if a.sites, err = serve.Start(a.node, a.overlay, a.certs); err == nil {
+		a.own(a.sites)
+	}
+	return err
+}
+
 // warningsFunc is a function as an api.Part.
 type warningsFunc func() []health.Warning
 
@@ -219,6 +242,7 @@ func (a *assembly) serveAPI(context.Context) error {
 	c := api.Config{Node: a.node, Names: a.names, Zones: a.zones, Certs: a.certs, Tunnel: a.tunnel, Mesh: a.mesh, Parts: a.parts, Version: Version(), Debug: a.config.API.Debug}
 	c.Keeper = a.config.Keeper
 	c.Host = diagnose.Host{Node: a.node, Tunnel: a.tunnel, Overlay: a.overlay, Devices: a.devices, Forwards: a.reloader.forwards, Split: a.reloader.split}
+	c.Sites, c.Forwards = a.sites, a.forwards
 	if a.overlay != nil {
 		c.Routes, c.Devices = a.overlay.Routes, a.devices
 		a.own(diagnose.Respond(c.Host))

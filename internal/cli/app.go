@@ -34,8 +34,11 @@ func commands() []*cli.Command {
 			dnsCommand(),
 			zoneCommand(),
 			caCommand(),
+			serveCommand(),
 			serviceAddCommand(),
 			serviceConnectCommand(),
+			serviceListCommand(),
+			serviceRemoveCommand(),
 			fileSendCommand(),
 			fileReceiveCommand(),
 			proxyCommand(),
@@ -129,7 +132,7 @@ func runApp(ctx context.Context, app *cli.App, args []string) error {
 		return err
 	case !line.wantsHelp:
 		return line.withPasteHint(app.RunContext(ctx, append([]string{app.Name}, line.args()...)))
-	case len(line.operands) > 0 && len(line.command.Subcommands) > 0:
+	case len(line.operands) > 0 && len(line.command.Subcommands) > 0 && line.command.ArgsUsage == "":
 		return noSuchCommand(line.command, line.operands[0])
 	default:
 		return printHelp(app.Writer, root, line.command, path)

@@ -39,7 +39,7 @@ func helpPage(root, command *cli.Command, path string) []section {
 	if len(command.Subcommands) > 0 {
 		operands = "COMMAND"
 		if slices.ContainsFunc(command.Flags, func(f cli.Flag) bool { return f != cli.HelpFlag }) { // it does something by itself
-			operands = "[COMMAND]"
+			operands = "[" + strings.TrimSuffix("COMMAND | "+command.ArgsUsage, " | ") + "]"
 		}
 	}
 	page := []section{{title: "Usage", lines: strings.Join(strings.Fields(path+" "+operands+" [FLAGS]"), " ")}}

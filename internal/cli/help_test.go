@@ -47,6 +47,7 @@ func TestWaysToAskForHelp(t *testing.T) {
 	for typed, want := range map[string]string{
 		"help": "edgevpn:", "ledger": "edgevpn ledger:", "ledger put b -h": "edgevpn ledger put:",
 		"help ledger put": "edgevpn ledger put:", "ledger help put": "edgevpn ledger put:", "--help sa": "edgevpn sa:",
+		"serve 3000 --help": "edgevpn serve:",
 	} {
 		if got := output(t, typed); !strings.HasPrefix(got, want) {
 			t.Errorf("%s prints %.40q, want %s", typed, got, want)

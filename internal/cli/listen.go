@@ -1,66 +1,23 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
 	"net"
-	"strconv"
-	"strings"
 
 	"go.uber.org/zap"
 )
 
-// hostPort checks a HOST:PORT that the user typed. A port alone is one on loopback.
-func hostPort(given string) (string, error) {
-	address := strings.TrimSpace(given)
-	if !strings.Contains(address, ":") {
-		address = "127.0.0.1:" + address
-	}
-	host, port, err := net.SplitHostPort(address)
-	number, badPort := strconv.ParseUint(port, 10, 16)
-	if err != nil || badPort != nil || number == 0 || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }) {
-		return "", fmt.Errorf("%+q is not an address: use HOST:PORT with a port from 1 to 65535, such as 127.0.0.1:8080", clip(given, 80))
-	}
-	return address, nil
-}
+const openToAll = "listening, with no password, for every host that can reach this address: use 127.0.0.1 to serve this host alone"
 
-// listenTCP opens a port for local programs. Commands do so before they join the network, so that a port in use is
-// reported at once, and early clients wait instead of being refused.
-func listenTCP(address string) (*net.TCPListener, error) {
-	at, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, listenError(address, err)
-	}
-	l, err := net.ListenTCP("tcp", at)
-	return l, listenError(address, err)
-}
-
-func listenUDP(address string) (*net.UDPConn, error) {
-	at, err := net.ResolveUDPAddr("udp", address)
-	if err != nil {
-		return nil, listenError(address, err)
-	}
-	socket, err := net.ListenUDP("udp", at)
-	return socket, listenError(address, err)
-}
-
-func listenError(address string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		err = op.Err
-	}
-	return fmt.Errorf("cannot listen on %s (%w): choose another address or port", address, err)
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 // logListening says where a command takes its clients, and warns if it is open to any host.
 func logListening(log *zap.Logger, at net.Addr, open bool) {
-	host, _, _ := net.SplitHostPort(at.String())
-	if !open || net.ParseIP(host).IsLoopback() {
+	if open && !isLoopback(at.String()) {
+		log.Warn(openToAll, zap.Stringer("address", at))
+	} else {
 		log.Info("listening", zap.Stringer("address", at))
-		return
 	}
-	log.Warn("listening, with no password, for every host that can reach this address: use 127.0.0.1 to serve this host alone",
-		zap.Stringer("address", at))
 }

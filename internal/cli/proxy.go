@@ -9,6 +9,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/config"
 	"github.com/mudler/edgevpn/pkg/services/egress"
+	"github.com/mudler/edgevpn/pkg/services/forward"
 )
 
 func proxyCommand() *cli.Command {
@@ -46,11 +47,11 @@ func runProxy(c *cli.Context, _ []string) error {
 	if err := password.Check("--password"); err != nil {
 		return err
 	}
-	address, err := hostPort(c.String("listen"))
+	address, err := forward.ParseAddress(c.String("listen"))
 	if err != nil {
 		return err
 	}
-	l, err := listenTCP(address)
+	l, err := forward.ListenTCP(address)
 	if err != nil {
 		return err
 	}

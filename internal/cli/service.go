@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/forward"
@@ -15,20 +16,22 @@ import (
 func serviceAddCommand() *cli.Command {
 	return &cli.Command{
 		Name: "service-add", Aliases: []string{"sa"}, ArgsUsage: "NAME HOST:PORT",
-		Usage:     "offer a TCP or UDP port to the other members",
-		UsageText: "edgevpn service-add --token-file token ssh 127.0.0.1:22",
-		Flags:     forwardFlags("the `HOST:PORT` to pass clients on to, in place of the second argument"),
-		Action:    addService,
+		Usage: "offer a TCP or UDP port to the other members",
+		UsageText: `edgevpn service-add --token-file token ssh 127.0.0.1:22
+sudo edgevpn service-add --keep ssh 22`,
+		Flags:  forwardFlags("the `HOST:PORT` to pass clients on to, in place of the second argument"),
+		Action: addService,
 	}
 }
 
 func serviceConnectCommand() *cli.Command {
 	return &cli.Command{
 		Name: "service-connect", Aliases: []string{"sc"}, ArgsUsage: "NAME HOST:PORT",
-		Usage:     "serve a member's service on a local port",
-		UsageText: "edgevpn service-connect --token-file token ssh 127.0.0.1:2222",
-		Flags:     forwardFlags("the `HOST:PORT` to listen on, in place of the second argument"),
-		Action:    connectService,
+		Usage: "serve a member's service on a local port",
+		UsageText: `edgevpn service-connect --token-file token ssh 127.0.0.1:2222
+sudo edgevpn service-connect --keep ssh 2222`,
+		Flags:  forwardFlags("the `HOST:PORT` to listen on, in place of the second argument"),
+		Action: connectService,
 	}
 }
 
@@ -36,12 +39,13 @@ func forwardFlags(addressUsage string) []cli.Flag {
 	return entryFlags(
 		&cli.StringFlag{Name: "address", Usage: addressUsage},
 		&cli.BoolFlag{Name: "udp", Usage: "carry UDP instead of TCP; give it at both ends"},
+		&cli.BoolFlag{Name: "keep", Usage: "have the daemon do it from now on, also after a restart, and return"},
 	)
 }
 
 func serviceOperands(c *cli.Context) (name, address string, err error) {
 	if name, address, err = entryOperands(c, "address"); err == nil {
-		address, err = hostPort(address)
+		address, err = forward.ParseAddress(address)
 	}
 	return name, address, err
 }
@@ -50,6 +54,9 @@ func addService(c *cli.Context) error {
 	name, target, err := serviceOperands(c)
 	if err != nil {
 		return err
+	}
+	if c.Bool("keep") {
+		return keepForward(c, types.Forward{Kind: types.ForwardOffer, Name: name, Address: target, UDP: c.Bool("udp")})
 	}
 	return withOffer(c, services.Service, func(ctx context.Context, d *daemon) error {
 		return forward.Expose(ctx, d.mesh, forward.Service{Name: name, Target: target, UDP: c.Bool("udp")}, d.log)
@@ -61,8 +68,11 @@ func connectService(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.Bool("keep") {
+		return keepForward(c, types.Forward{Kind: types.ForwardConnect, Name: name, Address: address, UDP: c.Bool("udp")})
+	}
 	if c.Bool("udp") {
-		socket, err := listenUDP(address)
+		socket, err := forward.ListenUDP(address)
 		if err != nil {
 			return err
 		}
@@ -71,7 +81,7 @@ func connectService(c *cli.Context) error {
 			return forward.ConnectUDP(ctx, d.mesh, name, socket, d.log)
 		})
 	}
-	l, err := listenTCP(address)
+	l, err := forward.ListenTCP(address)
 	if err != nil {
 		return err
 	}

@@ -395,6 +395,60 @@ paths:
         "200": {description: Removed, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
         "404": {$ref: "#/components/responses/Problem", description: This node keeps none for that name}
         "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/sites:
+    get:
+      summary: The web services that this node serves over HTTPS
+      x-control-only: true
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Site"}}}}}
+    post:
+      summary: Serve a site from now on, in place of any of that name
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Site"}}}}
+      responses:
+        "200": {description: It is being served, content: {application/json: {schema: {$ref: "#/components/schemas/Site"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: A bad name or target}
+        "409": {$ref: "#/components/responses/Problem", description: "This node cannot have the name, a certificate or the port"}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+    delete:
+      summary: Stop serving a site, and end its connections
+      x-control-only: true
+      parameters:
+        - {name: name, in: query, description: "Its name or URL; without it, the site under the node's own name", schema: {type: string}}
+      responses:
+        "200": {description: Removed, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "404": {$ref: "#/components/responses/Problem", description: This node has no such site}
+        "409": {$ref: "#/components/responses/Problem", description: This node has no tunnel}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/forwards:
+    get:
+      summary: The forwarded ports that this node keeps
+      x-control-only: true
+      responses:
+        "200": {description: By name, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Forward"}}}}}
+    post:
+      summary: Keep one end of a forwarded port
+      x-control-only: true
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Forward"}}}}
+      responses:
+        "200": {description: It is kept, content: {application/json: {schema: {$ref: "#/components/schemas/Forward"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: "A bad kind, name or address"}
+        "409": {$ref: "#/components/responses/Problem", description: "The name or address is in use, or this node is no daemon"}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
+  /api/forwards/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string}, example: ssh}
+    delete:
+      summary: End a kept forward and its connections
+      x-control-only: true
+      parameters:
+        - {name: address, in: query, description: Needed if several have the name, schema: {type: string}}
+      responses:
+        "200": {description: Removed, content: {application/json: {schema: {$ref: "#/components/schemas/Accepted"}}}}
+        "400": {$ref: "#/components/responses/Problem", description: "The address is bad, or is needed"}
+        "404": {$ref: "#/components/responses/Problem", description: This node keeps no such forward}
+        "409": {$ref: "#/components/responses/Problem", description: This node is no daemon}
+        "507": {$ref: "#/components/responses/Problem", description: The disk refused}
   /api/devices:
     get:
       summary: The network's WireGuard devices
@@ -1030,6 +1084,25 @@ components:
       properties:
         name: {type: string}
         terms: {type: string}
+    Site:
+      type: object
+      required: [target]
+      properties:
+        name: {type: string, description: "A label, a whole name that has a public certificate, or empty for the node's own name"}
+        target: {type: string, description: "PORT or HOST:PORT of a service that speaks plain HTTP"}
+        port: {type: integer, description: "Where members connect. By default 443, or 8443 if that is taken"}
+        url: {type: string, readOnly: true, description: Empty while the node cannot have the name}
+        problem: {type: string, readOnly: true, description: Why members get no answer from the service}
+        notes: {type: array, items: {type: string}, readOnly: true, description: For whoever has just added the site}
+    Forward:
+      type: object
+      required: [kind, name, address]
+      properties:
+        kind: {type: string, enum: [offer, connect]}
+        name: {type: string, description: The service's}
+        address: {type: string, description: "The HOST:PORT that an offer dials, or that a connect listens on"}
+        udp: {type: boolean}
+        problem: {type: string, readOnly: true, description: Why it passes no clients on}
     NewDevice:
       type: object
       required: [name, public_key]

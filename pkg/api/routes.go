@@ -23,7 +23,7 @@ type route struct {
 
 // routes lists the whole API.
 func (s *Server) routes() []route {
-	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), s.certificateRoutes(), s.settingsRoutes(), []route{
+	return slices.Concat(s.healthRoutes(), s.entryRoutes(), s.trafficRoutes(), dashboardRoutes(), s.zoneRoutes(), s.deviceRoutes(), s.keptRoutes(), s.certificateRoutes(), s.settingsRoutes(), []route{
 		{pattern: "GET /api/status", handle: answer(s.Status)},
 		{pattern: "GET /api/peers", handle: answer(s.peers)},
 		{pattern: "GET /api/whois/{member}", handle: s.whois},

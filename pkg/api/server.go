@@ -14,7 +14,9 @@ import (
 	"github.com/mudler/edgevpn/pkg/services/devices"
 	"github.com/mudler/edgevpn/pkg/services/diagnose"
 	"github.com/mudler/edgevpn/pkg/services/dns"
+	"github.com/mudler/edgevpn/pkg/services/forward"
 	"github.com/mudler/edgevpn/pkg/services/routes"
+	"github.com/mudler/edgevpn/pkg/services/serve"
 	"github.com/mudler/edgevpn/pkg/services/zones"
 	"github.com/mudler/edgevpn/pkg/vpn"
 )
@@ -31,39 +33,43 @@ type Counting interface {
 
 // Config says what a Server speaks for.
 type Config struct {
-	Node    *node.Node       // already started
-	Tunnel  *vpn.VPN         // nil for a node without one
-	Routes  *routes.Service  // nil for a node without an address
-	Devices *devices.Service // likewise
-	Names   *dns.Registry
-	Zones   *zones.Service
-	Certs   *certs.Service
-	Mesh    *services.Local
-	Keeper  Keeper        // nil unless the settings can be changed through the API
-	Host    diagnose.Host // for ping and netcheck
-	Parts   []Part
-	Version string
-	Debug   bool // also serve Go's profiles
+	Node     *node.Node       // already started
+	Tunnel   *vpn.VPN         // nil for a node without one
+	Routes   *routes.Service  // nil for a node without an address
+	Devices  *devices.Service // likewise
+	Names    *dns.Registry
+	Zones    *zones.Service
+	Certs    *certs.Service
+	Sites    *serve.Service  // nil for a node without an address
+	Forwards *forward.Keeper // nil for a command's own node
+	Mesh     *services.Local
+	Keeper   Keeper        // nil unless the settings can be changed through the API
+	Host     diagnose.Host // for ping and netcheck
+	Parts    []Part
+	Version  string
+	Debug    bool // also serve Go's profiles
 }
 
 // Server is the API of one node, on any number of listeners.
 type Server struct {
 	*Listeners
-	node    *node.Node
-	ledger  *blockchain.Ledger
-	tunnel  *vpn.VPN
-	names   *dns.Registry
-	zones   *zones.Service
-	certs   *certs.Service
-	routing *routes.Service
-	devices *devices.Service
-	mesh    *services.Local
-	keeper  Keeper
-	host    diagnose.Host
-	parts   []Part
-	version string
-	debug   bool
-	meter   tunnelMeter
+	node     *node.Node
+	ledger   *blockchain.Ledger
+	tunnel   *vpn.VPN
+	names    *dns.Registry
+	zones    *zones.Service
+	certs    *certs.Service
+	sites    *serve.Service
+	forwards *forward.Keeper
+	routing  *routes.Service
+	devices  *devices.Service
+	mesh     *services.Local
+	keeper   Keeper
+	host     diagnose.Host
+	parts    []Part
+	version  string
+	debug    bool
+	meter    tunnelMeter
 }
 
 // New returns a server that listens nowhere yet.
@@ -72,6 +78,7 @@ func New(c Config) *Server {
 		Listeners: newListeners(c.Node.Logger()),
 		node:      c.Node, ledger: node.PartsOf(c.Node).Ledger, tunnel: c.Tunnel, names: c.Names, zones: c.Zones, routing: c.Routes, mesh: c.Mesh, parts: c.Parts,
 		devices: c.Devices, host: c.Host, certs: c.Certs, keeper: c.Keeper, version: c.Version, debug: c.Debug, meter: tunnelMeter{readAt: time.Now()},
+		sites: c.Sites, forwards: c.Forwards,
 	}
 }
 

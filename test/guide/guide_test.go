@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { lab.Main(m, "./examples/wiki") }
 // Each list is one story: a page starts from what those before it left.
 var (
 	openPages    = guide("first-network", "../../README", "names", "forwarding", "files", "egress", "userspace", "zones", "monitoring", "troubleshooting", "everyday")
-	managedPages = guide("managed-network", "access", "certificates", "routes", "library", "backup", "moving")
+	managedPages = guide("managed-network", "access", "certificates", "serve", "routes", "library", "backup", "moving")
 	proxyPages   = guide("http-proxy")
 )
 
@@ -47,7 +47,9 @@ func TestAManagedNetworkAcrossNATs(t *testing.T) {
 	r.machine("hub", internet)
 	home := r.lab.NAT(internet, lab.Ordinary, lab.Subnet("192.168.1.0/24")).LAN
 	serve(r.lab.Host("printer", home), ":80", greeter("the printer"))
-	r.machine("nas", home)
+	serve(r.machine("nas", home), "127.0.0.1:3000", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, "Hello, %s, with the tags %s.\n", r.Header.Get("Edgevpn-Chosen-Name"), r.Header.Get("Edgevpn-Tags"))
+	})
 	r.machine("newnas", home)
 	r.machine("laptop", r.lab.NAT(internet, lab.Ordinary, lab.Subnet("192.168.77.0/24")).LAN)
 	r.container("app", internet)

@@ -46,8 +46,8 @@ func steps(t *testing.T, lines []string) (all []step) {
 
 var (
 	peerID = regexp.MustCompile(`12D3KooW\w{44}`)
-	// What differs from run to run: the recovery secret, amounts, and words with a digit or in hexadecimal.
-	varying = regexp.MustCompile(`(?i:secret: \S+)|[\d.]+ [kKM]?B\b|[^\s,()]*\d[^\s,()]*|\b[a-f]{8,}\b`)
+	// What differs from run to run: the recovery secret, the network's domain, amounts, and words with a digit or in hexadecimal.
+	varying = regexp.MustCompile(`(?i:secret: \S+)|\S+\.[a-z2-7]{16}\.internal\S*|[\d.]+ [kKM]?B\b|[^\s,()]*\d[^\s,()]*|\b[a-f]{8,}\b`)
 )
 
 // shape reduces output to what every run has in common. A word in fixed stays as it is.

@@ -2,6 +2,7 @@
 //
 // Expose offers a target under a name. ConnectTCP and ConnectUDP serve a local port whose clients reach that target.
 // The name is looked up for each new client, so the two ends may start, stop and move in any order.
+// A Keeper runs either end for a daemon, and remembers it.
 package forward
 
 import (
@@ -23,12 +24,16 @@ type Service struct {
 
 // Expose offers s until ctx ends.
 func Expose(ctx context.Context, mesh services.Mesh, s Service, log *zap.Logger) error {
+	return mesh.Serve(ctx, s.offer(log))
+}
+
+func (s Service) offer(log *zap.Logger) services.Offer {
 	log = log.With(zap.String("service", s.Name), zap.String("target", s.Target))
-	return mesh.Serve(ctx, services.Offer{
+	return services.Offer{
 		Entry:  services.Entry{Kind: services.Service, Name: s.Name, UDP: s.UDP},
 		Notify: services.LogOfferStatus(log),
 		Handle: func(ctx context.Context, c *services.Conn) { s.serve(ctx, c, log) },
-	})
+	}
 }
 
 func (s Service) serve(ctx context.Context, c *services.Conn, log *zap.Logger) {
