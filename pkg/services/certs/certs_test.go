@@ -219,3 +219,13 @@ func TestAnOpenNetworkHasNoAuthority(t *testing.T) {
 		}
 	}
 }
+
+func TestMembersHaveIntermediatesBeforeAnybodyAsks(t *testing.T) {
+	w := newWorld(t)
+	web, now := w.join("web", true), time.Now()
+	if wait := must(w.admin.tend(now, now)); wait <= 0 || w.admin.authority() != nil {
+		t.Fatal("an admin's node that has just started makes a root")
+	}
+	must(w.admin.tend(now.Add(-firstRootAfter), now))
+	nodetest.Wait(t, "web's intermediate", func() bool { return web.intermediate().covers("web." + web.domain) })
+}
