@@ -162,13 +162,16 @@ func TestPingTellsAbsenceFromRefusal(t *testing.T) {
 	}
 	l.WaitSettled(lab.Patience, laptop, db, cut, shy)
 	waitVerdict(l, laptop, "shy:22", types.VerdictDenied)
-	wantFailure(t, laptop.Try("ping", "shy"), "shy is up, but does not admit this node")
+	// Only a dial that gets as far as the hello shows the refusal.
+	l.Wait("a plain ping to name the refusal", lab.Patience, func() bool {
+		return strings.Contains(laptop.Try("ping", "shy").Stderr, "shy is up, but does not admit this node")
+	})
 	ask(t, shy, asked("laptop:22", types.VerdictDenied, 5, "--block-peers"))
 
-	cut.Host.Link().Drop("")
 	before := time.Now().Add(-time.Minute)
 	db.Stop()
 	waitVerdict(l, laptop, "db:22", types.VerdictOffline)
+	cut.Host.Link().Drop("") // not before, since the news of the stop may travel through it
 	answers := ask(t, laptop, asked("db:22", types.VerdictOffline, 3, "stopped", "last heard at"), asked("cut:22", types.VerdictNoPath, 4, "netcheck"))
 	if heard := answers["db:22"].LastHeard; heard.Before(before) || heard.After(time.Now()) {
 		t.Errorf("db was last heard at %v", heard)
