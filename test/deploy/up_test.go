@@ -81,9 +81,11 @@ func TestAnOperatorRunsANodeWithAnExit(t *testing.T) {
 	m.PowerOn()
 	m.run("systemctl start edgevpn edgevpn-block") // which waits for both
 	wantDown("after a reboot")
-	m.run("rm /usr/local/bin/edgevpn")
+	pid = m.run("rm /usr/local/bin/edgevpn; systemctl show -P MainPID edgevpn")
 	m.installPackage()
-	m.run("systemctl restart edgevpn") // the package does not wait for its own restart
+	l.Wait("the package's restart", lab.Patience, func() bool {
+		return m.try("test $(systemctl show -P MainPID edgevpn) != " + pid + "; systemctl is-active edgevpn").OK()
+	})
 	wantDown("after an upgrade")
 
 	m.want(asOperator+"edgevpn set --dns 192.0.2.1:53", 0, "nothing is in effect until `edgevpn up`")
