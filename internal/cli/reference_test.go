@@ -76,11 +76,12 @@ func writeCommand(out *strings.Builder, command *cli.Command, path string, page 
 	var own []item
 	for _, s := range page {
 		for _, f := range s.items {
-			if f == describeFlag(instanceFlag()) && findFlag(command, "state-dir") != nil {
+			switch {
+			case f == describeFlag(instanceFlag()) && findFlag(command, "state-dir") != nil:
 				continue
-			} else if slices.Contains(commonFlags(), f) {
+			case slices.Contains(commonFlags(), f):
 				fmt.Fprintf(out, " Takes `%s`.", strings.Fields(f.name)[0])
-			} else if strings.HasPrefix(f.name, "-") {
+			case strings.HasPrefix(f.name, "-"):
 				own = append(own, f)
 			}
 		}

@@ -24,7 +24,7 @@ func TestOnlyASessionActs(t *testing.T) {
 	defer d.Close()
 
 	type headers map[string]string
-	call := func(line, body string, given headers) (*http.Response, []byte) {
+	call := func(line, body string, given headers) (status int, header http.Header, answer []byte) {
 		method, path, _ := strings.Cut(line, " ")
 		request := must(http.NewRequestWithContext(t.Context(), method, "http://"+d.Addr().String()+path, strings.NewReader(body)))(t)
 		request.Close, request.Host = true, given["Host"]
@@ -33,15 +33,15 @@ func TestOnlyASessionActs(t *testing.T) {
 		}
 		response := must(http.DefaultTransport.RoundTrip(request))(t)
 		defer response.Body.Close()
-		return response, must(io.ReadAll(response.Body))(t)
+		return response.StatusCode, response.Header, must(io.ReadAll(response.Body))(t)
 	}
 	_, link, _ := strings.Cut(d.NewLink(), "#link=")
-	if response, _ := call("POST /session", strconv.Quote(link), headers{"Origin": "https://other.example"}); response.StatusCode != http.StatusForbidden {
-		t.Errorf("another site opens a session: %s", response.Status)
+	if status, _, _ := call("POST /session", strconv.Quote(link), headers{"Origin": "https://other.example"}); status != http.StatusForbidden {
+		t.Errorf("another site opens a session: %d", status)
 	}
 	var key string
-	if response, answer := call("POST /session", strconv.Quote(link), nil); json.Unmarshal(answer, &key) != nil || len(response.Cookies()) > 0 {
-		t.Fatalf("opening a session gives %s with %v", answer, response.Header)
+	if _, header, answer := call("POST /session", strconv.Quote(link), nil); json.Unmarshal(answer, &key) != nil || header.Get("Set-Cookie") != "" {
+		t.Fatalf("opening a session gives %s with %v", answer, header)
 	}
 	key = "Bearer " + key
 
@@ -65,9 +65,9 @@ func TestOnlyASessionActs(t *testing.T) {
 		{"a link to the page", "GET /app", headers{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}, http.StatusOK},
 		{"the page in a frame", "GET /app", headers{"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "iframe"}, http.StatusForbidden},
 	} {
-		response, answer := call(test.line, "1", test.headers)
-		if response.StatusCode != test.want || !strings.Contains(response.Header.Get("Content-Security-Policy"), "frame-ancestors 'none'") {
-			t.Errorf("%s: got %s with %v, want %d: %.200s", test.name, response.Status, response.Header, test.want, answer)
+		status, header, answer := call(test.line, "1", test.headers)
+		if status != test.want || !strings.Contains(header.Get("Content-Security-Policy"), "frame-ancestors 'none'") {
+			t.Errorf("%s: got %d with %v, want %d: %.200s", test.name, status, header, test.want, answer)
 		}
 	}
 	if acted.Load() != 2 {

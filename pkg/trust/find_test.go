@@ -99,8 +99,9 @@ func TestEveryFormOfAMemberIsFound(t *testing.T) {
 
 	both := map[string][3]peer.ID{
 		id: always(db), id[:18]: always(db), strings.ToLower(id[:18]): always(db), id[:18] + "…": always(db), "…" + id[len(id)-6:]: always(db),
-		"db": always(db), " DB.edgevpn.internal. ": always(db), "db." + protocol.ConfirmedDomain: always(db),
-		"10.1.0.2": always(db), "::ffff:10.1.0.2": always(db), "[fd00::4]": always(second),
+		"db": always(db), "db." + protocol.ConfirmedDomain: always(db),
+		" DB.edgevpn.internal. ": always(db), //nolint:gocritic // pasted with its spaces
+		"10.1.0.2":               always(db), "::ffff:10.1.0.2": always(db), "[fd00::4]": always(second),
 		"12D3KooW": always(several), "12D3KooW0": always(nobody), "10.1.0.9": always(nobody), "": always(nobody), "…": always(nobody), "d": always(nobody),
 	}
 	managed, open := held.finder(o.directory()), held.finder(nil)

@@ -29,8 +29,9 @@ func startProxy(t *testing.T, host *lab.Host) *proxy {
 		ErrorLog:     log.New(io.Discard, "", 0),
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if answer, found := p.answers.Load(r.URL.Path); found {
-			answer.(http.HandlerFunc)(w, r)
+		stored, _ := p.answers.Load(r.URL.Path)
+		if answer, found := stored.(http.HandlerFunc); found {
+			answer(w, r)
 		} else {
 			forward.ServeHTTP(w, r)
 		}

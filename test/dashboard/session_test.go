@@ -122,8 +122,9 @@ func TestALinkWorksOnceAndForNobodyElse(t *testing.T) {
 		return opened != nil
 	})
 	uid, file, _ := strings.Cut(strings.TrimSpace(string(opened)), " ")
-	if info, err := os.Stat(file); err != nil || uid != nobody || strings.Contains(file, secret) ||
-		info.Mode() != 0o600 || fmt.Sprint(info.Sys().(*syscall.Stat_t).Uid) != nobody {
+	var info syscall.Stat_t
+	if err := syscall.Stat(file, &info); err != nil || uid != nobody || strings.Contains(file, secret) ||
+		info.Mode != syscall.S_IFREG|0o600 || fmt.Sprint(info.Uid) != nobody {
 		t.Fatalf("the browser was started as %q: %v, %v", opened, info, err)
 	}
 
@@ -148,8 +149,8 @@ func TestALinkWorksOnceAndForNobodyElse(t *testing.T) {
 		{nobody, "/api/status", "200"},
 		{nobody, "/session/invite -d {}", "403"},
 	} {
-		curl := append(asUser(call.uid)[1:], "curl", "--silent", "--output", "/dev/null", "--write-out", "%{http_code}")
-		if got := host.Try("setpriv", append(curl, strings.Fields(origin+call.request)...)...).Stdout; got != call.want {
+		curl := strings.Fields("curl --silent --output /dev/null --write-out %{http_code} " + origin + call.request)
+		if got := host.Try("setpriv", append(asUser(call.uid)[1:], curl...)...).Stdout; got != call.want {
 			t.Errorf("user %s gets %s for %s, want %s", call.uid, got, call.request, call.want)
 		}
 	}

@@ -21,7 +21,7 @@ func pebble(l *lab.Lab, h *lab.Host, dnsServer string) (p *lab.Process, director
 	config := h.WriteFile("pebble.json", fmt.Sprintf(
 		`{"pebble": {"listenAddress": ":14000", "managementListenAddress": ":15000", "certificate": %q, "privateKey": %q}}`, trusted, key))
 	h.Env = append(h.Env, "PEBBLE_VA_NOSLEEP=1", "PEBBLE_AUTHZREUSE=0")
-	return h.Spawn("pebble", "-config", config, "-dnsserver", dnsServer), fmt.Sprintf("https://%s:14000/dir", h.IPv4()), trusted
+	return h.Spawn("pebble", "-config", config, "-dnsserver", dnsServer), "https://" + h.IPv4().String() + ":14000/dir", trusted
 }
 
 func TestCertificatesForARealDomainComeByACME(t *testing.T) {
@@ -35,7 +35,7 @@ func TestCertificatesForARealDomainComeByACME(t *testing.T) {
 	l.WaitSettled(lab.Patience, server, web)
 	var root lab.Result
 	l.Wait("Pebble", 3*lab.Patience, func() bool {
-		root = ca.Try("curl", "-sSf", "--cacert", trusted, fmt.Sprintf("https://%s:15000/roots/0", ca.IPv4()))
+		root = ca.Try("curl", "-sSf", "--cacert", trusted, "https://"+ca.IPv4().String()+":15000/roots/0")
 		return root.OK() && ca.Try("curl", "-sSf", "--cacert", trusted, directory).OK()
 	})
 	add := func(name string, flags ...string) lab.Result {

@@ -90,11 +90,12 @@ func (s *Service) makeRoot(replace bool) (*view, error) {
 	s.signing.Lock()
 	defer s.signing.Unlock()
 	v, err := s.view()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if !v.isAdmin(s.node.ID()) {
+	case !v.isAdmin(s.node.ID()):
 		return nil, errNotAdmin
-	} else if v.authority != nil && !replace {
+	case v.authority != nil && !replace:
 		return v, nil
 	}
 	key, err := pki.NewKey()

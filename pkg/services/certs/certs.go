@@ -141,11 +141,12 @@ func (s *Service) HostName(label string) (string, error) {
 // this one has no valid intermediate for the name, and is otherwise quick enough for every handshake.
 func (s *Service) Certificate(ctx context.Context, hostName string) (*tls.Certificate, error) {
 	name, err := s.HostName(hostName)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if name != canonical(hostName) {
+	case name != canonical(hostName):
 		return nil, fmt.Errorf("this node has no certificate for %.253q: its name is %s", hostName, name)
-	} else if !strings.HasSuffix(name, "."+s.domain) {
+	case !strings.HasSuffix(name, "."+s.domain):
 		return s.Public.Certificate(name)
 	}
 	s.used.Store(true)

@@ -130,10 +130,10 @@ func (p Prober) formerMember(id peer.ID) *types.Diagnosis {
 
 func (p Prober) offline(id peer.ID) (d *types.Diagnosis) {
 	state, heard := p.Node.StateOf(id)
-	switch {
-	case state == types.MemberStopped:
+	switch state {
+	case types.MemberStopped:
 		d = finding(types.VerdictOffline, "start it there, with `sudo edgevpn up`", "%s is offline: edgevpn was stopped there, and %s", p.Name(id), lastHeard(heard))
-	case state == types.MemberOffline:
+	case types.MemberOffline:
 		d = finding(types.VerdictOffline, fmt.Sprintf("check that the machine is on, and that `edgevpn status` there shows the peer ID %s", id),
 			"%s is offline: it %s", p.Name(id), lastHeard(heard))
 		if len(p.Node.Connected()) == 0 {

@@ -28,7 +28,7 @@ func (p Prober) denial(id peer.ID, q policy.Request) *types.Diagnosis {
 			to = "internet"
 		}
 	}
-	what, traffic := fmt.Sprintf("reach %s on port %s", whom, q.Target), "ports: "+q.Target.String()
+	what, traffic := fmt.Sprintf("reach %s on port %s", whom, q.Target), "ports: "+q.String()
 	if q.Protocol == policy.ICMP {
 		what, traffic = fmt.Sprintf("reach %s with the system's ping", whom), "protocol: icmp"
 	}

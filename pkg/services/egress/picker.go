@@ -159,11 +159,12 @@ func (p *picker) choose(ctx context.Context, exits []services.Entry) ([]services
 			continue
 		}
 		i := slices.IndexFunc(exits, func(e services.Entry) bool { return e.Owner == id })
-		if i < 0 {
+		switch {
+		case i < 0:
 			reasons = append(reasons, fmt.Sprintf("%.64q is offline or no exit: run that member with --egress, or change --exit", word))
-		} else if !p.keepsAddress(word, id) {
+		case !p.keepsAddress(word, id):
 			reasons = append(reasons, fmt.Sprintf("%s has gone to another member, %s: if that is the exit you mean, give its peer ID", word, id))
-		} else {
+		default:
 			picked = append(picked, exits[i])
 		}
 	}

@@ -21,11 +21,10 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-const (
-	// MaxPerCaller and MaxInAll bound the open connections of all sites together, and again their requests in progress.
-	MaxPerCaller = 512
-	MaxInAll     = 2048
+// MaxPerCaller and MaxInAll bound the open connections of all sites together, and again their requests in progress.
+const MaxPerCaller, MaxInAll = 512, 2048
 
+const (
 	headerTimeout = 10 * time.Second // for the TLS handshake, and again for a request's header
 	idleTimeout   = 2 * time.Minute
 	maxHeader     = 64 << 10

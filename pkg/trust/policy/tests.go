@@ -60,13 +60,14 @@ func (n *namer) request(from, to string) (q Request, err error) {
 		return q, err
 	}
 	network, isAddress := parseNetwork(to[:colon])
-	if n.isSelf(to[:colon]) {
+	switch {
+	case n.isSelf(to[:colon]):
 		q.To.User, n.people = selfWord, true
-	} else if strings.EqualFold(to[:colon], internet) && !n.isBound(internet) {
+	case strings.EqualFold(to[:colon], internet) && !n.isBound(internet):
 		q.Internet, n.people = true, true // a release that knows no people would take it for a member
-	} else if !isAddress {
+	case !isAddress:
 		q.To, err = n.example(to[:colon])
-	} else {
+	default:
 		q.Routed = network.Addr()
 	}
 	if (q.Internet || q.Routed.IsValid()) && q.Kind != Packet {

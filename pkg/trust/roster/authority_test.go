@@ -21,13 +21,13 @@ func (o *office) entrust(by key, root string, to ...peer.ID) {
 
 func (o *office) wantAuthority(t *testing.T, want string) {
 	t.Helper()
-	var got string
+	var got []byte
 	for _, a := range o.Authorities() {
 		if !a.Retired {
-			got += string(a.Root)
+			got = append(got, a.Root...)
 		}
 	}
-	if got != want {
+	if string(got) != want {
 		t.Errorf("the authority in force is %q, want %q", got, want)
 	}
 }

@@ -79,7 +79,8 @@ func (s *Service) signIn(ctx context.Context, directory string) (*acme.Client, e
 	if err == nil {
 		client.KID = acme.KeyID(known.URI)
 		return client, nil
-	} else if !errors.Is(err, acme.ErrNoAccount) {
+	}
+	if !errors.Is(err, acme.ErrNoAccount) {
 		return nil, err
 	} else if found.Terms != "" && found.Terms != a.Terms {
 		return nil, fmt.Errorf("the authority has new terms, at %.200q, to which nobody has agreed", found.Terms)
