@@ -76,7 +76,7 @@ test-unit: tools
 test-race:
 	@$(MAKE) --no-print-directory test TESTFLAGS="-race -count=1 $(TESTFLAGS)"
 
-# These tests have deadlines, so nothing is compiled or run beside them.
+# These tests have deadlines, so no other package is compiled or run beside them.
 test-lab: tools
 	@go test -vet=off -p 1 $(TESTFLAGS) $(LAB_PACKAGES)
 
