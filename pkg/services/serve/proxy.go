@@ -60,6 +60,10 @@ func newProxy(target string, log *zap.Logger) *httputil.ReverseProxy {
 
 // pass has the site's target answer a request, until either end leaves or the site ends.
 func (s *site) pass(w http.ResponseWriter, r *http.Request, host string, from caller) {
+	if r.URL.Opaque != "" { // "x:http://other/" would reach the service as a URL, whose name counts for more than Host
+		http.Error(w, "A request's path must begin with a slash.", http.StatusBadRequest)
+		return
+	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()

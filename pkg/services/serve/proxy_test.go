@@ -80,6 +80,22 @@ func TestOnlyAWebSocketOutlastsItsRequest(t *testing.T) {
 	}
 }
 
+// One web server may be behind two sites that have different rules, and tell them apart by name.
+func TestACallerCannotNameAnotherSiteToTheService(t *testing.T) {
+	target := startService(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host) })
+	for _, uri := range []string{"/", "//other.test/", "http://other.test/", "x:http://other.test/"} {
+		c := callSite(t, target)
+		send(t, c, "GET "+uri+" HTTP/1.1", "Host: wiki.test", "")
+		response, err := http.ReadResponse(bufio.NewReader(c), nil)
+		meshtest.Must(t, err)
+		body, _ := io.ReadAll(response.Body)
+		meshtest.Must(t, response.Body.Close())
+		if string(body) != "wiki.test" && response.StatusCode != http.StatusBadRequest {
+			t.Errorf("%s: got %s: %s", uri, response.Status, body)
+		}
+	}
+}
+
 func TestAnUploadGoesOnWhileItIsAnswered(t *testing.T) {
 	c := callSite(t, startService(t, func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
