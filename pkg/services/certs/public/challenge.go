@@ -21,6 +21,8 @@ const (
 	propagationTimeout = 6 * time.Minute
 	questionTimeout    = 2 * time.Second
 	maxServers         = 16
+	// maxUnanswered is after how many questions in a row a server counts as out of this node's reach.
+	maxUnanswered = 3
 )
 
 // zoneOf returns the zone that has a name, if this node may write it.
@@ -49,9 +51,7 @@ func (s *Service) publish(ctx context.Context, zone, name, proof string) (withdr
 	defer cancel()
 	_ = node.PartsOf(s.node).Ledger.Flush(ctx) // if that fails, the authority will say so
 	for _, server := range s.servers(ctx, zone) {
-		for lacks(ctx, server, record.Name, proof) {
-			wake.Sleep(ctx, questionTimeout/4)
-		}
+		awaitProof(ctx, net.JoinHostPort(server, "53"), record.Name, proof)
 	}
 	return func() {
 		if err := s.zones.Remove(zone, record); err != nil {
@@ -79,14 +79,27 @@ func (s *Service) servers(ctx context.Context, zone string) (addresses []string)
 	return addresses[:min(len(addresses), maxServers)]
 }
 
-// lacks reports whether a server answers for the zone, and does so without the proof.
+// awaitProof waits for as long as a server answers for the zone, and does so without the proof.
 // One that this node cannot reach may still be within the authority's reach.
-func lacks(ctx context.Context, server, name, proof string) bool {
+func awaitProof(ctx context.Context, server, name, proof string) {
 	question := new(dns.Msg).SetQuestion(name, dns.TypeTXT).SetEdns0(dns.DefaultMsgSize, false)
 	question.RecursionDesired = false
-	answer, _, err := (&dns.Client{Timeout: questionTimeout}).ExchangeContext(ctx, question, net.JoinHostPort(server, "53"))
-	return err == nil && ctx.Err() == nil && answer.Authoritative && !slices.ContainsFunc(answer.Answer, func(rr dns.RR) bool {
+	isProof := func(rr dns.RR) bool {
 		text, isText := rr.(*dns.TXT)
 		return isText && slices.Contains(text.Txt, proof)
-	})
+	}
+	for unanswered := 0; ; {
+		answer, _, err := (&dns.Client{Timeout: questionTimeout}).ExchangeContext(ctx, question, server)
+		switch {
+		case err != nil:
+			unanswered++
+		case !answer.Authoritative || slices.ContainsFunc(answer.Answer, isProof):
+			return
+		default:
+			unanswered = 0
+		}
+		if unanswered == maxUnanswered || !wake.Sleep(ctx, questionTimeout/4) {
+			return
+		}
+	}
 }
