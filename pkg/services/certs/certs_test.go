@@ -69,6 +69,24 @@ func TestAMemberIsCertifiedForItsConfirmedNamesAlone(t *testing.T) {
 	}
 }
 
+func TestAMemberCannotEndAnAdminsCertificateByTakingItsName(t *testing.T) {
+	w := newWorld(t)
+	hub := w.join("hub", false) // as a network's founder is
+	w.appoint(hub)
+	twin := w.admit("hub", false)
+	for _, m := range []*member{w.admin, hub} {
+		nodetest.Wait(t, m.name+" to hear of the namesake", func() bool { return !must(m.node.Trust().Directory()).StandsFor("hub", hub.id) })
+	}
+	w.apply("rules: []") // any decision has the names looked at again
+	if _, err := hub.HostName(""); err != nil {
+		t.Fatal(err)
+	}
+	w.waitServes(hub, "", nil)
+
+	w.decide(func(a roster.Admin) (*roster.Statement, error) { return a.Pin(twin.id, "hub", nil) })
+	w.wantError(w.serves(hub, "hub", nil), "no admin has")
+}
+
 func TestCertificatesOutlastAMonthWithoutAdmins(t *testing.T) {
 	w := newWorld(t)
 	web := w.join("web", true)

@@ -64,8 +64,8 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-// join starts a new member, whose name an admin may confirm.
-func (w *world) join(name string, confirmed bool) *member {
+// admit starts a new member that has no address, and whose name an admin may confirm.
+func (w *world) admit(name string, confirmed bool) *member {
 	m := &member{name: name, dir: w.t.TempDir()}
 	n := w.nodes.StartAlone(name, w.nodes.State(m.dir))
 	m.id = n.ID()
@@ -79,6 +79,12 @@ func (w *world) join(name string, confirmed bool) *member {
 	hear(n, signer)
 	w.nodes.Stop(n)
 	w.resume(m)
+	return m
+}
+
+// join is admit for a member with an address, and so with a name in DNS.
+func (w *world) join(name string, confirmed bool) *member {
+	m := w.admit(name, confirmed)
 	w.joined++
 	address := fmt.Sprint("10.1.0.", w.joined)
 	machine := must(blockchain.Marshal(protocol.Machine{PeerID: m.id.String(), Hostname: name, Address: address}))

@@ -69,6 +69,7 @@ func inForce(domain string, all []roster.Authority) *authority {
 }
 
 // namesOf returns the full names that lead to a member and that an admin has confirmed: its host name, and then those that it is granted.
+// An admin's own word does for its host name, or any member could end that certificate by calling itself the same.
 func (v *view) namesOf(id peer.ID) (names []string) {
 	own := v.hosts.HostName(id)
 	if own == "" {
@@ -83,11 +84,16 @@ func (v *view) namesOf(id peer.ID) (names []string) {
 	}
 	slices.Sort(granted)
 	for _, label := range append([]string{own}, granted...) {
-		if len(names) < MaxNames && v.directory.StandsFor(label, id) {
+		if len(names) < MaxNames && (v.directory.StandsFor(label, id) || label == own && v.isAdmin(id) && !v.isConfirmed(label)) {
 			names = append(names, label+"."+v.domain)
 		}
 	}
 	return names
+}
+
+// isConfirmed reports whether a label stands for any member.
+func (v *view) isConfirmed(label string) bool {
+	return slices.ContainsFunc(v.directory.Roster().Members(), func(m roster.Member) bool { return v.directory.StandsFor(label, m.ID) })
 }
 
 func (v *view) isAdmin(id peer.ID) bool {
