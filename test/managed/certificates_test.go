@@ -125,7 +125,9 @@ func TestAnInstalledRootTrustsAMemberForItsNamesAlone(t *testing.T) {
 	store := coverRootStore(laptop.Host)
 	before := store()
 	w.join(web, laptop)
-	wantText(t, web.CLI("ca", "status"), "no admin has confirmed that this node is web")
+	w.Wait("web to ask for its name to be confirmed", lab.Patience, func() bool {
+		return strings.Contains(web.CLI("ca", "status"), "no admin has confirmed that this node is web")
+	})
 	w.confirm(web, laptop)
 	wantFailure(t, w.admin.Try("ca", "grant", "laptop", "web"), laptop.ID()+" has the name laptop")
 	wantText(t, w.admin.CLI("ca", "grant", "wiki", "web"), "`wiki: web`")
@@ -183,6 +185,7 @@ func TestAnInstalledRootTrustsAMemberForItsNamesAlone(t *testing.T) {
 	}
 	wantText(t, w.admin.CLI("admin", "remove", "--undo", "web", "--since", "now", "--yes"), "edgevpn ca install")
 	laptop.WaitWarning("root-retired", lab.Patience)
+	w.Wait("the next root on the laptop", lab.Patience, func() bool { return w.certificates(laptop).Root != nil })
 	stolen := "https://" + own + ":" + w.serveHTTPS(h, "127.0.0.1:0", w.sign(signer, named(own)))
 	h.Run("curl", "-sS", "--connect-to", "::127.0.0.1:", stolen)
 	if out := laptop.CLI("ca", "install"); strings.Contains(out, first) || laptop.Status().Warning("root-retired") != "" {

@@ -136,7 +136,7 @@ func TestASiteIsServedToThoseWhomTheRulesAllow(t *testing.T) {
 	web.Host.Attach(lan)
 	laptop := w.daemon("laptop", w.invite("--tag", "staff", "--user", "user1@example.com"))
 	w.join(web, laptop)
-	wantFailure(t, web.Try("serve", "3000"), "members add")
+	w.Wait("web to ask for its name to be confirmed", lab.Patience, func() bool { return strings.Contains(web.Try("serve", "3000").Stderr, "members add") })
 	w.confirm(web)
 	guest := w.daemon("partner", w.invite("--guest", "--tag", "partner", "--via", w.admin.ID())).Start()
 	w.apply(w.admin, fmt.Sprintf(sitePolicy, ", tag:staff, tag:partner"), web, laptop)
