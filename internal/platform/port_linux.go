@@ -1,6 +1,10 @@
 package platform
 
 import (
+	"context"
+	"errors"
+	"fmt"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/mudler/edgevpn/internal/iprange"
@@ -8,7 +12,7 @@ import (
 )
 
 // OpenDevicePort leaves the host's firewall open at just this UDP port for a tunnel's
-// WireGuard devices, or at none for 0. firewalld is left to its administrator.
+// WireGuard devices, or at none for 0.
 func OpenDevicePort(tunnel string, port uint16) error {
 	var want []hostfilter.Opening
 	for _, family := range iprange.Internet() {
@@ -16,5 +20,13 @@ func OpenDevicePort(tunnel string, port uint16) error {
 			want = append(want, hostfilter.Opening{Hook: hostfilter.Input, Network: family, Protocol: unix.IPPROTO_UDP, Port: port, Outside: true})
 		}
 	}
-	return hostfilter.Apply(tunnel+"/devices", want, true).Err // no interface has that name
+	result := hostfilter.Apply(tunnel+"/devices", want, true) // no interface has that name
+	if result.HasFirewalld {
+		ctx, cancel := context.WithTimeout(context.Background(), firewalldTimeout)
+		defer cancel()
+		if err := hostfilter.OpenFirewalldPort(ctx, tunnel, port); err != nil {
+			return errors.Join(result.Err, fmt.Errorf("ask firewalld: %w", err))
+		}
+	}
+	return result.Err
 }

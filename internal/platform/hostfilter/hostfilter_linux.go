@@ -70,6 +70,8 @@ type Result struct {
 	Closed4, Closed6 error
 	// AskFirewalld says that firewalld lets nobody else write its table.
 	AskFirewalld bool
+	// HasFirewalld says that it has a table at all. No Input chain of that is changed.
+	HasFirewalld bool
 	// Err holds the failures that are not known to stop forwarding.
 	Err error
 }

@@ -29,6 +29,7 @@ func (r *Result) editNftables(tunnel string, want []Opening) (again bool) {
 		return true
 	}
 	for _, base := range all {
+		r.HasFirewalld = r.HasFirewalld || base.Table.Name == firewalldTable
 		if !filters(base) {
 			continue
 		}
@@ -59,7 +60,7 @@ func (rr *ruleReader) chain(base *nftables.Chain) chain {
 
 // filters reports whether a chain is another program's, and may refuse what comes by the tunnel.
 func filters(c *nftables.Chain) bool {
-	// firewalld lets in whatever has been redirected.
+	// firewalld lets in whatever has been redirected, and is asked for any other port.
 	return isOthersFilter(c) && (Hook(*c.Hooknum) == Forward || Hook(*c.Hooknum) == Input && c.Table.Name != firewalldTable)
 }
 

@@ -82,6 +82,8 @@ type Service struct {
 	exits    map[peer.ID]peer.ID // as the tunnel has them
 	failure  error               // of the last reconcile
 	closed   bool
+	// firewallFailed says that the log has been told.
+	firewallFailed bool
 }
 
 // Start takes up the devices that n had in its last run. They get no DNS answers before SetResolver.

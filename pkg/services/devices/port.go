@@ -65,9 +65,13 @@ func (s *Service) closePortLocked() {
 
 // openFirewall opens the host's firewall at just that port, or at none. A node in userspace leaves the host alone.
 func (s *Service) openFirewall(number uint16) {
-	if name := s.network.Tunnel.Interface(); name != "" {
-		if err := platform.OpenDevicePort(name, number); err != nil {
-			s.log.Debug("cannot change the host's firewall for the devices' port", zap.Error(err))
-		}
+	name := s.network.Tunnel.Interface()
+	if name == "" {
+		return
 	}
+	err := platform.OpenDevicePort(name, number)
+	if err != nil && !s.firewallFailed {
+		s.log.Warn("cannot change the host's firewall for the devices' port", zap.Uint16("port", s.stored.Port), zap.Error(err))
+	}
+	s.firewallFailed = err != nil
 }
