@@ -13,6 +13,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
@@ -49,6 +50,7 @@ type Server struct {
 	zones   Zones
 	address netip.AddrPort
 	packets *net.UDPConn
+	batches batchConn // of packets
 	streams *net.TCPListener
 	updates chan struct{} // a token for each update that came over UDP
 
@@ -60,14 +62,18 @@ type Server struct {
 }
 
 // Listen serves zones on address. Port 0 stands for any free one.
-func Listen(address netip.AddrPort, zones Zones) (s *Server, err error) {
+func Listen(address netip.AddrPort, zones Zones) (*Server, error) {
+	return listenOn(platform.This, address, zones)
+}
+
+func listenOn(system platform.System, address netip.AddrPort, zones Zones) (s *Server, err error) {
 	s = &Server{zones: zones, updates: make(chan struct{}, MaxUpdates)}
 	if s.packets, s.streams, err = server.Bind(address); err != nil {
 		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if s.address, err = netip.ParseAddrPort(s.packets.LocalAddr().String()); err == nil {
-		err = s.tunePackets()
+		err = s.tunePackets(system)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())

@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 	"go.uber.org/goleak"
 
+	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/zones/zone"
 )
@@ -72,6 +73,23 @@ func listen(t *testing.T, more ...string) (address string, secrets map[string]st
 }
 
 func signed(m *dns.Msg) *dns.Msg { return m.SetTsig("key.", dns.HmacSHA256, fudge, time.Now().Unix()) }
+
+func TestASystemWithoutBatchesAnswersOverUDP(t *testing.T) {
+	s, err := listenOn(platform.Windows, netip.MustParseAddrPort("127.0.0.1:0"), newSingle(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if _, plain := s.batches.(oneByOne); !plain {
+		t.Errorf("it reads through a %T", s.batches)
+	}
+	client := dns.Client{Timeout: time.Minute, TsigSecret: map[string]string{"key.": base64.StdEncoding.EncodeToString([]byte(secret))}}
+	for query, records := range map[*dns.Msg]int{new(dns.Msg).SetQuestion("host1.test.", dns.TypeA): 1, signed(new(dns.Msg).SetUpdate(origin)): 0} {
+		if answer, _, err := client.Exchange(query, s.Address().String()); err != nil || answer.Rcode != dns.RcodeSuccess || len(answer.Answer) != records {
+			t.Errorf("%v gets %v (%v)", query.Question, answer, err)
+		}
+	}
+}
 
 func TestATransferSpansSignedMessages(t *testing.T) {
 	address, secrets := listen(t)

@@ -2,5 +2,5 @@
 
 package server
 
-// source has an answer leave by the way that its query came.
-func (*Server) source(control []byte) []byte { return control }
+// source leaves the choice to the system.
+func (*Server) source([]byte) []byte { return nil }

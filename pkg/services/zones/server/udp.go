@@ -7,6 +7,8 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 const (
@@ -15,11 +17,41 @@ const (
 	receiveBuffer = 1 << 20
 )
 
+// batchConn moves several datagrams in a call.
+type batchConn interface {
+	ReadBatch(messages []ipv4.Message, flags int) (int, error)
+	WriteBatch(messages []ipv4.Message, flags int) (int, error)
+}
+
+// oneByOne is the batchConn of systems other than Linux. Package ipv4 has no batches on Windows, and on
+// macOS an answer with packet information unbinds the socket. So the system chooses the source there.
+type oneByOne struct{ *net.UDPConn }
+
+func (c oneByOne) ReadBatch(messages []ipv4.Message, _ int) (_ int, err error) {
+	m := &messages[0]
+	if m.N, m.Addr, err = c.ReadFrom(m.Buffers[0]); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+func (c oneByOne) WriteBatch(messages []ipv4.Message, _ int) (int, error) {
+	if _, err := c.WriteTo(messages[0].Buffers[0], messages[0].Addr); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
 // tunePackets makes room for bursts. A socket on all addresses also has to
 // learn which was asked, because the answer must come from that one.
-func (s *Server) tunePackets() error {
-	if err := s.packets.SetReadBuffer(receiveBuffer); err != nil || !s.address.Addr().IsUnspecified() {
+func (s *Server) tunePackets(system platform.System) error {
+	s.batches = oneByOne{s.packets}
+	if err := s.packets.SetReadBuffer(receiveBuffer); err != nil || system != platform.Linux {
 		return err
+	}
+	s.batches = ipv4.NewPacketConn(s.packets) // they work for either family
+	if !s.address.Addr().IsUnspecified() {
+		return nil
 	}
 	if s.address.Addr().Is4() {
 		return ipv4.NewPacketConn(s.packets).SetControlMessage(ipv4.FlagDst, true)
@@ -29,7 +61,6 @@ func (s *Server) tunePackets() error {
 
 // servePackets takes a batch of queries from read to write, until the server closes.
 func (s *Server) servePackets() {
-	conn := ipv4.NewPacketConn(s.packets) // its batches work for either family
 	in, out := make([]ipv4.Message, batchSize), make([]ipv4.Message, batchSize)
 	room := make([][]byte, batchSize)
 	for i := range in {
@@ -41,7 +72,7 @@ func (s *Server) servePackets() {
 	}
 	x := exchange{Server: s}
 	for s.ctx.Err() == nil {
-		received, err := conn.ReadBatch(in, 0)
+		received, err := s.batches.ReadBatch(in, 0)
 		if err != nil {
 			continue
 		}
@@ -57,7 +88,7 @@ func (s *Server) servePackets() {
 			}
 		}
 		for rest := out[:answers]; len(rest) > 0; {
-			sent, _ := conn.WriteBatch(rest, 0)
+			sent, _ := s.batches.WriteBatch(rest, 0)
 			rest = rest[max(sent, 1):] // one that cannot be sent is lost, like any datagram
 		}
 	}
