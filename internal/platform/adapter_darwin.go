@@ -54,7 +54,7 @@ func (hostCalls) addAddress(i net.Interface, p netip.Prefix) error {
 }
 
 func (hostCalls) removeAddress(i net.Interface, p netip.Prefix) error {
-	return configure("ifconfig", i.Name, familyOf(p), p.Addr().String(), "-alias")
+	return configure("ifconfig", i.Name, familyOf(p), p.String(), "-alias")
 }
 
 func (hostCalls) addRoute(i net.Interface, to netip.Prefix) error {

@@ -138,13 +138,13 @@ type tableRow struct {
 	index   int
 }
 
-// routesOf returns the unicast routes among rows. Neither system says reliably where a route
-// has come from, so any on Ethernet or Wi-Fi counts as one that the link may have handed out.
+// routesOf returns the unicast routes among rows, but for those of an interface that is down, which Windows goes on listing.
+// Neither system says reliably where a route has come from, so any on Ethernet or Wi-Fi counts as one that the link may have handed out.
 func (all Interfaces) routesOf(rows []tableRow) (routes []Route) {
 	for _, row := range rows {
 		at := slices.IndexFunc(all, func(i Interface) bool { return i.Index == row.index })
 		if to := row.to.Addr(); at < 0 || !row.to.IsValid() || to.IsLoopback() || to.IsMulticast() || to.IsLinkLocalUnicast() ||
-			all[at].Flags&net.FlagLoopback != 0 || row.to.IsSingleIP() && !to.IsGlobalUnicast() {
+			all[at].Flags&(net.FlagLoopback|net.FlagUp) != net.FlagUp || row.to.IsSingleIP() && !to.IsGlobalUnicast() {
 			continue
 		}
 		route := Route{To: row.to.Masked(), Interface: all[at].Name, OnLink: true, Learned: len(all[at].HardwareAddr) == 6}

@@ -283,9 +283,10 @@ func TestAnAdaptersRoutingKeepsToItsPart(t *testing.T) {
 func TestATableIsRead(t *testing.T) {
 	own, gateway := netip.MustParsePrefix("192.168.1.5/24"), netip.MustParseAddr("192.168.1.1")
 	all := Interfaces{
-		{Interface: net.Interface{Index: 1, Name: "lo0", Flags: net.FlagLoopback}},
-		{Interface: net.Interface{Index: 2, Name: "en0", HardwareAddr: make([]byte, 6)}, Addresses: []Address{{Prefix: own}}},
-		{Interface: net.Interface{Index: 3, Name: "utun0"}},
+		{Interface: net.Interface{Index: 1, Name: "lo0", Flags: net.FlagUp | net.FlagLoopback}},
+		{Interface: net.Interface{Index: 2, Name: "en0", Flags: net.FlagUp, HardwareAddr: make([]byte, 6)}, Addresses: []Address{{Prefix: own}}},
+		{Interface: net.Interface{Index: 3, Name: "utun0", Flags: net.FlagUp}},
+		{Interface: net.Interface{Index: 4, Name: "unplugged", HardwareAddr: make([]byte, 6)}},
 	}
 	row := func(to string, via netip.Addr, index int) tableRow {
 		return tableRow{netip.MustParsePrefix(to), via, index}
@@ -294,6 +295,7 @@ func TestATableIsRead(t *testing.T) {
 	routes := all.routesOf([]tableRow{
 		row("0.0.0.0/0", netip.MustParseAddr("10.8.0.1"), 3), row("0.0.0.0/0", gateway, 2), row("192.168.1.0/24", none, 2), row("128.0.0.0/1", none, 3),
 		row("192.168.1.5/32", none, 1), row("224.0.0.0/4", none, 2), row("255.255.255.255/32", none, 2), row("fe80::/64", none, 2), row("10.0.0.0/8", none, 9), {index: 2},
+		row("10.0.0.0/24", none, 4),
 	})
 	if len(routes) != 4 || routes[0].Learned || !routes[1].Learned || routes[1].OnLink || !routes[2].OnLink {
 		t.Fatalf("the routes are %+v", routes)

@@ -2,6 +2,7 @@ package platform
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -49,16 +50,33 @@ func setFamily(luid winipcfg.LUID, family winipcfg.AddressFamily, mtu int) error
 	return row.Set()
 }
 
+// addAddress keeps trying just after a boot, when Windows may not find an interface that it has already shown.
 func (hostCalls) addAddress(i net.Interface, p netip.Prefix) error {
+	const booting, attempts = 10 * time.Minute, 15
+	for attempt := 1; ; attempt++ {
+		err := addAddressOnce(i, p)
+		if !errors.Is(err, windows.ERROR_NOT_FOUND) || attempt == attempts || windows.DurationSinceBoot() > booting {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func addAddressOnce(i net.Interface, p netip.Prefix) error {
 	return onLUID(i, func(luid winipcfg.LUID) error {
-		if v4, err := luid.IPInterface(windows.AF_INET); err == nil && p.Addr().Is6() && v4.NLMTU < minMTU6 {
-			return errors.New("the MTU is too small for IPv6")
+		if v4, err := luid.IPInterface(windows.AF_INET); err == nil && p.Addr().Is6() {
+			if v4.NLMTU < minMTU6 {
+				return errors.New("the MTU is too small for IPv6")
+			} else if err := setFamily(luid, windows.AF_INET6, int(v4.NLMTU)); err != nil { // it may have attached since setUp
+				return err
+			}
 		}
 		err := luid.AddIPAddress(p)
 		if errors.Is(err, windows.ERROR_OBJECT_ALREADY_EXISTS) { // on this interface, or on another
 			if _, missing := luid.IPAddress(p.Addr()); missing == nil {
 				return nil
 			}
+			return fmt.Errorf("another adapter, which may be disconnected, has %s: take it from that one", p.Addr())
 		}
 		return err
 	})

@@ -1,8 +1,12 @@
 package platform
 
 import (
+	"context"
 	"errors"
 	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/windows"
 	"golang.org/x/sys/windows/registry"
@@ -46,10 +50,17 @@ func (t policyTable) remove(name string) error {
 	return registry.DeleteKey(registry.LOCAL_MACHINE, string(t)+`\`+name)
 }
 
-// reload only hastens the DNS client, so it may fail.
+// reload has the DNS client read the rules, and forget that the usual server knew no such name. It only hastens that, so it may fail.
 func (policyTable) reload() {
 	_ = withService("Dnscache", windows.SERVICE_PAUSE_CONTINUE, func(s *mgr.Service) error {
 		_, err := s.Control(svc.ParamChange)
 		return err
 	})
+	if system, err := windows.GetSystemDirectory(); err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		flush := exec.CommandContext(ctx, filepath.Join(system, "ipconfig.exe"), "/flushdns")
+		flush.SysProcAttr = &windows.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS} // or it may open a window
+		_ = flush.Run()
+	}
 }

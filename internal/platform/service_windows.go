@@ -56,6 +56,8 @@ func (name windowsService) register(_ context.Context, command []string, _ strin
 	defer func() { _ = manager.Disconnect() }()
 	if created, err := manager.CreateService(string(name), command[0], config, command[1:]...); err == nil {
 		_ = created.Close()
+	} else if errors.Is(err, windows.ERROR_SERVICE_MARKED_FOR_DELETE) {
+		return errors.New("the service that was uninstalled is still open in another program: close the Services window, and try again")
 	} else if !errors.Is(err, windows.ERROR_SERVICE_EXISTS) {
 		return err
 	}
@@ -67,11 +69,15 @@ func (name windowsService) register(_ context.Context, command []string, _ strin
 }
 
 func (name windowsService) unregister(context.Context) error {
-	err := name.with((*mgr.Service).Delete)
-	if errors.Is(err, windows.ERROR_SERVICE_DOES_NOT_EXIST) || errors.Is(err, windows.ERROR_SERVICE_MARKED_FOR_DELETE) {
-		return nil
+	if err := name.with((*mgr.Service).Delete); !isDeleted(err) {
+		return err
 	}
-	return err
+	return nil
+}
+
+// isDeleted also holds for a service that lingers because some program has it open.
+func isDeleted(err error) bool {
+	return errors.Is(err, windows.ERROR_SERVICE_DOES_NOT_EXIST) || errors.Is(err, windows.ERROR_SERVICE_MARKED_FOR_DELETE)
 }
 
 func (name windowsService) registered() bool {
@@ -99,7 +105,7 @@ func (name windowsService) stopped(context.Context) bool {
 		status, err = s.Query()
 		return err
 	})
-	return status.State == svc.Stopped || errors.Is(err, windows.ERROR_SERVICE_DOES_NOT_EXIST)
+	return status.State == svc.Stopped || isDeleted(err)
 }
 
 // RunMain returns the exit status of main, which it runs as a service if Windows has started one.
@@ -157,6 +163,8 @@ func (h serviceHandler) run(ctx context.Context, name string) int {
 	if log, err := os.OpenFile(folder.file("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err == nil {
 		os.Stderr = log                                                              // a service has none
 		_ = windows.SetStdHandle(windows.STD_ERROR_HANDLE, windows.Handle(log.Fd())) // for the runtime's last words
+		// The service counts as stopped before its process has ended, and an open file cannot be purged.
+		defer func() { _, _ = windows.SetStdHandle(windows.STD_ERROR_HANDLE, 0), log.Close() }()
 	}
 	_ = os.Setenv("IFACE", interfaceOf(instance)) // the settings' file overrules it
 	return folder.run(ctx, h.main)

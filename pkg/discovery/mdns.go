@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -85,7 +86,11 @@ func (m MDNS) ask(ctx context.Context, interfaces []net.Interface, found func(pe
 	group, asked := &net.UDPAddr{IP: net.IPv4(224, 0, 0, 251), Port: mdnsPort}, false
 	for _, i := range interfaces {
 		if hasIPv4(i) {
-			_, err = ipv4.NewPacketConn(conn).WriteTo(question, &ipv4.ControlMessage{IfIndex: i.Index}, group)
+			sender := ipv4.NewPacketConn(conn)
+			if runtime.GOOS == "windows" { // where the library drops the control message
+				_ = sender.SetMulticastInterface(&i) // or else the routes choose
+			}
+			_, err = sender.WriteTo(question, &ipv4.ControlMessage{IfIndex: i.Index}, group)
 			asked = asked || err == nil
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Renewal is what Reset did to one slot.
@@ -20,7 +22,9 @@ func Reset(slots []Slot, now time.Time, keep ...string) (done []Renewal, err err
 	var held []*Dir
 	defer func() {
 		for _, d := range held {
-			err = errors.Join(err, d.Close())
+			if failure := d.Close(); !errors.Is(failure, os.ErrClosed) {
+				err = errors.Join(err, failure)
+			}
 		}
 	}()
 	for _, slot := range slots {
@@ -30,8 +34,12 @@ func Reset(slots []Slot, now time.Time, keep ...string) (done []Renewal, err err
 		}
 		held = append(held, d)
 	}
-	for _, slot := range slots {
-		renewal, err := slot.renew(now, keep)
+	for _, d := range held {
+		// Windows renames no folder with an open file in it. For the same reason it refuses if a process takes the slot now.
+		if platform.This == platform.Windows {
+			_ = d.Close()
+		}
+		renewal, err := d.renew(now, keep)
 		if err != nil {
 			return done, err
 		}
