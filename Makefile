@@ -206,9 +206,13 @@ build-small/%:
 	$(call small,$*) go build -tags urfave_cli_no_docs -pgo=off -ldflags='-s -w' -o bin/small/$*/edgevpn ./cmd/edgevpn
 	@wc -c bin/small/$*/edgevpn
 
-# qemu has no io_submit or socket diagnostics, and turns round neither segment sizes nor /proc/net/tcp for a big-endian program.
-BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts|TestOnlyAnOpenSocketHasAnOwner
+# qemu has no io_submit, and turns round neither segment sizes nor /proc/net/tcp for a big-endian program.
+BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts
 BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames|TestAListenerOnLoopbackExemptsNoPort
+# It has no socket diagnostics either, so on MIPS nothing names who writes to the API over TCP, and that is refused.
+BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestOnlyAnOpenSocketHasAnOwner|TestTheTableServesAKernelWithoutDiagnostics|TestWhoMayCall
+BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestLedgerRoutesAnswerAs035Does|TestRefusedWritesSayWhy|TestChangesStreamDirectlyAndForwarded|TestAValueCountsAsItIsWritten
+BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestAnswersAsRecorded|TestAnswersFitOpenAPI|TestOnlyAPublicKeyIsAuthorised|TestAMistypedPeerIDIsNotListed
 
 test-small-unit: $(EMULATED:%=test-small-unit/%)
 

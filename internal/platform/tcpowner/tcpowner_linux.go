@@ -4,7 +4,6 @@ package tcpowner
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/vishvananda/netlink/nl"
@@ -15,6 +14,8 @@ const (
 	loopbackIndex = 1 // in every network namespace
 	anyCookie     = 1<<64 - 1
 )
+
+var errHungUp = errors.New("the caller has hung up")
 
 // socketID, request and answer are the kernel's inet_diag_sockid, inet_diag_req_v2 and inet_diag_msg.
 type (
@@ -58,8 +59,8 @@ func Lookup(client, server netip.AddrPort) (uid int, err error) {
 		return 0, err
 	}
 	replies, err := message.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)
-	if err != nil {
-		return 0, fmt.Errorf("the kernel does not name the caller: %w", err)
+	if err != nil { // a kernel without socket diagnostics, as on many routers, says the same as for no such socket
+		return lookupInTable(client, server)
 	}
 	for _, reply := range replies {
 		var a answer
@@ -69,5 +70,5 @@ func Lookup(client, server netip.AddrPort) (uid int, err error) {
 			return int(a.UID), nil
 		}
 	}
-	return 0, errors.New("the caller has hung up")
+	return 0, errHungUp
 }
