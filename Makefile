@@ -208,17 +208,20 @@ build-small/%:
 
 # qemu has no io_submit, and turns round neither segment sizes nor /proc/net/tcp for a big-endian program.
 BEYOND_QEMU      := TestBacklogIsReadInOrderWithoutAllocating/in_bursts
-BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames|TestAListenerOnLoopbackExemptsNoPort
+BEYOND_QEMU_mips := |TestTrainsArriveAsTheirDatagrams|TestFailureCostsOnlyItsOwnTrain|TestQUICGetsItsShareOfATrain|TestATrainLeavesFromTheAddressThatItNames|TestPacketsArriveWithoutAllocating|TestAListenerOnLoopbackExemptsNoPort
 # It has no socket diagnostics either, so on MIPS nothing names who writes to the API over TCP, and that is refused.
 BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestOnlyAnOpenSocketHasAnOwner|TestTheTableServesAKernelWithoutDiagnostics|TestWhoMayCall
 BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestLedgerRoutesAnswerAs035Does|TestRefusedWritesSayWhy|TestChangesStreamDirectlyAndForwarded|TestAValueCountsAsItIsWritten
 BEYOND_QEMU_mips := $(BEYOND_QEMU_mips)|TestAnswersAsRecorded|TestAnswersFitOpenAPI|TestOnlyAPublicKeyIsAuthorised|TestAMistypedPeerIDIsNotListed
 
+# A signal cuts qemu's recvmmsg short, which then passes for an empty socket. Without the runtime's signals, no datagram is left waiting.
+QUIET := env GODEBUG=asyncpreemptoff=1
+
 test-small-unit: $(EMULATED:%=test-small-unit/%)
 
 test-small-unit/%: $(QEMU_DIR)/qemu-mips
 	@echo "unit tests on $*"
-	@$(call small,$*) $(if $(filter mips,$*),QUIC_GO_DISABLE_GSO=true) go test -vet=off -pgo=off -short -timeout 30m -exec $(call emulator,$*) \
+	@$(call small,$*) $(if $(filter mips,$*),QUIC_GO_DISABLE_GSO=true) go test -vet=off -pgo=off -short -timeout 30m -exec '$(QUIET) $(call emulator,$*)' \
 		-skip '$(BEYOND_QEMU)$(BEYOND_QEMU_$*)' $(TESTFLAGS) $(PACKAGES)
 
 $(QEMU_DIR)/qemu-mips:
