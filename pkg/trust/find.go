@@ -241,6 +241,9 @@ func endsInID(name string, id peer.ID) bool {
 	return strings.HasSuffix(name, protocol.LabelSuffix(id))
 }
 
+// maxCandidates is how many keys an error lists.
+const maxCandidates = 16
+
 // only returns the one key among ids, which may repeat it, or be empty.
 func (f *Finder) only(word string, ids []peer.ID) (Listing, error) {
 	slices.Sort(ids)
@@ -250,13 +253,12 @@ func (f *Finder) only(word string, ids []peer.ID) (Listing, error) {
 	case 1:
 		return f.key(ids[0]), nil
 	}
-	const listed = 16
 	candidates := make([]string, len(ids))
 	for i, id := range ids {
 		candidates[i] = f.describe(id)
 	}
 	slices.Sort(candidates)
-	return Listing{}, AmbiguousError(fmt.Sprintf("%.64q could mean %d members, so give the peer ID of one: %s", word, len(ids), text.FirstFew(candidates, listed)))
+	return Listing{}, AmbiguousError(fmt.Sprintf("%.64q could mean %d members, so give the peer ID of one: %s", word, len(ids), text.FirstFew(candidates, maxCandidates)))
 }
 
 // describe gives what tells a key from its namesakes.
@@ -307,18 +309,32 @@ func (f *Finder) findHolder(name string) (Listing, error) {
 	publisher, targets := f.published(name)
 	holder := cmp.Or(f.labels[name], publisher)
 	if holder == "" {
-		l, err := f.only(name, append(f.goingBy(name), f.claimants(name, ToGrant)...))
-		if err == nil {
-			err = fmt.Errorf("%s calls itself %.64q, as any member can, and does not hold that name: "+
-				"if `edgevpn status` on the machine that you mean shows that peer ID, give the ID", l.ID, name)
-		}
-		return Listing{}, err
+		return Listing{}, f.notHeld(name)
 	}
 	inside := strings.TrimSuffix(name, "."+protocol.Domain)
 	if f.doubts[inside[strings.LastIndexByte(inside, '.')+1:]] {
 		return Listing{}, fmt.Errorf("%w: %s has just claimed %.64q, so try again in a few seconds", ErrUnsettled, holder, name)
 	}
 	return f.only(name, append(targets, holder))
+}
+
+// notHeld is the error for a name that nobody holds, though some may go by it.
+func (f *Finder) notHeld(name string) error {
+	var claims []string
+	for _, id := range present(append(f.goingBy(name), f.claimants(name, ToGrant)...)) {
+		claims = append(claims, fmt.Sprintf("%s calls itself %.64q", id, name))
+	}
+	slices.Sort(claims)
+	claims = slices.Compact(claims)
+	message := text.FirstFew(claims, maxCandidates) + ", as any member can, and does not hold that name: " +
+		"give the peer ID that `edgevpn status` shows on the machine that you mean"
+	switch len(claims) {
+	case 0:
+		return f.noSuchName(name)
+	case 1:
+		return errors.New(message)
+	}
+	return AmbiguousError(message)
 }
 
 func (f *Finder) findOpenToRemove(name string) (Listing, error) {

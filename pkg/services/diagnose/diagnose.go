@@ -196,7 +196,8 @@ func (p Prober) pathless(id peer.ID) *types.Diagnosis {
 		return d
 	}
 	_, heard := p.Node.StateOf(id)
-	d := finding(types.VerdictNoPath, "check that it still runs, and run `edgevpn netcheck` on both hosts; two that cannot meet need a member with a public address as their relay",
+	d := finding(types.VerdictNoPath, fmt.Sprintf("check that it still runs, with the peer ID %s, and run `edgevpn netcheck` on both hosts; "+
+		"two that cannot meet need a member with a public address as their relay", id),
 		"no answer from %s by any path within %v; it %s", p.Name(id), pingTimeout, lastHeard(heard))
 	d.LastHeard = heard.UTC().Truncate(time.Second)
 	if w := p.warning("no-peers", "udp-blocked", "limited-relay", "duplicate-identity"); w != "" {
