@@ -20,15 +20,19 @@ type Sighting struct {
 	By        netip.Addr // the reply's source
 }
 
-// Watch follows one attempt, at either end of the tunnel.
+// maxWatchedAttempts is how many sockets' attempts a Watch tells apart. The one that it is for is among the first.
+const maxWatchedAttempts = 256
+
+// Watch follows one attempt, at either end of the tunnel. Other programs may
+// be connecting to the same port meanwhile, and a reply to any of them will do.
 type Watch struct {
 	v       *VPN
 	query   protocol.PortQuery
 	refused func()
 
-	mu      sync.Mutex
-	attempt packet.Ends // the latest
-	seen    Sighting
+	mu       sync.Mutex
+	attempts []packet.Ends
+	seen     Sighting
 }
 
 // watches is replaced at each change, so that a packet costs one load while there are none.
@@ -95,7 +99,10 @@ func (w *Watch) concerns(e packet.Ends) bool {
 func (w *Watch) noteAttempt(e packet.Ends) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.attempt = e; w.seen.Attempted.IsZero() {
+	if len(w.attempts) < maxWatchedAttempts && !slices.Contains(w.attempts, e) {
+		w.attempts = append(w.attempts, e)
+	}
+	if w.seen.Attempted.IsZero() {
 		w.seen.Attempted = time.Now()
 	}
 }
@@ -103,7 +110,7 @@ func (w *Watch) noteAttempt(e packet.Ends) {
 func (w *Watch) noteReply(to packet.Ends, reply protocol.PortReply, by netip.Addr) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if to != w.attempt || w.seen.Reply != "" { // such as the reset of an older connection
+	if w.seen.Reply != "" || !slices.Contains(w.attempts, to) { // such as the reset of an older connection
 		return
 	}
 	if w.seen.Reply, w.seen.Replied, w.seen.By = reply, time.Now(), by; reply != protocol.ReplyAccepted {
