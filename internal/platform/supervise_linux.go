@@ -3,6 +3,8 @@ package platform
 import (
 	"context"
 	"net"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
@@ -44,10 +46,15 @@ func Supervise(ctx context.Context, log *zap.Logger, check func(context.Context)
 	}
 }
 
-// PassedListener returns the one socket that systemd has opened for this process, or nil.
+// passedFiles stay open, since systemd passes them only once, and a node listens anew each time that it comes up.
+var passedFiles = sync.OnceValue(func() []*os.File { return activation.Files(true) })
+
+// PassedListener returns a copy of the one socket that systemd has opened for this process, or nil.
 func PassedListener() net.Listener {
-	if passed, err := activation.Listeners(); err == nil && len(passed) == 1 {
-		return passed[0]
+	if passed := passedFiles(); len(passed) == 1 {
+		if l, err := net.FileListener(passed[0]); err == nil {
+			return l
+		}
 	}
 	return nil
 }
