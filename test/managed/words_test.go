@@ -223,8 +223,7 @@ func TestNamesakesAreToldApartAndLogged(t *testing.T) {
 	wantText(t, w.admin.CLI("revoke", label), "revoked runner ("+revoked.ID())
 	wantText(t, w.admin.CLI("revoke", label), "is revoked already")
 	for _, message := range []string{"peer left", "a member was removed"} {
-		w.admin.WaitLog(message, lab.Patience)
-		wantText(t, w.admin.Log(), message+"\t"+`{"name": "runner", "id": "`+revoked.ID())
+		w.admin.WaitLog(message+"\t"+`{"name": "runner", "id": "`+revoked.ID(), lab.Patience)
 	}
 }
 
