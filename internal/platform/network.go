@@ -37,6 +37,11 @@ func (all Interfaces) Without(name string) Interfaces {
 	return slices.DeleteFunc(slices.Clone(all), func(i Interface) bool { return i.Name == name })
 }
 
+// Tunnels returns those for which IsTunnel holds.
+func (all Interfaces) Tunnels() Interfaces {
+	return slices.DeleteFunc(slices.Clone(all), func(i Interface) bool { return !IsTunnel(i.Name) })
+}
+
 // Prefixes returns the interfaces' addresses, with the lengths of their subnets.
 func (all Interfaces) Prefixes() (prefixes []netip.Prefix) {
 	for _, i := range all {

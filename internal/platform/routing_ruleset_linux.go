@@ -200,6 +200,10 @@ func (r *ruleset) limitForwarding(found *parameters) {
 		}
 	}
 	c := r.Chain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
+	// Another network's exit and accepted subnets are in a table of its own, and win over the routes that an offer rests on.
+	for _, start := range tunnelNameStarts() {
+		c.Add(nft.Input(nft.Is, r.tunnel), nft.Output(nft.IsNot, r.tunnel), nft.OutputBeginning(start), nft.Refuse())
+	}
 	for _, entry := range entries {
 		c.Add(entry...)
 	}

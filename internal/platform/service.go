@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -89,8 +90,10 @@ func complaintIn(log string) error {
 
 // IsTunnel reports whether an interface has a name that one of our daemons takes by default.
 func IsTunnel(name string) bool {
-	return strings.HasPrefix(name, mainName) || strings.HasPrefix(name, "evpn-")
+	return slices.ContainsFunc(tunnelNameStarts(), func(start string) bool { return strings.HasPrefix(name, start) })
 }
+
+func tunnelNameStarts() []string { return []string{mainName, "evpn-"} }
 
 // Command returns what root types to run a subcommand for this service.
 func (s Service) Command(name string) string {

@@ -73,6 +73,9 @@ func Output(op expr.CmpOp, name string) Term {
 	return compare(Meta(expr.MetaKeyOIFNAME), op, interfaceName(name))
 }
 
+// OutputBeginning matches what leaves by an interface whose name begins so.
+func OutputBeginning(start string) Term { return compare(Meta(expr.MetaKeyOIFNAME), Is, []byte(start)) }
+
 func familyOf(addr netip.Addr) byte {
 	if addr.Is4() {
 		return unix.NFPROTO_IPV4

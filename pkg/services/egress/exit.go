@@ -133,6 +133,7 @@ func (e *Exit) survey() (surroundings, error) {
 		a := endpoint.Addr().Unmap()
 		host.own = append(host.own, netip.PrefixFrom(a, a.BitLen()))
 	}
+	host.overlay = append(host.overlay, interfaces.Without(e.config.Interface).Tunnels().Prefixes()...) // the host's other networks
 	if e.config.Interface == "" {
 		return host, nil
 	}

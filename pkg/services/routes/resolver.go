@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/miekg/dns"
 
@@ -16,7 +17,10 @@ import (
 
 // exitResolvers answer the questions of an exit's users, on its overlay
 // addresses, by asking the resolvers of its host.
-type exitResolvers struct{ servers []*server.Server }
+type exitResolvers struct {
+	servers    []*server.Server
+	sharedHost atomic.Bool // the host is in another of our networks too
+}
 
 // serve listens on just these addresses from now on, and returns where. They tell nothing of the domains that hidden lists.
 func (r *exitResolvers) serve(overlay []netip.Prefix, hidden func() []string) (listening []netip.AddrPort, err error) {
@@ -55,19 +59,23 @@ type exitResolver struct {
 func (r *exitResolver) Admits(client netip.Addr) bool { return r.members.Contains(client) }
 
 func (r *exitResolver) Answer(ctx context.Context, _ netip.Addr, query *dns.Msg) *dns.Msg {
+	hidden := r.hidden()
+	if tellsOf(hidden, query, new(dns.Msg)) {
+		return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeRefused}}
+	}
 	answer, err := r.forwarder.Ask(ctx, query, forward.Upstream{Servers: r.conf.Servers()})
 	if err != nil {
 		return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeServerFailure}}
-	} else if tellsOf(r.hidden(), query, answer) {
+	} else if tellsOf(hidden, query, answer) {
 		return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeRefused}}
 	}
 	return answer
 }
 
-// hiddenDomains returns the network's own if it has guests. The host's resolver would give a guest
-// the name and address of every member, and each node has a resolver of its own for what it may know.
+// hiddenDomains returns the network's own if it has guests, or the host is in another. The host's resolver would give a guest the
+// name and address of every member, and anybody those of the other network. Each node has a resolver of its own for what it may know.
 func (s *Service) hiddenDomains() []string {
-	if !s.node.Trust().HasGuests() {
+	if !s.node.Trust().HasGuests() && !s.resolvers.sharedHost.Load() {
 		return nil
 	}
 	return append([]string{protocol.Domain, s.node.Trust().Domain()}, s.node.Trust().Policy().Settings.Suffixes...)

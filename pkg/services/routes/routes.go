@@ -247,6 +247,7 @@ func (s *Service) applyLocked(in *situation) (out choice, err error) {
 	if out.plan.OfferExit {
 		serving = in.overlay
 	}
+	s.resolvers.sharedHost.Store(slices.ContainsFunc(in.lans, func(lan platform.LAN) bool { return platform.IsTunnel(lan.Interface) }))
 	out.plan.Resolvers, err = s.resolvers.serve(serving, s.hiddenDomains)
 	err = errors.Join(s.host.Apply(out.plan), err)
 	s.obstacles = s.host.Obstacles()

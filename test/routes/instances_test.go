@@ -1,0 +1,55 @@
+package routes
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/mudler/edgevpn/internal/lab"
+	"github.com/mudler/edgevpn/internal/platform"
+)
+
+func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	s := newSite(l, office, "printer")
+	gateway, inside := s.router("gateway")
+	serveMirror(gateway)
+	web, both, laptop := l.Host("web", l.Internet()), l.Host("both", l.Internet()), l.Host("laptop", l.Internet())
+	serveMirror(web)
+	work := gateway.Daemon("--advertise-routes", office, "--address", "10.2.0.1/24")
+	atWork := both.Daemon("--accept-routes", "--interface", "evpn-work", "--address", "10.2.0.2/24", "--dns", "off")
+	work.Token = l.NewToken()
+	atWork.Token, atWork.Args = work.Token, append(atWork.Args, work.Start().Bootstrap())
+	atWork.Start()
+	waitSeenAs(l, both, s.printer.IPv4(), inside.IPv4)
+	waitSeenAs(l, both, work.IPv4(), atWork.IPv4())
+
+	home := both.Start("--advertise-exit", "--advertise-routes", "192.168.0.0/16", "--egress", "--egress-allow", "10.0.0.0/8")
+	client := laptop.Start(home.Bootstrap(), "--exit-node", home.ID(), "--accept-routes")
+	waitRoute(client, "192.168.0.0/16", "in-use", 1)
+	waitSeenAs(l, laptop, web.IPv4(), both.IPv4())
+	wantBlocked(t, laptop, s.printer.IPv4())
+
+	l.Wait("the exit's resolver to refuse members' names", lab.Patience, func() bool {
+		conn := laptop.Dial("udp", netip.AddrPortFrom(platform.ExitResolver(web.IPv4()), 53).String())
+		defer conn.Close()
+		answer, _, err := new(dns.Client).ExchangeWithConn(new(dns.Msg).SetQuestion("gateway.edgevpn.internal.", dns.TypeA), &dns.Conn{Conn: conn})
+		return err == nil && answer.Rcode == dns.RcodeRefused
+	})
+
+	laptop.Spawn(client.Binary, "proxy", "--state-dir", client.StateDir).WaitLog("listening", lab.Patience)
+	l.Wait("the proxy's exit to refuse the other network", lab.Patience, func() bool {
+		conn := laptop.Dial("tcp", "127.0.0.1:8080")
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+		fmt.Fprintf(conn, "GET http://%s/ HTTP/1.0\r\n\r\n", work.IPv4())
+		answer, _ := io.ReadAll(conn)
+		return strings.Contains(string(answer), "addresses on the VPN")
+	})
+}
