@@ -22,10 +22,10 @@ func caCommand() *cli.Command {
 	return &cli.Command{
 		Name: "ca", Usage: "print or install the root of the network's HTTPS certificates, or get certificates for a real domain",
 		UsageText: `sudo edgevpn ca install
-sudo edgevpn ca > root.crt                    # for a phone
+sudo edgevpn ca --browser > root.crt          # for a phone
 sudo edgevpn ca acme add wiki.example.com`,
 		Description: "The root holds for one domain, which is this managed network's alone, and for no IP address.",
-		Flags:       clientFlags(&cli.BoolFlag{Name: "strict", Usage: "print the form for curl and other programs that use OpenSSL"}),
+		Flags:       clientFlags(&cli.BoolFlag{Name: "browser", Usage: "print the form for browsers and phones, which is not safe for curl or others that use OpenSSL"}),
 		Action:      viaDaemon(0, 0, printRoot),
 		Subcommands: []*cli.Command{{
 			Name: "install", Usage: "have this system and your browsers trust the root, in place of an earlier one",
@@ -77,7 +77,7 @@ func printRoot(c *cli.Context, daemon *client.Client, _ []string) error {
 	root, _, err := fetchRoot(c, daemon)
 	if err != nil {
 		return err
-	} else if c.Bool("strict") {
+	} else if !c.Bool("browser") {
 		root.PEM = root.Strict
 	}
 	_, err = io.WriteString(c.App.Writer, root.PEM)
@@ -102,7 +102,7 @@ func installRoot(c *cli.Context, daemon *client.Client, _ []string) error {
 		out.row("Browsers keep their own roots, and are unchanged: install certutil (libnss3-tools or nss-tools), and run this again.")
 		return out.flush()
 	} else if err != nil {
-		return errors.Join(out.flush(), fmt.Errorf("not every browser has the root, so import what `edgevpn ca` prints in its settings: %w", err))
+		return errors.Join(out.flush(), fmt.Errorf("not every browser has the root, so import what `edgevpn ca --browser` prints in its settings: %w", err))
 	}
 	for _, store := range stores {
 		out.row("browser", store)

@@ -142,7 +142,8 @@ func TestAnInstalledRootTrustsAMemberForItsNamesAlone(t *testing.T) {
 	w.serveHTTPS(web.Host, ":443", leaf)
 	site := "https://" + wiki
 	w.Wait("curl to get the site", lab.Patience, func() bool { return h.Try("curl", "-sS", "-m", "5", site).OK() })
-	wantText(t, h.Run("curl", "-sS", "--cacert", h.WriteFile("root.crt", laptop.CLI("ca")), site), "hello")
+	printed := []string{"--cacert", h.WriteFile("root.crt", laptop.CLI("ca")), "--capath", h.Dir}
+	wantText(t, h.Run("curl", append(printed, "-sS", site)...), "hello")
 	wantText(t, h.Run("wget", "-qO-", site), "hello")
 	open := w.chromium(h, wiki)
 	w.ok(open(site))
@@ -166,8 +167,11 @@ func TestAnInstalledRootTrustsAMemberForItsNamesAlone(t *testing.T) {
 	} {
 		port := w.serveHTTPS(h, "127.0.0.1:0", w.sign(signer, c.leaf))
 		url, what := "https://"+c.host+":"+port, fmt.Sprint(c.leaf.DNSNames, c.leaf.IPAddresses, c.leaf.Subject)
-		if r := h.Try("curl", "-sS", "--connect-to", "::127.0.0.1:", url); r.OK() != (c.host == own) || !r.OK() && !strings.Contains(r.Stderr, "subtree violation") {
-			t.Errorf("curl, with a certificate for %s: %v", what, r)
+		for _, root := range [][]string{nil, printed} {
+			r := h.Try("curl", append(root, "-sS", "--connect-to", "::127.0.0.1:", url)...)
+			if r.OK() != (c.host == own) || !r.OK() && !strings.Contains(r.Stderr, "subtree violation") {
+				t.Errorf("curl %q, with a certificate for %s: %v", root, what, r)
+			}
 		}
 		if err := open(url); (err == nil) != (c.host == own) || err != nil && !strings.Contains(err.Error(), "ERR_CERT_") {
 			t.Errorf("Chromium, with a certificate for %s: %v", what, err)

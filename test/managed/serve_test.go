@@ -174,7 +174,7 @@ func TestASiteIsServedToThoseWhomTheRulesAllow(t *testing.T) {
 
 	home := filepath.Join(laptop.Host.Dir, "home")
 	laptop.Host.Run("sh", "-ec", `mkdir -p "$1"; certutil -d "sql:$1" -N --empty-password; certutil -d "sql:$1" -A -n edgevpn -t C,, -i "$2"`,
-		"sh", filepath.Join(home, ".pki/nssdb"), curl.root)
+		"sh", filepath.Join(home, ".pki/nssdb"), w.admin.Host.WriteFile("browser.pem", w.admin.CLI("ca", "--browser")+"\n"))
 	browser := laptop.Host.Spawn("env", "HOME="+home, "chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
 		"--remote-debugging-port=0", "--user-data-dir="+filepath.Join(home, "profile"), own.String()+"page")
 	if got, want := receive(t, "the browser's report", service.reports), "true | hello "+who+" | first"; got != want {
