@@ -239,8 +239,10 @@ func TestManagingALongRoster(t *testing.T) {
 	look := func(name string) {
 		b.fits(name + "-wide")
 		b.do(chromedp.EmulateViewport(320, 640))
+		b.wait("innerWidth === 320")
 		b.fits(name + "-narrow")
 		b.do(chromedp.EmulateViewport(1240, 800))
+		b.wait("innerWidth === 1240")
 	}
 	b.choose("Manage")
 	b.wait(`document.querySelectorAll("tbody tr").length === 100`)

@@ -3,6 +3,7 @@ package dashboard_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -40,6 +41,7 @@ func startChromium(home string) (context.Context, error) {
 		chromedp.Flag("force-prefers-reduced-motion", true), // an animation would keep a core busy
 		// Each window would load pages of the browser's own.
 		chromedp.Flag("disable-features", "Translate,InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"),
+		chromedp.WSURLReadTimeout(lab.Patience),
 		chromedp.NoSandbox, // in the lab every process is root
 		// This also keeps chromedp from tying the browser to a thread, which the lab may end.
 		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home) }))...)
@@ -100,11 +102,19 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	run(b, "use the page", chromedp.Steps(steps...))
 }
 
-// wait waits until a JavaScript expression is true.
+// wait waits until a JavaScript expression is true. Unlike chromedp.Poll, it outlasts
+// a navigation, and an expression that throws for lack of an element.
 func (b browser) wait(condition string) {
 	b.t.Helper()
-	run(b, "wait for "+condition, chromedp.Poll[bool]("Boolean("+condition+")",
-		chromedp.WithPollingInterval(100*time.Millisecond), chromedp.WithPollingTimeout(lab.Patience)))
+	run(b, "wait for "+condition, chromedp.Func(func(ctx context.Context, tab *chromedp.Target) error {
+		for start := time.Now(); ; time.Sleep(min(20*time.Millisecond+time.Since(start)/4, 150*time.Millisecond)) {
+			if holds, err := chromedp.Evaluate[bool]("Boolean("+condition+")")(ctx, tab); holds {
+				return nil
+			} else if time.Since(start) > lab.Patience {
+				return errors.Join(chromedp.ErrPollingTimeout, err)
+			}
+		}
+	}))
 }
 
 // waitText waits until the page shows each text.
@@ -165,9 +175,11 @@ func (b browser) wantCopied(want string) {
 	b.t.Helper()
 	chromium.clipboard.Lock()
 	defer chromium.clipboard.Unlock()
-	b.script(`document.getElementById("copied").replaceChildren()`)
+	// The notice soon goes again, so it is noted as it comes.
+	b.script(`const notice = document.getElementById("copied"); notice.replaceChildren(); window.told = "";
+		new MutationObserver(() => { told ||= notice.innerText }).observe(notice, { childList: true })`)
 	b.press(kb.Enter)
-	b.waitText("Copied ")
+	b.wait(`told.startsWith("Copied ")`)
 	b.script(`window.pasted = null; addEventListener("paste", (e) => { pasted = e.clipboardData.getData("text/plain") }, { once: true })`)
 	b.do(command(input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Commands: []string{"paste"}}))
 	b.wait(`pasted !== null`)

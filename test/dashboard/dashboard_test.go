@@ -52,6 +52,7 @@ func TestDashboardShowsTheMesh(t *testing.T) {
 	b.wait(`document.querySelector('.map a[aria-label^="office, relay via hub"] .detail')?.textContent.includes("via hub")`)
 	b.wait(`document.querySelector(".traffic .received polyline")`)
 	if *screenshots != "" {
+		b.do(chromedp.EmulateViewport(1240, run(b, "measure the page", chromedp.Evaluate[int64]("document.documentElement.scrollHeight"))))
 		for i := range 12 { // a graph worth looking at
 			laptop.Host.Copy(hub.Host, hub.IPv4(), int64(3+i*7%5)<<20)
 			hub.Host.Copy(laptop.Host, laptop.IPv4(), int64(6+i*5%9)<<20)

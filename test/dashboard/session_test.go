@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/mudler/edgevpn/internal/lab"
@@ -129,7 +131,11 @@ func TestALinkWorksOnceAndForNobodyElse(t *testing.T) {
 	}
 
 	b := openBrowser(t, l, host)
-	_, _ = chromedp.Run(b.ctx, chromedp.Navigate("file://"+file)) // the file's own redirect may cut this short
+	// Navigate would wait for the file to load, which its own redirect may cut short.
+	b.do(chromedp.Func(func(ctx context.Context, tab *chromedp.Target) error {
+		_, err := cdp.Call(ctx, tab, page.Navigate, page.NavigateParams{URL: "file://" + file})
+		return err
+	}))
 	server.WaitLog("The link has been opened", lab.Patience)
 	b.wait(`sessionStorage.session`)
 	b.choose("Manage", "Invites")
