@@ -136,8 +136,8 @@ func TestALinkWorksOnceAndForNobodyElse(t *testing.T) {
 		_, err := cdp.Call(ctx, tab, page.Navigate, page.NavigateParams{URL: "file://" + file})
 		return err
 	}))
-	server.WaitLog("The link has been opened", lab.Patience)
 	b.wait(`sessionStorage.session`)
+	server.WaitLog("The link has been opened", lab.Patience)
 	b.choose("Manage", "Invites")
 	b.waitText("Invite a member")
 	b.check(`document.cookie === "" && localStorage.length === 0`)
