@@ -31,7 +31,10 @@ func TestOnlyASessionActs(t *testing.T) {
 		for name, value := range given {
 			request.Header.Set(name, value)
 		}
-		response := must(http.DefaultTransport.RoundTrip(request))(t)
+		response, err := http.DefaultTransport.RoundTrip(request)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		return response.StatusCode, response.Header, must(io.ReadAll(response.Body))(t)
 	}

@@ -21,8 +21,11 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-// MaxPerCaller and MaxInAll bound the open connections of all sites together, and again their requests in progress.
-const MaxPerCaller, MaxInAll = 512, 2048
+// These bound the open connections of all sites together, and again their requests in progress.
+const (
+	MaxPerCaller = 512
+	MaxInAll     = 2048
+)
 
 const (
 	headerTimeout = 10 * time.Second // for the TLS handshake, and again for a request's header
