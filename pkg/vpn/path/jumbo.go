@@ -17,6 +17,8 @@ type jumbo struct {
 	deadline time.Time // of that round; zero between rounds
 	// The next round is not before next. From searchAt on, it tries all sizes.
 	next, searchAt time.Time
+	// pause is the time between two searches. It starts short, since a full queue may have taken the probes.
+	pause time.Duration
 }
 
 func (j *jumbo) passed(size int) { j.answered, j.limit = max(j.answered, size), max(j.limit, size) }
@@ -29,14 +31,15 @@ func (j *jumbo) due(now time.Time, timeout time.Duration, usual int, sendingBulk
 			return nil
 		}
 		if j.deadline = (time.Time{}); j.answered < j.limit {
-			j.limit, j.searchAt = j.answered, now
+			j.limit, j.searchAt, j.pause = j.answered, now, 0
 		}
 	}
 	switch {
 	case !sendingBulk || now.Before(j.next):
 	case j.limit < slices.Max(jumboSizes) && !now.Before(j.searchAt):
 		above, _ := slices.BinarySearch(jumboSizes, usual+1)
-		sizes, j.searchAt = jumboSizes[above:], now.Add(raiseInterval)
+		j.pause = min(max(2*j.pause, confirmInterval), raiseInterval)
+		sizes, j.searchAt = jumboSizes[above:], now.Add(j.pause)
 	case j.limit > 0:
 		sizes = []int{j.limit}
 	}

@@ -28,6 +28,16 @@ func TestJumboFollowsThePath(t *testing.T) {
 	}
 }
 
+func TestASearchWhoseProbesWereLostIsSoonRepeated(t *testing.T) {
+	w := newWorld(t, map[Way]link{public: {rtt: ms, size: 1472}})
+	w.traffic.SentBulk = true
+	w.expect(2*time.Second, public)
+	w.links[public] = link{rtt: ms, size: 8972}
+	if w.expect(3*time.Second, public); w.Jumbo() != 8277 {
+		t.Errorf("the limit is %d", w.Jumbo())
+	}
+}
+
 func TestANewWayIsNotTakenForJumbo(t *testing.T) {
 	w := newWorld(t, map[Way]link{public: {rtt: ms}})
 	w.traffic.SentBulk = true
