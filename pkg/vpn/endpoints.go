@@ -82,6 +82,12 @@ func (w *reachability) interfacesLocked() platform.Interfaces {
 	return w.local
 }
 
+func (w *reachability) forgetInterfaces() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.localAt = time.Time{}
+}
+
 // wayBack turns the way that a datagram came by into the one that its answer takes.
 func (v *VPN) wayBack(way path.Way) path.Way {
 	way.Local = v.socket.AnswerFrom(way.Local, way.Endpoint.Addr())
@@ -114,9 +120,7 @@ func (c *controller) observe(by path.Way, endpoint netip.AddrPort) {
 
 // moved has every session check its path, after a change in the host's network.
 func (v *VPN) moved() {
-	v.place.mu.Lock()
-	v.place.localAt = time.Time{}
-	v.place.mu.Unlock()
+	v.place.forgetInterfaces()
 	v.tellAll(func(c *controller) { c.finder.Moved(c.now) })
 }
 

@@ -152,7 +152,7 @@ func (c *controller) Opener(to netip.AddrPort, hops uint8) {
 }
 
 // Trace implements path.Wire.
-func (c *controller) Trace(way path.Way) bool { return c.v.trace(way) }
+func (c *controller) Trace(way path.Way) bool { return c.v.traceNew(way) }
 
 // OwnSignal implements path.Wire.
 func (c *controller) OwnSignal() protocol.Signal {

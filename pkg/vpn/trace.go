@@ -166,6 +166,13 @@ func (v *VPN) trace(way path.Way) bool {
 	return true
 }
 
+// traceNew is trace for a way that is about to be used. The tunnel that it leads
+// through may be so new that the monitor has not told of its interface.
+func (v *VPN) traceNew(way path.Way) bool {
+	v.place.forgetInterfaces()
+	return v.trace(way)
+}
+
 // traceIfDue is trace, unless the way's address has had one of late.
 func (v *VPN) traceIfDue(way path.Way) {
 	v.tracer.mu.Lock()
@@ -186,7 +193,7 @@ func farEnd(conn network.Conn) netip.AddrPort {
 // traceLink traces the far end of a connection to a member, whatever its transport.
 func (v *VPN) traceLink(conn network.Conn) {
 	if end := farEnd(conn); end.IsValid() && !end.Addr().IsLoopback() {
-		v.trace(path.To(end))
+		v.traceNew(path.To(end))
 	}
 }
 
