@@ -43,7 +43,8 @@ func (j *Judge) Lost(c Claim, self peer.ID) bool {
 	if j.deadline.IsZero() {
 		j.deadline = time.Now().Add(patience)
 	}
-	return self > c.Holder() || !time.Now().Before(j.deadline)
+	rival := c.Holder() // empty if the conflict has ended since State
+	return rival != "" && (self > rival || !time.Now().Before(j.deadline))
 }
 
 // Again fires when Lost may change its answer although the claim has not

@@ -44,3 +44,14 @@ func TestWhoMoves(t *testing.T) {
 		})
 	}
 }
+
+// ending is a conflict whose other side moves away while the claim is being read.
+type ending struct{ claim }
+
+func (ending) Holder() peer.ID { return "" }
+
+func TestNobodyMovesForAConflictThatHasJustEnded(t *testing.T) {
+	if new(Judge).Lost(ending{claim{blockchain.ClaimConflict, true}}, "a") {
+		t.Error("both sides have given the key up")
+	}
+}
