@@ -59,9 +59,19 @@ type Peer struct {
 	LastHeard time.Time    `json:"last_heard,omitzero"` // zero if not since the node started
 	Connected bool         `json:"connected"`           // whether there is a libp2p connection
 	Route
-	RxBytes uint64 `json:"rx_bytes"`
-	TxBytes uint64 `json:"tx_bytes"`
+	Handshake Handshake `json:"handshake,omitempty"` // empty without a session
+	RxBytes   uint64    `json:"rx_bytes"`
+	TxBytes   uint64    `json:"tx_bytes"`
 }
+
+// Handshake is the kind of exchange that a session's keys come from.
+type Handshake string
+
+// The kinds of handshake.
+const (
+	HandshakeHybrid    Handshake = "hybrid"    // X25519 and ML-KEM-768
+	HandshakeClassical Handshake = "classical" // with a peer that has no ML-KEM
+)
 
 // MemberState says whether a member runs, as far as a node can tell.
 type MemberState string
@@ -80,6 +90,8 @@ type Route struct {
 	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`   // where datagrams are sent
 	Via       PeerID         `json:"via,omitempty"`       // the relay, or a device's gateway
 	LatencyMS float64        `json:"latency_ms,omitzero"` // there and back
+	// Loss is the share of the recent probes that got no reply, from 0 to 1, if the path counts as lossy.
+	Loss float64 `json:"loss,omitzero"`
 }
 
 // Pong is a peer's answer to a ping inside the tunnel.
@@ -88,6 +100,7 @@ type Pong struct {
 	Name string `json:"name"`
 	Route
 	ViaName string `json:"via_name,omitempty"`
+	Why     string `json:"why,omitempty"` // the path was chosen
 	// Note says that the access rules refuse the system's ping, and Rule is one that would allow it.
 	Note string `json:"note,omitempty"`
 	Rule string `json:"rule,omitempty"`

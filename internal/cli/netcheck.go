@@ -37,7 +37,7 @@ func describeNetcheck(t *table, r types.Netcheck) {
 	t.row("NAT", map[reach.NAT]string{
 		types.NATNone:      "none",
 		types.NATOrdinary:  "ordinary: direct paths can be punched",
-		types.NATSymmetric: "symmetric: peers behind a NAT are reached through a relay, unless the port is forwarded",
+		types.NATSymmetric: "symmetric: a direct path takes some seconds, and a peer behind another such NAT may need a relay, unless the port is forwarded",
 		types.NATUnknown:   "unknown: it takes two peers outside this network to tell",
 	}[r.NAT])
 	t.row("Public address", join(r.Public))

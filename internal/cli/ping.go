@@ -16,7 +16,7 @@ import (
 func pingCommand() *cli.Command {
 	return &cli.Command{
 		Name: "ping", ArgsUsage: "MEMBER[:PORT]", Description: memberHelp,
-		Usage: "ping a member and show the path, or try a port and name what is in the way",
+		Usage: "ping a member and show the path and why it was chosen, or try a port and name what is in the way",
 		UsageText: `sudo edgevpn ping nas
 sudo edgevpn ping --count 10 10.1.0.7
 sudo edgevpn ping db:22
@@ -40,7 +40,7 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 	}
 	second := time.NewTicker(time.Second)
 	defer second.Stop()
-	answered := false
+	answered, why := false, ""
 	for sent := uint(1); ; sent++ {
 		pong, err := daemon.Ping(c.Context, args[0])
 		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status != http.StatusGatewayTimeout {
@@ -50,11 +50,11 @@ func ping(c *cli.Context, daemon *client.Client, args []string) error {
 			if err := printPong(c, pong, !answered); err != nil {
 				return err
 			}
-			answered = true
+			answered, why = true, pong.Why
 		}
 		if sent == count || untilDirect && (pong.Path == "direct" || err != nil && !answered) || c.Err() != nil {
 			if answered {
-				return nil
+				return printWhy(c, why)
 			}
 			return err
 		}
@@ -72,6 +72,16 @@ func printPong(c *cli.Context, pong types.Pong, first bool) error {
 		notes.row("  - " + pong.Rule)
 	}
 	return errors.Join(t.flush(), notes.flush())
+}
+
+// printWhy leaves standard output to the pongs, which programs read.
+func printWhy(c *cli.Context, why string) error {
+	if why == "" || c.Bool("json") {
+		return nil
+	}
+	t := newTable(c.App.ErrWriter)
+	t.row("why: " + why)
+	return t.flush()
 }
 
 func describePong(pong types.Pong) string {

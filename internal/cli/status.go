@@ -88,7 +88,7 @@ func describeStatus(t *table, s types.Status) {
 	if len(s.Peers) == 0 {
 		t.row("No peers yet.")
 	} else {
-		t.row("PEER", "ADDRESS", "PATH", "ENDPOINT", "LATENCY", "RECEIVED", "SENT", "LAST HEARD")
+		t.row("PEER", "ADDRESS", "PATH", "ENDPOINT", "LATENCY", "RECEIVED", "SENT", "LAST HEARD", "HANDSHAKE")
 	}
 	for _, p := range s.Peers {
 		route := p.Route
@@ -96,7 +96,7 @@ func describeStatus(t *table, s types.Status) {
 			route = types.Route{Path: string(state)}
 		}
 		t.row(names[p.ID], join(p.Addresses[:min(len(p.Addresses), 1)]), route.Path, endpoint(route, names[p.Via]),
-			latency(route.LatencyMS), size(p.RxBytes), size(p.TxBytes), ago(p.LastHeard, s.Time))
+			latency(route.LatencyMS), size(p.RxBytes), size(p.TxBytes), ago(p.LastHeard, s.Time), cmp.Or(string(p.Handshake), "-"))
 	}
 
 	describeRoutes(t, s, names)

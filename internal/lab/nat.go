@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 )
@@ -21,6 +22,8 @@ const (
 	Unfiltered
 	// Symmetric gives every flow a random outer port.
 	Symmetric
+	// Sequential gives every flow the next outer port.
+	Sequential
 )
 
 // Router is a host that translates IPv4 between a network of its own and an
@@ -49,6 +52,8 @@ func (l *Lab) NAT(outer *Net, kind NATKind, opts ...NetOption) *Router {
 		input = ""
 	case Symmetric:
 		mapping = "masquerade fully-random"
+	case Sequential:
+		mapping = fmt.Sprintf("meta l4proto { tcp, udp } snat to %v : %s; oifname %s masquerade", r.IPv4(), nextPort(), outside)
 	}
 	r.Nft(fmt.Sprintf(`table ip router {
 		chain prerouting { type nat hook prerouting priority dstnat; }
@@ -62,6 +67,16 @@ func (l *Lab) NAT(outer *Net, kind NATKind, opts ...NetOption) *Router {
 		}
 	}`, outside, mapping, input))
 	return r
+}
+
+// nextPort is an nftables expression. It takes a map, since a counter's bytes are not in a port's order.
+func nextPort() string {
+	const first, count = 30000, 4096
+	ports := make([]string, count)
+	for i := range ports {
+		ports[i] = fmt.Sprint(i, " : ", first+i)
+	}
+	return fmt.Sprintf("numgen inc mod %d map { %s }", count, strings.Join(ports, ", "))
 }
 
 // Forward sends TCP and UDP that arrive on an outer port to an inner host.

@@ -48,6 +48,7 @@ func TestNATKinds(t *testing.T) {
 		"ordinary":   {lab.Ordinary, true, true},
 		"unfiltered": {lab.Unfiltered, true, false},
 		"symmetric":  {lab.Symmetric, false, false},
+		"sequential": {lab.Sequential, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -60,6 +61,9 @@ func TestNATKinds(t *testing.T) {
 			first, second := seenAs(t, inner, public), seenAs(t, inner, public)
 			if first.Addr() != router.IPv4() || (first == kept && second == kept) != tc.keepsPort {
 				t.Errorf("seen as %v and %v behind %v", first, second, router.IPv4())
+			}
+			if tc.kind == lab.Sequential && second.Port() != first.Port()+1 {
+				t.Errorf("seen as %v and then as %v", first, second)
 			}
 			if !tc.keepsPort {
 				return

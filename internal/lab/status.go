@@ -47,6 +47,8 @@ type Peer struct {
 	Endpoint  string       `json:"endpoint"`
 	Via       string       `json:"via"`
 	LatencyMS float64      `json:"latency_ms"`
+	Loss      float64      `json:"loss"`
+	Handshake string       `json:"handshake"`
 	RxBytes   uint64       `json:"rx_bytes"`
 	TxBytes   uint64       `json:"tx_bytes"`
 }

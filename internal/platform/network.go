@@ -72,6 +72,8 @@ func (all Interfaces) Has(addr netip.Addr) bool {
 type Local struct {
 	Addr      netip.Addr
 	Interface int
+	// Port is that of a socket which serves a single path, or 0 for the node's own.
+	Port uint16
 }
 
 // widestLAN is the shortest prefix that OnLink takes for a LAN. A wider route with

@@ -42,5 +42,5 @@ func leaves(from Local, to netip.Addr, marked bool) (_ Local, ok bool) {
 	if !from.Addr.IsValid() {
 		from.Addr = addrOf(routes[0].Src)
 	}
-	return Local{from.Addr, routes[0].LinkIndex}, true
+	return Local{Addr: from.Addr, Interface: routes[0].LinkIndex}, true
 }

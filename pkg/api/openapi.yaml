@@ -984,6 +984,8 @@ components:
         endpoint: {type: string, description: Where datagrams are sent}
         via: {$ref: "#/components/schemas/PeerID", description: "The relay, or a WireGuard device's gateway"}
         latency_ms: {type: number}
+        loss: {type: number, description: "The share of recent probes without a reply, from 0 to 1; absent unless the path counts as lossy"}
+        handshake: {enum: [hybrid, classical], description: "Hybrid is X25519 with ML-KEM-768; absent without a session"}
         rx_bytes: {type: integer}
         tx_bytes: {type: integer}
     Pong:
@@ -997,6 +999,8 @@ components:
         via: {$ref: "#/components/schemas/PeerID"}
         via_name: {type: string}
         latency_ms: {type: number}
+        loss: {type: number}
+        why: {type: string, description: Why the path was chosen}
         note: {type: string, description: That the access rules refuse the system's ping}
         rule: {type: string, description: One that would allow it}
     Diagnosis:

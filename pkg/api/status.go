@@ -85,7 +85,7 @@ func (s *Server) peers() []types.Peer {
 		}
 		if session, ok := sessions[member.ID]; ok {
 			p.Route = types.Route{Path: session.Path.String(), Endpoint: session.Endpoint, Via: types.PeerID(session.Via), LatencyMS: milliseconds(session.Latency)}
-			p.RxBytes, p.TxBytes = session.RxBytes, session.TxBytes
+			p.Handshake, p.Loss, p.RxBytes, p.TxBytes = session.Handshake, session.Loss, session.RxBytes, session.TxBytes
 		}
 		peers = append(peers, p)
 	}

@@ -70,6 +70,9 @@ const (
 	// TypeBundle carries up to 64 consecutive TCP segments under one set of headers. It is like TypeUnsummed,
 	// with the size of a segment's payload in place of the TCP checksum, and only for peers that offer Bundles.
 	TypeBundle DatagramType = 14
+	// TypeNATReport carries a NATReport, and TypeSighting a Sighting. Both are only for peers that offer NATReports.
+	TypeNATReport DatagramType = 20
+	TypeSighting  DatagramType = 21
 	// TypeStreamForward is the first of StreamFlows types that ask a relay for
 	// that. It keeps the envelopes of each in order, and has them take turns.
 	TypeStreamForward DatagramType = 0x20
@@ -79,7 +82,9 @@ const (
 const StreamFlows = 0x20
 
 // IsControl reports whether the type is about the tunnel itself.
-func (t DatagramType) IsControl() bool { return t >= TypeProbe && t <= TypeAnswer }
+func (t DatagramType) IsControl() bool {
+	return t >= TypeProbe && t <= TypeAnswer || t == TypeNATReport || t == TypeSighting
+}
 
 // IsEnvelope reports whether the type wraps another datagram.
 func (t DatagramType) IsEnvelope() bool {
@@ -115,7 +120,7 @@ func ParseHeader(datagram []byte) (Header, bool) {
 	if h.Type.IsEnvelope() {
 		return h, len(datagram) >= RelayOverhead+Overhead
 	}
-	return h, h.Type >= TypePacket && h.Type <= TypeAnswer || h.Type == TypeBundle
+	return h, h.Type >= TypePacket && h.Type <= TypeFragment || h.Type == TypeBundle || h.Type.IsControl()
 }
 
 // Handle is a short name for a member, where its peer ID would take too much
@@ -131,7 +136,8 @@ func HandleOf(network NetworkID, peerID []byte) Handle {
 // FragmentHeaderSize is the size of a Fragment without its data.
 const FragmentHeaderSize = 8
 
-// Fragment is a piece of an IP packet that is too large for the path.
+// Fragment is a piece of an IP packet that is too large for the path. Hybrid offers and answers
+// travel so too, after a byte that holds TypeOffer or TypeAnswer, with which no IP packet starts.
 //
 //	| packet ID 4 | offset 2 | total 2 | data |
 type Fragment struct {

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"crypto/mlkem"
 	"net/netip"
 	"reflect"
 	"testing"
@@ -74,7 +75,9 @@ func FuzzTunnelMessages(f *testing.F) {
 	endpoint := netip.MustParseAddrPort("[2001:db8::1]:4001")
 	f.Add(Signal{Local: []netip.AddrPort{endpoint}, Relays: []Handle{{1}}}.Append(nil))
 	f.Add(Reply{1, endpoint}.Append(nil))
-	f.Add(KeyAnswer{1, KeyOffer{2, 3, FastAES, [32]byte{4}}}.Append(nil))
+	f.Add(NATReport{true, PortsDiffer, -2, 4000, endpoint}.Append(nil))
+	f.Add(KeyAnswer{1, KeyOffer{2, 3, FastAES, [32]byte{4}, nil}}.Append(nil))
+	f.Add(KeyOffer{2, 3, Hybrid, [32]byte{4}, make([]byte, mlkem.CiphertextSize768)}.Append(nil))
 	f.Add(Fragment{1, 2, 30, []byte("data")}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		ParseHeader(b)
@@ -84,5 +87,7 @@ func FuzzTunnelMessages(f *testing.F) {
 		readsBack(t, b, ParseKeyOffer)
 		readsBack(t, b, ParseKeyAnswer)
 		readsBack(t, b, ParseFragment)
+		readsBack(t, b, ParseNATReport)
+		readsBack(t, b, ParseSighting)
 	})
 }

@@ -48,6 +48,7 @@ type Greeting struct {
 	Observed netip.AddrPort `json:",omitzero"`  // the receiver's address, as the sender sees it
 	Relay    bool           `json:",omitempty"` // the sender is willing to relay
 	Guarded  bool           `json:",omitempty"` // the sender asks for an admission exchange
+	Hybrid   bool           `json:",omitempty"` // the sender reads a KeyOffer with the flag Hybrid
 }
 
 // HelloRole says which end of a connection made a proof.

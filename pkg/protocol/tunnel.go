@@ -1,7 +1,11 @@
 package protocol
 
 import (
+	"bytes"
+	"crypto/mlkem"
 	"encoding/binary"
+	"errors"
+	"io"
 	"net/netip"
 )
 
@@ -10,12 +14,21 @@ import (
 // path of last resort, and carries datagrams, each after its 2-byte length.
 const TunnelProtocol = "/edgevpn/tunnel/1"
 
-// KeyOfferSize is the size of a KeyOffer.
+// KeyOfferSize is the size of a KeyOffer that is not Hybrid.
 const KeyOfferSize = 45
+
+// MaxKeyAnswer is the size of a KeyAnswer, and so of any KeyOffer, at most.
+const MaxKeyAnswer = 4 + KeyOfferSize + kemHeaderSize + mlkem.EncapsulationKeySize768
+
+const kemHeaderSize = 2
 
 // KeyOffer is one side's half of a handshake.
 //
 //	| receiver index 4 | generation 8 | flags 1 | ephemeral X25519 key 32 |
+//
+// With the flag Hybrid it goes on:
+//
+//	| length 2 | KEM |
 type KeyOffer struct {
 	Index uint32
 	// Generation is above that of every key that the sender has had with this
@@ -23,6 +36,8 @@ type KeyOffer struct {
 	Generation uint64
 	Flags      OfferFlags
 	Key        [32]byte
+	// KEM is the opener's ephemeral ML-KEM-768 key, or the answer's ciphertext for that.
+	KEM []byte
 }
 
 // OfferFlags say what the sender of a KeyOffer can do. Unknown bits are ignored.
@@ -38,19 +53,53 @@ const StreamEnvelopes OfferFlags = 2
 // Bundles says that the sender knows TypeBundle.
 const Bundles OfferFlags = 4
 
+// NATReports says that the sender knows TypeNATReport and TypeSighting.
+const NATReports OfferFlags = 0x40
+
+// Hybrid says that the offer has a KEM. It is only for peers whose Greeting says so, and an answer has one only if the offer had.
+const Hybrid OfferFlags = 0x80
+
 // Append appends the offer's wire form to b.
 func (o KeyOffer) Append(b []byte) []byte {
+	if b = o.AppendFixed(b); o.Flags&Hybrid == 0 {
+		return b
+	}
+	return append(binary.BigEndian.AppendUint16(b, uint16(len(o.KEM))), o.KEM...)
+}
+
+// AppendFixed appends the part that every offer has.
+func (o KeyOffer) AppendFixed(b []byte) []byte {
 	b = binary.BigEndian.AppendUint32(b, o.Index)
 	b = binary.BigEndian.AppendUint64(b, o.Generation)
 	return append(append(b, byte(o.Flags)), o.Key[:]...)
 }
 
-// ParseKeyOffer reads an offer.
-func ParseKeyOffer(b []byte) (KeyOffer, bool) {
-	if len(b) < KeyOfferSize {
-		return KeyOffer{}, false
+// ReadKeyOffer reads an offer, and nothing that follows it.
+func ReadKeyOffer(r io.Reader) (KeyOffer, error) {
+	b := make([]byte, KeyOfferSize)
+	if _, err := io.ReadFull(r, b); err != nil {
+		return KeyOffer{}, err
 	}
-	return KeyOffer{binary.BigEndian.Uint32(b), binary.BigEndian.Uint64(b[4:]), OfferFlags(b[12]), [32]byte(b[13:])}, true
+	o := KeyOffer{Index: binary.BigEndian.Uint32(b), Generation: binary.BigEndian.Uint64(b[4:]), Flags: OfferFlags(b[12]), Key: [32]byte(b[13:])}
+	if o.Flags&Hybrid == 0 {
+		return o, nil
+	}
+	if _, err := io.ReadFull(r, b[:kemHeaderSize]); err != nil {
+		return KeyOffer{}, err
+	}
+	size := binary.BigEndian.Uint16(b)
+	if size != mlkem.EncapsulationKeySize768 && size != mlkem.CiphertextSize768 {
+		return KeyOffer{}, errors.New("the offer's KEM is not of ML-KEM-768")
+	}
+	o.KEM = make([]byte, size)
+	_, err := io.ReadFull(r, o.KEM)
+	return o, err
+}
+
+// ParseKeyOffer reads an offer that came in datagrams.
+func ParseKeyOffer(b []byte) (KeyOffer, bool) {
+	offer, err := ReadKeyOffer(bytes.NewReader(b))
+	return offer, err == nil
 }
 
 // KeyAnswer answers a KeyOffer that came in a datagram.

@@ -4,6 +4,7 @@ import (
 	"context"
 	crand "crypto/rand"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -48,7 +49,9 @@ type controller struct {
 
 	finder   *path.Finder
 	relays   relayChoice
+	punching punching
 	observed observation
+	outside  netip.AddrPort // the last beyond our LAN, in IPv4, from which the peer answered
 	pings    []pingRequest
 
 	began, connected time.Time // the controller, and the first key
@@ -94,6 +97,9 @@ func (c *controller) run(events <-chan event) {
 		case result := <-c.dialled:
 			c.now = time.Now()
 			c.finishDial(result)
+		case result := <-c.punching.ended:
+			c.now = time.Now()
+			c.finishSearch(result)
 		case <-timer.C:
 			c.now = time.Now()
 		case <-c.ctx.Done():
@@ -145,6 +151,9 @@ func (c *controller) step() (next time.Time) {
 		c.v.ledger.NoteAlive(c.remote.id)
 	}
 	c.publish()
+	if c.key != nil {
+		soonest(c.searchIfDue())
+	}
 	if c.staysAttentive() {
 		soonest(c.collectAt)
 	}
@@ -302,6 +311,7 @@ func (c *controller) forget() {
 	if c.stream != nil {
 		c.stream.retire()
 	}
+	c.endPunching()
 	c.ring.Clear()
 	c.key, c.stream = nil, nil
 	c.dialling.next, c.dialling.pause = time.Time{}, 0

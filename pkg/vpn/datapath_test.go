@@ -148,7 +148,9 @@ func transfers() map[string]transfer {
 func TestPacketsArriveWithoutAllocating(t *testing.T) {
 	for name, x := range transfers() {
 		t.Run(name, func(t *testing.T) {
-			if got := testing.AllocsPerRun(50, x.start(t)); got != 0 {
+			// The count is the whole process's, and is rounded down: there must be more runs
+			// than allocations by the sockets' readers, which start when they like.
+			if got := testing.AllocsPerRun(1000, x.start(t)); got != 0 {
 				t.Errorf("%v allocations for %d packets", got, len(x.want))
 			}
 		})

@@ -96,7 +96,7 @@ func (v *VPN) wayBack(way path.Way) path.Way {
 
 // observe takes the endpoint that the peer saw a probe come from.
 func (c *controller) observe(by path.Way, endpoint netip.AddrPort) {
-	if by.Kind != path.Direct || !c.v.usable(endpoint) {
+	if by.Kind != path.Direct || by.Local.Port != 0 || !c.v.usable(endpoint) {
 		return
 	}
 	changed := c.observed.endpoint.IsValid() && c.observed.endpoint != endpoint
@@ -121,7 +121,10 @@ func (c *controller) observe(by path.Way, endpoint netip.AddrPort) {
 // moved has every session check its path, after a change in the host's network.
 func (v *VPN) moved() {
 	v.place.forgetInterfaces()
-	v.tellAll(func(c *controller) { c.finder.Moved(c.now) })
+	v.tellAll(func(c *controller) {
+		c.remote.searched = searchRecord{}
+		c.finder.Moved(c.now)
+	})
 }
 
 func (v *VPN) tellAll(e event) {

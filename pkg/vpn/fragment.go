@@ -1,6 +1,7 @@
 package vpn
 
 import (
+	"iter"
 	"math/rand/v2"
 	"slices"
 
@@ -17,11 +18,21 @@ func (o *outbound) sendFragments(p *packet.Packet) {
 		return
 	}
 	p.FillChecksums()
-	size := o.outlet.room - protocol.FragmentHeaderSize
-	f := protocol.Fragment{ID: rand.Uint32(), Total: uint16(len(p.Data))}
-	for at := 0; at < len(p.Data); at += size {
-		f.Offset, f.Data = uint16(at), p.Data[at:min(at+size, len(p.Data))]
+	for f := range fragments(p.Data, o.outlet.room) {
 		o.seal(protocol.TypeFragment, f.Append(o.scratch))
+	}
+}
+
+// fragments cuts data into pieces that each take at most room.
+func fragments(data []byte, room int) iter.Seq[protocol.Fragment] {
+	return func(yield func(protocol.Fragment) bool) {
+		size := room - protocol.FragmentHeaderSize
+		f := protocol.Fragment{ID: rand.Uint32(), Total: uint16(len(data))}
+		for at := 0; at < len(data); at += size {
+			if f.Offset, f.Data = uint16(at), data[at:min(at+size, len(data))]; !yield(f) {
+				return
+			}
+		}
 	}
 }
 

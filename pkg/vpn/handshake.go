@@ -3,7 +3,6 @@ package vpn
 import (
 	"context"
 	"errors"
-	"io"
 	"math/rand/v2"
 	"time"
 
@@ -74,7 +73,7 @@ func (c *controller) dialIfDue() (next time.Time) {
 	}
 	d.attempts++
 	c.v.spawn(func() {
-		conn, answer, err := c.v.exchange(c.ctx, c.remote, h.Offer)
+		conn, answer, err := c.v.exchange(c.ctx, c.remote, h)
 		select {
 		case c.dialled <- dialResult{h, conn, answer, err}:
 		case <-c.ctx.Done():
@@ -93,14 +92,17 @@ type dialResult struct {
 	err       error
 }
 
-func (v *VPN) exchange(ctx context.Context, r *remote, offer protocol.KeyOffer) (network.Stream, protocol.KeyOffer, error) {
+func (v *VPN) exchange(ctx context.Context, r *remote, h *session.Handshake) (network.Stream, protocol.KeyOffer, error) {
 	dialCtx, cancel := context.WithTimeout(ctx, v.config.Timeout)
 	defer cancel()
 	conn, err := v.node.OpenStream(dialCtx, r.id, protocol.TunnelProtocol)
 	if err != nil {
 		return nil, protocol.KeyOffer{}, err
 	}
-	answer, err := swapOffers(ctx, conn, offer.Append(nil))
+	if v.links.LacksHybrid(conn.Conn()) {
+		h.DropKEM()
+	}
+	answer, err := swapOffers(ctx, conn, h.Offer.Append(nil))
 	if err != nil {
 		return nil, protocol.KeyOffer{}, err
 	}
@@ -115,14 +117,12 @@ func swapOffers(ctx context.Context, conn network.Stream, ours []byte) (theirs p
 	if ours != nil {
 		_, err = conn.Write(ours)
 	}
-	b := make([]byte, protocol.KeyOfferSize)
 	if err == nil {
-		_, err = io.ReadFull(conn, b)
+		theirs, err = protocol.ReadKeyOffer(conn)
 	}
 	if err != nil {
 		_ = conn.Reset()
 	}
-	theirs, _ = protocol.ParseKeyOffer(b)
 	return theirs, err
 }
 
@@ -252,9 +252,24 @@ func (c *controller) rekeyIfDue() {
 		c.handshakeFailed(err)
 		return
 	}
+	if c.key.Flags&protocol.Hybrid == 0 {
+		h.DropKEM()
+	}
 	d.rekey, d.rekeyAt = h, c.now
 	way, _ := c.finder.Current()
-	c.send(way, protocol.TypeOffer, h.Offer.Append(nil))
+	c.sendOffer(way, protocol.TypeOffer, h.Offer.Append(nil))
+}
+
+// sendOffer sends an offer or an answer, in fragments that every path carries if it is larger than those.
+func (c *controller) sendOffer(way path.Way, t protocol.DatagramType, body []byte) {
+	const room = path.SafeSize - protocol.Overhead
+	if len(body) <= room {
+		c.send(way, t, body)
+		return
+	}
+	for f := range fragments(append([]byte{byte(t)}, body...), room) {
+		c.send(way, protocol.TypeFragment, f.Append(nil))
+	}
 }
 
 func (c *controller) handleOffer(m message) bool {
@@ -263,7 +278,7 @@ func (c *controller) handleOffer(m message) bool {
 		return false
 	}
 	if h := c.answer(offer); h != nil && c.install(h, offer) != nil {
-		c.send(m.way, protocol.TypeAnswer, protocol.KeyAnswer{To: offer.Index, Offer: h.Offer}.Append(nil))
+		c.sendOffer(m.way, protocol.TypeAnswer, protocol.KeyAnswer{To: offer.Index, Offer: h.Offer}.Append(nil))
 	}
 	return true
 }

@@ -138,13 +138,18 @@ func (in *inbound) open(datagram []byte) {
 	}
 	switch {
 	case h.Type.IsControl():
-		m := message{h.Type, slices.Clone(plaintext[:min(len(plaintext), maxMessage)]), in.receiver.key, in.way, time.Now()}
-		in.v.tell(in.receiver.from, func(c *controller) { c.handle(m) })
+		in.passOn(h.Type, plaintext)
 	case h.Type == protocol.TypeFragment:
 		in.assemble(plaintext)
 	default:
 		in.deliver(plaintext, h.Type)
 	}
+}
+
+// passOn gives a control message to the peer's controller.
+func (in *inbound) passOn(t protocol.DatagramType, body []byte) {
+	m := message{t, slices.Clone(body[:min(len(body), maxMessage)]), in.receiver.key, in.way, time.Now()}
+	in.v.tell(in.receiver.from, func(c *controller) { c.handle(m) })
 }
 
 func (in *inbound) authentic(err error) bool {
@@ -188,7 +193,12 @@ func (in *inbound) assemble(plaintext []byte) {
 	if abandoned {
 		in.v.counters.add(dropIncomplete, 1)
 	}
-	if whole != nil {
+	if whole == nil {
+		return
+	}
+	if t := protocol.DatagramType(whole[0]); t == protocol.TypeOffer || t == protocol.TypeAnswer {
+		in.passOn(t, whole[1:])
+	} else {
 		in.deliver(whole, protocol.TypePacket)
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // maxMessage is as much of a control datagram as is kept. The rest is padding.
-const maxMessage = path.SafeSize
+const maxMessage = protocol.MaxKeyAnswer
 
 // message is an authentic datagram about the tunnel itself.
 type message struct {
@@ -37,6 +37,10 @@ func (c *controller) handle(m message) {
 		ok = c.handleOffer(m)
 	case protocol.TypeAnswer:
 		ok = c.handleAnswer(m)
+	case protocol.TypeNATReport:
+		ok = c.handleNATReport(m)
+	case protocol.TypeSighting:
+		ok = c.handleSighting(m)
 	default:
 		ok = c.handleClose(m)
 	}
@@ -73,6 +77,9 @@ func (c *controller) handleReply(m message) bool {
 		return false
 	}
 	probed, ok := c.finder.Replied(reply.ID, m.arrived)
+	if at := probed.Endpoint; ok && at.Addr().Is4() && !probed.IsLAN() && probed.Local.Port == 0 {
+		c.outside = at
+	}
 	if current, _ := c.finder.Current(); ok && probed == current {
 		c.observe(probed, reply.Observed)
 		c.answerPings()
@@ -143,12 +150,18 @@ func (c *controller) Signal(way path.Way, signal protocol.Signal) {
 
 // Opener implements path.Wire.
 func (c *controller) Opener(to netip.AddrPort, hops uint8) {
-	c.withOutbound(c.outletBy(path.To(to)), func(o *outbound) {
-		body := protocol.Probe{}.Append(nil)
-		datagram := make([]byte, len(body)+protocol.Overhead)
-		o.outlet.key.Seal(datagram, protocol.TypeProbe, body, &o.nonce)
-		o.sender.SendHops(datagram, to, hops)
-	})
+	c.withOutbound(c.outletBy(path.To(to)), func(o *outbound) { o.sender.SendHops(sealProbe(o.outlet, protocol.Probe{}), to, hops) })
+}
+
+// sealProbe returns a probe as a datagram of its own, or nil without an outlet.
+func sealProbe(out *outlet, probe protocol.Probe) []byte {
+	if out == nil {
+		return nil
+	}
+	body := probe.Append(nil)
+	datagram := make([]byte, len(body)+protocol.Overhead)
+	out.key.Seal(datagram, protocol.TypeProbe, body, new(session.Nonce))
+	return datagram
 }
 
 // Trace implements path.Wire.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
 
 // settleTime is how long a ping on a new session waits for a direct path.
@@ -21,6 +23,10 @@ type PingResult struct {
 	Endpoint netip.AddrPort // if the path is direct
 	Via      peer.ID        // if it is through a relay
 	RTT      time.Duration
+	// Loss is the share of the recent probes that got no reply, or 0 unless the path is lossy.
+	Loss float64
+	// Why says in words why the path was chosen.
+	Why string
 }
 
 type pingRequest struct {
@@ -78,8 +84,46 @@ func (c *controller) answerPings() {
 		return
 	}
 	c.publish()
+	choice := c.finder.Choice()
 	for _, p := range c.pings {
-		p.result <- PingResult{way.Kind, way.Endpoint, way.Shown().Via, c.finder.Latency()}
+		p.result <- PingResult{way.Kind, way.Endpoint, way.Shown().Via, c.finder.Latency(), choice.Current.Loss, c.why(choice)}
 	}
 	c.pings = nil
 }
+
+// why puts a choice into words.
+func (c *controller) why(choice path.Choice) (why string) {
+	way, shunned := choice.Current.Way, describe(choice.Shunned.Way)
+	switch {
+	case choice.Cause == path.Slow:
+		why = fmt.Sprintf("%s is slower, at %d ms", shunned, choice.Shunned.Latency.Milliseconds())
+	case choice.Shunned.Loss > 0:
+		why = fmt.Sprintf("%s loses %s of its probes", shunned, percent(choice.Shunned.Loss))
+	case choice.Cause == path.Lossy:
+		why = shunned + " has been losing packets, and is taken again if it stays sound"
+	case way.IsLAN():
+		why = "the member answers at a private address, which comes first"
+	case way.Kind == path.Direct:
+		why = "a direct path answers, and no other path has proved better"
+	case way.Kind == path.Relay:
+		why = "no direct path answers" + c.hindrance()
+	default:
+		why = "no path by UDP answers, directly or through a member" + c.hindrance()
+	}
+	if way.Kind == path.Relay && choice.Rivals > 0 {
+		why += fmt.Sprintf("; this is the best of %d relays", choice.Rivals+1)
+	}
+	if loss := choice.Current.Loss; loss > 0 {
+		why += fmt.Sprintf("; it loses %s of its probes, but no other path loses much less", percent(loss))
+	}
+	return why
+}
+
+func describe(way path.Way) string {
+	if way.IsLAN() {
+		return "the path to its private address"
+	}
+	return "the direct path"
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }

@@ -32,16 +32,16 @@ type relayChoice struct {
 }
 
 // chooseRelays tells the finder which relays to keep a way through: the best
-// few of each end while there is no direct path, and one of each behind a
-// path that a NAT or a move can break. Sessions that only carry envelopes need
+// few of each end while there is no sound direct path, and one of each behind a
+// path that is slow, or that a NAT or a move can break. Sessions that only carry envelopes need
 // none, and would otherwise keep each other alive.
 func (c *controller) chooseRelays() {
 	count := protocol.MaxSignalRelays
 	switch way, _ := c.finder.Current(); {
 	case c.now.Sub(c.lastOwnPacket) >= wantedFor || c.now.Sub(c.connected) < relayDelay:
 		count = 0
-	case c.finder.Failing():
-	case way.IsLAN():
+	case c.finder.Failing() || c.finder.Lossy():
+	case way.IsLAN() && !c.finder.Far():
 		count = 0
 	case way.Kind == path.Direct:
 		count = 1

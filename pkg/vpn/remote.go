@@ -67,6 +67,8 @@ type remote struct {
 	pathless  atomic.Bool // the controller has looked for a path in vain
 	evicted   atomic.Bool // the controller is to end the session
 
+	searched searchRecord
+
 	mu     sync.Mutex // guards the fields below
 	events chan event // nil while there is no controller
 	held   []heldPacket

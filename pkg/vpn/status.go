@@ -10,7 +10,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/health"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
 )
 
@@ -25,8 +27,8 @@ const (
 	PathStream = path.Stream
 )
 
-// warnAfter is how long a peer must lack a path, or UDP, before status says so.
-const warnAfter = 10 * time.Second
+// Status tells of a peer that has lacked a path, or UDP, for warnAfter, or whose path has been lossy for warnOfLossAfter.
+const warnAfter, warnOfLossAfter = 10 * time.Second, 5 * time.Second
 
 // PeerStatus describes the tunnel to one member.
 type PeerStatus struct {
@@ -35,6 +37,10 @@ type PeerStatus struct {
 	Endpoint netip.AddrPort // if the path is direct
 	Via      peer.ID        // if it is through a relay
 	Latency  time.Duration
+	// Loss is the share of the recent probes that got no reply, or 0 unless the path is lossy.
+	Loss float64
+	// Handshake is the kind that the session's key came from, or "" without a path.
+	Handshake types.Handshake
 	// MTU is the largest packet that the path takes in one datagram.
 	MTU int
 	// RxBytes and TxBytes count IP packets, over all sessions.
@@ -43,11 +49,18 @@ type PeerStatus struct {
 
 // report is what a controller tells the rest of the node. It outlasts the session.
 type report struct {
-	way     path.Way // the zero Way while there is no path
-	since   time.Time
-	latency time.Duration
-	mtu     int
-	inUse   time.Time // by this host's packets
+	way       path.Way // the zero Way while there is no path
+	since     time.Time
+	latency   time.Duration
+	mtu       int
+	inUse     time.Time // by this host's packets
+	handshake types.Handshake
+	choice    path.Choice
+	// indirectSince is when the session began, or last had a direct path.
+	indirectSince time.Time
+	outside       netip.AddrPort // the controller's
+	// lossySince is when the path, or a better one that is shunned, began to be lossy. It is zero while neither is.
+	lossySince time.Time
 
 	// The peer as a relay: its least direct round trip of late, and when it
 	// last had no direct path.
@@ -67,10 +80,24 @@ func (c *controller) updateReport() {
 	if way.Kind != r.way.Kind || r.since.Before(c.began) {
 		r.since = c.now
 	}
-	r.way, r.inUse, r.latency, r.mtu = way.Shown(), c.lastOwnPacket, 0, 0
+	r.way, r.inUse, r.latency, r.mtu, r.handshake = way.Shown(), c.lastOwnPacket, 0, 0, ""
 	c.notePathless(*r)
 	if way.Kind != path.Idle {
 		r.latency, r.mtu = c.finder.Latency(), min(out.room, c.v.config.InterfaceMTU)
+		if r.handshake = types.HandshakeClassical; out.key.Flags&protocol.Hybrid != 0 {
+			r.handshake = types.HandshakeHybrid
+		}
+	}
+	if r.outside = c.outside; way.Kind == path.Direct || way.Kind == path.Idle || r.indirectSince.Before(c.connected) {
+		r.indirectSince = c.now
+	}
+	if r.choice = c.finder.Choice(); way.Kind == path.Idle {
+		r.choice = path.Choice{}
+	}
+	if r.choice.Current.Loss+r.choice.Shunned.Loss == 0 {
+		r.lossySince = time.Time{}
+	} else if r.lossySince.IsZero() {
+		r.lossySince = c.now
 	}
 	if way.Kind == path.Direct {
 		r.distance, r.unfitAt = c.finder.Distance(), time.Time{}
@@ -91,11 +118,11 @@ func (v *VPN) Peers() []PeerStatus {
 	for _, r := range v.remotes.all() {
 		report := r.lastReport()
 		if v.other.Carries(r.id) {
-			report.way, report.mtu = path.Way{Kind: PathStream}, v.other.MTU()
+			report.way, report.mtu, report.handshake = path.Way{Kind: PathStream}, v.other.MTU(), types.HandshakeClassical
 		}
 		peers = append(peers, PeerStatus{
 			ID: r.id, Path: report.way.Kind, Endpoint: report.way.Endpoint, Via: report.way.Via,
-			Latency: report.latency, MTU: report.mtu, RxBytes: r.rx.Load(), TxBytes: r.tx.Load(),
+			Latency: report.latency, Loss: report.choice.Current.Loss, Handshake: report.handshake, MTU: report.mtu, RxBytes: r.rx.Load(), TxBytes: r.tx.Load(),
 		})
 	}
 	slices.SortFunc(peers, func(a, b PeerStatus) int { return cmp.Compare(a.ID, b.ID) })
@@ -128,11 +155,34 @@ func (v *VPN) Warnings() []health.Warning {
 			warnings = append(warnings, health.Warning{Code: "overlay-exposed", Message: exposed + ": " + err.Error()})
 		}
 	}
+	return append(warnings, v.pathWarnings()...)
+}
+
+// pathWarnings are about the peers that this host's packets go to.
+func (v *VPN) pathWarnings() (warnings []health.Warning) {
 	stuck := map[Path][]string{}
+	var lossy []string
 	for _, r := range v.remotes.all() {
-		if report := r.lastReport(); !v.other.Carries(r.id) && time.Since(report.inUse) < neededFor && report.inUse.Sub(report.since) >= warnAfter {
+		report := r.lastReport()
+		if v.other.Carries(r.id) || time.Since(report.inUse) >= neededFor {
+			continue
+		}
+		if report.inUse.Sub(report.since) >= warnAfter {
 			stuck[report.way.Kind] = append(stuck[report.way.Kind], r.id.String())
 		}
+		switch loss := report.choice.Current.Loss; {
+		case report.lossySince.IsZero() || report.inUse.Sub(report.lossySince) < warnOfLossAfter:
+		case loss > 0:
+			lossy = append(lossy, fmt.Sprintf("%s (%s)", r.id, percent(loss)))
+		default:
+			lossy = append(lossy, fmt.Sprintf("%s (%s on %s, so another is in use)", r.id, percent(report.choice.Shunned.Loss), describe(report.choice.Shunned.Way)))
+		}
+	}
+	if lossy != nil {
+		warnings = append(warnings, health.Warning{
+			Code:    "lossy-path",
+			Message: "probes are lost on the way to " + someOf(lossy) + ": look for weak Wi-Fi, a bad cable or a full link at either end",
+		})
 	}
 	if ids := stuck[PathIdle]; ids != nil {
 		warnings = append(warnings, health.Warning{

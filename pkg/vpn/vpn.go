@@ -64,6 +64,7 @@ type VPN struct {
 	remotes  directory
 	keys     keyTable
 	place    reachability
+	searches searches
 	tracer   tracer
 	watches  watches
 	counters counters
@@ -104,6 +105,7 @@ func Open(opts ...Option) (*VPN, error) {
 		return nil, err
 	}
 	v := &VPN{config: config, other: wire.None(), refusals: newRefusals()}
+	v.searches.entries = rate.NewLimiter(natEntriesPerSecond, natEntriesBurst)
 	if v.device, err = config.openDevice(); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/node/nodetest"
@@ -212,6 +213,9 @@ func TestNoPacketIsLostToAChangeOfKeys(t *testing.T) {
 	})
 	if a.keys.find(first.Index) != nil {
 		t.Error("the first key still opens datagrams")
+	}
+	if got := a.Peers()[0].Handshake; got != types.HandshakeHybrid {
+		t.Errorf("the latest handshake was %q", got)
 	}
 }
 

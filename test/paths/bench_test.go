@@ -62,3 +62,19 @@ func BenchmarkRelay(b *testing.B) {
 		b.Errorf("only %d bytes went through the relay", got)
 	}
 }
+
+// BenchmarkLossyLink counts the changes of path in a minute of pings, while one member's own link loses 40% each way.
+func BenchmarkLossyLink(b *testing.B) {
+	l := lab.New(b)
+	w := &world{l, b, l.Host("r", l.Internet()).Start("--address", "10.1.0.100/24")}
+	from, to := w.pair(w.behind("a", lab.Ordinary), w.behind("b", lab.Ordinary))
+	waitPath(from, to, "direct", lab.Patience)
+	changes := func() uint64 { return from.Status().Counters["tunnel_path_changes"] }
+	before := changes()
+	to.Host.Link().Drop("numgen random mod 100 < 40")
+	for range 3 {
+		from.Host.Try("ping", "-q", "-i", "0.2", "-w", "20", to.IPv4().String())
+	}
+	b.ReportMetric(float64(changes()-before), "changes/min")
+	b.Log(from.Status().Warning("lossy-path"))
+}

@@ -6,7 +6,7 @@ import (
 	"github.com/mudler/edgevpn/internal/lab"
 )
 
-func TestAReleasedMemberGetsNoJumboDatagrams(t *testing.T) {
+func TestAReleasedMemberGetsNothingThatItCannotRead(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	lan := l.LAN(lab.MTU(9000))
@@ -28,5 +28,8 @@ func TestAReleasedMemberGetsNoJumboDatagrams(t *testing.T) {
 	old.Host.Copy(a.Host, a.IPv4(), 1<<20)
 	if got := old.Status().Counters["tunnel_drop_malformed"]; got != 0 {
 		t.Errorf("the released member could not read %d datagrams", got)
+	}
+	if s := a.Status(); s.Peer(old.ID()).Handshake != "classical" || s.Peer(b.ID()).Handshake != "hybrid" {
+		t.Errorf("the handshakes are %q with the released member and %q with the other", s.Peer(old.ID()).Handshake, s.Peer(b.ID()).Handshake)
 	}
 }

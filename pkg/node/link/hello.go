@@ -154,6 +154,7 @@ func (m *Manager) helloAsListener(s network.Stream) (*link, error) {
 
 func (m *Manager) proof(t greeter, role protocol.HelloRole, c network.Conn) protocol.Hello {
 	return protocol.Hello{Proof: t.Proof(m.secretOf(t), role), Greeting: &protocol.Greeting{
+		Hybrid:   true,
 		Instance: m.instance, Time: time.Now().UnixMilli(), Observed: remoteEndpoint(c), Relay: m.config.Relay, Guarded: m.guarded(),
 	}}
 }

@@ -2,6 +2,7 @@ package link
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multistream"
+	"github.com/quic-go/quic-go"
 
 	"github.com/mudler/edgevpn/pkg/node/transport"
 	"github.com/mudler/edgevpn/pkg/protocol"
@@ -44,6 +46,18 @@ func openRaw(t testing.TB, from, to *member, id libp2pprotocol.ID) network.Strea
 	_ = s.SetDeadline(time.Now().Add(patience))
 	_ = multistream.SelectProtoOrFail(id, s) // a refusal shows in what follows
 	return s
+}
+
+// The manual counts on Go's default.
+func TestQUICAgreesOnItsKeysWithMLKEM(t *testing.T) {
+	a, b := start(t, setup{}), start(t, setup{})
+	if err := a.Dial(t.Context(), b.id, []transport.Route{{Addr: b.quic}}); err != nil {
+		t.Fatal(err)
+	}
+	conn, q := a.host.Network().ConnsToPeer(b.id)[0], (*quic.Conn)(nil)
+	if !conn.As(&q) || q.ConnectionState().TLS.CurveID != tls.X25519MLKEM768 || a.LacksHybrid(conn) {
+		t.Errorf("the connection has %v, and its greeting lacks Hybrid: %v", q.ConnectionState().TLS.CurveID, a.LacksHybrid(conn))
+	}
 }
 
 func TestAnotherTokenGetsNothing(t *testing.T) {

@@ -58,6 +58,7 @@ type link struct {
 	limited  bool
 	instance uint64 // of the peer
 	relay    bool
+	hybrid   bool
 	outbox   chan protocol.LinkMessage
 	gone     chan struct{}
 
@@ -89,7 +90,7 @@ type link struct {
 func newLink(s network.Stream, g greeter, theirs protocol.Greeting, rtt time.Duration) *link {
 	l := &link{
 		conn: s.Conn(), id: linkID(g.HelloTranscript), kind: transport.KindOf(s.Conn().RemoteMultiaddr()), limited: s.Conn().Stat().Limited,
-		instance: theirs.Instance, relay: theirs.Relay && !g.guest, health: healthy, rtt: rtt, tokenless: g.tokenless, guest: g.guest,
+		instance: theirs.Instance, hybrid: theirs.Hybrid, relay: theirs.Relay && !g.guest, health: healthy, rtt: rtt, tokenless: g.tokenless, guest: g.guest,
 		outbox: make(chan protocol.LinkMessage, outboxSize), gone: make(chan struct{}),
 	}
 	l.conn.As(&l.quic)

@@ -193,6 +193,13 @@ func (m *Manager) Superseded(c network.Conn) bool {
 	return best != nil && best.conn != c
 }
 
+// LacksHybrid reports whether the member at the other end of c has greeted us as one that knows no hybrid handshake.
+func (m *Manager) LacksHybrid(c network.Conn) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.links[c] != nil && !m.links[c].hybrid
+}
+
 // Counters returns how often each notable thing has happened.
 func (m *Manager) Counters() map[string]uint64 {
 	c := &m.counters

@@ -174,3 +174,15 @@ func agreedPort(seen []uint16, ownPort uint16) (uint16, NAT) {
 	}
 	return best, types.NATUnknown
 }
+
+// Outside returns where peers beyond the host's NATs see its UDP port in IPv4, and what those
+// NATs do. The endpoint is invalid if none has said. Behind a symmetric NAT its port means nothing.
+func (r *Reach) Outside() (netip.AddrPort, NAT) {
+	p := r.reachability.Load()
+	for _, at := range slices.Concat(p.seen.endpoints, endpointsOf(p.local)) {
+		if at.Addr().Is4() && iprange.IsPublic(at.Addr()) {
+			return at, cmp.Or(p.seen.nat, types.NATUnknown)
+		}
+	}
+	return netip.AddrPort{}, types.NATUnknown
+}

@@ -30,10 +30,10 @@ type answers struct {
 }
 
 // AnswerFrom returns the Local of trains that answer one which came from remote to
-// arrival. It is zero, and so costs a train nothing, where the host would choose right.
+// arrival. It names no address, and so costs a train nothing, where the host would choose right.
 func (s *Socket) AnswerFrom(arrival Local, remote netip.Addr) Local {
 	if !arrival.Addr.IsValid() {
-		return Local{}
+		return Local{Port: arrival.Port}
 	}
 	a, q := &s.answers, question{arrival, remote}
 	a.mu.Lock()
@@ -48,5 +48,6 @@ func (s *Socket) AnswerFrom(arrival Local, remote netip.Addr) Local {
 		a.from[q] = from
 		a.mu.Unlock()
 	}
+	from.Port = arrival.Port
 	return from
 }

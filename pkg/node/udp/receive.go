@@ -38,7 +38,11 @@ func (s *Socket) Serve(newReceiver func() Receiver) (stop func()) {
 		}
 	}
 	setAll(newReceiver)
-	return func() { setAll(func() Receiver { return nil }) }
+	s.serveKept(newReceiver)
+	return func() {
+		s.serveKept(nil)
+		setAll(func() Receiver { return nil })
+	}
 }
 
 func (r *reader) set(receiver Receiver) {
@@ -60,6 +64,7 @@ func (r *reader) deliver(trains []Train, bytes int) {
 // sort hands t's QUIC packets to libp2p and appends the rest to trains. The
 // kernel coalesces by endpoint and length alone, so a train can hold both.
 func (s *Socket) sort(b *binding, trains []Train, t *Train, control []byte) []Train {
+	t.Local.Port = b.port
 	start := 0
 	for at := 0; at < len(t.Data); at += t.Stride {
 		if t.Data[at] < firstQUICByte {

@@ -71,7 +71,7 @@ func (w *Sender) SendHops(datagram []byte, to netip.AddrPort, hops uint8) {
 }
 
 func (w *Sender) stage(t Train, hops uint8) {
-	b := w.socket.bindingFor(t.Endpoint.Addr())
+	b := w.socket.bindingOf(&t)
 	if b == nil {
 		w.fail(&t)
 		return
@@ -97,7 +97,7 @@ func (w *Sender) stage(t Train, hops uint8) {
 		binary.NativeEndian.PutUint32(value, uint32(hops))
 	}
 	switch {
-	case t.Local == Local{}:
+	case t.Local == Local{Port: t.Local.Port}:
 	case b.addr.Is4():
 		value, controlLen = e.putControl(controlLen, unix.IPPROTO_IP, unix.IP_PKTINFO, unix.SizeofInet4Pktinfo)
 		putLocal(value, t.Local)

@@ -106,6 +106,7 @@ type Socket struct {
 	poller   *poller.Poller
 	spare    batches
 	bindings []*binding
+	kept     kept
 	readers  sync.WaitGroup
 
 	segmenting  atomic.Bool // cleared for good when the kernel refuses a train
@@ -116,6 +117,7 @@ type Socket struct {
 type binding struct {
 	conn    conn // by which datagrams leave
 	addr    netip.Addr
+	port    uint16                   // 0 unless it is a spare socket's
 	quic    atomic.Pointer[quicConn] // nil while libp2p is not listening
 	readers []*reader                // conn's is the first
 }
@@ -213,6 +215,7 @@ func (s *Socket) Counters() map[string]uint64 {
 
 // Close releases the port and waits for its readers. It may be called again.
 func (s *Socket) Close() error {
+	s.serveKept(nil)
 	err := s.unbind()
 	s.readers.Wait()
 	return errors.Join(err, s.poller.Close())

@@ -73,7 +73,7 @@ func (s *Socket) NewSender() *Sender { return &Sender{s} }
 // Send writes the trains in order, and returns how many datagrams the host refused.
 func (w *Sender) Send(trains []Train) (failed int) {
 	for i := range trains {
-		b := w.socket.bindingFor(trains[i].Endpoint.Addr())
+		b := w.socket.bindingOf(&trains[i])
 		for datagram := range trains[i].Datagrams() {
 			if b == nil {
 				failed++

@@ -175,8 +175,8 @@ func (p Prober) probe(ctx context.Context, id peer.ID) (types.Pong, *types.Diagn
 	asking.Wait()
 	switch name := p.Name(id); {
 	case err == nil:
-		pong := types.Pong{ID: types.PeerID(id), Name: name, Route: types.Route{
-			Path: result.Path.String(), Endpoint: result.Endpoint, Via: types.PeerID(result.Via), LatencyMS: float64(result.RTT.Microseconds()) / 1000,
+		pong := types.Pong{ID: types.PeerID(id), Name: name, Why: result.Why, Route: types.Route{
+			Path: result.Path.String(), Endpoint: result.Endpoint, Via: types.PeerID(result.Via), LatencyMS: float64(result.RTT.Microseconds()) / 1000, Loss: result.Loss,
 		}}
 		if result.Via != "" {
 			pong.ViaName = p.Name(result.Via)

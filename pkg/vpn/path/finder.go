@@ -31,14 +31,17 @@ const (
 	// forgetAfter is how long a way that has answered remains a fallback.
 	forgetAfter = 10 * time.Minute
 
-	// An unanswered probe counts against the current way, but less if the
-	// peer's packets keep arriving by it, as they do on a congested link.
+	// An unanswered probe counts against the current way, but less if it is
+	// lossy or the peer's packets keep arriving by it, as they do on a congested link.
 	missStrikes, congestedStrikes = 4, 1
 	doubtStrikes                  = 1 * missStrikes // try all the others, and take one as good
 	failStrikes                   = 2 * missStrikes // take any that answers
 	downStrikes                   = 6 * missStrikes // there is no path
 
 	maxCandidates = 48
+
+	// quickestMemory is the time, in seconds, over which quickest follows a round trip that has grown.
+	quickestMemory = 32
 )
 
 // Wire sends what a Finder asks for.
@@ -79,6 +82,7 @@ type candidate struct {
 	quickest time.Duration
 	size     sizer
 	trains   trainCheck
+	standing
 }
 
 func (c *candidate) timeout() time.Duration {
@@ -89,6 +93,8 @@ type sentProbe struct {
 	to   *candidate
 	at   time.Time
 	size int
+	// number is its place in the way's lossMeter, or 0.
+	number uint32
 	// inTrain says that it did not travel alone.
 	inTrain bool
 	// traced says that it followed a Trace.
@@ -113,6 +119,8 @@ type Finder struct {
 	heard    bool      // by the current way, since its last probe
 	lastUsed time.Time // a packet went either way
 	now      time.Time
+
+	lastSent, steadyUntil time.Time
 }
 
 // NewFinder returns a Finder with no way yet. Probe IDs are challenges, so
@@ -186,7 +194,7 @@ func (f *Finder) Sighted(way Way, now time.Time) {
 	if f.current == nil || c == f.current || c.tries > 0 {
 		return
 	}
-	if way.rank() < f.current.way.rank() || now.Sub(c.replied) > keepaliveInterval+lateReply {
+	if way.rank() < f.current.way.rank() && !c.shunned() || now.Sub(c.replied) > keepaliveInterval+lateReply {
 		f.Try(way, now)
 		f.Check(now)
 	}
@@ -271,20 +279,23 @@ func (f *Finder) Replied(id uint64, now time.Time) (way Way, ok bool) {
 	if c.replied.IsZero() || c.latest < c.quickest {
 		c.quickest = c.latest
 	}
-	c.quickest += (c.latest - c.quickest) / 64
+	c.quickest += time.Duration(float64(c.latest-c.quickest) * min(now.Sub(c.replied).Seconds(), 1) / quickestMemory)
 	c.replied, c.asked, c.tries = now, time.Time{}, 0
 	c.size.passed(probe.size)
 	if probe.inTrain {
 		c.trains.passed(now)
 	}
-	switch {
+	if probe.number != 0 {
+		f.record(c, probe.number)
+	}
+	switch better, cause := f.prefer(c); {
 	case c == f.current:
 		if f.Down() {
 			c.size.restart()
 			f.search.hasten(now)
 		}
 		f.strikes = 0
-	case !f.prefer(c):
+	case !better:
 	case c.way.Kind == Direct && !probe.traced && f.wire.Trace(c.way):
 		id := f.random.Uint64()
 		f.probes[id] = sentProbe{to: c, at: now, traced: true}
@@ -292,22 +303,15 @@ func (f *Finder) Replied(id uint64, now time.Time) (way Way, ok bool) {
 		c.tries, c.due = burst, now.Add(c.timeout())
 		return c.way, true
 	default:
+		if cause != 0 {
+			f.shun(cause)
+		}
 		f.take(c)
 	}
-	c.due = now.Add(keepaliveInterval)
+	if c.due = now.Add(keepaliveInterval); c.shunned() && f.wantsBack(c) {
+		c.due = now.Add(retryInterval)
+	}
 	return c.way, true
-}
-
-// prefer reports whether to leave the current way for c, which just answered.
-func (f *Finder) prefer(c *candidate) bool {
-	if f.Failing() {
-		return true
-	}
-	if rank, current := f.rank(c.way), f.rank(f.current.way); rank != current {
-		return rank < current
-	}
-	gain := f.current.quickest - c.quickest
-	return f.strikes >= doubtStrikes || gain > max(f.current.quickest/4, 2*time.Millisecond)
 }
 
 func (f *Finder) take(c *candidate) {
@@ -320,6 +324,7 @@ func (f *Finder) take(c *candidate) {
 		f.search.hasten(f.now)
 	}
 	f.current, f.strikes = c, 0
+	c.leftFor, c.taken, c.wins = 0, f.now, 0
 	c.size.restart()
 }
 
@@ -341,6 +346,7 @@ func (f *Finder) Tick(now time.Time, traffic Traffic, wanted bool) (next time.Ti
 			next = earlier(next, f.watchOther(c))
 		}
 	}
+	next = earlier(next, f.sample(traffic))
 	if f.current.way != OverStream() && f.strikes < doubtStrikes {
 		next = earlier(next, f.measureCurrent(traffic.SentLarge))
 		next = earlier(next, f.measureJumbo(traffic.SentBulk))
@@ -397,7 +403,7 @@ func (f *Finder) measureCurrent(sendingLarge bool) (next time.Time) {
 }
 
 func (f *Finder) strike() {
-	if f.heard {
+	if f.heard || f.current.loss.lossy {
 		f.strikes += congestedStrikes
 	} else {
 		f.strikes += missStrikes
@@ -409,15 +415,24 @@ func (f *Finder) strike() {
 
 func (f *Finder) retryOthers() {
 	for _, c := range f.candidates {
-		if c != f.current && (c.way == OverStream() || slices.Contains(f.relays, c.way.Via) || f.now.Sub(c.replied) < forgetAfter) {
+		if c != f.current && f.isFallback(c) {
 			c.tries, c.due = max(c.tries, 1), f.now
 		}
 	}
 }
 
+func (f *Finder) isFallback(c *candidate) bool {
+	return c.way == OverStream() || slices.Contains(f.relays, c.way.Via) || f.now.Sub(c.replied) < forgetAfter
+}
+
+// wantsBack reports whether c would be better than the current way for traffic that is flowing.
+func (f *Finder) wantsBack(c *candidate) bool {
+	return f.rank(c.way) < f.rank(f.current.way) && f.now.Sub(f.lastUsed) < recent
+}
+
 // standsBy reports whether c is probed for as long as the session is wanted:
-// a chosen relay, a better stream, or a better way that needs no hole punched and is public or
-// has worked.
+// a chosen relay, a better stream, a better way that has answered of late, or one that needs no hole
+// punched and is public or has worked.
 func (f *Finder) standsBy(c *candidate) bool {
 	if c.way.Kind == Relay {
 		return slices.Contains(f.relays, c.way.Via)
@@ -426,7 +441,8 @@ func (f *Finder) standsBy(c *candidate) bool {
 		return f.rank(c.way) < f.rank(f.current.way)
 	}
 	plausible := !c.way.IsLAN() || !c.replied.IsZero()
-	return plausible && c.way.rank() < f.current.way.rank() && slices.Contains(f.search.theirs.Local, c.way.Endpoint)
+	open := plausible && slices.Contains(f.search.theirs.Local, c.way.Endpoint) || f.now.Sub(c.replied) < longestPause
+	return open && c.way.rank() < f.current.way.rank()
 }
 
 func (f *Finder) watchOther(c *candidate) (next time.Time) {
@@ -438,7 +454,7 @@ func (f *Finder) watchOther(c *candidate) (next time.Time) {
 	switch {
 	case c.tries > 0:
 		c.due = f.now.Add(c.timeout())
-	case f.rank(c.way) < f.rank(f.current.way) && f.now.Sub(f.lastUsed) < recent:
+	case f.wantsBack(c):
 		c.due = f.now.Add(retryInterval)
 	default:
 		c.due = f.now.Add(keepaliveInterval)
@@ -450,7 +466,11 @@ func (f *Finder) probe(c *candidate, sizes ...int) {
 	probes := make([]protocol.Probe, len(sizes))
 	for i, size := range sizes {
 		probes[i] = protocol.Probe{ID: f.random.Uint64(), Size: size}
-		f.probes[probes[i].ID] = sentProbe{to: c, at: f.now, size: size, inTrain: len(sizes) > 1}
+		sent := sentProbe{to: c, at: f.now, size: size, inTrain: len(sizes) > 1}
+		if size == 0 {
+			sent.number, c.sampled = c.loss.next(), f.now
+		}
+		f.probes[probes[i].ID] = sent
 	}
 	f.wire.Probe(c.way, probes...)
 }

@@ -29,6 +29,7 @@ type link struct {
 	rtt         time.Duration
 	size        int // the largest datagram, or 0 for any
 	losesTrains bool
+	loss        float64 // of the round trips
 }
 
 // world is a Finder's surroundings, on a clock of its own.
@@ -45,12 +46,17 @@ type world struct {
 	signals []protocol.Signal
 	opened  []uint8
 	traced  []Way // nil unless the host has other tunnels
+	chance  *rand.Rand
+	// Traffic is reported only this often, if that is not zero.
+	every    time.Duration
+	reported time.Time
+	changes  int // of the current way
 }
 
 func newWorld(t *testing.T, links map[Way]link) *world {
 	w := &world{
 		t: t, clock: time.Unix(1e9, 0), links: links, replies: map[uint64]time.Time{}, probed: map[Way]int{},
-		traffic: Traffic{Sent: true, SentLarge: true}, wanted: true,
+		traffic: Traffic{Sent: true, SentLarge: true}, wanted: true, chance: rand.New(rand.NewPCG(3, 4)),
 	}
 	w.Finder = NewFinder(w, largest, rand.New(rand.NewPCG(1, 2)))
 	w.Connected(w.clock)
@@ -63,7 +69,7 @@ func newWorld(t *testing.T, links map[Way]link) *world {
 func (w *world) Probe(way Way, probes ...protocol.Probe) {
 	for _, p := range probes {
 		w.probed[way]++
-		if l, ok := w.links[way]; ok && (l.size == 0 || p.Size <= l.size) && (len(probes) == 1 || !l.losesTrains) {
+		if l, ok := w.links[way]; ok && (l.size == 0 || p.Size <= l.size) && (len(probes) == 1 || !l.losesTrains) && w.chance.Float64() >= l.loss {
 			w.replies[p.ID] = w.clock.Add(l.rtt)
 		}
 	}
@@ -82,7 +88,11 @@ func (w *world) OwnSignal() protocol.Signal          { return w.ours }
 // run ticks the finder only when it asks, a reply comes or traffic is collected.
 func (w *world) run(d time.Duration) {
 	for end := w.clock.Add(d); w.clock.Before(end); {
-		next := earlier(w.Tick(w.clock, w.traffic, w.wanted), end)
+		var traffic Traffic
+		if w.clock.Sub(w.reported) >= w.every {
+			traffic, w.reported = w.traffic, w.clock
+		}
+		next := earlier(w.Tick(w.clock, traffic, w.wanted), end)
 		if !next.After(w.clock) {
 			w.t.Fatal("the finder asks for a tick that is not in the future")
 		}
@@ -96,7 +106,10 @@ func (w *world) run(d time.Duration) {
 		for _, id := range slices.Sorted(maps.Keys(w.replies)) {
 			if !w.replies[id].After(w.clock) {
 				delete(w.replies, id)
-				w.Replied(id, w.clock)
+				before := w.current
+				if w.Replied(id, w.clock); w.current != before {
+					w.changes++
+				}
 			}
 		}
 	}

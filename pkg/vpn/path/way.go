@@ -69,7 +69,7 @@ func (w Way) IsLAN() bool {
 	return w.Kind == Direct && (addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast())
 }
 
-// rank orders ways whatever their latency. Lower is better.
+// rank orders ways before anything has been measured. Lower is better.
 func (w Way) rank() int {
 	if w.IsLAN() {
 		return 0

@@ -8,10 +8,12 @@ import (
 	"crypto/cipher"
 	"crypto/ecdh"
 	"crypto/hkdf"
+	"crypto/mlkem"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/crypto/chacha20poly1305"
@@ -32,7 +34,7 @@ type Parties struct {
 
 // HostFlags returns what this machine should offer.
 func HostFlags() protocol.OfferFlags {
-	const known = protocol.StreamEnvelopes | protocol.Bundles
+	const known = protocol.StreamEnvelopes | protocol.Bundles | protocol.NATReports | protocol.Hybrid
 	if cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.ARM64.HasPMULL ||
 		cpu.S390X.HasAESGCM || cpu.PPC64.IsPOWER8 {
 		return known | protocol.FastAES
@@ -48,6 +50,40 @@ type Handshake struct {
 	parties Parties
 	private *ecdh.PrivateKey
 	opener  bool
+	// In a hybrid handshake the opener has the KEM's private key, and the other side its secret.
+	kemKey    *mlkem.DecapsulationKey768
+	kemSecret []byte
+}
+
+// openHandshake starts an exchange, which is hybrid if the parties' flags say so.
+func openHandshake(parties Parties, index uint32, generation uint64) (*Handshake, error) {
+	h, err := newHandshake(parties, index, generation, true)
+	if err != nil || parties.Flags&protocol.Hybrid == 0 {
+		return h, err
+	}
+	if h.kemKey, err = mlkem.GenerateKey768(); err != nil {
+		return nil, err
+	}
+	h.Offer.KEM = h.kemKey.EncapsulationKey().Bytes()
+	return h, nil
+}
+
+// DropKEM makes an offer that has not been sent yet fit for a peer that knows no hybrid handshake.
+func (h *Handshake) DropKEM() { h.Offer.Flags, h.Offer.KEM = h.Offer.Flags&^protocol.Hybrid, nil }
+
+// answerHandshake returns the other side of an exchange, which is hybrid if both offer that.
+func answerHandshake(parties Parties, index uint32, generation uint64, theirs protocol.KeyOffer) (*Handshake, error) {
+	parties.Flags &= theirs.Flags | ^protocol.Hybrid
+	h, err := newHandshake(parties, index, generation, false)
+	if err != nil || parties.Flags&protocol.Hybrid == 0 {
+		return h, err
+	}
+	key, err := mlkem.NewEncapsulationKey768(theirs.KEM)
+	if err != nil {
+		return nil, err
+	}
+	h.kemSecret, h.Offer.KEM = key.Encapsulate()
+	return h, nil
 }
 
 func newHandshake(parties Parties, index uint32, generation uint64, opener bool) (*Handshake, error) {
@@ -76,7 +112,17 @@ func (h *Handshake) Finish(theirs protocol.KeyOffer) (*Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	transcript := fmt.Sprintf("edgevpn tunnel 1 %s %s %x %x", firstID, secondID, first.Append(nil), second.Append(nil))
+	// The flags are in it either way, so ends that were shown different ones share no key.
+	transcript := fmt.Sprintf("edgevpn tunnel 1 %s %s %x %x", firstID, secondID, first.AppendFixed(nil), second.AppendFixed(nil))
+	if first.Flags&second.Flags&protocol.Hybrid != 0 {
+		kemSecret := h.kemSecret
+		if h.opener {
+			if kemSecret, err = h.kemKey.Decapsulate(theirs.KEM); err != nil {
+				return nil, err
+			}
+		}
+		secret, transcript = slices.Concat(kemSecret, secret), fmt.Sprintf("%s %x %x", transcript, first.KEM, second.KEM)
+	}
 	material, err := hkdf.Key(sha256.New, secret, h.parties.Network[:], transcript, 2*keySize)
 	if err != nil {
 		return nil, err

@@ -38,13 +38,13 @@ func NewRing(parties Parties, interval time.Duration, dropped func(*Key)) *Ring 
 // Open starts a handshake for a key that will go by this index.
 func (r *Ring) Open(index uint32) (*Handshake, error) {
 	r.generation++
-	return newHandshake(r.parties, index, r.generation, true)
+	return openHandshake(r.parties, index, r.generation)
 }
 
 // Answer returns our side of a handshake that the peer has opened.
 func (r *Ring) Answer(index uint32, theirs protocol.KeyOffer) (*Handshake, error) {
 	r.generation = max(r.generation+1, theirs.Generation)
-	return newHandshake(r.parties, index, r.generation, false)
+	return answerHandshake(r.parties, index, r.generation, theirs)
 }
 
 // Add takes the key of a finished handshake.

@@ -3,6 +3,7 @@ package session
 import (
 	"bytes"
 	"cmp"
+	"crypto/ecdh"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -250,6 +251,49 @@ func TestReorderingBy5msAtAGigabitLosesNothing(t *testing.T) {
 			if _, err := open(b, x.datagram); !errors.Is(err, want) {
 				t.Fatalf("datagram %d: %v, want %v", i, err, want)
 			}
+		}
+	}
+}
+
+func TestAHandshakeIsHybridIfBothEndsOfferIt(t *testing.T) {
+	if HostFlags()&protocol.Hybrid == 0 {
+		t.Error("this node does not offer it")
+	}
+	for _, flags := range [][2]protocol.OfferFlags{{protocol.Hybrid, protocol.Hybrid}, {protocol.Hybrid, 0}, {0, protocol.Hybrid}} {
+		a, b := shake(rings(flags[0], flags[1]))
+		if want := flags[0] & flags[1]; !paired(a, b) || !paired(b, a) || a.Flags != want || b.Flags != want {
+			t.Errorf("offers of %x gave keys with the flags %x and %x, or keys that differ", flags, a.Flags, b.Flags)
+		}
+	}
+}
+
+func TestAHybridKeyNeedsBothSecrets(t *testing.T) {
+	for name, forget := range map[string]func(*Handshake){
+		"ML-KEM": func(h *Handshake) { clear(h.kemSecret) },
+		"X25519": func(h *Handshake) { h.private = must(ecdh.X25519().GenerateKey(nil)) },
+	} {
+		low, high := rings(protocol.Hybrid, protocol.Hybrid)
+		opened := must(low.Open(1))
+		answered := must(high.Answer(2, opened.Offer))
+		if forget(answered); paired(must(opened.Finish(answered.Offer)), must(answered.Finish(opened.Offer))) {
+			t.Errorf("the key was found without the secret of %s", name)
+		}
+	}
+}
+
+func TestAChangedOfferGivesNoKey(t *testing.T) {
+	keep := func(*protocol.KeyOffer) {}
+	downgrade := func(o *protocol.KeyOffer) { o.Flags, o.KEM = o.Flags&^protocol.Hybrid, nil }
+	// The last bytes of a key are its seed, which may have any value.
+	alter := func(o *protocol.KeyOffer) { o.KEM = slices.Clone(o.KEM); o.KEM[len(o.KEM)-1]++ }
+	for i, changes := range [][2]func(*protocol.KeyOffer){{downgrade, keep}, {keep, downgrade}, {downgrade, downgrade}, {alter, keep}, {keep, alter}} {
+		low, high := rings(protocol.Hybrid, protocol.Hybrid)
+		opened := must(low.Open(1))
+		offer := opened.Offer
+		changes[0](&offer)
+		answered, reply := answer(high, offer)
+		if changes[1](&reply); paired(must(opened.Finish(reply)), answered) {
+			t.Errorf("the ends share a key after change %d", i)
 		}
 	}
 }

@@ -47,7 +47,7 @@ function columnsFor({ rollout }, wanted) {
     ],
     Addresses: (m) => m.addresses.map((address, i) => (i === 0 ? line : aside)(copyable(address))),
     Path: (m) => [line(badge(state(m))), runs(m) && aside(way(m))],
-    Latency: (m) => runs(m) && latency(m.latency_ms),
+    Latency: (m) => runs(m) && [latency(m.latency_ms), m.loss > 0 && aside(`${Math.round(100 * m.loss)}% lost`)],
     "Last heard": lastHeard,
     Traffic: (m) => m.rx_bytes + m.tx_bytes > 0 && [
       sparkline(node.peerTraffic.get(m.id)),
