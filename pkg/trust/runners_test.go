@@ -97,9 +97,13 @@ func (n *simNode) sizes() map[string]int {
 
 func TestTenThousandRunnersLeaveNothing(t *testing.T) {
 	t.Parallel()
+	runners := 10_000
+	if testing.Short() {
+		runners = 500
+	}
 	fresh, _ := newFarm(0)
-	used, invite := newFarm(10_000)
-	if taken := used.first.roster().Invites(); taken[0].Taken+taken[1].Taken != 10_000 {
+	used, invite := newFarm(runners)
+	if taken := used.first.roster().Invites(); taken[0].Taken+taken[1].Taken != runners {
 		t.Errorf("the invites are %+v", taken)
 	}
 	before, after := fresh.first.sizes(), used.first.sizes()

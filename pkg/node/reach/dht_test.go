@@ -23,13 +23,17 @@ var (
 
 // Most turns fall to members that do nothing, and at noon the only member with an open port dies.
 func TestANewcomerJoinsAllDayThroughStockServers(t *testing.T) {
+	hour := time.Hour
+	if testing.Short() {
+		hour /= 6
+	}
 	simulate(t, 5, nil, func(w *world) {
 		w.idlers = 20
 		w.found(public, home, home)
-		w.watch(12*time.Hour, 47*time.Minute)
+		w.watch(12*hour, 47*time.Minute)
 		w.members[0].kill()
 		w.pass(2 * time.Minute)
-		w.watch(14*time.Hour, 47*time.Minute)
+		w.watch(14*hour, 47*time.Minute)
 	})
 }
 
