@@ -8,6 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/mudler/edgevpn/pkg/node/transport"
 )
@@ -142,6 +144,17 @@ func TestRelayHasNoCapsAndServesOnlyMembers(t *testing.T) {
 	if got, err := io.ReadAll(s); len(got) > 0 || err == nil {
 		t.Errorf("a stranger's reservation got %x, %v", got, err)
 	}
+}
+
+func TestARelayThatIsOutOfReachHoldsUpNoOther(t *testing.T) {
+	usual := client.DialRelayTimeout
+	t.Cleanup(func() { client.DialRelayTimeout = usual })
+	client.DialRelayTimeout = time.Hour // so that being held up is failing
+	relay, caller, callee := startRelay(t, 0)
+	gone, silent := start(t, setup{}), must(manet.Listen(ma.StringCast("/ip4/127.0.0.1/tcp/0")))
+	defer silent.Close()
+	caller.know(gone, silent.Multiaddr())
+	caller.join(t, callee, transport.Via(gone.id), transport.Via(relay.id))
 }
 
 func TestRelayKeepsToItsRate(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
 	libp2pprotocol "github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	"golang.org/x/time/rate"
@@ -37,6 +38,14 @@ func (m *Manager) RelayClient() host.Host { return clientHost{m.host, m} }
 type clientHost struct {
 	host.Host
 	manager *Manager
+}
+
+func (h clientHost) Connect(ctx context.Context, relay peer.AddrInfo) error {
+	h.Peerstore().AddAddrs(relay.ID, relay.Addrs, peerstore.TempAddrTTL)
+	if err := h.manager.ConnectDirect(ctx, relay.ID); !errors.Is(err, ErrForeign) {
+		return err
+	}
+	return h.Host.Connect(ctx, relay)
 }
 
 func (h clientHost) NewStream(ctx context.Context, p peer.ID, ids ...libp2pprotocol.ID) (network.Stream, error) {

@@ -127,6 +127,16 @@ func (h *Host) try(ctx context.Context, p peer.ID, route Route) outcome {
 	if t == nil || !h.forbidden.allows(addr) {
 		return outcome{}
 	}
+	// libp2p dials one circuit to a peer at a time, so a relay that is out of reach must not get that far.
+	if relay, at := RelayOf(addr); relay != "" {
+		info := peer.AddrInfo{ID: relay}
+		if len(at) > 0 {
+			info.Addrs = []ma.Multiaddr{at}
+		}
+		if err := h.relays.Connect(ctx, info); err != nil {
+			return outcome{err: fmt.Errorf("%s: %w", addr, err)}
+		}
+	}
 	start := time.Now()
 	conn, err := t.Dial(ctx, addr, p)
 	if err != nil {

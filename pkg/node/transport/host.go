@@ -69,6 +69,7 @@ type Host struct {
 	hearsay   hearsayResolver
 	resolved  func(ma.Multiaddr, []Route)
 	quic      *quicStack
+	relays    host.Host // set by Start
 	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
 
 	mu     sync.Mutex // orders dials.Go before dials.Wait
@@ -172,9 +173,10 @@ func (h *Host) addTransports(c Config, resources network.ResourceManager) error 
 	return nil
 }
 
-// Start begins to answer on the QUIC sockets and over circuits. Streams to
-// relays are opened through relays, which may wrap h.
+// Start begins to answer on the QUIC sockets and over circuits. Connections and
+// streams to relays are opened through relays, which may wrap h.
 func (h *Host) Start(relays host.Host) error {
+	h.relays = relays
 	h.BasicHost.Start()
 	if err := client.AddTransport(relays, h.upgrader); err != nil {
 		return err
