@@ -92,12 +92,14 @@ func (d *linuxDNS) run(ctx context.Context) {
 		case <-ticks:
 			d.refusal.CompareAndSwap(nil, new(ErrNoResolved)) // the bus hangs
 		}
+		start := time.Now()
 		if refusal := d.refusal.Load(); refusal != nil {
 			if outcome := d.reconcile(*refusal); fmt.Sprint(outcome) != said {
 				said = fmt.Sprint(outcome)
 				d.config.Report(outcome)
 			}
 		}
+		wake.Rest(ctx, start, 40, filesInterval) // each change has the whole file written
 	}
 }
 

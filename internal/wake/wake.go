@@ -56,6 +56,12 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Rest sleeps for factor times as long as a step that began at start has taken, but no longer than
+// longest. A loop that rests so has a burst of changes share one step, and the more so on a busy host.
+func Rest(ctx context.Context, start time.Time, factor int, longest time.Duration) {
+	Sleep(ctx, min(time.Duration(factor)*time.Since(start), longest))
+}
+
 // Wait reports true when c receives, or false if ctx ends first.
 func Wait[T any](ctx context.Context, c <-chan T) bool {
 	select {

@@ -27,8 +27,8 @@ import (
 // How a member makes a guest's extract, and takes its entries in.
 
 const (
-	// A member rests between two extracts for extractRest, or for restFactor times what the last took.
-	extractRest, restFactor = 100 * time.Millisecond, 10
+	// extractRest is the least time between two extracts.
+	extractRest = 100 * time.Millisecond
 	// maxExtractStreams leaves one guest room for a stream that has died unnoticed.
 	maxExtractStreams = 4
 )
@@ -130,7 +130,8 @@ func (g *Guard) ServeGuest(ctx context.Context, stream io.ReadWriter, guest peer
 		if err != nil {
 			return err
 		}
-		wake.Sleep(ctx, max(extractRest, min(restFactor*time.Since(start), 2*time.Second)))
+		wake.Rest(ctx, start, 10, 2*time.Second)
+		wake.Sleep(ctx, extractRest)
 	}
 }
 

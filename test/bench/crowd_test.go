@@ -78,6 +78,7 @@ func killAll(nodes []*lab.Daemon) {
 // are distinct and until they agree on the ledger. It looks seldom and at little,
 // since it shares their processors.
 func rush(tb testing.TB, nodes []*lab.Daemon, column string, results *samples) {
+	results.add("CPU of the first node's start, alone, s", column, nodes[0].CPU().Seconds())
 	start, busy := time.Now(), machineCPU(tb)
 	for _, d := range nodes[1:] {
 		d.Launch()

@@ -351,7 +351,7 @@ func (r *Reach) onChange(step func() (wait time.Duration)) {
 	for r.ctx.Err() == nil {
 		start := time.Now()
 		due := time.After(step())
-		wake.Sleep(r.ctx, min(restFactor*time.Since(start), longestRest))
+		wake.Rest(r.ctx, start, 10, 100*time.Millisecond)
 		select {
 		case <-due:
 		case <-changed:
@@ -359,9 +359,6 @@ func (r *Reach) onChange(step func() (wait time.Duration)) {
 		}
 	}
 }
-
-// A loop rests restFactor times as long as its step took, so that a burst of changes shares a step.
-const restFactor, longestRest = 10, 100 * time.Millisecond
 
 // forever is the wait of a step that only a change can give anything to do.
 const forever = 24 * time.Hour

@@ -123,8 +123,7 @@ func (r *Registry) run(ctx context.Context, entries <-chan struct{}) {
 		start := time.Now()
 		host, again := r.update(sweep)
 		sweep = false
-		// An update reads every name, so a burst of changes had better share one.
-		wake.Sleep(ctx, min(20*time.Since(start), time.Second))
+		wake.Rest(ctx, start, 20, time.Second) // an update reads every name
 		select {
 		case <-ctx.Done():
 			return
