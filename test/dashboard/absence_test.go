@@ -41,7 +41,7 @@ func TestMembersThatHaveGoneAreSetApart(t *testing.T) {
 	b.wait(`/^crashes.*\b([3-9]|\d\d) s ago/s.test(document.querySelector("main tbody").innerText.trim())`)
 
 	status := a.CLI("status")
-	for _, row := range []string{`^stops +\S+ +stopped +- +- .* \w+s ago$`, `^crashes .* [1-9]\w*s ago$`} {
+	for _, row := range []string{`^stops +\S+ +stopped +- +- .* \w+s ago +-$`, `^crashes .* [1-9]\w*s ago +-$`} {
 		if !regexp.MustCompile(`(?m)` + row).MatchString(status) {
 			t.Errorf("no row like %s in\n%s", row, status)
 		}
