@@ -84,6 +84,7 @@ tools:
 	@scripts/install-tools $(TOOLS)
 	@scripts/unpack bin/resolved lib/systemd/systemd-resolved systemd-resolved libsystemd-shared
 	@scripts/unpack bin/nsd sbin/nsd nsd '^libevent-2'
+	@scripts/unpack bin/avahi bin/avahi-browse avahi-daemon avahi-utils '^libavahi-(core|common|client)[0-9]+$$' libdaemon0 '^libgdbm[0-9]'
 	@scripts/unpack bin/ufw sbin/ufw ufw
 	@scripts/unpack bin/miniupnpd sbin/miniupnpd miniupnpd-nftables
 	@$(MAKE) --silent bin/issuer/issuer.js

@@ -103,6 +103,8 @@ type Tunnel struct {
 	MTU       int    `restart:"--mtu"`       // [vpn.DefaultMTU] by default
 	// NoOffload moves packets one by one, on the interface and on the UDP socket.
 	NoOffload bool `restart:"--offload"`
+	// Multicast exchanges multicast and broadcast with the members that have it too. It is for the mode Kernel, on Linux.
+	Multicast bool `restart:"--multicast"`
 	// Unmanaged leaves the interface's addresses, MTU and state to the user.
 	Unmanaged     bool          `restart:"--bootstrap-iface"`
 	RekeyInterval time.Duration `restart:"--rekey-interval"` // [vpn.DefaultRekeyInterval] by default

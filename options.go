@@ -69,7 +69,7 @@ func (n Network) Options() []node.Option {
 func (t Tunnel) options() []vpn.Option {
 	options := []vpn.Option{
 		vpn.WithInterfaceName(t.Interface), vpn.WithInterfaceMTU(t.MTU), vpn.WithOffload(!t.NoOffload), vpn.NetLinkBootstrap(!t.Unmanaged),
-		vpn.WithRekeyInterval(t.RekeyInterval), vpn.WithTimeout(t.Timeout.String()), vpn.WithStaticPeers(t.StaticPeers),
+		vpn.WithRekeyInterval(t.RekeyInterval), vpn.WithTimeout(t.Timeout.String()), vpn.WithStaticPeers(t.StaticPeers), vpn.WithMulticast(t.Multicast),
 	}
 	if t.Router.IsValid() {
 		options = append(options, vpn.WithRouterAddress(t.Router.String()))

@@ -51,6 +51,8 @@ func (c Config) validateMode() error {
 		return fmt.Errorf("there is no mode %d: give Kernel, Userspace, Relay or Client", c.Mode)
 	case c.Mode != Userspace && (c.Gateway.Proxy.IsValid() || len(c.Gateway.Forwards) > 0):
 		return errors.New("--userspace-proxy and --userspace-forward are for a node without an interface: add --userspace, or leave them out")
+	case c.Mode != Kernel && c.Tunnel.Multicast:
+		return errors.New("--multicast needs an interface, which a node with --userspace or without an address lacks: leave one of them out")
 	case c.Compat035.Off && c.Compat035.LedgerState != "":
 		return errors.New("--ledger-state is not read with --compat-035=false: leave one of them out")
 	case !c.Mode.hasAddress() && (c.Address != Address{} || !reflect.ValueOf(c.Routes).IsZero()):

@@ -16,6 +16,7 @@ type Status struct {
 	Ledger    LedgerStatus      `json:"ledger"`
 	Peers     []Peer            `json:"peers"`
 	Routes    Routing           `json:"routes,omitzero"`
+	Multicast []Group           `json:"multicast,omitempty"` // only with --multicast
 	Rollout   *Rollout          `json:"rollout,omitempty"`
 	Warnings  []health.Warning  `json:"warnings"`
 	Counters  map[string]uint64 `json:"counters"`
@@ -31,6 +32,12 @@ type Self struct {
 	Interface string       `json:"interface,omitempty"`
 	Network   string       `json:"network"`
 	Version   string       `json:"version"`
+}
+
+// Group is a multicast or broadcast address, and the members that get its packets. The node itself may be one.
+type Group struct {
+	Address netip.Addr `json:"address"`
+	Members []PeerID   `json:"members"`
 }
 
 // Traffic is all that has passed the tunnel since the node started, whoever is still a member.

@@ -100,6 +100,7 @@ func describeStatus(t *table, s types.Status) {
 	}
 
 	describeRoutes(t, s, names)
+	describeGroups(t, s.Multicast, names)
 
 	if len(s.Warnings) > 0 {
 		t.row()
@@ -142,6 +143,24 @@ func latency(milliseconds float64) string {
 		return "-"
 	}
 	return fmt.Sprintf("%.2f ms", milliseconds)
+}
+
+func describeGroups(t *table, groups []types.Group, names names) {
+	const shown = 8
+	if len(groups) > 0 {
+		t.row()
+		t.row("GROUP", "MEMBERS")
+	}
+	for _, group := range groups {
+		var members []string
+		for _, id := range group.Members {
+			members = append(members, names.of(id))
+		}
+		if slices.Sort(members); len(members) > shown {
+			members = append(members[:shown], fmt.Sprintf("and %d more", len(members)-shown))
+		}
+		t.row(group.Address.String(), strings.Join(members, " "))
+	}
 }
 
 func describeRoutes(t *table, s types.Status, names names) {

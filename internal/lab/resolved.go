@@ -40,13 +40,19 @@ func (h *Host) Resolved(servers ...string) *Resolved {
 		"[Resolve]\nDNS="+strings.Join(servers, " ")+"\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\nDNSSEC=no\n")
 	h.Run("mount", "--bind", filepath.Dir(settings), "/etc/systemd")
 	h.WriteFile("etc/resolv.conf", "nameserver 127.0.0.53\n")
-	h.Run("mkdir", "-p", "/run/dbus", "/run/systemd")
+	h.Run("mkdir", "-p", "/run/systemd")
+	h.startBus()
+	return r
+}
+
+func (h *Host) startBus() {
+	h.lab.t.Helper()
+	h.Run("mkdir", "-p", "/run/dbus")
 	h.Spawn("dbus-daemon", "--nofork", "--nosyslog", "--config-file", h.WriteFile("bus.conf", busConfig))
 	h.lab.Wait("the system bus", Patience, func() bool {
 		_, err := os.Stat(filepath.Join(h.Dir, "run/dbus/system_bus_socket"))
 		return err == nil
 	})
-	return r
 }
 
 // Start runs it, and waits until it is on the bus.

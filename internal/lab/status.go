@@ -15,6 +15,7 @@ type Status struct {
 	Ownership string            `json:"ownership"`
 	Ledger    Ledger            `json:"ledger"`
 	Peers     []Peer            `json:"peers"`
+	Multicast []Group           `json:"multicast"`
 	Warnings  []Warning         `json:"warnings"`
 	Counters  map[string]uint64 `json:"counters"`
 	// JSON is the whole document, for fields that are not listed above.
@@ -53,6 +54,12 @@ type Peer struct {
 	TxBytes   uint64       `json:"tx_bytes"`
 }
 
+// Group is a multicast or broadcast address, and the IDs of those who get its packets.
+type Group struct {
+	Address string   `json:"address"`
+	Members []string `json:"members"`
+}
+
 // Warning is something that the node wants its user to know.
 type Warning struct {
 	Code    string `json:"code"`
@@ -64,6 +71,11 @@ func (s Status) String() string { return s.JSON }
 // Peer returns the peer with that ID, or the zero Peer.
 func (s Status) Peer(id string) Peer {
 	return find(s.Peers, func(p Peer) bool { return p.ID == id })
+}
+
+// Joined reports whether the member with that ID gets a group's packets.
+func (s Status) Joined(id, group string) bool {
+	return slices.Contains(find(s.Multicast, func(g Group) bool { return g.Address == group }).Members, id)
 }
 
 // Warning returns the message of the first warning with that code, or "".

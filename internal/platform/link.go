@@ -2,6 +2,7 @@ package platform
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 
 	"github.com/mudler/edgevpn/internal/iprange"
@@ -43,6 +44,8 @@ type LinkConfig struct {
 	MTU  int
 	// MaxSegments is the most segments that a TCP super-packet should hold.
 	MaxSegments int
+	// HardwareAddr is set for an interface that poses as an Ethernet. Nothing answers ARP there, so the host must not ask.
+	HardwareAddr net.HardwareAddr
 	// Unmanaged leaves the settings and the addresses to the user. The addresses are still guarded.
 	Unmanaged bool
 }

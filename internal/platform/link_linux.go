@@ -83,6 +83,11 @@ func (l *linuxLink) configure() (netlink.Link, error) {
 	if err := netlink.LinkSetMTU(link, l.config.MTU); err != nil {
 		return nil, err
 	}
+	if l.config.HardwareAddr != nil {
+		if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetHardwareAddr(link, l.config.HardwareAddr)); err != nil {
+			return nil, err
+		}
+	}
 	// These only tune. The first spares us router solicitations, and fails on
 	// a kernel without IPv6.
 	_ = netlink.LinkSetIP6AddrGenMode(link, nl.IN6_ADDR_GEN_MODE_NONE)
@@ -129,6 +134,11 @@ func (l *linuxLink) find() (link netlink.Link, fault, err error) {
 		fault = errors.New("it was taken down")
 	case a.MTU != l.config.MTU:
 		fault = fmt.Errorf("its MTU was set to %d", a.MTU)
+	case l.config.HardwareAddr == nil:
+	case !slices.Equal(a.HardwareAddr, l.config.HardwareAddr):
+		fault = fmt.Errorf("its hardware address was set to %s", a.HardwareAddr)
+	case a.RawFlags&unix.IFF_NOARP == 0:
+		fault = errors.New("ARP was turned on")
 	}
 	return link, fault, nil
 }

@@ -13,6 +13,7 @@ type Interface struct {
 
 	kind   string // as the system names it
 	inside bool   // it leads to the host's own containers or virtual machines
+	mesh   bool   // it is the tunnel of one of this program's networks
 }
 
 // Address is an address of the host, with the length of its subnet.

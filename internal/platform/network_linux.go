@@ -51,7 +51,7 @@ func ReadInterfaces() (all Interfaces, err error) {
 		a := link.Attrs()
 		all = append(all, Interface{
 			Interface: net.Interface{Index: a.Index, MTU: a.MTU, Name: a.Name, HardwareAddr: a.HardwareAddr, Flags: a.Flags},
-			Addresses: byIndex[a.Index], kind: link.Type(), inside: leadsInside(link, links),
+			Addresses: byIndex[a.Index], kind: link.Type(), inside: leadsInside(link, links), mesh: a.Group == tunnelGroup,
 		})
 	}
 	return all, errors.Join(linkErr, addrErr)

@@ -11,7 +11,7 @@ import (
 type Underlay struct {
 	// Subnets are the addresses in use, those of the default routes first.
 	Subnets []netip.Prefix
-	// LANs are the interfaces that have such an address and carry multicast.
+	// LANs are the interfaces that have such an address and carry multicast, but for other networks' tunnels.
 	LANs []net.Interface
 	// Route4 and Route6 are the default routes.
 	Route4, Route6 DefaultRoute
@@ -45,7 +45,7 @@ func ReadUnderlay(tunnel func(name string, addr netip.Addr) bool) (Underlay, err
 			continue
 		}
 		u.Subnets = append(u.Subnets, subnets...)
-		if len(subnets) > 0 && i.Flags&(net.FlagMulticast|net.FlagPointToPoint|net.FlagLoopback) == net.FlagMulticast {
+		if len(subnets) > 0 && !i.mesh && i.Flags&(net.FlagMulticast|net.FlagPointToPoint|net.FlagLoopback) == net.FlagMulticast {
 			u.LANs = append(u.LANs, i.Interface)
 		}
 	}

@@ -939,6 +939,15 @@ components:
                   routers: {type: array, items: {$ref: "#/components/schemas/PeerID"}}
                   via: {$ref: "#/components/schemas/PeerID", description: The router that packets go to}
                   state: {enum: [offered, available, local, in-use, unreachable]}
+        multicast:
+          type: array
+          description: The multicast and broadcast addresses, and who gets their packets; absent without --multicast
+          items:
+            type: object
+            required: [address, members]
+            properties:
+              address: {type: string}
+              members: {type: array, items: {$ref: "#/components/schemas/PeerID"}}
         rollout:
           type: object
           description: Absent once this node enforces, nobody is in the way and no peer runs EdgeVPN 0.35

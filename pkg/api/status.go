@@ -46,6 +46,7 @@ func (s *Server) Status() types.Status {
 	if s.tunnel != nil {
 		status.Self.Interface = s.tunnel.Interface()
 		status.Self.Addresses = orEmpty(s.tunnel.Addresses())
+		status.Multicast = s.tunnel.Groups()
 		received, sent := s.tunnel.Traffic()
 		status.Traffic = types.Traffic{RxBytes: received.Bytes, TxBytes: sent.Bytes}
 	}

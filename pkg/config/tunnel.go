@@ -16,6 +16,7 @@ func tunnelFlags() []cli.Flag {
 			Name: "mtu", EnvVars: []string{"EDGEVPNMTU"}, Value: defaults().Tunnel.MTU,
 			Usage: "the interface's MTU in `BYTES`; smaller paths work without changing it",
 		},
+		offFlag("multicast", "EDGEVPNMULTICAST", "exchange multicast and broadcast, as mDNS, SSDP and LAN games need, with the members that have this flag"),
 		onFlag("offload", "EDGEVPNOFFLOAD", "move packets in batches through the kernel's offloads"),
 		onFlag("bootstrap-iface", "EDGEVPNBOOTSTRAPIFACE", "set the interface's addresses and MTU, bring it up, and remove it on exit"),
 		&cli.DurationFlag{
@@ -28,7 +29,7 @@ func tunnelFlags() []cli.Flag {
 func readTunnel(c *cli.Context, s *edgevpn.Config) error {
 	t := &s.Tunnel
 	t.Interface, t.MTU, t.RekeyInterval = trimmed(c, "interface"), c.Int("mtu"), c.Duration("rekey-interval")
-	t.NoOffload, t.Unmanaged = !c.Bool("offload"), !c.Bool("bootstrap-iface")
+	t.NoOffload, t.Unmanaged, t.Multicast = !c.Bool("offload"), !c.Bool("bootstrap-iface"), c.Bool("multicast")
 	// A Config would take these for its defaults.
 	switch {
 	case t.Interface == "":

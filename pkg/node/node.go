@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -44,6 +45,7 @@ type Node struct {
 	guard      *trust.Guard
 	flows      *flowlog.Log // may be nil
 	vpn        atomic.Bool
+	groups     atomic.Pointer[[]netip.Addr]
 	replicator atomic.Pointer[replication.Replicator] // nil until started
 	plugged    atomic.Pointer[wire.Wire]              // likewise
 	newLedger  bool                                   // it was empty when it was opened

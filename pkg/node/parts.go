@@ -31,3 +31,9 @@ func SetTunnel(n *Node, name string, overlay func(netip.Addr) bool) {
 	n.vpn.Store(true)
 	n.record.Raise()
 }
+
+// SetGroups is how a tunnel tells the members which multicast and broadcast addresses it wants packets for.
+func SetGroups(n *Node, groups []netip.Addr) {
+	n.groups.Store(&groups)
+	n.record.Raise()
+}

@@ -102,7 +102,11 @@ func withoutCircuits(record protocol.Node) protocol.Node {
 func (n *Node) currentRecord() *protocol.Node {
 	advert := n.reach.Advert()
 	addrs := n.guard.Advertisable(reach.FormatAddrs(advert.Addrs), advert.Relay)
-	return &protocol.Node{Name: n.Name(), Addrs: addrs, Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
+	record := &protocol.Node{Name: n.Name(), Addrs: addrs, Relay: advert.Relay, VPN: n.vpn.Load(), Format: protocol.Format}
+	if groups := n.groups.Load(); groups != nil {
+		record.Groups = *groups
+	}
+	return record
 }
 
 // unlessWithheld returns nil for a record that guests are not shown, so that the next does not wait for long.

@@ -1,5 +1,7 @@
 package protocol
 
+import "net/netip"
+
 // The values below are stored as JSON. Those that EdgeVPN 0.35 also knows keep
 // its field names and order; fields of our own follow, and are left out when
 // empty.
@@ -30,7 +32,12 @@ type Node struct {
 	Format int `json:",omitempty"`
 	// Stopped is its last word before a clean stop. It keeps its lease, and the next start takes the word back.
 	Stopped bool `json:",omitempty"`
+	// Groups are the multicast and broadcast addresses for which it wants packets. Readers take the first MaxGroups.
+	Groups []netip.Addr `json:",omitempty"`
 }
+
+// MaxGroups is how many Groups a member can have.
+const MaxGroups = 64
 
 // Name says which member owns a label below Domain, and all names below that.
 type Name struct {

@@ -39,6 +39,9 @@ const (
 	pathChanges
 	portSearches
 	jumboDatagrams
+	multicastSent
+	multicastReceived
+	dropMulticastRate
 	counterCount
 )
 
@@ -47,7 +50,8 @@ const counterNames = `
 	drop_malformed drop_unknown_key drop_forged drop_replay drop_incomplete
 	drop_source drop_destination drop_filtered drop_write_failed drop_control_backlog drop_handshake_rate drop_session_limit
 	drop_relay_off drop_relay_no_path drop_relay_cap relayed_datagrams relayed_bytes
-	handshakes handshake_failures rekeys path_changes port_searches jumbo_datagrams`
+	handshakes handshake_failures rekeys path_changes port_searches jumbo_datagrams
+	multicast_sent multicast_received drop_multicast_rate`
 
 type counters [counterCount]atomic.Uint64
 

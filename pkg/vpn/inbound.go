@@ -218,7 +218,11 @@ func (in *inbound) deliver(data []byte, t protocol.DatagramType) {
 			return
 		}
 	} else if !in.joining || !in.writer.Extend(p) {
-		if in.joining = in.v.admit(in.receiver.from, p); !in.joining {
+		if in.v.multicast != nil && in.v.isForGroup(p) {
+			if in.joining = false; !in.v.admitToGroup(in.receiver.from, p) { // none joins it, so each counts towards the rate
+				return
+			}
+		} else if in.joining = in.v.admit(in.receiver.from, p); !in.joining {
 			return
 		}
 		in.writer.Write(p)

@@ -48,6 +48,7 @@ type Config struct {
 	StaticPeers map[netip.Addr]peer.ID
 
 	NetLinkBootstrap bool
+	Multicast        bool
 	Offload          bool
 	Concurrency      int
 	RekeyInterval    time.Duration
@@ -60,6 +61,7 @@ type Config struct {
 	noInterface bool
 	maxSessions int32
 	checkDevice func(peer.ID) error
+	joined      func() ([]netip.Addr, error) // stands in for the host's list of groups
 }
 
 // Option changes a Config. A nil Option is skipped.
@@ -79,7 +81,7 @@ func newConfig(opts []Option) (Config, error) {
 			return Config{}, err
 		}
 	}
-	return c, nil
+	return c, c.checkMulticast(platform.This)
 }
 
 func (c *Config) openDevice() (*tun.Device, error) {
@@ -92,7 +94,7 @@ func (c *Config) openDevice() (*tun.Device, error) {
 		return tun.Wrap(c.Interface), nil
 	}
 	return tun.Open(tun.Config{
-		Offload: c.Offload, Queues: min(c.Concurrency, maxQueues),
+		Offload: c.Offload, Queues: min(c.Concurrency, maxQueues), Ethernet: c.Multicast,
 		LinkConfig: platform.LinkConfig{
 			Name: c.InterfaceName, MTU: c.InterfaceMTU, Unmanaged: !c.NetLinkBootstrap,
 			// A super-packet then makes exactly one train.
@@ -176,6 +178,9 @@ func WithRekeyInterval(interval time.Duration) Option {
 
 // WithOffload turns the interface's offloads and its several queues on or off.
 func WithOffload(on bool) Option { return set(true, nil, func(c *Config) { c.Offload = on }) }
+
+// WithMulticast exchanges multicast and broadcast with the members that have it too. It needs an interface on Linux.
+func WithMulticast(on bool) Option { return set(true, nil, func(c *Config) { c.Multicast = on }) }
 
 // NetLinkBootstrap with false leaves the interface's addresses, MTU and state
 // to the caller. The interface may exist beforehand, and outlives the tunnel.

@@ -78,6 +78,10 @@ func (v *VPN) clamp(p *packet.Packet) {
 // packet can go now.
 func (o *outbound) route(p *packet.Packet, destination netip.Addr) bool {
 	t := o.v.routes.Load()
+	if o.v.multicast != nil && t.isGroup(destination) {
+		o.sendToGroup(t, p)
+		return false
+	}
 	r := t.lookup(destination)
 	if r == nil {
 		if d := t.ownDevices[destination]; d != nil {

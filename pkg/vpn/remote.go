@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
@@ -68,6 +69,8 @@ type remote struct {
 	evicted   atomic.Bool // the controller is to end the session
 
 	searched searchRecord
+
+	groupRate atomic.Pointer[rate.Limiter] // nil until it sends multicast or broadcast
 
 	mu     sync.Mutex // guards the fields below
 	events chan event // nil while there is no controller

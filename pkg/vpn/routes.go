@@ -28,6 +28,7 @@ type routes struct {
 	routers prefixTable[[]*remote]
 	served  prefixTable[bool]
 	deviceRoutes
+	groupRoutes
 }
 
 func (t *routes) isOwn(addr netip.Addr) bool {
@@ -130,5 +131,6 @@ func (v *VPN) publishRoutesLocked() {
 		link.SetForwarding(t.routing || len(v.subnets.Served) > 0)
 	}
 	v.addSubnets(t, live)
+	v.addGroups(t, live)
 	v.remotes.prune(live)
 }

@@ -133,7 +133,7 @@ const exposed = "the host's other networks can reach its overlay addresses and p
 
 // Warnings returns the tunnel's lasting faults.
 func (v *VPN) Warnings() []health.Warning {
-	var warnings []health.Warning
+	warnings := v.groupWarnings()
 	if v.lost.Load() {
 		warnings = append(warnings, health.Warning{
 			Code:    "interface-lost",

@@ -4,6 +4,7 @@
 //	outbound.go  interface -> route -> cut to the path's size -> seal -> UDP
 //	inbound.go   UDP -> open -> source check -> join -> interface
 //	devices.go   to and from the WireGuard devices of which this node is the gateway
+//	multicast.go to and from the members that have joined a group, which groups.go knows
 //	relay.go     UDP -> check the envelope -> UDP
 //	stream.go    in place of UDP where that is blocked, behind queue.go
 //
@@ -60,6 +61,8 @@ type VPN struct {
 	filter  *filter.Filter // nil where there can be no rules
 	undo    []func()
 
+	multicast *multicast // nil unless it is on
+
 	routes   atomic.Pointer[routes]
 	remotes  directory
 	keys     keyTable
@@ -106,6 +109,9 @@ func Open(opts ...Option) (*VPN, error) {
 	}
 	v := &VPN{config: config, other: wire.None(), refusals: newRefusals()}
 	v.searches.entries = rate.NewLimiter(natEntriesPerSecond, natEntriesBurst)
+	if config.Multicast {
+		v.multicast = newMulticast()
+	}
 	if v.device, err = config.openDevice(); err != nil {
 		return nil, err
 	}
@@ -135,7 +141,13 @@ func (v *VPN) Start(n *node.Node) error {
 	v.controlOut = v.newOutbound()
 	v.inbounds.New = func() any { return v.newInbound() }
 
-	changes, stopChanges := ledger.Watch(protocol.MachinesBucket)
+	buckets := []string{protocol.MachinesBucket}
+	if v.multicast != nil {
+		buckets = append(buckets, protocol.NodesBucket)
+		v.multicast.advert = []byte("/p2p/" + n.ID().String())
+		v.spawn(v.followJoins)
+	}
+	changes, stopChanges := ledger.Watch(buckets...)
 	moves, stopMoves := v.reach.WatchNetwork()
 	if v.device != nil {
 		v.attach()

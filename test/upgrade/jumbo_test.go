@@ -10,7 +10,7 @@ func TestAReleasedMemberGetsNothingThatItCannotRead(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	lan := l.LAN(lab.MTU(9000))
-	a, b := l.Host("a", lan).Daemon("--address", "10.1.0.1/24"), l.Host("b", lan).Daemon("--address", "10.1.0.2/24")
+	a, b := l.Host("a", lan).Daemon("--address", "10.1.0.1/24"), l.Host("b", lan).Daemon("--address", "10.1.0.2/24", "--multicast")
 	old := l.Host("old", lan).Daemon("--address", "10.1.0.3/24")
 	old.Binary = l.Released()
 	l.StartAll(a, b, old)
@@ -26,6 +26,12 @@ func TestAReleasedMemberGetsNothingThatItCannotRead(t *testing.T) {
 	})
 	a.Host.Copy(old.Host, old.IPv4(), 1<<20)
 	old.Host.Copy(a.Host, a.IPv4(), 1<<20)
+	// It stores a member's groups like any other part of its entry, and is in none.
+	b.WaitFor("its groups", lab.Patience, func(s lab.Status) bool { return s.Joined(b.ID(), "10.1.0.255") })
+	l.WaitSettled(lab.Patience, a, b, old)
+	if b.Status().Joined(old.ID(), "10.1.0.255") {
+		t.Error("the released member would be sent broadcasts")
+	}
 	if got := old.Status().Counters["tunnel_drop_malformed"]; got != 0 {
 		t.Errorf("the released member could not read %d datagrams", got)
 	}

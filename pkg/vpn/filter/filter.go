@@ -4,7 +4,7 @@
 // A packet enters if a rule allows it, or if it answers a flow that this host
 // opened and that the rules still let it open. Since both are checked for every
 // packet, a change of rules cuts open flows at once. Nothing that the host sends
-// is ever dropped.
+// to one address is ever dropped; groups.go has the rest.
 //
 // The rules for each pair of members are compiled into sorted port ranges when
 // the first packet passes, so their number hardly matters to a packet.
@@ -153,6 +153,9 @@ func (g *gate) admits(h *header, routed netip.Addr, now moment) bool {
 		return g.ours.touch(key, h, now)
 	}
 	if !g.allows(routed, h.protocol, h.destinationPort) {
+		if h.role != opens && g.askedGroup(key, now) {
+			return true
+		}
 		if _, noted := g.denied.find(key, now); g.note != nil && !noted {
 			g.denied.put(key, entry{expires: now.add(briefIdle)})
 			g.noteFlow(h, false)

@@ -78,6 +78,7 @@ type entry struct {
 	routed    bool   // we opened it to an address behind the peer
 	closing   bool   // a FIN or a reset has passed, so further packets do not make it last for days
 	inspected uint16 // of a fragmented packet: see header
+	asked     uint16 // the port to which a question to a group went
 }
 
 // table holds entries of one kind for one peer. The gate's lock guards it.

@@ -21,6 +21,9 @@ type Config struct {
 	// Offload asks for super-packets, and for so many Queues.
 	Offload bool
 	Queues  int
+	// Ethernet has an interface on Linux pose as one, unless it is Unmanaged. Avahi and
+	// many games pass over an interface that is point-to-point, as a TUN device always is.
+	Ethernet bool
 }
 
 // Sink takes the packets that the host sends into the tunnel.

@@ -61,7 +61,7 @@ func (a *attachment) close() {
 	}
 }
 
-// kernelDevice is a TUN interface. Its queues and writers go on with the next when it is made again.
+// kernelDevice is a TUN or TAP interface. Its queues and writers go on with the next when it is made again.
 type kernelDevice struct {
 	config  Config
 	current atomic.Pointer[attachment]
@@ -77,10 +77,13 @@ func openKernel(c Config) (*kernelDevice, error) {
 
 func (k *kernelDevice) open(index int) (err error) {
 	a, c := &attachment{replaced: make(chan struct{})}, k.config
-	const plain = unix.IFF_TUN | unix.IFF_NO_PI
+	plain := uint16(unix.IFF_TUN | unix.IFF_NO_PI)
+	if c.HardwareAddr != nil {
+		plain = unix.IFF_TAP | unix.IFF_NO_PI
+	}
 	switch {
 	case c.Offload:
-		err = a.attachOffloaded(c.Name, index, c.Queues)
+		err = a.attachOffloaded(c.Name, index, c.Queues, plain)
 	case !c.Unmanaged:
 		err = a.attach(c.Name, index, plain|unix.IFF_TUN_EXCL)
 	default:
@@ -138,14 +141,24 @@ func (k *kernelDevice) Control(use func(fd uintptr)) error {
 }
 
 func (k *kernelDevice) device() *Device {
-	d := &Device{NewWriter: func() Writer { return &plainWriter{device: newRawWriter(k)} }}
+	own := k.config.HardwareAddr
+	d := &Device{NewWriter: func() Writer {
+		if own != nil {
+			return &plainWriter{device: &ethernetWriter{device: newRawWriter(k), to: own}}
+		}
+		return &plainWriter{device: newRawWriter(k)}
+	}}
 	d.Queues = []Queue{kernelQueue{k, d, 0}}
 	if d.closers = append(d.closers, k); k.config.Offload {
 		for i := 1; i < k.config.Queues; i++ {
 			d.Queues = append(d.Queues, kernelQueue{k, d, i})
 		}
 		takesBig := func() bool { return platform.TakesBigTCP(k.config.Name) }
-		d.NewWriter = func() Writer { return newOffloadWriter(k, k.current.Load().joinsUDP, takesBig) }
+		d.NewWriter = func() Writer {
+			w := newOffloadWriter(k, k.current.Load().joinsUDP, takesBig)
+			w.to = own
+			return w
+		}
 	}
 	return d
 }
@@ -186,7 +199,7 @@ type kernelQueue struct {
 func (q kernelQueue) Serve(sink Sink) error {
 	for {
 		a := q.current.Load()
-		err := rawQueue{q.owner.poller, a.files[q.number], !q.config.Offload}.Serve(sink)
+		err := rawQueue{q.owner.poller, a.files[q.number], !q.config.Offload, q.config.HardwareAddr != nil}.Serve(sink)
 		if q.config.Unmanaged {
 			return err
 		}

@@ -4,6 +4,7 @@ package tun
 
 import (
 	"errors"
+	"net"
 	"time"
 	"unsafe"
 
@@ -19,20 +20,20 @@ const (
 	// maxChains is how many connections may have runs held back until the end of a batch.
 	maxChains = 8
 
-	queueFlags  = unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_VNET_HDR | unix.IFF_MULTI_QUEUE
+	queueFlags  = unix.IFF_VNET_HDR | unix.IFF_MULTI_QUEUE
 	tcpOffloads = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6
 	udpOffloads = unix.TUN_F_USO4 | unix.TUN_F_USO6 // Linux 6.2 and later
 )
 
 // attachOffloaded opens so many queues to read, and one more to write. That one is detached:
 // the kernel would otherwise move each flow that we write to the queue that we wrote it on.
-func (a *attachment) attachOffloaded(name string, index, queues int) error {
-	flags := uint16(queueFlags | unix.IFF_TUN_EXCL)
+func (a *attachment) attachOffloaded(name string, index, queues int, kind uint16) error {
+	flags := kind | queueFlags | unix.IFF_TUN_EXCL
 	for range queues + 1 {
 		if err := a.attach(name, index, flags); err != nil {
 			return err
 		}
-		flags, index = queueFlags, 0
+		flags, index = kind|queueFlags, 0
 	}
 	return a.onLast(func(fd int) (err error) {
 		if a.joinsUDP = unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, tcpOffloads|udpOffloads) == nil; !a.joinsUDP {
@@ -70,7 +71,8 @@ type offloadWriter struct {
 	chains   []packet.Chain // come before run, and each is of another connection
 	used     int            // of chains
 	big      bigTCP
-	header   [virtioSize]byte
+	to       net.HardwareAddr // the interface's, if it takes Ethernet frames
+	header   [virtioSize + ethernetSize]byte
 	vectors  []unix.Iovec
 	errno    unix.Errno
 	failed   int
@@ -190,8 +192,13 @@ func (w *offloadWriter) write(head *packet.Packet, pieces ...[]byte) {
 }
 
 func (w *offloadWriter) tryWrite(head *packet.Packet, pieces [][]byte) bool {
-	w.header = virtioHeader(head)
-	w.vectors = append(w.vectors[:0], vector(w.header[:]))
+	header := w.header[:virtioSize]
+	*(*[virtioSize]byte)(header) = virtioHeader(head)
+	if w.to != nil {
+		shiftOffsets(header, ethernetSize)
+		header = appendEthernet(header, w.to, head.Data)
+	}
+	w.vectors = append(w.vectors[:0], vector(header))
 	for _, piece := range pieces {
 		w.vectors = append(w.vectors, vector(piece))
 	}

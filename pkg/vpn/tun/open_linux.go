@@ -19,6 +19,9 @@ func Open(c Config) (*Device, error) {
 		return nil, explain(c.Name, unix.EBUSY)
 	}
 	c.Offload = c.Offload && !c.Unmanaged
+	if c.Ethernet && !c.Unmanaged {
+		c.HardwareAddr = hardwareAddr(c.Name)
+	}
 	var offloadErr error
 	kernel, err := openKernel(c)
 	if err != nil && c.Offload && !errors.Is(err, unix.EBUSY) {

@@ -22,14 +22,15 @@ const (
 )
 
 type rawQueue struct {
-	poller *poller.Poller
-	file   *poller.File
-	plain  bool // no virtio header comes before a packet
+	poller   *poller.Poller
+	file     *poller.File
+	plain    bool // no virtio header comes before a packet
+	ethernet bool // an Ethernet header does
 }
 
 // Serve implements Queue.
 func (q rawQueue) Serve(sink Sink) error {
-	r := &reader{sink: sink, plain: q.plain, frame: make([]byte, maxFrame)}
+	r := &reader{sink: sink, plain: q.plain, ethernet: q.ethernet, frame: make([]byte, maxFrame)}
 	defer r.burst.close()
 	return q.poller.Serve(q.file, r.drain)
 }
@@ -37,15 +38,16 @@ func (q rawQueue) Serve(sink Sink) error {
 // reader, like the writer, makes raw system calls. The descriptor never blocks,
 // and an ordinary call would have the scheduler wake a thread to stand in.
 type reader struct {
-	sink   Sink
-	plain  bool
-	frame  []byte
-	packet packet.Packet
-	burst  burst
-	lone   int // packets since the last super-packet, or since the queue was empty
-	bytes  int // in this batch
-	flood  flood
-	pauses bool // before the next batch
+	sink     Sink
+	plain    bool
+	ethernet bool
+	frame    []byte
+	packet   packet.Packet
+	burst    burst
+	lone     int // packets since the last super-packet, or since the queue was empty
+	bytes    int // in this batch
+	flood    flood
+	pauses   bool // before the next batch
 }
 
 // drain is a poller.Reader.
@@ -103,6 +105,11 @@ func (r *reader) takeBurst() (errno unix.Errno) {
 
 func (r *reader) take(frame []byte) {
 	r.bytes += len(frame)
+	if r.ethernet {
+		if frame = withoutEthernet(frame, r.plain); frame == nil {
+			return
+		}
+	}
 	if r.plain && !r.packet.Parse(frame) || !r.plain && !parseFrame(&r.packet, frame) {
 		r.sink.Unreadable()
 		return

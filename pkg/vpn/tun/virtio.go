@@ -16,7 +16,7 @@ import (
 //	| flags 1 | GSO type 1 | header length 2 | GSO size 2 | checksum start 2 | checksum offset 2 |
 const (
 	virtioSize = 10
-	maxFrame   = virtioSize + maxPacket
+	maxFrame   = virtioSize + ethernetSize + maxPacket
 )
 
 // parseFrame points p at the packet in frame, and reports whether it is one.
@@ -44,6 +44,15 @@ func parseFrame(p *packet.Packet, frame []byte) bool {
 	}
 	p.SegmentSize = int(binary.NativeEndian.Uint16(frame[4:]))
 	return p.Unsummed && p.SegmentSize > 0
+}
+
+// shiftOffsets makes a header fit a frame that has so many more bytes before the packet.
+func shiftOffsets(header []byte, by int) {
+	for _, at := range [...]int{2, 6} {
+		if offset := binary.NativeEndian.Uint16(header[at:]); offset != 0 {
+			binary.NativeEndian.PutUint16(header[at:], uint16(int(offset)+by))
+		}
+	}
 }
 
 // virtioHeader describes p, whose checksum is seeded if it is Unsummed.
