@@ -20,6 +20,8 @@ const (
 	// none for attentionSpan.
 	collectInterval = 200 * time.Millisecond
 	attentionSpan   = 3 * time.Second
+	// Traffic is heavy if so many bytes pass between two collections, which is 8 Mbit/s.
+	heavyBytes = 200_000
 
 	// An end wants a session for wantedFor after its last packet, and dials
 	// for it for neededFor. The session ends when neither end wants it, which
@@ -53,11 +55,13 @@ type controller struct {
 	observed observation
 	outside  netip.AddrPort // the last beyond our LAN, in IPv4, from which the peer answered
 	pings    []pingRequest
+	volume   uint64 // the bytes sent and received, as of the last collection
 
 	began, connected time.Time // the controller, and the first key
 	collectAt        time.Time
 	lastMarks        time.Time
 	lastOwnPacket    time.Time // to or from this host
+	lastPing         time.Time // of the user's, which the peer's host does not see
 	lastUse          time.Time // that, or an envelope
 	lastHeard        time.Time
 	lastNoted        time.Time // to the ledger, as a sign of life
@@ -65,7 +69,7 @@ type controller struct {
 
 func (v *VPN) newController(r *remote) *controller {
 	c := &controller{
-		v: v, remote: r, began: time.Now(),
+		v: v, remote: r, began: time.Now(), volume: r.rx.Load() + r.tx.Load(),
 		offers: rate.NewLimiter(offersPerSecond, offersBurst), dialled: make(chan dialResult),
 		traces: rate.NewLimiter(tracesPerSecond, tracesBurst),
 	}
@@ -167,7 +171,7 @@ func (c *controller) collect() path.Traffic {
 	}
 	m := marks(c.remote.marks.Swap(0))
 	if c.awaitsPing() {
-		m |= markSent
+		m, c.lastPing = m|markSent, c.now
 	}
 	if m != 0 {
 		c.lastMarks = c.now
@@ -184,8 +188,10 @@ func (c *controller) collect() path.Traffic {
 	if m&markHeard != 0 {
 		c.lastHeard = c.now
 	}
+	before := c.volume
+	c.volume = c.remote.rx.Load() + c.remote.tx.Load()
 	return path.Traffic{
-		Sent: m&(markSent|markCarried) != 0, Received: m&markReceived != 0,
+		Sent: m&(markSent|markCarried) != 0, Received: m&markReceived != 0, Heavy: c.volume-before >= heavyBytes,
 		ReceivedByCurrent: m&markByCurrent != 0, SentLarge: m&markLarge != 0, SentBulk: m&markBulk != 0,
 	}
 }

@@ -101,6 +101,7 @@ func (c *controller) handleSignal(m message) bool {
 		}
 		signal.Local, signal.Mapped = slices.DeleteFunc(signal.Local, unfit), slices.DeleteFunc(signal.Mapped, unfit)
 	}
+	c.remote.searched.locate(slices.Concat(signal.Local, signal.Mapped))
 	c.finder.Signalled(signal, m.way, c.now)
 	return true
 }

@@ -37,9 +37,7 @@ type portSearch struct {
 }
 
 func (s *portSearch) run(ctx context.Context) searchResult {
-	relays := slices.DeleteFunc(s.v.bestRelays(s.peer), func(r *remote) bool {
-		return r.outlet.Load() == nil || !r.lastReport().outside.IsValid()
-	})
+	relays := s.v.bestRelays(s.peer)
 	ours, ok := s.describe(ctx, relays)
 	if !ok {
 		return searchResult{}
@@ -96,6 +94,9 @@ func (v *VPN) say(to *remote, t protocol.DatagramType, body []byte) {
 
 // describe finds out what our NAT does. Only a relay can show that its ports come in sequence.
 func (s *portSearch) describe(ctx context.Context, relays []*remote) (report protocol.NATReport, ok bool) {
+	relays = slices.DeleteFunc(slices.Clone(relays), func(r *remote) bool {
+		return r.outlet.Load() == nil || !r.lastReport().outside.IsValid()
+	})
 	var nat types.NAT
 	switch report.Endpoint, nat = s.v.reach.Outside(); nat {
 	case types.NATOrdinary, types.NATNone:
@@ -201,11 +202,12 @@ func (s *portSearch) repeatAnswer(ctx context.Context, ours protocol.NATReport) 
 }
 
 // isWitnessed keeps a member from aiming us at an address that is not its own. One of our
-// relays must have had an answer from it there. If none can be asked, its word is taken.
+// relays must have had an answer from it there. Its word is taken only if we have none, or each
+// has proved too old or out of UDP's reach: the peer can pick a time when we have no session with any.
 func (s *portSearch) isWitnessed(ctx context.Context, at netip.Addr, relays []*remote) bool {
 	relays = slices.DeleteFunc(relays, func(r *remote) bool {
-		out := r.outlet.Load()
-		return out == nil || out.key.Flags&protocol.NATReports == 0
+		out, report := r.outlet.Load(), r.lastReport()
+		return out != nil && (out.key.Flags&protocol.NATReports == 0 || report.way.Kind == path.Stream && time.Since(report.since) >= relayPatience)
 	})
 	if len(relays) == 0 {
 		return true
@@ -213,7 +215,11 @@ func (s *portSearch) isWitnessed(ctx context.Context, at netip.Addr, relays []*r
 	sighting := protocol.Sighting{Of: s.peer.handle, At: at.As4()}
 	_, ok := ask(ctx, func() {
 		for _, r := range relays {
-			s.v.say(r, protocol.TypeSighting, sighting.Append(nil))
+			if out := r.outlet.Load(); out == nil {
+				s.v.mark(r, markCarried) // opens a session
+			} else if out.key.Flags&protocol.NATReports != 0 {
+				s.v.say(r, protocol.TypeSighting, sighting.Append(nil))
+			}
 		}
 	}, s.v.searches.await(sighting, relays))
 	return ok

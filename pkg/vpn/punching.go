@@ -28,6 +28,8 @@ const (
 	unansweredPause, failedPause, longestSearchPause = 2 * time.Second, 30 * time.Second, 30 * time.Minute
 	// All searches together make at most so many entries in our NAT's table.
 	natEntriesPerSecond, natEntriesBurst = 10, 2000
+	// maxPlaces is how many of a peer's public addresses are remembered.
+	maxPlaces = 32
 )
 
 // searches is what all of a node's searches share.
@@ -43,9 +45,22 @@ type searches struct {
 
 // searchRecord is what has come of the searches with one peer. It outlasts their sessions, and belongs to the controller.
 type searchRecord struct {
-	next    time.Time
-	pause   time.Duration
-	outcome searchOutcome
+	ended, next time.Time
+	pause       time.Duration
+	outcome     searchOutcome
+	places      []netip.Addr // the peer's public IPv4 addresses, the latest to appear last
+}
+
+// locate takes the peer's endpoints. A new address may have another NAT, so the pause starts over.
+func (r *searchRecord) locate(endpoints []netip.AddrPort) {
+	for _, e := range endpoints {
+		if at := e.Addr(); at.Is4() && iprange.IsPublic(at) && !slices.Contains(r.places, at) {
+			r.places = append(r.places[max(len(r.places)+1-maxPlaces, 0):], at)
+			if r.pause > failedPause {
+				r.pause, r.next = failedPause, r.ended.Add(failedPause)
+			}
+		}
+	}
 }
 
 type searchOutcome uint8
@@ -86,10 +101,9 @@ func (c *controller) hindrance() string {
 
 // searchIfDue starts or stops a search, and returns when it would start one.
 func (c *controller) searchIfDue() (next time.Time) {
-	way, _ := c.finder.Current()
 	record := &c.remote.searched
 	switch {
-	case way.Kind == path.Direct && !c.finder.Failing():
+	case c.isDirect():
 		if *record = (searchRecord{}); c.punching.search != nil {
 			c.punching.stop()
 		}
@@ -101,17 +115,22 @@ func (c *controller) searchIfDue() (next time.Time) {
 	if next = slices.MaxFunc(due, time.Time.Compare); c.now.Before(next) {
 		return next
 	}
-	// The end whose NAT may be the trouble begins.
-	if _, nat := c.v.reach.Outside(); nat != types.NATOrdinary && nat != types.NATNone {
+	// The end whose NAT may be the trouble begins, but it knows nothing of our pings.
+	if _, nat := c.v.reach.Outside(); nat != types.NATOrdinary && nat != types.NATNone || c.now.Sub(c.lastPing) < neededFor {
 		c.startSearch()
 	}
 	c.punching.lookAt = c.now.Add(searchDelay)
 	return c.punching.lookAt
 }
 
+func (c *controller) isDirect() bool {
+	way, _ := c.finder.Current()
+	return way.Kind == path.Direct && !c.finder.Failing()
+}
+
 func (c *controller) startSearch() bool {
 	v := c.v
-	if c.key == nil || c.key.Flags&protocol.NATReports == 0 || !v.socket.CanKeep() ||
+	if c.key == nil || c.key.Flags&protocol.NATReports == 0 || c.isDirect() || !v.socket.CanKeep() ||
 		v.searches.entries.Tokens() < punch.MaxSockets+punch.Samples || v.searches.busy.Swap(true) {
 		return false
 	}
@@ -138,7 +157,7 @@ func (c *controller) finishSearch(result searchResult) {
 		least = unansweredPause
 	}
 	record.pause = min(max(2*record.pause, least), longestSearchPause)
-	record.next = c.now.Add(record.pause + rand.N(record.pause/4))
+	record.ended, record.next = c.now, c.now.Add(record.pause+rand.N(record.pause/4))
 	if result.way != (path.Way{}) {
 		c.v.log.Debug("a search of ports has found a way", zap.Stringer("peer", c.remote.id), zap.Uint16("port", result.way.Local.Port))
 		c.v.socket.Release(p.kept)
@@ -183,12 +202,21 @@ func (c *controller) handleSighting(m message) bool {
 		return true
 	}
 	seen := c.v.remotes.withHandle(sighting.Of)
-	if ok && c.v.relay.on && seen != nil && c.v.node.Trust().Acquainted(c.remote.id, seen.id) &&
-		seen.lastReport().outside.Addr() == netip.AddrFrom4(sighting.At) {
+	if ok && c.v.relay.on && seen != nil && c.v.node.Trust().Acquainted(c.remote.id, seen.id) && c.v.hasSeen(seen, netip.AddrFrom4(sighting.At)) {
 		sighting.Confirmed = true
 		c.send(m.way, protocol.TypeSighting, sighting.Append(nil))
 	}
 	return ok
+}
+
+// hasSeen reports whether a member has answered us from a public address, or from our own LAN behind it.
+func (v *VPN) hasSeen(member *remote, at netip.Addr) bool {
+	report := member.lastReport()
+	if !report.way.IsLAN() {
+		return report.outside.Addr() == at
+	}
+	ours := v.endpoints()
+	return report.outside.Addr() == at || slices.ContainsFunc(slices.Concat(ours.Local, ours.Mapped), func(e netip.AddrPort) bool { return e.Addr() == at })
 }
 
 // await returns a channel that is closed once one of the witnesses has confirmed the sighting.

@@ -50,11 +50,11 @@ func TestHardNATsGoDirect(t *testing.T) {
 			pinger := b.Host.StartPing(a.IPv4(), pingInterval)
 			waitPath(a, b, "direct", searchTime)
 			t.Logf("%s: direct after %.1f s", name, time.Since(start).Seconds())
-			w.r.Kill()
 			pinger.WaitReplies(10, lab.Patience)
 			if stats := pinger.Stop(); stats.Lost > 0 {
 				t.Errorf("pings during the search: %+v", stats)
 			}
+			w.r.Kill()
 			copyBothWays(a, b, 1<<20)
 			w.Wait("the other sockets to close", lab.Patience, func() bool { return udpSockets(a.Host) <= sockets+1 })
 		})
@@ -88,4 +88,11 @@ func TestASearchKeepsToItsBoundsAndItsPeer(t *testing.T) {
 	}
 	b.Stop()
 	w.Wait("the sockets to close", lab.Patience, func() bool { return udpSockets(a.Host) <= sockets })
+}
+
+// The member that is pinged so sees no packet, and has no reason of its own to search.
+func TestPingAloneFindsAWayThroughAHardNAT(t *testing.T) {
+	w := newWorld(t)
+	_, b := w.pair(w.behind("a", lab.Sequential), w.behind("b", lab.Ordinary))
+	w.Wait("a direct pong", searchTime, func() bool { return strings.Contains(b.Try("ping", "-c", "1", "a").Stdout, "direct") })
 }

@@ -87,7 +87,7 @@ func (f *Finder) prefer(c *candidate) (bool, Cause) {
 		return rank < currentRank || rank == currentRank && f.beatsItsLike(c), 0
 	case f.now.Before(c.until):
 		return false, 0
-	case current.loss.lossy && c.loss.count >= enoughProbes && leaveLossRatio*c.loss.share() <= current.loss.share():
+	case f.losesLess(c) && leaveLossRatio*c.loss.usual <= current.loss.share():
 		return true, Lossy
 	case rank < currentRank:
 		return f.hasRecovered(c), 0
@@ -97,6 +97,12 @@ func (f *Finder) prefer(c *candidate) (bool, Cause) {
 		return f.beatsItsLike(c), 0
 	}
 	return c.wins >= quickerProbes, Slow
+}
+
+// losesLess reports whether the current way is lossy, and c's latest probes have fared much better.
+// Where both lose a few, chance often has it so, and only c's usual loss tells.
+func (f *Finder) losesLess(c *candidate) bool {
+	return f.current.loss.lossy && c.loss.count >= enoughProbes && leaveLossRatio*c.loss.share() <= f.current.loss.share()
 }
 
 // beatsItsLike is prefer for a way of the current one's rank.
@@ -125,6 +131,9 @@ func (f *Finder) shun(cause Cause) {
 
 // sample sends the probes that the choice rests on, and returns when the next is due.
 func (f *Finder) sample(traffic Traffic) (next time.Time) {
+	if traffic.Heavy {
+		f.heavyUntil = f.now.Add(steadyGap)
+	}
 	if traffic.Sent {
 		if f.now.Sub(f.lastSent) < steadyGap {
 			f.steadyUntil = f.now.Add(steadyGap)
@@ -155,7 +164,8 @@ func (f *Finder) interval(c *candidate) time.Duration {
 	case !steady || f.now.Sub(c.replied) > lateReply && c != current:
 		return 0
 	case c == current && !c.loss.lossy && f.now.Sub(c.lostAt) < hurryFor,
-		c != current && current.loss.lossy && c.loss.count < enoughProbes:
+		c != current && current.loss.lossy && c.loss.count < enoughProbes,
+		c != current && f.losesLess(c) && !f.now.Before(c.until):
 		return hurriedInterval
 	case c == current, c.wins > 0 && c.wins < quickerProbes,
 		c.loss.lossy && f.rank(c.way) < f.rank(current.way),

@@ -68,6 +68,33 @@ func TestLossThatAllWaysShareMovesNothing(t *testing.T) {
 	}
 }
 
+// Weak Wi-Fi loses just enough for a few probes to make any way look better than another.
+func TestSlightLossThatAllWaysShareSeldomMovesTraffic(t *testing.T) {
+	changes := 0
+	forSeeds(t, 10, func(w *world) {
+		w.set(public, 20*ms, 0.08)
+		w.set(relayed, 30*ms, 0.08)
+		w.run(10 * time.Minute)
+		changes += w.changes
+	})
+	if changes > 20 {
+		t.Errorf("the way changed %d times in 100 minutes", changes)
+	}
+}
+
+func TestARelaysPastLossIsSoonMadeUpFor(t *testing.T) {
+	forSeeds(t, 20, func(w *world) {
+		w.set(public, 20*ms, 0.4)
+		w.set(relayed, 30*ms, 0.4)
+		w.run(time.Minute)
+		w.set(public, 20*ms, 0)
+		w.set(relayed, 30*ms, 0)
+		w.expect(time.Minute, public)
+		w.set(public, 20*ms, 0.2)
+		w.expect(15*time.Second, relayed)
+	})
+}
+
 func TestALittleLossOrAnOutageIsNotHeldAgainstAWay(t *testing.T) {
 	forSeeds(t, 20, func(w *world) {
 		w.set(public, 20*ms, 0.01)
@@ -119,6 +146,18 @@ func TestAQueueThatAllWaysShareMovesNothing(t *testing.T) {
 		w.set(relayed, 190*ms, 0)
 		w.expect(5*time.Minute, public)
 		w.expectChanges(0)
+	})
+}
+
+// Probes by another way pass the queue where it is a flow's or a socket's own.
+func TestATransfersOwnQueueMovesNothing(t *testing.T) {
+	forSeeds(t, 1, func(w *world) {
+		w.traffic.Heavy = true
+		w.set(public, 150*ms, 0)
+		w.expect(5*time.Minute, public)
+		w.expectChanges(0)
+		w.traffic.Heavy = false
+		w.expect(time.Minute, relayed)
 	})
 }
 

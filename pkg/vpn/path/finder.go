@@ -67,6 +67,8 @@ type Traffic struct {
 	SentLarge bool
 	// SentBulk means that some of it could have gone in jumbo datagrams.
 	SentBulk bool
+	// Heavy means that enough went either way to build a queue of its own.
+	Heavy bool
 }
 
 // candidate is a way that may work.
@@ -120,7 +122,7 @@ type Finder struct {
 	lastUsed time.Time // a packet went either way
 	now      time.Time
 
-	lastSent, steadyUntil time.Time
+	lastSent, steadyUntil, heavyUntil time.Time
 }
 
 // NewFinder returns a Finder with no way yet. Probe IDs are challenges, so
@@ -279,7 +281,10 @@ func (f *Finder) Replied(id uint64, now time.Time) (way Way, ok bool) {
 	if c.replied.IsZero() || c.latest < c.quickest {
 		c.quickest = c.latest
 	}
-	c.quickest += time.Duration(float64(c.latest-c.quickest) * min(now.Sub(c.replied).Seconds(), 1) / quickestMemory)
+	// A long transfer never lets its queue run empty, and would take that along to any other way.
+	if c.way.Kind == Stream || !now.Before(f.heavyUntil) {
+		c.quickest += time.Duration(float64(c.latest-c.quickest) * min(now.Sub(c.replied).Seconds(), 1) / quickestMemory)
+	}
 	c.replied, c.asked, c.tries = now, time.Time{}, 0
 	c.size.passed(probe.size)
 	if probe.inTrain {

@@ -12,6 +12,8 @@ const (
 	healingProbes = 40
 	// enoughProbes tell a way that loses little from one that is lossy.
 	enoughProbes = 30
+	// A way's usual loss is an average over about usualProbes. It goes no higher than worstUsual, so that a bad spell is soon made up for.
+	usualProbes, worstUsual = 128, 0.1
 )
 
 // lossMeter follows which of a way's unpadded probes were answered. One counts as lost only
@@ -21,6 +23,8 @@ type lossMeter struct {
 	missing        uint64 // a bit for each probe, the latest that was answered lowest
 	count          int    // of the bits that mean something
 	lossy          bool
+	usual          float64 // the share lost, which outlasts a restart
+	averaged       int     // the probes in usual
 }
 
 // next returns the number of a probe that is about to be sent. It is never 0.
@@ -40,6 +44,8 @@ func (m *lossMeter) passed(number uint32) (lost bool) {
 		gap = 0
 	}
 	m.answered, m.count = number, min(m.count+gap+1, lossWindow)
+	m.averaged = min(m.averaged+gap+1, usualProbes)
+	m.usual = min(m.usual+(float64(gap)-m.usual*float64(gap+1))/float64(m.averaged), worstUsual)
 	m.missing = (m.missing<<gap | (1<<gap - 1)) << 1
 	if min(bits.TrailingZeros64(m.missing), m.count) >= healingProbes {
 		m.lossy = false
@@ -49,7 +55,7 @@ func (m *lossMeter) passed(number uint32) (lost bool) {
 	return gap > 0
 }
 
-// restart forgets the probes so far, but not the verdict.
+// restart forgets the latest probes, but not the verdict.
 func (m *lossMeter) restart() { m.missing, m.count = 0, 0 }
 
 func (m *lossMeter) share() float64 {
