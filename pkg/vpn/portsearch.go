@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
@@ -26,6 +27,8 @@ const (
 	askTries, askInterval = 8, 250 * time.Millisecond
 	// spareBuffer holds a probe or a reply.
 	spareBuffer = 128
+	// paceBurst is how many datagrams may leave at once.
+	paceBurst = 32
 )
 
 // portSearch is one try at a direct path through a symmetric NAT. It has a goroutine of its own.
@@ -225,14 +228,18 @@ func (s *portSearch) isWitnessed(ctx context.Context, at netip.Addr, relays []*r
 	return ok
 }
 
+// newPace makes up for late wake-ups. A ticker would skip them, and a busy host would send too little in time.
+func newPace(interval time.Duration) *rate.Limiter {
+	return rate.NewLimiter(rate.Every(interval), paceBurst)
+}
+
 // probe sends from the node's own port. The peer answers a probe that gets through, and the finder takes it from there.
 func (s *portSearch) probe(ctx context.Context, at netip.Addr, probes []punch.Probe) {
-	sender, pace := s.v.socket.NewSender(), time.NewTicker(punch.ProbeInterval)
-	defer pace.Stop()
+	sender, pace := s.v.socket.NewSender(), newPace(punch.ProbeInterval)
 	wake.Sleep(ctx, punch.HeadStart)
 	for _, p := range probes {
 		datagram := sealProbe(s.peer.outlet.Load(), protocol.Probe{})
-		if !wake.Wait(ctx, pace.C) || datagram == nil || p.New && !s.v.searches.entries.Allow() {
+		if pace.Wait(ctx) != nil || datagram == nil || p.New && !s.v.searches.entries.Allow() {
 			return
 		}
 		sender.SendHops(datagram, netip.AddrPortFrom(at, p.Port), p.Hops)
@@ -248,10 +255,9 @@ func (s *portSearch) listen(ctx context.Context, to netip.AddrPort, count int) (
 		reached atomic.Pointer[udp.Spare]
 		reading sync.WaitGroup
 	)
-	start, pace := time.Now(), time.NewTicker(punch.OpenerInterval)
-	defer pace.Stop()
+	start, pace := time.Now(), newPace(punch.OpenerInterval)
 	opener := []byte{0x40} // a QUIC packet too short to parse
-	for len(spares) < count && wake.Wait(ctx, pace.C) {
+	for len(spares) < count && pace.Wait(ctx) == nil {
 		spare, err := s.openSpare(to)
 		if err != nil {
 			s.v.log.Debug("a search of ports has fewer sockets than it should", zap.Error(err))
@@ -267,7 +273,7 @@ func (s *portSearch) listen(ctx context.Context, to netip.AddrPort, count int) (
 	}
 	for _, round := range punch.Rounds[1:] {
 		wake.Sleep(ctx, time.Until(start.Add(round.After)))
-		for i := 0; i < len(spares) && wake.Wait(ctx, pace.C); i++ {
+		for i := 0; i < len(spares) && pace.Wait(ctx) == nil; i++ {
 			_ = spares[i].Send(opener, round.Hops)
 		}
 	}
