@@ -52,7 +52,7 @@ func TestHardNATsGoDirect(t *testing.T) {
 			t.Logf("%s: direct after %.1f s", name, time.Since(start).Seconds())
 			pinger.WaitReplies(10, lab.Patience)
 			if stats := pinger.Stop(); stats.Lost > 0 {
-				t.Errorf("pings during the search: %+v", stats)
+				t.Errorf("pings during the search: %+v\na: %v\nb: %v\nr: %v", stats, a.Status().Counters, b.Status().Counters, w.r.Status().Counters)
 			}
 			w.r.Kill()
 			copyBothWays(a, b, 1<<20)
