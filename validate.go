@@ -64,7 +64,7 @@ func (c Config) validateMode() error {
 func (c Config) validateRoutes() error {
 	for _, subnet := range c.Routes.Offer.Subnets {
 		if err := protocol.CheckRoute(subnet); err != nil {
-			return fmt.Errorf("--advertise-routes %s: %w", subnet, err)
+			return fmt.Errorf("--advertise-routes %s: %w", c.Routes.Real.Text(subnet), err)
 		}
 	}
 	return c.Routes.Check(c.Mode == Kernel)

@@ -104,7 +104,7 @@ func set(c *cli.Context, daemon *client.Client, change types.SettingsChange) (er
 // hinders reports whether a warning with that code says why a setting does not do what it asks.
 func hinders(code string, s types.Setting) bool {
 	return s.Value != "" && s.Value != "false" && slices.Contains(map[string][]string{
-		"exit-node":          {"exit-unavailable"},
+		"exit-node":          {"exit-unavailable", "exit-missing"},
 		"accept-routes-from": {"router-unavailable"},
 		"advertise-exit":     {"exit-not-granted", "offer-withdrawn"},
 		"advertise-routes":   {"route-not-granted", "offer-withdrawn"},

@@ -170,7 +170,7 @@ func describeRoutes(t *table, s types.Status, names names) {
 	t.row()
 	t.row("ROUTE", "THROUGH", "STATE")
 	for _, exit := range s.Routes.Exits {
-		t.row("internet", names.of(exit.ID), string(exit.State))
+		t.row("internet", names.of(exit.ID), withRemark(string(exit.State), exit.Why))
 	}
 	for _, route := range s.Routes.Subnets {
 		var through []string
@@ -184,6 +184,38 @@ func describeRoutes(t *table, s types.Status, names names) {
 				through = append(through, "("+names.of(id)+")")
 			}
 		}
-		t.row(route.Subnet.String(), strings.Join(through, " "), string(route.State))
+		state := string(route.State)
+		if route.Real.IsValid() {
+			state = withRemark(state, "for "+route.Real.String())
+		}
+		t.row(route.Subnet.String(), strings.Join(through, " "), state)
 	}
+	for _, route := range s.Routes.Subnets {
+		describeAdvice(t, route, names)
+	}
+}
+
+func withRemark(state, remark string) string {
+	if remark == "" {
+		return state
+	}
+	return state + " (" + remark + ")"
+}
+
+// describeAdvice gives a command a line of its own, from which it can be pasted.
+func describeAdvice(t *table, route types.SubnetRoute, names names) {
+	advice, about := route.Advice, route.Subnet.String()
+	if advice.Message == "" {
+		return
+	}
+	if advice.Router != "" {
+		about += " from " + names.of(advice.Router)
+	}
+	t.row()
+	if advice.Command == "" {
+		t.row("note (" + about + "): " + advice.Message)
+		return
+	}
+	t.row("note (" + about + "): " + advice.Message + ". Run there:")
+	t.row("  " + advice.Command)
 }

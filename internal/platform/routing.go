@@ -48,8 +48,12 @@ type Plan struct {
 	// UseExit sends all else into the tunnel too, or nowhere.
 	UseExit bool
 
-	// Offered are the subnets that members reach through this host.
+	// Offered are the subnets that members reach through this host, by the addresses that they have on this side.
 	Offered []netip.Prefix
+	// Mapped holds those of them that members know by another prefix.
+	Mapped []Mapping
+	// KeepSource lets them see the members' own addresses, and not this host's.
+	KeepSource bool
 	// OfferExit has the host forward to the internet too, and pass the
 	// questions for ExitResolver to the Resolvers of their family.
 	OfferExit bool
@@ -61,11 +65,15 @@ type Plan struct {
 	Others Policy
 }
 
+// Mapping pairs each address of a subnet with the one at its place in another of the same size.
+type Mapping struct{ Real, Offered netip.Prefix }
+
 func (p *Plan) diverts() bool  { return p.Accept || p.UseExit }
 func (p *Plan) forwards() bool { return len(p.Offered) > 0 || p.OfferExit }
 
-// joinsSites reports whether the offered subnets' own hosts use what this one accepts.
-func (p *Plan) joinsSites() bool { return p.diverts() && len(p.Offered) > 0 }
+// joinsSites reports whether the offered subnets' own hosts open connections into the tunnel:
+// to what this one accepts, or to the members whose addresses they see.
+func (p *Plan) joinsSites() bool { return (p.diverts() || p.KeepSource) && len(p.Offered) > 0 }
 
 // served returns the networks that members reach through this host.
 func (p *Plan) served() []netip.Prefix {

@@ -35,11 +35,11 @@ func (f *tunnelFirewall) remove() error {
 	return f.table.Apply(nil)
 }
 
-func (f *tunnelFirewall) apply(p *Plan, found *parameters) error {
+func (f *tunnelFirewall) apply(p *Plan, found *parameters, firewalld bool) error {
 	if f.older == nil {
 		f.older = readConnections()
 	}
-	return f.table.Apply(newRuleset(p, f.tunnel, f.older, found))
+	return f.table.Apply(newRuleset(p, f.tunnel, f.older, found, firewalld))
 }
 
 func explainFirewall(err error) error {

@@ -31,7 +31,7 @@ type linuxRouting struct {
 func OpenRouting(tunnel string, found RoutingRecord, store RecordStore, log *zap.Logger) (Routing, error) {
 	record := newParameters(tunnel, found, store, log)
 	r := &linuxRouting{routes: routeTable{tunnel}, firewall: tunnelFirewall{tunnel: tunnel, table: tableOf(tunnel)}, parameters: record}
-	r.openings = openings{tunnel: tunnel, log: log, record: record}
+	r.openings = openings{tunnel: tunnel, log: log, record: record, firewalld: true}
 	r.blocked = anyBlocks(append([]string{tunnel}, record.Former...))
 	r.touched = r.blocked || record.Interface != "" || r.routes.hasRule()
 	return r, nil
@@ -68,7 +68,12 @@ func (r *linuxRouting) Apply(p Plan) error {
 	for _, network := range p.served() {
 		r.obstacles.add(network, checkForwarding(network.Addr(), r.routes.tunnel, p.Egress[network]))
 	}
-	r.openings.report(r.open(&p))
+	assumed := r.openings.firewalld
+	if r.openings.report(r.open(&p)); assumed != r.openings.firewalld && len(p.Mapped) > 0 {
+		if err := r.firewall.apply(&p, r.parameters, r.openings.firewalld); err != nil {
+			return explainFirewall(err)
+		}
+	}
 	if err := r.routes.apply(&p); err != nil {
 		return fmt.Errorf("set up routes: %w", err)
 	}
@@ -82,7 +87,7 @@ func (r *linuxRouting) prepare(p *Plan) error {
 		return err
 	}
 	// The firewall comes first, since it bounds what the rest lets through.
-	if err := r.firewall.apply(p, r.parameters); err != nil {
+	if err := r.firewall.apply(p, r.parameters, r.openings.firewalld); err != nil {
 		return explainFirewall(err)
 	}
 	return errors.Join(r.removeFormer(), r.parameters.set(wanted))

@@ -24,7 +24,9 @@ type openings struct {
 	log    *zap.Logger
 	record *parameters
 	opened bool
-	logged string // the last failure
+	// firewalld says that the host has it, or may have.
+	firewalld bool
+	logged    string // the last failure
 }
 
 // wantedOpenings returns just what the plan's roles need.
@@ -54,6 +56,7 @@ func wantedOpenings(p *Plan) (all []hostfilter.Opening) {
 // apply adds to found what stays closed. The error is about all else.
 func (o *openings) apply(p *Plan, found Obstacles) error {
 	result := hostfilter.Apply(o.tunnel, wantedOpenings(p), o.opened)
+	o.firewalld = result.HasFirewalld
 	o.opened = p.forwards() || o.opened && result.Err != nil
 	for _, network := range p.served() {
 		if network.Addr().Is4() {

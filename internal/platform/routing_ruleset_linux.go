@@ -57,7 +57,7 @@ func (r *ruleset) spareMarks(c *nft.Chain) {
 	}
 }
 
-func newRuleset(p *Plan, tunnel string, older *connections, found *parameters) *nft.Ruleset {
+func newRuleset(p *Plan, tunnel string, older *connections, found *parameters, firewalld bool) *nft.Ruleset {
 	r := &ruleset{Plan: p, tunnel: tunnel, older: older}
 	r.markArrivals()
 	if p.diverts() {
@@ -74,6 +74,11 @@ func newRuleset(p *Plan, tunnel string, older *connections, found *parameters) *
 	}
 	if p.OfferExit {
 		r.answerDNS()
+	}
+	if len(p.Mapped) > 0 {
+		if r.mapSubnets(); firewalld {
+			r.shieldHost()
+		}
 	}
 	r.translate()
 	return &r.Ruleset
@@ -243,6 +248,12 @@ func (r *ruleset) translate() {
 		c.Add(nft.Output(nft.Is, r.tunnel), nft.FromThisHost(), nft.Masquerade())
 	}
 	if r.forwards() {
+		if r.KeepSource {
+			c.Each(r.Offered, nft.Accept())
+		}
+		for _, m := range r.Mapped {
+			c.Add(membersFlow(), nft.To(m.Real), nft.Output(nft.IsNot, r.tunnel), nft.Masquerade())
+		}
 		c.Add(nft.Redirected(), nft.Accept()) // a container's published port
 		c.Add(membersFlow(), nft.Output(nft.IsNot, r.tunnel), nft.Masquerade())
 	}

@@ -920,7 +920,7 @@ components:
           type: object
           description: The live members' subnets and exits; absent if there are none and no exit is chosen
           properties:
-            exit_node: {type: string, description: "What --exit-node names, whether or not it is there"}
+            exit_node: {type: string, description: "The value of --exit-node, whether or not its exits are there"}
             exits:
               type: array
               items:
@@ -929,6 +929,7 @@ components:
                 properties:
                   id: {$ref: "#/components/schemas/PeerID"}
                   state: {enum: [offered, available, in-use, unreachable]}
+                  why: {type: string, description: "Why it is in use or not, where --exit-node leaves a choice"}
             subnets:
               type: array
               items:
@@ -939,6 +940,15 @@ components:
                   routers: {type: array, items: {$ref: "#/components/schemas/PeerID"}}
                   via: {$ref: "#/components/schemas/PeerID", description: The router that packets go to}
                   state: {enum: [offered, available, local, in-use, unreachable]}
+                  real: {type: string, description: "The subnet at the router, if that offers it under another prefix"}
+                  advice:
+                    type: object
+                    description: What the subnet may need in order to be usable
+                    required: [message]
+                    properties:
+                      message: {type: string}
+                      command: {type: string}
+                      router: {$ref: "#/components/schemas/PeerID", description: The member on which to run the command}
         multicast:
           type: array
           description: The multicast and broadcast addresses, and who gets their packets; absent without --multicast

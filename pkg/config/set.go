@@ -25,7 +25,7 @@ const (
 // changeable lists the flags that edgevpn.Daemon.Reconfigure follows.
 func changeable() []string {
 	return []string{
-		"exit-node", "accept-routes", "accept-routes-from", "advertise-exit", "advertise-routes", "egress", "egress-allow",
+		"exit-node", "accept-routes", "accept-routes-from", "advertise-exit", "advertise-routes", "masquerade", "egress", "egress-allow",
 		"dns", "dns-allow", "dns-client", "dns-forwarder", "dns-forward-server", "dns-cache-size", "dns-split", "zone-listen", "zone-serve",
 		"userspace-proxy", "userspace-proxy-password", "userspace-forward", "log-level",
 	}

@@ -187,6 +187,28 @@ func Redirect(target netip.AddrPort) Term {
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f), RegAddrMin: 1, RegProtoMin: 2, Specified: true})
 }
 
+// MapDestination gives a connection the destination that is at the same place in another prefix.
+func MapDestination(to netip.Prefix) Term {
+	return mapAddress(expr.NATTypeDestNAT, addressFamilyOf(to).destination, to)
+}
+
+// MapSource does the same with its source.
+func MapSource(to netip.Prefix) Term {
+	return mapAddress(expr.NATTypeSourceNAT, addressFamilyOf(to).source, to)
+}
+
+// mapAddress computes the address itself, since NAT to a prefix takes Linux 5.8.
+func mapAddress(kind expr.NATType, offset uint32, to netip.Prefix) Term {
+	hostBits := net.CIDRMask(to.Bits(), to.Addr().BitLen())
+	for i := range hostBits {
+		hostBits[i] = ^hostBits[i]
+	}
+	return Term{
+		header(offset, uint32(len(hostBits)), 1), bitwise(hostBits, to.Masked().Addr().AsSlice()),
+		&expr.NAT{Type: kind, Family: uint32(familyOf(to.Addr())), RegAddrMin: 1},
+	}
+}
+
 // Accept ends this table's say in a packet.
 func Accept() Term { return Term{&expr.Verdict{Kind: expr.VerdictAccept}} }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
+	"github.com/mudler/edgevpn/pkg/services/routes"
 	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
@@ -175,7 +176,9 @@ func (s *Service) checkLocked(d device, others []device) error {
 func (s *Service) chooseExit(name string) (types.PeerID, error) {
 	if name = strings.TrimSpace(name); name != "" {
 		id, err := s.node.AwaitMember(name)
-		if err == nil && !s.offersExit(id) {
+		if err != nil && routes.NamesSeveral(name) {
+			err = fmt.Errorf("a device has one exit, so %.64q will not do: name a member, or give --exit alone for the one that this node uses now", name)
+		} else if err == nil && !s.offersExit(id) {
 			err = fmt.Errorf("%.64q is offline or offers no exit: run it with --advertise-exit, or name another", name)
 		}
 		return types.PeerID(id), err

@@ -184,7 +184,7 @@ func (p Prober) checkNetworks() (checks []types.Check) {
 		}
 	}
 	if shadowed != nil {
-		checks = append(checks, check(types.ResultNote, "%s: if those are not the same network, one must be renumbered to reach both", someOf(shadowed)))
+		checks = append(checks, check(types.ResultNote, "%s: if those are not the same network, have the router offer it under another prefix, as `edgevpn status` suggests", someOf(shadowed)))
 	}
 	return checks
 }

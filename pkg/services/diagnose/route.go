@@ -88,7 +88,7 @@ func (p Prober) unusedOffer(addr netip.Addr) *types.Diagnosis {
 			return finding(types.VerdictNoRoute, "turn --accept-routes on here, or name that router in --accept-routes-from",
 				"%s offers a route to %s, which this node does not accept", p.Name(peer.ID(offer.Routers[0])), offer.Subnet)
 		case offer.State == types.RouteLocal, offer.State == types.RouteOffered:
-			return finding(types.VerdictNoRoute, "if you mean another network with the same addresses, one of the two must be renumbered",
+			return finding(types.VerdictNoRoute, "if you mean another network with the same addresses, have its router offer it under another prefix, as in --advertise-routes 192.168.1.0/24=10.21.1.0/24",
 				"%s is on this host's own network %s, so its packets do not enter the tunnel", addr, offer.Subnet)
 		}
 	}

@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 // offerPatience is how long an offer that was made a moment ago may take to arrive.
 const offerPatience = 3 * time.Second
 
-// CheckMembers fails unless exit, if it is not "", is a member that offers an exit, and each of routers is a member.
+// CheckMembers fails unless exit, if it is not "", stands for a member that offers an exit, and each of routers is a member.
 func (s *Service) CheckMembers(ctx context.Context, exit string, routers []string) error {
 	ctx, cancel := context.WithTimeout(ctx, offerPatience)
 	defer cancel()
@@ -34,14 +35,34 @@ func (s *Service) checkMembers(exit string, routers []string) error {
 			return err
 		}
 	}
-	if exit == "" {
-		return nil
-	}
-	id, err := s.findOther("exit-node", exit)
-	if err == nil && !slices.ContainsFunc(s.Status().Exits, func(e Exit) bool { return e.ID == types.PeerID(id) }) {
-		return fmt.Errorf("%.64q is offline, or offers this node no exit: run `edgevpn set --advertise-exit` there, or choose one that `edgevpn status` lists", exit)
+	entries, err := s.parseExits(exit)
+	for _, entry := range entries {
+		failure := s.checkExit(entry)
+		if failure == nil { // the others get a warning
+			return nil
+		}
+		err = cmp.Or(err, failure)
 	}
 	return err
+}
+
+func (s *Service) checkExit(entry exitEntry) error {
+	onOffer := func(fits func(peer.ID) bool) bool {
+		return slices.ContainsFunc(s.Status().Exits, func(e Exit) bool { return e.State != types.RouteOffered && fits(peer.ID(e.ID)) })
+	}
+	if entry.isGroup() && onOffer(func(id peer.ID) bool { return s.inGroup(entry, id) }) {
+		return nil
+	}
+	named, err := s.findOther("exit-node", entry.word)
+	switch {
+	case err == nil && entry.tag == "" && onOffer(func(id peer.ID) bool { return id == named }):
+		return nil
+	case entry.isGroup():
+		return errors.New(s.emptyGroup(entry))
+	case err != nil:
+		return err
+	}
+	return fmt.Errorf("%.64q is offline, or offers this node no exit: run `edgevpn set --advertise-exit` there, or choose one that `edgevpn status` lists", entry.word)
 }
 
 func (s *Service) findOther(flag, name string) (peer.ID, error) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -32,12 +33,15 @@ type grants interface {
 // situation is all that a choice depends on.
 type situation struct {
 	Config
-	self    peer.ID
-	exit    peer.ID   // Config.Exit, if it is known
-	trusted []peer.ID // Config.AcceptFrom
-	doubts  []error   // why names among those stand for nobody, although a member goes by them
-	grants  grants
-	offers  map[peer.ID]protocol.Routes // of the other live members
+	self     peer.ID
+	managed  bool
+	now      time.Time
+	exits    []exitEntry // Config.Exit
+	trusted  []peer.ID   // Config.AcceptFrom
+	doubts   []error     // why names among those stand for nobody, although a member goes by them
+	grants   grants
+	offers   map[peer.ID]protocol.Routes // of the other live members
+	mappings map[peer.ID]Mappings        // in those offers
 
 	overlay []netip.Prefix
 	spared  []platform.Spared
@@ -55,6 +59,8 @@ type situation struct {
 	// current holds each subnet that has been accepted, with its last router if that is known.
 	current map[netip.Prefix]peer.ID
 	answers map[peer.ID]bool // to the last probe, of those that have had one
+	runs    map[peer.ID]run  // of the same members
+	history exitHistory
 }
 
 // choice is what follows from a situation.
@@ -66,12 +72,18 @@ type choice struct {
 	probed   []peer.ID
 	status   Status
 	warnings []health.Warning
+
+	exit exitHistory
+	// measuring says that there are exits to choose among, once they have answered.
+	measuring bool
+	// again is when the choice may differ although nothing else has changed, or zero.
+	again time.Time
 }
 
 func choose(in *situation) choice {
 	out := choice{
 		subnets: vpn.Subnets{Routers: map[netip.Prefix][]peer.ID{}, Served: map[netip.Prefix]bool{}},
-		plan:    platform.Plan{Overlay: in.overlay, Spared: in.spared, Accept: in.Accept, UseExit: in.Exit != "", Egress: in.egress, Others: in.others},
+		plan:    platform.Plan{Overlay: in.overlay, Spared: in.spared, Accept: in.Accept, UseExit: in.Exit != "", Egress: in.egress, Others: in.others, KeepSource: in.KeepSource},
 		current: map[netip.Prefix]peer.ID{},
 	}
 	for _, doubt := range in.doubts {
@@ -84,6 +96,7 @@ func choose(in *situation) choice {
 	out.useSubnets(in)
 	out.closeOrphans(in)
 	out.keepDirect(in)
+	out.advise(in)
 	return out
 }
 
@@ -104,41 +117,6 @@ func (out *choice) probe(ids ...peer.ID) {
 func (in *situation) silent(id peer.ID) bool {
 	answered, probed := in.answers[id]
 	return probed && !answered
-}
-
-// useExit leads all else to the chosen exit. Without one, it leads nowhere.
-func (out *choice) useExit(in *situation) {
-	usable := false
-	for _, id := range slices.Sorted(maps.Keys(in.offers)) {
-		if !in.offers[id].Exit || !in.grants.MayExit(id) {
-			continue
-		}
-		exit := Exit{ID: types.PeerID(id), State: types.RouteAvailable}
-		if id == in.exit {
-			usable, exit.State = true, types.RouteInUse
-			if in.silent(id) {
-				exit.State = types.RouteUnreachable
-			}
-		}
-		out.status.Exits = append(out.status.Exits, exit)
-	}
-	const blocked = ", so nothing reaches the internet: "
-	switch out.status.ExitNode = in.Exit; {
-	case in.Exit == "":
-		return
-	case in.exit == "":
-		out.warn("exit-unavailable", "no live member is called %q"+blocked+"start it, or choose another with --exit-node", in.Exit)
-	case !usable:
-		out.warn("exit-unavailable", "%q is offline or offers no exit"+blocked+"run it with --advertise-exit, or choose another with --exit-node", in.Exit)
-	case in.silent(in.exit):
-		out.warn("exit-unavailable", "the exit %q does not answer"+blocked+"check that edgevpn runs there, or choose another with --exit-node", in.Exit)
-	}
-	if usable {
-		out.probe(in.exit)
-		for _, all := range iprange.Internet() {
-			out.subnets.Routers[all] = []peer.ID{in.exit}
-		}
-	}
 }
 
 // useSubnets picks a router for each subnet that this node accepts.

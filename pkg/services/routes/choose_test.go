@@ -61,7 +61,7 @@ func TestNothingIsUsedUnaskedOrUngranted(t *testing.T) {
 		"not granted":   newSituation(Config{Accept: true, Exit: "rogue"}, map[peer.ID]protocol.Routes{"rogue": offer}),
 		"someone other": newSituation(Config{Accept: true, AcceptFrom: []string{"b"}, Exit: "b"}, map[peer.ID]protocol.Routes{"a": offer}),
 	} {
-		in.exit, in.trusted = peer.ID(in.Exit), []peer.ID{"b"}
+		in.exits, in.trusted = listOf(in.Exit), []peer.ID{"b"}
 		out := choose(in)
 		for subnet, routers := range out.subnets.Routers {
 			if len(routers) > 0 {

@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -54,9 +55,10 @@ func narrower(a, b netip.Prefix) netip.Prefix {
 	return b
 }
 
-// isOwn reports whether a subnet is in the overlay, or in what this node offers.
+// isOwn reports whether a subnet is in the overlay, or in what this node offers, under either prefix.
 func (in *situation) isOwn(subnet netip.Prefix) bool {
-	return iprange.Within(subnet, in.overlay...) || iprange.Within(subnet, in.Offer.Subnets...)
+	return iprange.Within(subnet, in.overlay...) || iprange.Within(subnet, in.Offer.Subnets...) ||
+		iprange.Within(subnet, slices.Collect(maps.Values(in.Real))...)
 }
 
 // isLocal reports whether the host is on all of a subnet, or its administrator has given it a route there.
@@ -80,7 +82,12 @@ func (out *choice) keepDirect(in *situation) {
 		}
 	}
 	// Any DHCP server or router can hand out routes, with a gateway or without. None may draw traffic out of the tunnel.
-	tunnelled := slices.Concat(in.overlay, out.plan.Closed, in.offers[in.exit].Subnets, []netip.Prefix{iprange.NAT64()})
+	tunnelled := slices.Concat(in.overlay, out.plan.Closed, []netip.Prefix{iprange.NAT64()})
+	for _, entry := range in.exits { // all of them, so that no change of the exit lets any out
+		for _, id := range entry.members {
+			tunnelled = append(tunnelled, in.offers[id].Subnets...)
+		}
+	}
 	for _, lan := range in.lans {
 		if (!lan.Learned || !iprange.Within(lan.Prefix, tunnelled...)) && (!out.plan.UseExit || iprange.Within(lan.Prefix, iprange.Internal()...)) {
 			direct = append(direct, lan.Prefix)
@@ -90,5 +97,8 @@ func (out *choice) keepDirect(in *situation) {
 	out.plan.Direct = slices.Compact(direct)
 	for _, prefix := range out.plan.Direct {
 		out.subnets.Routers[prefix] = nil
+	}
+	for _, m := range out.plan.Mapped {
+		out.subnets.Routers[m.Offered] = nil
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -14,7 +15,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/trust/policy"
 )
 
-// In a managed network, exitFile holds the member that the exit's address stands
+// In a managed network, exitFile holds the member that each exit's address stands
 // for. An address falls free with a revocation, and any member may then take it.
 const (
 	exitFile    = "exit.json"
@@ -71,7 +72,7 @@ func (s *Service) adminChose(name string, holder peer.ID) bool {
 	}
 	guard := s.node.Trust()
 	return guard.Policy().Grants.Owners[policy.LedgerKey{Bucket: protocol.MachinesBucket, Key: addr.String()}] == holder ||
-		name == s.config.Exit && guard.IsDefaultExit(holder)
+		slices.Contains(s.exitNames, name) && guard.IsDefaultExit(holder)
 }
 
 // loadExit takes up what storeExitLocked has stored.
@@ -83,9 +84,13 @@ func (s *Service) loadExit() (err error) {
 	return nil
 }
 
-func (s *Service) storeExitLocked(name string) {
-	bound := s.members.only([]string{name})
-	if _, err := netip.ParseAddr(strings.Trim(name, "[]")); err != nil || !s.node.Network().Managed() || maps.Equal(bound, s.stored) {
+func (s *Service) storeExitLocked() {
+	addresses := slices.DeleteFunc(slices.Clone(s.exitNames), func(name string) bool {
+		_, err := netip.ParseAddr(strings.Trim(name, "[]"))
+		return err != nil
+	})
+	bound := s.members.only(addresses)
+	if len(addresses) == 0 || !s.node.Network().Managed() || maps.Equal(bound, s.stored) {
 		return
 	}
 	if err := state.Save(s.node.State(), exitFile, exitVersion, bound); err != nil {

@@ -7,6 +7,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -37,11 +38,15 @@ const recheckInterval = 5 * time.Second
 type Config struct {
 	// Offer needs a tunnel with an interface on the host.
 	Offer protocol.Routes
+	// Real holds the subnet on this side for each of Offer that members know by another prefix.
+	Real Mappings
+	// KeepSource lets the offered subnets see the members' own addresses, so they need a route back.
+	KeepSource bool
 	// Accept uses the subnets that others offer: all, or those of AcceptFrom.
 	Accept     bool
 	AcceptFrom []string
-	// Exit is the member that takes all other traffic. Like those of AcceptFrom,
-	// it is a name, an overlay address or a peer ID.
+	// Exit says which member takes all other traffic: a list with commas, in order of preference. An entry
+	// is "tag:NAME", "auto" or, like those of AcceptFrom, a name, an overlay address or a peer ID.
 	Exit string
 }
 
@@ -67,7 +72,10 @@ type Service struct {
 	stored    memberNames              // in exitFile
 	current   map[netip.Prefix]peer.ID // the accepted subnets, each with its last router
 	subnets   vpn.Subnets              // as the tunnel has them
-	announced protocol.Routes
+	exitNames []string                 // the entries of the settings' Exit that are for one member
+	exit      exitHistory
+	again     time.Time // as in choice
+	announced announcement
 	resolvers exitResolvers
 	links     links
 	obstacles platform.Obstacles // as the host last gave them
@@ -84,8 +92,9 @@ type Service struct {
 
 // view is the service's state as other goroutines see it.
 type view struct {
-	status   Status
-	warnings []health.Warning
+	status    Status
+	warnings  []health.Warning
+	measuring bool
 }
 
 // Start returns the routes of n, whose tunnel has started. Nothing changes
@@ -132,18 +141,31 @@ func (s *Service) Configure(c Config) error {
 	if err := c.Check(s.host != nil); err != nil {
 		return err
 	}
+	wasRunning, err := s.configure(c)
+	// A change is in effect only once there is an exit. A start has more to wait for, and does so elsewhere.
+	for deadline := time.Now().Add(2 * probeTimeout); err == nil && wasRunning && s.view.Load().measuring && time.Now().Before(deadline); {
+		time.Sleep(measureTime / 10)
+	}
+	return err
+}
+
+func (s *Service) configure(c Config) (wasRunning bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.host != nil && s.followsHostLocked(&c) && s.unwatch == nil {
 		s.unwatch = watchForwarding(s.wakeUp, s.offering.Load)
 	}
-	s.config, s.members = &c, s.members.only(append([]string{c.Exit}, c.AcceptFrom...))
+	if s.config == nil || s.config.Exit != c.Exit {
+		s.exit = exitHistory{}
+	}
+	entries, _ := s.parseExits(c.Exit) // Check has passed
+	s.config, s.members = &c, s.members.only(append(namesIn(entries), c.AcceptFrom...))
 	s.links = links{}
 	s.offering.Store(!isEmpty(c.Offer))
 	defer s.wakeUp()
-	err := s.reconcileLocked()
+	wasRunning, err = s.running, s.reconcileLocked()
 	s.running = s.running || err == nil
-	return err
+	return wasRunning, err
 }
 
 // Check reports settings that contradict each other, or that need an interface on the host.
@@ -162,7 +184,8 @@ func (c Config) checkOn(system platform.System, onHost bool) error {
 	case !onHost && !isEmpty(c.Offer):
 		return errors.New("--advertise-routes and --advertise-exit need the host's kernel: leave out --userspace, or offer a proxy with --egress")
 	}
-	return c.Offer.Check()
+	_, err := parseExits(c.Exit, nil)
+	return cmp.Or(err, c.Offer.Check(), c.Real.check(c.Offer.Subnets))
 }
 
 func (s *Service) wakeUp() { wake.Up(s.wake) }
@@ -183,7 +206,7 @@ func (s *Service) run(ctx context.Context) {
 				renamed = s.names.Changed()
 			}
 			if err := s.reconcileLocked(); err != nil || s.followsHostLocked(s.config) {
-				recheck = time.After(recheckInterval)
+				recheck = time.After(s.recheckInLocked())
 			}
 		}
 		s.mu.Unlock()
@@ -205,8 +228,16 @@ func (s *Service) run(ctx context.Context) {
 	}
 }
 
+func (s *Service) recheckInLocked() time.Duration {
+	if s.again.IsZero() {
+		return recheckInterval
+	}
+	return min(recheckInterval, time.Until(s.again))
+}
+
 // reconcileLocked brings the tunnel, the host and the ledger in line with the settings.
 func (s *Service) reconcileLocked() error {
+	s.again = time.Time{}
 	in, err := s.surveyLocked()
 	if err == nil {
 		var out choice
@@ -215,11 +246,11 @@ func (s *Service) reconcileLocked() error {
 			out, err = s.applyLocked(in)
 		}
 		// Members hear of an offer only while it works.
-		err = errors.Join(err, s.announceLocked(out.offer))
+		err = errors.Join(err, s.announceLocked(announcement{out.offer, in.Real.of(out.offer.Subnets)}))
 		s.explainShutOutLocked(&out)
 		s.logWithdrawal(s.view.Load().warnings, out.warnings)
 		s.logChanges(s.view.Load().status, out.status)
-		s.view.Store(&view{out.status, out.warnings})
+		s.view.Store(&view{out.status, out.warnings, out.measuring})
 	}
 	if err != nil {
 		v := *s.view.Load()
@@ -234,7 +265,7 @@ func (s *Service) applyLocked(in *situation) (out choice, err error) {
 	in.obstacles = s.obstacles
 	out = choose(in)
 	s.keepBlockLocked(&out)
-	s.current = out.current
+	s.current, s.exit, s.again = out.current, out.exit, out.again
 	s.prober.follow(out.probed)
 	if !reflect.DeepEqual(out.subnets, s.subnets) {
 		s.subnets = out.subnets
@@ -254,11 +285,11 @@ func (s *Service) applyLocked(in *situation) (out choice, err error) {
 	return out, err
 }
 
-func (s *Service) announceLocked(offer protocol.Routes) error {
+func (s *Service) announceLocked(offer announcement) error {
 	self := s.node.ID().String()
-	if isEmpty(offer) {
+	if isEmpty(offer.Routes) {
 		// An earlier run's offer may also come back from a peer.
-		if _, held := s.ledger.GetKey(protocol.RoutesBucket, self); held || !isEmpty(s.announced) {
+		if _, held := s.ledger.GetKey(protocol.RoutesBucket, self); held || !isEmpty(s.announced.Routes) {
 			if err := s.ledger.Release(protocol.RoutesBucket, self); err != nil {
 				return err
 			}
@@ -303,7 +334,7 @@ func (s *Service) Close() error {
 	s.config = nil
 	s.tunnel.SetSubnets(vpn.Subnets{})
 	_, err := s.resolvers.serve(nil, nil)
-	err = errors.Join(err, s.announceLocked(protocol.Routes{}))
+	err = errors.Join(err, s.announceLocked(announcement{}))
 	if s.host != nil {
 		err = errors.Join(err, s.host.Apply(platform.Plan{}))
 	}

@@ -2,6 +2,7 @@ package routes
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -18,9 +19,16 @@ func (out *choice) serve(in *situation) {
 			out.warn("route-not-granted", "the policy does not let this node offer %s: list it under grants.routes", subnet)
 			continue
 		}
-		out.plan.Offered = append(out.plan.Offered, subnet)
-		if reason := in.obstacleTo(subnet); reason != "" {
-			out.warn("offer-withdrawn", "this node does not offer %s for now, because %s", subnet, reason)
+		if overlay, clashes := in.overlayIn(subnet); clashes {
+			out.warn("offer-withdrawn", "this node does not offer %s, because that overlaps the overlay's %s: choose another prefix", in.Real.Text(subnet), overlay)
+			continue
+		}
+		lan := in.Real.behind(subnet)
+		if out.plan.Offered = append(out.plan.Offered, lan); lan != subnet {
+			out.plan.Mapped = append(out.plan.Mapped, platform.Mapping{Real: lan, Offered: subnet})
+		}
+		if reason := in.obstacleTo(lan); reason != "" {
+			out.warn("offer-withdrawn", "this node does not offer %s for now, because %s", in.Real.Text(subnet), reason)
 		} else {
 			out.offer.Subnets = append(out.offer.Subnets, subnet)
 		}
@@ -40,6 +48,7 @@ func (out *choice) serve(in *situation) {
 			out.subnets.Served[lan.Prefix] = false
 		}
 	}
+	out.guardMapped(in)
 }
 
 func (in *situation) obstacleTo(network netip.Prefix) string {
@@ -57,7 +66,7 @@ func (out *choice) serveInternet(in *situation) {
 		out.warn("offer-withdrawn", "this node offers no exit for now, because %s", reason)
 		return
 	}
-	closed := slices.Concat(iprange.Internal(), iprange.LinkScope())
+	closed := slices.Concat(iprange.Internal(), iprange.LinkScope(), slices.Collect(maps.Values(in.Real)))
 	for _, lan := range in.lans {
 		// A LAN's addresses may be public, and then only a firewall that the exit is behind keeps them private.
 		if lan.Attached() {

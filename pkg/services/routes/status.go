@@ -42,7 +42,7 @@ func (s *Service) logChanges(before, now Status) {
 	}
 	for _, exit := range now.Exits {
 		if exit.State != types.RouteAvailable && !slices.Contains(before.Exits, exit) {
-			s.log.Info("exit node", zap.Stringer("id", exit.ID), zap.String("state", string(exit.State)))
+			s.log.Info("exit node", zap.Stringer("id", exit.ID), zap.String("state", string(exit.State)), zap.String("why", exit.Why))
 		}
 	}
 }

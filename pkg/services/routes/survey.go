@@ -21,13 +21,16 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 	guard := s.node.Trust()
 	in = &situation{
 		Config: *s.config, self: s.node.ID(), grants: guard, overlay: s.tunnel.Overlay(),
-		offers: map[peer.ID]protocol.Routes{}, current: s.current, answers: s.prober.answers(),
+		offers: map[peer.ID]protocol.Routes{}, mappings: map[peer.ID]Mappings{}, current: s.current,
+		managed: s.node.Network().Managed(), history: s.exit,
 	}
+	in.answers, in.runs = s.prober.answers()
+	in.now = time.Now()
 	for _, record := range s.ledger.Live(protocol.RoutesBucket) {
 		var offer protocol.Routes
 		// Without enforced ownership, the ledger holds what its checks would refuse.
 		if id, err := peer.Decode(record.Key); err == nil && id != in.self && record.Value.Unmarshal(&offer) == nil && offer.Check() == nil {
-			in.offers[id] = offer
+			in.offers[id], in.mappings[id] = offer, mappingsIn(record.Value, offer)
 		}
 	}
 	if in.spared = s.tunnel.Spared(); !s.followsHostLocked(s.config) {
@@ -43,10 +46,10 @@ func (s *Service) surveyLocked() (in *situation, err error) {
 		}
 		return id
 	}
-	if in.Exit != "" {
-		in.exit = find(in.Exit)
-		s.storeExitLocked(in.Exit)
-	}
+	entries, _ := s.parseExits(in.Exit) // Configure has checked it
+	s.exitNames = namesIn(entries)
+	in.exits = s.resolveExits(entries, in.offers, find)
+	s.storeExitLocked()
 	for _, name := range in.AcceptFrom {
 		in.trusted = append(in.trusted, find(name))
 	}
@@ -78,7 +81,8 @@ func (s *Service) readHostLocked(in *situation) (err error) {
 		}
 	}
 	in.addresses = interfaces.Prefixes()
-	in.egress, in.unrouted = s.links.survey(in.Offer, interfaces.Without(tunnel), routes, in.others.Selective)
+	behind := protocol.Routes{Subnets: in.Real.allBehind(in.Offer.Subnets), Exit: in.Offer.Exit}
+	in.egress, in.unrouted = s.links.survey(behind, interfaces.Without(tunnel), routes, in.others.Selective)
 	return err
 }
 

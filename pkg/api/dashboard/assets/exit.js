@@ -15,7 +15,7 @@ const isChosen = (offer) => offer.state in tones;
 const columns = {
   Exit: (offer) => memberLink(offer.id),
   Latency: (offer) => latency(memberWithID(offer.id).latency_ms),
-  State: (offer) => badge(tones[offer.state] ?? "idle", offer.state),
+  State: (offer) => [badge(tones[offer.state] ?? "idle", offer.state), offer.why && note(offer.why)],
   Actions: (offer) => hasSession() && offer.state === "available" && button("Use", "use", offer.id, nameOf(memberWithID(offer.id))),
 };
 

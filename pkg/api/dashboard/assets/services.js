@@ -11,6 +11,9 @@ const rowsPerPage = 15;
 
 const name = (text) => copyable(text, h("strong", {}, written(text)));
 
+const advice = ({ message, command, router }) =>
+  note(router && [ownerLink(router), ": "], message, command && [": ", code(command)]);
+
 const owner = (entry) => ownerLink(entry.PeerID);
 
 const records = ({ Records }) => Object.entries(Records ?? {}).flatMap(([type, lines]) => lines.split("\n").map((data) => (
@@ -62,9 +65,9 @@ const offers = [
     title: "Routes", command: "edgevpn --advertise-routes", read: readRoutes,
     identify: (r) => [r.subnet, ...r.routers],
     columns: {
-      To: (r) => (r.subnet === "internet" ? r.subnet : copyable(r.subnet)),
+      To: (r) => (r.subnet === "internet" ? r.subnet : [copyable(r.subnet), r.real && note("for ", r.real)]),
       Through: (r) => r.routers.map((id) => h("div", { "data-key": id }, ownerLink(id))),
-      State: (r) => badge(r.state === "in-use" ? "direct" : "idle", r.state),
+      State: (r) => [badge(r.state === "in-use" ? "direct" : "idle", r.state), r.advice && advice(r.advice)],
     },
   },
 ];
