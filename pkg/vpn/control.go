@@ -170,6 +170,7 @@ func (c *controller) collect() path.Traffic {
 		return path.Traffic{}
 	}
 	m := marks(c.remote.marks.Swap(0))
+	sentPackets := m&(markSent|markCarried) != 0
 	if c.awaitsPing() {
 		m, c.lastPing = m|markSent, c.now
 	}
@@ -191,7 +192,7 @@ func (c *controller) collect() path.Traffic {
 	before := c.volume
 	c.volume = c.remote.rx.Load() + c.remote.tx.Load()
 	return path.Traffic{
-		Sent: m&(markSent|markCarried) != 0, Received: m&markReceived != 0, Heavy: c.volume-before >= heavyBytes,
+		Sent: m&(markSent|markCarried) != 0, OnlyPings: !sentPackets, Received: m&markReceived != 0, Heavy: c.volume-before >= heavyBytes,
 		ReceivedByCurrent: m&markByCurrent != 0, SentLarge: m&markLarge != 0, SentBulk: m&markBulk != 0,
 	}
 }

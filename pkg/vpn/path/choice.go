@@ -138,7 +138,9 @@ func (f *Finder) sample(traffic Traffic) (next time.Time) {
 		if f.now.Sub(f.lastSent) < steadyGap {
 			f.steadyUntil = f.now.Add(steadyGap)
 		}
-		f.lastSent = f.now
+		if f.lastSent = f.now; !traffic.OnlyPings {
+			f.lastPacket = f.now
+		}
 	}
 	for _, c := range f.candidates {
 		interval := f.interval(c)
@@ -167,7 +169,8 @@ func (f *Finder) interval(c *candidate) time.Duration {
 		c != current && current.loss.lossy && c.loss.count < enoughProbes,
 		c != current && f.losesLess(c) && !f.now.Before(c.until):
 		return hurriedInterval
-	case c == current, c.wins > 0 && c.wins < quickerProbes,
+	case c == current && f.now.Sub(f.lastPacket) < steadyGap, // pings are samples themselves
+		c.wins > 0 && c.wins < quickerProbes,
 		c.loss.lossy && f.rank(c.way) < f.rank(current.way),
 		c.loss.count < firstProbes && current.quickest > slowMargin:
 		return sampleInterval

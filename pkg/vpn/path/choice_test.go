@@ -12,6 +12,9 @@ var relayed = Through("relay")
 
 // forSeeds starts each world on the direct way, with a relay standing by and a ping each second.
 func forSeeds(t *testing.T, seeds uint64, run func(w *world)) {
+	if testing.Short() {
+		seeds = min(seeds, 5)
+	}
 	for seed := range seeds {
 		w := newWorld(t, map[Way]link{stream: {rtt: 20 * ms}, public: {rtt: 20 * ms}, relayed: {rtt: 30 * ms}})
 		w.traffic, w.every, w.chance = Traffic{Sent: true, Received: true, ReceivedByCurrent: true}, time.Second, rand.New(rand.NewPCG(seed, 0))
@@ -120,6 +123,17 @@ func TestLossThatFollowsTheTrafficMovesItEverMoreRarely(t *testing.T) {
 			w.run(time.Second)
 		}
 		w.expectChanges(20)
+	})
+}
+
+func TestWatchingAnIdleExitCostsOneProbeASecond(t *testing.T) {
+	forSeeds(t, 1, func(w *world) {
+		w.traffic = Traffic{Sent: true, OnlyPings: true}
+		w.run(steadyGap)
+		clear(w.probed)
+		if w.run(time.Minute); w.probed[public] > 61 {
+			t.Errorf("sent %d probes in a minute", w.probed[public])
+		}
 	})
 }
 

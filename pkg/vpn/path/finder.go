@@ -61,6 +61,8 @@ type Wire interface {
 // Traffic is what the data path has seen since the last Tick.
 type Traffic struct {
 	Sent, Received bool
+	// OnlyPings means that what was sent was the node's own pings, such as those that watch an exit.
+	OnlyPings bool
 	// ReceivedByCurrent means that some of it came by the current way.
 	ReceivedByCurrent bool
 	// SentLarge means that some of it was larger than every path carries.
@@ -122,7 +124,7 @@ type Finder struct {
 	lastUsed time.Time // a packet went either way
 	now      time.Time
 
-	lastSent, steadyUntil, heavyUntil time.Time
+	lastSent, lastPacket, steadyUntil, heavyUntil time.Time
 }
 
 // NewFinder returns a Finder with no way yet. Probe IDs are challenges, so
