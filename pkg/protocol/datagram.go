@@ -70,9 +70,10 @@ const (
 	// TypeBundle carries up to 64 consecutive TCP segments under one set of headers. It is like TypeUnsummed,
 	// with the size of a segment's payload in place of the TCP checksum, and only for peers that offer Bundles.
 	TypeBundle DatagramType = 14
-	// TypeNATReport carries a NATReport, and TypeSighting a Sighting. Both are only for peers that offer NATReports.
+	// TypeNATReport carries a NATReport. It is only for peers that offer NATReports.
 	TypeNATReport DatagramType = 20
-	TypeSighting  DatagramType = 21
+	// TypeSighting carries a Sighting, for the same peers.
+	TypeSighting DatagramType = 21
 	// TypeStreamForward is the first of StreamFlows types that ask a relay for
 	// that. It keeps the envelopes of each in order, and has them take turns.
 	TypeStreamForward DatagramType = 0x20

@@ -69,7 +69,7 @@ type Host struct {
 	hearsay   hearsayResolver
 	resolved  func(ma.Multiaddr, []Route)
 	quic      *quicStack
-	relays    host.Host // set by Start
+	relays    host.Host    // set by Start
 	handshake atomic.Int64 // a moving average of those that won, in nanoseconds
 
 	mu     sync.Mutex // orders dials.Go before dials.Wait

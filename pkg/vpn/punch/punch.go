@@ -24,8 +24,10 @@ const (
 	// Where both do, each end probes walkProbes ports.
 	walkProbes = 128
 
-	// OpenerInterval and ProbeInterval lie between two datagrams of each kind.
-	OpenerInterval, ProbeInterval = 5 * time.Millisecond, 10 * time.Millisecond
+	// OpenerInterval lies between two datagrams from the sockets.
+	OpenerInterval = 5 * time.Millisecond
+	// ProbeInterval lies between two probes.
+	ProbeInterval = 10 * time.Millisecond
 	// HeadStart lets the other end's first sockets open before they are probed for.
 	HeadStart = 200 * time.Millisecond
 	// Length is how long a punch goes on.
