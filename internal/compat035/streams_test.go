@@ -23,6 +23,7 @@ import (
 	"github.com/mudler/edgevpn/internal/standin"
 	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/node/nodetest"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services"
 	"github.com/mudler/edgevpn/pkg/services/egress"
@@ -80,6 +81,11 @@ func (p pair) offer(bucket, key string, value any, id libp2pprotocol.ID, serve f
 	p.old.Serve(id, serve)
 	p.old.Announce(bucket, key, value)
 	p.wait("the offer", func() bool { return valueAt(p.node, bucket, key) != "" })
+	if self := p.node.ID().String(); testing.Short() { // an emulated peer takes longer to list a user than a first call waits
+		value := must(blockchain.Marshal(protocol.User{PeerID: self}))(p.t)
+		must(nodetest.Ledger(p.node).Hold(protocol.UsersBucket, self, value))(p.t)
+		p.wait("the peer to list us", func() bool { return p.old.Get(protocol.UsersBucket, self) != "" })
+	}
 }
 
 // call has the 0.35 peer send text to our entry, once it sees that, and returns the answer.
