@@ -142,7 +142,7 @@ endif
 # BENCH chooses benchmarks by name, and ARGS holds flags for those of test/bench.
 bench: export LAB_PGO = auto
 bench: tools
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h -p 1 ./test/paths ./test/legacy
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h -p 1 ./test/paths ./test/routes ./test/legacy
 	go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 1h -p 1 $(UNIT_PACKAGES)
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h ./test/bench $(ARGS)
 

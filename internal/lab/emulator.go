@@ -65,6 +65,16 @@ func (k *Link) Fates() (sum Fates) {
 	return sum
 }
 
+// Queued returns how long a packet and its answer would now wait for an emulated link's rate.
+func (k *Link) Queued() (sum time.Duration) {
+	for _, w := range k.wires {
+		w.mu.Lock()
+		sum += max(time.Until(w.freeAt), 0)
+		w.mu.Unlock()
+	}
+	return sum
+}
+
 // addTaps makes the link's two ends as TAP devices, and carries frames between them until the test ends.
 func (k *Link) addTaps() {
 	l := k.host.lab

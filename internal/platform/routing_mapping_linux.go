@@ -12,8 +12,8 @@ import (
 // Tracking does the same to the answers, and to the packets that ICMP errors quote.
 func (r *ruleset) mapSubnets() {
 	// After the others' redirections, as for any subnet, and before their masquerading, which no member would take.
-	in := r.Chain("to-mapped", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest+1))
-	out := r.Chain("from-mapped", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityRef(*nftables.ChainPriorityNATSource-1))
+	in := r.Chain("to-mapped", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, new(*nftables.ChainPriorityNATDest+1))
+	out := r.Chain("from-mapped", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, new(*nftables.ChainPriorityNATSource-1))
 	// NAT passes over what tracking finds invalid, and the default route would then take that.
 	stray := r.Chain("unmapped", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
 	if r.UseExit { // translate has these

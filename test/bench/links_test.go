@@ -251,6 +251,9 @@ func (a *lane) saturate(tb testing.TB) (state func() *unix.TCPInfo, stop func())
 
 const rateColumn, pingColumn, tripColumn, busyColumn = "Mbit/s", "Median ping, ms", "The stream's round trip, ms", "Cores busy, %"
 
+// addedColumn is the mean ping, less the link's delay and the mean wait in its queue, which the sender's TCP fills as it sees fit.
+const addedColumn = "Ping outside the link, ms"
+
 // rowRun is one run of one row.
 type rowRun struct {
 	linkRow
@@ -260,6 +263,7 @@ type rowRun struct {
 	// These are as of the start, and of the end of the warm-up.
 	earlierMishaps map[string]uint64
 	earlierBytes   float64
+	queued         time.Duration // the sum of the samples
 }
 
 // delivered counts all that the receiver has, in order or not, since under loss what it can read comes in steps of many round trips.
@@ -294,9 +298,12 @@ func measureTogether(tb testing.TB, rows []linkRow, lanes map[setting]*lane, run
 	for _, t := range running {
 		t.earlierBytes, t.pinger = t.delivered(), t.from.StartPing(t.address, 17*time.Millisecond)
 	}
-	for range 10 * *secondsFlag {
-		time.Sleep(time.Second / 10)
+	const interval = 10 * time.Millisecond
+	count := time.Duration(*secondsFlag) * time.Second / interval
+	for range count {
+		time.Sleep(interval)
 		for _, t := range running {
+			t.queued += t.link.Queued()
 			results.add(t.String(), tripColumn, float64(t.streams[0]().Rtt)/1e3)
 		}
 	}
@@ -311,6 +318,11 @@ func measureTogether(tb testing.TB, rows []linkRow, lanes map[setting]*lane, run
 			trips = append(trips, elapsed) // at the least
 		}
 		results.add(t.String(), pingColumn, slices.Sorted(slices.Values(trips))[len(trips)/2].Seconds()*1e3)
+		var sum time.Duration
+		for _, trip := range trips {
+			sum += trip
+		}
+		results.add(t.String(), addedColumn, milliseconds(sum/time.Duration(len(trips))-t.roundTrip-t.queued/count))
 		info := t.streams[0]()
 		results.add(t.String(), "ms at the receive window", float64(info.Rwnd_limited)/1e3)
 		results.add(t.String(), "ms at the send buffer", float64(info.Sndbuf_limited)/1e3)
@@ -370,12 +382,12 @@ func fillMachine(rows []linkRow) (together, rest []linkRow) {
 }
 
 func printLinks(rows []linkRow, results *samples) {
-	lines := [][]string{{"Row", rateColumn, "Against the baseline", pingColumn, "Above the baseline, ms", tripColumn, busyColumn, "Counted in all runs"}}
+	lines := [][]string{{"Row", rateColumn, "Against the baseline", pingColumn, "Above the baseline, ms", addedColumn, tripColumn, busyColumn, "Counted in all runs"}}
 	for _, row := range rows {
 		of := func(r linkRow, column string) []float64 { return results.values[cell{r.String(), column}] }
 		rates, pings := of(row, rateColumn), of(row, pingColumn)
 		var counted []string
-		for _, column := range results.columns[4:] { // the counters
+		for _, column := range results.columns[5:] { // the counters
 			var sum float64
 			for _, count := range of(row, column) {
 				sum += count
@@ -387,7 +399,7 @@ func printLinks(rows []linkRow, results *samples) {
 		lines = append(lines, []string{
 			row.String(), summary(rates), ratio(rates, of(row.baseline(), rateColumn)),
 			summary(pings), fmt.Sprintf("%+.1f", median(pings)-median(of(row.baseline(), pingColumn))),
-			figure(median(of(row, tripColumn))), figure(median(of(row, busyColumn))), strings.Join(counted, ", "),
+			fmt.Sprintf("%.1f", median(of(row, addedColumn))), figure(median(of(row, tripColumn))), figure(median(of(row, busyColumn))), strings.Join(counted, ", "),
 		})
 	}
 	fmt.Printf("\nMedian (range) of %d runs of %d s, with %s:\n\n%s\n", *runsFlag, *secondsFlag, *congestionFlag, markdown(lines...))

@@ -86,3 +86,25 @@ func TestATagOrAutoTakesTheNearestExitThatAnAdminChose(t *testing.T) {
 	admin.CLI("revoke", near.ID())
 	waitSeenAs(l, laptop, web.IPv4(), far.Host.IPv4())
 }
+
+// BenchmarkFailover cuts the link of an idle member's exit, and times the move to the next and the return.
+func BenchmarkFailover(b *testing.B) {
+	l := lab.New(b)
+	web, laptop := l.Host("web", l.Internet()), l.Host("laptop", l.Internet())
+	serveMirror(web)
+	client := laptop.Start("--exit-node", "first,second")
+	first, second := l.Host("first", l.Internet()).Daemon("--advertise-exit", client.Bootstrap()), l.Host("second", l.Internet()).Daemon("--advertise-exit", client.Bootstrap())
+	l.StartAll(first, second)
+	timeUntil := func(exit *lab.Daemon) float64 {
+		start := time.Now()
+		waitStatus(l, client, exit.Host.Name+" in-use")
+		waitSeenAs(l, laptop, web.IPv4(), exit.Host.IPv4())
+		return time.Since(start).Seconds()
+	}
+	timeUntil(first)
+	client.WaitPath(second, "direct", lab.Patience)
+	mend := first.Host.Link().Drop("")
+	b.ReportMetric(timeUntil(second), "s/failover")
+	mend()
+	b.ReportMetric(timeUntil(first), "s/return")
+}

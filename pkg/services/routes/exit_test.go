@@ -38,12 +38,12 @@ func newTraveller(t *testing.T, list string) *traveller {
 }
 
 // hears notes an answer after so many milliseconds, or with 0 silence.
-func (v *traveller) hears(id peer.ID, milliseconds time.Duration) *traveller {
+func (v *traveller) hears(id peer.ID, milliseconds int) *traveller {
 	r, answered := v.runs[id], milliseconds > 0
 	if before, known := v.answers[id]; !known || before != answered {
 		r = run{since: v.now, recovered: known && answered}
 	}
-	r.trip = milliseconds * time.Millisecond
+	r.trip = time.Duration(milliseconds) * time.Millisecond
 	v.answers[id], v.runs[id] = answered, r
 	return v
 }
@@ -98,13 +98,14 @@ func TestAListFailsOverAndReturnsEverMoreSlowly(t *testing.T) {
 	if !slices.Equal(v.out.probed, []peer.ID{"a", "b"}) {
 		t.Errorf("it probes %q", v.out.probed)
 	}
-	for _, hold := range []time.Duration{10, 20, 40, 80, 160, 320, 320} {
+	for _, seconds := range []int{10, 20, 40, 80, 160, 320, 320} {
+		hold := time.Duration(seconds) * time.Second
 		v.hears("a", 0).uses("b", "as a does not answer")
-		v.after(time.Second).hears("a", 90).uses("b", fmt.Sprintf("answered for %d s", hold))
-		if want := v.now.Add(hold * time.Second); !v.out.again.Equal(want) {
+		v.after(time.Second).hears("a", 90).uses("b", fmt.Sprintf("answered for %d s", seconds))
+		if want := v.now.Add(hold); !v.out.again.Equal(want) {
 			t.Errorf("it looks again at %v, want %v", v.out.again, want)
 		}
-		v.after(hold*time.Second-1).uses("b", "until a has proved steady")
+		v.after(hold-1).uses("b", "until a has proved steady")
 		v.after(1).uses("a", "first in the list")
 	}
 	v.after(forgetFailures).uses("a", "")
