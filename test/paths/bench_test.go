@@ -69,9 +69,10 @@ func BenchmarkLossyLink(b *testing.B) {
 	w := &world{l, b, l.Host("r", l.Internet()).Start("--address", "10.1.0.100/24")}
 	from, to := w.pair(w.behind("a", lab.Ordinary), w.behind("b", lab.Ordinary))
 	waitPath(from, to, "direct", lab.Patience)
+	from.WaitPath(w.r, "direct", lab.Patience) // which is counted too
 	changes := func() uint64 { return from.Status().Counters["tunnel_path_changes"] }
 	before := changes()
-	to.Host.Link().Drop("numgen random mod 100 < 40")
+	to.Host.Link().Drop("meta l4proto { tcp, udp } numgen random mod 100 < 40") // lost ARP would make outages
 	for range 3 {
 		from.Host.Try("ping", "-q", "-i", "0.2", "-w", "20", to.IPv4().String())
 	}
