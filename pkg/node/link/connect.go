@@ -27,7 +27,9 @@ type attempt struct {
 	started time.Time
 	abandon context.CancelFunc // ends the race, but not a hello that has begun
 	done    chan struct{}
-	err     error // set before done is closed
+	// These are set before done is closed.
+	err   error
+	broke bool // a connection came up, and its hello failed without a refusal
 }
 
 // Connect returns once there is a healthy link to p, or a dial has failed.
@@ -85,6 +87,10 @@ func (m *Manager) connect(ctx context.Context, p peer.ID, least transport.Kind) 
 		case <-current.done:
 			if failure = current.err; failure == nil || errors.Is(failure, context.Canceled) {
 				failure = errInterrupted
+			}
+			// A connection that was under way before the call, and then broke, says nothing of a new one.
+			if current.broke && current.started.Before(start) {
+				current, failure = nil, nil
 			}
 		case <-changed:
 		case <-time.After(tick): // look for new routes
@@ -157,6 +163,7 @@ func (m *Manager) run(race context.Context, p peer.ID, r *remote, a *attempt) er
 		ctx, cancel := context.WithTimeout(m.ctx, helloTimeout)
 		defer cancel()
 		err = m.greet(ctx, c)
+		a.broke = err != nil && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrWrongToken)
 	} else if !errors.Is(err, context.Canceled) && !errors.Is(err, transport.ErrNoAddress) {
 		m.counters.dialsFailed.Add(1)
 	}
