@@ -64,6 +64,7 @@ type Host struct {
 	swarm     *swarm.Swarm
 	upgrader  transport.Upgrader
 	adopter   *adopter
+	gate      *gater
 	forbidden Forbidden
 	resolver  swarm.ResolverFromMaDNS
 	hearsay   hearsayResolver
@@ -119,7 +120,7 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay, resolved: c.Resolved}
+	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), gate: gate, forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay, resolved: c.Resolved}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
@@ -199,6 +200,7 @@ func (h *Host) Listen(addr ma.Multiaddr) error {
 
 // Close ends every connection. The contexts of all dials must have ended.
 func (h *Host) Close() error {
+	h.gate.closing.Store(true)
 	h.mu.Lock()
 	h.closed = true
 	h.mu.Unlock()

@@ -66,6 +66,7 @@ type gater struct {
 	Forbidden
 	exposed atomic.Bool
 	expose  func() error // sets exposed, and waits for identify
+	closing atomic.Bool
 }
 
 func newGater(forbidden Forbidden, bus identifyBus) *gater {
@@ -75,6 +76,12 @@ func newGater(forbidden Forbidden, bus identifyBus) *gater {
 		return bus.relist()
 	})
 	return g
+}
+
+// InterceptAddrDial also refuses every address once the host is closing. The swarm does not wait for
+// a dial that is just starting, which panics if it finds the transport of an allowed address gone.
+func (g *gater) InterceptAddrDial(p peer.ID, addr ma.Multiaddr) bool {
+	return g.Forbidden.InterceptAddrDial(p, addr) && !g.closing.Load()
 }
 
 // InterceptUpgraded holds the first public connections back until identify,
