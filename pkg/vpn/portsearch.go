@@ -184,20 +184,25 @@ func (s *portSearch) swapReports(ctx context.Context, ours protocol.NATReport) (
 	} else {
 		theirs, ok = ask(ctx, func() { s.v.say(s.peer, protocol.TypeNATReport, ours.Append(nil)) }, s.reports)
 	}
-	if ours.Answer = true; ok && !theirs.Answer {
-		s.v.say(s.peer, protocol.TypeNATReport, ours.Append(nil))
+	if ok {
+		s.answer(ours, theirs)
 	}
 	return theirs, ok
 }
 
+// answer sends our report, unless the peer's shows that it has it.
+func (s *portSearch) answer(ours, theirs protocol.NATReport) {
+	if ours.Answer = true; !theirs.Answer {
+		s.v.say(s.peer, protocol.TypeNATReport, ours.Append(nil))
+	}
+}
+
 // repeatAnswer serves a peer that has lost our report.
 func (s *portSearch) repeatAnswer(ctx context.Context, ours protocol.NATReport) {
-	for ours.Answer = true; ; {
+	for {
 		select {
 		case theirs := <-s.reports:
-			if !theirs.Answer {
-				s.v.say(s.peer, protocol.TypeNATReport, ours.Append(nil))
-			}
+			s.answer(ours, theirs)
 		case <-ctx.Done():
 			return
 		}
@@ -256,7 +261,7 @@ func (s *portSearch) listen(ctx context.Context, to netip.AddrPort, count int) (
 		reading sync.WaitGroup
 	)
 	start, pace := time.Now(), newPace(punch.OpenerInterval)
-	opener := []byte{0x40} // a QUIC packet too short to parse
+	opener := udp.Opener()
 	for len(spares) < count && pace.Wait(ctx) == nil {
 		spare, err := s.openSpare(to)
 		if err != nil {

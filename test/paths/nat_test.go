@@ -30,12 +30,7 @@ func TestOrdinaryNATsArePunched(t *testing.T) {
 
 func TestBestPathThereIs(t *testing.T) {
 	t.Parallel()
-	public := func(w *world, name string) *lab.Host { return w.Host(name, w.Internet()) }
-	symmetric := func(w *world, name string) *lab.Host { return w.behind(name, lab.Symmetric) }
-	ordinary := func(w *world, name string) *lab.Host { return w.behind(name, lab.Ordinary) }
-	twoLayers := func(w *world, name string) *lab.Host {
-		return w.Host(name, w.NAT(w.NAT(w.Internet(), lab.Ordinary).LAN, lab.Ordinary).LAN)
-	}
+	public, symmetric, ordinary, twoLayers := behind(), behind(lab.Symmetric), behind(lab.Ordinary), behind(lab.Ordinary, lab.Ordinary)
 	container := func(w *world, name string) *lab.Host {
 		h := w.behind(name, lab.Ordinary, lab.Subnet("172.17.0.0/16"))
 		if got := h.IPv4().String(); got != "172.17.0.2" {
@@ -43,11 +38,11 @@ func TestBestPathThereIs(t *testing.T) {
 		}
 		return h
 	}
-	only := func(family lab.HostOption) func(*world, string) *lab.Host {
+	only := func(family lab.HostOption) place {
 		return func(w *world, name string) *lab.Host { return w.Host(name, w.Internet(), family) }
 	}
 	for name, tc := range map[string]struct {
-		a, b func(*world, string) *lab.Host
+		a, b place
 		path string
 	}{
 		"public to symmetric":       {public, symmetric, "direct"},

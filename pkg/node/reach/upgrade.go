@@ -17,6 +17,7 @@ import (
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/transport"
+	"github.com/mudler/edgevpn/pkg/node/udp"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -236,7 +237,7 @@ func (r *Reach) openNAT(routes []transport.Route, rtt time.Duration) {
 func (r *Reach) sendOpeners(targets []netip.AddrPort, hops uint8) {
 	sender := r.socket.NewSender()
 	for _, at := range targets {
-		sender.SendHops([]byte{0x40}, at, hops) // a QUIC packet too short to parse
+		sender.SendHops(udp.Opener(), at, hops)
 	}
 }
 

@@ -13,6 +13,9 @@ const (
 	firstQUICByte = 0x40
 )
 
+// Opener returns a datagram that only makes a NAT's mapping: a QUIC packet too short to parse.
+func Opener() []byte { return []byte{firstQUICByte} }
+
 // Receiver takes the tunnel's datagrams, on the goroutine that read them. It
 // may overwrite the trains' data, which is valid only until it returns. Others
 // may run at the same time.
