@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"net/http"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -208,6 +209,16 @@ func (d *Daemon) WaitPath(peer *Daemon, path string, within time.Duration) {
 func (d *Daemon) WaitWarning(code string, within time.Duration) string {
 	d.Host.lab.t.Helper()
 	return d.WaitFor("the warning "+code, within, func(s Status) bool { return s.Warning(code) != "" }).Warning(code)
+}
+
+// WaitLease waits until d gives a member that lease. A heartbeat states it, so equal ledgers do not show it.
+func (d *Daemon) WaitLease(member *Daemon, lease time.Duration) {
+	d.Host.lab.t.Helper()
+	path, want := "/api/why/nodes/"+member.ID(), fmt.Sprintf(`"lease_seconds":%.0f}`, lease.Seconds())
+	d.Host.lab.Wait(fmt.Sprintf("%s to give %s a lease of %v", d.Host.Name, member.Host.Name, lease), Patience, func() bool {
+		why, _ := d.Request(http.MethodGet, path, "")
+		return strings.Contains(why, want)
+	})
 }
 
 // WaitSettled waits until each daemon sees all the others live, and all show

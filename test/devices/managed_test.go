@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -109,6 +110,7 @@ func TestAGatewayWithoutPrivilegesKeepsItsDevicesPlacesWhileAway(t *testing.T) {
 		hub.CLI("device", "add", fmt.Sprint("spare", i))
 	}
 	waitRow(db, "spare4")
+	db.WaitLease(hub, 10*time.Second)
 
 	hub.Stop()
 	db.WaitFor("the device to be offline", 2*lab.Patience, func(s lab.Status) bool { return row(s, "phone").ID != "" && !row(s, "phone").Live })

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mudler/edgevpn/internal/lab"
 )
@@ -34,9 +35,8 @@ func TestAnAddressAndANameWaitForAMemberThatIsAway(t *testing.T) {
 
 	// No node has a lease of its own below 4 minutes, so only the policy's lets the test go on.
 	w.apply(w.admin, "settings: {lease: 10s}\n", laptop)
-	for _, want := range []string{`"lease_seconds":10`, `"established"`} {
-		w.Wait(want+" for the laptop's name", lab.Patience, func() bool { return strings.Contains(why(w.admin, "names/laptop"), want) })
-	}
+	w.admin.WaitLease(laptop, 10*time.Second)
+	w.Wait("the laptop's name to be established", lab.Patience, func() bool { return strings.Contains(why(w.admin, "names/laptop"), `"established"`) })
 	laptop.Kill()
 	w.Wait("the laptop's other entries to be reaped", 2*lab.Patience, func() bool { return strings.Contains(why(w.admin, "nodes/"+laptopID), `"deleted"`) })
 

@@ -66,6 +66,9 @@ func TestRunnersVanish(t *testing.T) {
 	invite := w.invite("--ephemeral", "--uses", "100", "--tag", "ci")
 	done, busy, bad := w.daemon("done", invite), w.daemon("busy", invite), w.daemon("bad", invite)
 	w.join(done, busy, bad)
+	for _, d := range []*lab.Daemon{w.admin, busy} {
+		d.WaitLease(done, 10*time.Second)
+	}
 	done.Kill()
 	wantText(t, w.admin.CLI("revoke", bad.ID()), "stays open")
 	next := w.daemon("next", invite).Start()

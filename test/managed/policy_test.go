@@ -170,9 +170,7 @@ settings:
 	if why := w.get(db, "/api/why/egress/"+squatter.ID()); !strings.Contains(why, `"records":[]`) {
 		t.Errorf("a member without the grant is an exit: %s", why)
 	}
-	w.Wait("the policy's lease", lab.Patience, func() bool {
-		return strings.Contains(w.get(w.admin, "/api/why/machines/"+granted.String()), `"lease_seconds":45`)
-	})
+	w.admin.WaitLease(db, 45*time.Second)
 
 	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return w.admin.Host.DialContext(ctx, network, "127.0.0.1:15353")

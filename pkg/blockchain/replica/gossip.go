@@ -240,11 +240,15 @@ func (r *Replica) flushGossip(l *link) {
 	r.step.out.Send = append(r.step.out.Send, Envelope{l.peer, protocol.Sync{Gossip: g}})
 }
 
-// SetLease changes the lease that we publish.
+// SetLease changes the lease that we publish. The others hear of it at once, since
+// a node that joins, learns the policy and is gone would otherwise keep its old one.
 func (r *Replica) SetLease(lease time.Duration) {
-	if lease != r.config.Lease {
-		r.config.Lease = lease
-		r.beat.member.muted = 0 // a neighbour that has pruned us would ask only when the old lease is half over
-		r.beatSoon()
+	if lease == r.config.Lease {
+		return
+	}
+	r.config.Lease = lease
+	r.beat.member.muted = 0 // a neighbour that has pruned us would ask only when the old lease is half over
+	if r.beat.next = r.clock.now; r.beat.member.beat != nil {
+		r.heartbeat()
 	}
 }

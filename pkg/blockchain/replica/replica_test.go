@@ -443,6 +443,18 @@ func TestANewLeaseReachesANeighbourThatHasPrunedUs(t *testing.T) {
 	}
 }
 
+func TestANewLeaseIsPublishedWithinATick(t *testing.T) {
+	w := start(2, func(*replica.Limits) {})
+	owner, other := w.Nodes[0], w.Nodes[1]
+	for _, lease := range []time.Duration{time.Hour, time.Minute} {
+		check(t, owner.Step(func() error { owner.Core.SetLease(lease); return nil }))
+		w.Run(2 * replica.TickInterval)
+		if m, _ := other.Core.Member(owner.ID); m.Lease != lease {
+			t.Errorf("the neighbour has a lease of %v, want %v", m.Lease, lease)
+		}
+	}
+}
+
 func TestAReconnectionDoesNotPruneTheOnlyLink(t *testing.T) {
 	w := start(2, nil)
 	owner, other := w.Nodes[0], w.Nodes[1]
