@@ -190,6 +190,53 @@ func TestFragmentsMeetInAnyOrderWithinBounds(t *testing.T) {
 	}
 }
 
+// lateWriter refers to Unsummed packets until Flush, as a tun.Writer may.
+type lateWriter struct {
+	kept    []packet.Packet
+	written [][]byte
+}
+
+func (*lateWriter) Extend(*packet.Packet) bool { return false }
+
+func (w *lateWriter) Write(p *packet.Packet) {
+	if p.Unsummed {
+		w.kept = append(w.kept, *p)
+	} else {
+		w.written = append(w.written, slices.Clone(p.Data))
+	}
+}
+
+func (w *lateWriter) Flush() (failed int) {
+	for _, p := range w.kept {
+		p.FillChecksums()
+		w.Write(&p)
+	}
+	w.kept = nil
+	return 0
+}
+
+// Both packets are put together in the same memory, and only the first may pass.
+func TestALaterFragmentCannotReplaceAnAdmittedPacket(t *testing.T) {
+	a, b := newRig(t, 1), newRig(t, 2)
+	key, in, host := join(a, b, protocol.FastAES).key, b.newInbound(), new(lateWriter)
+	in.writer = host
+	syn := func(flow packettest.Flow, mss int) []byte {
+		return flow.TCP(0, 0, 0x02, []byte{2, 4, byte(mss >> 8), byte(mss)}, nil)
+	}
+	forged := packettest.Flow{From: netip.MustParseAddr("10.1.0.3"), To: b.addr}
+	var trains []udp.Train
+	for _, data := range [][]byte{syn(oneToTwo, 9000), syn(forged, 1000)} {
+		body := protocol.Fragment{Total: uint16(len(data)), Data: data}.Append(nil)
+		datagram := make([]byte, len(body)+protocol.Overhead)
+		key.Seal(datagram, protocol.TypeFragment, body, new(session.Nonce))
+		trains = append(trains, udp.Train{Endpoint: a.endpoint, Data: datagram, Stride: len(datagram)})
+	}
+	in.receive(trains)
+	if want := syn(oneToTwo, DefaultMTU-40); len(host.written) != 1 || !bytes.Equal(host.written[0], want) {
+		t.Errorf("the host got\n% x, want\n% x", host.written, want)
+	}
+}
+
 // FuzzInbound plays a member that seals whatever it likes, and a stranger who
 // sends the same bytes as they are.
 func FuzzInbound(f *testing.F) {

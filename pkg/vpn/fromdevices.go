@@ -30,10 +30,8 @@ func (s *fromDevices) Packet(p *packet.Packet) {
 		v.counters.add(dropSource, 1)
 		return
 	}
-	// A damaged SYN stays as it is, since clamping would mend its checksum.
-	if p.VerifyChecksums(); p.Unsummed {
-		v.clamp(p)
-	}
+	p.VerifyChecksums()
+	v.clamp(p)
 	v.observe(p)
 	if other := t.ownDevices[destination]; other != nil {
 		d.note(other.id, p, false)

@@ -199,7 +199,7 @@ func (in *inbound) assemble(plaintext []byte) {
 	if t := protocol.DatagramType(whole[0]); t == protocol.TypeOffer || t == protocol.TypeAnswer {
 		in.passOn(t, whole[1:])
 	} else {
-		in.deliver(whole, protocol.TypePacket)
+		in.deliver(whole, protocol.TypePacket) // which is never Unsummed, so no writer keeps the assembly's memory
 	}
 }
 

@@ -124,7 +124,7 @@ func (p *Packet) CanResegment() bool {
 }
 
 // ClampMSS lowers the segment size that a SYN offers, so that packets sent in
-// answer are at most mtu bytes long.
+// answer are at most mtu bytes long. A checksum that is filled in stays as right or wrong as it was.
 func (p *Packet) ClampMSS(mtu int) {
 	const optionEnd, optionPad, optionMSS = 0, 1, 2
 	limit := uint16(max(mtu-p.Transport-tcpHeaderSize, 1))
@@ -136,8 +136,12 @@ func (p *Packet) ClampMSS(mtu int) {
 		case size < 2 || size > len(options):
 			return
 		case options[0] == optionMSS && size == 4 && binary.BigEndian.Uint16(options[2:]) > limit:
-			binary.BigEndian.PutUint16(options[2:], limit)
-			p.Unsummed = true
+			header := p.Data[p.Transport:p.Payload]
+			before := sum(header, 0)
+			if binary.BigEndian.PutUint16(options[2:], limit); !p.Unsummed {
+				binary.BigEndian.PutUint16(header[p.ChecksumOffset():], 0)
+				binary.BigEndian.PutUint16(header[p.ChecksumOffset():], ^sum(header, uint64(^before)))
+			}
 		}
 		options = options[size:]
 	}

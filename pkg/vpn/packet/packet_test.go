@@ -113,6 +113,26 @@ func TestClampMSS(t *testing.T) {
 	}
 }
 
+func TestClampMSSLeavesAChecksumAsRightOrWrongAsItWas(t *testing.T) {
+	for _, flow := range flows {
+		for _, at := range []int{0, 1} { // the option may start on an odd byte
+			for _, damage := range []byte{0, 1} {
+				syn := func(mss int) []byte {
+					data := flow.TCP(0, 0, tcpSYN, slices.Insert([]byte{1, 1, 1, 1}, at, 2, 4, byte(mss>>8), byte(mss)), []byte("data"))
+					data[len(data)-1] ^= damage
+					return data
+				}
+				var p Packet
+				p.Parse(syn(1360))
+				p.ClampMSS(1000)
+				if want := syn(1000 - p.Transport - tcpHeaderSize); p.Unsummed || !bytes.Equal(p.Data, want) {
+					t.Errorf("Unsummed is %v for\n% x, want\n% x", p.Unsummed, p.Data, want)
+				}
+			}
+		}
+	}
+}
+
 func FuzzPacket(f *testing.F) {
 	for _, flow := range flows {
 		f.Add(flow.TCP(0, 0, tcpSYN, []byte{2, 4, 5, 0}, []byte("payload")), uint8(2))
