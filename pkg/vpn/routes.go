@@ -45,8 +45,9 @@ func (t *routes) spares(addr netip.Addr) bool {
 	return slices.ContainsFunc(t.spared, func(s platform.Spared) bool { return s.Addr == addr })
 }
 
+// isForeign reports whether addr is of another network. An IPv4-mapped one is of none, and could pass for a member's.
 func (t *routes) isForeign(addr netip.Addr) bool {
-	return t.owners[addr] == nil && !t.isOverlay(addr) && addr.IsGlobalUnicast()
+	return t.owners[addr] == nil && !t.isOverlay(addr) && addr.IsGlobalUnicast() && !addr.Is4In6()
 }
 
 // lookup returns the member that packets for destination go to, or nil.

@@ -60,3 +60,20 @@ func TestARouteNeverStandsForAMemberOrTheOwnLAN(t *testing.T) {
 	}
 	a.waitCounter(t, dropSource, 4)
 }
+
+// A socket of both families takes a packet from such a source for one from the IPv4 address.
+func TestAnExitCannotSendFromAMembersAddressInIPv6Form(t *testing.T) {
+	exit, member, address := new(remote), new(remote), netip.MustParseAddr("10.1.0.3")
+	owners := map[netip.Addr]*remote{address: member}
+	for _, table := range []*routes{
+		{owners: owners, router: exit},
+		{owners: owners, routers: newPrefixTable(map[netip.Prefix][]*remote{netip.MustParsePrefix("::/0"): {exit}})},
+	} {
+		if mapped := netip.AddrFrom16(address.As16()); table.vouches(exit, mapped) {
+			t.Errorf("the exit may send from %v", mapped)
+		}
+		if outside := netip.MustParseAddr("2001:db8::1"); !table.vouches(exit, outside) {
+			t.Errorf("the exit may not send from %v", outside)
+		}
+	}
+}
