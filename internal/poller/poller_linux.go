@@ -109,8 +109,8 @@ func (p *Poller) add(s *source) error {
 	if err := p.epoll.add(s.fd); err != nil {
 		return err
 	}
-	// With a worker for each source, one is left for it however many others stall.
-	if p.sources[s.fd] = s; p.resting+p.active < len(p.sources) {
+	// With a worker for each source, and one to watch, one is left for it however many others stall.
+	for p.sources[s.fd] = s; p.resting+p.active <= len(p.sources); {
 		p.resting++
 		p.workers.Go(p.work)
 	}
@@ -136,7 +136,8 @@ func (p *Poller) remove(s *source) {
 // Stall runs something that may wait for long. If a Reader is the caller, the other descriptors are served meanwhile.
 func (p *Poller) Stall(wait func()) {
 	p.mu.Lock()
-	if p.stalled++; p.active <= p.stalled {
+	// A worker that watches knows nothing of what has been queued since it began.
+	if p.stalled++; p.active <= p.stalled || p.watching && len(p.queue) > 0 {
 		p.summon()
 	}
 	p.mu.Unlock()

@@ -149,6 +149,32 @@ func TestOthersAreServedWhileAReaderStalls(t *testing.T) {
 	await(t, "a turn after the stall", otherRead)
 }
 
+// After one stall a second worker sleeps until the next event, which the first may have taken already.
+func TestWhatIsQueuedIsServedWhileAReaderStalls(t *testing.T) {
+	p, otherRead, done := newPoller(t, 1), make(chan struct{}, 1), make(chan struct{})
+	other, _ := pair(t)
+	go func() {
+		_ = p.Serve(other, func(uintptr) (Load, error) { otherRead <- struct{}{}; return Light, nil })
+	}()
+	until := func(holds func() bool) {
+		for held := false; !held; runtime.Gosched() {
+			p.mu.Lock()
+			held = holds()
+			p.mu.Unlock()
+		}
+	}
+	until(func() bool { return len(p.sources) == 1 })
+	_ = send(serve(t, p, func(byte) {
+		defer close(done)
+		p.Stall(func() { until(func() bool { return p.watching }) })
+		p.mu.Lock()
+		p.note([]unix.EpollEvent{{Fd: int32(other.fd)}})
+		p.mu.Unlock()
+		p.Stall(func() { await(t, "a turn during the stall", otherRead) })
+	}), 0)
+	<-done
+}
+
 func TestServeEndsWithItsReaderOrItsFile(t *testing.T) {
 	p, ended := newPoller(t, 2), make(chan error)
 	near, far := pair(t)
