@@ -237,6 +237,28 @@ func TestALaterFragmentCannotReplaceAnAdmittedPacket(t *testing.T) {
 	}
 }
 
+// A relay makes trains of its own, whether or not the sender does.
+func TestARelayChecksForLostTrainsAndThenSendsNone(t *testing.T) {
+	for singly, want := range map[bool]int{false: 1, true: 2} {
+		a, b, relay := newRig(t, 1), newRig(t, 2), newRig(t, 3)
+		key, in := join(a, relay, 0).key, relay.newInbound()
+		join(relay, b, 0).singly = singly
+		to := relay.remotes.find(b.id)
+		in.arriveBy(path.To(a.endpoint))
+		both := udp.Train{Data: make([]byte, 2000), Stride: 1000}
+		for envelope := range both.Datagrams() {
+			key.SealEnvelope(envelope, protocol.TypeForward, to.handle, new(session.Nonce))
+			in.open(envelope)
+		}
+		if got := len(in.forwarder.trains); got != want {
+			t.Errorf("with singly %v, two envelopes make %d trains, want %d", singly, got, want)
+		}
+		if in.flush(); marks(to.marks.Load())&markLarge == 0 {
+			t.Error("the controller is not told to check the path")
+		}
+	}
+}
+
 // FuzzInbound plays a member that seals whatever it likes, and a stranger who
 // sends the same bytes as they are.
 func FuzzInbound(f *testing.F) {

@@ -194,19 +194,19 @@ func (o *outbound) seal(t protocol.DatagramType, plaintext []byte) {
 		key.Seal(datagram, t, plaintext, &o.nonce)
 	}
 	if o.hop.stream == nil {
-		o.queue(datagram)
+		o.trains = appendTo(o.trains, o.hop.way, datagram, o.outlet.singly)
 		return
 	}
 	o.hop.stream.queue.add(flowOf(t, plaintext), datagram, o.aimed)
 	o.buffer = o.buffer[:len(o.buffer)-len(datagram)]
 }
 
-func (o *outbound) queue(datagram []byte) {
-	if o.outlet.singly {
-		o.trains = append(o.trains, udp.Train{Endpoint: o.hop.way.Endpoint, Local: o.hop.way.Local, Data: datagram, Stride: len(datagram)})
-	} else {
-		o.trains = udp.Append(o.trains, o.hop.way.Local, o.hop.way.Endpoint, datagram)
+// appendTo adds a datagram that leaves by a direct way.
+func appendTo(trains []udp.Train, way path.Way, datagram []byte, singly bool) []udp.Train {
+	if singly {
+		return append(trains, udp.Train{Endpoint: way.Endpoint, Local: way.Local, Data: datagram, Stride: len(datagram)})
 	}
+	return udp.Append(trains, way.Local, way.Endpoint, datagram)
 }
 
 func (o *outbound) reserve(size int) []byte {

@@ -80,10 +80,12 @@ func (f *forwarder) forward(envelope []byte, t protocol.DatagramType, from *remo
 		if s := f.outlet.stream; s != nil {
 			s.queue.add(flowOfEnvelope(from.handle, asked), envelope, time.Now())
 		} else {
-			f.trains = udp.Append(f.trains, f.outlet.way.Local, f.outlet.way.Endpoint, envelope)
+			f.trains = appendTo(f.trains, f.outlet.way, envelope, f.outlet.singly)
 		}
 		f.datagrams++
-		f.bytes += len(envelope)
+		if f.bytes += len(envelope); f.bytes > path.SafeSize {
+			v.mark(f.to, markLarge)
+		}
 	}
 }
 
