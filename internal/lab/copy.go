@@ -38,6 +38,7 @@ func (h *Host) Copy(to *Host, addr netip.Addr, size int64) CopyStats {
 type Transfer struct {
 	lab      *Lab
 	what     string
+	silence  time.Duration // after which it gives up
 	finish   atomic.Bool
 	received atomic.Int64
 	ends     sync.WaitGroup
@@ -53,7 +54,10 @@ type Transfer struct {
 func (h *Host) StartCopy(to *Host, addr netip.Addr, size int64) *Transfer {
 	l := h.lab
 	l.t.Helper()
-	c := &Transfer{lab: l, what: fmt.Sprintf("copy from %s to %s at %v", h.Name, to.Name, addr)}
+	c := &Transfer{lab: l, what: fmt.Sprintf("copy from %s to %s at %v", h.Name, to.Name, addr), silence: Patience}
+	if size == Endless { // it is there to outlast outages, which TCP's back-off can double, and WaitBytes judges it
+		c.silence = 4 * Patience
+	}
 	l.t.Cleanup(c.ends.Wait) // runs after the sockets below are closed
 
 	listener := to.Listen("tcp", netip.AddrPortFrom(addr, 0).String())
@@ -75,7 +79,7 @@ func (c *Transfer) send(conn net.Conn, size int64) error {
 	rand.Read(block)
 	for c.sent < size && !c.finish.Load() {
 		chunk := block[:min(int64(len(block)), size-c.sent)]
-		if err := conn.SetWriteDeadline(time.Now().Add(Patience)); err != nil {
+		if err := conn.SetWriteDeadline(time.Now().Add(c.silence)); err != nil {
 			return err
 		}
 		if _, err := conn.Write(chunk); err != nil {
@@ -92,7 +96,7 @@ func (c *Transfer) receive(conn net.Conn) error {
 	gaps := gapMeter{last: start}
 	buf := make([]byte, 256<<10)
 	for {
-		if err := conn.SetReadDeadline(time.Now().Add(Patience)); err != nil {
+		if err := conn.SetReadDeadline(time.Now().Add(c.silence)); err != nil {
 			return err
 		}
 		n, err := conn.Read(buf)

@@ -37,7 +37,7 @@ type Conditions struct {
 	Seed uint64
 }
 
-// Fates counts the packets of both directions of an emulated link, at their size on a wire.
+// Fates counts the packets that a host has sent into an emulated link, at their size on a wire.
 type Fates struct{ OnTime, Late, Lost, Overflowed int }
 
 // Emulated has the host's links pass through the test process, so that Emulate can be called on them.
@@ -55,14 +55,13 @@ func (k *Link) Emulate(c Conditions) {
 	}
 }
 
-// Fates returns what has become of the packets since Emulate.
-func (k *Link) Fates() (sum Fates) {
-	for _, w := range k.wires {
-		w.mu.Lock()
-		sum = Fates{sum.OnTime + w.fates[onTime], sum.Late + w.fates[late], sum.Lost + w.fates[lost], sum.Overflowed + w.fates[overflowed]}
-		w.mu.Unlock()
-	}
-	return sum
+// Fates returns what has become of the host's packets since Emulate. The other
+// direction is left out, since the switch sends frames of its own at any moment.
+func (k *Link) Fates() Fates {
+	w := k.wires[0]
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return Fates{w.fates[onTime], w.fates[late], w.fates[lost], w.fates[overflowed]}
 }
 
 // Queued returns how long a packet and its answer would now wait for an emulated link's rate.

@@ -46,7 +46,7 @@ func TestEmulatedLinkJudgesEachPacketOfABatch(t *testing.T) {
 	out, _ := a.Dial("udp4", in.LocalAddr().String()).(*net.UDPConn)
 	raw, _ := out.SyscallConn()
 	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_SEGMENT, size) })
-	// Nothing else crosses the link, not even ARP.
+	// The host sends nothing else, not even ARP.
 	a.Run("ip", "neighbour", "add", b.IPv4().String(), "dev", "eth0", "lladdr", b.Run("cat", "/sys/class/net/eth0/address"))
 	var batch []byte
 	for i := range uint16(count) {
