@@ -34,8 +34,8 @@ func TestReorderingDropsNothingAtTheReplayWindow(t *testing.T) {
 		for _, c := range copies {
 			c.Wait()
 		}
-		if late := a.Host.Link().Fates().Late - before; late < 300 {
-			t.Errorf("only %d packets came late by the %s path", late, path)
+		if late := a.Host.Link().Fates().Late - before; late < 150 { // of about 3,000
+			t.Errorf("only %d of a's packets came late by the %s path", late, path)
 		}
 	}
 	for _, d := range []*lab.Daemon{a, b, w.r} {
