@@ -85,6 +85,7 @@ type Service struct {
 
 	prober *prober
 	view   atomic.Pointer[view]
+	viewed wake.Signal // a new choice is in view
 	wake   chan struct{}
 	stop   context.CancelFunc
 	done   sync.WaitGroup
@@ -141,10 +142,14 @@ func (s *Service) Configure(c Config) error {
 	if err := c.Check(s.host != nil); err != nil {
 		return err
 	}
+	viewed, stop := s.viewed.Watch()
+	defer stop()
 	wasRunning, err := s.configure(c)
 	// A change is in effect only once there is an exit. A start has more to wait for, and does so elsewhere.
-	for deadline := time.Now().Add(2 * probeTimeout); err == nil && wasRunning && s.view.Load().measuring && time.Now().Before(deadline); {
-		time.Sleep(measureTime / 10)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*probeTimeout)
+	defer cancel()
+	for waiting := err == nil && wasRunning; waiting && s.view.Load().measuring; {
+		waiting = wake.Wait(ctx, viewed)
 	}
 	return err
 }
@@ -251,6 +256,7 @@ func (s *Service) reconcileLocked() error {
 		s.logWithdrawal(s.view.Load().warnings, out.warnings)
 		s.logChanges(s.view.Load().status, out.status)
 		s.view.Store(&view{out.status, out.warnings, out.measuring})
+		s.viewed.Raise()
 	}
 	if err != nil {
 		v := *s.view.Load()
