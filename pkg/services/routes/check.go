@@ -50,16 +50,14 @@ func (s *Service) checkExit(entry exitEntry) error {
 	onOffer := func(fits func(peer.ID) bool) bool {
 		return slices.ContainsFunc(s.Status().Exits, func(e Exit) bool { return e.State != types.RouteOffered && fits(peer.ID(e.ID)) })
 	}
-	if entry.isGroup() && onOffer(func(id peer.ID) bool { return s.inGroup(entry, id) }) {
-		return nil
+	if entry.isGroup() {
+		if onOffer(func(id peer.ID) bool { return s.inGroup(entry, id) }) {
+			return nil
+		}
+		return errors.New(s.emptyGroup(entry))
 	}
 	named, err := s.findOther("exit-node", entry.word)
-	switch {
-	case err == nil && entry.tag == "" && onOffer(func(id peer.ID) bool { return id == named }):
-		return nil
-	case entry.isGroup():
-		return errors.New(s.emptyGroup(entry))
-	case err != nil:
+	if err != nil || onOffer(func(id peer.ID) bool { return id == named }) {
 		return err
 	}
 	return fmt.Errorf("%.64q is offline, or offers this node no exit: run `edgevpn set --advertise-exit` there, or choose one that `edgevpn status` lists", entry.word)

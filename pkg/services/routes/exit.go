@@ -226,8 +226,6 @@ func (in *situation) whyExit(all []candidate, chosen candidate) (why string) {
 		why = fmt.Sprintf("the nearest with tag:%s when it was chosen", entry.tag)
 	case chosen.rank > 0:
 		why = "next in the list"
-	case len(in.exits) > 1 && in.exits[1].auto && in.exits[1].word == entry.word:
-		why = "its name is auto"
 	case len(in.exits) > 1:
 		why = "first in the list"
 	}

@@ -116,14 +116,6 @@ func (s *Service) resolveExits(entries []exitEntry, offers map[peer.ID]protocol.
 			e.members = []peer.ID{id}
 			e.lack = fmt.Sprintf("%q is offline or offers no exit: run it with --advertise-exit, or choose another with --exit-node", e.word)
 		}
-		if e.auto { // the word is a valid name too, and settings may mean that
-			if id, err := s.node.FindMember(e.word); err == nil && offers[id].Exit && s.node.Trust().MayExit(id) {
-				resolved = append(resolved, exitEntry{word: e.word, members: []peer.ID{id}})
-				if len(e.members) == 0 {
-					continue
-				}
-			}
-		}
 		resolved = append(resolved, e)
 	}
 	return resolved
