@@ -13,8 +13,8 @@ type Policy struct {
 	// Marks are those of the packets that carry another VPN, which takes all
 	// else and so our own packets too. Through our tunnel they would go in circles.
 	Marks []Mark
-	// Selective says that some traffic has routes that neither Routes nor the main table hold.
-	Selective bool
+	// Selective holds the routes of the tables that any traffic at all looks in, besides the main one.
+	Selective []Route
 
 	v4, v6 precedence
 }

@@ -59,7 +59,6 @@ func (p *Policy) readFamily(family int, all Interfaces) (at precedence, err erro
 	if len(rules) == 0 || err != nil {
 		return at, err
 	}
-	p.Selective = true
 	routes, err := dump("routes", func() ([]netlink.Route, error) {
 		return netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	})
@@ -67,6 +66,11 @@ func (p *Policy) readFamily(family int, all Interfaces) (at precedence, err erro
 	for _, route := range routes {
 		if route.Type == unix.RTN_UNICAST {
 			tables[route.Table] = append(tables[route.Table], all.policyRoute(route))
+		}
+	}
+	for table, held := range tables {
+		if table != unix.RT_TABLE_MAIN && slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == table }) {
+			p.Selective = append(p.Selective, held...)
 		}
 	}
 	p.follow(&at, slices.DeleteFunc(rules, func(r netlink.Rule) bool { return !selectsByMarkAlone(r) || r.Priority >= mainPriority }), tables)

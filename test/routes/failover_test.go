@@ -87,6 +87,29 @@ func TestATagOrAutoTakesTheNearestExitThatAnAdminChose(t *testing.T) {
 	waitSeenAs(l, laptop, web.IPv4(), far.Host.IPv4())
 }
 
+func TestAnExitThatLosesItsWayOutGivesWay(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	s, web := newSite(l, office, "printer"), l.Host("web", l.Internet())
+	serveMirror(web)
+	laptop := l.Host("laptop", s.lan)
+	client := laptop.Start("--exit-node", "first,auto")
+	firstHost, _ := s.router("first")
+	otherHost, _ := s.router("auto")
+	first := firstHost.Daemon("--advertise-exit", client.Bootstrap())
+	// Neither another VPN's table nor a route to one public network is a way out.
+	firstHost.Run("sh", "-ec", "ip rule add priority 5270 lookup 52; ip route add 198.51.100.0/24 via "+s.printer.IPv4().String())
+	l.StartAll(first, otherHost.Daemon("--advertise-exit", client.Bootstrap()))
+	waitSeenAs(l, laptop, web.IPv4(), firstHost.IPv4())
+
+	firstHost.Run("ip", "-4", "route", "delete", "default")
+	if warning := first.WaitWarning("offer-withdrawn", lab.Patience); !strings.Contains(warning, "IPv4 route") {
+		t.Errorf("the warning is %q", warning)
+	}
+	waitSeenAs(l, laptop, web.IPv4(), otherHost.IPv4())
+	waitStatus(l, client, "auto in-use (the nearest exit") // and not for its name
+}
+
 // BenchmarkFailover cuts the link of an idle member's exit, and times the move to the next and the return.
 func BenchmarkFailover(b *testing.B) {
 	l := lab.New(b)

@@ -36,7 +36,7 @@ func TestAnOfferNeedsAWayThere(t *testing.T) {
 		{"without an uplink", up("lan"), []platform.Route{lan}, []string{"lan", "lan", "the host has no route to the internet"}},
 		{"without routes", up("lan"), nil, []string{"the host has no route to it", "the host has no route to it", "the host has no route to the internet"}},
 	} {
-		egress, unrouted := known.survey(offer, step.all, step.routes, false)
+		egress, unrouted := known.survey(offer, step.all, step.routes, nil)
 		var got []string
 		for _, network := range append(slices.Clone(offer.Subnets), uplink.To) {
 			if got = append(got, unrouted[network]); unrouted[network] == "" {
@@ -49,17 +49,43 @@ func TestAnOfferNeedsAWayThere(t *testing.T) {
 	}
 }
 
+func TestWhatCountsAsAWayOut(t *testing.T) {
+	all := platform.Interfaces{{Interface: net.Interface{Name: "up", Flags: net.FlagRunning}}, {Interface: net.Interface{Name: "down"}}}
+	by := func(name, to string) []platform.Route { return []platform.Route{{To: prefix(to), Interface: name}} }
+	v4, known := prefix("0.0.0.0/0"), links{}
+	for _, step := range []struct {
+		name              string
+		routes, selective []platform.Route
+		want              string
+	}{
+		{"only ever IPv6", by("up", "::/0"), nil, noWayOut},
+		{"a split default route", by("up", "8.0.0.0/7"), nil, ""},
+		{"IPv6 is left", by("up", "::/0"), nil, lostIPv4},
+		{"one public network", by("up", "198.51.100.0/24"), nil, noWayOut},
+		{"one of two uplinks", []platform.Route{{To: v4, Multipath: []string{"down", "up"}}}, nil, ""},
+		{"no uplink of two", []platform.Route{{To: v4, Multipath: []string{"down", "down"}}}, nil, noWayOut},
+		{"another table's", nil, by("up", "0.0.0.0/0"), ""},
+		{"another table's, without carrier", nil, by("down", "0.0.0.0/0"), noWayOut},
+		{"another VPN's peers", nil, by("up", "100.64.0.0/10"), noWayOut},
+	} {
+		if _, unrouted := known.survey(protocol.Routes{Exit: true}, all, step.routes, step.selective); unrouted[v4] != step.want {
+			t.Errorf("%s: %q, want %q", step.name, unrouted[v4], step.want)
+		}
+	}
+}
+
 func TestAnExitIsOfferedWithOneFamilyButNotWithABarredIPv4(t *testing.T) {
 	v4, v6 := prefix("0.0.0.0/0"), prefix("::/0")
 	for name, c := range map[string]struct {
 		unrouted, obstacles platform.Obstacles
 		served              []netip.Prefix
 	}{
-		"no IPv6":     {unrouted: platform.Obstacles{v6: "none"}, served: []netip.Prefix{v4}},
-		"no IPv4":     {unrouted: platform.Obstacles{v4: "none"}, served: []netip.Prefix{v6}},
+		"no IPv6":     {unrouted: platform.Obstacles{v6: noWayOut}, served: []netip.Prefix{v4}},
+		"no IPv4":     {unrouted: platform.Obstacles{v4: noWayOut}, served: []netip.Prefix{v6}},
+		"lost IPv4":   {unrouted: platform.Obstacles{v4: lostIPv4}},
 		"barred IPv6": {obstacles: platform.Obstacles{v6: "barred"}, served: []netip.Prefix{v4}},
 		"barred IPv4": {obstacles: platform.Obstacles{v4: "barred"}},
-		"neither":     {unrouted: platform.Obstacles{v4: "none", v6: "none"}},
+		"neither":     {unrouted: platform.Obstacles{v4: noWayOut, v6: noWayOut}},
 	} {
 		in := newSituation(Config{Offer: protocol.Routes{Exit: true}}, nil)
 		in.unrouted, in.obstacles = c.unrouted, c.obstacles

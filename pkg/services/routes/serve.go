@@ -59,10 +59,10 @@ func (in *situation) obstacleTo(network netip.Prefix) string {
 	return cmp.Or(in.unrouted[network], in.obstacles[network])
 }
 
-// serveInternet offers an exit that lacks IPv6, or that is on a host with no other family. It refuses what it lacks.
+// serveInternet offers an exit that lacks IPv6, or that is on a host which has had no other family. It refuses what it lacks.
 func (out *choice) serveInternet(in *situation) {
 	v4, v6 := iprange.Internet()[0], iprange.Internet()[1]
-	if reason := in.obstacleTo(v4); reason != "" && (in.unrouted[v4] == "" || in.obstacleTo(v6) != "") {
+	if reason := in.obstacleTo(v4); reason != "" && (in.unrouted[v4] != noWayOut || in.obstacleTo(v6) != "") {
 		out.warn("offer-withdrawn", "this node offers no exit for now, because %s", reason)
 		return
 	}
