@@ -110,6 +110,22 @@ func TestAnExitThatLosesItsWayOutGivesWay(t *testing.T) {
 	waitStatus(l, client, "auto in-use (the nearest exit") // and not for its name
 }
 
+func TestAMemberThatCallsItselfLikeAListDoesNotReplaceIt(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	admin := l.Host("laptop", l.Internet()).Daemon()
+	admin.Token = admin.CLI("network", "create")
+	admin.Start()
+	first, other := l.Host("first", l.Internet()).Daemon("--advertise-exit"), l.Host("other", l.Internet()).Daemon("--name", "first second")
+	first.Token, other.Token = admin.CLI("invite"), admin.CLI("invite")
+	l.StartAll(first, other)
+	l.WaitSettled(lab.Patience, admin, first, other)
+	admin.CLI("members", "add", first.ID(), "--name", "first")
+	waitStatus(l, admin, "first available")
+	admin.CLI("set", "--exit-node", "first second")
+	waitStatus(l, admin, "first in-use (first in the list)")
+}
+
 // BenchmarkFailover cuts the link of an idle member's exit, and times the move to the next and the return.
 func BenchmarkFailover(b *testing.B) {
 	l := lab.New(b)

@@ -66,8 +66,16 @@ func NamesSeveral(exit string) bool {
 }
 
 func (s *Service) parseExits(text string) ([]exitEntry, error) {
+	standsForAny := func(word string) bool {
+		_, err := s.node.FindMember(word)
+		return err == nil || NamesSeveral(word)
+	}
 	return parseExits(text, func(name string) bool {
 		_, err := s.node.FindMember(name)
+		// What a member merely calls itself must not turn a list into one name.
+		if claim, ok := errors.AsType[*trust.UnconfirmedError](err); ok && claim.Former == "" && slices.ContainsFunc(strings.Fields(name), standsForAny) {
+			return false
+		}
 		return s.node.Network().Managed() && !errors.Is(err, trust.ErrNoSuchName)
 	})
 }
