@@ -19,6 +19,8 @@ const (
 	maxHeaderBytes = 256 << 10
 	// idleTimeout is how long a client's connection is kept between requests.
 	idleTimeout = 2 * time.Minute
+	// strangerTimeout is how long the server reads the body of a request without the password, lest a reset hide the answer.
+	strangerTimeout = 2 * time.Second
 )
 
 // httpFront serves the clients that speak HTTP. It is the net.Listener of its own server, fed by serve.
@@ -57,7 +59,7 @@ func (p *proxy) startHTTP(ctx context.Context, addr net.Addr) *httpFront {
 	}
 	h.server = &http.Server{
 		Handler: h, ReadHeaderTimeout: requestTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		BaseContext: func(net.Listener) context.Context { return h.ctx }, ErrorLog: quiet,
+		BaseContext: func(net.Listener) context.Context { return h.ctx }, ErrorLog: quiet, DisableGeneralOptionsHandler: true,
 	}
 	h.tasks.Go(func() { _ = h.server.Serve(h) }) // ends only when Accept does
 	return h
@@ -104,6 +106,7 @@ func (h *httpFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !h.password.admitsHTTP(r):
 		w.Header().Set("Proxy-Authenticate", `Basic realm="edgevpn"`)
 		w.Header().Set("Connection", "close") // so that a stranger holds no place
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(strangerTimeout))
 		http.Error(w, "edgevpn: this proxy needs its password, under any user name", http.StatusProxyAuthRequired)
 	case r.Method == http.MethodConnect:
 		h.connect(w, r)

@@ -234,3 +234,20 @@ func FuzzCheckTarget(f *testing.F) {
 		}
 	})
 }
+
+func TestAClientWithoutThePasswordHoldsNoPlace(t *testing.T) {
+	l := meshtest.Listen(t)
+	meshtest.Go(t, func(ctx context.Context) error { ProxyWithPassword(ctx, l, "secret", nil, zap.NewNop()); return nil })
+	for _, request := range []string{
+		"POST http://site.test/ HTTP/1.1\r\nHost: site.test\r\nContent-Length: 1\r\n\r\n",
+		"POST http://site.test/ HTTP/1.1\r\nHost: site.test\r\nTransfer-Encoding: chunked\r\n\r\n",
+		"OPTIONS * HTTP/1.1\r\nHost: site.test\r\n\r\n",
+	} {
+		t.Run(strings.Fields(request)[0], func(t *testing.T) {
+			t.Parallel()
+			if got := talk(t, l.Addr().String(), request, false); !strings.HasPrefix(got, "HTTP/1.1 407") {
+				t.Errorf("%q was answered %q", request, got)
+			}
+		})
+	}
+}
