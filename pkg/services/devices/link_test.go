@@ -17,7 +17,7 @@ import (
 
 func TestWhatWaitsForADeviceIsBounded(t *testing.T) {
 	flow := packettest.Flow{From: netip.MustParseAddr("10.1.0.1"), To: netip.MustParseAddr("10.1.0.2")}
-	data, phone, w := flow.UDP(1, make([]byte, 1000)), new(presence), &wireGuard{link: newLink(nil, nil)}
+	data, phone, w := flow.UDP(1, make([]byte, 1000)), new(presence), &wireGuard{link: newLink(nil, nil), dns: new(dnsServer)}
 	w.peers.Store(&map[netip.Addr]*presence{flow.To: phone})
 	flood := func() (taken int) {
 		var p packet.Packet
@@ -38,6 +38,19 @@ func TestWhatWaitsForADeviceIsBounded(t *testing.T) {
 	buffers, sizes := [][]byte{make([]byte, 2000), make([]byte, 2000)}, make([]int, 2)
 	if n, err := w.link.Read(buffers, sizes, 16); n != 2 || err != nil || !bytes.Equal(buffers[1][16:16+sizes[1]], data) {
 		t.Errorf("read %d packets of %v bytes: %v", n, sizes, err)
+	}
+}
+
+func TestOnlyTheGatewaysResolverSendsFromItsAddress(t *testing.T) {
+	flow := packettest.Flow{From: resolverAddress(), To: netip.MustParseAddr("10.1.0.2")}
+	w := &wireGuard{link: newLink(nil, nil), dns: &dnsServer{address: flow.From}}
+	w.peers.Store(&map[netip.Addr]*presence{flow.To: {}})
+	var p packet.Packet
+	if p.Parse(flow.UDP(1, []byte("an answer"))); w.Write(&p) {
+		t.Error("the tunnel may answer in the resolver's place")
+	}
+	if (portSink{w}).Packet(&p); len(w.link.queue.take()) != 2+len(p.Data) {
+		t.Error("the device does not get just the resolver's answer")
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/services/dns"
 	"github.com/mudler/edgevpn/pkg/services/dns/server"
-	"github.com/mudler/edgevpn/pkg/vpn"
 	"github.com/mudler/edgevpn/pkg/vpn/netstack"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
 )
@@ -44,7 +43,7 @@ type dnsServer struct {
 	serving sync.WaitGroup
 }
 
-func newDNSServer(h server.Handler, answers vpn.DevicePort) (_ *dnsServer, err error) {
+func newDNSServer(h server.Handler, answers *wireGuard) (_ *dnsServer, err error) {
 	s, at := &dnsServer{address: resolverAddress()}, netip.AddrPortFrom(resolverAddress(), portDNS)
 	if s.stack, err = netstack.New(packet.MinIPv6MTU); err != nil {
 		return nil, err
@@ -70,7 +69,7 @@ func (s *dnsServer) close() {
 }
 
 // portSink makes a tun.Sink of the port.
-type portSink struct{ vpn.DevicePort }
+type portSink struct{ *wireGuard }
 
-func (s portSink) Packet(p *packet.Packet) { s.Write(p) }
+func (s portSink) Packet(p *packet.Packet) { s.send(p) }
 func (portSink) Unreadable()               {}

@@ -220,8 +220,13 @@ func (w *wireGuard) divert(p *packet.Packet, first bool) bool {
 	return true
 }
 
-// Write implements vpn.DevicePort.
-func (w *wireGuard) Write(p *packet.Packet) (taken bool) {
+// Write implements vpn.DevicePort. To the tunnel the resolver's address is one of the internet, which an exit may send from.
+func (w *wireGuard) Write(p *packet.Packet) bool {
+	source, _ := p.Addresses()
+	return source != w.dns.address && w.send(p)
+}
+
+func (w *wireGuard) send(p *packet.Packet) (taken bool) {
 	_, destination := p.Addresses()
 	to := (*w.peers.Load())[destination]
 	if to == nil {
