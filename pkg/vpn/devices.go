@@ -1,10 +1,13 @@
 package vpn
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	ledgerpolicy "github.com/mudler/edgevpn/pkg/blockchain/policy"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/filter"
 	"github.com/mudler/edgevpn/pkg/vpn/packet"
@@ -79,14 +82,23 @@ func (v *VPN) SetDevices(d Devices) {
 	}
 	v.publishRoutesLocked()
 	for _, removed := range before {
-		removed.Clear()
+		removed.Forget(func(peer.ID) bool { return true })
 	}
 }
 
-func (v *VPN) sweepDevices() {
+// sweepFlows frees those that have expired, and those of devices that the ledger no longer has. The
+// rules take any device of a gateway for a member, so one that kept making them could fill the memory.
+func (v *VPN) sweepFlows() {
+	listed := map[peer.ID]bool{}
+	for _, r := range v.ledger.Bucket(protocol.MachinesBucket) {
+		listed[ledgerpolicy.DeviceIn(r.Value).Or(r.Owner)] = true
+	}
+	gone := func(id peer.ID) bool { _, isDevice := protocol.GatewayOf(id); return isDevice && !listed[id] }
 	v.addressMu.Lock()
-	defer v.addressMu.Unlock()
-	for _, f := range v.devices.filters {
+	filters := slices.AppendSeq([]*filter.Filter{v.filter}, maps.Values(v.devices.filters))
+	v.addressMu.Unlock()
+	for _, f := range filters {
+		f.Forget(gone)
 		f.Sweep()
 	}
 }
@@ -148,11 +160,21 @@ func (v *VPN) deviceFor(p *packet.Packet) *ownDevice {
 	return t.ownDevices[destination]
 }
 
+// vouchesTo is vouches for a packet to a device, whose exit is not its gateway's.
+func (t *routes) vouchesTo(d *ownDevice, sender *remote, source netip.Addr) bool {
+	if !t.isBeyond(source) {
+		return t.vouches(sender, source)
+	}
+	back, _ := t.nextHop(d, source)
+	routers, _ := t.routers.findSubnet(source)
+	return back == sender || back != nil && slices.Contains(routers, sender)
+}
+
 // peerToDevice passes a peer's packet on to a device, and reports whether it may enter.
 func (v *VPN) peerToDevice(from *remote, d *ownDevice, p *packet.Packet) bool {
 	t := v.routes.Load()
 	source, _ := p.Addresses()
-	if !t.vouches(from, source) && (from != d.exit || !t.isForeign(source)) {
+	if !t.vouchesTo(d, from, source) {
 		v.counters.add(dropSource, 1)
 		return false
 	}
@@ -163,7 +185,8 @@ func (v *VPN) peerToDevice(from *remote, d *ownDevice, p *packet.Packet) bool {
 // would, or whatever the host forwards could have the gateway's access under any member's address.
 func (v *VPN) hostToDevice(d *ownDevice, p *packet.Packet) {
 	t := v.routes.Load()
-	if source, _ := p.Addresses(); !t.accepts(source) && (!d.ownExit || !t.isForeign(source)) {
+	source, _ := p.Addresses()
+	if back, toHost := t.nextHop(d, source); !toHost && (!d.ownExit || back != nil || !t.isBeyond(source)) {
 		v.counters.add(dropSource, 1)
 		return
 	}

@@ -50,8 +50,9 @@ func (s *fromDevices) Packet(p *packet.Packet) {
 }
 
 // nextHop returns where a device's packet goes. It shares its gateway's subnets, and has an exit of its own or none.
+// It may send every address into its tunnel, so a member's claim to one beyond the overlay counts for nothing.
 func (t *routes) nextHop(d *ownDevice, destination netip.Addr) (to *remote, toHost bool) {
-	if !t.isForeign(destination) || t.isOwn(destination) {
+	if !t.isBeyond(destination) || t.isOwn(destination) {
 		return t.owners[destination], t.isOwn(destination)
 	}
 	if routers, _ := t.routers.findSubnet(destination); len(routers) > 0 {
@@ -86,7 +87,7 @@ func (s *fromDevices) toPeer(r *remote, p *packet.Packet) {
 
 // refuse tells a device that its packet has nowhere to go. A member may only be joining, so its address gets no answer.
 func (s *fromDevices) refuse(d *ownDevice, p *packet.Packet) {
-	if _, destination := p.Addresses(); s.v.routes.Load().isForeign(destination) && p.Refusable() && s.v.refusals.limit.Allow() {
+	if _, destination := p.Addresses(); s.v.routes.Load().isBeyond(destination) && p.Refusable() && s.v.refusals.limit.Allow() {
 		var answer packet.Packet
 		answer.Parse(p.Prohibited())
 		d.port.Write(&answer)

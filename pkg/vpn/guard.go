@@ -30,8 +30,7 @@ func (v *VPN) startGuard() {
 			case <-changed:
 				v.Evict(v.links.Admits)
 			case <-sweep:
-				v.filter.Sweep()
-				v.sweepDevices()
+				v.sweepFlows()
 			case <-v.ctx.Done():
 				return
 			}

@@ -45,9 +45,12 @@ func (t *routes) spares(addr netip.Addr) bool {
 	return slices.ContainsFunc(t.spared, func(s platform.Spared) bool { return s.Addr == addr })
 }
 
-// isForeign reports whether addr is of another network. An IPv4-mapped one is of none, and could pass for a member's.
-func (t *routes) isForeign(addr netip.Addr) bool {
-	return t.owners[addr] == nil && !t.isOverlay(addr) && addr.IsGlobalUnicast() && !addr.Is4In6()
+// isForeign reports whether addr is of another network.
+func (t *routes) isForeign(addr netip.Addr) bool { return t.owners[addr] == nil && t.isBeyond(addr) }
+
+// isBeyond is isForeign whoever claims addr. An IPv4-mapped address is of no network, and could pass for a member's.
+func (t *routes) isBeyond(addr netip.Addr) bool {
+	return !t.isOverlay(addr) && addr.IsGlobalUnicast() && !addr.Is4In6()
 }
 
 // lookup returns the member that packets for destination go to, or nil.

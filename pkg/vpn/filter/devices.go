@@ -30,10 +30,13 @@ func (f *Filter) For(device peer.ID) *Filter {
 	return theirs
 }
 
-// Clear forgets every flow.
-func (f *Filter) Clear() {
+// Forget drops every flow with the peers that are gone.
+func (f *Filter) Forget(gone func(peer.ID) bool) {
 	for _, found := range f.gates.Range {
 		g, _ := found.(*gate)
+		if !gone(g.peer) {
+			continue
+		}
 		g.mu.Lock()
 		for _, t := range []*table{&g.ours, &g.theirs, &g.fragments, &g.denied} {
 			t.sweep(^moment(0))
