@@ -171,14 +171,32 @@ func (g *guest) seatedLocked(id peer.ID) bool {
 	return s != nil && (s.Pin != nil || id == g.self || g.witnessed[id] || g.namedLocked(id))
 }
 
-// witnessLocked takes a member's word that those whom it lists have joined.
+// witnessLocked takes a member's word that those whom it lists have joined. An ephemeral member leaves
+// nothing behind that could tell of its end, so it counts only while a lasting one lists it.
 func (g *guest) witnessLocked(source peer.ID, listed []protocol.ExtractMember) {
-	if all, _ := g.sourcesLocked(g.clock().UnixMilli(), source); all != nil {
-		for _, m := range listed {
+	all, counting := g.sourcesLocked(g.clock().UnixMilli(), slices.Collect(maps.Keys(g.extracts))...)
+	lasting, present := slices.DeleteFunc(slices.Clone(counting), g.isEphemeralLocked), map[peer.ID]bool{}
+	for _, id := range lasting {
+		for _, m := range g.extracts[id].Members {
+			present[m.ID] = true
+		}
+	}
+	for _, m := range listed {
+		if slices.Contains(all, source) && (present[m.ID] || !g.isEphemeralLocked(m.ID)) {
 			g.witnessed[m.ID] = true
 		}
 	}
-	maps.DeleteFunc(g.witnessed, func(id peer.ID, _ bool) bool { return g.admissions[id] == nil })
+	maps.DeleteFunc(g.witnessed, func(id peer.ID, _ bool) bool {
+		return g.admissions[id] == nil || len(lasting) > 0 && !present[id] && g.isEphemeralLocked(id)
+	})
+}
+
+func (g *guest) isEphemeralLocked(id peer.ID) bool {
+	if g.admissions[id] == nil {
+		return false
+	}
+	_, terms, _ := g.admissions[id].Admits()
+	return terms.Ephemeral()
 }
 
 func (g *guest) open(source peer.ID, signed protocol.SignedExtract) (*extract, error) {

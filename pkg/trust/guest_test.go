@@ -161,3 +161,38 @@ func TestAGuestTakesAJoinOnlyOnAMembersWord(t *testing.T) {
 		}
 	}
 }
+
+func TestAVanishedRunnerDoesNotStayWithAGuest(t *testing.T) {
+	o := newOffice(t)
+	whole := token.Generate(token.DefaultInterval).ManagedBy(o.roster.Root())
+	whole.KeptID = o.roster.Network().ID.String()
+	invite, _, err := NewInvite(o.admin(), whole, InviteTerms{Tags: []string{protocol.GuestTag}, Expires: o.now.Add(time.Hour), Uses: 1})
+	key, self := keyPair()
+	g := must(New(Config{Network: must(invite, err), Key: key, Logger: zap.NewNop()})).guest
+
+	secret, invited := keyPair()
+	runnerKey, runner := keyPair()
+	otherKey, other := keyPair()
+	o.pin(other, "")
+	ephemeral := must(o.admin().InviteOn(invited, roster.Terms{Lease: roster.DefaultLease.Milliseconds()}, o.now.Add(time.Hour), 1))
+	statements := []*roster.Statement{g.join, o.roster.Admissions()[o.founder], o.roster.Admissions()[other], must(g.network.Join(ephemeral, secret, runnerKey, ""))}
+	for i, step := range []struct {
+		source        crypto.PrivKey
+		lists, admits bool
+	}{
+		{o.key, true, true}, {runnerKey, true, true},
+		{otherKey, false, true}, // which has yet to hear of it
+		{o.key, false, false}, {runnerKey, true, false}, {otherKey, true, true},
+	} {
+		x := protocol.Extract{Statements: encodeAll(statements, roster.MaxSize)}
+		if step.lists {
+			x.Members = []protocol.ExtractMember{{ID: runner}}
+		}
+		signed := protocol.SignedExtract{Text: must(json.Marshal(x))}
+		signed.Sig = must(step.source.Sign(signed.SignedBytes(g.network.ID, self)))
+		_ = g.take(must(peer.IDFromPrivateKey(step.source)), signed) // which fails for a runner that is out
+		if err := g.admit(runner); (err == nil) != step.admits {
+			t.Errorf("after extract %d the runner gives %v", i, err)
+		}
+	}
+}
