@@ -155,7 +155,8 @@ func (a *auditor) describeArrival(s *roster.Statement, e *Event) {
 	join := s.Under
 	witness, at := s.Vouched()
 	a.named[join.Signer] = cmp.Or(a.party(join.Signer).Name, join.Join.Name)
-	e.Action, e.Time, e.By = ActionJoin, instant(at), a.party(join.Signer)
+	// The earliest witness is kept, and any member can sign another.
+	e.Action, e.Time, e.By = ActionJoin, instant(max(at, join.Under.Under.Time+1)), a.party(join.Signer)
 	e.Detail = fmt.Sprintf("invite %s; through %s", ShortID(join.Under.Under.ID()), cmp.Or(a.party(witness).Name, witness.String()))
 	if _, known := a.roster.Known(join.Signer); !known && a.roster.Has(s.ID()) {
 		e.Detail += "; held"

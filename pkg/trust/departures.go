@@ -2,14 +2,17 @@ package trust
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
@@ -33,18 +36,22 @@ type departureLine struct {
 	Statement json.RawMessage `json:"statement"`
 }
 
-// recordDepartures moves to the disk what has left the roster, and forgets the names of the vanished.
+// recordDepartures moves to the disk what has left the roster, and forgets the names of keys that have left no trace.
 func (m *managed) recordDepartures() {
 	m.mu.Lock()
 	departures, r := m.departures, m.view.Load().roster
 	m.departures = nil
+	traced := map[peer.ID]bool{m.self: true}
+	for _, s := range m.journal.Former() {
+		pinned, _, _ := s.Admits()
+		traced[cmp.Or(s.Newcomer(), pinned)] = true
+	}
+	maps.DeleteFunc(m.names, func(id peer.ID, _ string) bool {
+		_, known := r.Known(id)
+		return !known && !traced[id] && r.Revocation(id) == nil
+	})
 	var lines bytes.Buffer
 	for _, d := range departures {
-		if id := d.Statement.Newcomer(); id != m.self {
-			if _, known := r.Known(id); !known {
-				delete(m.names, id)
-			}
-		}
 		_ = json.NewEncoder(&lines).Encode(departureLine{storeVersion, d.Sighting, d.Statement.Text()}) // of plain types
 	}
 	m.mu.Unlock()

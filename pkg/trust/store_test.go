@@ -8,13 +8,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/pkg/config/token"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/trust/recovery"
+	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
 type noLinks struct{}
@@ -47,4 +50,34 @@ func TestARosterThatCouldNotBeStoredIsStoredLater(t *testing.T) {
 			t.Errorf("%d statements are stored (%v), and the warnings are %v", len(stored.Statements), err, g.Warnings())
 		}
 	})
+}
+
+func TestNamesAreKeptOnlyForKeysThatTheNodeKnows(t *testing.T) {
+	o := newOffice(t)
+	member, revoked := o.join("member"), o.join("revoked")
+	o.revoke(revoked)
+	_, voided := keyPair()
+	_, forgotten := keyPair() // as a sign-in is that has made room for its account's later ones
+	m := must(New(Config{Network: token.Generate(token.DefaultInterval).ManagedBy(o.roster.Root()), Key: o.key, Logger: zap.NewNop()})).managed
+	m.journal.Note(o.roster.With(must(o.admin().Pin(voided, "", nil))), o.roster, o.founder, o.now.UnixMilli())
+	m.view.Store(o.directory().view)
+	m.names = map[peer.ID]string{member: "member", revoked: "revoked", voided: "voided", forgotten: "forgotten"}
+	if m.recordDepartures(); len(m.names) != 3 || m.names[forgotten] != "" {
+		t.Errorf("the names are %v", m.names)
+	}
+}
+
+func TestNoWitnessDatesAJoinBeforeItsInvite(t *testing.T) {
+	o := newOffice(t)
+	member := o.join("member")
+	anybody, _ := keyPair()
+	o.roster = o.roster.With(must(o.admin().Confirm()))
+	o.roster = o.roster.With(must(o.roster.Network().Sign(anybody, o.roster.Admissions()[member], time.UnixMilli(0), roster.Body{Witness: true})))
+	var actions []Action
+	for _, e := range o.directory().Audit(new(roster.Journal), nil) {
+		actions = append(actions, e.Action)
+	}
+	if !slices.Equal(actions[2:], []Action{ActionInvite, ActionJoin}) {
+		t.Errorf("the trail is %v", actions)
+	}
 }
