@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -167,7 +168,7 @@ func (m *managed) declare(sign func(*roster.Roster) (*roster.Statement, error)) 
 	case err != nil || s == nil:
 		return err
 	case !v.roster.Has(s.ID()):
-		return errors.New("the network has changed meanwhile, and this no longer counts: try again")
+		return cmp.Or(v.roster.CheckRoom(s), errors.New("the network has changed meanwhile, and this no longer counts: try again"))
 	}
 	return m.save()
 }

@@ -19,13 +19,15 @@ import (
 // MaxUses is the most members that one invite can admit.
 const MaxUses = 10_000
 
-// maxSerial is more than honest admins ever count to. A policy beyond it is meant to be the last.
+// maxSerial is more than honest admins ever count to. A serial or a date beyond it is meant to be the last.
 const maxSerial = 1 << 62
 
 // Why a key may not make a statement.
 var (
 	ErrNotAdmin = errors.New("this node is no admin")
 	ErrNotRoot  = errors.New("only the network's first admin key appoints, dismisses and revokes admins")
+
+	errMisdated = errors.New("an admin has dated its decision on that so late that none can follow: remove that admin with --undo")
 )
 
 // Admin makes an admin's statements, from what one roster knows.
@@ -35,6 +37,9 @@ type Admin struct {
 	under  *Statement // an Appoint; for the first admin key a Replace, or nil
 	now    time.Time
 	needs  int // see Needing
+
+	clock    int64 // now, before after has moved that
+	misdated bool  // see after
 }
 
 // Admin acts with key, which must be the first admin key or an appointed one.
@@ -44,9 +49,9 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 		return Admin{}, err
 	}
 	if id == r.Root() {
-		return Admin{roster: r, key: key, under: r.rootRight(), now: now}, nil
+		return Admin{roster: r, key: key, under: r.rootRight(), now: now, clock: now.UnixMilli()}, nil
 	} else if appointment := r.Appointment(id); appointment != nil {
-		return Admin{roster: r, key: key, under: appointment, now: now}, nil
+		return Admin{roster: r, key: key, under: appointment, now: now, clock: now.UnixMilli()}, nil
 	}
 	return Admin{}, ErrNotAdmin
 }
@@ -54,6 +59,9 @@ func (r *Roster) Admin(key crypto.PrivKey, now time.Time) (Admin, error) {
 func (a Admin) isRoot() bool { return a.under == nil || a.under.Replace != nil }
 
 func (a Admin) sign(body Body) (*Statement, error) {
+	if a.misdated {
+		return nil, errMisdated
+	}
 	if body.Pin != nil && body.Pin.beyondFirstFormat() || body.Invite != nil && body.Invite.beyondFirstFormat() ||
 		body.Revoke != nil && (body.Revoke.User != "" || body.Revoke.Spares) || body.Tally != nil {
 		body.Needs = protocol.FormatTeams
@@ -146,6 +154,11 @@ func (a Admin) Appoint(id peer.ID) (*Statement, error) {
 		return nil, errors.New("a guest cannot be an admin")
 	} else if m.Until != 0 || m.Ephemeral() {
 		return nil, errors.New("that membership ends by itself, and an admin's cannot: `edgevpn members add NAME --until never` lifts an expiry")
+	}
+	for _, s := range a.roster.invites {
+		if slices.Contains(s.Invite.Replaces, id) && !a.roster.closed(s) && s.Invite.Expires >= a.clock {
+			return nil, errors.New("an open invite replaces that member, and its key would stay an admin's: run `edgevpn invite withdraw` first")
+		}
 	}
 	return a.sign(Body{Appoint: &Appoint{id}})
 }

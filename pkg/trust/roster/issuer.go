@@ -17,6 +17,8 @@ const (
 	hour = int64(time.Hour / time.Millisecond)
 	// keyLife is how long an issuer's keys are believed after a fetch, or after an admin's Vouch.
 	keyLife = 7 * 24 * hour
+	// freshKeys is how long after a fetch the issuer is taken to list the same keys still.
+	freshKeys = 2 * hour
 	// retirement is how long a key still counts once the issuer no longer lists it.
 	retirement = 24 * hour
 	// outageGrace is how long an outage puts off the ends of memberships, and recovery how long after it they come.
@@ -63,7 +65,7 @@ func (i Issuer) after(keys []sso.Key, now int64) Issuer {
 	}
 	retired := slices.Clone(i.Retired)
 	for _, k := range i.Keys {
-		retired = append(retired, RetiredKey{k, min(now+retirement, i.Fetched+keyLife)})
+		retired = append(retired, RetiredKey{k, min(now, i.Fetched+freshKeys) + retirement})
 	}
 	retired = slices.DeleteFunc(retired, func(k RetiredKey) bool { return k.Until <= now || slices.ContainsFunc(keys, k.Key.Equal) })
 	if i.Keys, i.Fetched, i.Retired = keys, now, retired[max(len(retired)-sso.MaxKeys, 0):]; i.Down != 0 && i.Up == 0 {
@@ -155,7 +157,7 @@ func (a Admin) Vouch(issuer string) (*Statement, error) {
 	r := a.roster
 	self, err := peer.IDFromPrivateKey(a.key)
 	own := r.memory.Issuers[issuer]
-	if err != nil || own.Fetched+2*hour < r.memory.Time {
+	if err != nil || own.Fetched+freshKeys < r.memory.Time {
 		return nil, err
 	}
 	v, last := Vouch{Issuer: issuer, Keys: own.Keys}, r.vouches[vouchKey{self, issuer}]

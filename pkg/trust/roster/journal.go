@@ -114,6 +114,7 @@ func (j *Journal) Note(before, after *Roster, self peer.ID, now int64) (departur
 	}
 	j.notePolicies(after, self, now)
 	j.forgetLogins()
+	j.keepToRoom()
 	return departures
 }
 

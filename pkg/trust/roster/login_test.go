@@ -102,3 +102,27 @@ func TestOneAccountCannotFillTheJournal(t *testing.T) {
 		t.Errorf("the journal has %d former statements, and %d sightings", former, seen)
 	}
 }
+
+func TestAnInviteFromBeforeARevocationLiftsNoBar(t *testing.T) {
+	o, signing := newOfficeWithIssuer()
+	ahead := must(must(o.Admin(o.root, minute(3))).InviteOn(newKey().id, Terms{User: ana}, minute(60), 1))
+	o.learn(ahead)
+	o.learn(must(o.boss().Withdraw(ahead.id)))
+	o.learn(must(o.boss().RevokeUser(ana, func(peer.ID) string { return "" }))...)
+	o.at(minute(5))
+	laptop := newKey()
+	if o.learn(o.login(signing, laptop)); o.has(laptop) {
+		t.Error("she can sign in, because another admin's clock was ahead")
+	}
+}
+
+func TestAnAbsenceGivesARetiredKeyNoFurtherDay(t *testing.T) {
+	o, retired := newOfficeWithIssuer()
+	forged := newKey()
+	o.at(o.clock.Add(5 * 24 * time.Hour))
+	o.Roster = o.WithFetch(issuer, newKey().keySet())
+	o.learn(o.login(retired, forged))
+	if vouched := must(o.boss().Vouch(issuer)).Vouch.Logins; o.has(forged) || vouched != nil {
+		t.Errorf("a key that may have been retired five days ago admits: %t, and an admin's node vouches for %d", o.has(forged), len(vouched))
+	}
+}

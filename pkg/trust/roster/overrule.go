@@ -176,7 +176,9 @@ func (d *decisions) pinStragglers(p *Plan) {
 		} else if want.basis.Pin == nil {
 			want.Name = "" // a pin would pass off the member's own choice as an admin's
 		}
-		d.add(d.PinOn(id, want.Name, want.Terms))
+		if s, err := d.PinOn(id, want.Name, want.Terms); !errors.Is(err, errMisdated) { // which must not keep the thief in
+			d.add(s, err)
+		}
 	}
 }
 

@@ -158,7 +158,8 @@ func (p *Plan) suspect(s *Statement) bool {
 	switch {
 	case !p.doubts(s):
 		return false
-	case s.Opaque(), s.Vouch != nil, s.Rotate != nil && s.Time > maxSerial, s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
+	case s.Opaque(), s.Vouch != nil, s.Time > maxSerial, s.Witness && s.invite().Time > maxSerial,
+		s.Policy != nil && s.Policy.Serial > maxSerial, s.Pin != nil && s.Pin.Serial > maxSerial:
 		return true
 	case p.Since.IsZero():
 		return p.removes(s) || s.Remove != nil

@@ -2,7 +2,6 @@ package roster
 
 import (
 	"errors"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -28,8 +27,8 @@ func (a Admin) Remove(v Remove) (*Statement, error) {
 		return nil, errors.New("that is a member's sign of life, and no entry: use `edgevpn revoke`")
 	}
 	for _, s := range a.roster.kept {
-		if s.Remove != nil && s.Remove.Bucket == v.Bucket && s.Remove.Key == v.Key && s.Time >= a.now.UnixMilli() {
-			a.now = time.UnixMilli(s.Time + 1) // whatever its signer's clock said
+		if s.Remove != nil && s.Remove.Bucket == v.Bucket && s.Remove.Key == v.Key {
+			a = a.after(s.Time)
 		}
 	}
 	return a.Needing(protocol.FormatTeams).sign(Body{Remove: &v})

@@ -248,12 +248,16 @@ func (r *Roster) choosePolicy() {
 	})
 }
 
-// With returns the roster that follows from more statements.
+// With returns the roster that follows from more statements, less those for which it has no room.
 func (r *Roster) With(statements ...*Statement) *Roster {
 	if !slices.ContainsFunc(statements, func(s *Statement) bool { return !r.Has(s.id) }) {
 		return r
 	}
-	return New(r.network, r.memory, slices.Concat(r.kept, statements)...)
+	next := New(r.network, r.memory, slices.Concat(r.kept, statements)...)
+	if fitting := r.fitting(next, statements); len(fitting) < len(statements) {
+		return r.With(fitting...)
+	}
+	return next
 }
 
 // HeardUntil returns the roster with at as its Memory.Horizon.

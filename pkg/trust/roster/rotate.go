@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -44,10 +43,9 @@ func (a Admin) Rotate(secret func(nonce ID) string, after int64) (*Statement, er
 		v.Revoked = append(v.Revoked, s.Revoke.Peer)
 	}
 	if before := a.roster.rotation; before != nil {
-		after = max(after, before.Time)
+		a = a.after(before.Time)
 	}
-	a.now = time.UnixMilli(max(a.now.UnixMilli(), min(after, maxSerial)+1))
-	return a.sign(Body{Needs: protocol.FormatTeams, Rotate: &v})
+	return a.after(after).sign(Body{Needs: protocol.FormatTeams, Rotate: &v})
 }
 
 // WithdrawAll closes every invite that could still admit somebody.

@@ -165,9 +165,14 @@ func (r *Roster) endMemberships() {
 	}
 }
 
-// after has the admin sign later than a time, whatever its clock says.
+// after has the admin sign later than a time, whatever its clock says. It signs nothing after one that
+// is meant to be the last. That limit moves with the clock, so no date leaves room for only one more.
 func (a Admin) after(at int64) Admin {
-	if at >= a.now.UnixMilli() {
+	switch {
+	case at < a.now.UnixMilli():
+	case at-a.clock > maxSerial:
+		a.misdated = true
+	default:
 		a.now = time.UnixMilli(at + 1)
 	}
 	return a
@@ -210,14 +215,19 @@ func (a Admin) PinOn(id peer.ID, name string, t Terms) (*Statement, error) {
 func (a Admin) RevokeUser(user string, name func(peer.ID) string) ([]*Statement, error) {
 	r, v := a.roster, Revoke{User: user}
 	for id, s := range r.invites {
-		if s.Invite.User == user && r.closures[id] == nil {
-			a, v.Invites = a.after(s.Time), append(v.Invites, id)
+		if s.Invite.User != user {
+			continue
+		}
+		// A closed one too, since any later invite lets the person sign in again.
+		if a = a.after(s.Time); r.closures[id] == nil {
+			v.Invites = append(v.Invites, id)
 		}
 	}
 	devices := slices.DeleteFunc(slices.Concat(r.Members(), r.Ended()), func(m Member) bool { return m.User != user })
 	for _, m := range devices {
 		a = a.after(m.granted())
 	}
+	a.misdated = false // what has such a date is revoked by its key or its ID
 	first, err := a.revoke(v)
 	all := []*Statement{first}
 	for _, m := range devices {

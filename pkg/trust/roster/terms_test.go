@@ -2,6 +2,7 @@ package roster
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -177,4 +178,41 @@ func TestRecoveryKeepsTerms(t *testing.T) {
 	if o.at(minute(9)); o.has(contractor) || o.has(runner) {
 		t.Error("an end has been lost")
 	}
+}
+
+func TestNoDateIsTheLastWord(t *testing.T) {
+	entry := Remove{Bucket: "notes", Key: "k", Owner: newKey().id}
+	for name, sign := range map[string]func(*office, Admin) (*Statement, error){
+		"pin":      func(o *office, a Admin) (*Statement, error) { return a.Pin(o.member.id, "", nil) },
+		"removal":  func(_ *office, a Admin) (*Statement, error) { return a.Remove(entry) },
+		"rotation": func(_ *office, a Admin) (*Statement, error) { return a.Rotate(func(ID) string { return "" }, 0) },
+	} {
+		for _, last := range []int64{math.MaxInt64, math.MaxInt64 - 1, maxSerial + minute(0).UnixMilli() - 1} {
+			o := newOffice()
+			planted := must(sign(o, must(o.Admin(o.admin, time.UnixMilli(last)))))
+			o.learn(planted)
+			for i := range 3 {
+				s, err := sign(o, must(o.Admin(o.root, minute(1+i))))
+				if err == nil && s.Time <= last+min(int64(i), math.MaxInt64-last) || err != nil && !errors.Is(err, errMisdated) {
+					t.Fatalf("a %s after one dated %d has no effect, and gives %v", name, last, err)
+				} else if err == nil {
+					o.learn(s)
+				}
+			}
+			o.learn(must(o.as(o.root).Undo(must(o.Assess(o.journal, Theft{Admin: o.admin.id, Self: o.member.id}))))...)
+			if _, err := sign(o, must(o.Admin(o.root, minute(9)))); err != nil || o.Has(planted.id) || !o.has(o.member) {
+				t.Errorf("after the undoing, the %s dated %d stands: %t, and the next gives %v", name, last, o.Has(planted.id), err)
+			}
+		}
+	}
+}
+
+func TestAMemberThatIsToBeReplacedBecomesNoAdmin(t *testing.T) {
+	o := newOffice()
+	i := o.inviteOn(Terms{Replaces: []peer.ID{o.member.id}}, 1)
+	if _, err := o.as(o.root).Appoint(o.member.id); err == nil {
+		t.Error("its key would stay an admin's once it is replaced")
+	}
+	o.learn(must(o.boss().Withdraw(i.id)))
+	o.learn(must(o.as(o.root).Appoint(o.member.id)))
 }
