@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"bytes"
 	"testing"
 	"time"
 
@@ -105,6 +106,22 @@ func FuzzParseAnswer(f *testing.F) {
 			if p.ID == "" || len(p.Addrs) == 0 {
 				t.Fatalf("got %v", p)
 			}
+		}
+	})
+}
+
+func FuzzMDNSQuestion(f *testing.F) {
+	r := responder{service: MDNS{Service: "Secret"}.name()}
+	for name, want := range map[string]bool{"secret.local.": true, "_services._dns-sd._udp.local.": false, "other.local.": false} {
+		question, _ := new(dns.Msg).SetQuestion(name, dns.TypePTR).Pack()
+		if asked, _ := r.read(question); asked != want {
+			f.Errorf("a question for %s is answered: %v", name, asked)
+		}
+		f.Add(question)
+	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		if asked, _ := r.read(message); asked && !bytes.Contains(bytes.ToLower(message), []byte("secret")) {
+			t.Errorf("%q is answered, though it lacks the name", message)
 		}
 	})
 }

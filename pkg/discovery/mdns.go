@@ -3,10 +3,8 @@ package discovery
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"net"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -15,8 +13,6 @@ import (
 	"github.com/libp2p/zeroconf/v2"
 	"github.com/miekg/dns"
 	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
-	"golang.org/x/net/ipv4"
 )
 
 // The records are those of libp2p's mDNS. Its own service cannot be used, as it
@@ -40,28 +36,7 @@ type MDNS struct {
 
 func (m MDNS) service() string { return cmp.Or(m.Service, defaultService) }
 
-// Advertise answers queries on the interfaces, of which there must be at least
-// one, until stop is called.
-func (m MDNS) Advertise(self peer.AddrInfo, interfaces []net.Interface) (stop func(), err error) {
-	var texts []string
-	ips := map[int]string{} // one for each family: browsers ignore an answer with none
-	for _, addr := range self.Addrs {
-		if ip, err := manet.ToIP(addr); err == nil {
-			texts = append(texts, addressPrefix+addr.String()+"/p2p/"+self.ID.String())
-			ips[addr[0].Code()] = ip.String()
-		}
-	}
-	var hosts []string
-	for _, ip := range ips {
-		hosts = append(hosts, ip)
-	}
-	name := strings.ToLower(rand.Text())
-	server, err := zeroconf.RegisterProxy(name, m.service(), mdnsDomain, unusedPort, name, hosts, texts, interfaces)
-	if err != nil {
-		return nil, err
-	}
-	return server.Shutdown, nil
-}
+func (m MDNS) name() string { return strings.Trim(m.service(), ".") + "." + mdnsDomain + "." }
 
 // Ask is Browse with one question, whose answers come to us alone where there is IPv4.
 func (m MDNS) Ask(ctx context.Context, interfaces []net.Interface, found func(peer.AddrInfo)) error {
@@ -72,7 +47,7 @@ func (m MDNS) Ask(ctx context.Context, interfaces []net.Interface, found func(pe
 }
 
 func (m MDNS) ask(ctx context.Context, interfaces []net.Interface, found func(peer.AddrInfo)) error {
-	name := strings.Trim(m.service(), ".") + "." + mdnsDomain + "."
+	name := m.name()
 	question, err := (&dns.Msg{Question: []dns.Question{{Name: name, Qtype: dns.TypePTR, Qclass: dns.ClassINET | answerDirectly}}}).Pack()
 	if err != nil {
 		return err
@@ -83,14 +58,10 @@ func (m MDNS) ask(ctx context.Context, interfaces []net.Interface, found func(pe
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	group, asked := &net.UDPAddr{IP: net.IPv4(224, 0, 0, 251), Port: mdnsPort}, false
+	sender, asked := mdnsSocket{conn, groupIPv4}, false
 	for _, i := range interfaces {
 		if hasIPv4(i) {
-			sender := ipv4.NewPacketConn(conn)
-			if runtime.GOOS == "windows" { // where the library drops the control message
-				_ = sender.SetMulticastInterface(&i) // or else the routes choose
-			}
-			_, err = sender.WriteTo(question, &ipv4.ControlMessage{IfIndex: i.Index}, group)
+			err = sender.send(question, &i, groupIPv4)
 			asked = asked || err == nil
 		}
 	}

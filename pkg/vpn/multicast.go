@@ -1,7 +1,6 @@
 package vpn
 
 import (
-	"bytes"
 	"errors"
 	"net/netip"
 	"slices"
@@ -28,13 +27,9 @@ const (
 	rateUnit     = 1500
 )
 
-const mdnsPort = 5353
-
 // multicast is the state of a tunnel that carries multicast and broadcast.
 type multicast struct {
 	sent, copies, taken *rate.Limiter
-	// advert is in what the node's own mDNS says. That answers on any interface, and is for the LAN only.
-	advert []byte
 
 	reported chan struct{} // the host may have joined or left a group
 	own      atomic.Pointer[ownGroups]
@@ -73,7 +68,7 @@ func (o *outbound) sendToGroup(t *routes, p *packet.Packet) {
 	switch g := t.groups[destination]; {
 	case !p.SuitsGroup(): // most likely IGMP or MLD
 		wake.Up(m.reported)
-	case g == nil, p.IsFromUDPPort(mdnsPort) && bytes.Contains(p.Data, m.advert):
+	case g == nil:
 	case !t.isOwn(source):
 		o.v.counters.add(dropSource, 1)
 	case p.SegmentSize == 0:

@@ -1,7 +1,6 @@
 package vpn
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"testing"
@@ -47,9 +46,6 @@ func TestOnlyTheHostsOwnPacketsGoToAGroup(t *testing.T) {
 	a.send(b.addr, mdnsGroup, "passed on")
 	a.send(netip.MustParseAddr("192.168.1.7"), mdnsGroup, "from the LAN")
 	a.send(a.addr, ssdpGroup, "nobody has joined")
-	advert := packettest.Flow{From: a.addr, To: mdnsGroup}.UDP(0, []byte("dnsaddr=/ip4/192.168.1.1/tcp/1/p2p/"+a.node.ID().String()))
-	binary.BigEndian.PutUint16(advert[20:], mdnsPort)
-	a.pipe.toTunnel <- advert
 	b.pipe.expect(t, a.send(a.addr, mdnsGroup, "opens a session"))
 	if got := a.counters[multicastSent].Load(); got != 1 {
 		t.Errorf("%d copies were sent, want 1", got)

@@ -144,7 +144,6 @@ func (v *VPN) Start(n *node.Node) error {
 	buckets := []string{protocol.MachinesBucket}
 	if v.multicast != nil {
 		buckets = append(buckets, protocol.NodesBucket)
-		v.multicast.advert = []byte("/p2p/" + n.ID().String())
 		v.spawn(v.followJoins)
 	}
 	changes, stopChanges := ledger.Watch(buckets...)

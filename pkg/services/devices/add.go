@@ -176,7 +176,7 @@ func (s *Service) checkLocked(d device, others []device) error {
 func (s *Service) chooseExit(name string) (types.PeerID, error) {
 	if name = strings.TrimSpace(name); name != "" {
 		id, err := s.node.AwaitMember(name)
-		if err != nil && routes.NamesSeveral(name) {
+		if routes.NamesSeveral(name) && (err != nil || len(strings.Fields(name)) == 1) { // whoever calls itself auto
 			err = fmt.Errorf("a device has one exit, so %.64q will not do: name a member, or give --exit alone for the one that this node uses now", name)
 		} else if err == nil && !s.offersExit(id) {
 			err = fmt.Errorf("%.64q is offline or offers no exit: run it with --advertise-exit, or name another", name)

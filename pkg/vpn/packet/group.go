@@ -19,8 +19,3 @@ func (p *Packet) SuitsGroup() bool {
 	}
 	return next == UDP || next == icmp && (later || at < len(p.Data) && p.Data[at] == echo)
 }
-
-// IsFromUDPPort reports whether the packet is UDP, with that source port.
-func (p *Packet) IsFromUDPPort(port uint16) bool {
-	return p.Protocol == UDP && binary.BigEndian.Uint16(p.Data[p.Transport:]) == port
-}
