@@ -80,6 +80,7 @@ func TestInviteSpentOnBothSidesOfAPartition(t *testing.T) {
 	heal := w.Internet().Partition(other.Host, late.Host)
 	w.waitMembership(w.admin, early.Start(), "member")
 	w.waitMembership(other, late.Start(), "member")
+	w.waitMembership(late, late, "member") // or the admin's refusal could come first, and end it
 	heal()
 
 	wantText(t, w.admin.WaitWarning("invite-contested", lab.Patience), early.ID(), late.ID())
