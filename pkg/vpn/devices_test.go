@@ -82,6 +82,11 @@ func TestAClaimDrawsNoTrafficFromADevicesExit(t *testing.T) {
 	if to, _ := table.nextHop(d, site); to == nil || to.id != exit.node.ID() {
 		t.Errorf("the device's packets for %v do not go to its exit", site)
 	}
+	office := netip.MustParsePrefix("10.2.0.0/24")
+	gateway.SetSubnets(Subnets{Routers: map[netip.Prefix][]peer.ID{office: nil}, Accepted: []netip.Prefix{office}})
+	if to, _ := gateway.routes.Load().nextHop(d, office.Addr().Next()); to != nil {
+		t.Errorf("its packets for a subnet without a router go to %v", to.id)
+	}
 	var p packet.Packet
 	p.Parse(packettest.Flow{From: site, To: addr}.UDP(1, []byte("hello")))
 	for _, sender := range []*member{exit, other} {

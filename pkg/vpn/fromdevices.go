@@ -61,6 +61,9 @@ func (t *routes) nextHop(d *ownDevice, destination netip.Addr) (to *remote, toHo
 	if served, _ := t.served.findSubnet(destination); served || d.ownExit && t.accepts(destination) {
 		return nil, true
 	}
+	if accepted, _ := t.accepted.find(destination); accepted {
+		return nil, false
+	}
 	return d.exit, false
 }
 

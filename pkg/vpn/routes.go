@@ -24,9 +24,9 @@ type routes struct {
 	router  *remote
 	routing bool
 	static  bool // only those in owners may send
-	// routers and served are the Subnets, which come before router.
-	routers prefixTable[[]*remote]
-	served  prefixTable[bool]
+	// routers, served and accepted are the Subnets, which come before router.
+	routers          prefixTable[[]*remote]
+	served, accepted prefixTable[bool]
 	deviceRoutes
 	groupRoutes
 }

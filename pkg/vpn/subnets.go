@@ -18,6 +18,8 @@ type Subnets struct {
 	Routers map[netip.Prefix][]peer.ID
 	// Served says for which networks this host takes packets to forward.
 	Served map[netip.Prefix]bool
+	// Accepted lists the networks whose traffic no device's exit gets, even while they have no router.
+	Accepted []netip.Prefix
 }
 
 // SetSubnets replaces the networks. The host's routes, forwarding and NAT are
@@ -144,5 +146,9 @@ func (v *VPN) addSubnets(t *routes, live map[peer.ID]bool) {
 			}
 		}
 	}
-	t.routers, t.served = newPrefixTable(routers), newPrefixTable(v.subnets.Served)
+	accepted := make(map[netip.Prefix]bool, len(v.subnets.Accepted))
+	for _, prefix := range v.subnets.Accepted {
+		accepted[prefix] = true
+	}
+	t.routers, t.served, t.accepted = newPrefixTable(routers), newPrefixTable(v.subnets.Served), newPrefixTable(accepted)
 }

@@ -177,6 +177,7 @@ func (out *choice) keepAccepted(in *situation) {
 // closeOrphans leads each accepted subnet that has no router into the tunnel, where it ends unless a wider one has.
 func (out *choice) closeOrphans(in *situation) {
 	out.plan.Closed = slices.SortedFunc(maps.Keys(out.current), netip.Prefix.Compare)
+	out.subnets.Accepted = out.plan.Closed
 	routed := slices.Clone(out.plan.Routes)
 	var orphans []netip.Prefix
 	for _, subnet := range out.plan.Closed {
