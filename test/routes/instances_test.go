@@ -1,8 +1,10 @@
 package routes
 
 import (
+	"bufio"
 	"fmt"
 	"io"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
@@ -22,7 +24,7 @@ func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
 	serveMirror(gateway)
 	web, both, laptop := l.Host("web", l.Internet()), l.Host("both", l.Internet()), l.Host("laptop", l.Internet())
 	serveMirror(web)
-	work := gateway.Daemon("--advertise-routes", office, "--address", "10.2.0.1/24")
+	work := gateway.Daemon("--advertise-routes", office, "--advertise-exit", "--address", "10.2.0.1/24")
 	atWork := both.Daemon("--accept-routes", "--interface", "evpn-work", "--address", "10.2.0.2/24", "--dns", "off")
 	work.Token = l.NewToken()
 	atWork.Token, atWork.Args = work.Token, append(atWork.Args, work.Start().Bootstrap())
@@ -30,7 +32,7 @@ func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
 	waitSeenAs(l, both, s.printer.IPv4(), inside.IPv4)
 	waitSeenAs(l, both, work.IPv4(), atWork.IPv4())
 
-	home := both.Start("--advertise-exit", "--advertise-routes", "192.168.0.0/16", "--egress", "--egress-allow", "10.0.0.0/8")
+	home := both.Start("--advertise-exit", "--advertise-routes", "192.168.0.0/16", "--egress", "--egress-allow", "10.0.0.0/8,192.168.0.0/16,"+web.IPv4().String())
 	client := laptop.Start(home.Bootstrap(), "--exit-node", home.ID(), "--accept-routes")
 	waitRoute(client, "192.168.0.0/16", "in-use", 1)
 	waitSeenAs(l, laptop, web.IPv4(), both.IPv4())
@@ -44,12 +46,29 @@ func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
 	})
 
 	laptop.Spawn(client.Binary, "proxy", "--state-dir", client.StateDir).WaitLog("listening", lab.Patience)
-	l.Wait("the proxy's exit to refuse the other network", lab.Patience, func() bool {
-		conn := laptop.Dial("tcp", "127.0.0.1:8080")
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
-		fmt.Fprintf(conn, "GET http://%s/ HTTP/1.0\r\n\r\n", work.IPv4())
-		answer, _ := io.ReadAll(conn)
-		return strings.Contains(string(answer), "addresses on the VPN")
-	})
+	waitProxy := func(target netip.Addr, want string) {
+		t.Helper()
+		l.Wait(fmt.Sprintf("the proxy to say %q of %v", want, target), lab.Patience, func() bool {
+			conn := laptop.Dial("tcp", "127.0.0.1:8080")
+			defer conn.Close()
+			_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+			fmt.Fprintf(conn, "CONNECT %s:80 HTTP/1.0\r\n\r\n", target)
+			answer, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect})
+			if err != nil {
+				return false
+			}
+			defer answer.Body.Close()
+			if answer.StatusCode == http.StatusOK {
+				_ = conn.Close() // since the tunnel has no end
+				return want == "OK"
+			}
+			reason, _ := io.ReadAll(answer.Body)
+			return strings.Contains(string(reason), want)
+		})
+	}
+	waitProxy(web.IPv4(), "OK")
+	waitProxy(work.IPv4(), "addresses on the VPN")
+	waitProxy(s.printer.IPv4(), "another of its host's networks")
+	l.Wait("the other network's exit", lab.Patience, func() bool { return atWork.Try("set", "--exit-node", work.ID()).OK() })
+	waitProxy(web.IPv4(), "another of its host's networks")
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -118,6 +119,22 @@ func (e *Exit) guard(_, address string, _ syscall.RawConn) error {
 	} else if err != nil {
 		return services.Refuse(protocol.RefusedNoRoute, "the exit has no usable route to that address")
 	}
+	return keepOutOf(host.foreign, target)
+}
+
+// keepOutOf refuses a target to which the host's routes lead through one of those tunnels.
+func keepOutOf(tunnels platform.Interfaces, target netip.AddrPort) error {
+	if len(tunnels) == 0 {
+		return nil
+	}
+	probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(target)) // which chooses a source, and sends nothing
+	if err != nil {
+		return err
+	}
+	defer probe.Close()
+	if source, ok := probe.LocalAddr().(*net.UDPAddr); !ok || tunnels.Has(source.AddrPort().Addr().Unmap()) {
+		return services.Refuse(protocol.RefusedForbidden, "the exit reaches that address through another of its host's networks, and nothing passes between the two")
+	}
 	return nil
 }
 
@@ -127,13 +144,18 @@ func (e *Exit) survey() (surroundings, error) {
 	if err != nil {
 		return surroundings{}, err
 	}
-	host := surroundings{own: interfaces.Prefixes(), overlay: []netip.Prefix{protocol.DerivedPrefix(e.node.Network().ID())}}
+	derived := protocol.DerivedPrefix(e.node.Network().ID())
+	host := surroundings{own: interfaces.Prefixes(), overlay: []netip.Prefix{derived}}
 	// Behind NAT, the address that others see leads to the router's own services, or back to this host.
 	for _, endpoint := range node.PartsOf(e.node).Reach.UDPEndpoints() {
 		a := endpoint.Addr().Unmap()
 		host.own = append(host.own, netip.PrefixFrom(a, a.BitLen()))
 	}
-	host.overlay = append(host.overlay, interfaces.Without(e.config.Interface).Tunnels().Prefixes()...) // the host's other networks
+	others := interfaces.Without(e.config.Interface).Tunnels()
+	host.overlay = append(host.overlay, others.Prefixes()...)
+	host.foreign = slices.DeleteFunc(others, func(i platform.Interface) bool { // another daemon may be in this network too
+		return slices.ContainsFunc(i.Addresses, func(a platform.Address) bool { return derived.Contains(a.Addr()) })
+	})
 	if e.config.Interface == "" {
 		return host, nil
 	}

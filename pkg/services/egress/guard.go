@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // An exit refuses these besides the special ranges. Each text completes "the exit refuses".
@@ -18,7 +19,8 @@ const (
 type surroundings struct {
 	own     []netip.Prefix // each address of the host, with the length of its network
 	overlay []netip.Prefix
-	onLink  bool // no router lies between the host and the address that is dialled
+	foreign platform.Interfaces // the tunnels of the host's other networks
+	onLink  bool                // no router lies between the host and the address that is dialled
 }
 
 // judge returns why addr may not be dialled, or Public if it may.
