@@ -143,8 +143,7 @@ func (r *Resolver) askElsewhere(ctx context.Context, query *dns.Msg) (*dns.Msg, 
 	r.forwarded.Add(1)
 	answer, err := r.forwarder.Ask(ctx, query, r.upstream(dns.CanonicalName(query.Question[0].Name)))
 	if err == nil {
-		// We are neither its authority, nor have we checked its signatures.
-		answer.Authoritative, answer.AuthenticatedData = false, false
+		answer.AuthenticatedData = false // we have not checked its signatures
 	}
 	return answer, err
 }

@@ -3,10 +3,6 @@ package dns
 import (
 	"net/netip"
 	"slices"
-	"sync"
-	"time"
-
-	"github.com/mudler/edgevpn/internal/platform"
 )
 
 // Admits reports whether client may use the resolver: this host, a live member
@@ -18,31 +14,13 @@ func (r *Resolver) Admits(client netip.Addr) bool {
 	}
 	return client.IsLoopback() || x.members[client] ||
 		slices.ContainsFunc(r.config.Clients, func(p netip.Prefix) bool { return p.Contains(client) }) ||
-		r.local.has(client)
+		r.local.Has(client)
 }
 
 // listensOn reports whether a question sent to server would come back to us.
 func (r *Resolver) listensOn(server netip.AddrPort) bool {
 	return slices.ContainsFunc(*r.listening.Load(), func(own netip.AddrPort) bool {
 		return own == server || own.Port() == server.Port() && own.Addr().IsUnspecified() &&
-			(server.Addr().IsLoopback() || r.local.has(server.Addr()))
+			(server.Addr().IsLoopback() || r.local.Has(server.Addr()))
 	})
-}
-
-// localAddresses knows the host's own addresses, as of a moment ago, so that a
-// flood of strangers' questions does not become a flood of system calls.
-type localAddresses struct {
-	mu        sync.Mutex
-	readAt    time.Time
-	addresses platform.Interfaces
-}
-
-func (l *localAddresses) has(a netip.Addr) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if time.Since(l.readAt) > time.Second {
-		l.readAt = time.Now()
-		l.addresses, _ = platform.ReadInterfaces() // without them, only loopback is local
-	}
-	return l.addresses.Has(a.Unmap().WithZone(""))
 }

@@ -66,7 +66,7 @@ type Resolver struct {
 	forwarder            *forward.Forwarder
 	hostConf, uplinkConf forward.ResolvConf
 	networkUpstreams     atomic.Pointer[[]netip.AddrPort]
-	local                localAddresses
+	local                server.Host
 
 	servers    []*server.Server
 	listening  atomic.Pointer[[]netip.AddrPort]

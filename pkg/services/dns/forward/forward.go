@@ -78,8 +78,8 @@ func New(cacheSize int) *Forwarder {
 func (f *Forwarder) CacheHits() uint64 { return f.hits.Load() }
 
 // Ask returns an answer to query's one question, for the caller to keep. It has
-// no OPT record. Of the query only the question and the DO and CD bits travel
-// on: no client's subnet or cookie does.
+// no OPT record, and is not authoritative. Of the query only the question and the
+// DO and CD bits travel on: no client's subnet or cookie does.
 func (f *Forwarder) Ask(ctx context.Context, query *dns.Msg, up Upstream) (*dns.Msg, error) {
 	if len(up.Servers) == 0 {
 		return nil, ErrNoServers
@@ -169,6 +169,7 @@ func (f *Forwarder) askOne(ctx context.Context, q question, server netip.AddrPor
 	if !answer.Response || len(answer.Question) != 1 || !strings.EqualFold(answer.Question[0].String(), q.String()) {
 		return nil, errors.New("it answered another question")
 	}
+	answer.Authoritative = false
 	answer.Extra = slices.DeleteFunc(answer.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
 	return answer, nil
 }

@@ -55,8 +55,9 @@ func Listen(address netip.AddrPort, h Handler) (*Server, error) {
 // Serve serves h on two sockets that have that address, and owns them from here on.
 func Serve(address netip.AddrPort, packets net.PacketConn, streams net.Listener, h Handler) (*Server, error) {
 	ctx, stop := context.WithCancel(context.Background())
+	host := new(Host)
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		if w.WriteMsg(respond(ctx, h, w.RemoteAddr(), query)) != nil {
+		if w.WriteMsg(respond(ctx, h, host, w.RemoteAddr(), query)) != nil {
 			_ = w.Close() // ends a TCP connection, on which half an answer may be
 		}
 	})
@@ -116,7 +117,7 @@ func (s *Server) Close() error {
 	return err
 }
 
-func respond(ctx context.Context, h Handler, from net.Addr, query *dns.Msg) *dns.Msg {
+func respond(ctx context.Context, h Handler, host *Host, from net.Addr, query *dns.Msg) *dns.Msg {
 	client, opt := clientAt(from), query.IsEdns0()
 	answer := new(dns.Msg)
 	switch {
@@ -131,7 +132,9 @@ func respond(ctx context.Context, h Handler, from net.Addr, query *dns.Msg) *dns
 	case query.Question[0].Qclass != dns.ClassINET:
 		answer.Rcode = dns.RcodeRefused
 	default:
-		answer = h.Answer(ctx, client, query)
+		if answer = h.Answer(ctx, client, query); host.tellsOfAnotherNetwork(client, query.Question[0], answer) {
+			answer = &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeRefused}}
+		}
 	}
 	answer.SetRcode(query, answer.Rcode)
 
