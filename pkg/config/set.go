@@ -36,7 +36,7 @@ func IsChangeable(name string) bool { return name == Operator || slices.Contains
 
 // isRootOnly is true of what would let an operator name another, or have root connect to this host's own ports.
 func isRootOnly(name string) bool {
-	return name == Operator || name == "egress-allow" || name == "userspace-forward"
+	return name == Operator || name == "egress-allow" || name == "dns-forward-server" || name == "userspace-forward"
 }
 
 func isSecret(flag cli.Flag) bool {

@@ -119,6 +119,22 @@ func TestTheSettingsShowNoSecret(t *testing.T) {
 	}
 }
 
+func TestWhatLeadsTheDaemonToTheHostsOwnPortsIsRootsAlone(t *testing.T) {
+	r, err := NewSource(parse(t, "--userspace"), allFlags).Read(Kept{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var reserved []string
+	for _, s := range r.Settings(r) {
+		if s.RootOnly {
+			reserved = append(reserved, s.Name)
+		}
+	}
+	if want := []string{"egress-allow", "dns-forward-server", "userspace-forward", Operator}; !slices.Equal(reserved, want) {
+		t.Errorf("only root may change %v, want %v", reserved, want)
+	}
+}
+
 func restartTags(of reflect.Type) (tags []string) {
 	for field := range of.Fields() {
 		if tag, tagged := field.Tag.Lookup("restart"); tagged {

@@ -51,7 +51,10 @@ func TestAnOperatorRunsANodeWithAnExit(t *testing.T) {
 	m.want(asOperator+"edgevpn down", 1, "sudo")
 	m.run("edgevpn set --operator operator")
 	m.want(asStranger+"edgevpn down", 1, "sudo")
-	for _, refused := range []string{"set --operator stranger", "set --reset operator", "set --egress --egress-allow 127.0.0.1", "ledger put a b c", "ledger list", "invite"} {
+	for _, refused := range []string{
+		"set --operator stranger", "set --reset operator", "set --egress --egress-allow 127.0.0.1",
+		"set --dns-forward-server 127.0.0.1:5300", "ledger put a b c", "ledger list", "invite",
+	} {
 		m.want(asOperator+"edgevpn "+refused, 1, "an operator may")
 	}
 	const curl = "curl -sS --unix-socket /run/edgevpn/operator.sock "
