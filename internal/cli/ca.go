@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/mudler/edgevpn/internal/platform"
 	"github.com/mudler/edgevpn/pkg/node/state"
 	"github.com/mudler/edgevpn/pkg/services/certs/pki"
+	"github.com/mudler/edgevpn/pkg/trust"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
@@ -138,6 +140,39 @@ func uninstallRoot(c *cli.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	return removeRoot(c, domain)
+}
+
+// domainOf returns that of a service's managed network, or "". It needs no daemon.
+func domainOf(service platform.Service) string {
+	if slot := serviceSlot(service); slot != nil {
+		if network, err := trust.ReadToken(slot.Slot); err == nil {
+			return roster.Network{ID: network.ID(), Root: network.Root()}.Domain()
+		}
+	}
+	return ""
+}
+
+// removeRootOf removes the root of an uninstalled service's network, unless another service is in that network.
+func removeRootOf(c *cli.Context, gone platform.Service) error {
+	domain := domainOf(gone)
+	if !slices.Contains(platform.InstalledRoots(), domain) {
+		return nil
+	}
+	dirs, _ := filepath.Glob(platform.SystemStateDir + "*") // an error is the same as no match
+	for _, dir := range dirs {
+		instance, isService := platform.InstanceOf(dir)
+		if other, err := platform.OpenService(instance); isService && err == nil && other.IsInstalled(c.Context) && domainOf(other) == domain {
+			return nil
+		}
+	}
+	if err := removeRoot(c, domain); err != nil {
+		return fmt.Errorf("the service is removed, but not its network's root (%w): cure that, and run this again", err)
+	}
+	return nil
+}
+
+func removeRoot(c *cli.Context, domain string) error {
 	none, out := platform.RootCertificate{Domain: domain, Name: pki.RootName(domain)}, newTable(c.App.Writer)
 	// The system's file goes last, since it is how a second attempt finds the domain.
 	if _, err := platform.SetBrowserRoot(c.Context, none); errors.Is(err, platform.ErrNoCertutil) {

@@ -96,7 +96,7 @@ func (p installPlan) keepsSettings() bool {
 
 func uninstallCommand() *cli.Command {
 	return &cli.Command{
-		Name: "uninstall", Usage: "stop and remove what install set up, and lift its block",
+		Name: "uninstall", Usage: "stop and remove what install set up, lift its block, and remove the network's root certificate",
 		UsageText: "sudo edgevpn uninstall --instance work --purge",
 		Flags:     []cli.Flag{instanceFlag(), &cli.BoolFlag{Name: "purge", Usage: "also delete the token, settings, identity and ledger, and any admin key"}},
 		Action: viaService(func(c *cli.Context, service platform.Service) error {
@@ -109,6 +109,9 @@ func uninstallCommand() *cli.Command {
 				if err := kept.Save(serviceSlot(service)); err != nil {
 					return err
 				}
+			}
+			if err := removeRootOf(c, service); err != nil {
+				return err
 			}
 			if c.Bool("purge") {
 				if network, err := config.ReadTokenFile(service.TokenFile); err == nil {

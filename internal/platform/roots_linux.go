@@ -33,8 +33,14 @@ func browserStores(home string) (dirs []string) {
 func browserUser() (home string, as *syscall.Credential, err error) {
 	name := os.Getenv("SUDO_USER")
 	if name == "" || name == "root" || os.Geteuid() != 0 {
-		home, err = os.UserHomeDir()
-		return home, nil, err
+		if home = os.Getenv("HOME"); home != "" {
+			return home, nil, nil
+		}
+		self, err := user.Current() // a script that systemd runs has no such variable
+		if err != nil {
+			return "", nil, err
+		}
+		return self.HomeDir, nil, nil
 	}
 	person, err := user.Lookup(name)
 	if err != nil {

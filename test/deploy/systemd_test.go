@@ -90,6 +90,14 @@ func TestUnderSystemd(t *testing.T) {
 	// That network's first node, and a newcomer whose token is an invite.
 	m.run("edgevpn install --token-file managed; edgevpn invite >invite; edgevpn install --instance guest --token-file invite --name newcomer")
 	waitFor("edgevpn members | grep 'newcomer.*live'")
+
+	// The network's root goes with the last of its services.
+	l.Require("update-ca-certificates")
+	const roots = "/usr/local/share/ca-certificates"
+	m.run("mkdir -p /etc/ssl/certs " + roots + "; touch /etc/ca-certificates.conf; edgevpn ca install; edgevpn uninstall --instance guest")
+	m.want("ls "+roots, 0, ".internal.crt")
+	m.want("edgevpn uninstall --purge", 0, "trusts no root")
+	m.want("{ ls "+roots+" /etc/ssl/certs; } | grep -c edgevpn", 1, "0")
 }
 
 func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {
