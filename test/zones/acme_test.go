@@ -3,10 +3,15 @@ package zones
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/lab"
@@ -69,6 +74,26 @@ func TestCertificatesForARealDomainComeByACME(t *testing.T) {
 		t.Errorf("a challenge is left:\n%s", records)
 	}
 
+	// Members reach sites under those names, and need no root but the authority's.
+	service := web.Host.Listen("tcp", "127.0.0.1:3000")
+	go func() { // until the test closes the port
+		_ = http.Serve(service, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, "hello from "+r.Host) }))
+	}()
+	server.Host.WriteFile("etc/resolv.conf", "nameserver "+server.Host.IPv4().String()+"\n")
+	server.Host.WriteFile("root.pem", root.Stdout)
+	waitSite := func(site string) {
+		t.Helper()
+		l.Wait("curl to get "+site, lab.Patience, func() bool {
+			return server.Host.Try("curl", "-sSf", "-m", "5", "--cacert", "root.pem", "https://"+site).Stdout == "hello from "+site
+		})
+	}
+	want(web.Try("serve", "--name", "git."+origin, "3000"), false, "ca acme add")
+	for _, site := range []string{name, "chat.apps." + origin} {
+		server.CLI("zone", "record", "add", origin, site+".", "A", web.IPv4().String())
+		want(web.Try("serve", "--name", site, "3000"), true, "https://"+site+"/")
+		waitSite(site)
+	}
+
 	path := web.StateFiles("acme.json")[0]
 	stored := func() string {
 		var file struct {
@@ -102,6 +127,7 @@ func TestCertificatesForARealDomainComeByACME(t *testing.T) {
 	})
 	chain = ca.WriteFile("chain.pem", stored())
 	ca.Run("openssl", "verify", "-CAfile", "root.pem", "-untrusted", chain, "-verify_hostname", name, chain)
+	waitSite(name)
 	if issued := strings.Count(authority.Log(), "Issued certificate"); issued != 3 {
 		t.Errorf("Pebble has issued %d certificates, want 3", issued)
 	}
@@ -110,7 +136,29 @@ func TestCertificatesForARealDomainComeByACME(t *testing.T) {
 	server.Args = []string{"--zone-listen", ":53", "--zone-serve", origin}
 	server.Restart()
 	web.CLI("zone", "create", "other.example")
+
+	// The node is killed while it waits for a name server that lags.
+	web.CLI("zone", "record", "set", "other.example", "@", "NS", "ns")
+	web.CLI("zone", "record", "set", "other.example", "ns", "A", ca.IPv4().String())
+	var asked, lame atomic.Bool
+	lagging := dns.Server{PacketConn: ca.ListenPacket("udp", ":53"), Handler: dns.HandlerFunc(func(w dns.ResponseWriter, question *dns.Msg) {
+		answer := new(dns.Msg).SetReply(question)
+		answer.Authoritative = !lame.Load()
+		asked.Store(true)
+		_ = w.WriteMsg(answer)
+	})}
+	go func() { _ = lagging.ActivateAndServe() }() // until the test closes the port
+	if _, err := web.Request(http.MethodPost, "/api/ca/acme", fmt.Sprintf(`{"name": "www.other.example", "directory": %q}`, directory)); err != nil {
+		t.Fatal(err)
+	}
+	l.Wait("the challenge to be in the zone", lab.Patience, asked.Load)
+	web.Kill()
+	lame.Store(true)
+	web.Start()
 	want(add("www.other.example"), false, "is delegated")
+	if records := web.CLI("zone", "record", "list", "other.example"); strings.Contains(records, "_acme-challenge") {
+		t.Errorf("after a crash, a challenge is left:\n%s", records)
+	}
 	web.WaitWarning("acme-failed", lab.Patience)
 	web.CLI("ca", "acme", "remove", "www.other.example")
 	if warning := web.Status().Warning("acme-failed"); warning != "" {

@@ -2,10 +2,10 @@ package public
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -14,6 +14,7 @@ import (
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/node"
+	"github.com/mudler/edgevpn/pkg/services/zones"
 )
 
 const (
@@ -41,23 +42,48 @@ func (s *Service) zoneOf(name string) (string, error) {
 	return found.Name, nil
 }
 
-// publish puts the answer to a challenge in a zone, and waits until the zone's servers have it.
-func (s *Service) publish(ctx context.Context, zone, name, proof string) (withdraw func(), err error) {
-	record := types.Selection{Name: "_acme-challenge." + strings.TrimPrefix(name, "*.") + ".", Type: "TXT", Data: []string{proof}, TTL: new(uint32(10))}
-	if _, err := s.zones.Add(zone, record); err != nil {
-		return nil, err
+func (p proof) record() types.Selection {
+	return types.Selection{Name: p.Name, Type: "TXT", Data: []string{p.Text}, TTL: new(uint32(10))}
+}
+
+// publish puts a proof in its zone, and waits until the zone's servers have it.
+func (s *Service) publish(ctx context.Context, p proof) error {
+	if err := s.remember(p); err != nil {
+		return err
+	} else if _, err := s.zones.Add(p.Zone, p.record()); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, propagationTimeout)
 	defer cancel()
 	_ = node.PartsOf(s.node).Ledger.Flush(ctx) // if that fails, the authority will say so
-	for _, server := range s.servers(ctx, zone) {
-		awaitProof(ctx, net.JoinHostPort(server, "53"), record.Name, proof)
+	for _, server := range s.servers(ctx, p.Zone) {
+		awaitProof(ctx, net.JoinHostPort(server, "53"), p.Name, p.Text)
 	}
-	return func() {
-		if err := s.zones.Remove(zone, record); err != nil {
-			s.log.Warn("cannot remove the answer to an ACME challenge", zap.String("name", record.Name), zap.Error(err))
+	return nil
+}
+
+func (s *Service) remember(p proof) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changeLocked(func(next *stored) { next.Proof = p })
+}
+
+// withdraw takes the stored proof, if there is one, out of its zone.
+func (s *Service) withdraw() {
+	s.mu.Lock()
+	p := s.stored.Proof
+	s.mu.Unlock()
+	if p == (proof{}) {
+		return
+	}
+	err := s.zones.Remove(p.Zone, p.record())
+	if err != nil && !errors.Is(err, zones.ErrNotFound) {
+		s.log.Warn("cannot remove the answer to an ACME challenge", zap.String("name", p.Name), zap.Error(err))
+		if !errors.Is(err, zones.ErrDenied) {
+			return // to try again
 		}
-	}, nil
+	}
+	_ = s.remember(proof{}) // or else the next call finds nothing to remove
 }
 
 // servers returns the addresses of a zone's name servers: from the zone, or else from the host's resolver.
@@ -81,12 +107,12 @@ func (s *Service) servers(ctx context.Context, zone string) (addresses []string)
 
 // awaitProof waits for as long as a server answers for the zone, and does so without the proof.
 // One that this node cannot reach may still be within the authority's reach.
-func awaitProof(ctx context.Context, server, name, proof string) {
+func awaitProof(ctx context.Context, server, name, want string) {
 	question := new(dns.Msg).SetQuestion(name, dns.TypeTXT).SetEdns0(dns.DefaultMsgSize, false)
 	question.RecursionDesired = false
 	isProof := func(rr dns.RR) bool {
 		text, isText := rr.(*dns.TXT)
-		return isText && slices.Contains(text.Txt, proof)
+		return isText && slices.Contains(text.Txt, want)
 	}
 	for unanswered := 0; ; {
 		answer, _, err := (&dns.Client{Timeout: questionTimeout}).ExchangeContext(ctx, question, server)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/crypto/acme"
@@ -105,7 +106,7 @@ func (s *Service) account(directory string) (a account, key *ecdsa.PrivateKey, e
 		a.Key, err = x509.MarshalECPrivateKey(key)
 	}
 	if err == nil {
-		err = s.changeLocked(func(next stored) { next.Accounts[directory] = a })
+		err = s.changeLocked(func(next *stored) { next.Accounts[directory] = a })
 	}
 	return a, key, err
 }
@@ -120,15 +121,14 @@ func (s *Service) authorize(ctx context.Context, client *acme.Client, url, zone,
 		return errors.New("the authority does not offer the DNS-01 challenge")
 	}
 	challenge := authorization.Challenges[i]
-	proof, err := client.DNS01ChallengeRecord(challenge.Token)
+	text, err := client.DNS01ChallengeRecord(challenge.Token)
 	if err != nil {
 		return err
 	}
-	withdraw, err := s.publish(ctx, zone, name, proof)
-	if err != nil {
+	defer s.withdraw()
+	if err := s.publish(ctx, proof{zone, "_acme-challenge." + strings.TrimPrefix(name, "*.") + ".", text}); err != nil {
 		return err
 	}
-	defer withdraw()
 	if _, err = client.Accept(ctx, challenge); err == nil {
 		_, err = client.WaitAuthorization(ctx, url)
 	}

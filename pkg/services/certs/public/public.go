@@ -120,7 +120,7 @@ func (s *Service) Add(ctx context.Context, wanted types.NewACMEName) (answer typ
 		return answer, fmt.Errorf("a node keeps certificates for %d names: remove some, or use a wildcard", MaxNames)
 	}
 	a.Terms, a.Email, held.Directory = found.Terms, cmp.Or(strings.TrimSpace(wanted.Email), a.Email), directory
-	if err := s.changeLocked(func(next stored) { next.Accounts[directory], next.Names[name] = a, held }); err != nil {
+	if err := s.changeLocked(func(next *stored) { next.Accounts[directory], next.Names[name] = a, held }); err != nil {
 		return answer, err
 	}
 	delete(s.attempts, name)
@@ -137,7 +137,7 @@ func (s *Service) Remove(name string) error {
 		return ErrNotFound
 	}
 	delete(s.attempts, name)
-	return s.changeLocked(func(next stored) { delete(next.Names, name) })
+	return s.changeLocked(func(next *stored) { delete(next.Names, name) })
 }
 
 // find returns what is kept for a host name, or else for the wildcard above it.
@@ -210,6 +210,7 @@ func (s *Service) isDueLocked(name string, now time.Time) bool {
 
 func (s *Service) run(ctx context.Context) {
 	for ctx.Err() == nil {
+		s.withdraw() // what a crash or a full disk has left
 		all := s.List()
 		if i := slices.IndexFunc(all, func(n types.ACMEName) bool { return n.Ordering }); i >= 0 {
 			s.renew(ctx, all[i].Name, all[i].Directory)
@@ -243,7 +244,7 @@ func (s *Service) renew(ctx context.Context, name, directory string) {
 	s.log.Info("got a certificate", zap.String("name", name), zap.Time("expires", fresh.certificate.Leaf.NotAfter))
 	// Without a pause, a clock that is ahead would have the node order without end.
 	s.stored.Names[name], s.attempts[name] = fresh, attempt{next: time.Now().Add(min(48*time.Hour, fresh.lifetime()/2))}
-	if err := s.changeLocked(func(stored) {}); err != nil {
+	if err := s.changeLocked(func(*stored) {}); err != nil {
 		s.log.Warn("cannot store a certificate, so it is ordered again after a restart", zap.String("name", name), zap.Error(err))
 	}
 }

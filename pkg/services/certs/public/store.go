@@ -22,6 +22,15 @@ const (
 type stored struct {
 	Accounts map[string]account `json:"accounts"` // by directory
 	Names    map[string]kept    `json:"names"`
+	// Proof is stored before it is published, so that a crash does not leave it in its zone. Orders come one at a time.
+	Proof proof `json:"proof,omitzero"`
+}
+
+// proof is the answer to a challenge.
+type proof struct {
+	Zone string `json:"zone"`
+	Name string `json:"name"`
+	Text string `json:"text"`
 }
 
 type account struct {
@@ -57,7 +66,7 @@ func (k kept) isDue(now time.Time) bool {
 }
 
 func (s stored) clone() stored {
-	next := stored{map[string]account{}, map[string]kept{}}
+	next := stored{map[string]account{}, map[string]kept{}, s.Proof}
 	maps.Copy(next.Accounts, s.Accounts)
 	maps.Copy(next.Names, s.Names)
 	return next
@@ -78,9 +87,9 @@ func load(dir *state.Dir, log *zap.Logger) (stored, error) {
 }
 
 // changeLocked edits what is stored. If the disk refuses, it stays as it was.
-func (s *Service) changeLocked(edit func(next stored)) error {
+func (s *Service) changeLocked(edit func(next *stored)) error {
 	next := s.stored.clone()
-	edit(next)
+	edit(&next)
 	if err := state.Save(s.node.State(), stateFile, stateVersion, next); err != nil {
 		return fmt.Errorf("%w: %w", blockchain.ErrStorage, err)
 	}
