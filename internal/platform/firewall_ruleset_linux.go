@@ -45,6 +45,7 @@ func (r *ruleset) stopLeaks(b Block) {
 	if !b.Diverts() {
 		return
 	}
+	r.unmarkRedirected(b)
 	// By then nothing can be refused, and a new connection would wait for minutes.
 	judged = r.judge(b, lan, "early-", nft.Reset())
 	own := r.Chain("own-beside-tunnel", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)
@@ -53,6 +54,31 @@ func (r *ruleset) stopLeaks(b Block) {
 		// A mark or NAT may have changed the route, which the hook for the host's own packets is not told.
 		c.Add(nft.TCPOpening(), nft.Unmarked(), nft.NotRedirected(), nft.Jump(judged.Name))
 	}
+}
+
+// byPrecedence returns Routed and Subnets. The longest prefix decides, and of two alike the host's own route.
+func (b *Block) byPrecedence() []netip.Prefix {
+	return slices.SortedStableFunc(slices.Values(slices.Concat(b.Routed, b.Subnets)), func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) })
+}
+
+// unmarkRedirected takes our mark off what came for this host, and what the host's own NAT
+// passes on to the overlay or an accepted subnet. With it, that would leave by the default route.
+func (r *ruleset) unmarkRedirected(b Block) {
+	unmark := slices.Concat(nft.SetPacketMark(0, markMask), nft.Accept())
+	onward := r.Subchain("redirected-by-destination")
+	for _, attached := range b.Attached {
+		onward.Add(nft.To(attached.Prefix), nft.Accept())
+	}
+	onward.Each(b.Overlay, unmark)
+	for _, p := range b.byPrecedence() {
+		if !slices.Contains(b.Routed, p) {
+			onward.Add(nft.To(p), unmark)
+		} else if slices.ContainsFunc(b.Subnets, p.Overlaps) {
+			onward.Add(nft.To(p), nft.Accept())
+		}
+	}
+	c := r.Chain("redirected", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityFilter)
+	c.Add(hasMark(Mark{mark, markMask}), nft.Redirected(), nft.Direction(nft.DirectionOriginal), nft.ToOtherHost(), nft.Jump(onward.Name))
 }
 
 // judge returns a chain that denies what b names. The names of its chains begin with prefix.
@@ -83,8 +109,7 @@ func (r *ruleset) judge(b Block, lan *nft.Chain, prefix string, deny nft.Term) *
 	}
 	passTo(c, b.Spared, nft.Accept())
 	c.Each(b.Overlay, nft.Jump(closed.Name))
-	// The longest prefix decides, and of two alike the host's own route.
-	for _, p := range slices.SortedStableFunc(slices.Values(slices.Concat(b.Routed, b.Subnets)), func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) }) {
+	for _, p := range b.byPrecedence() {
 		if !slices.Contains(b.Routed, p) {
 			c.Add(nft.To(p), nft.Jump(closed.Name))
 		} else if b.Exit || slices.ContainsFunc(b.Subnets, p.Overlaps) {

@@ -131,3 +131,40 @@ func TestARevokedNodeSaysHowToLiftTheBlock(t *testing.T) {
 		t.Errorf("the advice is %q", advice)
 	}
 }
+
+func TestAPortThatTheHostForwardsToASubnetOrAMemberLeaksNothing(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	s := newSite(l, office, "printer")
+	gateway, inside := s.router("gateway")
+	router := gateway.Start("--address", "10.1.0.1/24", "--advertise-routes", office)
+	home := l.NAT(l.Internet(), lab.Ordinary)
+	server, visitor := l.Host("server", home.LAN), l.Host("visitor", home.LAN)
+	server.Sysctl("net.ipv4.ip_forward", "1")
+	service := asService(server.Daemon("--address", "10.1.0.2/24", "--accept-routes", router.Bootstrap())).Start()
+	waitSeenAs(l, server, s.printer.IPv4(), inside.IPv4)
+	member := router.IPv4()
+	server.WaitPing(member, lab.Patience)
+	l.Wait("the overlay to be on record", lab.Patience, func() bool { return server.Try("grep", "10.1.0.0/24", "/var/lib/edgevpn/block.json").OK() })
+
+	forwardTo := func(to netip.Addr) {
+		server.Nft(`table ip ports; delete table ip ports; table ip ports {
+			chain prerouting { type nat hook prerouting priority dstnat; tcp dport 80 dnat to ` + to.String() + `; }
+			chain postrouting { type nat hook postrouting priority srcnat; ct status dnat masquerade; }
+		}`)
+	}
+	leaked := home.Count("prerouting", "tcp dport 80")
+	forwardTo(s.printer.IPv4())
+	l.Wait("the port to lead somewhere", lab.Patience, func() bool { return seenWithin(visitor, server.IPv4(), silence) == inside.IPv4 || leaked() > 0 })
+	if leaked() > 0 {
+		t.Fatalf("%d packets left by the default route", leaked())
+	}
+
+	service.Stop()
+	for _, to := range []netip.Addr{s.printer.IPv4(), member} {
+		forwardTo(to)
+		if wantBlocked(t, visitor, server.IPv4()); leaked() > 0 {
+			t.Fatalf("%d packets for %v left by the default route while the service was stopped", leaked(), to)
+		}
+	}
+}
