@@ -145,6 +145,23 @@ func TestClaimingAnAddressCapturesNoRouteAndPosesAsNoNeighbour(t *testing.T) {
 	}
 }
 
+func TestAClaimDrawsNothingWhileTheExitIsMissing(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	public := netip.MustParseAddr("203.0.113.9")
+	claimant := l.Host("claimant", l.Internet()).Start("--address", public.String()+"/24")
+	serveMirror(claimant.Host)
+	claimant.Host.Run("ip", "route", "add", "10.1.0.0/24", "dev", "edgevpn0")
+	laptop := l.Host("laptop", l.Internet()).Start("--address", "10.1.0.2/24", "--exit-node", "gateway", claimant.Bootstrap())
+	l.WaitSettled(lab.Patience, claimant, laptop)
+	laptop.Host.WaitPing(claimant.IPv6(), lab.Patience)
+
+	drawn := claimant.Host.Count("prerouting", "ip daddr "+public.String())
+	if wantBlocked(t, laptop.Host, public); drawn() > 0 {
+		t.Errorf("the claimant got %d packets for the internet", drawn())
+	}
+}
+
 func TestTwoSitesReachEachOther(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

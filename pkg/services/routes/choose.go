@@ -95,6 +95,7 @@ func choose(in *situation) choice {
 	out.keepAccepted(in)
 	out.useSubnets(in)
 	out.closeOrphans(in)
+	out.keepExitResolver()
 	out.keepDirect(in)
 	out.advise(in)
 	return out

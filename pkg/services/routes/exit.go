@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/iprange"
+	"github.com/mudler/edgevpn/internal/platform"
 )
 
 const (
@@ -94,14 +96,26 @@ func (out *choice) useExit(in *situation) {
 		out.exit.failed[was] = failures{out.exit.failed[was].count + 1, in.now}
 	}
 	out.exit.current, out.measuring = chosen.id, chosen.id == "" && len(all) > 0
-	if chosen.id != "" {
-		for _, family := range iprange.Internet() {
+	for _, family := range iprange.Internet() {
+		if chosen.id != "" {
 			out.subnets.Routers[family] = []peer.ID{chosen.id}
+		} else if in.Exit != "" { // or a member that claims an address on the internet would get its traffic
+			out.subnets.Routers[family] = nil
 		}
 	}
 	out.probeExits(in, all, chosen)
 	out.listExits(in, all, chosen)
 	out.warnOfExits(in, all, chosen)
+}
+
+// keepExitResolver leaves the host's DNS with the exit, whichever subnet a member offers around its resolver's address.
+func (out *choice) keepExitResolver() {
+	for _, family := range iprange.Internet() {
+		addr := platform.ExitResolver(family.Addr())
+		if resolver := netip.PrefixFrom(addr, addr.BitLen()); out.plan.UseExit && iprange.Within(resolver, out.plan.Routes...) {
+			out.subnets.Routers[resolver] = out.subnets.Routers[family]
+		}
+	}
 }
 
 // pickExit stays with an exit unless it fails or a preferred one is sound, since connections do not survive a change.

@@ -18,21 +18,27 @@ import (
 // exitResolvers answer the questions of an exit's users, on its overlay
 // addresses, by asking the resolvers of its host.
 type exitResolvers struct {
-	servers    []*server.Server
+	servers    []exitServer
 	sharedHost atomic.Bool // the host is in another of our networks too
+}
+
+// exitServer is the resolver on one address, for the members in its subnet.
+type exitServer struct {
+	*server.Server
+	own netip.Prefix
 }
 
 // serve listens on just these addresses from now on, and returns where. They tell nothing of the domains that hidden lists.
 func (r *exitResolvers) serve(overlay []netip.Prefix, hidden func() []string) (listening []netip.AddrPort, err error) {
-	r.servers = slices.DeleteFunc(r.servers, func(s *server.Server) bool {
-		stale := !slices.ContainsFunc(overlay, func(own netip.Prefix) bool { return own.Addr() == s.Address().Addr() })
+	r.servers = slices.DeleteFunc(r.servers, func(s exitServer) bool {
+		stale := !slices.Contains(overlay, s.own)
 		if stale {
 			err = errors.Join(err, s.Close())
 		}
 		return stale
 	})
 	for _, own := range overlay {
-		if slices.ContainsFunc(r.servers, func(s *server.Server) bool { return s.Address().Addr() == own.Addr() }) {
+		if slices.ContainsFunc(r.servers, func(s exitServer) bool { return s.own == own }) {
 			continue
 		}
 		// There is no cache, which would show one user what another has asked.
@@ -40,7 +46,7 @@ func (r *exitResolvers) serve(overlay []netip.Prefix, hidden func() []string) (l
 		if s, failure := server.Listen(netip.AddrPortFrom(own.Addr(), 0), handler); failure != nil {
 			err = errors.Join(err, fmt.Errorf("serve DNS to the exit's users: %w", failure))
 		} else {
-			r.servers = append(r.servers, s)
+			r.servers = append(r.servers, exitServer{s, own})
 		}
 	}
 	for _, s := range r.servers {

@@ -338,7 +338,12 @@ func (s *Service) Close() error {
 		return nil
 	}
 	s.config = nil
-	s.tunnel.SetSubnets(vpn.Subnets{})
+	// The host's routes still lead into the tunnel, where no member's claim may draw their traffic.
+	nowhere := map[netip.Prefix][]peer.ID{}
+	for network := range s.subnets.Routers {
+		nowhere[network] = nil
+	}
+	s.tunnel.SetSubnets(vpn.Subnets{Routers: nowhere})
 	_, err := s.resolvers.serve(nil, nil)
 	err = errors.Join(err, s.announceLocked(announcement{}))
 	if s.host != nil {
