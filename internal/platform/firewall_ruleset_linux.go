@@ -56,9 +56,9 @@ func (r *ruleset) stopLeaks(b Block) {
 	}
 }
 
-// byPrecedence returns Routed and Subnets. The longest prefix decides, and of two alike the host's own route.
-func (b *Block) byPrecedence() []netip.Prefix {
-	return slices.SortedStableFunc(slices.Values(slices.Concat(b.Routed, b.Subnets)), func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) })
+// byPrecedence returns both kinds of route. The longest prefix decides, and of two alike the host's own route.
+func byPrecedence(direct, tunnelled []netip.Prefix) []netip.Prefix {
+	return slices.SortedStableFunc(slices.Values(slices.Concat(direct, tunnelled)), func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) })
 }
 
 // unmarkRedirected takes our mark off what came for this host, and what the host's own NAT
@@ -70,7 +70,7 @@ func (r *ruleset) unmarkRedirected(b Block) {
 		onward.Add(nft.To(attached.Prefix), nft.Accept())
 	}
 	onward.Each(b.Overlay, unmark)
-	for _, p := range b.byPrecedence() {
+	for _, p := range byPrecedence(b.Routed, b.Subnets) {
 		if !slices.Contains(b.Routed, p) {
 			onward.Add(nft.To(p), unmark)
 		} else if slices.ContainsFunc(b.Subnets, p.Overlaps) {
@@ -109,7 +109,7 @@ func (r *ruleset) judge(b Block, lan *nft.Chain, prefix string, deny nft.Term) *
 	}
 	passTo(c, b.Spared, nft.Accept())
 	c.Each(b.Overlay, nft.Jump(closed.Name))
-	for _, p := range b.byPrecedence() {
+	for _, p := range byPrecedence(b.Routed, b.Subnets) {
 		if !slices.Contains(b.Routed, p) {
 			c.Add(nft.To(p), nft.Jump(closed.Name))
 		} else if b.Exit || slices.ContainsFunc(b.Subnets, p.Overlaps) {

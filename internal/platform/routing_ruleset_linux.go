@@ -139,11 +139,16 @@ func (r *ruleset) redirectDNS() {
 		toExit.Add(nft.Redirect(netip.AddrPortFrom(ExitResolver(all.Addr()), portDNS)))
 	}
 	byServer := r.Subchain("dns-by-server")
-	byServer.Each(r.Direct, nft.Jump(toExit.Name))
 	for _, s := range r.Spared {
 		byServer.Add(nft.To(s.Prefix()), nft.Jump(toExit.Name))
 	}
-	byServer.Each(r.Routes, nft.Accept())
+	for _, p := range byPrecedence(r.Direct, r.Routes) {
+		if slices.Contains(r.Direct, p) {
+			byServer.Add(nft.To(p), nft.Jump(toExit.Name))
+		} else {
+			byServer.Add(nft.To(p), nft.Accept())
+		}
+	}
 	byServer.Each(iprange.Internal(), nft.Jump(toExit.Name))
 
 	for _, hook := range []*nftables.ChainHook{nftables.ChainHookOutput, nftables.ChainHookPrerouting} {

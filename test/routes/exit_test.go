@@ -194,3 +194,28 @@ func TestAnExitIsFoundByNameWithoutUDP(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAcceptedSubnetKeepsItsDNSInsideAWiderRouteOfTheHost(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	web, s := l.Host("web", l.Internet()), newSite(l, office, "printer")
+	serveDNS(web, web.IPv4())
+	serveDNS(s.printer, s.printer.IPv4())
+	gateway, inside := s.router("gateway")
+	gateway.WriteFile("etc/resolv.conf", "nameserver "+web.IPv4().String()+"\n")
+	exit := gateway.Start("--advertise-exit", "--advertise-routes", office)
+	home := newSite(l, "192.168.60.0/24", "modem")
+	laptop, _ := home.router("laptop")
+	wider := netip.PrefixFrom(s.printer.IPv4(), 16).Masked()
+	laptop.Run("ip", "route", "add", wider.String(), "via", home.printer.IPv4().String())
+	laptop.Start("--exit-node", "gateway", "--accept-routes", exit.Bootstrap())
+	waitSeenAs(l, laptop, s.printer.IPv4(), inside.IPv4)
+
+	for server, want := range map[netip.Addr]netip.Addr{s.printer.IPv4(): s.printer.IPv4(), wider.Addr().Next(): web.IPv4()} {
+		var got netip.Addr
+		l.Wait(fmt.Sprint("an answer for ", server), lab.Patience, func() bool { got = ask(laptop, "udp", server); return got.IsValid() })
+		if got != want {
+			t.Errorf("a question for %v was answered by %v, want %v", server, got, want)
+		}
+	}
+}
