@@ -125,7 +125,8 @@ func (k *Kademlia) screen(ctx context.Context, s network.Stream, request *pb.Mes
 	i := slices.IndexFunc(keys, func(key cid.Cid) bool { return bytes.Equal(key.Hash(), request.GetKey()) })
 	switch {
 	case stranger && i < 0:
-		_ = s.Reset() // any answer would name other servers, which are members
+		_ = s.Reset()               // any answer would name other servers, which are members
+		request.ProviderPeers = nil // the library handles the request all the same
 	case kind == pb.Message_GET_PROVIDERS && i >= 0:
 		_ = k.dht.Provide(ctx, keys[i], false) // which only stores, and logs its own failure
 	case kind == pb.Message_ADD_PROVIDER && (i < 0 || !k.records.Allow()):

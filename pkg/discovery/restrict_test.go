@@ -98,3 +98,17 @@ func TestARestrictedServerAnswersOnlyAboutTheRendezvous(t *testing.T) {
 		}
 	}
 }
+
+// The library handles a request even after its stream is reset.
+func TestAServerStoresNoRecordUnderAnotherKey(t *testing.T) {
+	n := token.Generate(token.DefaultInterval)
+	k := &Kademlia{network: func() token.Network { return n }}
+	k.Restrict(guard{})
+	for _, from := range []peer.ID{"member", "stranger", "guest"} {
+		record := pb.NewMessage(pb.Message_ADD_PROVIDER, []byte("anything"), 0)
+		record.ProviderPeers = pb.RawPeerInfosToPBPeers([]peer.AddrInfo{{ID: from}})
+		if k.screen(t.Context(), &question{from: asker{id: from}}, record); len(record.GetProviderPeers()) > 0 {
+			t.Errorf("a %s's record is left for the library to store", string(from))
+		}
+	}
+}
