@@ -2,11 +2,15 @@ package discovery
 
 import (
 	"bytes"
+	"context"
+	"net"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/ipfs/go-cid"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/zeroconf/v2"
 	"github.com/miekg/dns"
 
 	"github.com/mudler/edgevpn/pkg/config/token"
@@ -71,6 +75,32 @@ func FuzzParseTexts(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The library keeps each answer that it has reported for as long as it browses.
+func TestAFloodOfMDNSAnswersIsForgotten(t *testing.T) {
+	const tooMany = 20_000
+	for name, flood := range map[string]*zeroconf.ServiceEntry{
+		"small":          {},
+		"long texts":     {Text: []string{strings.Repeat("x", 60_000)}},
+		"many addresses": {AddrIPv4: make([]net.IP, 2500)},
+	} {
+		runs, most, found := 0, 0, 0
+		err := browse(t.Context(), func(peer.AddrInfo) { found++ }, func(ctx context.Context, entries chan<- *zeroconf.ServiceEntry) error {
+			defer close(entries)
+			if runs++; runs > 1 {
+				entries <- &zeroconf.ServiceEntry{Text: []string{"dnsaddr=/ip4/10.0.0.1/tcp/1/p2p/" + someID}}
+				return nil
+			}
+			for ; ctx.Err() == nil && most < tooMany; most++ {
+				entries <- flood
+			}
+			return nil
+		})
+		if large := name != "small"; err != nil || most == tooMany || large && most > 1000 || found != 1 {
+			t.Errorf("%s: %d answers were kept, and %d members found afterwards: %v", name, most, found, err)
+		}
+	}
 }
 
 func answer(t testing.TB, instance string, response bool) []byte {

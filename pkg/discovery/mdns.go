@@ -26,6 +26,9 @@ const (
 	mdnsPort       = 5353
 	maxMDNSMessage = 9000    // RFC 6762, section 17
 	answerDirectly = 1 << 15 // in a question's class; section 5.4
+
+	// maxBrowsed is in bytes, and holds the answers of a few thousand members.
+	maxBrowsed = 8 << 20
 )
 
 // MDNS holds the settings of discovery on the LAN.
@@ -111,7 +114,9 @@ func (m MDNS) Browse(ctx context.Context, interfaces []net.Interface, found func
 	failures := make(chan error, len(families))
 	for family, interfaces := range families {
 		browsers.Go(func() {
-			if err := m.browse(ctx, found, zeroconf.SelectIPTraffic(family), zeroconf.SelectIfaces(interfaces)); err != nil {
+			if err := browse(ctx, found, func(ctx context.Context, entries chan<- *zeroconf.ServiceEntry) error {
+				return zeroconf.Browse(ctx, m.service(), mdnsDomain, entries, zeroconf.SelectIPTraffic(family), zeroconf.SelectIfaces(interfaces))
+			}); err != nil {
 				failures <- err
 			}
 		})
@@ -121,23 +126,45 @@ func (m MDNS) Browse(ctx context.Context, interfaces []net.Interface, found func
 	return <-failures
 }
 
-func (m MDNS) browse(ctx context.Context, found func(peer.AddrInfo), options ...zeroconf.ClientOption) error {
-	entries, ended := make(chan *zeroconf.ServiceEntry), make(chan error)
-	go func() { ended <- zeroconf.Browse(ctx, m.service(), mdnsDomain, entries, options...) }()
-	for pending := entries; ; {
-		select {
-		case entry, open := <-pending:
-			if !open {
-				pending = nil
-				continue
+// browse runs the library's browser, which keeps every answer that it has reported. Any
+// neighbour can make up answers, so it is started afresh when they add up to maxBrowsed.
+func browse(ctx context.Context, found func(peer.AddrInfo), library func(context.Context, chan<- *zeroconf.ServiceEntry) error) error {
+	for {
+		run, forget := context.WithCancel(ctx)
+		entries, ended := make(chan *zeroconf.ServiceEntry), make(chan error)
+		go func() { ended <- library(run, entries) }()
+		var err error
+		kept := 0
+		for pending, running := entries, true; running; {
+			select {
+			case entry, open := <-pending:
+				if !open {
+					pending = nil
+					continue
+				}
+				if kept += sizeOf(entry); kept > maxBrowsed {
+					forget()
+				}
+				for _, p := range parseTexts(entry.Text) {
+					found(p)
+				}
+			case err = <-ended:
+				running = false
 			}
-			for _, p := range parseTexts(entry.Text) {
-				found(p)
-			}
-		case err := <-ended:
+		}
+		if forget(); err != nil || kept <= maxBrowsed || ctx.Err() != nil {
 			return err
 		}
 	}
+}
+
+// sizeOf returns about how many bytes an answer takes in memory.
+func sizeOf(entry *zeroconf.ServiceEntry) int {
+	size := 1024 + 48*(len(entry.AddrIPv4)+len(entry.AddrIPv6))
+	for _, text := range entry.Text {
+		size += 16 + len(text)
+	}
+	return size
 }
 
 func hasIPv4(i net.Interface) bool {
