@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"io"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -10,9 +11,16 @@ import (
 // WithName returns a policy's text with a label granted to a member, under grants.names.
 // It keeps the comments, but not the blank lines or the indentation.
 func WithName(text, label, member string) (string, error) {
+	// Empty documents may stand around the policy's own.
 	var document yaml.Node
-	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
-		return "", err
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); len(document.Content) == 0 || isEmpty(document.Content[0]); {
+		var next yaml.Node
+		if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return "", err
+		}
+		document = next
 	}
 	var out strings.Builder
 	if len(document.Content) == 0 { // there are comments at most

@@ -15,6 +15,7 @@ func TestWithNameAddsOneGrantAndKeepsTheRest(t *testing.T) {
 		"grants: {names: {db: db1}}\n":      "db: db1",
 		"Grants:\n  names:\n    wiki: db\n": "",
 		"# top\r\nrules:\r\n  - {from: a, to: b, ports: 22} # why\r\n": "ports: 22} # why",
+		"---\n# title\n---\nrules: [{from: a, to: b}]\n---\n":          "from: a",
 	} {
 		edited, err := WithName(text, "wiki", "123")
 		if err != nil {
