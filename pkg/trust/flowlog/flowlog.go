@@ -4,11 +4,11 @@ package flowlog
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +29,9 @@ const (
 	MaxSize = 64 << 20
 	// Stdout is the path that stands for standard output.
 	Stdout = "-"
+
+	// closeTimeout is all that a pipe which nobody reads can add to a shutdown.
+	closeTimeout = 5 * time.Second
 )
 
 // Flow is a member's attempt to reach something on or behind this node.
@@ -75,8 +78,7 @@ type Log struct {
 	accepted, denied *rate.Limiter
 	queue            chan Flow
 	omitted          atomic.Uint64
-	stop             chan struct{}
-	writer           sync.WaitGroup
+	stop, stopped    chan struct{}
 
 	file    *os.File
 	size    int64
@@ -87,14 +89,14 @@ type Log struct {
 func Open(c Config) (*Log, error) {
 	l := &Log{
 		config: c, accepted: rate.NewLimiter(Rate, Burst), denied: rate.NewLimiter(Rate, Burst),
-		queue: make(chan Flow, 2*Burst), stop: make(chan struct{}), file: os.Stdout,
+		queue: make(chan Flow, 2*Burst), stop: make(chan struct{}), stopped: make(chan struct{}), file: os.Stdout,
 	}
 	if c.Path != Stdout {
 		if err := l.openFile(); err != nil {
 			return nil, fmt.Errorf("cannot write the flow log (%w): give --flow-log a file that the daemon may write, or - for standard output", err)
 		}
 	}
-	l.writer.Go(l.run)
+	go l.run()
 	return l, nil
 }
 
@@ -127,6 +129,7 @@ func (l *Log) Note(f Flow) {
 }
 
 func (l *Log) run() {
+	defer close(l.stopped)
 	defer l.writeOmitted()
 	for second := time.Tick(time.Second); ; {
 		select {
@@ -190,13 +193,18 @@ func (l *Log) rotate() error {
 	return l.openFile()
 }
 
-// Close writes what is queued.
+// Close writes what is queued, unless that takes longer than closeTimeout.
 func (l *Log) Close() error {
 	if l == nil {
 		return nil
 	}
 	close(l.stop)
-	if l.writer.Wait(); l.file == os.Stdout {
+	select {
+	case <-l.stopped:
+	case <-time.After(closeTimeout):
+		return errors.New("the last lines of the flow log are lost, because its reader takes none")
+	}
+	if l.file == os.Stdout {
 		return nil
 	}
 	return l.file.Close()
