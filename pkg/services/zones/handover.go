@@ -71,6 +71,7 @@ func (s *Service) HandOver(name string, wanted Handover) (roster.ID, error) {
 	if err != nil {
 		return roster.ID{}, err
 	}
+	b.askedFor = wanted.ByAdmin && wanted.To == s.self
 	return s.handOver(b, wanted)
 }
 

@@ -2,6 +2,7 @@ package zones
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -216,6 +217,52 @@ func TestAZoneWhoseKeyIsLostGetsAnother(t *testing.T) {
 	if err := owner.set("www A 192.0.2.66"); !errors.Is(err, ErrDenied) {
 		t.Error(err)
 	}
+}
+
+func TestARestoredHeirDoesNotTakeItsZoneOverAgain(t *testing.T) {
+	w := newManaged(t, 2)
+	former, heir := w.all[0], w.all[1]
+	former.ok(former.Sign(corp))
+	w.settle()
+	heir.Close()
+	hash, err := former.HandOver(corp, Handover{To: heir.self, ByAdmin: true})
+	former.ok(nil, err)
+	w.endorse(former, w.root, hash)
+	nodetest.Wait(t, "the offer to arrive", func() bool {
+		return heir.ledger.Summary().Root == former.ledger.Summary().Root && heir.roster().Digest() == former.roster().Digest()
+	})
+	w.stop(heir)
+	backup := t.TempDir()
+	heir.ok(nil, os.CopyFS(backup, os.DirFS(w.dirs[heir.self])))
+
+	heir = w.resume(heir)
+	w.awaitOwner(heir.self)
+	heir.ok(heir.FinishRollover(corp, true))
+	heir.ok(nil, heir.set("www A 192.0.2.2"))
+	w.settle()
+	key := heir.info().DS
+	w.stop(heir)
+	w.stop(former)
+
+	w.dirs[heir.self] = backup
+	w.stop(w.launch(backup))
+	w.resume(former)
+	heir = w.resume(heir)
+	w.awaitOwner(heir.self)
+	w.expect("www A", "192.0.2.2")
+	if got := heir.signers(); !slices.Equal(got, []string{key}) {
+		t.Errorf("the parent has %s, and the signers are %v", key, got)
+	}
+}
+
+func TestTheLastNodeCanHandAZoneToItself(t *testing.T) {
+	w := newManaged(t, 2)
+	owner, last := w.all[0], w.all[1]
+	w.stop(owner)
+	w.stop(last)
+	last = w.resume(last)
+	w.handOver(last, w.root, Handover{To: last.self})
+	w.expect("www A", "192.0.2.1")
 }
 
 func TestAnOwnersHandoverOutlastsThatOwner(t *testing.T) {

@@ -33,6 +33,7 @@ type zoneState struct {
 	barred map[peer.ID]bool
 
 	heirRefused bool // it has been logged that the zone cannot go to its owner's successor
+	askedFor    bool // an admin has handed it to this node on this node, which may be the last one left
 
 	tallies     map[peer.ID]protocol.RecordSet
 	counts      map[peer.ID]uint64 // the sum over each writer's drafts and tally

@@ -8,7 +8,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/zap"
 
-	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -36,12 +35,13 @@ func (u *upkeep) schedule() {
 }
 
 // keepUp does what is due, and returns after what times to call it again. It needs the service's lock.
-func (s *Service) keepUp() (waits []time.Duration) {
+// Definitions are written only after a first exchange, so that a store from a backup does not replace later ones.
+func (s *Service) keepUp(synced bool) (waits []time.Duration) {
 	u := &s.upkeep
 	if wait := time.Until(u.retry); wait > 0 {
 		return []time.Duration{wait}
 	}
-	if err := errors.Join(s.takeUpOffers(), s.tendDefinitions(), s.endorse()); err != nil {
+	if err := errors.Join(s.takeUpOffers(synced), s.tendDefinitions(synced), s.endorse()); err != nil {
 		s.log.Warn("cannot keep up with a zone's owner or keys, and will try again", zap.Error(err))
 		u.schedule()
 		u.retry = time.Now().Add(upkeepRetry)
@@ -50,16 +50,16 @@ func (s *Service) keepUp() (waits []time.Duration) {
 	if !u.endorse.IsZero() {
 		waits = append(waits, time.Until(u.endorse))
 	}
-	if u.due && wake.Closed(s.ledger.Synced()) {
+	if u.due && synced {
 		waits = append(waits, time.Until(u.settled))
 	}
 	return waits
 }
 
 // takeUpOffers takes over the zones that an admin has handed to this node.
-func (s *Service) takeUpOffers() (err error) {
+func (s *Service) takeUpOffers(synced bool) (err error) {
 	for _, z := range s.everyZoneState() {
-		if s.zoneStates[z.name] == z && z.offer.heir() == s.self && z.offer.isAdmins() && s.hasCaughtUp(z) {
+		if s.zoneStates[z.name] == z && z.offer.heir() == s.self && z.offer.isAdmins() && (synced || z.askedFor) && s.hasCaughtUp(z) {
 			_, failure := s.takeOver(z)
 			err = errors.Join(err, failure)
 		}
@@ -82,10 +82,9 @@ func (s *Service) endorse() error {
 	return err
 }
 
-// tendDefinitions brings this node's definitions in line with the network. It waits
-// for a first exchange, so that a store from a backup does not replace later ones.
-func (s *Service) tendDefinitions() (err error) {
-	if !s.upkeep.due || !wake.Closed(s.ledger.Synced()) {
+// tendDefinitions brings this node's definitions in line with the network.
+func (s *Service) tendDefinitions(synced bool) (err error) {
+	if !s.upkeep.due || !synced {
 		return nil
 	}
 	s.upkeep.due = false

@@ -147,8 +147,9 @@ func (s *Service) run(ctx context.Context, entries, policy <-chan struct{}, agai
 func (s *Service) update() <-chan time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	synced := wake.Closed(s.ledger.Synced()) // first, so that the zone states have what that exchange brought
 	s.refresh()
-	waits := s.keepUp()
+	waits := s.keepUp(synced)
 	if s.memory.changed || s.archives.changed {
 		waits = append(waits, time.Until(s.memory.due))
 	}
