@@ -70,7 +70,7 @@ func (d *DHT) Join(h host.Host, n func() token.Network) (_ *Kademlia, err error)
 	if k.role, err = h.EventBus().Emitter(new(event.EvtLocalReachabilityChanged)); err != nil {
 		return nil, err
 	}
-	k.dht, err = dht.New(h, slices.Concat([]dht.Option{
+	k.dht, err = dht.New(discreetHost{h}, slices.Concat([]dht.Option{
 		dht.Mode(dht.ModeAuto),
 		dht.DisableAutoRefresh(),
 		// The library leaves out the value store only under a prefix of our own.

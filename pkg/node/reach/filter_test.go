@@ -163,3 +163,32 @@ func TestARecordFromAPublicAddressNamesNoPrivateOne(t *testing.T) {
 		w.wantNothingPrivateDialled()
 	})
 }
+
+// A member that serves the DHT knows the private addresses of those that reach it over its LAN.
+func TestAnAnswerToAPublicAddressNamesNoPrivateOne(t *testing.T) {
+	simulate(t, 1, nil, func(w *world) {
+		w.found(kind{ownDHT: true})
+		n, stranger, neighbour := w.members[0], w.servers[1], must(test.RandPeerID())
+		known := addrs("198.19.0.1:1")
+		for port := range 30 { // so that the answer takes several writes
+			known = append(known, ma.StringCast(fmt.Sprintf("/ip4/10.0.0.7/tcp/%d/tls/sni/%0200d/ws", 1+port, 0)))
+		}
+		n.host.Peerstore().AddAddrs(neighbour, known[:2], time.Hour)
+		crowded := must(test.RandPeerID())
+		n.host.Peerstore().AddAddrs(crowded, known[1:], time.Hour)
+		must(0, n.Visit(context.Background(), stranger.PeerID(), []ma.Multiaddr{stranger.addr()}))
+		w.pass(time.Second)
+		sender := must(pb.NewProtocolMessenger(stranger.MessageSender()))
+		for p, want := range map[peer.ID][]ma.Multiaddr{neighbour: known[:1], crowded: nil} {
+			var told []ma.Multiaddr
+			for _, named := range must(sender.GetClosestPeers(network.WithNoDial(context.Background(), "connected"), n.id, p)) {
+				if named.ID == p {
+					told = named.Addrs
+				}
+			}
+			if !sameAddrs(told, want) {
+				w.t.Errorf("the stranger is told %d addresses, and not %v", len(told), want)
+			}
+		}
+	})
+}

@@ -61,6 +61,7 @@ type Host struct {
 	*basichost.BasicHost
 
 	addrs     func() []ma.Multiaddr
+	member    func(peer.ID) bool
 	swarm     *swarm.Swarm
 	upgrader  transport.Upgrader
 	adopter   *adopter
@@ -120,7 +121,7 @@ func New(c Config) (*Host, error) {
 	if err != nil {
 		return nil, errors.Join(err, sw.Close(), resources.Close(), store.Close())
 	}
-	h := &Host{BasicHost: basic, addrs: c.Addrs, swarm: sw, adopter: newAdopter(), gate: gate, forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay, resolved: c.Resolved}
+	h := &Host{BasicHost: basic, addrs: c.Addrs, member: store.member, swarm: sw, adopter: newAdopter(), gate: gate, forbidden: c.Forbidden, resolver: resolver, hearsay: hearsay, resolved: c.Resolved}
 	if err := h.addTransports(c, resources); err != nil {
 		h.BasicHost.Start() // Close waits for loops that only Start begins
 		return nil, errors.Join(fmt.Errorf("set up transports: %w", err), h.Close())
@@ -137,6 +138,9 @@ func (c Config) listedAddrs() []ma.Multiaddr {
 
 // Addrs returns the host's addresses, whether or not identify lists them.
 func (h *Host) Addrs() []ma.Multiaddr { return h.addrs() }
+
+// IsMember reports whether p is this host, or one that Config.Member knows.
+func (h *Host) IsMember(p peer.ID) bool { return h.member(p) }
 
 func (h *Host) addTransports(c Config, resources network.ResourceManager) error {
 	muxers := []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: newMuxer()}}
