@@ -24,8 +24,11 @@ func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
 	serveMirror(gateway)
 	web, both, laptop := l.Host("web", l.Internet()), l.Host("both", l.Internet()), l.Host("laptop", l.Internet())
 	serveMirror(web)
+	serveDNS(web, web.IPv4())
+	both.WriteFile("etc/resolv.conf", "nameserver 127.0.0.1\n")
 	work := gateway.Daemon("--advertise-routes", office, "--advertise-exit", "--address", "10.2.0.1/24")
-	atWork := both.Daemon("--accept-routes", "--interface", "evpn-work", "--address", "10.2.0.2/24", "--dns", "off")
+	atWork := both.Daemon("--accept-routes", "--interface", "evpn-work", "--address", "10.2.0.2/24",
+		"--dns", "127.0.0.1:53", "--dns-split=false", "--dns-allow", "corp.example", "--dns-forward-server", web.IPv4().String())
 	work.Token = l.NewToken()
 	atWork.Token, atWork.Args = work.Token, append(atWork.Args, work.Start().Bootstrap())
 	atWork.Start()
@@ -44,6 +47,16 @@ func TestNothingPassesBetweenAHostsTwoNetworks(t *testing.T) {
 		answer, _, err := new(dns.Client).ExchangeWithConn(new(dns.Msg).SetQuestion("gateway.edgevpn.internal.", dns.TypeA), &dns.Conn{Conn: conn})
 		return err == nil && answer.Rcode == dns.RcodeRefused
 	})
+
+	const git = "git.corp.example."
+	work.CLI("dns", "add", git, "A", work.IPv4().String())
+	l.Wait("the host to resolve the other network's domain, and the exit's user a public one", lab.Patience, func() bool {
+		return askAbout(both, new(dns.Client), netip.MustParseAddr("127.0.0.1"), git) == work.IPv4() &&
+			ask(laptop, "udp", platform.ExitResolver(web.IPv4())) == web.IPv4()
+	})
+	if told := askAbout(laptop, new(dns.Client), platform.ExitResolver(web.IPv4()), git); told.IsValid() {
+		t.Errorf("the exit's resolver says that %s is %v", git, told)
+	}
 
 	laptop.Spawn(client.Binary, "proxy", "--state-dir", client.StateDir).WaitLog("listening", lab.Patience)
 	waitProxy := func(target netip.Addr, want string) {

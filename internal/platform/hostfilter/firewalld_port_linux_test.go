@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/godbus/dbus/v5"
@@ -25,7 +26,7 @@ func startBus(t *testing.T) *dbus.Conn {
 		t.Skip("dbus-daemon is missing: run `make tools`")
 	}
 	daemon := exec.CommandContext(t.Context(), "dbus-daemon", "--nofork", "--nosyslog", "--print-address", "--config-file", config)
-	daemon.Cancel = func() error { return daemon.Process.Signal(os.Interrupt) }
+	daemon.Cancel = func() error { return daemon.Process.Signal(syscall.SIGTERM) } // a shell's background job ignores SIGINT
 	out, err := daemon.StdoutPipe()
 	must(t, err)
 	must(t, daemon.Start())

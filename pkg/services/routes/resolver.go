@@ -90,7 +90,7 @@ func (s *Service) hiddenDomains() []string {
 // tellsOf reports whether a question is about a name in one of the domains, or its answer leads to one.
 func tellsOf(domains []string, query, answer *dns.Msg) bool {
 	within := func(name string) bool {
-		return slices.ContainsFunc(domains, func(domain string) bool { return dns.IsSubDomain(dns.Fqdn(domain), name) })
+		return slices.ContainsFunc(domains, func(domain string) bool { return domain != "" && dns.IsSubDomain(dns.Fqdn(domain), name) })
 	}
 	return slices.ContainsFunc(query.Question, func(q dns.Question) bool { return within(q.Name) }) ||
 		slices.ContainsFunc(answer.Answer, func(record dns.RR) bool {
