@@ -67,11 +67,26 @@ func (m *member) claim(addr netip.Addr, device peer.ID) *blockchain.Claim {
 	return must(m.ledger.Hold(protocol.MachinesBucket, addr.String(), must(blockchain.Marshal(machine))))
 }
 
+func TestAClaimToAPublicAddressCountsForNothing(t *testing.T) {
+	t.Parallel()
+	m := startMembers(t, 2)
+	public, private := netip.MustParseAddr("9.9.9.9"), netip.MustParseAddr("172.29.0.7")
+	m[1].claim(public, "")
+	m[1].claim(private, "")
+	nodetest.Wait(t, "both claims", func() bool {
+		_, held := m[0].ledger.GetKey(protocol.MachinesBucket, public.String())
+		return held && m[0].Reaches(private)
+	})
+	if m[0].refreshRoutes(); m[0].routes.Load().vouches(m[0].remotes.find(m[1].node.ID()), public) {
+		t.Errorf("the member may send from %v", public)
+	}
+}
+
 func TestAClaimDrawsNoTrafficFromADevicesExit(t *testing.T) {
 	t.Parallel()
 	m := startMembers(t, 3)
 	gateway, exit, other := m[0], m[1], m[2]
-	phone, addr, site := protocol.DeviceID(gateway.node.ID(), []byte("phone")), netip.MustParseAddr("10.1.0.9"), netip.MustParseAddr("203.0.113.7")
+	phone, addr, site := protocol.DeviceID(gateway.node.ID(), []byte("phone")), netip.MustParseAddr("10.1.0.9"), netip.MustParseAddr("172.29.0.7")
 	gateway.SetDevices(Devices{Port: new(countingPort), Exits: map[peer.ID]peer.ID{phone: exit.node.ID()}})
 	gateway.claim(addr, phone)
 	other.claim(site, "")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/mudler/edgevpn/internal/iprange"
 	"github.com/mudler/edgevpn/internal/platform"
 )
 
@@ -123,9 +124,13 @@ func (v *VPN) strayClaims(t *routes) func(netip.Addr) bool {
 		interfaces, _ := platform.ReadInterfaces() // this fails only while the host changes, after which we read again
 		return interfaces.Without(v.config.InterfaceName).Prefixes()
 	})
+	// A network that is numbered from public space may have members anywhere in it.
+	numberedPublicly := t.own[0].IsValid() && !iprange.IsPrivate(t.own[0])
 	return func(addr netip.Addr) bool {
 		if t.isOverlay(addr) || addr == v.config.Router {
 			return false
+		} else if !numberedPublicly && !iprange.IsPrivate(netip.PrefixFrom(addr, addr.BitLen())) {
+			return true // or the member could send as a public resolver
 		}
 		_, routed := routers.find(addr)
 		_, forwarded := served.find(addr)
