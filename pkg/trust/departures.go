@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
 
@@ -48,7 +49,8 @@ func (m *managed) recordDepartures() {
 	}
 	maps.DeleteFunc(m.names, func(id peer.ID, _ string) bool {
 		_, known := r.Known(id)
-		return !known && !traced[id] && r.Revocation(id) == nil
+		_, isDevice := protocol.GatewayOf(id) // whose name goes with its entry in the ledger
+		return !known && !isDevice && !traced[id] && r.Revocation(id) == nil
 	})
 	var lines bytes.Buffer
 	for _, d := range departures {

@@ -16,6 +16,7 @@ import (
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/node/link"
 	"github.com/mudler/edgevpn/pkg/node/state"
+	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/trust/recovery"
 	"github.com/mudler/edgevpn/pkg/trust/roster"
 )
@@ -61,8 +62,8 @@ func TestNamesAreKeptOnlyForKeysThatTheNodeKnows(t *testing.T) {
 	m := must(New(Config{Network: token.Generate(token.DefaultInterval).ManagedBy(o.roster.Root()), Key: o.key, Logger: zap.NewNop()})).managed
 	m.journal.Note(o.roster.With(must(o.admin().Pin(voided, "", nil))), o.roster, o.founder, o.now.UnixMilli())
 	m.view.Store(o.directory().view)
-	m.names = map[peer.ID]string{member: "member", revoked: "revoked", voided: "voided", forgotten: "forgotten"}
-	if m.recordDepartures(); len(m.names) != 3 || m.names[forgotten] != "" {
+	m.names = map[peer.ID]string{member: "member", revoked: "revoked", voided: "voided", forgotten: "forgotten", protocol.DeviceID(member, nil): "phone"}
+	if m.recordDepartures(); len(m.names) != 4 || m.names[forgotten] != "" {
 		t.Errorf("the names are %v", m.names)
 	}
 }
