@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 
 	"github.com/urfave/cli/v2"
 
@@ -110,6 +111,9 @@ func restartBlocked(c *cli.Context, service platform.Service, kept config.Kept) 
 func stopAndUnblock(c *cli.Context, service platform.Service, lift func(b *routes.Block, tunnel string) error) error {
 	stopErr := service.SetRunning(c.Context, false)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
+	if _, err := net.InterfaceByName(b.tunnel); err != nil { // or the port is another daemon's
+		_ = platform.OpenDevicePort(b.tunnel, 0) // a crash leaves it open; a host without a firewall fails here
+	}
 	return errors.Join(stopErr, lift(b.Block, b.tunnel), platform.SweepHosts())
 }
 

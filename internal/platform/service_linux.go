@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/util"
-	"github.com/google/renameio/v2/maybe"
+	"github.com/google/renameio/v2"
 
 	"github.com/mudler/edgevpn/deploy"
 )
@@ -115,7 +115,7 @@ func (s systemdUnit) SetInstalled(ctx context.Context, want *Installation) error
 	if err := errors.Join(os.MkdirAll(configDir, 0o700), os.MkdirAll(service.StateDir, 0o700)); err != nil {
 		return err
 	}
-	if err := errors.Join(maybe.WriteFile(service.TokenFile, want.Token, 0o600), maybe.WriteFile(service.EnvFile, want.Settings, 0o600)); err != nil {
+	if err := errors.Join(writeWithMode(service.TokenFile, want.Token, 0o600), writeWithMode(service.EnvFile, want.Settings, 0o600)); err != nil {
 		return err
 	}
 	self, err := os.Executable()
@@ -135,6 +135,19 @@ func (s systemdUnit) SetInstalled(ctx context.Context, want *Installation) error
 	return systemctl(ctx, "enable", s.name()) // which also reloads the units
 }
 
+// writeWithMode replaces a file in one step. Neither the umask nor the mode that the file had counts.
+func writeWithMode(path string, content []byte, mode fs.FileMode) error {
+	f, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Cleanup() }()
+	if _, err := f.Write(content); err != nil {
+		return err
+	}
+	return f.CloseAtomicallyReplace()
+}
+
 // writeUnit does nothing where the unit in force is a package's, and this release's.
 func writeUnit(name string) error {
 	unit, err := deploy.Units.ReadFile("systemd/" + name)
@@ -144,7 +157,7 @@ func writeUnit(name string) error {
 	if packaged, _ := os.ReadFile(filepath.Join(packagedUnitDir, name)); bytes.Equal(packaged, unit) && !exists(unitDir, name) {
 		return nil
 	}
-	return maybe.WriteFile(filepath.Join(unitDir, name), unit, 0o644)
+	return writeWithMode(filepath.Join(unitDir, name), unit, 0o644)
 }
 
 func (s systemdUnit) SetRunning(ctx context.Context, running bool) error {
@@ -184,7 +197,7 @@ func copyBinary(self string) error {
 	if err := os.MkdirAll(filepath.Dir(localBinary), 0o755); err != nil {
 		return err
 	}
-	return maybe.WriteFile(localBinary, program, 0o755)
+	return writeWithMode(localBinary, program, 0o755)
 }
 
 func (s systemdUnit) uninstall(ctx context.Context) error {

@@ -100,6 +100,41 @@ func TestUnderSystemd(t *testing.T) {
 	m.want("{ ls "+roots+" /etc/ssl/certs; } | grep -c edgevpn", 1, "0")
 }
 
+func TestAServiceKeepsItsSecretsAndLeavesNothingOpen(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Large)
+	l.Require("dpkg-deb", "update-ca-certificates")
+	m := boot(t, l, l.Host("server", l.LAN()))
+	m.Nft(`table inet host { chain input { type filter hook input priority filter; policy drop; iifname lo accept; }; }`)
+	check := func(command, want string) {
+		t.Helper()
+		if got := m.run(command); got != want {
+			t.Errorf("%s: got %q, want %q", command, got, want)
+		}
+	}
+
+	// Neither the modes of files that were put there by hand nor the umask count.
+	m.run(`umask 022; mkdir /etc/edgevpn /etc/systemd/system/edgevpn.service.d; printf '[Service]\nRestart=no\n' >/etc/systemd/system/edgevpn.service.d/once.conf
+		cat token >/etc/edgevpn/edgevpn.token; touch /etc/edgevpn/edgevpn.env
+		umask 077; ./edgevpn install --address 10.1.0.1/24`)
+	check("echo $(stat -c %a /etc/edgevpn/* /etc/systemd/system/edgevpn.service /usr/local/bin/edgevpn)", "600 600 644 755")
+
+	const roots = "/usr/local/share/ca-certificates"
+	m.run("edgevpn network create --state-dir /var/lib/edgevpn-work >managed; edgevpn install --instance work --token-file managed --address 10.2.0.1/24")
+	l.Wait("both nodes to be ready", lab.Patience, func() bool { return m.try("edgevpn health && edgevpn health --instance work").OK() })
+	m.run("mkdir -p /etc/ssl/certs " + roots + "; touch /etc/ca-certificates.conf; edgevpn ca install --instance work")
+	m.run("edgevpn device add phone --endpoint " + m.IPv4().String())
+	m.want("nft list table inet host", 0, "port 51820")
+
+	// The package is removed after a crash.
+	m.run("systemctl kill --signal KILL edgevpn; rm /usr/local/bin/edgevpn")
+	l.Wait("the daemon to end", lab.Patience, func() bool { return m.try("systemctl is-failed edgevpn").OK() })
+	m.installPackage()
+	m.run("dpkg --remove edgevpn")
+	check("nft list table inet host | sed -n /edgevpn/p", "")
+	check("ls "+roots+" /etc/ssl/certs | sed -n /edgevpn/p", "")
+}
+
 func TestTheTemplateIsTheUnitWithOtherNames(t *testing.T) {
 	read := func(name string) string {
 		text, err := os.ReadFile("../../deploy/systemd/" + name)
