@@ -111,8 +111,9 @@ func restartBlocked(c *cli.Context, service platform.Service, kept config.Kept) 
 func stopAndUnblock(c *cli.Context, service platform.Service, lift func(b *routes.Block, tunnel string) error) error {
 	stopErr := service.SetRunning(c.Context, false)
 	b, _ := readBlock(c, service) // no damaged file may keep the host shut in
-	if _, err := net.InterfaceByName(b.tunnel); err != nil { // or the port is another daemon's
-		_ = platform.OpenDevicePort(b.tunnel, 0) // a crash leaves it open; a host without a firewall fails here
+	// A crash leaves the devices' port open. While the interface is there, the port is another daemon's.
+	if _, err := net.InterfaceByName(b.tunnel); err != nil {
+		_ = platform.OpenDevicePort(b.tunnel, 0) // which fails on a host that can have no firewall
 	}
 	return errors.Join(stopErr, lift(b.Block, b.tunnel), platform.SweepHosts())
 }

@@ -17,7 +17,7 @@ import (
 type Source struct {
 	parsed *cli.Context
 	flags  func() []cli.Flag
-	// fromFile holds every variable that the file has ever set. systemd puts those
+	// fromFile holds every variable that the file has ever set. An earlier release's unit puts those
 	// into the environment too, where one that the file has dropped would linger.
 	fromFile map[string]bool
 }

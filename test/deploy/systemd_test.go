@@ -119,6 +119,10 @@ func TestAServiceKeepsItsSecretsAndLeavesNothingOpen(t *testing.T) {
 		umask 077; ./edgevpn install --address 10.1.0.1/24`)
 	check("echo $(stat -c %a /etc/edgevpn/* /etc/systemd/system/edgevpn.service /usr/local/bin/edgevpn)", "600 600 644 755")
 
+	// systemd must not read the settings: it would log a line that it does not take, and pass on a comment as part of a value.
+	m.run(`printf 'export APITOKEN=hush-hush-hush-hush\r\nEDGEVPNMTU=1300 # for the hotel\r\n' >>/etc/edgevpn/edgevpn.env; systemctl restart edgevpn`)
+	check("ip link show edgevpn0 | grep -o 'mtu [0-9]*'; journalctl --sync; journalctl | sed -n /hush/p", "mtu 1300")
+
 	const roots = "/usr/local/share/ca-certificates"
 	m.run("edgevpn network create --state-dir /var/lib/edgevpn-work >managed; edgevpn install --instance work --token-file managed --address 10.2.0.1/24")
 	l.Wait("both nodes to be ready", lab.Patience, func() bool { return m.try("edgevpn health && edgevpn health --instance work").OK() })
