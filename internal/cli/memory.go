@@ -22,11 +22,14 @@ const (
 	mostPercent = 300
 )
 
+// startedWithGOGC is read as early as the runtime reads it, which is before any --env-file.
+var startedWithGOGC = os.Getenv("GOGC") != ""
+
 // trimMemory keeps the heap near what is live, and returns free memory to the system, until ctx
 // ends. Left to itself the runtime keeps twice the live heap, which is too little for a new node
 // and too much for a large ledger. GOGC, if it is set, decides instead how far the heap grows.
 func trimMemory(ctx context.Context) {
-	if os.Getenv("GOGC") == "" {
+	if !startedWithGOGC {
 		paceCollector(ctx)
 	}
 	for ticks := time.Tick(trimEvery); wake.Wait(ctx, ticks); {
