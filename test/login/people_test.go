@@ -33,11 +33,12 @@ func (w *world) login(d *lab.Daemon, account string, browse func(address string)
 
 // chromium is a browser on the machine that signs in.
 func (w *world) chromium(d *lab.Daemon) func(string) string {
+	d.IPv4() // Chromium gives up on a page if the host gains an address meanwhile
 	return func(address string) string {
 		page := d.Host.Run("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--ignore-certificate-errors", "--disable-background-networking",
 			"--user-data-dir="+filepath.Join(d.Host.Dir, "browser"), "--dump-dom", address)
 		if !strings.Contains(page, "You are signed in") {
-			w.t.Errorf("the browser shows %.500s", page)
+			w.t.Fatalf("the browser shows %.500q", page)
 		}
 		return ""
 	}
