@@ -83,6 +83,8 @@ func duringCopy(t *testing.T, prepare, change func(sender *lab.Host, lan *lab.Ne
 	lan := l.LAN()
 	a, b = l.Host("a", lan).Daemon("--address", "10.1.0.1/24"), l.Host("b", lan).Daemon("--address", "10.1.0.2/24")
 	prepare(a.Host, lan)
+	withoutBBR(a.Host)
+	withoutBBR(b.Host)
 	b.Host.Link().Shape(trickle)
 	l.StartAll(a, b)
 	waitPath(a, b, "direct", lab.Patience)

@@ -61,6 +61,7 @@ func TestJumboFramesStartToVanish(t *testing.T) {
 	lan := l.LAN(lab.MTU(9000))
 	a, b := jumboHost(l, "a", lan).Daemon("--address", "10.1.0.1/24"), jumboHost(l, "b", lan).Daemon("--address", "10.1.0.2/24")
 	b.Host.Link().Shape(5 * trickle)
+	withoutBBR(a.Host)
 	l.StartAll(a, b)
 	waitPath(a, b, "direct", lab.Patience)
 	transfer := a.Host.StartCopy(b.Host, b.IPv4(), lab.Endless)

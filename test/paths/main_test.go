@@ -64,3 +64,7 @@ func copyBothWays(a, b *lab.Daemon, size int64) {
 }
 
 func relayedBytes(d *lab.Daemon) uint64 { return d.Status().Counters["tunnel_relayed_bytes"] }
+
+// withoutBBR is for a sender that will lose its large packets for a moment. BBR, which
+// may be the machine's default, takes that for a policer and crawls for half a minute.
+func withoutBBR(sender *lab.Host) { sender.Sysctl("net.ipv4.tcp_congestion_control", "reno") }
