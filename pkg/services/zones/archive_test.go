@@ -60,6 +60,7 @@ func TestARevokedOwnerCannotDeleteOrGiveAwayItsZone(t *testing.T) {
 		"give away": func(owner, other member) {
 			owner.ok(owner.HandOver(corp, Handover{To: other.self}))
 			settle(owner, other)
+			<-other.ledger.Synced()
 			other.ok(other.Accept(corp))
 		},
 	} {

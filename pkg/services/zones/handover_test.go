@@ -22,6 +22,7 @@ func (m member) give(heir member, others ...member) {
 	m.t.Helper()
 	m.ok(m.HandOver(corp, Handover{To: heir.self}))
 	settle(m, heir)
+	<-heir.ledger.Synced()
 	m.ok(heir.Accept(corp))
 	settle(heir, m)
 	settle(append([]member{m, heir}, others...)...)
@@ -245,7 +246,11 @@ func TestARestoredHeirDoesNotTakeItsZoneOverAgain(t *testing.T) {
 	w.stop(former)
 
 	w.dirs[heir.self] = backup
-	w.stop(w.launch(backup))
+	alone := w.launch(backup)
+	if _, err := alone.Accept(corp); err == nil {
+		t.Error("alone, the restored node has accepted the zone again")
+	}
+	w.stop(alone)
 	w.resume(former)
 	heir = w.resume(heir)
 	w.awaitOwner(heir.self)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/pkg/blockchain"
+	"github.com/mudler/edgevpn/internal/wake"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
@@ -71,6 +72,7 @@ func (s *Service) hasCaughtUp(z *zoneState) bool {
 // Accept makes this node the owner of a zone that its owner has offered to it. An offer needs
 // consent, because a node answers for its own zones whatever their names, and stores their records.
 func (s *Service) Accept(name string) (types.Zone, error) {
+	synced := wake.Closed(s.ledger.Synced()) // or else the store may be a backup's, from before an earlier takeover
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b, err := s.open(name)
@@ -81,6 +83,8 @@ func (s *Service) Accept(name string) (types.Zone, error) {
 		return s.Info(b.name)
 	case b.offer.heir() != s.self:
 		return types.Zone{}, fail(ErrNotFound, "%s is not offered to this node: its owner, %s, can run `edgevpn zone handover %[1]s %[3]s`", b.name, s.describeMember(b.owner), s.self)
+	case !synced && !b.askedFor:
+		return types.Zone{}, fail(ErrNotFound, "this node has met no member since it started, so %s may have changed: start another member, and try again", b.name)
 	case !s.hasCaughtUp(b):
 		return types.Zone{}, fail(ErrNotFound, "some records of %s have yet to arrive: try again in a moment", b.name)
 	case !b.offer.isAdmins() && len(s.inheritedKeys(b)) < len(b.publicKeys()):

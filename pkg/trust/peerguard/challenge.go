@@ -17,6 +17,8 @@ const (
 	// maxAnswers bounds the answers under keys that are not authorised. They are
 	// kept because the key may be authorised while the link is up.
 	maxAnswers = 4096
+	// maxAllAnswers bounds the others too. A peer whose answer has made way answers again with its next link.
+	maxAllAnswers = 4 * maxAnswers
 )
 
 // answerDigest is what a peer signs. It is good for one challenge, from one peer to one other.
@@ -79,7 +81,7 @@ func (z *Zone) noteAnswer(p peer.ID, key publicKey) {
 	for other, theirs := range z.answers {
 		if len(z.answers) < maxAnswers {
 			break
-		} else if !z.keys[theirs] {
+		} else if !z.keys[theirs] || len(z.answers) >= maxAllAnswers {
 			delete(z.answers, other)
 		}
 	}
