@@ -68,10 +68,12 @@ func (r *run) episode() {
 }
 
 // provoke has the liars that a restored node meets first delete its claim, which it must not sign anew in defence.
+// They do so at once and hang up, since a first exchange would tell it that it has withdrawn the claim.
 func (r *run) provoke(n *honest) {
 	for _, l := range r.liars {
-		if met := func() bool { return slices.Contains(l.Neighbours(), n.Node) }; l.Side == n.Side && r.RunUntil(2*r.Discovery, time.Second, met) {
+		if met := func() bool { return slices.Contains(n.Neighbours(), l.Node) }; l.Side == n.Side && r.RunUntil(2*r.Discovery, r.Latency/2, met) {
 			l.Send(n.Node, protocol.Sync{Push: &protocol.Push{Offers: []protocol.Offer{{Entry: protocol.Entry(l.tombstone(r.focus)), Hint: protocol.HintReaps}}}})
+			l.HangUp(n.Node)
 		}
 	}
 }
