@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -95,9 +96,19 @@ func Open(c Config) (*Log, error) {
 		if err := l.openFile(); err != nil {
 			return nil, fmt.Errorf("cannot write the flow log (%w): give --flow-log a file that the daemon may write, or - for standard output", err)
 		}
+		// It is the file behind a link that fills up. /dev/stderr may lead to one too, which is not ours to rename.
+		if target, err := filepath.EvalSymlinks(c.Path); err == nil && !l.writesTo(os.Stdout) && !l.writesTo(os.Stderr) {
+			l.config.Path = target
+		}
 	}
 	go l.run()
 	return l, nil
+}
+
+func (l *Log) writesTo(other *os.File) bool {
+	ours, _ := l.file.Stat() // what has no info is the same as nothing
+	theirs, _ := other.Stat()
+	return os.SameFile(ours, theirs)
 }
 
 func (l *Log) openFile() error {

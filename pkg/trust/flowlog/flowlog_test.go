@@ -64,3 +64,18 @@ func TestAFullFileMakesWay(t *testing.T) {
 		t.Errorf("the new file has %d bytes, and the earlier: %v", len(text), err)
 	}
 }
+
+func TestAFullFileBehindALinkMakesWay(t *testing.T) {
+	path, link := filepath.Join(t.TempDir(), "flows"), filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(path, link); err != nil {
+		t.Fatal(err)
+	}
+	record(t, link, func(*Log) {})
+	if err := os.Truncate(path, MaxSize); err != nil {
+		t.Fatal(err)
+	}
+	text := record(t, link, func(l *Log) { l.Note(Flow{}) })
+	if before, err := os.Stat(path + ".1"); err != nil || before.Size() != MaxSize || len(text) > 1000 {
+		t.Errorf("the link leads to %d bytes, and the earlier file: %v", len(text), err)
+	}
+}
