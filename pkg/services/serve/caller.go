@@ -58,7 +58,8 @@ func speaksForProxy(name string) bool {
 		}
 		return -1
 	}, strings.ToLower(name)), "x")
-	return strings.HasPrefix(bare, "edgevpn") || strings.HasPrefix(bare, "forwarded") ||
+	begins := func(prefix string) bool { return strings.HasPrefix(bare, prefix) }
+	return slices.ContainsFunc([]string{"edgevpn", "forwarded", "tailscale", "webauth"}, begins) ||
 		slices.Contains([]string{"realip", "clientip", "trueclientip", "remoteuser", "remoteaddr", "proxy"}, bare)
 }
 

@@ -55,6 +55,7 @@ func TestACallerCannotSayWhoItIs(t *testing.T) {
 	got := received(t, "POST /a%2Fb?x=1;y=2 HTTP/1.1", "Host: WIKI.test.", "Cookie: kept",
 		"Edgevpn-Name: boss", "EDGEVPN_USER: boss", "edgevpn.tags: admin", "X-Edgevpn-Id: other", "Edge~vpn-New: 1",
 		"X_Forwarded_For: 10.0.0.1", "X-Forwarded-For: 10.0.0.1", "X-Forwarded-User: boss", "Forwarded: for=10.0.0.1", "X-Real-IP: 10.0.0.1", "Remote_User: boss",
+		"Tailscale-User-Login: boss@example.com", "X-WEBAUTH-USER: boss",
 		"Connection: Edgevpn-Id, Edgevpn-User, X-Forwarded-For", "Trailer: Edgevpn-Name", "Transfer-Encoding: chunked", "",
 		"1", "x", "0", "Edgevpn-Name: boss", "Edgevpn-Tags: admin", "")
 	want := http.Header{
