@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/health"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/vpn/path"
@@ -203,8 +203,5 @@ func (v *VPN) pathWarnings() (warnings []health.Warning) {
 func someOf(ids []string) string {
 	const shown = 3
 	slices.Sort(ids)
-	if len(ids) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(ids[:shown], ", "), len(ids)-shown)
-	}
-	return strings.Join(ids, ", ")
+	return text.FirstFew(ids, shown)
 }

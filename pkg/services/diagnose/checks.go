@@ -8,13 +8,13 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/mudler/edgevpn/api/types"
 	"github.com/mudler/edgevpn/internal/platform"
+	"github.com/mudler/edgevpn/internal/text"
 	"github.com/mudler/edgevpn/pkg/node"
 	"github.com/mudler/edgevpn/pkg/protocol"
 	"github.com/mudler/edgevpn/pkg/services/address"
@@ -246,8 +246,5 @@ func describeVersion(version string) string {
 
 func someOf(words []string) string {
 	const shown = 5
-	if len(words) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(words[:shown], ", "), len(words)-shown)
-	}
-	return strings.Join(words, ", ")
+	return text.FirstFew(words, shown)
 }
