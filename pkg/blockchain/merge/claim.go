@@ -120,7 +120,7 @@ func (j Judge) delete(held KeyState, tombstone Record, in Offer) Verdict {
 	earlier := func(r *Record) bool { return entry.Compare(r.Entry, tombstone.Entry) < 0 }
 	prior := held.Of(in.Owner)
 	// We may also have to sign a withdrawal again, whoever has the key by now.
-	withdraws := prior != nil && (!prior.Deleted || in.Local && j.Enforces())
+	withdraws := prior != nil && (!prior.Deleted || in.Local && (j.Enforces() || in.Hint == protocol.HintWithdraws))
 	tombstone.Reaps = in.Hint == protocol.HintReaps && (prior == nil || prior.Reaps)
 	// Outside Enforce a claim that holds the key may have displaced another, which its tombstone then deletes.
 	tombstone.Withdraws = in.Hint == protocol.HintWithdraws || withdraws && (j.Enforces() || !prior.Visible())

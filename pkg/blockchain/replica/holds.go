@@ -7,6 +7,7 @@ import (
 
 	"github.com/mudler/edgevpn/pkg/blockchain/entry"
 	"github.com/mudler/edgevpn/pkg/blockchain/merge"
+	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
 // maxHoldBackoff slows two nodes down that keep undoing each other's writes.
@@ -128,7 +129,12 @@ func (r *Replica) recant() {
 		if own.Visible() {
 			w.Value = own.Value
 		}
-		if r.write(c, w, r.versionUnder(c.name, ceiling), "") == nil {
+		// Outside Enforce, a tombstone that was not aimed at a live holder must not become so by its new date.
+		var hint protocol.Hint
+		if own.Withdraws || own.Reaps {
+			hint = protocol.HintWithdraws
+		}
+		if r.write(c, w, r.versionUnder(c.name, ceiling), hint) == nil {
 			c.keyState.Of(r.self).Recanted = max(own.Recanted, own.Version) // the key state is new in this step
 		}
 	}

@@ -49,6 +49,28 @@ func TestADeletionMadeWhileTheClockRanAheadStays(t *testing.T) {
 	wantHeld(t, w, lock(0), false)
 }
 
+func TestAWithdrawalThatIsSignedAgainDeletesNobodyElsesClaim(t *testing.T) {
+	w := startIn(merge.Observe, 3, nil)
+	loser, holder := w.Nodes[0], w.Nodes[1]
+	check(t, put(loser, lock(0)))
+	w.Run(lease)
+	check(t, put(holder, lock(0)))
+	w.Run(lease)
+	loser.Kill() // so that it has no neighbour's time to go by
+	loser.Skew = 3 * day
+	loser.Start()
+	check(t, loser.Release(lock(0)), put(loser, lock(1))) // the others refuse that claim, which has it sign both again
+	future := loser.Core.KeyState(lock(0)).Of(loser.ID).Version
+	loser.Skew = 0
+	for _, n := range w.Nodes {
+		n.Observe = func(replica.Output) { wantHolder(t, w, lock(0), holder, n) }
+	}
+	w.Run(3 * replica.RootInterval)
+	if own := loser.Core.KeyState(lock(0)).Of(loser.ID); !own.Deleted || own.Version >= future {
+		t.Errorf("the withdrawal was not signed again: %s", w.Describe(loser.Core.KeyState(lock(0))))
+	}
+}
+
 func TestAReapersTombstoneEndsAClaimThatTheReaperForgot(t *testing.T) {
 	w := start(2, nil)
 	reaper, holder := w.Nodes[0], w.Nodes[1]

@@ -28,13 +28,17 @@ func lock(key int) entry.Name { return entry.Name{Bucket: "locks", Key: fmt.Spri
 
 // start returns a world whose nodes have found each other.
 func start(count int, change func(*replica.Limits)) *sim.World {
+	return startIn(merge.Enforce, count, change)
+}
+
+func startIn(mode merge.Mode, count int, change func(*replica.Limits)) *sim.World {
 	w, limits := sim.NewWorld(1), replica.DefaultLimits()
 	if w.Discovery = 5 * time.Second; change != nil {
 		change(&limits)
 	}
 	for range count {
 		w.Add(replica.Config{
-			Mode: merge.Enforce, Lease: lease, Limits: limits,
+			Mode: mode, Lease: lease, Limits: limits,
 			Policies: policy.Registry{"locks": {Owned: true, Expiry: policy.Liveness, Reclaimable: true}},
 		}).Start()
 	}
