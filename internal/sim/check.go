@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -252,11 +253,15 @@ func (r *run) checkReturn(n *honest) error {
 }
 
 // checkAmended: a restored claim that the user has written over does not stay established once its tombstone has come,
-// unless the node's clock is so slow that it puts the tombstone in the future.
+// unless the node's clock is so slow that it puts the tombstone in the future. An unset one goes by its neighbours'.
 func (r *run) checkAmended(n *honest) error {
+	skew := n.Skew
+	if skew == unset {
+		skew = slices.Min(slices.AppendSeq([]time.Duration{0}, maps.Values(n.clocks)))
+	}
 	for _, o := range offersIn(n.message) {
 		e := entry.Entry(o.Entry)
-		if n.Skew != unset && e.Version > uint64(r.Wall().Add(n.Skew+replica.MaxSkew).UnixNano()) {
+		if e.Version > uint64(r.Wall().Add(skew+replica.MaxSkew).UnixNano()) {
 			continue
 		}
 		if version := n.amended[e.Name()]; version != 0 && e.Owner == n.ID && e.Deleted && e.Version > version && e.Verifies(r.Verify) &&
@@ -305,6 +310,9 @@ func (r *run) checkHearsay(n *honest, c replica.Change) error {
 	was, now := c.Before.Holder(), c.After.Holder()
 	if was == nil || now == nil || was.Standing != merge.Hearsay || n.from == nil || len(n.losses[c.Name]) > 0 {
 		return nil
+	}
+	if was.Owner == n.ID && n.away > n.Config.Lease {
+		return nil // it yields on waking, whatever the first message says
 	}
 	trusted, left := slices.Contains(n.Trusts, n.from.ID), c.After.Of(was.Owner)
 	if !trusted && left != nil && left.Standing == merge.Rival {

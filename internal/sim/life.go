@@ -107,6 +107,12 @@ func (r *run) lingers(n *honest, owner peer.ID, until time.Duration) bool {
 	return !r.alive(owner) && e != nil && !e.dead && max(e.last, e.graced)+n.leaseOf(e) > until
 }
 
+// isNewTo reports whether an owner is gone, and a node has only just taken a first entry of its, and has yet to dial it.
+func (r *run) isNewTo(n *honest, owner peer.ID) bool {
+	since, introduced := n.introduced[owner]
+	return !r.alive(owner) && introduced && r.Now < since+maxDialTime
+}
+
 // checkLives judges each death that a node has found in this step, and each return.
 func (r *run) checkLives(n *honest) {
 	var died []peer.ID

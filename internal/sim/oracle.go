@@ -72,6 +72,7 @@ type honest struct {
 	stepped time.Duration // when it last ran
 	starts  int
 	copied  int64 // when, by its own clock, the last copy that it was restored from was made
+	saved   int64 // likewise, when the store that it last started on was written
 	// deleted holds the version of each tombstone that it has had and stored.
 	deleted map[authored]uint64
 	// wrote holds its last write to each key, for as long as it has kept its store.
@@ -104,6 +105,8 @@ type session struct {
 	asked map[entry.Name]uint64
 	// arrived holds when each key last changed hands.
 	arrived map[entry.Name]time.Duration
+	// introduced holds when it first took an entry of each owner's.
+	introduced map[peer.ID]time.Duration
 }
 
 func (r *run) watch(n *Node) *honest {
@@ -124,7 +127,7 @@ func (r *run) beginStep(n *honest) {
 	if n.core != n.Core {
 		n.session = session{
 			core: n.Core, fresh: true, arrived: map[entry.Name]time.Duration{}, amended: map[entry.Name]uint64{},
-			evidence: map[peer.ID]*evidence{}, clocks: map[*Node]time.Duration{},
+			evidence: map[peer.ID]*evidence{}, clocks: map[*Node]time.Duration{}, introduced: map[peer.ID]time.Duration{},
 			misled: map[authored]bool{}, lost: map[entry.Name]time.Duration{}, asked: map[entry.Name]uint64{},
 		}
 		n.starts++
@@ -200,6 +203,11 @@ func (r *run) noteChange(n *honest, c replica.Change) {
 	if before := c.Before.Holder(); holder != nil && (before == nil || before.Owner != holder.Owner) {
 		n.arrived[c.Name] = r.Now
 	}
+	for _, e := range arrivals(c) {
+		if !e.Deleted && n.introduced[e.Owner] == 0 {
+			n.introduced[e.Owner] = r.Now
+		}
+	}
 	mine := authored{c.Name, n.ID}
 	if _, held := r.history.holding[mine]; own == nil || holder != own || own.Standing != merge.Established {
 		delete(r.history.holding, mine)
@@ -224,6 +232,10 @@ func (r *run) noteChange(n *honest, c replica.Change) {
 	}
 	if own == nil && n.message.Gossip != nil && r.history.reset[n.Node] {
 		delete(n.wrote, c.Name) // by its clock, the store that it was restored from is days old
+	}
+	if _, upset := r.history.upset[n.Node]; own == nil && n.message.Gossip != nil && upset && !n.agreed &&
+		r.Wall().Sub(time.Unix(n.saved, 0)) > n.Config.Limits.Retention {
+		delete(n.wrote, c.Name) // a full disk has kept a whole run out of its store, which is then like an ancient copy
 	}
 	if own == nil && was != nil && was.Reaps {
 		delete(n.wrote, c.Name) // it only reaped another's entry, and that tombstone is now collected
@@ -337,7 +349,7 @@ func (r *run) noteKilled(n *honest, storeLost bool) {
 		})
 	}
 	maps.DeleteFunc(n.deleted, func(key authored, version uint64) bool { return !stored(key, version) })
-	if !storeLost {
+	if n.saved = n.Disk.Meta.SavedAt; !storeLost {
 		return
 	}
 	for key, end := range r.history.endings {

@@ -169,7 +169,7 @@ func (r *run) checkAgreement(n *honest, running []*honest) error {
 			if slices.ContainsFunc(both, func(e entry.Entry) bool { return r.misdated(e) && r.agreedOnce(e) }) {
 				return fmt.Errorf("%w: %w", errMisdated, err)
 			}
-			if slices.ContainsFunc(both, lingers) {
+			if slices.ContainsFunc(both, func(e entry.Entry) bool { return lingers(e) || r.isNewTo(n, e.Owner) || r.isNewTo(first, e.Owner) }) {
 				return fmt.Errorf("%w: %w", err, errLeaseRuns)
 			}
 			return err
@@ -212,7 +212,7 @@ func (r *run) checkReaped(n *honest, within time.Duration) error {
 		for _, e := range sides(n.Core.KeyState(name)) {
 			due := !r.lingers(n, e.Owner, r.Now+within) && (!r.surplus(e.Owner) || r.lingers(n, e.Owner, r.Now-maxDialTime))
 			if n.Config.Policies[name.Bucket].Reaps(e) && !r.alive(e.Owner) && due {
-				if r.lingers(n, e.Owner, r.Now) {
+				if r.lingers(n, e.Owner, r.Now) || r.isNewTo(n, e.Owner) {
 					return fmt.Errorf("%s has departed %s in it: %w", name, r.Name(e.Owner), errLeaseRuns)
 				}
 				return fmt.Errorf("%s still has dead %s in it", name, r.Name(e.Owner))

@@ -63,7 +63,10 @@ func TestSchedules(t *testing.T) {
 }
 
 // onceFailed lists the schedules beyond CI's that have found a fault. A change to the schedules gives them another meaning.
-var onceFailed = []uint64{501, 5122, 5326, 6352, 8065, 8114, 10208, 10733, 11452, 12474, 12864, 13095, 13738, 14204, 15375, 21226, 21800, 24793, 39721, 41960, 82539, 85706, 88656}
+var onceFailed = []uint64{
+	501, 5122, 5326, 6352, 8065, 8114, 8134, 10208, 10733, 11452, 12474, 12864, 13095, 13738, 14204, 15375, 21226, 21800, 24793,
+	39478, 39721, 41960, 48086, 72385, 72747, 78405, 82539, 85706, 88656, 99415,
+}
 
 func TestSeedsThatOnceFailed(t *testing.T) {
 	for _, seed := range onceFailed {
