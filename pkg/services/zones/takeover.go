@@ -7,8 +7,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mudler/edgevpn/api/types"
-	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/internal/wake"
+	"github.com/mudler/edgevpn/pkg/blockchain"
 	"github.com/mudler/edgevpn/pkg/protocol"
 )
 
